@@ -1,0 +1,107 @@
+"""Run the workloads against both servers in alternation, and print medians and ratios."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks.peer import llama_server
+from benchmarks.prompts import Prompts
+from benchmarks.servers import started
+from benchmarks.workloads import WORKLOADS, Figures, Workload, ask
+from makeway.machine import usable_cores
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
+OURS = "makeway"
+DEFAULTS = ""
+
+Runs = dict[str, list[Figures]]
+"""By contender: makeway, or the peer's settings."""
+
+
+def measure(
+    workload: Workload, model: Path, contender: str, prompts: Prompts, peer: Path
+) -> Figures:
+    pool, threads = str(workload.kv_tokens), str(usable_cores())
+    command = [sys.executable, "-m", "makeway", "serve", str(model), "--kv-tokens", pool]
+    if contender != OURS:
+        command = [str(peer), "-m", str(model), "-c", pool, "-t", threads, *contender.split()]
+    with started(command) as server:
+        ask(server, "Say hello.", 8)
+        figures = workload.measure(server, prompts)
+    shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+    print(f"  {contender or 'defaults'}: {shown}", file=sys.stderr)
+    return figures
+
+
+def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tuple[Runs, str]:
+    """The peer tries all its settings in the first round, and goes on with the best."""
+    runs: Runs = {contender: [] for contender in (OURS, *workload.peer_settings)}
+    best = DEFAULTS
+    for seed in range(options.rounds):
+        for contender in list(runs)[:: -1 if seed % 2 else 1]:
+            prompts = Prompts(seed, options.prompts)
+            runs[contender].append(measure(workload, model, contender, prompts, options.peer))
+        if not seed:
+            pick = min if workload.lower_is_better else max
+            best = pick(workload.peer_settings, key=lambda c: next(iter(runs[c][0].values())))
+            kept = {OURS, best, DEFAULTS if workload.shows_defaults else best}
+            runs = {contender: runs[contender] for contender in runs if contender in kept}
+    return runs, best
+
+
+def medians(runs: Runs) -> dict[str, Figures]:
+    return {
+        contender: {name: median(run[name] for run in rounds) for name in rounds[0]}
+        for contender, rounds in runs.items()
+    }
+
+
+def print_table(title: str, figures: dict[str, Figures], best: str) -> None:
+    print(f"\n{title}; llama-server's best settings: {best or 'its defaults'}")
+    print(f"{'':44}{'makeway':>10}{'best':>10}{'ratio':>8}{'defaults':>10}")
+    for name, ours in figures[OURS].items():
+        theirs = figures[best][name]
+        ratio = f"{ours / theirs:8.2f}" if theirs else f"{'':8}"
+        defaults = f"{figures[DEFAULTS][name]:10.4g}" if DEFAULTS in figures else ""
+        print(f"{name:44}{ours:10.4g}{theirs:10.4g}{ratio}{defaults}", flush=True)
+
+
+def help_seconds() -> float:
+    def once() -> float:
+        begun = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "makeway", "--help"], capture_output=True, check=True)
+        return time.perf_counter() - begun
+
+    return median(once() for _ in range(7))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--model", action="append", help=f"default: {' and '.join(MODELS)}")
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
+    parser.add_argument("--peer", type=Path, help="a llama-server binary; default: build one")
+    parser.add_argument("--json", type=Path, help="also write every run's figures here")
+    options = parser.parse_args()
+    options.peer = options.peer or llama_server()
+    print(f"makeway --help: {help_seconds():.2f} s; threads: {usable_cores()}")
+    everything = {}
+    for name in map(ModelName.parse, options.model or MODELS):
+        for key in options.workload or WORKLOADS:
+            title = f"{key}, {name.label}"
+            print(title, file=sys.stderr)
+            everything[title], best = compare(WORKLOADS[key], resolve(name), options)
+            print_table(title, medians(everything[title]), best)
+    if options.json:
+        options.json.write_text(json.dumps(everything, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Prompts, generated from a seed or read from a file."""
+
+import json
+import random
+from itertools import cycle
+from pathlib import Path
+
+_PEOPLE = ["a baker", "the pilot", "my neighbour", "an engineer", "the mayor", "a student"]
+_DEEDS = ["repaired", "painted", "sold", "measured", "borrowed", "described", "lost", "found"]
+_THINGS = ["an old bridge", "the red boat", "a wooden clock", "two lamps", "the garden gate"]
+_TIMES = ["before dawn", "last winter", "during the storm", "on market day", "after the war"]
+
+
+class Prompts:
+    def __init__(self, seed: int, file: Path | None) -> None:
+        self.random = random.Random(seed)
+        self._own = cycle(_read(file)) if file else None
+
+    def question(self) -> str:
+        if self._own:
+            return next(self._own)
+        return f"{self.prose(2)} Write a long story about that."
+
+    def prose(self, sentences: int) -> str:
+        """About nine tokens a sentence."""
+        parts = (_PEOPLE, _DEEDS, _THINGS, _TIMES)
+        return " ".join(
+            " ".join(map(self.random.choice, parts)).capitalize() + "." for _ in range(sentences)
+        )
+
+
+def _read(file: Path) -> list[str]:
+    """One prompt a line, or JSON lines with `prompt`, `question`, `text` or `turns`."""
+    prompts = []
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
+        if line.startswith("{"):
+            row = json.loads(line)
+            found = [row[key] for key in ("prompt", "question", "text") if key in row]
+            if not (texts := found + row.get("turns", [])):
+                raise SystemExit(f"{file}, line {number}: no prompt, question, text or turns.")
+            prompts.append(texts[0])
+        elif line.strip():
+            prompts.append(line)
+    if not prompts:
+        raise SystemExit(f"{file} holds no prompts.")
+    return prompts

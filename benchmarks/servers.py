@@ -1,0 +1,122 @@
+"""Start a server on loopback, and time its answers."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from http.client import HTTPConnection
+from itertools import pairwise
+from typing import Any
+
+import psutil
+
+_START_SECONDS = 120
+_ANSWER_SECONDS = 600
+
+
+@dataclass
+class Answer:
+    sent: float
+    arrivals: list[float] = field(default_factory=list)
+    text: str = ""
+    tokens: int = 0
+
+    @property
+    def first_token(self) -> float:
+        return self.arrivals[0] - self.sent
+
+    @property
+    def writing_time(self) -> float:
+        return self.arrivals[-1] - self.arrivals[0]
+
+    @property
+    def speed(self) -> float:
+        return (self.tokens - 1) / self.writing_time
+
+    @property
+    def longest_gap(self) -> float:
+        return max(later - earlier for earlier, later in pairwise(self.arrivals))
+
+
+@dataclass
+class Server:
+    port: int
+    process: psutil.Process
+    ready_after: float = 0.0
+
+    @property
+    def memory(self) -> int:
+        """Resident bytes, child processes included."""
+        family = [self.process, *self.process.children(recursive=True)]
+        return sum(process.memory_info().rss for process in family)
+
+    def chat(
+        self, messages: list[dict[str, str]], answer: Answer | None = None, **fields: Any
+    ) -> Answer:
+        """Fills in `answer` as it comes. http.client is used because it takes the least CPU."""
+        body = {"messages": messages, "temperature": 0, "stream": True, **fields}
+        body["stream_options"] = {"include_usage": True}
+        answer = answer or Answer(time.perf_counter())
+        with closing(self._connection()) as connection:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise RuntimeError(f"Status {response.status}: {response.read()!r}")
+            for line in response:
+                if line.startswith(b"data: {"):
+                    _note(answer, json.loads(line[6:]))
+        if not answer.tokens:
+            raise ConnectionError("The stream ended without its usage.")
+        return answer
+
+    def is_ready(self) -> bool:
+        with suppress(OSError), closing(self._connection()) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        return False
+
+    def _connection(self) -> HTTPConnection:
+        return HTTPConnection("127.0.0.1", self.port, timeout=_ANSWER_SECONDS)
+
+
+def _note(answer: Answer, chunk: dict[str, Any]) -> None:
+    if "error" in chunk:
+        raise RuntimeError(chunk["error"])
+    for choice in chunk["choices"]:
+        if text := choice["delta"].get("content"):
+            answer.arrivals.append(time.perf_counter())
+            answer.text += text
+    if chunk.get("usage"):
+        answer.tokens = chunk["usage"]["completion_tokens"]
+
+
+@contextmanager
+def started(command: list[str]) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
+        begun = time.perf_counter()
+        process = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            stdout=log,
+            stderr=log,
+            env={**os.environ, "MAKEWAY_HOME": home},
+        )
+        try:
+            server = Server(port, psutil.Process(process.pid))
+            while not server.is_ready():
+                if process.poll() is not None or time.perf_counter() - begun > _START_SECONDS:
+                    log.seek(0)
+                    raise RuntimeError(f"{command} didn't start: {log.read()[-1000:]!r}")
+                time.sleep(0.02)
+            server.ready_after = time.perf_counter() - begun
+            yield server
+        finally:
+            process.kill()
+            process.wait()

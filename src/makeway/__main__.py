@@ -1,0 +1,3 @@
+from makeway.cli.main import main
+
+main()

@@ -1,0 +1,8 @@
+"""The Python front."""
+
+from makeway.api.asynchronous import AsyncEngine, AsyncStream
+from makeway.api.blocking import Engine, Stream
+from makeway.api.results import Result
+from makeway.protocol.events import Metrics
+
+__all__ = ["AsyncEngine", "AsyncStream", "Engine", "Metrics", "Result", "Stream"]

@@ -1,0 +1,139 @@
+"""The engine for asyncio."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Self, Unpack
+
+from makeway.api.options import (
+    Call,
+    ModelArgument,
+    Options,
+    Prompt,
+    Settings,
+    batch_window,
+    check_many,
+    open_backend,
+)
+from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
+from makeway.errors import ModelError, RequestError
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Done
+from makeway.protocol.exchange import Exchange
+from makeway.protocol.request import Request
+from makeway.protocol.settings import EngineSettings
+from makeway.protocol.validation import validated
+
+
+class AsyncEngine:
+    """`Engine` for an event loop, which it never blocks. The model loads on entry or first use."""
+
+    def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
+        self._model = model
+        self._settings = validated(EngineSettings, settings)
+        self._backend: Backend | None = None
+        self._loading = threading.Lock()
+        self._closed = False
+
+    async def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
+        async with self.stream(prompt, **options) as stream:
+            async for _ in stream:
+                pass
+        return stream.result
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "AsyncStream":
+        """The answer starts with the first read. Closing or dropping the stream cancels it."""
+        return AsyncStream(self, Call.of(options, "interactive").request(prompt))
+
+    async def generate_batch(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        on_text: OnText | None = None,
+        on_result: OnResult | None = None,
+        **options: Unpack[Options],
+    ) -> list[Result]:
+        """One result for each prompt, in order. Callbacks run on the event loop."""
+        call, collector = Call.of(options, "batch"), Collector(on_text, on_result)
+        exchange = await self._exchange()
+        try:
+            for index, prompt in enumerate(check_many(prompts)):
+                try:
+                    await exchange.submit(index, call.request(prompt))
+                except RequestError as error:
+                    collector.add(index, Done("error", error=error))
+                while len(exchange) >= batch_window(self._settings) or exchange.ready:
+                    collector.add(*await anext(exchange))
+            async for index, event in exchange:
+                collector.add(index, event)
+        finally:
+            exchange.cancel()
+        return collector.results
+
+    async def close(self) -> None:
+        """End all requests and free the model's memory."""
+        await asyncio.to_thread(self._unload)
+
+    async def __aenter__(self) -> Self:
+        await self._exchange()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _exchange(self) -> Exchange:
+        return Exchange(self._backend or await asyncio.to_thread(self._load))
+
+    def _load(self) -> Backend:
+        with self._loading:
+            if self._closed:
+                raise ModelError("The engine is closed.")
+            if self._backend is None:
+                self._backend = open_backend(self._model, self._settings)
+                weakref.finalize(self, self._backend.close)
+            return self._backend
+
+    def _unload(self) -> None:
+        with self._loading:
+            self._closed = True
+            if self._backend:
+                self._backend.close()
+
+
+class AsyncStream(StreamState):
+    """An answer's text, piece by piece."""
+
+    def __init__(self, engine: AsyncEngine, request: Request) -> None:
+        super().__init__()
+        self._engine = engine
+        self._request = request
+        self._exchange: Exchange | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        try:
+            while not self._ended:
+                if self._exchange is None:
+                    self._exchange = await self._engine._exchange()
+                    weakref.finalize(self, self._exchange.cancel)
+                    await self._exchange.submit(0, self._request)
+                if text := self._take((await anext(self._exchange))[1]):
+                    return text
+        except BaseException:
+            await self.aclose()
+            raise
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        if self._exchange is not None:
+            self._exchange.cancel()
+        self._ended = True
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,148 @@
+"""The engine for threads."""
+
+import queue
+import weakref
+from collections.abc import Iterable
+from typing import Self, Unpack
+
+from makeway.api.options import (
+    Call,
+    ModelArgument,
+    Options,
+    Prompt,
+    Settings,
+    batch_window,
+    check_many,
+    open_backend,
+)
+from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
+from makeway.errors import RequestError
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Done, Event
+from makeway.protocol.request import Request
+from makeway.protocol.settings import EngineSettings
+from makeway.protocol.validation import validated
+
+
+class Engine:
+    """A model in this process. Any number of threads may call it, and they share its steps."""
+
+    def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
+        self._settings = validated(EngineSettings, settings)
+        self._backend = open_backend(model, self._settings)
+        self._close = weakref.finalize(self, self._backend.close)
+
+    def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
+        with self.stream(prompt, **options) as stream:
+            for _ in stream:
+                pass
+        return stream.result
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "Stream":
+        """Start an answer. Closing or dropping the stream cancels it."""
+        return Stream(self, self._backend, Call.of(options, "interactive").request(prompt))
+
+    def generate_batch(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        on_text: OnText | None = None,
+        on_result: OnResult | None = None,
+        **options: Unpack[Options],
+    ) -> list[Result]:
+        """One result for each prompt, in order. Callbacks run on the calling thread."""
+        call, collector = Call.of(options, "batch"), Collector(on_text, on_result)
+        flight = _Flight(self._backend)
+        try:
+            for index, prompt in enumerate(check_many(prompts)):
+                try:
+                    flight.submit(index, call.request(prompt))
+                except RequestError as error:
+                    collector.add(index, Done("error", error=error))
+                while len(flight.open) >= batch_window(self._settings) or flight.ready:
+                    collector.add(*flight.next_event())
+            while flight.open:
+                collector.add(*flight.next_event())
+        finally:
+            flight.cancel()
+        return collector.results
+
+    def close(self) -> None:
+        """End all requests and free the model's memory."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Stream(StreamState):
+    """An answer's text, piece by piece."""
+
+    def __init__(self, engine: Engine, backend: Backend, request: Request) -> None:
+        super().__init__()
+        self._engine = engine  # A stream keeps its engine alive.
+        self._flight = _Flight(backend)
+        self._cancel = weakref.finalize(self, self._flight.cancel)
+        self._flight.submit(0, request)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        try:
+            while not self._ended:
+                if text := self._take(self._flight.next_event()[1]):
+                    return text
+        except KeyboardInterrupt:
+            self.close()
+            raise
+        raise StopIteration
+
+    def close(self) -> None:
+        self._cancel()
+        self._ended = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Flight:
+    """Requests in flight, and their events in order of arrival."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
+        self.open: dict[int, str] = {}
+
+    @property
+    def ready(self) -> bool:
+        return not self._events.empty()
+
+    def submit(self, index: int, request: Request) -> None:
+        self.open[index] = request.id  # First, so that Ctrl-C can't leave a request unknown.
+        try:
+            self._backend.generate(request, lambda event: self._events.put((index, event)))
+        except Exception:
+            del self.open[index]
+            raise
+
+    def next_event(self) -> tuple[int, Event]:
+        while True:
+            try:
+                # On Windows, Ctrl-C doesn't interrupt a wait that has no limit.
+                index, event = self._events.get(timeout=0.25)
+            except queue.Empty:
+                continue
+            if isinstance(event, Done):
+                del self.open[index]
+            return index, event
+
+    def cancel(self) -> None:
+        for request_id in list(self.open.values()):
+            self._backend.cancel(request_id)

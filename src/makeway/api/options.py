@@ -1,0 +1,106 @@
+"""The keywords of the Python API, and what they become."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from pydantic import BaseModel, Field
+
+from makeway.backends.local import LocalBackend
+from makeway.errors import RequestError
+from makeway.models.names import model_or_starter
+from makeway.models.resolve import resolve
+from makeway.protocol.backend import Backend
+from makeway.protocol.conversation import Conversation, Message
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
+from makeway.protocol.settings import EngineSettings
+from makeway.protocol.validation import validated
+
+ModelArgument = str | os.PathLike[str] | None
+Prompt = str | Sequence[Mapping[str, Any]]
+
+
+class Settings(TypedDict, total=False):
+    ctx: int | None
+    kv_tokens: int | None
+    max_seqs: int
+    threads: int | None
+    gpu_layers: int | None
+    no_mmap: bool
+    chat_template: str | os.PathLike[str] | None
+    batch_share: float
+    batch_wait: float
+
+
+class Options(TypedDict, total=False):
+    raw: bool
+    system: str | None
+    priority: Lane
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    repetition_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    logprobs: int | None
+
+
+class _Messages(BaseModel):
+    messages: list[Message]
+
+
+class Call(Sampling):
+    """Checked options, which make a request of each prompt."""
+
+    raw: bool = False
+    system: str | None = None
+    priority: Lane
+    logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
+
+    @staticmethod
+    def of(options: Options, lane: Lane) -> "Call":
+        call = validated(Call, {"priority": lane, **options})
+        if call.raw and call.system is not None:
+            raise RequestError("A raw prompt has no system message. Leave one out.", "system")
+        return call
+
+    def request(self, prompt: Prompt) -> Request:
+        sampling = self.over(Sampling())
+        return Request(self._prompt(prompt), sampling, self.priority, self.logprobs)
+
+    def _prompt(self, prompt: object) -> str | Conversation:
+        if not isinstance(prompt, str if self.raw else str | list | tuple):
+            kinds = "a string when raw" if self.raw else "a string or a list of messages"
+            raise RequestError(f"A prompt is {kinds}, not {type(prompt).__name__}.", "prompt")
+        if not prompt:
+            raise RequestError("The prompt is empty.", "prompt")
+        if self.raw:
+            return str(prompt)
+        system = [] if self.system is None else [{"role": "system", "content": self.system}]
+        turns = (
+            prompt if isinstance(prompt, list | tuple) else [{"role": "user", "content": prompt}]
+        )
+        return Conversation(validated(_Messages, {"messages": [*system, *turns]}).messages)
+
+
+def check_many(prompts: Iterable[Prompt]) -> Iterable[Prompt]:
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        kind = type(prompts).__name__
+        raise RequestError(f"generate_batch takes many prompts, not one {kind}.", "prompts")
+    return prompts
+
+
+def batch_window(settings: EngineSettings) -> int:
+    """Requests in flight: enough to keep the engine full, and far from its queue's limit."""
+    return 4 * settings.max_seqs
+
+
+def open_backend(model: ModelArgument, settings: EngineSettings) -> Backend:
+    name = model_or_starter(model)
+    return LocalBackend(name.label, resolve(name), settings)

@@ -1,0 +1,1 @@
+"""Implementations of the back-end protocol."""

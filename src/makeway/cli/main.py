@@ -1,0 +1,60 @@
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from makeway import __version__
+from makeway.cli import models, serve, talk
+from makeway.errors import ContextLengthError, MakewayError, RequestError
+
+FAILED, USAGE, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    serve.serve,
+    talk.run,
+    talk.chat,
+    models.pull,
+    models.models,
+    models.rm,
+    serve.stop,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"makeway {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _makeway(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run a language model for people and for bulk jobs at once."""
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows would use its code page.
+    try:
+        app(prog_name="makeway")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except (MakewayError, OSError) as error:
+        print(f"makeway: {error}", file=sys.stderr)
+        misuse = isinstance(error, RequestError) and not isinstance(error, ContextLengthError)
+        sys.exit(USAGE if misuse else FAILED)

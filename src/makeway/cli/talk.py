@@ -1,0 +1,122 @@
+"""`run` and `chat`."""
+
+import codecs
+import re
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from makeway.cli import options
+from makeway.cli.output import say, size
+from makeway.errors import MakewayError, RequestError
+
+if TYPE_CHECKING:
+    from makeway.cli.client import Client
+
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def run(
+    prompt: Annotated[str, typer.Argument(help="Piped input is appended.")] = "",
+    model: options.Model = None,
+    server: options.Server = None,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+) -> None:
+    """Stream one answer."""
+    from makeway.cli.shared_server import connect
+
+    text = "\n\n".join(part for part in (prompt, _piped_text()) if part.strip())
+    if not text:
+        raise RequestError("The prompt is empty. Give it as an argument, or pipe it in.")
+    messages = [*_opening(system), {"role": "user", "content": text}]
+    settings = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+    _answer(connect(server, model), {"messages": messages, **settings}, [])
+
+
+def chat(
+    model: options.Model = None,
+    server: options.Server = None,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+) -> None:
+    """Have a conversation in the terminal."""
+    from makeway.cli.shared_server import connect
+
+    # Kept, so that a server that ended during a long silence comes back with the same model.
+    model = connect(server, model).model
+    say("Ctrl-C stops an answer, /clear starts over, and /exit or Ctrl-D leaves.")
+    settings = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+    messages = _opening(system)
+    while (line := _read_line()) not in (None, "/exit", "/quit"):
+        if line == "/clear":
+            messages = _opening(system)
+        elif line:
+            asked = [*messages, {"role": "user", "content": line}]
+            pieces: list[str] = []
+            try:
+                _answer(connect(server, model), {"messages": asked, **settings}, pieces)
+            except KeyboardInterrupt:
+                say("Stopped.")
+            except MakewayError as error:
+                say(f"makeway: {error}")
+            if pieces:
+                messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
+
+
+def _opening(system: str | None) -> list[dict[str, str]]:
+    return [] if system is None else [{"role": "system", "content": system}]
+
+
+def _piped_text() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    data = sys.stdin.buffer.read()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RequestError(f"The piped input is not UTF-8 text: see byte {error.start}.") from None
+
+
+def _read_line() -> str | None:
+    interactive = sys.stdin.isatty()
+    if interactive:
+        with suppress(ImportError):
+            import readline  # noqa: F401  Gives `input` editing and history.
+    try:
+        return input("> " if interactive else "").strip()
+    except EOFError:
+        return None
+
+
+def _answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:
+    """Print an answer as it comes. `pieces` keeps what came, even if it is interrupted."""
+    started, ending, metrics = time.perf_counter(), None, None
+    try:
+        for chunk in client.chat(body):
+            metrics = chunk.get("metrics")
+            for choice in chunk["choices"]:
+                ending = choice["finish_reason"]
+                if text := choice["delta"].get("content"):
+                    pieces.append(text)
+                    # A model's text must not drive the terminal.
+                    shown = _TERMINAL_CONTROLS.sub("", text) if sys.stdout.isatty() else text
+                    print(shown, end="", flush=True)
+    finally:
+        if pieces and not pieces[-1].endswith("\n"):
+            print(flush=True)
+    if metrics:
+        say(
+            f"{metrics['tokens']} tokens, {metrics['tps']:.1f} tokens/s, "
+            f"{time.perf_counter() - started:.2f} s elapsed, "
+            f"peak memory {size(metrics['peak_rss_bytes'])}"
+            + (" (cut off at the token limit)" if ending == "length" else "")
+        )

@@ -1,0 +1,10 @@
+"""The scheduler and all that it needs. No I/O, no clock and no llama.cpp.
+
+These hold whenever a plan is made:
+
+- A sequence has tokens known and tokens computed, and a step only closes that gap.
+- The pool has room for the gap of every sequence in it, so a step never runs out of cells.
+- Room is taken only from the cache and from work of lower rank, so the oldest request always
+  advances, and every request ends.
+- A sequence's writer sees each position once, however often the sequence is paused.
+"""

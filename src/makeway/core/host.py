@@ -1,0 +1,84 @@
+"""Sequences saved in host memory, within a byte budget."""
+
+from dataclasses import dataclass
+from itertools import count
+
+from makeway.core.plan import Forget, Move, Save, Traits
+
+
+@dataclass(eq=False)
+class Part:
+    """The state of `tokens[start:]`."""
+
+    key: int
+    start: int
+    tokens: list[int]
+    users: int = 0
+
+    @property
+    def end(self) -> int:
+        return len(self.tokens)
+
+
+Saved = list[Part]
+"""Consecutive parts from position 0.
+
+A sequence is saved in parts, split where others fork from it. So a shared prefix is stored
+once, and only the parts that the pool lacks are loaded again.
+"""
+
+
+class Host:
+    def __init__(self, traits: Traits, budget: int, moves: list[Move]) -> None:
+        self._traits = traits
+        self._budget = budget
+        self._moves = moves
+        self._keys = count()
+        self._parts: list[Part] = []
+        self.used = 0
+        self.cache: list[Saved] = []
+        """Finished chats, oldest first. They yield to anything newer."""
+
+    def save(self, slot: int, tokens: list[int], forks: list[int]) -> Saved:
+        """Save a slot that holds `tokens`. Returns nothing if the budget doesn't allow it."""
+        saved = self._known_parts(tokens) if len(tokens) <= self._traits.cut_limit else []
+        start = saved[-1].end if saved else 0
+        ends = sorted(end for end in {*forks, len(tokens)} if end > start)
+        fresh = [
+            Part(next(self._keys), begin, tokens[:end])
+            for begin, end in zip([start, *ends], ends, strict=False)
+        ]
+        size = sum(map(self._size, fresh))
+        for part in saved:
+            part.users += 1
+        while self.cache and size <= self._budget < self.used + size:
+            self.release(self.cache.pop(0))
+        if self.used + size > self._budget:
+            self.release(saved)
+            return []
+        for part in fresh:
+            part.users = 1
+            self._moves.append(Save(slot, part.start, part.end, part.key))
+        self._parts += fresh
+        self.used += size
+        return saved + fresh
+
+    def release(self, saved: Saved) -> None:
+        for part in saved:
+            part.users -= 1
+            if not part.users:
+                self._parts.remove(part)
+                self.used -= self._size(part)
+                self._moves.append(Forget(part.key))
+
+    def _known_parts(self, tokens: list[int]) -> Saved:
+        chain: Saved = []
+        end = 0
+        for part in sorted(self._parts, key=lambda part: (part.start, part.end)):
+            if part.start == end and part.tokens == tokens[: part.end]:
+                chain.append(part)
+                end = part.end
+        return chain
+
+    def _size(self, part: Part) -> int:
+        return self._traits.state_bytes + (part.end - part.start) * self._traits.token_bytes

@@ -1,0 +1,113 @@
+"""What the scheduler asks of a runner, and what the runner reports."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a model's memory and its device allow."""
+
+    cells: int
+    """Tokens that the pool holds, counting shared ones once."""
+    slots: int
+    """Sequences that the pool holds, cached ones included."""
+    step_tokens: int
+    step_outputs: int
+    cut_limit: int
+    """The longest sequence that can be copied, saved or removed in part.
+
+    A sliding window forgets what lies behind it, and a recurrent state can't go back at all.
+    """
+    can_abort: bool
+    token_bytes: int
+    state_bytes: int
+    """What a saved sequence takes besides its tokens."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Let the empty slot `target` share the first `length` cells of `source`."""
+
+    source: int
+    target: int
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """Shorten a slot to `length` tokens."""
+
+    slot: int
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    """Copy a slot's positions from `start` up to `end` into host memory."""
+
+    slot: int
+    start: int
+    end: int
+    key: int
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Append what was saved as `key` to a slot that ends where that starts."""
+
+    key: int
+    slot: int
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    key: int
+
+
+Move = Copy | Cut | Save | Load | Forget
+
+
+@dataclass(slots=True)
+class Span:
+    slot: int
+    start: int
+    tokens: list[int]
+    outputs: int
+    """How many of the last tokens need logits."""
+
+
+@dataclass(slots=True)
+class Plan:
+    """Moves come first, and always happen. The spans are one step: all or nothing."""
+
+    moves: list[Move] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    abortable: bool = False
+
+
+@dataclass(slots=True)
+class Outcome:
+    logits: Logits | None
+    """A row for each output, in order, valid until the next step. `None` if no step was made."""
+    seconds: float = 0.0
+
+
+class Runner(Protocol):
+    @property
+    def traits(self) -> Traits: ...
+
+    def run(self, plan: Plan) -> Outcome: ...
+
+    def set_abort(self, wanted: bool) -> None:
+        """While set, abortable steps end at once. The only method for other threads."""
+
+    def reset(self) -> None:
+        """Empty the pool and forget all that was saved."""
+
+    def close(self) -> None: ...

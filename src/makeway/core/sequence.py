@@ -1,0 +1,62 @@
+"""One request, as the scheduler sees it."""
+
+from dataclasses import dataclass, field
+
+from makeway.core.host import Saved
+from makeway.core.writer import Writer
+from makeway.protocol.request import Lane
+
+NO_SLOT = -1
+SHORT_GAP = 32
+
+
+@dataclass(eq=False, slots=True)
+class Sequence:
+    id: str
+    lane: Lane
+    tokens: list[int]
+    """The tokens known: the prompt, then the answer so far."""
+    writer: Writer
+    checkpoints: set[int] = field(default_factory=set)
+    """Lengths that others will want to share. Memory that can't be cut is snapshotted there."""
+
+    computed: int = 0
+    slot: int = NO_SLOT
+    saved: Saved = field(default_factory=list)
+    arrival: int = 0
+    started: bool = False
+    paused: bool = False
+    suspect: bool = False
+    """It was in a step that failed, so it runs alone until it is cleared."""
+    cached_tokens: int = 0
+    preemptions: int = 0
+
+    @property
+    def gap(self) -> int:
+        return len(self.tokens) - self.computed
+
+    @property
+    def first_output(self) -> int:
+        """The first position whose logits the writer needs. What precedes it may be reused."""
+        return len(self.tokens) - 1 - self.writer.unscored
+
+    @property
+    def streaming(self) -> bool:
+        return self.writer.count > 0 and self.gap <= SHORT_GAP
+
+    def pause(self) -> None:
+        if not self.paused:
+            self.paused = True
+            self.preemptions += 1
+
+
+def common_prefix(a: list[int], b: list[int], limit: int) -> int:
+    """Compares slices, because that runs at C speed."""
+    low, high = 0, min(len(a), len(b), limit)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -1,0 +1,25 @@
+"""The errors that callers see. Each message names the cause, and the fix where there is one."""
+
+
+class MakewayError(Exception):
+    """Base of every error that makeway raises."""
+
+
+class ModelError(MakewayError):
+    """A model can't be found, converted, loaded or run."""
+
+
+class RequestError(MakewayError):
+    """The caller asked for something invalid. `param` names the field, where one is at fault."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class ContextLengthError(RequestError):
+    """The prompt leaves no room for an answer."""
+
+
+class OverloadedError(MakewayError):
+    """The queue is full. The same request may succeed later."""

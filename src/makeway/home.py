@@ -1,0 +1,32 @@
+"""Where makeway keeps its files, and how it writes them."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+
+def home() -> Path:
+    chosen = os.environ.get("MAKEWAY_HOME")
+    folder = Path(chosen).expanduser() if chosen else user_data_path("makeway", appauthor=False)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder.absolute()
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, and that appears whole or not at all."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+        publish(Path(draft), path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Rename a finished file into place, so that even a power cut leaves no part of one."""
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,77 @@
+"""Load llama.cpp once, and keep its log off the terminal."""
+
+import ctypes
+import logging
+import sys
+from collections import deque
+from functools import cache
+from typing import Any
+
+import llama_cpp
+from llama_cpp._ctypes_extensions import load_shared_library
+from llama_cpp._ggml import libggml, libggml_base_path
+
+api: Any = llama_cpp
+
+_log = logging.getLogger("makeway.llama")
+_errors: deque[str] = deque(maxlen=8)
+_GPU_DEVICE_TYPES = (1, 2)  # Discrete and integrated.
+_ERROR_LEVEL = 4
+
+
+def _on_log(level: int, text: bytes, _: Any) -> None:
+    line = text.decode(errors="replace").strip()
+    _log.debug("%s", line)
+    if level == _ERROR_LEVEL:
+        _errors.append(line)
+
+
+_log_callback = api.llama_log_callback(_on_log)
+
+
+@cache
+def start() -> None:
+    api.llama_log_set(_log_callback, None)
+    api.llama_backend_init()
+
+
+def take_error() -> str:
+    """llama.cpp says why a call failed only in its log, and the first line is the cause."""
+    cause = _errors[0].split(": ", 1)[-1] if _errors else "llama.cpp gave no reason"
+    _errors.clear()
+    return cause.removeprefix("error loading model: ")
+
+
+def gpu_names() -> list[str]:
+    if not api.llama_supports_gpu_offload():
+        return []
+    ggml: Any = libggml
+    ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
+    devices = [ggml.ggml_backend_dev_by_type(kind) for kind in _GPU_DEVICE_TYPES]
+    return [_description(device) for device in devices if device]
+
+
+def _description(device: int) -> str:
+    describe = load_shared_library("ggml-base", libggml_base_path).ggml_backend_dev_description
+    describe.restype = ctypes.c_char_p
+    return str(describe(ctypes.c_void_p(device)).decode(errors="replace"))
+
+
+class AbortFlag:
+    """A flag that llama.cpp reads between the nodes of a step.
+
+    A Python callback would take the GIL hundreds of times a step. The C library's `strlen` has
+    the right signature, and over a string of one byte or none it reads that byte.
+    """
+
+    def __init__(self) -> None:
+        libc = ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None)
+        self.callback = ctypes.cast(libc.strlen, api.ggml_abort_callback)
+        self._flag = ctypes.create_string_buffer(2)
+        self._never = ctypes.create_string_buffer(2)
+
+    def set(self, wanted: bool) -> None:
+        self._flag[0] = b"\1" if wanted else b"\0"
+
+    def address(self, armed: bool) -> int:
+        return ctypes.addressof(self._flag if armed else self._never)

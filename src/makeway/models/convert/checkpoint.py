@@ -1,0 +1,75 @@
+"""Read a folder of Hugging Face files."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from makeway.errors import ModelError
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    file: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def read(self) -> NDArray[Any]:
+        # Opened each time, so that the pages of earlier tensors don't stay mapped.
+        with safe_open(self.file, framework="numpy") as file:
+            tensor: NDArray[Any] = file.get_tensor(self.name)
+            return tensor
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    name: str
+
+    def unsupported(self, what: str) -> ModelError:
+        return ModelError(
+            f"Can't convert {self.name}: {what}. Use a GGUF repo of this model instead; "
+            f"search huggingface.co for '{Path(self.name).name} GGUF'."
+        )
+
+    def text(self, file: str) -> str | None:
+        path = self.folder / file
+        return path.read_text(encoding="utf-8-sig") if path.exists() else None
+
+    def json(self, file: str, *, required: bool = False) -> dict[str, Any]:
+        try:
+            text = self.text(file)
+            content = {} if text is None else json.loads(text)
+        except ValueError as error:
+            raise ModelError(f"{self.folder / file} is not valid JSON: {error}.") from None
+        if text is None and required:
+            raise self.unsupported(f"it has no {file}")
+        if not isinstance(content, dict):
+            raise ModelError(f"{self.folder / file} should hold a JSON object.")
+        return content
+
+    def tensors(self) -> list[StoredTensor]:
+        shards = self.json("model.safetensors.index.json").get("weight_map", {}).values()
+        files = (
+            [self.folder / Path(shard).name for shard in sorted(set(shards))]
+            or sorted(self.folder.glob("model*.safetensors"))
+            or sorted(self.folder.glob("*.safetensors"))
+        )
+        return [tensor for file in files for tensor in _list_tensors(file)]
+
+
+def _list_tensors(path: Path) -> list[StoredTensor]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            views = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            return [
+                StoredTensor(path, name, tuple(view.get_shape()), view.get_dtype())
+                for name, view in views.items()
+            ]
+    except (SafetensorError, FileNotFoundError) as error:
+        raise ModelError(f"{path} is missing, truncated or damaged: {error}.") from None

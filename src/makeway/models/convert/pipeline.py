@@ -1,0 +1,137 @@
+"""Write the tensors as they are, one at a time, and then have llama.cpp quantize them."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from gguf import MODEL_ARCH_NAMES, GGMLQuantizationType, GGUFWriter, get_tensor_name_map
+from rich.console import Console
+from rich.progress import track
+
+from makeway.errors import ModelError
+from makeway.home import publish
+from makeway.models.convert.architecture import Architecture
+from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
+from makeway.models.convert.tokenizer import Tokenizer
+
+QUANTS = (
+    *("F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S"),
+    *("Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"),
+)
+_FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+
+
+def check_convertible(folder: Path, name: str, quant: str) -> tuple[Architecture, Tokenizer]:
+    """Needs only the JSON files."""
+    if quant not in QUANTS:
+        raise ModelError(f"makeway can't quantize to {quant}. It knows {', '.join(QUANTS)}.")
+    checkpoint = Checkpoint(folder, name)
+    with _missing_settings(checkpoint):
+        return Architecture(checkpoint), Tokenizer(checkpoint)
+
+
+def convert(folder: Path, name: str, quant: str, target: Path, workspace: Path) -> None:
+    architecture, tokenizer = check_convertible(folder, name, quant)
+    checkpoint, console = Checkpoint(folder, name), Console(stderr=True, markup=False)
+    exact, quantized = workspace / "exact.partial", workspace / "quantized.partial"
+    with _missing_settings(checkpoint), closing(GGUFWriter(exact, architecture.family)) as writer:
+        writer.add_name(Path(name).name)
+        architecture.write(writer)
+        tokenizer.write(writer, architecture.vocabulary_size)
+        _write_recommendations(writer, checkpoint)
+        _write_tensors(writer, architecture, _name_tensors(checkpoint, architecture), console)
+    with console.status(f"Quantizing to {quant}"):
+        _quantize(exact, quantized, quant, name)
+    publish(quantized, target)
+
+
+@contextmanager
+def _missing_settings(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as key:
+        raise checkpoint.unsupported(f"its settings lack {key}") from None
+
+
+def _write_recommendations(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
+    advice = checkpoint.json("generation_config.json")
+    if advice.get("do_sample") is False:
+        advice["temperature"] = 0.0
+    for key, add in {
+        "temperature": writer.add_sampling_temp,
+        "top_p": writer.add_sampling_top_p,
+        "top_k": writer.add_sampling_top_k,
+        "min_p": writer.add_sampling_min_p,
+        "repetition_penalty": writer.add_sampling_penalty_repeat,
+    }.items():
+        if advice.get(key) is not None:
+            add(advice[key])
+
+
+def _name_tensors(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, StoredTensor]:
+    family = next(key for key, name in MODEL_ARCH_NAMES.items() if name == architecture.family)
+    names = get_tensor_name_map(family, architecture.layers)
+    tensors = {}
+    for tensor in checkpoint.tensors():
+        if tensor.name.endswith(".inv_freq"):  # Derived from the settings.
+            continue
+        name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
+        if name is None or tensor.dtype not in _FLOAT_BYTES:
+            raise checkpoint.unsupported(
+                f"it has an unexpected {tensor.dtype} tensor, {tensor.name}"
+            )
+        tensors[name] = tensor
+    needed = ["token_embd", "output_norm"]
+    needed += [f"blk.{layer}.ffn_down" for layer in range(architecture.layers)]
+    if architecture.config.get("tie_word_embeddings"):
+        tensors.pop("output.weight", None)  # llama.cpp then uses the embeddings.
+    else:
+        needed.append("output")
+    for name in needed:
+        if f"{name}.weight" not in tensors:
+            raise ModelError(f"The weights of {checkpoint.name} are incomplete: {name} is missing.")
+    return tensors
+
+
+def _write_tensors(
+    writer: GGUFWriter,
+    architecture: Architecture,
+    tensors: dict[str, StoredTensor],
+    console: Console,
+) -> None:
+    for name, tensor in tensors.items():
+        kind = "F32" if len(tensor.shape) == 1 else tensor.dtype  # Norms and biases must be F32.
+        size = int(np.prod(tensor.shape)) * _FLOAT_BYTES[kind]
+        writer.add_tensor_info(
+            name, tensor.shape, np.dtype(np.float32), size, GGMLQuantizationType[kind]
+        )
+    divisors = architecture.rope_divisors()
+    if divisors is not None:
+        writer.add_tensor_info("rope_freqs.weight", divisors.shape, divisors.dtype, divisors.nbytes)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    for name, tensor in track(tensors.items(), "Converting", console=console):
+        data = architecture.interleave(name, tensor.read())
+        writer.write_tensor_data(data.astype(np.float32) if data.ndim == 1 else data)
+    if divisors is not None:
+        writer.write_tensor_data(divisors)
+
+
+def _quantize(source: Path, target: Path, quant: str, name: str) -> None:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "makeway.llama.quantize",
+        str(source),
+        str(target),
+        quant,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        reason = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
+        raise ModelError(f"Can't quantize {name} to {quant}: {reason}. Is the disk full?")

@@ -1,0 +1,89 @@
+"""List and download a repo on the Hugging Face hub, through its standard cache."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+from huggingface_hub import HfApi, hf_hub_download, scan_cache_dir
+from huggingface_hub.errors import (
+    CacheNotFound,
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    OfflineModeIsEnabled,
+    RepositoryNotFoundError,
+)
+
+from makeway.errors import ModelError
+
+_LISTING_TIMEOUT = 30
+_UNREACHABLE = (httpx2.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError)
+
+
+@dataclass(frozen=True)
+class Repo:
+    name: str
+    revision: str
+    files: list[str]
+    cached_in: Path | None = None
+    """Set when the hub can't be reached, and this is what the cache has."""
+
+    def download(self, files: list[str]) -> Path:
+        """Returns the folder that holds the files."""
+        if self.cached_in:
+            return self.cached_in
+        with _explained(self.name):
+            paths = [hf_hub_download(self.name, file, revision=self.revision) for file in files]
+        return Path(paths[0]).absolute().parents[files[0].count("/")]
+
+
+def look_up(name: str) -> Repo:
+    with _explained(name):
+        try:
+            info = HfApi().model_info(name, timeout=_LISTING_TIMEOUT)
+        except _UNREACHABLE:
+            if cached := _cached(name):
+                return cached
+            raise
+    return Repo(name, info.sha or "main", [file.rfilename for file in info.siblings or ()])
+
+
+def _cached(name: str) -> Repo | None:
+    try:
+        repos = [repo for repo in scan_cache_dir().repos if repo.repo_id == name]
+    except CacheNotFound:
+        return None
+    revisions = [revision for repo in repos for revision in repo.revisions]
+    if not revisions:
+        return None
+    newest = max(revisions, key=lambda revision: revision.last_modified)
+    files = [file.file_path.relative_to(newest.snapshot_path).as_posix() for file in newest.files]
+    return Repo(name, newest.commit_hash, files, newest.snapshot_path)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except GatedRepoError:
+        raise ModelError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, "
+            "then set HF_TOKEN to an access token of that account."
+        ) from None
+    except (RepositoryNotFoundError, HFValidationError):
+        raise ModelError(
+            f"Model {name!r} not found: it is neither a local path nor a repo on the hub. "
+            "Check the spelling; for a private repo, set HF_TOKEN."
+        ) from None
+    except _UNREACHABLE as error:
+        raise ModelError(
+            f"{name} isn't downloaded, and the hub can't be reached: {error}"
+        ) from None
+    except HfHubHTTPError as error:
+        raise ModelError(
+            f"The hub refused {name} with status {error.response.status_code}. "
+            "Check the name; for a gated or private repo, set HF_TOKEN."
+        ) from None

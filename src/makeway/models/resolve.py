@@ -1,0 +1,107 @@
+"""Find, download or convert the GGUF file that a model's name stands for."""
+
+import hashlib
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from makeway.errors import ModelError
+from makeway.models import gguf_files, store
+from makeway.models.names import DEFAULT_QUANT, ModelName
+from makeway.models.store import Record
+
+_SETTINGS_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "model.safetensors.index.json",
+)
+
+
+def resolve(name: ModelName, *, refresh: bool = False) -> Path:
+    """Asks the hub only for what was never pulled, or with `refresh`."""
+    try:
+        if name.path is None:
+            pulled = None if refresh else store.find(name.source, name.quant)
+            return gguf_files.check((pulled or _pull(name)).path)
+        if name.path.is_dir():
+            return gguf_files.check(_from_folder(name.path, name.quant))
+    except OSError as error:
+        raise ModelError(f"Can't fetch or convert {name}: {error}") from None
+    if name.quant:
+        raise ModelError(f"{name.path} is a file and is used as it is. Leave out :{name.quant}.")
+    return gguf_files.check(name.path)
+
+
+def _from_folder(folder: Path, quant: str | None) -> Path:
+    files = sorted(file for file in folder.iterdir() if file.is_file())
+    weights = [file for file in files if file.suffix == ".safetensors"]
+    if not weights:
+        offered = gguf_files.by_quant(file.name for file in files)
+        if not offered:
+            raise ModelError(f"{folder} holds neither safetensors nor a GGUF file.")
+        return folder / offered[gguf_files.choose_quant(offered, quant, str(folder))]
+    inputs = weights + [file for file in files if file.name in _SETTINGS_FILES]
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
+    fingerprint = hashlib.sha256(ascii(stamps).encode()).hexdigest()
+    return _converted(str(folder), quant or DEFAULT_QUANT, fingerprint, folder).path
+
+
+def _pull(name: ModelName) -> Record:
+    from makeway.models import hub  # Slow to import, and not needed once a model is here.
+
+    repo = hub.look_up(name.source)
+    offered = gguf_files.by_quant(repo.files)
+    weights = [file for file in repo.files if _is_weights(file)]
+    if offered and (not weights or (name.quant or DEFAULT_QUANT) in offered):
+        quant = gguf_files.choose_quant(offered, name.quant, repo.name)
+        path = repo.download(gguf_files.parts_of(offered[quant])) / offered[quant]
+        return _downloaded(Record(repo.name, quant, repo.revision, str(path), not name.quant))
+    if not weights:
+        raise ModelError(f"{repo.name} holds neither safetensors nor a GGUF file.")
+    quant = name.quant or DEFAULT_QUANT
+    if current := _current(repo.name, quant, repo.revision):
+        return current
+
+    from makeway.models.convert import check_convertible
+
+    # Learn that it can't be converted before gigabytes are downloaded.
+    settings = [file for file in _SETTINGS_FILES if file in repo.files]
+    check_convertible(repo.download(settings or weights), repo.name, quant)
+    return _converted(repo.name, quant, repo.revision, repo.download(weights))
+
+
+def _is_weights(file: str) -> bool:
+    """Some repos hold a second copy of the weights, under another name or in a subfolder."""
+    return file.startswith("model") and file.endswith(".safetensors") and "/" not in file
+
+
+def _downloaded(record: Record) -> Record:
+    gguf_files.check(record.path)
+    with store.locked(record.source, lambda: None):
+        before = store.find(record.source, record.quant)
+        return store.add(replace(record, default=True) if before and before.default else record)
+
+
+def _current(source: str, quant: str, revision: str) -> Record | None:
+    record = store.find(source, quant)
+    return record if record and record.revision == revision else None
+
+
+def _converted(source: str, quant: str, revision: str, folder: Path) -> Record:
+    def say_waiting() -> None:
+        print(f"Waiting for another process that is converting {source}.", file=sys.stderr)
+
+    with store.locked(source, say_waiting) as workspace:
+        if current := _current(source, quant, revision):
+            return current
+
+        from makeway.models.convert import convert
+
+        record = Record(source, quant, revision, f"{quant}.gguf", quant == DEFAULT_QUANT)
+        convert(folder, source, quant, record.path, workspace)
+        return store.add(record)

@@ -1,0 +1,113 @@
+"""The models that were pulled, in `MAKEWAY_HOME/models`.
+
+Each source has a folder, with a JSON record for each quantization. The record is written last,
+so a model exists whole or not at all.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+
+from makeway.errors import ModelError
+from makeway.home import home, write_private
+from makeway.models.gguf_files import parts_of
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    source: str
+    quant: str
+    revision: str
+    """The hub's commit, or a fingerprint of the folder."""
+    file: str
+    """A name within the source's folder if makeway converted it, else a path in the hub's cache."""
+    default: bool = False
+    """Whether the source's name alone means this quantization."""
+
+    @property
+    def converted(self) -> bool:
+        return not Path(self.file).is_absolute()
+
+    @property
+    def path(self) -> Path:
+        return folder(self.source) / self.file
+
+    @property
+    def parts(self) -> list[Path]:
+        return [self.path.with_name(name) for name in parts_of(self.path.name)]
+
+    @property
+    def size(self) -> int:
+        return sum(part.stat().st_size for part in self.parts)
+
+
+def folder(source: str) -> Path:
+    readable = re.sub(r"[^\w.-]", "-", Path(source).name)[:64]
+    digest = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:10]
+    return home() / "models" / f"{readable}-{digest}"
+
+
+def records(source: str | None = None) -> list[Record]:
+    paths = folder(source).glob("*.json") if source else (home() / "models").glob("*/*.json")
+    found = filter(None, map(_read, sorted(paths)))
+    return [record for record in found if all(part.exists() for part in record.parts)]
+
+
+def find(source: str, quant: str | None) -> Record | None:
+    return next((r for r in records(source) if (r.quant == quant if quant else r.default)), None)
+
+
+def add(record: Record) -> Record:
+    write_private(_record_path(record), json.dumps({"format": FORMAT, **asdict(record)}, indent=2))
+    return record
+
+
+def remove(record: Record) -> None:
+    _record_path(record).unlink()
+    for part in record.parts:
+        part.resolve().unlink(missing_ok=True)  # The hub's cache links each name to a blob.
+        part.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(source: str, on_wait: Callable[[], None]) -> Iterator[Path]:
+    """Keep other processes away from a source, and give an empty folder to work in."""
+    workspace = folder(source) / "partial"
+    workspace.parent.parent.mkdir(exist_ok=True)
+    lock = FileLock(f"{workspace.parent}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        shutil.rmtree(workspace, ignore_errors=True)  # Left by a pull that was killed.
+        workspace.mkdir(parents=True, exist_ok=True)
+        yield workspace
+    finally:
+        shutil.rmtree(workspace, ignore_errors=True)
+        lock.release()
+
+
+def _record_path(record: Record) -> Path:
+    return folder(record.source) / f"{quote(record.quant, safe='')}.json"
+
+
+def _read(path: Path) -> Record | None:
+    try:
+        fields = json.loads(path.read_text(encoding="utf-8"))
+        if fields.pop("format") > FORMAT:
+            raise ModelError(f"{path} was written by a newer makeway. Upgrade to use it.")
+        return Record(**fields)
+    except (OSError, ValueError, TypeError, KeyError):
+        return None  # The next pull replaces it.

@@ -1,0 +1,54 @@
+"""What a request sends back: any number of pieces, then exactly one `Done`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from makeway.errors import MakewayError
+
+FinishReason = Literal["stop", "length", "cancelled", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    utf8: bytes
+    """A token may hold only part of a character."""
+    logprob: float | None
+    """`None` for a prompt's first token, which nothing predicts."""
+    top: tuple["Logprob", ...] = ()
+
+    @property
+    def token(self) -> str:
+        return self.utf8.decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True, slots=True)
+class Metrics:
+    """Counts are in tokens and times in seconds."""
+
+    queue_time: float = 0.0
+    generation_time: float = 0.0
+    tokens: int = 0
+    tps: float = 0.0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    ttft: float = 0.0
+    preemptions: int = 0
+    peak_rss_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    finish_reason: FinishReason
+    stop_reason: str | None = None
+    metrics: Metrics = Metrics()
+    error: MakewayError | None = None
+
+
+Piece = Text
+Event = Piece | Done

@@ -1,0 +1,61 @@
+"""Talk to a back end from an event loop, without blocking it."""
+
+import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Done, Event
+from makeway.protocol.request import LANES, Request
+
+# Threads for each lane, so that a chat's prompt is never prepared behind a job's.
+_PREPARERS = {lane: ThreadPoolExecutor(4, f"makeway-{lane}") for lane in LANES}
+
+
+class Exchange:
+    """Some requests in flight, and their events as `(index, event)` in order of arrival."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._loop = asyncio.get_running_loop()
+        self._open: dict[int, str] = {}
+        self._events: asyncio.Queue[tuple[int, Event]] = asyncio.Queue()
+        self._cancelled = False
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    async def submit(self, index: int, request: Request) -> None:
+        await self._loop.run_in_executor(_PREPARERS[request.lane], self._submit, index, request)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for request_id in list(self._open.values()):
+            self._backend.cancel(request_id)
+
+    @property
+    def ready(self) -> bool:
+        """Whether the next event can be had without waiting."""
+        return not self._events.empty()
+
+    def __aiter__(self) -> "Exchange":
+        return self
+
+    async def __anext__(self) -> tuple[int, Event]:
+        if not self._open:
+            raise StopAsyncIteration
+        index, event = await self._events.get()
+        if isinstance(event, Done):
+            del self._open[index]
+        return index, event
+
+    def _submit(self, index: int, request: Request) -> None:
+        self._backend.generate(request, partial(self._deliver, index))
+        self._open[index] = request.id
+        if self._cancelled:  # The caller left while the prompt was being prepared.
+            self._backend.cancel(request.id)
+
+    def _deliver(self, index: int, event: Event) -> None:
+        with contextlib.suppress(RuntimeError):  # The event loop has closed.
+            self._loop.call_soon_threadsafe(self._events.put_nowait, (index, event))

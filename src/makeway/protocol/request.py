@@ -1,0 +1,65 @@
+"""One request for one answer. Every front builds this, and every back end takes it."""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from makeway.protocol.conversation import Conversation
+
+Lane = Literal["interactive", "batch"]
+LANES: tuple[Lane, Lane] = ("interactive", "batch")
+MAX_TOP_LOGPROBS = 20
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+StopStrings = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=1024)]],
+    Field(max_length=64),
+    BeforeValidator(_as_list),
+]
+
+
+class Sampling(BaseModel):
+    """How tokens are chosen, and when to stop. `None` leaves a setting to the model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    seed: int | None = None
+    stop: StopStrings | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    ignore_eos: bool | None = None
+
+    def over(self, defaults: "Sampling") -> "Sampling":
+        """These settings, with `defaults` wherever they are silent."""
+        chosen = {name: getattr(self, name) for name in Sampling.model_fields}
+        return defaults.model_copy(update={k: v for k, v in chosen.items() if v is not None})
+
+    def for_choice(self, index: int) -> Self:
+        """Choices of one seeded request must differ from each other, and still repeat."""
+        return self if self.seed is None else self.model_copy(update={"seed": self.seed + index})
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Conversation | str | list[int]
+    """A conversation goes through the chat template; text and token ids are taken as they are."""
+    sampling: Sampling = field(default_factory=Sampling)
+    lane: Lane = "interactive"
+    logprobs: int | None = None
+    """Report each token's log probability, with this many alternatives."""
+    echo: bool = False
+    """Begin the answer with the prompt."""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -1,0 +1,33 @@
+"""Turn pydantic's findings into one readable error."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from makeway.errors import RequestError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validated(kind: type[Model], fields: Mapping[str, Any]) -> Model:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise describe(error.errors()) from None
+
+
+def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
+    # Of the ways in which a union failed, the deepest is the one that the caller meant.
+    finding = max(findings, key=lambda finding: len(finding["loc"]))
+    param = ".".join(str(part) for part in finding["loc"] if _is_field(part))
+    problem = finding["msg"].removeprefix("Value error, ")
+    if finding["type"] == "extra_forbidden":
+        problem = "There is no such setting"
+    message = f"{param}: {problem}" if param else problem
+    return RequestError(message.rstrip(".") + ".", param or None)
+
+
+def _is_field(part: str | int) -> bool:
+    """Pydantic puts the names of a union's members into the path."""
+    return part not in ("str", "int", "constrained-str") and "[" not in str(part)

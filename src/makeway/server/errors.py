@@ -1,0 +1,78 @@
+"""Errors in OpenAI's shape."""
+
+import json
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from makeway.errors import ContextLengthError, MakewayError, OverloadedError, RequestError
+from makeway.protocol.validation import describe
+
+Json = dict[str, Any]
+
+_STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
+    (ContextLengthError, 400, "context_length_exceeded"),
+    (RequestError, 400, None),
+    (OverloadedError, 429, "rate_limit_exceeded"),
+    (Exception, 500, None),
+]
+
+to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(status, message)
+        self.code = code
+
+
+def json_response(body: Json, status: int = 200) -> Response:
+    return Response(to_json(body), status, media_type="application/json")
+
+
+def error_body(error: Exception) -> tuple[int, Json]:
+    if isinstance(error, RequestValidationError):
+        error = _from_findings(error)
+    if isinstance(error, RecursionError):
+        error = RequestError("The request is nested too deeply.")
+    if isinstance(error, HTTPException):
+        status, code, message = error.status_code, getattr(error, "code", None), error.detail
+    else:
+        status, code = next(row[1:] for row in _STATUS_AND_CODE if isinstance(error, row[0]))
+        known = isinstance(error, MakewayError)
+        message = str(error) if known else "An internal error occurred. See the server's log."
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    param = getattr(error, "param", None)
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def error_response(error: Exception) -> Response:
+    status, body = error_body(error)
+    response = json_response(body, status)
+    response.headers.update(getattr(error, "headers", None) or {})
+    if status == 429:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        if type(error) is HTTPException and error.status_code in (404, 405):
+            error.detail = f"There is no route {request.method} {request.url.path}."
+        return error_response(error)
+
+    for kind in (MakewayError, RequestValidationError, HTTPException, RecursionError, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _from_findings(error: RequestValidationError) -> RequestError:
+    findings = error.errors()
+    first = findings[0]
+    if first["type"] == "json_invalid":
+        reason, position = first["ctx"]["error"], first["loc"][1]
+        return RequestError(f"The body is not valid JSON: {reason} (character {position}).")
+    if tuple(first["loc"]) == ("body",) and first["type"] != "value_error":
+        return RequestError("The body must be a JSON object.")
+    return describe([{**finding, "loc": finding["loc"][1:]} for finding in findings])

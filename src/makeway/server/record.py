@@ -1,0 +1,60 @@
+"""How the command line finds the server that runs with this `MAKEWAY_HOME`.
+
+The server holds a lock for as long as it lives. The system drops that lock however the process
+ends, so a record without it is stale, whoever has the process id or the port by now.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from filelock import FileLock, Timeout
+
+from makeway.home import home, write_private
+
+
+@dataclass(frozen=True)
+class ServerRecord:
+    pid: int
+    url: str
+    api_key: str | None
+    model: str
+
+
+def running_server() -> ServerRecord | None:
+    with _record_lock():
+        if lock := _try_server_lock():
+            lock.release()
+            return None
+        return ServerRecord(**json.loads((home() / "server.json").read_text(encoding="utf-8")))
+
+
+@contextmanager
+def announced(record: ServerRecord) -> Iterator[bool]:
+    """Be the server that is found, unless there is one already. Gives whether this is it."""
+    path = home() / "server.json"
+    with _record_lock():
+        if lock := _try_server_lock():
+            write_private(path, json.dumps(asdict(record)))
+    try:
+        yield lock is not None
+    finally:
+        if lock:
+            with _record_lock():
+                path.unlink(missing_ok=True)
+                lock.release()
+
+
+def _record_lock() -> FileLock:
+    """Held around every change and look, so that a look is never mistaken for a server."""
+    return FileLock(home() / "record.lock")
+
+
+def _try_server_lock() -> FileLock | None:
+    lock = FileLock(home() / "server.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        return None
+    return lock

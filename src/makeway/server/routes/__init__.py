@@ -1,0 +1,1 @@
+"""Each route translates one protocol to requests, and events back."""

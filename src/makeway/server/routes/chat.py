@@ -1,0 +1,96 @@
+"""OpenAI's chat completions."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from fastapi import Request as HttpRequest
+from pydantic import BaseModel, Field
+
+from makeway.errors import RequestError
+from makeway.protocol.backend import Backend
+from makeway.protocol.conversation import Conversation, Message
+from makeway.protocol.events import Done, Event, Logprob
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Request
+from makeway.server.errors import Json
+from makeway.server.replies import Reply
+from makeway.server.routes.openai import OpenAIBody, OpenAIReply, choices_of
+
+router = APIRouter()
+
+
+class ResponseFormat(BaseModel):
+    type: Literal["text"]
+
+
+class ChatBody(OpenAIBody):
+    unsupported = ("audio", "web_search_options", "functions", "tools", "grammar")
+
+    messages: list[Message] = Field(min_length=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
+    modalities: list[Literal["text"]] | None = None
+    response_format: ResponseFormat | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+@router.post("/chat/completions")
+async def chat(body: ChatBody, http: HttpRequest) -> Reply:
+    if body.top_logprobs and not body.logprobs:
+        raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
+    request = Request(
+        Conversation(body.messages, body.chat_template_kwargs or {}),
+        body.sampling(body.max_completion_tokens or body.max_tokens),
+        body.lane(http),
+        logprobs=body.top_logprobs or 0 if body.logprobs else None,
+    )
+    return ChatReply(http.app.state.backend, choices_of(request, body.n or 1), body)
+
+
+class ChatReply(OpenAIReply):
+    id_prefix = "chatcmpl"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def __init__(self, backend: Backend, requests: list[Request], body: ChatBody) -> None:
+        super().__init__(backend, requests, body, per_prompt=len(requests))
+        self._with_logprobs = body.logprobs
+        self._opened: set[int] = set()
+
+    def whole(self) -> Json:
+        choices = [
+            {
+                "index": index,
+                "message": {"role": "assistant", "content": answer.text, "refusal": None},
+                "logprobs": _logprobs(answer.logprobs) if self._with_logprobs else None,
+                "finish_reason": answer.done.finish_reason,
+                "stop_reason": answer.done.stop_reason,
+            }
+            for index, answer in enumerate(self.answers)
+        ]
+        return self.envelope(choices)
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        if index not in self._opened:  # Clients join repeated strings, so the role goes once.
+            self._opened.add(index)
+            yield self._delta(index, {"role": "assistant", "content": ""})
+        if isinstance(event, Done):
+            reasons = {"finish_reason": event.finish_reason, "stop_reason": event.stop_reason}
+            yield self._delta(index, {}, **reasons)
+        elif event.logprobs:
+            yield self._delta(index, {"content": event.text}, logprobs=_logprobs(event.logprobs))
+        else:
+            yield self._delta(index, {"content": event.text})
+
+    def _delta(self, index: int, delta: Json, **more: Any) -> Json:
+        return self.chunk({"index": index, "delta": delta, "finish_reason": None, **more})
+
+
+def _logprobs(logprobs: Sequence[Logprob]) -> Json:
+    content = [_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in logprobs]
+    return {"content": content, "refusal": None}
+
+
+def _entry(logprob: Logprob) -> Json:
+    return {"token": logprob.token, "logprob": logprob.logprob, "bytes": list(logprob.utf8)}
