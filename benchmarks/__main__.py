@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
@@ -24,34 +25,42 @@ Runs = dict[str, list[Figures]]
 """By contender: makeway, or the peer's settings."""
 
 
-def measure(
-    workload: Workload, model: Path, contender: str, prompts: Prompts, peer: Path
-) -> Figures:
+def command(workload: Workload, model: Path, contender: str, peer: Path) -> list[str]:
     pool, threads = str(workload.kv_tokens), str(usable_cores())
-    command = [sys.executable, "-m", "makeway", "serve", str(model), "--kv-tokens", pool]
-    if contender != OURS:
-        command = [str(peer), "-m", str(model), "-c", pool, "-t", threads, *contender.split()]
-    with started(command) as server:
-        ask(server, "Say hello.", 8)
-        figures = workload.measure(server, prompts)
-    shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
-    print(f"  {contender or 'defaults'}: {shown}", file=sys.stderr)
-    return figures
+    if contender == OURS:
+        return [sys.executable, "-m", "makeway", "serve", str(model), "--kv-tokens", pool]
+    return [str(peer), "-m", str(model), "-c", pool, "-t", threads, *contender.split()]
 
 
 def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tuple[Runs, str]:
-    """The peer tries all its settings in the first round, and goes on with the best."""
+    """The peer tries all its settings for a third of the rounds, and goes on with the best.
+
+    All servers stay up and take short turns, because a machine's speed drifts within seconds.
+    """
+    rounds = options.rounds or workload.rounds
     runs: Runs = {contender: [] for contender in (OURS, *workload.peer_settings)}
     best = DEFAULTS
-    for seed in range(options.rounds):
-        for contender in list(runs)[:: -1 if seed % 2 else 1]:
-            prompts = Prompts(seed, options.prompts)
-            runs[contender].append(measure(workload, model, contender, prompts, options.peer))
-        if not seed:
-            pick = min if workload.lower_is_better else max
-            best = pick(workload.peer_settings, key=lambda c: next(iter(runs[c][0].values())))
-            kept = {OURS, best, DEFAULTS if workload.shows_defaults else best}
-            runs = {contender: runs[contender] for contender in runs if contender in kept}
+    with ExitStack() as stack:
+        servers = {
+            contender: stack.enter_context(
+                started(command(workload, model, contender, options.peer))
+            )
+            for contender in runs
+        }
+        for server in servers.values():
+            ask(server, "Say hello.", 8)
+        for number in range(rounds):
+            for contender in list(runs)[:: -1 if number % 2 else 1]:
+                figures = workload.measure(servers[contender], Prompts(number, options.prompts))
+                runs[contender].append(figures)
+                shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+                print(f"  {contender or 'defaults'}: {shown}", file=sys.stderr)
+            if number == (rounds - 1) // 3:
+                scores = {c: next(iter(figures.values())) for c, figures in medians(runs).items()}
+                pick = min if workload.lower_is_better else max
+                best = pick(workload.peer_settings, key=scores.__getitem__)
+                kept = {OURS, best, DEFAULTS if workload.shows_defaults else best}
+                runs = {contender: runs[contender] for contender in runs if contender in kept}
     return runs, best
 
 
@@ -85,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--model", action="append", help=f"default: {' and '.join(MODELS)}")
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="default: 3 to 21, by workload")
     parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
     parser.add_argument("--peer", type=Path, help="a llama-server binary; default: build one")
     parser.add_argument("--json", type=Path, help="also write every run's figures here")

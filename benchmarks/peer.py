@@ -32,7 +32,7 @@ def llama_server() -> Path:
     with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
         archive.extractall(folder, filter="data")
     source = next(folder.glob("*/vendor/llama.cpp"))
-    off = ("USE_PREBUILT_UI", "BUILD_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
+    off = ("USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
     options = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{option}=OFF" for option in off)]
     _run("cmake", "-S", source, "-B", folder / "out", *options)
     _run("cmake", "--build", folder / "out", "--target", "llama-server", f"-j{usable_cores()}")

@@ -2,7 +2,7 @@
 
 import json
 import random
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 
 _PEOPLE = ["a baker", "the pilot", "my neighbour", "an engineer", "the mayor", "a student"]
@@ -14,7 +14,11 @@ _TIMES = ["before dawn", "last winter", "during the storm", "on market day", "af
 class Prompts:
     def __init__(self, seed: int, file: Path | None) -> None:
         self.random = random.Random(seed)
-        self._own = cycle(_read(file)) if file else None
+        self._own = islice(cycle(_read(file)), 16 * seed, None) if file else None
+
+    def fork(self) -> "Prompts":
+        """A generator of its own, for another thread."""
+        return Prompts(self.random.randrange(2**32), None)
 
     def question(self) -> str:
         if self._own:

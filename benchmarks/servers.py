@@ -25,6 +25,7 @@ class Answer:
     arrivals: list[float] = field(default_factory=list)
     text: str = ""
     tokens: int = 0
+    prompt_tokens: int = 0
 
     @property
     def first_token(self) -> float:
@@ -48,23 +49,22 @@ class Server:
     port: int
     process: psutil.Process
     ready_after: float = 0.0
+    _open: set[socket.socket] = field(default_factory=set)
 
     @property
     def memory(self) -> int:
         """Resident bytes, child processes included."""
-        family = [self.process, *self.process.children(recursive=True)]
-        return sum(process.memory_info().rss for process in family)
+        return sum(process.memory_info().rss for process in self._family)
 
-    def chat(
-        self, messages: list[dict[str, str]], answer: Answer | None = None, **fields: Any
-    ) -> Answer:
-        """Fills in `answer` as it comes. http.client is used because it takes the least CPU."""
+    def chat(self, messages: list[dict[str, str]], **fields: Any) -> Answer:
+        """Uses http.client, which takes the least CPU away from the server."""
         body = {"messages": messages, "temperature": 0, "stream": True, **fields}
         body["stream_options"] = {"include_usage": True}
-        answer = answer or Answer(time.perf_counter())
+        answer = Answer(time.perf_counter())
         with closing(self._connection()) as connection:
             headers = {"Content-Type": "application/json"}
             connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
+            self._open.add(connection.sock)
             response = connection.getresponse()
             if response.status != 200:
                 raise RuntimeError(f"Status {response.status}: {response.read()!r}")
@@ -74,6 +74,22 @@ class Server:
         if not answer.tokens:
             raise ConnectionError("The stream ended without its usage.")
         return answer
+
+    def hang_up(self) -> None:
+        while self._open:
+            with suppress(OSError):
+                self._open.pop().shutdown(socket.SHUT_RDWR)
+
+    def settle(self) -> None:
+        """Wait until it has stopped working, so that it doesn't disturb the next measurement."""
+        for _ in range(5 * _START_SECONDS):
+            if sum(process.cpu_percent(0.2) for process in self._family) < 10:
+                return
+        raise RuntimeError("The server doesn't come to rest.")
+
+    @property
+    def _family(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
 
     def is_ready(self) -> bool:
         with suppress(OSError), closing(self._connection()) as connection:
@@ -94,6 +110,7 @@ def _note(answer: Answer, chunk: dict[str, Any]) -> None:
             answer.text += text
     if chunk.get("usage"):
         answer.tokens = chunk["usage"]["completion_tokens"]
+        answer.prompt_tokens = chunk["usage"]["prompt_tokens"]
 
 
 @contextmanager

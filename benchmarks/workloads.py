@@ -1,21 +1,31 @@
 """What is measured, and the settings that llama-server may choose from."""
 
+import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import HTTPException
 from statistics import median
+
+import numpy as np
 
 from benchmarks.prompts import Prompts
 from benchmarks.servers import Answer, Server
 
 Figures = dict[str, float]
 
+FIRST_TOKEN_BUSY = "p95 first token, ms"
+FIRST_TOKEN_IDLE = "p95 first token when idle, ms"
+SPEED_KEPT = "speed against idle, %"
+
 
 @dataclass(frozen=True)
 class Workload:
     measure: Callable[[Server, Prompts], Figures]
     """Its first figure picks the peer's best settings."""
+    rounds: int
     kv_tokens: int
     peer_settings: tuple[str, ...]
     lower_is_better: bool = False
@@ -32,10 +42,10 @@ def ask(
 
 
 def one_chat(server: Server, prompts: Prompts) -> Figures:
-    answers = [ask(server, prompts.question(), 128) for _ in range(3)]
+    answer = ask(server, prompts.question(), 128)
     return {
-        "tokens/s": median(answer.speed for answer in answers),
-        "first token, ms": 1000 * median(answer.first_token for answer in answers),
+        "tokens/s": answer.speed,
+        "first token, ms": 1000 * answer.first_token,
         "ready after, s": server.ready_after,
     }
 
@@ -51,9 +61,116 @@ def many_chats(server: Server, prompts: Prompts) -> Figures:
     }
 
 
+def batch_row(server: Server, prompts: Prompts) -> Answer:
+    """A prompt of about 250 tokens, of which only the template's opening is shared."""
+    return ask(server, f"{prompts.prose(23)} Summarize that.", 32, service_tier="flex")
+
+
+@contextmanager
+def flood(server: Server, prompts: Prompts) -> Iterator[None]:
+    """Sixteen clients, each of which sends its next row as soon as it has an answer."""
+    over = threading.Event()
+
+    def client(own: Prompts) -> None:
+        for _ in range(1000):
+            try:
+                batch_row(server, own)
+            except (OSError, HTTPException):
+                if not over.is_set():
+                    raise
+            if over.is_set():
+                return
+
+    with ThreadPoolExecutor(16) as threads:
+        clients = [threads.submit(client, prompts.fork()) for _ in range(16)]
+        try:
+            yield
+        finally:
+            over.set()
+            while wait(clients, timeout=0.1).not_done:
+                server.hang_up()
+    for finished in clients:
+        finished.result()
+    server.settle()
+
+
+def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
+    # Idle chats come before and after, so that a drift in the machine's speed cancels out.
+    idle = [ask(server, prompts.question(), 32) for _ in range(10)]
+    busy: list[Answer] = []
+    with flood(server, prompts):
+        deadline = time.perf_counter() + 50
+        while len(busy) < 20 and time.perf_counter() < deadline:
+            time.sleep(prompts.random.uniform(0.5, 1.5))
+            busy.append(ask(server, prompts.question(), 32))
+    idle += [ask(server, prompts.question(), 32) for _ in range(10)]
+    return {
+        FIRST_TOKEN_BUSY: _p95_first_token(busy),
+        FIRST_TOKEN_IDLE: _p95_first_token(idle),
+        "median first token, ms": 1000 * median(answer.first_token for answer in busy),
+        SPEED_KEPT: 100 * median(a.speed for a in busy) / median(a.speed for a in idle),
+        "longest gap, ms": 1000 * max(answer.longest_gap for answer in busy),
+        "chats measured": len(busy),
+    }
+
+
+def _p95_first_token(answers: list[Answer]) -> float:
+    return 1000 * float(np.percentile([answer.first_token for answer in answers], 95))
+
+
+def batch_beside_chats(server: Server, prompts: Prompts) -> Figures:
+    def job(with_chats: bool) -> tuple[float, float]:
+        begun, chatting = time.perf_counter(), 0.0
+
+        def row(own: Prompts) -> float:
+            return batch_row(server, own).arrivals[-1]
+
+        with ThreadPoolExecutor(16) as threads:
+            rows = [threads.submit(row, prompts.fork()) for _ in range(16)]
+            pause = 1.0
+            while with_chats and wait(rows, timeout=pause).not_done:
+                answer = ask(server, prompts.question(), 32)
+                chatting += answer.arrivals[-1] - answer.sent
+                pause = max(0, 5 * chatting - (time.perf_counter() - begun)) + 1
+        seconds = max(row.result() for row in rows) - begun
+        return 16 / seconds, chatting / seconds
+
+    (alone, _), (shared, chatting) = job(False), job(True)
+    return {
+        "rows/s beside chats": shared,
+        "rows/s alone": alone,
+        "batch throughput kept, %": 100 * shared / alone,
+        "time with a chat active, %": 100 * chatting,
+    }
+
+
+def shared_instruction(server: Server, prompts: Prompts) -> Figures:
+    instruction = f"Answer from these notes. {prompts.prose(78)}"
+    questions = [f"{prompts.prose(5)} Is that in the notes?" for _ in range(32)]
+    begun = time.perf_counter()
+    with ThreadPoolExecutor(32) as threads:
+        answers = list(
+            threads.map(lambda q: ask(server, q, 32, instruction, service_tier="flex"), questions)
+        )
+    return {
+        "rows/s": 32 / (time.perf_counter() - begun),
+        "prompt tokens": median(answer.prompt_tokens for answer in answers),
+    }
+
+
+_SMALL_STEPS = ("-np 20 -kvu -b 32 -ub 32", "-np 20 -no-kvu -b 64 -ub 64")
 WORKLOADS = {
-    "one-chat": Workload(one_chat, 8192, ("", "-np 1", "-np 1 -fa off")),
+    "one-chat": Workload(one_chat, 21, 8192, ("", "-np 1", "-np 1 -fa off")),
     "16-chats": Workload(
-        many_chats, 8192, ("-np 16 -no-kvu", "-np 16 -kvu", "-np 16 -no-kvu -fa off")
+        many_chats, 5, 8192, ("-np 16 -no-kvu", "-np 16 -kvu", "-np 16 -no-kvu -fa off")
+    ),
+    "chat-beside-batch": Workload(
+        chat_beside_batch, 1, 10240, ("", *_SMALL_STEPS), lower_is_better=True, shows_defaults=True
+    ),
+    "batch-beside-chats": Workload(
+        batch_beside_chats, 3, 10240, ("", "-np 20 -no-kvu"), shows_defaults=True
+    ),
+    "shared-instruction": Workload(
+        shared_instruction, 3, 16384, ("", "-np 1", "-np 1 -fa off"), shows_defaults=True
     ),
 }

@@ -8,53 +8,60 @@ from makeway.core.plan import Span
 WIDE = 64
 """From this many tokens on, llama.cpp's attention takes a much faster path on a CPU."""
 
-_LEARNING_RATE = 0.4
+_LEARNING_RATE = 0.3
 _LARGEST_SURPRISE = 4.0
 
 
 class CostModel:
-    def __init__(self) -> None:
-        # Seconds for: a step, a token, and a cell attended to in a narrow and in a wide step.
-        self._weights = [1e-2, 3e-3, 1e-5, 2e-6]
+    """A step costs a fixed time, a time for each token, and one for each cell it attends to.
 
-    @property
-    def fixed(self) -> float:
-        return self._weights[0]
+    Each figure is a multiple of the one before, so what one kind of step shows about the
+    machine carries over to the kinds that have not been seen.
+    """
+
+    def __init__(self) -> None:
+        self.fixed = 0.01
+        self._token = 0.003
+        self._cell_in_tokens = 1 / 1500
+        self._narrow_factor = 4.0
 
     @property
     def shortest_step(self) -> float:
-        return self._weights[0] + self._weights[1]
+        return self.fixed + self._token
 
     def predict(self, spans: list[Span]) -> float:
-        return sum(self._terms(spans))
+        return self.fixed + sum(self._terms(spans))
 
     def tokens_within(self, seconds: float, depth: float) -> int:
         """How many more tokens, each `depth` into its sequence, lengthen a step by `seconds`."""
-        _, token, narrow_cell, wide_cell = self._weights
-        wide = int(seconds / (token + wide_cell * depth))
-        return wide if wide >= WIDE else min(WIDE - 1, int(seconds / (token + narrow_cell * depth)))
+        attention = self._cell_in_tokens * depth
+        wide = int(seconds / self._token / (1 + attention))
+        narrow = int(seconds / self._token / (1 + attention * self._narrow_factor))
+        return wide if wide >= WIDE else min(WIDE - 1, narrow)
 
     def learn(self, spans: list[Span], seconds: float) -> None:
-        """Share the error out among the weights by their part in the prediction.
+        """Share the error out among the figures by their part in the prediction.
 
         Unlike least squares this keeps them positive, and a thousand one-token steps don't
         unlearn what a large step costs.
         """
-        terms = self._terms(spans)
-        predicted = sum(terms)
+        tokens, wide, narrow = self._terms(spans)
+        predicted = self.fixed + tokens + wide + narrow
         surprise = min(max(seconds / predicted, 1 / _LARGEST_SURPRISE), _LARGEST_SURPRISE)
-        self._weights = [
-            weight * surprise ** (_LEARNING_RATE * term / predicted)
-            for weight, term in zip(self._weights, terms, strict=True)
-        ]
+        rate = _LEARNING_RATE / predicted
+        self.fixed *= surprise ** (rate * self.fixed)
+        self._token *= surprise ** (rate * (tokens + wide + narrow))
+        self._cell_in_tokens *= surprise ** (rate * (wide + narrow))
+        self._narrow_factor *= surprise ** (rate * narrow)
 
-    def _terms(self, spans: list[Span]) -> tuple[float, float, float, float]:
+    def _terms(self, spans: list[Span]) -> tuple[float, float, float]:
+        """Seconds for the tokens, and for attention in a wide or else a narrow step."""
         tokens, cells = 0, 0.0
         for span in spans:
             count = len(span.tokens)
             tokens += count
             cells += count * (span.start + count / 2)
-        step, token, narrow_cell, wide_cell = self._weights
+        attention = cells * self._cell_in_tokens * self._token
         if tokens >= WIDE:
-            return step, token * tokens, 0.0, wide_cell * cells
-        return step, token * tokens, narrow_cell * cells, 0.0
+            return tokens * self._token, attention, 0.0
+        return tokens * self._token, 0.0, attention * self._narrow_factor

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+from tests.support.tiny import write_gguf
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.startswith("MAKEWAY_") and name != "MAKEWAY_TEST_DATA":
+            del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("MAKEWAY_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def real_model(tmp_path_factory):
+    """Converted afresh, so that every run tests the converter."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MAKEWAY_HOME", str(tmp_path_factory.mktemp("models")))
+        return resolve(ModelName(REAL_MODEL))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return write_gguf(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("MAKEWAY_TEST_DATA"):
+        pytest.skip("MAKEWAY_TEST_DATA doesn't name the folder of public test data")
+    return Path(os.environ["MAKEWAY_TEST_DATA"])

@@ -1,0 +1,79 @@
+"""Seeded random schedules, with the scheduler's promises checked at every step."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from makeway.core.plan import Load
+from tests.support.scripted import KINDS, ScriptedRunner, cpu_cost, gpu_cost
+from tests.support.simulation import Simulation, random_requests
+
+CTX = 128
+
+
+def undisturbed(request):
+    simulation = Simulation(ScriptedRunner())
+    alone = simulation.add(**request)
+    simulation.run()
+    return alone.tokens, simulation.text(alone)
+
+
+def checked_step(simulation, live, rng, max_seqs, budget):
+    scheduler, runner = simulation.scheduler, simulation.runner
+    chats = [sequence for sequence in live if sequence.lane == "interactive"]
+    unanswered = [chat for chat in chats if not chat.writer.count]
+    simulation.step(abort=rng.random() < 0.1)
+
+    memory = scheduler._admission.memory
+    if not memory.moves:
+        assert memory.pool.used == runner.used
+        assert memory.pool.length == [len(cells) for cells in runner.slots.values()]
+    assert memory.host.used <= budget
+    assert bool(scheduler.step) == bool(live)
+    assert len(scheduler.step) <= max_seqs
+    if "batch" in simulation.lanes:
+        # Only other chats may keep a chat from its first token.
+        assert all(chat.slot < 0 and chat is not chats[0] for chat in unanswered)
+        assert simulation.plan.abortable == runner.traits.can_abort
+    else:
+        assert not simulation.plan.abortable
+    loaded = {move.slot for move in simulation.plan.moves if isinstance(move, Load)}
+    resumed = {s.slot for s in live if s.slot in loaded and s.preemptions}
+    assert resumed <= {span.slot for span in simulation.plan.spans}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("cells", [CTX, 200, 2000], ids=["starved", "tight", "roomy"])
+@pytest.mark.parametrize("seed", range(12))
+def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
+    rng = random.Random(f"{kind} {cells} {seed}")
+    traits = replace(KINDS[kind], cells=cells, step_tokens=rng.choice([16, 64, 128]))
+    runner = ScriptedRunner(traits, cost=rng.choice([cpu_cost, gpu_cost]))
+    max_seqs, budget = rng.choice([1, 3, 8]), rng.choice([0, 1500, 10**6, 10**6])
+    simulation = Simulation(runner, max_seqs, rng.choice([0, 0.1, 0.5]), budget)
+    pending, requests, live = list(random_requests(rng, 24, CTX)), {}, []
+
+    for _ in range(20_000):
+        if not (pending or live):
+            break
+        while pending and rng.random() < 0.15:
+            live.append(simulation.add(**pending[-1]))
+            requests[live[-1]] = pending.pop()
+        if live and rng.random() < 0.01:
+            cancelled = live.pop(rng.randrange(len(live)))
+            simulation.scheduler.remove(cancelled)
+            del requests[cancelled]
+        checked_step(simulation, live, rng, max_seqs, budget)
+        live = [sequence for sequence in live if not sequence.writer.finished]
+    simulation.run()
+
+    for sequence, request in requests.items():
+        assert simulation.endings[sequence] == 1
+        assert (sequence.tokens, simulation.text(sequence)) == undisturbed(request)
+    memory = simulation.scheduler._admission.memory
+    assert simulation.scheduler.stats().kv_in_use == 0
+    assert set(runner.saved) == {part.key for saved in memory.host.cache for part in saved}
+    while memory.evict(keep_chats=False):
+        simulation.run()
+    assert runner.used == 0

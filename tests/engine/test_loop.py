@@ -1,0 +1,140 @@
+"""The engine's thread, on the scripted runner."""
+
+import queue
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from makeway.backends import loop
+from makeway.backends.loop import EngineLoop
+from makeway.errors import ModelError, OverloadedError
+from makeway.protocol.events import Done
+from makeway.protocol.settings import EngineSettings
+from tests.support.processes import eventually
+from tests.support.scripted import ScriptedRunner, noise
+from tests.support.simulation import sequence
+
+POISON = 255
+
+
+class Rig:
+    def __init__(self, runner, **settings):
+        self.runner = runner
+        self.loop = EngineLoop(lambda: runner, EngineSettings(**settings), 10**6)
+
+    def submit(self, *arguments, **keywords):
+        submitted, ending = sequence(*arguments, **keywords), queue.SimpleQueue()
+        self.loop.submit(
+            submitted, lambda e: isinstance(e, Done) and ending.put(e), time.perf_counter()
+        )
+        return submitted, lambda: ending.get(timeout=30)
+
+
+@pytest.fixture
+def rig():
+    rigs = []
+    yield lambda *arguments, **settings: rigs.append(Rig(*arguments, **settings)) or rigs[-1]
+    for each in rigs:
+        each.loop.close()
+
+
+def test_a_chat_aborts_the_batch_step_in_flight(rig):
+    class Slow(ScriptedRunner):
+        entered = threading.Event()
+
+        def run(self, plan):
+            if not self.entered.is_set():
+                self.entered.set()
+                eventually(lambda: self.abort)
+            return super().run(plan)
+
+    engine = rig(Slow())
+    _, row_done = engine.submit([1] * 50, 3, "batch")
+    assert Slow.entered.wait(30)
+    _, chat_done = engine.submit([2] * 5, 1)
+    assert chat_done().metrics.preemptions == 0
+    assert (row := row_done().metrics).tokens == 3
+    assert row.preemptions == 1
+    assert engine.runner.steps[0][0].tokens == [2] * 5
+
+
+@pytest.mark.parametrize("phase", ["waiting", "prefill", "decode"])
+def test_a_cancelled_request_frees_its_memory(rig, phase):
+    engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1)
+    first, first_done = engine.submit([1] * (3000 if phase == "prefill" else 5), 1000)
+    second, second_done = engine.submit([2], 1000)
+    eventually(lambda: first.writer.count if phase == "decode" else first.computed)
+    for cancelled, done in [(second, second_done), (first, first_done)][
+        :: 1 if phase == "waiting" else -1
+    ]:
+        engine.loop.cancel(cancelled.id)
+        assert done().finish_reason == "cancelled"
+    assert engine.loop.stats().kv_in_use == 0
+    assert first.writer.count == 0 or phase != "prefill"
+
+
+def crashing(context):
+    if context[0] == POISON and len(context) > 3:
+        raise ModelError("The kernel failed.")
+    return noise(context)
+
+
+def not_a_number(context):
+    return noise(context) * (np.nan if context[0] == POISON and len(context) > 3 else 1)
+
+
+@pytest.mark.parametrize("model", [crashing, not_a_number])
+def test_a_failing_request_fails_alone(rig, model):
+    calm = rig(ScriptedRunner())
+    expected, done = calm.submit([1], 30, temperature=1, seed=1)
+    done()
+    engine = rig(ScriptedRunner(model=model, sleep=0.002))
+    innocent, innocent_done = engine.submit([1], 30, temperature=1, seed=1)
+    _, guilty_done = engine.submit([POISON], 30)
+    assert isinstance(guilty_done().error, ModelError)
+    assert innocent_done().finish_reason == "length"
+    assert innocent.tokens == expected.tokens
+
+
+def test_batch_wait_gathers_until_a_step_is_full(rig):
+    engine = rig(ScriptedRunner(), batch_wait=600, max_seqs=3)
+    endings = []
+    for mark in (1, 2, 3):
+        time.sleep(0.02)
+        endings.append(engine.submit([mark], 1, "batch")[1])
+    assert [done().finish_reason for done in endings] == ["length"] * 3
+    assert [len(spans) for spans in engine.runner.steps] == [3]
+
+
+def test_batch_wait_ends_by_itself_and_never_holds_a_chat(rig):
+    assert (
+        rig(ScriptedRunner(), batch_wait=0.05).submit([1], 1, "batch")[1]().metrics.queue_time
+        >= 0.05
+    )
+    patient = rig(ScriptedRunner(), batch_wait=600)
+    patient.submit([1], 1, "batch")
+    assert patient.submit([2], 1)[1]().finish_reason == "length"
+
+
+def test_a_full_batch_queue_refuses_batch_work_but_not_chats(rig, monkeypatch):
+    monkeypatch.setattr(loop, "MAX_QUEUED", 2)
+    engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1)
+    running, _ = engine.submit([1], 4000, "batch")
+    eventually(lambda: running.started)
+    for _ in range(2):
+        engine.submit([1], 4000, "batch")
+    eventually(lambda: engine.loop.stats().waiting["batch"] == 2)
+    with pytest.raises(OverloadedError):
+        engine.submit([1], 1, "batch")
+    assert engine.submit([2], 1)[1]().finish_reason == "length"
+
+
+def test_closing_ends_every_request_with_an_error(rig):
+    engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1)
+    endings = [engine.submit([1], 4000)[1] for _ in range(3)]
+    engine.loop.close()
+    assert [str(done().error) for done in endings] == ["The engine is closed."] * 3
+    with pytest.raises(ModelError, match="closed"):
+        engine.submit([1], 1)

@@ -1,0 +1,133 @@
+"""Converted models against transformers: the same token ids, and the same logits."""
+
+import random
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from makeway.core.plan import Plan, Span
+from makeway.llama.model import Model
+from makeway.llama.runner import LlamaRunner
+from makeway.llama.vocabulary import Vocabulary
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+from makeway.prompt.tokenizer import Tokenizer
+from tests.conftest import REAL_MODEL
+
+pytestmark = pytest.mark.reference
+
+AWKWARD = [
+    "Hello, world! It's 3.14159 o'clock; WE'LL see 1234567 camelCaseWords.",
+    " leading and trailing  ",
+    "two  spaces,   three,\ttab\n\n\nnewlines\r\n \n",
+    "def f(x):\n    return {'a': x[0] ** 2}  # ok/\n",
+    "naïve café, cafe\u0301, Straße, İstanbul, ½ ² ٣",
+    "日本語のテキスト、한국어, русский, العربية",
+    "🙂 👩‍👩‍👧 🇩🇪 a\u00a0b\u2003c \ufeff",
+    "\n",
+    " ",
+]
+LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+SHORT = {"original_max_position_embeddings": 64}
+TINY = {
+    # Name: model class, tokenizer, storage type and settings.
+    "llama2": ("Llama", "legacy", "float16", {"attention_bias": True, "mlp_bias": True}),
+    "llama-linear": (
+        "Llama",
+        "gpt2",
+        "float32",
+        {"rope_scaling": {"rope_type": "linear", "factor": 4.0}},
+    ),
+    "llama3": (
+        "Llama",
+        "llama3",
+        "bfloat16",
+        {
+            "rope_scaling": {"rope_type": "llama3", **LLAMA3_ROPE, **SHORT},
+            "tie_word_embeddings": True,
+        },
+    ),
+    "mistral": ("Mistral", "metaspace", "bfloat16", {"sliding_window": 256}),
+    "mistral-nemo": ("Mistral", "tekken", "bfloat16", {"head_dim": 64, "sliding_window": None}),
+    "qwen2": ("Qwen2", "qwen", "bfloat16", {"tie_word_embeddings": True}),
+    "qwen2-yarn": (
+        "Qwen2",
+        "qwen",
+        "bfloat16",
+        {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, **SHORT}},
+    ),
+    "qwen3": ("Qwen3", "qwen", "bfloat16", {"head_dim": 64}),
+}
+
+
+def texts(controls):
+    rng = random.Random(0)
+    pieces = [word for text in AWKWARD for word in text.split(" ")] + [" ", " ", "  ", "\n"]
+    shuffled = ["".join(rng.choices(pieces + controls * 3, k=8)) for _ in range(300)]
+    return [*AWKWARD, *shuffled]
+
+
+def compare(folder, quant):
+    """Returns the logits' error as a share of their spread, and how often the best agrees."""
+    import torch
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    reference = PreTrainedTokenizerFast(tokenizer_file=f"{folder}/tokenizer.json")
+    with closing(Model(resolve(ModelName(str(folder), quant)))) as model:
+        vocabulary = Vocabulary(model)
+        tokenizer = Tokenizer(vocabulary)
+        for text in texts([*list(vocabulary.controls)[1:3], *vocabulary.added]):
+            text = f".{text}" if text.startswith("<s>") else text  # There we add no second BOS.
+            assert tokenizer.encode(text) == reference.encode(text), ascii(text)
+        tokens = tokenizer.encode(" ".join(AWKWARD * 3))[:192]
+        with closing(LlamaRunner(model, cells=256, max_seqs=1, threads=2)) as runner:
+            spans = [Span(0, at, tokens[at : at + 32], 32) for at in range(0, 192, 32)]
+            ours = np.concatenate([runner.run(Plan(spans=[span])).logits.copy() for span in spans])
+    with torch.no_grad():
+        network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        theirs = network(torch.tensor([tokens])).logits[0].numpy()
+    error = float((np.std(ours - theirs, axis=1) / np.std(theirs, axis=1)).mean())
+    agreement = float((ours.argmax(1) == theirs.argmax(1)).mean())
+    print(f"\n{folder.name} {quant}: error {error:.4f}, same best token {agreement:.1%}")
+    return error, agreement
+
+
+@pytest.mark.parametrize(("quant", "tolerance"), [("F16", 0.005), ("Q8_0", 0.12)])
+def test_smollm2(quant, tolerance):
+    from makeway.models.hub import look_up
+
+    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    error, agreement = compare(look_up(REAL_MODEL).download(files), quant)
+    assert error < tolerance
+    assert agreement > 0.9
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_tiny_random_models(name, tmp_path):
+    import torch
+    import transformers
+
+    from tests.reference.tokenizers import train
+
+    family, tokenizer, dtype, settings = TINY[name]
+    folder = tmp_path / name
+    size = train(tokenizer, texts([]), folder)
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=size + 7,
+        hidden_size=128,
+        intermediate_size=96,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=256,
+        **settings,
+    )
+    torch.manual_seed(0)
+    network = getattr(transformers, f"{family}ForCausalLM")(config)
+    for key, weights in network.named_parameters():
+        # Large enough that attention is sharp, so that a wrong rotation shows.
+        torch.nn.init.normal_(weights, mean=float("norm" in key), std=0.12)
+    network.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size="200KB")
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    assert compare(folder, "F32")[0] < 0.005

@@ -1,0 +1,126 @@
+"""A runner without a model, which is as strict about memory as llama.cpp should be."""
+
+import random
+import time
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from makeway.core.plan import Copy, Cut, Forget, Load, Outcome, Save, Traits
+
+VOCABULARY = 256
+END = 0
+
+PLAIN = Traits(
+    cells=4096,
+    slots=24,
+    step_tokens=256,
+    step_outputs=64,
+    cut_limit=10**9,
+    can_abort=True,
+    token_bytes=10,
+    state_bytes=0,
+)
+KINDS = {
+    "plain": PLAIN,
+    "window": replace(PLAIN, cut_limit=40),
+    "recurrent": replace(PLAIN, cut_limit=0, can_abort=False, slots=9, state_bytes=100),
+}
+
+
+def cpu_cost(tokens):
+    return 0.006 + 0.0024 * tokens
+
+
+def gpu_cost(tokens):
+    return 0.010 + 0.00004 * tokens
+
+
+def noise(context):
+    """Logits that depend on every token of the context, so that any fault in memory shows."""
+    logits = np.frombuffer(random.Random(hash(tuple(context))).randbytes(VOCABULARY), np.uint8)
+    return logits.astype(np.float32) / 32
+
+
+class ScriptedRunner:
+    def __init__(self, traits=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
+        self.traits, self.model, self.cost, self.sleep = traits, model, cost, sleep
+        self.abort = False
+        self.computed = 0
+        self.steps = []
+        self._ids = count()
+        self.reset()
+
+    def reset(self):
+        self.slots = {slot: [] for slot in range(self.traits.slots)}  # Of (cell, token).
+        self.saved = {}
+
+    def set_abort(self, wanted):
+        self.abort = wanted
+
+    def close(self):
+        self.reset()
+
+    @property
+    def used(self):
+        return len({cell for cells in self.slots.values() for cell, _ in cells})
+
+    def tokens(self, slot):
+        return [token for _, token in self.slots[slot]]
+
+    def run(self, plan):
+        for move in plan.moves:
+            self._move(move)
+        if not plan.spans:
+            return Outcome(None)
+        size = sum(len(span.tokens) for span in plan.spans)
+        assert size <= self.traits.step_tokens
+        assert sum(span.outputs for span in plan.spans) <= self.traits.step_outputs
+        assert len({span.slot for span in plan.spans}) == len(plan.spans)
+        assert self.traits.can_abort or not plan.abortable
+        assert self.used + size <= self.traits.cells
+        if self.sleep:
+            time.sleep(self.sleep)
+        if plan.abortable and self.abort:
+            return Outcome(None)
+        rows = []
+        for span in plan.spans:
+            assert span.tokens
+            assert span.start == len(self.slots[span.slot])
+            self._append(span.slot, span.tokens)
+            context = self.tokens(span.slot)
+            ends = range(len(context) - span.outputs + 1, len(context) + 1)
+            rows += [self.model(context[:end]) for end in ends]
+        self.computed += size
+        self.steps.append(plan.spans)
+        return Outcome(np.array(rows, np.float32), self.cost(size))
+
+    def _append(self, slot, tokens):
+        self.slots[slot] += [(next(self._ids), token) for token in tokens]
+
+    def _may_take_part(self, slot, start, end):
+        length = len(self.slots[slot])
+        assert 0 <= start < end <= length
+        assert (start, end) == (0, length) or length <= self.traits.cut_limit
+
+    def _move(self, move):
+        match move:
+            case Copy(source, target, length):
+                assert not self.slots[target]
+                self._may_take_part(source, 0, length)
+                self.slots[target] = self.slots[source][:length]
+            case Cut(slot, length):
+                if length:
+                    self._may_take_part(slot, 0, length)
+                self.slots[slot] = self.slots[slot][:length]
+            case Save(slot, start, end, key):
+                self._may_take_part(slot, start, end)
+                self.saved[key] = self.tokens(slot)[:start], self.tokens(slot)[start:end]
+            case Load(key, slot):
+                prefix, part = self.saved[key]
+                assert self.tokens(slot) == prefix
+                self._append(slot, part)
+                assert self.used <= self.traits.cells
+            case Forget(key):
+                del self.saved[key]

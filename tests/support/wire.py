@@ -1,0 +1,17 @@
+import json
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def events(response):
+    """The objects of a server-sent stream, which must end properly."""
+    *data, last = [line[6:] for line in response.text.split("\n") if line.startswith("data: ")]
+    assert last == "[DONE]"
+    return [json.loads(each) for each in data]
+
+
+def load(http):
+    health = http.get("/health").json()
+    return sum([*health["running"].values(), *health["waiting"].values()])
