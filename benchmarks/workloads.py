@@ -96,14 +96,14 @@ def flood(server: Server, prompts: Prompts) -> Iterator[None]:
 
 def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
     # Idle chats come before and after, so that a drift in the machine's speed cancels out.
-    idle = [ask(server, prompts.question(), 32) for _ in range(10)]
+    idle = [ask(server, prompts.question(), 64) for _ in range(10)]
     busy: list[Answer] = []
     with flood(server, prompts):
-        deadline = time.perf_counter() + 50
+        deadline = time.perf_counter() + 60
         while len(busy) < 20 and time.perf_counter() < deadline:
             time.sleep(prompts.random.uniform(0.5, 1.5))
-            busy.append(ask(server, prompts.question(), 32))
-    idle += [ask(server, prompts.question(), 32) for _ in range(10)]
+            busy.append(ask(server, prompts.question(), 64))
+    idle += [ask(server, prompts.question(), 64) for _ in range(10)]
     return {
         FIRST_TOKEN_BUSY: _p95_first_token(busy),
         FIRST_TOKEN_IDLE: _p95_first_token(idle),

@@ -3,13 +3,20 @@
 On a CPU a second token costs most of what the first did. On a GPU dozens ride almost free.
 """
 
-from makeway.core.plan import Span
+from typing import NamedTuple
 
 WIDE = 64
 """From this many tokens on, llama.cpp's attention takes a much faster path on a CPU."""
 
 _LEARNING_RATE = 0.3
 _LARGEST_SURPRISE = 4.0
+
+
+class Work(NamedTuple):
+    tokens: int
+    cells: float
+    """Scanned by attention, summed over the tokens."""
+    wide: bool
 
 
 class CostModel:
@@ -29,23 +36,26 @@ class CostModel:
     def shortest_step(self) -> float:
         return self.fixed + self._token
 
-    def predict(self, spans: list[Span]) -> float:
-        return self.fixed + sum(self._terms(spans))
+    def predict(self, work: Work) -> float:
+        return self.fixed + sum(self._terms(work))
+
+    def wide_token(self, depth: float) -> float:
+        return self._token * (1 + self._cell_in_tokens * depth)
 
     def tokens_within(self, seconds: float, depth: float) -> int:
         """How many more tokens, each `depth` into its sequence, lengthen a step by `seconds`."""
         attention = self._cell_in_tokens * depth
-        wide = int(seconds / self._token / (1 + attention))
+        wide = int(seconds / self.wide_token(depth))
         narrow = int(seconds / self._token / (1 + attention * self._narrow_factor))
         return wide if wide >= WIDE else min(WIDE - 1, narrow)
 
-    def learn(self, spans: list[Span], seconds: float) -> None:
+    def learn(self, work: Work, seconds: float) -> None:
         """Share the error out among the figures by their part in the prediction.
 
         Unlike least squares this keeps them positive, and a thousand one-token steps don't
         unlearn what a large step costs.
         """
-        tokens, wide, narrow = self._terms(spans)
+        tokens, wide, narrow = self._terms(work)
         predicted = self.fixed + tokens + wide + narrow
         surprise = min(max(seconds / predicted, 1 / _LARGEST_SURPRISE), _LARGEST_SURPRISE)
         rate = _LEARNING_RATE / predicted
@@ -54,14 +64,8 @@ class CostModel:
         self._cell_in_tokens *= surprise ** (rate * (wide + narrow))
         self._narrow_factor *= surprise ** (rate * narrow)
 
-    def _terms(self, spans: list[Span]) -> tuple[float, float, float]:
+    def _terms(self, work: Work) -> tuple[float, float, float]:
         """Seconds for the tokens, and for attention in a wide or else a narrow step."""
-        tokens, cells = 0, 0.0
-        for span in spans:
-            count = len(span.tokens)
-            tokens += count
-            cells += count * (span.start + count / 2)
-        attention = cells * self._cell_in_tokens * self._token
-        if tokens >= WIDE:
-            return tokens * self._token, attention, 0.0
-        return tokens * self._token, 0.0, attention * self._narrow_factor
+        tokens = work.tokens * self._token
+        attention = work.cells * self._cell_in_tokens * self._token
+        return (tokens, attention, 0) if work.wide else (tokens, 0, attention * self._narrow_factor)

@@ -1,9 +1,9 @@
 """How large each step may be, and when batch work gets a part of the engine's time."""
 
-from makeway.core.cost import WIDE, CostModel
-from makeway.core.plan import Span, Traits
+from makeway.core.cost import WIDE, CostModel, Work
+from makeway.core.plan import Traits
 
-LONG_STEP = 0.3
+LONG_STEP = 0.2
 """Seconds. Long enough to be efficient, and short enough that an abort wastes little."""
 HICCUP = 0.07
 """Seconds that a live stream may be held up at a time. A reader doesn't notice it."""
@@ -12,8 +12,8 @@ _MOST_CREDIT = 1.0
 
 
 class Pacer:
-    def __init__(self, traits: Traits, batch_share: float) -> None:
-        self.cost = CostModel()
+    def __init__(self, traits: Traits, batch_share: float, cost: CostModel) -> None:
+        self._cost = cost
         self._traits = traits
         self._share = batch_share
         self._credit = 0.0
@@ -22,13 +22,13 @@ class Pacer:
 
     def full_step(self, depth: float) -> int:
         """Tokens for a step that holds up no stream."""
-        return self._shaped(max(WIDE, self.cost.tokens_within(LONG_STEP, depth)))
+        return self._shaped(max(WIDE, self._cost.tokens_within(LONG_STEP, depth)))
 
     def batch_step(self, depth: float) -> int:
         if self._traits.can_abort:
             return self.full_step(depth)
         # A chat would have to wait for this step.
-        return self._shaped(self.cost.tokens_within(max(HICCUP, 3 * self.cost.fixed), depth))
+        return self._shaped(self._cost.tokens_within(max(HICCUP, 3 * self._cost.fixed), depth))
 
     def chat_step(self, streamed: int, prompts: int, depth: float) -> int:
         """Tokens for a step of chats: the streams' own, and chunks of the others' prompts."""
@@ -37,8 +37,8 @@ class Pacer:
         if not streamed:
             return self.full_step(depth)
         # The more people wait for a first token, the more the streams give up for them.
-        seconds = max(min(HICCUP * prompts, LONG_STEP), self.cost.shortest_step)
-        chunk = max(4, self.cost.tokens_within(seconds, depth))
+        seconds = max(min(HICCUP * prompts, LONG_STEP), self._cost.shortest_step)
+        chunk = max(4, self._cost.tokens_within(seconds, depth))
         return self._shaped(streamed + chunk, at_least=streamed + 1)
 
     @property
@@ -47,13 +47,13 @@ class Pacer:
 
     def turn(self, depth: float) -> int:
         """Tokens for a step of batch work between two steps of chats."""
-        return self._shaped(self.cost.tokens_within(self._turn_seconds - self.cost.fixed, depth))
+        return self._shaped(self._cost.tokens_within(self._turn_seconds - self._cost.fixed, depth))
 
-    def riders(self, chat_spans: list[Span], depth: float) -> int:
+    def riders(self, chats: Work, depth: float) -> int:
         """Batch tokens that fit into a step of chats within their share. On a CPU: none."""
-        seconds = self.cost.predict(chat_spans) * self._share / (1 - self._share)
-        room = self._traits.step_tokens - sum(len(span.tokens) for span in chat_spans)
-        tokens = min(room, self.cost.tokens_within(seconds, depth))
+        seconds = self._cost.predict(chats) * self._share / (1 - self._share)
+        room = self._traits.step_tokens - chats.tokens
+        tokens = min(room, self._cost.tokens_within(seconds, depth))
         return tokens if tokens >= _FEWEST_RIDERS else 0
 
     def account(self, seconds: float, *, chats: bool, batch: bool, contended: bool) -> None:
@@ -69,7 +69,7 @@ class Pacer:
 
     @property
     def _turn_seconds(self) -> float:
-        return max(HICCUP, 1.5 * self.cost.shortest_step)
+        return max(HICCUP, 1.5 * self._cost.shortest_step)
 
     def _shaped(self, tokens: int, at_least: int = 1) -> int:
         """The kernels work in tiles: three tokens cost as much as four."""

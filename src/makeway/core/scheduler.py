@@ -1,11 +1,14 @@
-"""Decide what each step carries, and take in what it gave."""
+"""Decide whose turn it is, and take in what a step gave."""
 
 from itertools import count
 
 from makeway.core.admission import Admission
+from makeway.core.cost import CostModel
 from makeway.core.pacer import Pacer
-from makeway.core.plan import Outcome, Plan, Span, Traits
+from makeway.core.plan import Outcome, Plan, Traits
+from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence
+from makeway.core.shaper import Shaper, Step
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Lane
@@ -17,13 +20,18 @@ class Scheduler:
     def __init__(self, traits: Traits, max_seqs: int, batch_share: float, host_budget: int) -> None:
         self._traits = traits
         self._max_seqs = max_seqs
+        self._cost = CostModel()
         self._admission = Admission(traits, max_seqs, host_budget)
-        self._pacer = Pacer(traits, batch_share)
+        self._pacer = Pacer(traits, batch_share, self._cost)
+        self._shaper = Shaper(traits, max_seqs, self._cost)
         self._arrivals = count()
         self._shortest_first = False
-        self._spans: list[Span] = []
-        self.step: list[Sequence] = []
+        self._step = Step()
+
+    @property
+    def step(self) -> list[Sequence]:
         """The sequences in the latest plan, one for each span."""
+        return self._step.sequences
 
     @property
     def idle(self) -> bool:
@@ -43,34 +51,19 @@ class Scheduler:
         self._admission.remove(sequence)
 
     def plan(self) -> Plan:
-        self.step, self._spans = [], []
         self._admission.make_room()
-        resumed = self._admission.admit("interactive")
-        chats = self._admission.running["interactive"]
-        if not chats:
-            self._add_batch_work(self._pacer.batch_step(self._depth("batch")))
-        else:
-            # Batch work gets nothing while a chat that could run waits for its first token.
-            may_share = (
-                self._admission.has_work("batch")
-                and not resumed
-                and all(chat.writer.count for chat in chats)
-            )
-            if may_share and self._pacer.turn_is_due:
-                self._add_batch_work(self._pacer.turn(self._depth("batch")))
-            if not self.step:
-                self._add_chats(chats, resumed)
-                if may_share:
-                    self._add_batch_work(self._pacer.riders(self._spans, self._depth("batch")))
-        self._isolate_suspect()
-        abortable = self._traits.can_abort and bool(self.step) and self.step[-1].lane == "batch"
-        return Plan(self._admission.memory.take_moves(), self._spans, abortable)
+        step = self._next_step()
+        if suspect := next((sequence for sequence in step.sequences if sequence.suspect), None):
+            step = self._shaper.extended(Step(), [suspect], step.tokens)
+        self._step = step
+        abortable = self._traits.can_abort and bool(step.spans) and self.step[-1].lane == "batch"
+        return Plan(self._admission.memory.take_moves(), step.spans, abortable)
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
         """Returns the sequences whose writers have news. Those that ended are removed."""
         if outcome.logits is None:
             return []
-        self._pacer.cost.learn(self._spans, outcome.seconds)
+        self._cost.learn(self._step.work(self._pool), outcome.seconds)
         self._pacer.account(
             outcome.seconds,
             chats=self.step[0].lane == "interactive",
@@ -78,10 +71,10 @@ class Scheduler:
             contended=all(map(self._admission.has_work, LANES)),
         )
         advanced, row = [], 0
-        for sequence, span in zip(self.step, self._spans, strict=True):
+        for sequence, span in zip(self.step, self._step.spans, strict=True):
             sequence.computed += len(span.tokens)
             sequence.started, sequence.paused = True, False
-            self._admission.memory.pool.extend(span.slot, len(span.tokens))
+            self._pool.extend(span.slot, len(span.tokens))
             if span.outputs:
                 sequence.tokens += sequence.writer.advance(outcome.logits[row : row + span.outputs])
                 sequence.suspect = False
@@ -90,7 +83,8 @@ class Scheduler:
         for sequence in advanced:
             if sequence.writer.finished:
                 self._admission.remove(sequence)
-        self._take_snapshots()
+        if self._shaper.needs_snapshots:
+            self._take_snapshots()
         return advanced
 
     def recover(self, error: Exception) -> list[Sequence]:
@@ -111,72 +105,75 @@ class Scheduler:
             running={lane: len(admission.running[lane]) for lane in LANES},
             waiting={lane: len(admission.waiting[lane]) for lane in LANES},
             kv_tokens=self._traits.cells,
-            kv_in_use=admission.memory.pool.footprint([s.slot for s in admission.residents]),
+            kv_in_use=self._pool.footprint([s.slot for s in admission.residents]),
             parked_bytes=admission.memory.host.used,
         )
 
-    def _add_chats(self, chats: list[Sequence], resumed: Sequence | None) -> None:
+    @property
+    def _pool(self) -> Pool:
+        return self._admission.memory.pool
+
+    def _next_step(self) -> Step:
+        resumed = self._admission.admit("interactive")
+        chats = self._admission.running["interactive"]
+        if not chats:
+            return self._batch_step(self._pacer.batch_step(self._batch_depth()))
+        # Batch work gets nothing while a chat that could run waits for its first token.
+        waited_for = resumed or not all(chat.writer.count for chat in chats)
+        if waited_for or not self._admission.has_work("batch"):
+            return self._chat_step(chats, resumed)
+        if self._pacer.turn_is_due:
+            turn = self._batch_step(self._pacer.turn(self._batch_depth()))
+            if turn.spans:
+                return turn
+        step = self._chat_step(chats, resumed)
+        riders = self._pacer.riders(step.work(self._pool), self._batch_depth())
+        if riders and len(step.spans) < self._max_seqs:
+            resumed = self._admission.admit("batch")
+            rows = sorted(self._admission.running["batch"], key=lambda row: not row.streaming)
+            step = self._shaper.extended(step, _with_first(rows, resumed), riders)
+        return step
+
+    def _chat_step(self, chats: list[Sequence], resumed: Sequence | None) -> Step:
         streams = [chat for chat in chats if chat.streaming]
         prompts = [chat for chat in chats if not chat.streaming]
-        if len(prompts) > 1:
-            # Every other step serves short prompts first, so that a long one can't stall them.
-            self._shortest_first = not self._shortest_first
-            if self._shortest_first:
-                prompts.sort(key=lambda chat: chat.gap)
+        if len(prompts) > 1 and self._shortest_first:
+            prompts.sort(key=lambda chat: chat.gap)
         streamed = sum(chat.gap for chat in streams)
-        depth = prompts[0].computed if prompts else 0
-        tokens = self._pacer.chat_step(streamed, len(prompts), depth)
-        self._add_spans(streams + _with_first(prompts, resumed), tokens)
+        tokens = self._pacer.chat_step(
+            streamed, len(prompts), prompts[0].computed if prompts else 0
+        )
+        # Streams sit out one step at the most.
+        due = bool(streams) and not self._step.carries(streams[-1])
+        step = self._shaped(streams + prompts, resumed, tokens, all_streams=due or not prompts)
+        if prompts and step.carries(prompts[0]):
+            # Every other chunk goes to the short prompts, so that a long one can't stall them.
+            self._shortest_first = not self._shortest_first
+        return step
 
-    def _add_batch_work(self, tokens: int) -> None:
-        if tokens and len(self.step) < self._max_seqs:
-            resumed = self._admission.admit("batch")
-            running = sorted(self._admission.running["batch"], key=lambda s: not s.streaming)
-            self._add_spans(_with_first(running, resumed), tokens)
+    def _batch_step(self, tokens: int) -> Step:
+        resumed = self._admission.admit("batch")
+        return self._shaped(self._admission.running["batch"], resumed, tokens, all_streams=False)
 
-    def _add_spans(self, sequences: list[Sequence], tokens: int) -> None:
-        outputs = self._traits.step_outputs - sum(span.outputs for span in self._spans)
-        for sequence in sequences[: self._max_seqs - len(self.step)]:
-            if not tokens or not outputs:
-                return
-            start = sequence.computed
-            first_output = max(start, sequence.first_output)
-            end = min(start + tokens, first_output + outputs, self._next_stop(sequence))
-            span = Span(
-                sequence.slot, start, sequence.tokens[start:end], max(0, end - first_output)
-            )
-            self.step.append(sequence)
-            self._spans.append(span)
-            tokens -= end - start
-            outputs -= span.outputs
-
-    def _next_stop(self, sequence: Sequence) -> int:
-        if not self._needs_snapshots:
-            return len(sequence.tokens)
-        ahead = (length for length in sequence.checkpoints if length > sequence.computed)
-        return min(len(sequence.tokens), min(ahead, default=len(sequence.tokens)))
+    def _shaped(
+        self, sequences: list[Sequence], resumed: Sequence | None, tokens: int, *, all_streams: bool
+    ) -> Step:
+        step = self._shaper.best(sequences, tokens, self._pool, all_streams=all_streams)
+        if resumed and not step.carries(resumed):  # Or it might be parked again with no gain.
+            streams = [sequence for sequence in sequences if sequence.streaming]
+            return self._shaper.extended(Step(), _with_first(streams, resumed), tokens)
+        return step
 
     def _take_snapshots(self) -> None:
-        if self._needs_snapshots:
-            for sequence in self.step:
-                if sequence.computed in sequence.checkpoints and not sequence.writer.finished:
-                    self._admission.memory.snapshot(sequence)
-                    self._admission.make_room()
+        for sequence in self.step:
+            if sequence.computed in sequence.checkpoints and not sequence.writer.finished:
+                self._admission.memory.snapshot(sequence)
+                self._admission.make_room()
 
-    @property
-    def _needs_snapshots(self) -> bool:
-        return self._traits.cut_limit < self._traits.cells
-
-    def _isolate_suspect(self) -> None:
-        for sequence, span in zip(self.step, self._spans, strict=True):
-            if sequence.suspect:
-                self.step, self._spans = [sequence], [span]
-                return
-
-    def _depth(self, lane: Lane) -> float:
-        running = self._admission.running[lane]
+    def _batch_depth(self) -> float:
+        running = self._admission.running["batch"]
         return sum(sequence.computed for sequence in running) / max(1, len(running))
 
 
 def _with_first(sequences: list[Sequence], first: Sequence | None) -> list[Sequence]:
-    return sorted(sequences, key=lambda sequence: sequence is not first) if first else sequences
+    return [first, *(other for other in sequences if other is not first)] if first else sequences
