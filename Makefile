@@ -24,7 +24,7 @@ test-reference: $(VENV)/installed-dev
 test-install: $(VENV)/installed-dev
 	$(BIN)/pytest -m install $(ARGS)
 
-bench: $(VENV)/installed
+bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/installed: pyproject.toml constraints.txt

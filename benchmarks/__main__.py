@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from benchmarks.chart import draw
 from benchmarks.peer import llama_server
 from benchmarks.prompts import Prompts
 from benchmarks.servers import started
@@ -98,18 +99,24 @@ def main() -> None:
     parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
     parser.add_argument("--peer", type=Path, help="a llama-server binary; default: build one")
     parser.add_argument("--json", type=Path, help="also write every run's figures here")
+    parser.add_argument("--chart", type=Path, help="draw chat-beside-batch as this SVG file")
     options = parser.parse_args()
     options.peer = options.peer or llama_server()
     print(f"makeway --help: {help_seconds():.2f} s; threads: {usable_cores()}")
-    everything = {}
+    everything, charted = {}, {}
     for name in map(ModelName.parse, options.model or MODELS):
         for key in options.workload or WORKLOADS:
             title = f"{key}, {name.label}"
             print(title, file=sys.stderr)
             everything[title], best = compare(WORKLOADS[key], resolve(name), options)
             print_table(title, medians(everything[title]), best)
-    if options.json:
-        options.json.write_text(json.dumps(everything, indent=2))
+            if options.json:
+                options.json.write_text(json.dumps(everything, indent=2))
+            if key == "chat-beside-batch":
+                figures = medians(everything[title])
+                charted[name.label] = [figures[contender] for contender in (OURS, best, DEFAULTS)]
+    if options.chart and charted:
+        options.chart.write_text(draw(charted))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from typing import Any
 import psutil
 
 _START_SECONDS = 120
-_ANSWER_SECONDS = 600
 
 
 @dataclass
@@ -56,12 +55,12 @@ class Server:
         """Resident bytes, child processes included."""
         return sum(process.memory_info().rss for process in self._family)
 
-    def chat(self, messages: list[dict[str, str]], **fields: Any) -> Answer:
+    def chat(self, messages: list[dict[str, str]], patience: float = 600, **fields: Any) -> Answer:
         """Uses http.client, which takes the least CPU away from the server."""
         body = {"messages": messages, "temperature": 0, "stream": True, **fields}
         body["stream_options"] = {"include_usage": True}
         answer = Answer(time.perf_counter())
-        with closing(self._connection()) as connection:
+        with closing(self._connection(patience)) as connection:
             headers = {"Content-Type": "application/json"}
             connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
             self._open.add(connection.sock)
@@ -92,13 +91,13 @@ class Server:
         return [self.process, *self.process.children(recursive=True)]
 
     def is_ready(self) -> bool:
-        with suppress(OSError), closing(self._connection()) as connection:
+        with suppress(OSError), closing(self._connection(_START_SECONDS)) as connection:
             connection.request("GET", "/health")
             return connection.getresponse().status == 200
         return False
 
-    def _connection(self) -> HTTPConnection:
-        return HTTPConnection("127.0.0.1", self.port, timeout=_ANSWER_SECONDS)
+    def _connection(self, patience: float) -> HTTPConnection:
+        return HTTPConnection("127.0.0.1", self.port, timeout=patience)
 
 
 def _note(answer: Answer, chunk: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """What is measured, and the settings that llama-server may choose from."""
 
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -7,15 +8,19 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPException
-from statistics import median
+from statistics import fmean, median
 
+import jsonschema
 import numpy as np
 
 from benchmarks.prompts import Prompts
+from benchmarks.records import LABEL_SCHEMA, Record, label_instruction, make_record
 from benchmarks.servers import Answer, Server
 
 Figures = dict[str, float]
 
+PATIENCE = 30
+"""Seconds. llama-server can starve a chat for good, so one that waits counts as this long."""
 FIRST_TOKEN_BUSY = "p95 first token, ms"
 FIRST_TOKEN_IDLE = "p95 first token when idle, ms"
 SPEED_KEPT = "speed against idle, %"
@@ -98,24 +103,27 @@ def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
     # Idle chats come before and after, so that a drift in the machine's speed cancels out.
     idle = [ask(server, prompts.question(), 64) for _ in range(10)]
     busy: list[Answer] = []
+    given_up = 0
     with flood(server, prompts):
-        deadline = time.perf_counter() + 60
+        deadline = time.perf_counter() + 50
         while len(busy) < 20 and time.perf_counter() < deadline:
             time.sleep(prompts.random.uniform(0.5, 1.5))
-            busy.append(ask(server, prompts.question(), 64))
+            try:
+                busy.append(ask(server, prompts.question(), 64, patience=PATIENCE))
+            except TimeoutError:
+                given_up += 1
     idle += [ask(server, prompts.question(), 64) for _ in range(10)]
+    waits = [answer.first_token for answer in busy] + [PATIENCE] * given_up
+    speed = median([answer.speed for answer in busy] or [0])
     return {
-        FIRST_TOKEN_BUSY: _p95_first_token(busy),
-        FIRST_TOKEN_IDLE: _p95_first_token(idle),
-        "median first token, ms": 1000 * median(answer.first_token for answer in busy),
-        SPEED_KEPT: 100 * median(a.speed for a in busy) / median(a.speed for a in idle),
-        "longest gap, ms": 1000 * max(answer.longest_gap for answer in busy),
-        "chats measured": len(busy),
+        FIRST_TOKEN_BUSY: 1000 * float(np.percentile(waits, 95)),
+        FIRST_TOKEN_IDLE: 1000 * float(np.percentile([a.first_token for a in idle], 95)),
+        "median first token, ms": 1000 * median(waits),
+        SPEED_KEPT: 100 * speed / median(answer.speed for answer in idle),
+        "longest gap, ms": 1000 * max((answer.longest_gap for answer in busy), default=0),
+        "chats answered": len(busy),
+        "chats given up": given_up,
     }
-
-
-def _p95_first_token(answers: list[Answer]) -> float:
-    return 1000 * float(np.percentile([answer.first_token for answer in answers], 95))
 
 
 def batch_beside_chats(server: Server, prompts: Prompts) -> Figures:
@@ -158,11 +166,40 @@ def shared_instruction(server: Server, prompts: Prompts) -> Figures:
     }
 
 
+def label(server: Server, system: str, record: Record) -> tuple[Answer, float]:
+    """The answer, and the share of its fields that are right. An invalid one is an error."""
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": record.text}]
+    form = {"type": "json_schema", "json_schema": {"name": "label", "schema": LABEL_SCHEMA}}
+    answer = server.chat(messages, max_tokens=200, response_format=form, service_tier="flex")
+    fields = json.loads(answer.text)
+    jsonschema.validate(fields, LABEL_SCHEMA)
+    return answer, fmean(fields[name] == truth for name, truth in record.truth.items())
+
+
+def json_labels(server: Server, prompts: Prompts) -> Figures:
+    system, records = label_instruction(prompts), [make_record(prompts) for _ in range(35)]
+    begun = time.perf_counter()
+    with ThreadPoolExecutor(32) as threads:
+        labelled = list(threads.map(lambda record: label(server, system, record), records[:32]))
+    seconds = time.perf_counter() - begun
+    alone = [label(server, system, record)[0] for record in records[32:]]
+    return {
+        "rows/s": 32 / seconds,
+        "one answer, first to last token, ms": 1000 * median(a.writing_time for a in alone),
+        "tokens a row": fmean(answer.tokens for answer, _ in labelled),
+        "fields right, %": 100 * fmean(right for _, right in labelled),
+        "prompt tokens": median(answer.prompt_tokens for answer, _ in labelled),
+    }
+
+
 _SMALL_STEPS = ("-np 20 -kvu -b 32 -ub 32", "-np 20 -no-kvu -b 64 -ub 64")
 WORKLOADS = {
     "one-chat": Workload(one_chat, 21, 8192, ("", "-np 1", "-np 1 -fa off")),
     "16-chats": Workload(
-        many_chats, 5, 8192, ("-np 16 -no-kvu", "-np 16 -kvu", "-np 16 -no-kvu -fa off")
+        many_chats,
+        5,
+        8192,
+        tuple(f"-np 16 --cache-ram 0 {more}" for more in ("-no-kvu", "-kvu", "-no-kvu -fa off")),
     ),
     "chat-beside-batch": Workload(
         chat_beside_batch, 1, 10240, ("", *_SMALL_STEPS), lower_is_better=True, shows_defaults=True
@@ -170,6 +207,7 @@ WORKLOADS = {
     "batch-beside-chats": Workload(
         batch_beside_chats, 3, 10240, ("", "-np 20 -no-kvu"), shows_defaults=True
     ),
+    "json-labels": Workload(json_labels, 3, 16384, ("-np 1", "-np 1 -fa off", "-np 4 -kvu")),
     "shared-instruction": Workload(
         shared_instruction, 3, 16384, ("", "-np 1", "-np 1 -fa off"), shows_defaults=True
     ),

@@ -50,6 +50,14 @@ def test_run_and_chat_share_a_private_server_until_it_is_stopped(home, real_mode
     assert "No server" in makeway("stop").stderr
 
 
+def test_schema_and_choice(tiny_model, tmp_path):
+    schema = {"properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+    (tmp_path / "s.json").write_text(json.dumps(schema), encoding="utf-16")
+    answer = makeway("run", "Hi", "-m", tiny_model, "--schema", tmp_path / "s.json")
+    assert json.loads(answer.stdout)["ok"] in (True, False)
+    assert makeway("run", "Hi", "--choice", "up", "--choice", "down").stdout in ("up\n", "down\n")
+
+
 def test_commands_that_start_together_get_one_server(tiny_model):
     runs = [spawn("run", "Hi", "--max-tokens", 2, MAKEWAY_MODEL=str(tiny_model)) for _ in range(3)]
     errors = [run.communicate(timeout=120)[1] for run in runs]

@@ -3,6 +3,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 
 import makeway
@@ -41,6 +42,34 @@ def test_a_stream_joins_to_its_result(engine):
     assert "".join(stream) == stream.result.text == " 5, 6, 7, 8,"
     assert stream.result.stop_reason == " 9"
     assert all(each.top[0].token == each.token for each in stream.result.logprobs)
+
+
+class Person(pydantic.BaseModel):
+    name: str = pydantic.Field(max_length=20)
+    age: int
+
+
+class Minor(Person):
+    @pydantic.field_validator("age")
+    @classmethod
+    def _young(cls, age):
+        assert age < 18
+        return age
+
+
+def test_a_schema_gives_data(engine):
+    ask = {"prompt": "Alice is 30 years old.", "temperature": 0, "max_tokens": 40}
+    assert engine.generate(**ask, schema=Person).data == Person(name="Alice", age=30)
+    assert engine.generate(**ask, schema=Person.model_json_schema()).data == {
+        "name": "Alice",
+        "age": 30,
+    }
+    assert engine.generate(**ask | {"max_tokens": 3}, schema=Person).data is None
+    assert engine.generate(**ask, choice=["young", "old"]).text in ("young", "old")
+    with pytest.raises(makeway.ModelError, match="no valid Minor: age"):
+        engine.generate(**ask, schema=Minor)
+    with pytest.raises(makeway.RequestError, match="'not' at #"):
+        engine.generate_batch(["Hi"], schema={"not": {"const": 1}})
 
 
 def test_the_next_turn_computes_only_what_is_new(engine):

@@ -30,7 +30,14 @@ def validate(test_data):
     return check
 
 
-@pytest.mark.parametrize("fields", [{}, {"n": 2, "logprobs": True, "top_logprobs": 2}])
+CALL = {
+    "tools": [{"type": "function", "function": {"name": "f"}}],
+    "tool_choice": "required",
+    "max_tokens": 30,
+}
+
+
+@pytest.mark.parametrize("fields", [{}, {"n": 2, "logprobs": True, "top_logprobs": 2}, CALL])
 def test_chat(http, validate, fields):
     body = {"messages": user("Hi"), "max_tokens": 3, **fields}
     validate("CreateChatCompletionResponse", http.post("/v1/chat/completions", json=body).json())

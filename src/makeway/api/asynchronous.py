@@ -21,9 +21,9 @@ from makeway.errors import ModelError, RequestError
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done
 from makeway.protocol.exchange import Exchange
-from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
+from makeway.structure.grammar import check_constraint
 
 
 class AsyncEngine:
@@ -44,7 +44,7 @@ class AsyncEngine:
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "AsyncStream":
         """The answer starts with the first read. Closing or dropping the stream cancels it."""
-        return AsyncStream(self, Call.of(options, "interactive").request(prompt))
+        return AsyncStream(self, Call.of(options, "interactive"), prompt)
 
     async def generate_batch(
         self,
@@ -55,7 +55,9 @@ class AsyncEngine:
         **options: Unpack[Options],
     ) -> list[Result]:
         """One result for each prompt, in order. Callbacks run on the event loop."""
-        call, collector = Call.of(options, "batch"), Collector(on_text, on_result)
+        call = Call.of(options, "batch")
+        await asyncio.to_thread(check_constraint, call.form)
+        collector = Collector(call, on_text, on_result)
         exchange = await self._exchange()
         try:
             for index, prompt in enumerate(check_many(prompts)):
@@ -104,10 +106,10 @@ class AsyncEngine:
 class AsyncStream(StreamState):
     """An answer's text, piece by piece."""
 
-    def __init__(self, engine: AsyncEngine, request: Request) -> None:
-        super().__init__()
+    def __init__(self, engine: AsyncEngine, call: Call, prompt: Prompt) -> None:
+        super().__init__(call)
         self._engine = engine
-        self._request = request
+        self._request = call.request(prompt)
         self._exchange: Exchange | None = None
 
     def __aiter__(self) -> Self:

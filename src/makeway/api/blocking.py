@@ -22,6 +22,7 @@ from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
+from makeway.structure.grammar import check_constraint
 
 
 class Engine:
@@ -40,7 +41,7 @@ class Engine:
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "Stream":
         """Start an answer. Closing or dropping the stream cancels it."""
-        return Stream(self, self._backend, Call.of(options, "interactive").request(prompt))
+        return Stream(self, self._backend, Call.of(options, "interactive"), prompt)
 
     def generate_batch(
         self,
@@ -51,7 +52,9 @@ class Engine:
         **options: Unpack[Options],
     ) -> list[Result]:
         """One result for each prompt, in order. Callbacks run on the calling thread."""
-        call, collector = Call.of(options, "batch"), Collector(on_text, on_result)
+        call = Call.of(options, "batch")
+        check_constraint(call.form)
+        collector = Collector(call, on_text, on_result)
         flight = _Flight(self._backend)
         try:
             for index, prompt in enumerate(check_many(prompts)):
@@ -81,12 +84,12 @@ class Engine:
 class Stream(StreamState):
     """An answer's text, piece by piece."""
 
-    def __init__(self, engine: Engine, backend: Backend, request: Request) -> None:
-        super().__init__()
+    def __init__(self, engine: Engine, backend: Backend, call: Call, prompt: Prompt) -> None:
+        super().__init__(call)
         self._engine = engine  # A stream keeps its engine alive.
         self._flight = _Flight(backend)
         self._cancel = weakref.finalize(self, self._flight.cancel)
-        self._flight.submit(0, request)
+        self._flight.submit(0, call.request(prompt))
 
     def __iter__(self) -> Self:
         return self

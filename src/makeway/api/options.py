@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypedDict
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from makeway.backends.local import LocalBackend
-from makeway.errors import RequestError
+from makeway.errors import ModelError, RequestError
 from makeway.models.names import model_or_starter
 from makeway.models.resolve import resolve
+from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
-from makeway.protocol.conversation import Conversation, Message
+from makeway.protocol.constraint import Constraint, ConstraintFields, Schema
+from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
 from makeway.protocol.settings import EngineSettings
-from makeway.protocol.validation import validated
+from makeway.protocol.validation import describe, validated
 
 ModelArgument = str | os.PathLike[str] | None
 Prompt = str | Sequence[Mapping[str, Any]]
@@ -49,19 +52,29 @@ class Options(TypedDict, total=False):
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
     logprobs: int | None
+    schema: Schema | type[BaseModel] | None
+    regex: str | None
+    choice: Sequence[str] | None
+    grammar: str | None
+    format_instruction: bool
+    reasoning_effort: ReasoningEffort | None
+    chat_template_kwargs: Mapping[str, Any] | None
 
 
 class _Messages(BaseModel):
     messages: list[Message]
 
 
-class Call(Sampling):
+class Call(Sampling, ConstraintFields):
     """Checked options, which make a request of each prompt."""
 
     raw: bool = False
     system: str | None = None
     priority: Lane
     logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
+    shape: Any = Field(None, alias="schema")
+    reasoning_effort: ReasoningEffort | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
 
     @staticmethod
     def of(options: Options, lane: Lane) -> "Call":
@@ -70,9 +83,29 @@ class Call(Sampling):
             raise RequestError("A raw prompt has no system message. Leave one out.", "system")
         return call
 
+    @cached_property
+    def form(self) -> Constraint | None:
+        if isinstance(self.shape, type) and issubclass(self.shape, BaseModel):
+            return self.constraint(self.shape.model_json_schema())
+        if not isinstance(self.shape, dict | None):
+            kind = type(self.shape).__name__
+            raise RequestError(f"A schema is a dict or a pydantic model, not {kind}.", "schema")
+        return self.constraint(self.shape)
+
+    def data(self, answer: Answer) -> Any:
+        if not (isinstance(self.shape, type) and answer.has_data(self.form)):
+            return answer.data(self.form)
+        try:
+            return self.shape.model_validate_json(answer.text)  # type: ignore[attr-defined]
+        except ValidationError as error:  # A model's own validators are not in its schema.
+            reason = describe(error.errors())
+            raise ModelError(f"The answer is no valid {self.shape.__name__}: {reason}") from None
+
     def request(self, prompt: Prompt) -> Request:
         sampling = self.over(Sampling())
-        return Request(self._prompt(prompt), sampling, self.priority, self.logprobs)
+        return Request(
+            self._prompt(prompt), sampling, self.priority, self.logprobs, constraint=self.form
+        )
 
     def _prompt(self, prompt: object) -> str | Conversation:
         if not isinstance(prompt, str if self.raw else str | list | tuple):
@@ -86,7 +119,8 @@ class Call(Sampling):
         turns = (
             prompt if isinstance(prompt, list | tuple) else [{"role": "user", "content": prompt}]
         )
-        return Conversation(validated(_Messages, {"messages": [*system, *turns]}).messages)
+        messages = validated(_Messages, {"messages": [*system, *turns]}).messages
+        return Conversation(messages, self.chat_template_kwargs or {}, None, self.reasoning_effort)
 
 
 def check_many(prompts: Iterable[Prompt]) -> Iterable[Prompt]:

@@ -1,9 +1,12 @@
 """What the Python API returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
-from makeway.errors import MakewayError
+from makeway.api.options import Call
+from makeway.errors import MakewayError, ModelError
 from makeway.protocol.answer import Answer
 from makeway.protocol.events import Done, Event, FinishReason, Logprob, Metrics, Text
 
@@ -15,6 +18,9 @@ class Result:
     stop_reason: str | None
     """The stop string that ended the text, if one did."""
     metrics: Metrics
+    data: Any = None
+    """With a schema, and if the answer is complete: the parsed JSON, or the pydantic model."""
+    reasoning: str | None = None
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
     error: MakewayError | None = None
 
@@ -23,40 +29,53 @@ OnText = Callable[[int, str], object]
 OnResult = Callable[[int, Result], object]
 
 
-def result_of(answer: Answer) -> Result:
-    done = answer.done
+def result_of(answer: Answer, call: Call) -> Result:
+    done, data = answer.done, None
+    try:
+        data = call.data(answer)
+    except ModelError as error:
+        done = replace(done, finish_reason="error", error=error)
     return Result(
-        answer.text, done.finish_reason, done.stop_reason, done.metrics, answer.logprobs, done.error
+        text=answer.text,
+        finish_reason=done.finish_reason,
+        stop_reason=done.stop_reason,
+        metrics=done.metrics,
+        data=data,
+        reasoning=answer.reasoning or None,
+        logprobs=answer.logprobs,
+        error=done.error,
     )
 
 
 class StreamState:
     """What blocking and async streams have in common."""
 
-    def __init__(self) -> None:
+    def __init__(self, call: Call) -> None:
+        self._call = call
         self._answer = Answer()
         self._ended = False
 
-    @property
+    @cached_property
     def result(self) -> Result:
         """The whole answer. After `close`, the text that was read, as `cancelled`."""
         if not self._ended:
             raise MakewayError("The stream has no result yet. Read it to its end, or close it.")
-        return result_of(self._answer)
+        return result_of(self._answer, self._call)
 
     def _take(self, event: Event) -> str:
         self._answer.add(event)
         if isinstance(event, Done):
             self._ended = True
-            if event.error:
-                raise event.error
+            if self.result.error:
+                raise self.result.error
         return event.text if isinstance(event, Text) else ""
 
 
 class Collector:
     """Gathers a batch's events into results, in the order of the inputs."""
 
-    def __init__(self, on_text: OnText | None, on_result: OnResult | None) -> None:
+    def __init__(self, call: Call, on_text: OnText | None, on_result: OnResult | None) -> None:
+        self._call = call
         self._on_text = on_text
         self._on_result = on_result
         self._answers: dict[int, Answer] = {}
@@ -69,7 +88,7 @@ class Collector:
     def add(self, index: int, event: Event) -> None:
         self._answers.setdefault(index, Answer()).add(event)
         if isinstance(event, Done):
-            self._results[index] = result_of(self._answers.pop(index))
+            self._results[index] = result_of(self._answers.pop(index), self._call)
             if self._on_result:
                 self._on_result(index, self._results[index])
         elif isinstance(event, Text) and event.text and self._on_text:

@@ -53,7 +53,7 @@ class LocalBackend:
                 sizes.ctx,
             )
             if template:
-                _ = self._builder.template  # The user's own file should fail now, not later.
+                _ = self._builder.chat.template  # The user's own file should fail now, not later.
             runner = partial(
                 LlamaRunner,
                 model,

@@ -27,7 +27,6 @@ log = logging.getLogger("makeway.engine")
 class _Ticket:
     sequence: Sequence
     sink: Sink
-    prompt_tokens: int
     submitted: float
     started: float | None = None
     first_token: float | None = None
@@ -40,13 +39,14 @@ class _Ticket:
             generation_time=now - started,
             tokens=writer.count,
             tps=writer.count / (now - started) if writer.count else 0.0,
-            prompt_tokens=self.prompt_tokens,
-            cached_tokens=sequence.cached_tokens,
+            prompt_tokens=writer.prompt_tokens,
+            cached_tokens=min(sequence.cached_tokens, writer.prompt_tokens),
             ttft=(self.first_token or now) - self.submitted,
             preemptions=sequence.preemptions,
             peak_rss_bytes=peak_memory(),
         )
-        return Done(writer.finished or "error", writer.stop_reason, metrics, writer.error)
+        reason = writer.finished or "error"
+        return Done(reason, writer.stop_reason, metrics, writer.error, writer.reasoning_count)
 
 
 class EngineLoop:
@@ -81,7 +81,7 @@ class EngineLoop:
         with self._posting:
             if self._stopped:
                 raise self._stopped
-            self._inbox.put(_Ticket(sequence, sink, len(sequence.tokens), submitted))
+            self._inbox.put(_Ticket(sequence, sink, submitted))
         if sequence.lane == "interactive":
             self._runner.set_abort(True)
 

@@ -1,8 +1,12 @@
 """The options that the commands which ask the model share."""
 
-from typing import Annotated
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
+
+from makeway.errors import RequestError
 
 Model = Annotated[
     str | None,
@@ -13,3 +17,37 @@ System = Annotated[str | None, typer.Option(help="The system message.")]
 MaxTokens = Annotated[int | None, typer.Option(min=1, help="Longest answer.")]
 Temperature = Annotated[float | None, typer.Option(min=0, max=2, help="0 is greedy.")]
 Seed = Annotated[int | None, typer.Option(help="Repeat a sampled answer.")]
+Schema = Annotated[Path | None, typer.Option(metavar="FILE", help="Answer in this JSON schema.")]
+Choice = Annotated[list[str] | None, typer.Option(help="An allowed answer. Repeat it.")]
+ReasoningEffort = Annotated[
+    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
+    typer.Option(metavar="EFFORT", help="none, low, medium or high."),
+]
+
+
+def request_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a chat request that a command's arguments stand for."""
+    names = ("max_tokens", "temperature", "seed", "choice", "reasoning_effort")
+    fields = {name: given[name] for name in names if given[name] not in (None, [])}
+    if given["schema"]:
+        if given["choice"]:
+            raise RequestError("Give --schema or --choice, not both.")
+        schema = {"schema": _read_schema(given["schema"])}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return fields
+
+
+def _read_schema(path: Path) -> dict[str, Any]:
+    try:
+        schema = json.loads(path.read_bytes())  # Bytes, so that a BOM or UTF-16 is understood.
+    except OSError as error:
+        raise RequestError(f"Can't read the schema {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"The schema {path} is not valid JSON: {error}.") from None
+    # As a schema, OpenAI's wrapper around one would allow any answer at all.
+    for wrapper in ("json_schema", "schema"):
+        if isinstance(schema, dict) and wrapper in schema and "properties" not in schema:
+            schema = schema[wrapper]
+    if not isinstance(schema, dict):
+        raise RequestError(f"The schema {path} should be a JSON object.")
+    return schema

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -27,15 +27,18 @@ def run(
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
     seed: options.Seed = None,
+    schema: options.Schema = None,
+    choice: options.Choice = None,
+    reasoning_effort: options.ReasoningEffort = None,
 ) -> None:
     """Stream one answer."""
+    settings = options.request_fields(locals())
     from makeway.cli.shared_server import connect
 
     text = "\n\n".join(part for part in (prompt, _piped_text()) if part.strip())
     if not text:
         raise RequestError("The prompt is empty. Give it as an argument, or pipe it in.")
     messages = [*_opening(system), {"role": "user", "content": text}]
-    settings = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     _answer(connect(server, model), {"messages": messages, **settings}, [])
 
 
@@ -46,14 +49,17 @@ def chat(
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
     seed: options.Seed = None,
+    schema: options.Schema = None,
+    choice: options.Choice = None,
+    reasoning_effort: options.ReasoningEffort = None,
 ) -> None:
     """Have a conversation in the terminal."""
+    settings = options.request_fields(locals())
     from makeway.cli.shared_server import connect
 
     # Kept, so that a server that ended during a long silence comes back with the same model.
     model = connect(server, model).model
     say("Ctrl-C stops an answer, /clear starts over, and /exit or Ctrl-D leaves.")
-    settings = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     messages = _opening(system)
     while (line := _read_line()) not in (None, "/exit", "/quit"):
         if line == "/clear":
@@ -97,19 +103,29 @@ def _read_line() -> str | None:
         return None
 
 
+def _show(text: str, file: TextIO) -> None:
+    # A model's text must not drive the terminal.
+    print(
+        _TERMINAL_CONTROLS.sub("", text) if file.isatty() else text, end="", file=file, flush=True
+    )
+
+
 def _answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:
     """Print an answer as it comes. `pieces` keeps what came, even if it is interrupted."""
-    started, ending, metrics = time.perf_counter(), None, None
+    started, ending, metrics, thinking = time.perf_counter(), None, None, False
     try:
         for chunk in client.chat(body):
             metrics = chunk.get("metrics")
             for choice in chunk["choices"]:
                 ending = choice["finish_reason"]
+                if thought := choice["delta"].get("reasoning_content"):
+                    _show(thought, sys.stderr)
+                    thinking = True
                 if text := choice["delta"].get("content"):
+                    if thinking and not pieces:
+                        say("\n")
                     pieces.append(text)
-                    # A model's text must not drive the terminal.
-                    shown = _TERMINAL_CONTROLS.sub("", text) if sys.stdout.isatty() else text
-                    print(shown, end="", flush=True)
+                    _show(text, sys.stdout)
     finally:
         if pieces and not pieces[-1].endswith("\n"):
             print(flush=True)

@@ -1,6 +1,5 @@
-"""Turn tokens' bytes into text that is safe to send: whole characters, and no stop string."""
+"""Hold text back until it is known not to be part of a stop string."""
 
-import codecs
 from collections import deque
 from collections.abc import Sequence
 
@@ -28,26 +27,24 @@ def find_first(text: str, markers: Sequence[str]) -> tuple[int, str | None]:
 class TextStream:
     def __init__(self, stop: Sequence[str]) -> None:
         self._stop = stop
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self._sent = 0
         self._logprobs: deque[tuple[int, Logprob]] = deque()
         """With the offsets of their tokens, so that they are held back along with the text."""
         self.stopped_by: str | None = None
 
-    def push(self, utf8: bytes, logprob: Logprob | None = None) -> Text:
-        if logprob:
-            self._logprobs.append((self._sent + len(self._held), logprob))
-        self._held += self._decoder.decode(utf8)
+    def note(self, logprob: Logprob) -> None:
+        """For the token whose text comes next."""
+        self._logprobs.append((self._sent + len(self._held), logprob))
+
+    def push(self, text: str) -> Text:
+        self._held += text
         safe, self.stopped_by = find_first(self._held, self._stop)
         return self._release(safe)
 
     def flush(self) -> Text:
         """What was held back, when no more is coming."""
-        if self.stopped_by:
-            return Text("")
-        self._held += self._decoder.decode(b"", final=True)
-        return Text(self._held, tuple(logprob for _, logprob in self._logprobs))
+        return Text("") if self.stopped_by else self._release(len(self._held) + 1)
 
     def _release(self, length: int) -> Text:
         text, self._held = self._held[:length], self._held[length:]

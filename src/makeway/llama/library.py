@@ -42,6 +42,12 @@ def take_error() -> str:
     return cause.removeprefix("error loading model: ")
 
 
+def keeping_gil(function: Any) -> Any:
+    """For calls of a microsecond. Once the GIL is let go, a busy thread keeps it for 5 ms."""
+    signature = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)
+    return signature(ctypes.cast(function, ctypes.c_void_p).value or 0)
+
+
 def gpu_names() -> list[str]:
     if not api.llama_supports_gpu_offload():
         return []

@@ -16,6 +16,10 @@ STEP_TOKENS = 512
 _MOST_SLOTS = 255
 _ABORTED = 2
 
+_add_token = library.keeping_gil(api.llama_batch_ext_add_token)
+_set_position = library.keeping_gil(api.llama_batch_ext_set_pos)
+_set_output = library.keeping_gil(api.llama_batch_ext_set_output_logits)
+
 
 class LlamaRunner:
     """Create and use it on one thread: a second team of OpenMP threads slows the first."""
@@ -88,12 +92,12 @@ class LlamaRunner:
         for span in spans:
             first_output = span.start + len(span.tokens) - span.outputs
             for position.value, token in enumerate(span.tokens, span.start):
-                index = api.llama_batch_ext_add_token(batch, span.slot, token)
+                index = _add_token(batch, span.slot, token)
                 if index < 0:
                     raise ModelError(f"llama.cpp refused token {token} with code {index}.")
-                api.llama_batch_ext_set_pos(batch, index, pointer)
+                _set_position(batch, index, pointer)
                 if position.value >= first_output:
-                    api.llama_batch_ext_set_output_logits(batch, index, True)
+                    _set_output(batch, index, True)
         return sum(span.outputs for span in spans)
 
     def _move(self, move: Move) -> None:

@@ -3,6 +3,10 @@
 import ctypes
 import re
 import unicodedata
+import warnings
+
+from llguidance import LLTokenizer
+from llguidance.llamacpp import lltokenizer_from_vocab
 
 from makeway.errors import RequestError
 from makeway.llama.library import api
@@ -79,6 +83,14 @@ class Vocabulary:
             tokens = (api.llama_token * -count)()
             count = api.llama_tokenize(self.handle, utf8, len(utf8), tokens, -count, False, False)
         return list(tokens[:count])
+
+    def grammar_tokenizer(self, end_tokens: list[int]) -> LLTokenizer:
+        """The model must outlive it."""
+        if self._kind == api.LLAMA_VOCAB_TYPE_NONE or not end_tokens:
+            raise RequestError("A constraint needs a model with a tokenizer and an end token.")
+        # It calls a deprecated function for every token.
+        warnings.filterwarnings("ignore", "llama_token_get_attr")
+        return lltokenizer_from_vocab(self.handle, eos_token=end_tokens)
 
     def _piece(self, token: int) -> bytes:
         if self._kind == api.LLAMA_VOCAB_TYPE_NONE:

@@ -1,15 +1,21 @@
 """Check a request against the model, and make a sequence of it."""
 
-import re
-from functools import cached_property
+from dataclasses import replace
 
 from makeway.core.sequence import Sequence
 from makeway.core.writer import Brief, Writer
-from makeway.errors import ContextLengthError, MakewayError, RequestError
-from makeway.prompt.template import ChatTemplate
+from makeway.errors import ContextLengthError, RequestError
+from makeway.prompt.chat import ChatRenderer
 from makeway.prompt.tokenizer import Tokenizer, Vocabulary
-from makeway.protocol.conversation import Conversation
+from makeway.protocol.constraint import Constraint
+from makeway.protocol.conversation import Conversation, Tools
 from makeway.protocol.request import Request, Sampling
+from makeway.structure.grammar import argument_schemas, check_constraint, output_grammar
+from makeway.structure.guide import Compiler
+from makeway.structure.instruction import instruction_for
+from makeway.structure.reader import OutputReader
+from makeway.structure.reasoning import Thinking
+from makeway.structure.tools.base import Calls
 
 _LONGEST_TOKEN = 256
 """Characters. Text beyond this many for each token of context is refused without tokenizing."""
@@ -19,85 +25,131 @@ class SequenceBuilder:
     def __init__(self, vocabulary: Vocabulary, template: str, defaults: Sampling, ctx: int) -> None:
         self._vocabulary = vocabulary
         self._tokenizer = Tokenizer(vocabulary)
-        self._template_source = template
         self._defaults = defaults
         self._ctx = ctx
+        self._bos = self._decode([vocabulary.bos])
+        eos = self._decode([vocabulary.eos])
+        self.chat = ChatRenderer(template, self._tokenizer, bos=self._bos, eos=eos)
+        self._special = vocabulary.added | vocabulary.controls
         self._silent = frozenset(vocabulary.controls.values()) - set(vocabulary.added.values())
-
-    @cached_property
-    def template(self) -> ChatTemplate:
-        """Compiled on first use, so that a broken template doesn't stop raw completions."""
-        bos, eos = (self._decode([token]) for token in (self._vocabulary.bos, self._vocabulary.eos))
-        return ChatTemplate(self._template_source, bos_token=bos, eos_token=eos)
+        self._compiler = Compiler(
+            lambda: vocabulary.grammar_tokenizer(sorted(self._turn_ends())), self._special
+        )
 
     def build(self, request: Request) -> Sequence:
-        prompt, sampling = request.prompt, request.sampling.over(self._defaults)
-        tokens = self._tokens(prompt)
+        prompt = request.prompt
+        if not prompt:
+            raise RequestError("The prompt is empty.", "prompt")
+        check_constraint(request.constraint)
+        if isinstance(prompt, Conversation):
+            brief = self._for_chat(request, prompt)
+            checkpoints = _message_boundaries(brief.prompt, self._turn_ends())
+        else:
+            brief, checkpoints = self._for_text(request, prompt), set()
+        if brief.sampling.ignore_eos:
+            if brief.guide:
+                raise RequestError("A constrained answer must be free to end.", "ignore_eos")
+            brief = replace(brief, end_tokens=frozenset())
+        writer = Writer(brief)
+        return Sequence(
+            request.id, request.lane, brief.prompt + writer.opening, writer, checkpoints
+        )
+
+    def _for_text(self, request: Request, prompt: str | list[int]) -> Brief:
+        if isinstance(prompt, list):
+            self._check_ids(prompt, "prompt")
+            tokens = prompt
+        elif instruction := instruction_for(request.constraint, prompt):
+            # It goes first, so that prompts which share a prefix still do.
+            bos = self._bos if self._vocabulary.adds_bos else ""
+            tokens = self._encode(
+                f"{self._tokenizer.mask(instruction)}\n\n{prompt.removeprefix(bos)}"
+            )
+        else:
+            tokens = self._encode(prompt)
+        brief = self._guided(self._brief(request, tokens), request.constraint, None, None)
+        if not request.echo:
+            return brief
+        return replace(brief, echo=prompt if isinstance(prompt, str) else self._decode(prompt))
+
+    def _for_chat(self, request: Request, chat: Conversation) -> Brief:
+        said = "\n".join(message.content or "" for message in chat.messages)
+        text, thinking = self.chat.render(chat, instruction_for(request.constraint, said))
+        brief = self._brief(request, self._encode(text))
+        brief = replace(
+            self._guided(brief, request.constraint, thinking, chat.tools),
+            sampling=self._chat_sampling(brief.sampling, thinking),
+            end_tokens=self._turn_ends(),
+            skip_first_space=self._vocabulary.spaces_words and not request.constraint,
+        )
+        if not (thinking or chat.tools):
+            return brief
+        style, tool_format = self.chat.thinking_style, self.chat.tool_format
+        markers = "".join(tool_format.tokens if chat.tools else ())
+        markers += style.opening + style.closing + style.gap if style and thinking else ""
+        audible = {token for spelling, token in self._special.items() if spelling in markers}
+        reader = OutputReader(thinking, self._calls(chat.tools, request.constraint))
+        return replace(brief, reader=reader, silent_tokens=self._silent - audible)
+
+    def _brief(self, request: Request, tokens: list[int]) -> Brief:
+        sampling, room = request.sampling.over(self._defaults), self._ctx - len(tokens)
         self._check_ids(list(sampling.logit_bias or ()), "logit_bias")
-        room = self._ctx - len(tokens)
         if room < 1:
             raise self._too_long(str(len(tokens)))
-        end_tokens, echo, checkpoints = self._vocabulary.end_tokens, None, set()
-        if isinstance(prompt, Conversation):
-            if self._end_of_turn in self._special_tokens:
-                end_tokens |= {self._special_tokens[self._end_of_turn]}
-            elif self._end_of_turn:
-                stop = [*(sampling.stop or ()), self._end_of_turn]
-                sampling = sampling.model_copy(update={"stop": stop})
-            checkpoints = _message_boundaries(tokens, end_tokens)
-        elif request.echo:
-            echo = prompt if isinstance(prompt, str) else self._decode(prompt)
-        brief = Brief(
+        return Brief(
             prompt=tokens,
             sampling=sampling,
             max_tokens=room if sampling.max_tokens is None else min(room, sampling.max_tokens),
-            end_tokens=frozenset() if sampling.ignore_eos else end_tokens,
+            end_tokens=self._vocabulary.end_tokens,
             spell=self._vocabulary.spell,
             silent_tokens=self._silent,
             logprobs=request.logprobs,
-            echo=echo,
-            skip_first_space=self._vocabulary.spaces_words and isinstance(prompt, Conversation),
         )
-        return Sequence(request.id, request.lane, list(tokens), Writer(brief), checkpoints)
 
-    def _tokens(self, prompt: Conversation | str | list[int]) -> list[int]:
-        if not prompt:
-            raise RequestError("The prompt is empty.", "prompt")
-        if isinstance(prompt, list):
-            self._check_ids(prompt, "prompt")
-            return prompt
-        text = prompt if isinstance(prompt, str) else self._render(prompt)
+    def _guided(
+        self,
+        brief: Brief,
+        constraint: Constraint | None,
+        thinking: Thinking | None,
+        tools: Tools | None,
+    ) -> Brief:
+        if not (constraint or tools):
+            return brief
+        lark = self._compiler.lark()
+        grammar = output_grammar(lark, constraint, thinking, tools, self.chat.tool_format)
+        guide = self._compiler.guide(grammar)
+        return replace(
+            brief, guide=guide, constrained=bool(constraint), end_tokens=self._turn_ends()
+        )
+
+    def _calls(self, tools: Tools | None, constraint: Constraint | None) -> Calls | None:
+        if tools is None:
+            return None
+        schemas, tool_format = argument_schemas(tools), self.chat.tool_format
+        # Within a constrained answer, the marker is ordinary text.
+        after_text = tool_format.after_text and not constraint
+        return Calls(tool_format.openings(list(schemas)), after_text, tool_format.parser(schemas))
+
+    def _chat_sampling(self, sampling: Sampling, thinking: Thinking | None) -> Sampling:
+        end, style = self.chat.end_of_turn, self.chat.thinking_style
+        if end and end not in self._special:
+            sampling = sampling.model_copy(update={"stop": [*(sampling.stop or ()), end]})
+        if style and not thinking and style.opening in self._special:
+            bias = {self._special[style.opening]: -100.0, **(sampling.logit_bias or {})}
+            sampling = sampling.model_copy(update={"logit_bias": bias})
+        return sampling
+
+    def _turn_ends(self) -> frozenset[int]:
+        own = self._special.get(self.chat.end_of_turn)
+        return self._vocabulary.end_tokens | (set() if own is None else {own})
+
+    def _encode(self, text: str) -> list[int]:
         if len(text) > _LONGEST_TOKEN * self._ctx:
             raise self._too_long(f"more than {len(text) // _LONGEST_TOKEN}")
         tokens = self._tokenizer.encode(text)
         if not tokens:
             raise RequestError("The prompt is empty once it is tokenized.", "prompt")
         return tokens
-
-    def _render(self, conversation: Conversation) -> str:
-        messages = [
-            {"content": ""} | message.model_dump(exclude_none=True)
-            for message in conversation.messages
-        ]
-        if not any(message["content"] or message.get("tool_calls") for message in messages):
-            raise RequestError("The prompt is empty: no message has any content.", "messages")
-        mask = self._tokenizer.mask
-        return self.template.render(mask(messages), mask(conversation.template_variables))
-
-    @cached_property
-    def _special_tokens(self) -> dict[str, int]:
-        return self._vocabulary.added | self._vocabulary.controls
-
-    @cached_property
-    def _end_of_turn(self) -> str:
-        """The marker that the template puts after an answer. Not every file lists it."""
-        probe = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Xyzzy"}]
-        try:
-            text = self.template.render(probe, {"add_generation_prompt": False})
-        except MakewayError:
-            return ""
-        marker = re.search(r"Xyzzy\s*(<[^<>\s]+>)", text)
-        return marker[1] if marker else ""
 
     def _decode(self, tokens: list[int]) -> str:
         return b"".join(map(self._vocabulary.spell, tokens)).decode(errors="replace")
@@ -106,10 +158,8 @@ class SequenceBuilder:
         size = self._vocabulary.size
         for token in tokens:
             if not 0 <= token < size:
-                raise RequestError(
-                    f"{param}: {token} is not one of this model's token ids, 0 to {size - 1}.",
-                    param,
-                )
+                message = f"{param}: {token} is not one of this model's token ids, 0 to {size - 1}."
+                raise RequestError(message, param)
 
     def _too_long(self, size: str) -> ContextLengthError:
         return ContextLengthError(

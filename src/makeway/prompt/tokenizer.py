@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, Protocol
 
+from llguidance import LLTokenizer
+
 _MARKER = str(10**23 + secrets.randbelow(10**23))
 """Digits, because they survive whatever a template does: JSON, trimming, changes of case."""
 _WHITESPACE = " \t\n\r\v\f"
@@ -31,6 +33,8 @@ class Vocabulary(Protocol):
     def strips(self, token: int) -> tuple[bool, bool]: ...
 
     def encode(self, text: str, *, at_start: bool) -> list[int]: ...
+
+    def grammar_tokenizer(self, end_tokens: list[int]) -> LLTokenizer: ...
 
 
 class Tokenizer:

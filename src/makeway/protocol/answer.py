@@ -1,21 +1,38 @@
 """Put a request's events back together."""
 
-from makeway.protocol.events import Done, Event, Logprob
+from dataclasses import replace
+from typing import Any
+
+from makeway.protocol.constraint import Constraint, parse_answer
+from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 
 
 class Answer:
     def __init__(self) -> None:
-        self._text: list[str] = []
+        self.text = ""
+        self.reasoning = ""
+        self.calls: list[ToolCall] = []
         self.logprobs: list[Logprob] = []
         self.done = Done("cancelled")
 
-    @property
-    def text(self) -> str:
-        return "".join(self._text)
-
     def add(self, event: Event) -> None:
-        if isinstance(event, Done):
-            self.done = event
-        else:
-            self._text.append(event.text)
-            self.logprobs += event.logprobs
+        match event:
+            case Text():
+                self.text += event.text
+                self.logprobs += event.logprobs
+            case Reasoning():
+                self.reasoning += event.text
+            case ToolCall(id=None):
+                call = self.calls[event.index]
+                self.calls[event.index] = replace(call, arguments=call.arguments + event.arguments)
+            case ToolCall():
+                self.calls.append(event)
+            case Done():
+                self.done = event
+
+    def has_data(self, constraint: Constraint | None) -> bool:
+        return bool(constraint and constraint.kind == "json" and self.done.finish_reason == "stop")
+
+    def data(self, constraint: Constraint | None) -> Any:
+        """The parsed JSON, if that was asked for and is complete."""
+        return parse_answer(self.text) if self.has_data(constraint) else None

@@ -1,16 +1,49 @@
-"""A chat's messages, in OpenAI's shape."""
+"""A chat's messages and tools, in OpenAI's shape."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Function(BaseModel):
+    name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class CalledFunction(BaseModel):
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """Templates want an object, and OpenAI sends its JSON text."""
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _parse(cls, arguments: Any) -> Any:
+        if not isinstance(arguments, str):
+            return arguments or {}
+        try:
+            parsed = json.loads(arguments or "{}")
+        except ValueError:  # A call that the token limit cut off must still be valid input.
+            parsed = None
+        return parsed if isinstance(parsed, dict) else {"unparsed": arguments}
+
+
+class PastCall(BaseModel):
+    id: str = ""
+    type: Literal["function"] = "function"
+    function: CalledFunction
 
 
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | None = None
     name: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[PastCall] | None = None
     tool_call_id: str | None = None
 
     @field_validator("content", mode="before")
@@ -19,9 +52,10 @@ class Message(BaseModel):
         return "\n".join(map(_text_of, content)) if isinstance(content, list) else content
 
     @model_validator(mode="after")
-    def _needs_content(self) -> Self:
+    def _check(self) -> Self:
         if self.content is None and self.role != "assistant":
             raise ValueError(f"A {self.role} message needs content")
+        self.tool_calls = self.tool_calls or None  # Some templates only test for the key.
         return self
 
 
@@ -36,6 +70,17 @@ def _text_of(part: Any) -> str:
 
 
 @dataclass(frozen=True)
+class Tools:
+    shown: list[Function]
+    """All are in the prompt, so that it keeps its prefix when the choice changes."""
+    callable: list[Function]
+    required: bool = False
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
 class Conversation:
     messages: list[Message]
     template_variables: dict[str, Any] = field(default_factory=dict)
+    tools: Tools | None = None
+    reasoning_effort: ReasoningEffort | None = None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from makeway.errors import MakewayError
 
-FinishReason = Literal["stop", "length", "cancelled", "error"]
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled", "error"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +43,28 @@ class Text:
 
 
 @dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call's first piece has its id and name. The others add to its arguments' JSON text."""
+
+    index: int
+    arguments: str
+    id: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Done:
     finish_reason: FinishReason
     stop_reason: str | None = None
     metrics: Metrics = Metrics()
     error: MakewayError | None = None
+    reasoning_tokens: int = 0
 
 
-Piece = Text
+Piece = Text | Reasoning | ToolCall
 Event = Piece | Done

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation
 
 Lane = Literal["interactive", "batch"]
@@ -62,4 +63,5 @@ class Request:
     """Report each token's log probability, with this many alternatives."""
     echo: bool = False
     """Begin the answer with the prompt."""
+    constraint: Constraint | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

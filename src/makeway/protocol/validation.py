@@ -1,5 +1,6 @@
 """Turn pydantic's findings into one readable error."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -30,4 +31,4 @@ def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
 
 def _is_field(part: str | int) -> bool:
     """Pydantic puts the names of a union's members into the path."""
-    return part not in ("str", "int", "constrained-str") and "[" not in str(part)
+    return not re.fullmatch(r"str|int|constrained-str|.*\[.*|ToolChoice", str(part))

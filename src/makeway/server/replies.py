@@ -29,7 +29,7 @@ class Reply(Response, ABC):
     def __init__(self, backend: Backend, requests: list[Request], *, stream: bool | None) -> None:
         super().__init__()
         self._backend = backend
-        self._requests = requests
+        self.requests = requests
         self._stream = stream
         self.answers = [Answer() for _ in requests]
 
@@ -44,7 +44,7 @@ class Reply(Response, ABC):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with _cancelled_on_disconnect(self._backend, receive) as exchange:
-            for index, request in enumerate(self._requests):
+            for index, request in enumerate(self.requests):
                 await exchange.submit(index, request)
             if self._stream:
                 await self._send_stream(exchange, send)

@@ -61,6 +61,7 @@ def serve(name: str, model: ModelName, engine: EngineSettings, settings: ServerS
             log.info(
                 "Serving %s on %s (%s, context %d)", name, _url(host, port), info.device, info.ctx
             )
+            sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
             gc.freeze()  # A full collection over the imports would hold up a step.
             server.run([listener])
 

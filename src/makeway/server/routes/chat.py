@@ -5,33 +5,31 @@ from typing import Any, Literal
 
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from makeway.errors import RequestError
+from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
-from makeway.protocol.conversation import Conversation, Message
-from makeway.protocol.events import Done, Event, Logprob
+from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
+from makeway.protocol.events import Done, Event, Logprob, Reasoning, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Request
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.openai import OpenAIBody, OpenAIReply, choices_of
+from makeway.server.routes.tools import ToolFields
 
 router = APIRouter()
 
 
-class ResponseFormat(BaseModel):
-    type: Literal["text"]
-
-
-class ChatBody(OpenAIBody):
-    unsupported = ("audio", "web_search_options", "functions", "tools", "grammar")
+class ChatBody(OpenAIBody, ToolFields):
+    unsupported = ("audio", "web_search_options", "functions")
 
     messages: list[Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     modalities: list[Literal["text"]] | None = None
-    response_format: ResponseFormat | None = None
+    reasoning_effort: ReasoningEffort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
 
@@ -40,10 +38,16 @@ async def chat(body: ChatBody, http: HttpRequest) -> Reply:
     if body.top_logprobs and not body.logprobs:
         raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
     request = Request(
-        Conversation(body.messages, body.chat_template_kwargs or {}),
+        Conversation(
+            body.messages,
+            body.chat_template_kwargs or {},
+            body.offered_tools(),
+            body.reasoning_effort,
+        ),
         body.sampling(body.max_completion_tokens or body.max_tokens),
         body.lane(http),
         logprobs=body.top_logprobs or 0 if body.logprobs else None,
+        constraint=body.wanted_form(),
     )
     return ChatReply(http.app.state.backend, choices_of(request, body.n or 1), body)
 
@@ -62,7 +66,7 @@ class ChatReply(OpenAIReply):
         choices = [
             {
                 "index": index,
-                "message": {"role": "assistant", "content": answer.text, "refusal": None},
+                "message": _message(answer),
                 "logprobs": _logprobs(answer.logprobs) if self._with_logprobs else None,
                 "finish_reason": answer.done.finish_reason,
                 "stop_reason": answer.done.stop_reason,
@@ -78,6 +82,10 @@ class ChatReply(OpenAIReply):
         if isinstance(event, Done):
             reasons = {"finish_reason": event.finish_reason, "stop_reason": event.stop_reason}
             yield self._delta(index, {}, **reasons)
+        elif isinstance(event, Reasoning):
+            yield self._delta(index, {"reasoning_content": event.text})
+        elif isinstance(event, ToolCall):
+            yield self._delta(index, {"tool_calls": [{"index": event.index, **_call(event)}]})
         elif event.logprobs:
             yield self._delta(index, {"content": event.text}, logprobs=_logprobs(event.logprobs))
         else:
@@ -85,6 +93,22 @@ class ChatReply(OpenAIReply):
 
     def _delta(self, index: int, delta: Json, **more: Any) -> Json:
         return self.chunk({"index": index, "delta": delta, "finish_reason": None, **more})
+
+
+def _message(answer: Answer) -> Json:
+    message: Json = {"role": "assistant", "content": answer.text, "refusal": None}
+    if answer.reasoning:
+        message["reasoning_content"] = answer.reasoning
+    if answer.calls:
+        message |= {"content": answer.text or None, "tool_calls": list(map(_call, answer.calls))}
+    return message
+
+
+def _call(call: ToolCall) -> Json:
+    if call.id is None:
+        return {"function": {"arguments": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _logprobs(logprobs: Sequence[Logprob]) -> Json:

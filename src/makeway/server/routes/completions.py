@@ -23,7 +23,7 @@ router = APIRouter()
 
 
 class CompletionBody(OpenAIBody):
-    unsupported = ("suffix", "response_format", "grammar")
+    unsupported = ("suffix", "tools")
 
     prompt: list[str | list[StrictInt]] = Field(min_length=1)
     max_tokens: int | None = Field(None, ge=0)
@@ -53,13 +53,13 @@ async def complete(body: CompletionBody, http: HttpRequest) -> Reply:
         raise RequestError("best_of can't be streamed: the best is known at the end.", "best_of")
     if len(body.prompt) * body.tried > MAX_ANSWERS:
         raise RequestError(f"One request may ask for at most {MAX_ANSWERS} answers.", "prompt")
-    sampling, lane = body.sampling(body.max_tokens), body.lane(http)
+    sampling, lane, form = body.sampling(body.max_tokens), body.lane(http), body.wanted_form()
     logprobs = body.logprobs or 0 if ranked else body.logprobs
     requests = [
         choice
         for prompt in body.prompt
         for choice in choices_of(
-            Request(prompt, sampling, lane, logprobs, bool(body.echo)), body.tried
+            Request(prompt, sampling, lane, logprobs, bool(body.echo), form), body.tried
         )
     ]
     return CompletionReply(http.app.state.backend, requests, body)
@@ -85,7 +85,7 @@ class CompletionReply(OpenAIReply):
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
         if isinstance(event, Done):
             yield self.chunk(self._choice(index, Text(""), event))
-        else:
+        elif isinstance(event, Text):
             yield self.chunk(self._choice(index, event, None))
 
     def _best_answers(self) -> Iterable[Answer]:

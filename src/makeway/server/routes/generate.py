@@ -7,7 +7,8 @@ from typing import Literal
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 
-from makeway.protocol.events import Done, Event
+from makeway.protocol.constraint import ANY_OBJECT, ConstraintFields, Schema
+from makeway.protocol.events import Done, Event, Text
 from makeway.protocol.request import Lane, Request, Sampling
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
@@ -17,17 +18,20 @@ _DEFAULTS = Sampling(max_tokens=128, temperature=0.7)
 router = APIRouter()
 
 
-class GenerateBody(Sampling):
+class GenerateBody(Sampling, ConstraintFields):
     prompt: str
     model: str | None = None
     priority: Lane | None = None
-    format: Literal["raw"] | None = None
+    format: Literal["raw", "json"] | None = None
+    json_schema: Schema | None = None
     stream: bool | None = None
 
 
 @router.post("/generate")
 async def generate(body: GenerateBody, http: HttpRequest) -> Reply:
-    request = Request(body.prompt, body.over(_DEFAULTS), body.priority or "batch")
+    schema = ANY_OBJECT if body.format == "json" and not body.json_schema else body.json_schema
+    lane, constraint = body.priority or "batch", body.constraint(schema)
+    request = Request(body.prompt, body.over(_DEFAULTS), lane, constraint=constraint)
     return GenerateReply(http.app.state.backend, [request], stream=body.stream)
 
 
@@ -36,11 +40,14 @@ class GenerateReply(Reply):
         answer = self.answers[0]
         return {
             "text": answer.text,
-            "structured_data": None,
+            "structured_data": answer.data(self.requests[0].constraint),
             "finish_reason": answer.done.finish_reason,
             "stop_reason": answer.done.stop_reason,
             "metrics": asdict(answer.done.metrics),
         }
 
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
-        yield self.whole() | {"text": ""} if isinstance(event, Done) else {"text": event.text}
+        if isinstance(event, Done):
+            yield self.whole() | {"text": ""}
+        elif isinstance(event, Text):
+            yield {"text": event.text}

@@ -4,12 +4,14 @@ import time
 import uuid
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from makeway.errors import RequestError
 from makeway.protocol.backend import Backend
+from makeway.protocol.constraint import ANY_OBJECT, Constraint, ConstraintFields, Schema
 from makeway.protocol.request import Lane, Request, Sampling
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
@@ -29,7 +31,29 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class OpenAIBody(Sampling):
+class NamedSchema(BaseModel):
+    description: str | None = None
+    definition: Schema = Field(alias="schema", default=ANY_OBJECT)
+
+
+class ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+    definition: Schema = Field(alias="schema", default=ANY_OBJECT)
+    """Where llama.cpp's clients put it."""
+
+    def wanted_schema(self) -> Schema | None:
+        if self.type == "text":
+            return None
+        if self.json_schema is None:
+            if self.type == "json_schema" and "definition" not in self.model_fields_set:
+                raise RequestError("response_format needs its json_schema.", "response_format")
+            return self.definition
+        about = self.json_schema.description
+        return ({"description": about} if about else {}) | self.json_schema.definition
+
+
+class OpenAIBody(Sampling, ConstraintFields):
     """Unknown fields are accepted, except for those that are known to change the answer."""
 
     model_config = ConfigDict(extra="allow")
@@ -41,6 +65,7 @@ class OpenAIBody(Sampling):
     stream_options: StreamOptions | None = None
     priority: Lane | None = None
     service_tier: str | None = None
+    response_format: ResponseFormat | None = None
     repeat_penalty: float | None = Field(None, ge=0.01, le=100)
     """llama.cpp's and Ollama's name for `repetition_penalty`."""
 
@@ -61,6 +86,11 @@ class OpenAIBody(Sampling):
     def lane(self, http: HttpRequest) -> Lane:
         patient = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)
         return self.priority or ("batch" if patient else "interactive")
+
+    def wanted_form(self) -> Constraint | None:
+        return self.constraint(
+            self.response_format.wanted_schema() if self.response_format else None
+        )
 
     def sampling(self, max_tokens: int | None) -> Sampling:
         sampling = self.over(Sampling(repetition_penalty=self.repeat_penalty))
@@ -114,5 +144,8 @@ class OpenAIReply(Reply):
             "completion_tokens": completion_tokens,
             "total_tokens": prompt_tokens + completion_tokens,
             "prompt_tokens_details": {"cached_tokens": cached_tokens},
+            "completion_tokens_details": {
+                "reasoning_tokens": sum(answer.done.reasoning_tokens for answer in self.answers)
+            },
         }
         return {"usage": usage, "metrics": asdict(metrics[0])}

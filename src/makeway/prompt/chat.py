@@ -1,0 +1,58 @@
+"""From a conversation to the text of a prompt."""
+
+import re
+from functools import cached_property
+
+from makeway.errors import MakewayError, RequestError
+from makeway.prompt.template import ChatTemplate
+from makeway.prompt.tokenizer import Tokenizer
+from makeway.protocol.conversation import Conversation
+from makeway.structure import reasoning
+from makeway.structure.reasoning import Thinking
+from makeway.structure.tools import format_of
+from makeway.structure.tools.generic import with_system_text
+
+
+class ChatRenderer:
+    def __init__(self, source: str, tokenizer: Tokenizer, *, bos: str, eos: str) -> None:
+        self._source = source
+        self._tokenizer = tokenizer
+        self._bos, self._eos = bos, eos
+        self.tool_format = format_of(source)
+        self.thinking_style = reasoning.style_of(source)
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        """Compiled on first use, so that a broken template doesn't stop raw completions."""
+        return ChatTemplate(self._source, bos_token=self._bos, eos_token=self._eos)
+
+    @cached_property
+    def end_of_turn(self) -> str:
+        """The marker that the template puts after an answer. Not every file lists it."""
+        probe = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Xyzzy"}]
+        try:
+            text = self.template.render(probe, {"add_generation_prompt": False})
+        except MakewayError:
+            return ""
+        marker = re.search(r"Xyzzy\s*(<[^<>\s]+>)", text)
+        return marker[1] if marker else ""
+
+    def render(self, chat: Conversation, instruction: str | None) -> tuple[str, Thinking | None]:
+        messages = [{"content": ""} | m.model_dump(exclude_none=True) for m in chat.messages]
+        if not any(message["content"] or "tool_calls" in message for message in messages):
+            raise RequestError("The prompt is empty: no message has any content.", "messages")
+        if instruction:
+            messages = with_system_text(messages, instruction)
+        shown = [
+            {"type": "function", "function": function.model_dump(exclude_none=True)}
+            for function in (chat.tools.shown if chat.tools else ())
+        ]
+        messages, tools = self.tool_format.prepare(messages, shown or None)
+        variables: dict[str, object] = {"tools": tools}
+        if effort := chat.reasoning_effort:
+            variables |= dict.fromkeys(["enable_thinking", "thinking"], effort != "none")
+            variables["reasoning_effort"] = effort
+        variables |= chat.template_variables
+        text = self.template.render(self._tokenizer.mask(messages), self._tokenizer.mask(variables))
+        wanted = variables.get("enable_thinking") is not False
+        return reasoning.settle(self.thinking_style, text, wanted=wanted)

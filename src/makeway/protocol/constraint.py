@@ -1,0 +1,60 @@
+"""The form that an answer must have."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from makeway.errors import ModelError, RequestError
+
+Schema = dict[str, Any]
+ANY_OBJECT: Schema = {"type": "object"}
+
+_LONGEST_GRAMMAR = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Constraint:
+    kind: Literal["json", "regex", "choice", "grammar"]
+    value: Any
+    """A JSON schema, a regular expression, a list of strings, or a Lark grammar."""
+    instruct: bool = True
+    """Whether to tell the model what is wanted, if the prompt doesn't."""
+
+
+class ConstraintFields(BaseModel):
+    """The fields that every front has. Each has its own way to give a JSON schema."""
+
+    regex: str | None = Field(None, min_length=1, max_length=_LONGEST_GRAMMAR)
+    choice: list[Annotated[str, Field(min_length=1)]] | None = Field(None, min_length=1)
+    grammar: str | None = Field(None, min_length=1, max_length=_LONGEST_GRAMMAR)
+    format_instruction: bool = True
+
+    def constraint(self, schema: Schema | None) -> Constraint | None:
+        given = [
+            Constraint("json", schema, self.format_instruction),
+            Constraint("regex", self.regex),
+            Constraint("choice", self.choice, self.format_instruction),
+            Constraint("grammar", self.grammar),
+        ]
+        given = [constraint for constraint in given if constraint.value is not None]
+        if len(given) > 1:
+            kinds = " and ".join(constraint.kind for constraint in given)
+            raise RequestError(f"An answer can have only one constraint, not {kinds}.")
+        return given[0] if given else None
+
+
+def parse_answer(text: str) -> Any:
+    """JSON's grammar allows numbers and depths that no parser can hold."""
+
+    def finite(literal: str) -> float:
+        if not math.isfinite(number := float(literal)):
+            raise ValueError(f"{literal[:20]} is too large a number")
+        return number
+
+    try:
+        return json.loads(text, parse_float=finite)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"The model's JSON can't be parsed: {error}.") from None

@@ -1,0 +1,83 @@
+"""Hold a model to a grammar, through llguidance."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+
+from makeway.core.plan import Logits
+from makeway.errors import ModelError, RequestError
+from makeway.structure.lark import Lark
+
+_CACHED_GRAMMARS = 64
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class Compiler:
+    """Compiles on the caller's thread, without the GIL."""
+
+    def __init__(
+        self, create_tokenizer: Callable[[], LLTokenizer], special_tokens: Mapping[str, int]
+    ) -> None:
+        self._create_tokenizer = create_tokenizer
+        self._special_tokens = special_tokens
+        self._ready: tuple[LLTokenizer, dict[str, int]] | None = None
+        self._lock = threading.Lock()
+        self._compiled = lru_cache(_CACHED_GRAMMARS)(self._compile)
+
+    def lark(self) -> Lark:
+        return Lark(self._tokenizer()[1])
+
+    def guide(self, grammar: str) -> "GrammarGuide":
+        return GrammarGuide(self._compiled(grammar).deep_copy())
+
+    def _tokenizer(self) -> tuple[LLTokenizer, dict[str, int]]:
+        with self._lock:  # Takes about a second, so it waits for the first grammar.
+            if self._ready is None:
+                tokenizer = self._create_tokenizer()
+                tokens = self._special_tokens.items()
+                self._ready = tokenizer, {s: t for s, t in tokens if tokenizer.is_special_token(t)}
+            return self._ready
+
+    def _compile(self, grammar: str) -> LLMatcher:
+        matcher = LLMatcher(self._tokenizer()[0], grammar, log_level=0, limits=_LIMITS)
+        matcher.compute_logit_bias()  # The first mask is the slowest, and may show a fault.
+        if matcher.is_error():
+            raise RequestError(f"The constraint can't be enforced: {_reason(matcher)}")
+        return matcher
+
+
+class GrammarGuide:
+    def __init__(self, matcher: LLMatcher) -> None:
+        self._matcher = matcher
+
+    @property
+    def complete(self) -> bool:
+        return self._matcher.is_stopped()
+
+    def restrict(self, logits: Logits) -> None:
+        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
+        self._check()
+        np.putmask(logits, allowed[: len(logits)] == 0, -np.inf)
+
+    def accept(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        self._check()
+
+    def forced(self) -> list[int]:
+        tokens = self._matcher.compute_ff_tokens()
+        self._check()
+        return tokens
+
+    def _check(self) -> None:
+        # A failed matcher allows only the end token, which would look like a clean stop.
+        if self._matcher.is_error():
+            raise ModelError(
+                f"The answer can't go on within its constraint: {_reason(self._matcher)}"
+            )
+
+
+def _reason(matcher: LLMatcher) -> str:
+    return " ".join(matcher.get_error().split())[:300]

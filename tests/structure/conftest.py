@@ -1,0 +1,79 @@
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+
+from makeway.llama.model import Model
+from makeway.llama.vocabulary import Vocabulary
+from makeway.prompt.builder import SequenceBuilder
+from makeway.prompt.template import family_format
+from makeway.prompt.tokenizer import Tokenizer
+from makeway.protocol.answer import Answer
+from makeway.protocol.conversation import Conversation, Message
+from makeway.protocol.events import Done
+from makeway.protocol.request import Request, Sampling
+from tests.support.tiny import CONTROLS, VOCABULARY, write_gguf
+
+
+class Puppet:
+    """The whole way from request to events, with a model that says what it is told to."""
+
+    def __init__(self, vocabulary, template):
+        self.vocabulary = vocabulary
+        self.builder = SequenceBuilder(vocabulary, template, Sampling(temperature=0), ctx=16384)
+
+    def start(self, constraint=None, sampling=None, logprobs=None, prompt="Hi", **chat):
+        if not isinstance(prompt, list):
+            prompt = [{"role": "user", "content": prompt}]
+        conversation = Conversation([Message(**message) for message in prompt], **chat)
+        request = Request(
+            conversation, sampling or Sampling(), "batch", logprobs, False, constraint
+        )
+        return self.builder.build(request)
+
+    def prompt(self, *arguments, **keywords):
+        sequence = self.start(*arguments, **keywords)
+        return self.decode(sequence.tokens[: sequence.writer.prompt_tokens])
+
+    def decode(self, tokens):
+        return b"".join(map(self.vocabulary.spell, tokens)).decode()
+
+    def say(self, text, *arguments, **keywords):
+        """Once it is forced off its script, the model ends as soon as it may."""
+        writer = self.start(*arguments, **keywords).writer
+        script, said = [*Tokenizer(self.vocabulary).encode(text)], list(writer.opening)
+        answer = Answer()
+        answer.steps = 0
+        while not writer.finished and answer.steps < 2000:
+            logits = np.zeros((1, VOCABULARY), np.float32)
+            logits[0, [self.vocabulary.eos, *b'"}]']] = [5, 4, 3, 2]
+            done, wanted = self.decode_bytes(said), self.decode_bytes(script)
+            if wanted.startswith(done) and wanted != done:
+                rest = wanted[len(done) :]
+                starts = [t for t in set(script) if rest.startswith(self.vocabulary.spell(t))]
+                logits[0, rest[0]] = 8
+                logits[
+                    0, max(starts, key=lambda t: len(self.vocabulary.spell(t)), default=rest[0])
+                ] = 9
+            said += writer.advance(logits)
+            answer.steps += 1
+        for piece in writer.take_pieces():
+            answer.add(piece)
+        answer.add(Done(writer.finished, writer.stop_reason, error=writer.error))
+        answer.writer = writer
+        return answer
+
+    def decode_bytes(self, tokens):
+        return b"".join(map(self.vocabulary.spell, tokens))
+
+
+@pytest.fixture
+def puppet(tmp_path):
+    with ExitStack() as stack:
+
+        def make(template=None, controls=(), added=()):
+            path = write_gguf(tmp_path / "m.gguf", controls=[*CONTROLS, *controls], added=added)
+            model = stack.enter_context(closing(Model(path)))
+            return Puppet(Vocabulary(model), template or family_format([], ""))
+
+        yield make

@@ -1,0 +1,72 @@
+import pytest
+
+from makeway.protocol.constraint import Constraint
+from makeway.protocol.request import Sampling
+
+THINK = ["<think>", "</think>"]
+HARMONY = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>"]
+MODELS = {
+    # Template: what the model writes around its thought, control tokens and added tokens.
+    "Qwen-Qwen3-0.6B": ("<think>\n{}\n</think>\n\n", [], THINK),
+    "Qwen3.5-4B": ("{}\n</think>\n\n", [], THINK),
+    "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": ("{}\n</think>\n\n", [], []),
+    "google-gemma-4-31B-it": (
+        "<|channel>thought\n{}\n<channel|>",
+        ["<|channel>", "<channel|>"],
+        [],
+    ),
+    "openai-gpt-oss-120b": (
+        "{}<|end|><|start|>assistant<|channel|>final<|message|>",
+        ["<|return|>", "<|call|>"],
+        HARMONY,
+    ),
+}
+THOUGHT = "Free {text}, not JSON.\nSTOP"
+NUMBER = Constraint("json", {"type": "integer"})
+
+
+@pytest.fixture(params=MODELS)
+def model(request, puppet, test_data):
+    frame, controls, added = MODELS[request.param]
+    model = puppet(
+        (test_data / "templates" / f"{request.param}.jinja").read_text(), controls, added
+    )
+    model.thought = frame.format(THOUGHT)
+    return model
+
+
+def test_thinking_is_told_from_the_answer(model):
+    answer = model.say(
+        f"{model.thought}Four", sampling=Sampling(stop="STOP"), reasoning_effort="low"
+    )
+    assert (answer.reasoning, answer.text) == (THOUGHT, "Four")
+    assert len(THOUGHT) <= answer.writer.reasoning_count < answer.writer.count - 4
+
+
+def test_a_constraint_starts_after_the_thinking(model):
+    answer = model.say(f"{model.thought}4 or so", NUMBER, reasoning_effort="high")
+    assert (answer.reasoning, answer.data(NUMBER)) == (THOUGHT, 4)
+
+
+def test_effort_none_switches_thinking_off(model):
+    answer = model.say("4", NUMBER, reasoning_effort="none")
+    assert (answer.reasoning, answer.text) == ("", "4")
+    style = model.builder.chat.thinking_style
+    assert model.prompt(reasoning_effort="none").endswith(
+        style.straight_to_answer or style.closing + style.gap
+    )
+
+
+def test_thinking_that_is_cut_off_is_no_answer(model):
+    answer = model.say(model.thought, NUMBER, Sampling(max_tokens=20), reasoning_effort="low")
+    assert (answer.text, answer.done.finish_reason) == ("", "length")
+    assert answer.reasoning
+    assert THOUGHT.startswith(answer.reasoning)
+
+
+def test_the_effort_and_other_variables_reach_the_template(puppet):
+    model = puppet("{{ reasoning_effort }} {{ enable_thinking }} {{ mood }}")
+    assert (
+        model.prompt(reasoning_effort="high", template_variables={"mood": "calm"})
+        == "high True calm"
+    )
