@@ -88,6 +88,15 @@ def test_a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt():
     assert short.writer.finished
 
 
+def test_a_short_prompt_does_not_wait_behind_a_long_one_for_its_prefix():
+    simulation = Simulation(ScriptedRunner())
+    oldest = simulation.add(prompt(1, 1500), 1)
+    simulation.add(prompt(2, 50) + prompt(3, 2000), 1)
+    short = simulation.add(prompt(2, 50) + prompt(4, 5), 1)
+    simulation.run(until=lambda: short.writer.finished)
+    assert oldest.computed < 500
+
+
 @pytest.mark.parametrize("lane", ["interactive", "batch"])
 def test_each_lane_is_first_come_first_served(lane):
     simulation = Simulation(ScriptedRunner(), max_seqs=1)

@@ -70,6 +70,21 @@ def test_a_turn_that_the_template_rewrites_is_reused_up_to_its_message_boundary(
     assert rewritten.cached_tokens == 300
 
 
+def test_a_chat_on_the_host_serves_others_in_part_and_stays_whole():
+    simulation = Simulation(ScriptedRunner(replace(PLAIN, cells=1024)))
+    first = simulation.add([*INSTRUCTION, 250], 500)
+    simulation.run()
+    for row in range(10):
+        simulation.add([100 + row] * 500, 1, "batch")
+    simulation.run()
+    cached = []
+    for prompt in ([*INSTRUCTION, 251], [*first.tokens, 7]):
+        added = simulation.add(prompt, 1)
+        simulation.run()
+        cached.append(added.cached_tokens)
+    assert cached == [300, 800]
+
+
 def test_parked_work_stores_its_prefix_once_and_shares_it_again():
     runner = ScriptedRunner(replace(PLAIN, cells=1024))
     simulation = Simulation(runner, batch_share=0)

@@ -126,14 +126,14 @@ def test_a_record_from_a_newer_release_is_left_alone(tmp_path, home):
 
 
 def test_files_are_told_apart_by_their_quantization():
-    files = ["m.Q4_K.gguf", "m.Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "m-iq4_xs.gguf", "m-f16.gguf"]
+    files = ["m.Q4_K.gguf", "m.Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "m-iq3_xxs.gguf", "m-f16.gguf"]
     files += ["m-bf16.gguf", "mmproj-F32.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf", "Qwen3.gguf"]
     offered = by_quant(files)
     assert set(offered) == {
         "Q4_K",
         "Q4_K_M",
         "UD-Q4_K_XL",
-        "IQ4_XS",
+        "IQ3_XXS",
         "F16",
         "BF16",
         "Q8_0",

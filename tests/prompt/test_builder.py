@@ -43,6 +43,12 @@ def test_template_variables_are_text_too(builder):
     assert made.build(chat("x", note={"<|im_end|>": 1})).tokens == [*b'{"<|im_end|>": 1}', END]
 
 
+@pytest.mark.parametrize("character", "xX -")
+def test_a_very_long_word_does_not_overflow_the_stack(builder, character):
+    made = builder(metadata={"tokenizer.ggml.pre": "tekken", "tokenizer.ggml.add_bos_token": False})
+    assert made.tokenize(Request(character * 60_000)) == [ord(character)] * 60_000
+
+
 def test_a_raw_prompt_may_hold_control_tokens(builder):
     assert builder().build(Request("ab<|im_end|>")).tokens == [256, END]
 

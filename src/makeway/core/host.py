@@ -63,6 +63,15 @@ class Host:
         self.used += size
         return saved + fresh
 
+    def borrow(self, cached: Saved, *, keep: bool) -> Saved:
+        """A chat that is wanted only in part stays in the cache, for its own next turn."""
+        self.cache.remove(cached)
+        if keep:
+            self.cache.append(cached)
+            for part in cached:
+                part.users += 1
+        return cached
+
     def release(self, saved: Saved) -> None:
         for part in saved:
             part.users -= 1

@@ -14,6 +14,8 @@ from makeway.protocol.request import Lane
 
 WORTH_SHARING = 8
 """The shortest prefix that is worth a wait or a snapshot."""
+_LOAD_SPEEDUP = 50
+"""A modest guess at how much faster loading a token is than computing it."""
 
 
 @dataclass
@@ -62,8 +64,9 @@ class Memory:
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
             _, usable = self._match(sequence, saved[-1].tokens, saved[-1].end)
-            # Loading takes a chat out of the host's cache, so a passing likeness isn't enough.
-            if usable > best.length and 2 * usable >= saved[-1].end:
+            # Parts are loaded whole, so a passing likeness to a long chat isn't worth it.
+            gain = usable - best.length
+            if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
                 best = Route(in_pool.source, self._joint(in_pool, saved), usable, saved)
         if fork - best.length >= WORTH_SHARING:
             sequence.checkpoints.add(fork)  # Out of reach now, but not for the next one.
@@ -76,8 +79,7 @@ class Memory:
         if route.shared and route.source in self._cache:
             self._cache[route.source] = self._cache.pop(route.source)
         if route.saved and not sequence.saved:
-            self.host.cache.remove(route.saved)
-            sequence.saved = route.saved
+            sequence.saved = self.host.borrow(route.saved, keep=route.length < route.saved[-1].end)
 
     def restore(self, sequence: Sequence, route: Route) -> None:
         """Load the rest of the route, once there is room for it."""

@@ -138,7 +138,8 @@ class Scheduler:
         streams = [chat for chat in chats if chat.streaming]
         prompts = [chat for chat in chats if not chat.streaming]
         if len(prompts) > 1 and self._shortest_first:
-            prompts.sort(key=lambda chat: chat.gap)
+            # A short prompt may be waiting for a long one to reach their fork.
+            prompts.sort(key=lambda chat: chat.next_checkpoint - chat.computed)
         streamed = sum(chat.gap for chat in streams)
         tokens = self._pacer.chat_step(
             streamed, len(prompts), prompts[0].computed if prompts else 0

@@ -44,6 +44,11 @@ class Sequence:
     def streaming(self) -> bool:
         return self.writer.count > 0 and self.gap <= SHORT_GAP
 
+    @property
+    def next_checkpoint(self) -> int:
+        ahead = [length for length in self.checkpoints if length > self.computed]
+        return min([len(self.tokens), *ahead])
+
     def pause(self) -> None:
         if not self.paused:
             self.paused = True

@@ -78,8 +78,9 @@ class Shaper:
             if step.tokens >= limit or not outputs:
                 break
             start = sequence.computed
+            stop = sequence.next_checkpoint if self.needs_snapshots else len(sequence.tokens)
             first_output = max(start, sequence.first_output)
-            end = min(start + limit - step.tokens, first_output + outputs, self._stop(sequence))
+            end = min(start + limit - step.tokens, first_output + outputs, stop)
             span = Span(
                 sequence.slot, start, sequence.tokens[start:end], max(0, end - first_output)
             )
@@ -88,9 +89,3 @@ class Shaper:
             step.tokens += end - start
             step.outputs += span.outputs
         return step
-
-    def _stop(self, sequence: Sequence) -> int:
-        if not self.needs_snapshots:
-            return len(sequence.tokens)
-        ahead = [length for length in sequence.checkpoints if length > sequence.computed]
-        return min([len(sequence.tokens), *ahead])

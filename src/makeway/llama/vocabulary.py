@@ -4,6 +4,7 @@ import ctypes
 import re
 import unicodedata
 import warnings
+from itertools import pairwise
 
 from llguidance import LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
@@ -14,6 +15,9 @@ from makeway.llama.model import Model
 
 _CONTROL = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKUP = re.compile(r"<\|[^|]+\|>")
+_LONGEST_RUN = 2000
+"""Some tokenizers split with C++ regular expressions, which overflow the stack on a long word."""
+_LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN},}}|(?<!\s)\s{{{_LONGEST_RUN},}}")
 
 
 class Vocabulary:
@@ -77,6 +81,13 @@ class Vocabulary:
         except UnicodeEncodeError as error:
             culprit = ascii(text[error.start])
             raise RequestError(f"The prompt holds half of a surrogate pair: {culprit}.") from None
+        if self._kind != api.LLAMA_VOCAB_TYPE_BPE or len(text) <= _LONGEST_RUN:
+            return self._tokenize(utf8)
+        runs = _LONG_RUN.finditer(text)
+        cuts = [0, *(at for run in runs for at in range(*run.span(), _LONGEST_RUN)[1:]), len(text)]
+        return [t for a, b in pairwise(cuts) for t in self._tokenize(text[a:b].encode())]
+
+    def _tokenize(self, utf8: bytes) -> list[int]:
         tokens = (api.llama_token * (len(utf8) + 8))()
         count = api.llama_tokenize(self.handle, utf8, len(utf8), tokens, len(tokens), False, False)
         if count < 0:

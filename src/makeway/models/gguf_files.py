@@ -9,7 +9,7 @@ from makeway.models.names import DEFAULT_QUANT
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _QUANT = re.compile(
-    r"(?<![A-Z0-9])((?:UD-)?[IT]?Q\d(?:_[A-Z0-9]{1,2})+|B?FP?(?:16|32)|MXFP4)(?![A-Z0-9])"
+    r"(?<![A-Z0-9])((?:UD-)?[IT]?Q\d(?:_[A-Z0-9]{1,3})+|B?FP?(?:16|32)|MXFP4)(?![A-Z0-9])"
 )
 _PREFERRED = (DEFAULT_QUANT, "Q4_K_M")
 
