@@ -13,6 +13,7 @@ from llguidance import LLMatcher, LLTokenizer
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.request import Sampling
+from makeway.structure.keywords import _ZOD_EMAIL
 from makeway.structure.schema import enforceable
 from tests.support.tiny import VOCABULARY
 
@@ -139,6 +140,29 @@ def test_a_random_model_writes_only_valid_answers(puppet, schema):
         jsonschema.validate(json.loads(text), schema)
         if "$defs" in schema:
             Household.model_validate_json(text)
+
+
+class Sum(pydantic.BaseModel):
+    kind: Literal["sum"] = "sum"
+    left: Annotated["Sum | Cat", pydantic.Field(discriminator="kind")]
+
+
+def test_a_tagged_union_may_be_recursive_and_keeps_what_its_branches_require():
+    assert allows(Sum.model_json_schema(), {"left": {"kind": "sum", "left": {"kind": "cat"}}})
+    cat = {"$ref": "#/$defs/cat", "required": ["lives"]}
+    schema = {"oneOf": [cat, Dog.model_json_schema()], "$defs": {"cat": Cat.model_json_schema()}}
+    assert allows(schema, {"kind": "cat", "lives": 1})
+    assert not allows(schema, {"kind": "cat"})
+
+
+def test_an_old_tuple_keeps_its_unevaluated_items():
+    schema = {"items": [{"type": "string"}], "unevaluatedItems": False}
+    assert [allows(schema, value) for value in (["a"], ["a", 1])] == [True, False]
+
+
+def test_zods_email():
+    schema = {"type": "string", "format": "email", "pattern": _ZOD_EMAIL}
+    assert [allows(schema, text) for text in ("a.b@c.org", "a..b@c.org")] == [True, False]
 
 
 def test_nullable_allows_null():

@@ -1,6 +1,7 @@
 """What becomes of each JSON Schema keyword."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -38,6 +39,20 @@ _FORMATS = {
     **dict.fromkeys(["hostname", "idn-hostname"], "hostname"),
     **dict.fromkeys(["uri", "url", "iri", "uri-reference", "iri-reference"], "uri"),
 }
+_ZOD_EMAIL = (
+    r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]"
+    r"@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
+)
+_PLAIN_EMAIL = r"^[A-Za-z0-9_+-]+(\.[A-Za-z0-9_+-]+)*@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z]{2,}$"
+"""Narrower than zod's, and without its lookaheads."""
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A branch of a tagged union, which must have its tag."""
+
+    schema: Schema
+    tag: str
 
 
 class Unenforceable(Exception):
@@ -61,6 +76,8 @@ def modernized(schema: Schema, path: str, follow: Follow) -> Schema:
             raise Unenforceable(keyword, path, f"can't be {value!r:.60}")
     if known_format := _FORMATS.get(node.pop("format", "")):
         node["format"] = known_format
+    if node.get("format") == "email" and node.get("pattern") == _ZOD_EMAIL:
+        node["pattern"] = _PLAIN_EMAIL
     if "oneOf" in node and "anyOf" not in node:
         _rewrite_tagged_union(node, follow)
     return node
@@ -95,7 +112,9 @@ def _is_well_formed(keyword: str, value: Any) -> bool:
 
 def _update_old_drafts(node: Schema) -> None:
     if isinstance(node.get("items"), list) and "prefixItems" not in node:
-        node["prefixItems"], node["items"] = node["items"], node.get("additionalItems", True)
+        node["prefixItems"] = node.pop("items")
+        if "additionalItems" in node:
+            node["items"] = node["additionalItems"]
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
             node[exclusive] = node.pop(bound)
@@ -155,17 +174,13 @@ def _rewrite_tagged_union(node: Schema, follow: Follow) -> None:
     for tag in branches[0]["properties"]:
         values = [_constants(follow(branch["properties"].get(tag))) for branch in branches]
         if all(values) and not any(a & b for a, b in combinations(values, 2)):
-            pairs = zip(node.pop("oneOf"), branches, strict=True)
-            node["anyOf"] = [_requiring(tag, given, branch) for given, branch in pairs]
+            node["anyOf"] = [Tagged(branch, tag) for branch in node.pop("oneOf")]
             return
 
 
-def _requiring(tag: str, given: Schema, branch: Schema) -> Schema:
-    required = _as_list(branch.get("required", []))
-    if tag in required:
-        return given
-    # Put in the reference's place, the branch can still be closed.
-    return (branch if len(given) == 1 else given) | {"required": [*required, tag]}
+def requiring(tag: str, schema: Schema) -> Schema:
+    required = _as_list(schema.get("required", []))
+    return schema if tag in required else schema | {"required": [*required, tag]}
 
 
 def _constants(schema: Schema) -> set[str]:

@@ -16,7 +16,7 @@ from referencing.jsonschema import DRAFT202012
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Schema
 from makeway.structure import keywords
-from makeway.structure.keywords import Unenforceable
+from makeway.structure.keywords import Tagged, Unenforceable
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 64
@@ -74,7 +74,7 @@ def _check_size(schema: Schema, what: str) -> None:
 class _Rewriter:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._names: dict[tuple[int, bool], str] = {}
+        self._names: dict[tuple[int, bool, str | None], str] = {}
         self._pending: deque[tuple[str, Any, _Place]] = deque()
         self._definitions: Schema = {}
         self._suspects: list[tuple[str, str, Schema]] = []
@@ -108,6 +108,10 @@ class _Rewriter:
         }
 
     def _rewrite(self, schema: Any, place: _Place) -> Any:
+        if isinstance(schema, Tagged):
+            if schema.schema.keys() == {"$ref"}:
+                return {"$ref": self._reference(schema.schema["$ref"], place, schema.tag)}
+            schema = keywords.requiring(schema.tag, schema.schema)
         if isinstance(schema, bool):
             return schema
         if not isinstance(schema, dict):
@@ -142,17 +146,16 @@ class _Rewriter:
             return {key: self._rewrite(part, place.at(keyword, key)) for key, part in value.items()}
         return value
 
-    def _reference(self, reference: str, place: _Place) -> str:
+    def _reference(self, reference: str, place: _Place, tag: str | None = None) -> str:
         """Each target is rewritten once, into `$defs`. What nothing refers to is left out."""
         target = _look_up(reference, place)
-        key = (id(target.contents), place.alone)
+        key = (id(target.contents), place.alone, tag)
         if key not in self._names:
             if len(self._names) >= MAX_REFERENCES:
                 raise Unenforceable("$ref", place.path, f"is past the limit of {MAX_REFERENCES}")
             self._names[key] = name = f"d{len(self._names)}"
-            self._pending.append(
-                (name, target.contents, _Place(reference, target.resolver, key[1]))
-            )
+            content = target.contents if tag is None else keywords.requiring(tag, target.contents)
+            self._pending.append((name, content, _Place(reference, target.resolver, key[1])))
         return f"#/$defs/{self._names[key]}"
 
     def _follow(self, schema: Any, place: _Place) -> Schema:
