@@ -2,7 +2,10 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_data_path
 
@@ -14,15 +17,21 @@ def home() -> Path:
     return folder.absolute()
 
 
-def write_private(path: Path, text: str) -> None:
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
     """Write a file that only its owner can read, and that appears whole or not at all."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
+        with open(descriptor, "wb") as file:
+            yield file
         publish(Path(draft), path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def write_private(path: Path, text: str) -> None:
+    with private_file(path) as file:
+        file.write(text.encode())
 
 
 def publish(draft: Path, path: Path) -> None:
@@ -30,3 +39,9 @@ def publish(draft: Path, path: Path) -> None:
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
     draft.replace(path)
+    with suppress(OSError):  # Windows and some file systems can't sync a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -118,12 +118,11 @@ def test_a_batch_keeps_its_order_and_its_failures(engine):
     assert sorted(finished) == [0, 1, 2, 3, 4]
 
 
-def test_a_batch_may_be_larger_than_any_queue(tiny_model):
+def test_a_batch_may_be_larger_than_any_queue(tiny_model, monkeypatch):
+    monkeypatch.setattr("makeway.backends.loop.MAX_QUEUED", 8)
     with makeway.Engine(tiny_model) as engine:
-        results = engine.generate_batch(map(str, range(5000)), raw=True, max_tokens=1)
-    assert [result.metrics.prompt_tokens for result in results] == [
-        len(str(n)) for n in range(5000)
-    ]
+        results = engine.generate_batch(map(str, range(500)), raw=True, max_tokens=1)
+    assert [result.metrics.prompt_tokens for result in results] == [len(str(n)) for n in range(500)]
 
 
 def test_closing_dropping_or_interrupting_cancels(engine):

@@ -68,3 +68,17 @@ def test_models_and_errors(http, validate):
     ):
         assert response.is_client_error
         validate("ErrorResponse", response.json())
+
+
+def test_files_and_batches(http, validate):
+    line = '{"custom_id": "a", "url": "/v1/completions", "body": {"prompt": "a", "max_tokens": 1}}'
+    for text in (line, "{"):
+        file = http.post(
+            "/v1/files", files={"file": text.encode()}, data={"purpose": "batch"}
+        ).json()
+        validate("OpenAIFile", file)
+        body = {"input_file_id": file["id"], "endpoint": "/v1/completions"}
+        validate("Batch", http.post("/v1/batches", json=body).json())
+    validate("ListBatchesResponse", http.get("/v1/batches").json())
+    validate("ListFilesResponse", http.get("/v1/files").json())
+    validate("DeleteFileResponse", http.delete(f"/v1/files/{file['id']}").json())

@@ -4,9 +4,11 @@ import asyncio
 import threading
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self, Unpack
 
 from makeway.api.options import (
+    RETRY_SECONDS,
     Call,
     ModelArgument,
     Options,
@@ -17,10 +19,11 @@ from makeway.api.options import (
     open_backend,
 )
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
-from makeway.errors import ModelError, RequestError
+from makeway.errors import ModelError, OverloadedError, RequestError
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done
 from makeway.protocol.exchange import Exchange
+from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
 from makeway.structure.grammar import check_constraint
@@ -62,7 +65,7 @@ class AsyncEngine:
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    await exchange.submit(index, call.request(prompt))
+                    await _submit_patiently(exchange, index, call.request(prompt))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
                 while len(exchange) >= batch_window(self._settings) or exchange.ready:
@@ -101,6 +104,14 @@ class AsyncEngine:
             self._closed = True
             if self._backend:
                 self._backend.close()
+
+
+async def _submit_patiently(exchange: Exchange, index: int, request: Request) -> None:
+    """Other callers may have filled the queue."""
+    while True:
+        with suppress(OverloadedError):
+            return await exchange.submit(index, request)
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 class AsyncStream(StreamState):

@@ -1,11 +1,14 @@
 """The engine for threads."""
 
 import queue
+import time
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self, Unpack
 
 from makeway.api.options import (
+    RETRY_SECONDS,
     Call,
     ModelArgument,
     Options,
@@ -16,7 +19,7 @@ from makeway.api.options import (
     open_backend,
 )
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
-from makeway.errors import RequestError
+from makeway.errors import OverloadedError, RequestError
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
@@ -59,7 +62,7 @@ class Engine:
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    flight.submit(index, call.request(prompt))
+                    flight.submit_patiently(index, call.request(prompt))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
                 while len(flight.open) >= batch_window(self._settings) or flight.ready:
@@ -134,6 +137,13 @@ class _Flight:
         except Exception:
             del self.open[index]
             raise
+
+    def submit_patiently(self, index: int, request: Request) -> None:
+        """Other callers may have filled the queue."""
+        while True:
+            with suppress(OverloadedError):
+                return self.submit(index, request)
+            time.sleep(RETRY_SECONDS)
 
     def next_event(self) -> tuple[int, Event]:
         while True:

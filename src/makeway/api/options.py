@@ -19,6 +19,8 @@ from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import describe, validated
 
+RETRY_SECONDS = 0.05
+
 ModelArgument = str | os.PathLike[str] | None
 Prompt = str | Sequence[Mapping[str, Any]]
 

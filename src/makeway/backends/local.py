@@ -1,9 +1,11 @@
 """A model that runs in this process."""
 
+import hashlib
 import logging
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
 
 DEFAULT_TEMPERATURE = 0.7
+_HEADER_BYTES, _SAMPLES = 16 * 2**20, 512
 _RECOMMENDATIONS = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -63,23 +66,21 @@ class LocalBackend:
             )
             self._loop = EngineLoop(runner, settings, sizes.host_budget)
             on_failure.pop_all()
-        self.info = ModelInfo(name, model.device, sizes.ctx)
+        self.info = ModelInfo(
+            name, model.device, sizes.ctx, settings.max_seqs, _fingerprint(path, template)
+        )
         self._state = threading.Condition()
         self._preparing = 0
         self._closed = False
 
     def generate(self, request: Request, sink: Sink) -> None:
         submitted = time.perf_counter()
-        with self._state:
-            if self._closed:
-                raise ModelError("The engine is closed.")
-            self._preparing += 1
-        try:
+        with self._loaded():
             self._loop.submit(self._builder.build(request), sink, submitted)
-        finally:
-            with self._state:
-                self._preparing -= 1
-                self._state.notify_all()
+
+    def tokenize(self, request: Request) -> list[int]:
+        with self._loaded():
+            return self._builder.tokenize(request)
 
     def cancel(self, request_id: str) -> None:
         self._loop.cancel(request_id)
@@ -99,6 +100,31 @@ class LocalBackend:
             self._state.wait_for(lambda: not self._preparing)
         self._loop.close()
         self._model.close()
+
+    @contextmanager
+    def _loaded(self) -> Iterator[None]:
+        with self._state:
+            if self._closed:
+                raise ModelError("The engine is closed.")
+            self._preparing += 1
+        try:
+            yield
+        finally:
+            with self._state:
+                self._preparing -= 1
+                self._state.notify_all()
+
+
+def _fingerprint(path: Path, template: str | None) -> str:
+    """From the content, so that a copy is the same model. Samples, so that it is instant."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(f"{size} {template}".encode())
+    with path.open("rb") as file:
+        digest.update(file.read(_HEADER_BYTES))
+        for offset in range(0, size, max(1, size // _SAMPLES)):
+            file.seek(offset)
+            digest.update(file.read(4096))
+    return digest.hexdigest()[:16]
 
 
 def _read_template(path: Path) -> str:

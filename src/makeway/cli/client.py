@@ -25,8 +25,15 @@ class Client:
         )
 
     def model_names(self) -> list[str]:
-        with self._request("GET", "/v1/models") as response:
-            return [model["id"] for model in json.loads(response.read())["data"]]
+        return [model["id"] for model in self.get("/v1/models")["data"]]
+
+    def get(self, path: str) -> Json:
+        return self._json("GET", path)
+
+    def post(self, path: str, body: Json | bytes) -> Json:
+        return self._json(
+            "POST", path, content=body if isinstance(body, bytes) else json.dumps(body)
+        )
 
     def chat(self, body: Json) -> Iterator[Json]:
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
@@ -41,6 +48,11 @@ class Client:
                         raise MakewayError(chunk["error"]["message"])
                     yield chunk
         raise MakewayError(f"The server at {self._url} broke off its answer.")
+
+    def _json(self, method: str, path: str, **more: Any) -> Json:
+        with self._request(method, path, **more) as response:
+            answer: Json = json.loads(response.read())
+            return answer
 
     @contextmanager
     def _request(self, method: str, path: str, **more: Any) -> Iterator[httpx2.Response]:

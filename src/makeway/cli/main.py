@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from makeway import __version__
-from makeway.cli import models, serve, talk
+from makeway.cli import batch, jobs, models, serve, talk
+from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
-
-FAILED, USAGE, INTERRUPTED = 1, 2, 130
 
 app = typer.Typer(
     add_completion=False,
@@ -22,12 +21,14 @@ for command in (
     serve.serve,
     talk.run,
     talk.chat,
+    batch.batch,
     models.pull,
     models.models,
     models.rm,
     serve.stop,
 ):
     app.command()(command)
+app.add_typer(jobs.app, name="jobs")
 
 
 def _show_version(wanted: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from makeway.cli.options import AsJson
 from makeway.cli.output import say, size
 from makeway.errors import ModelError
 from makeway.models.names import ModelName, model_or_starter
@@ -20,7 +21,7 @@ def pull(
     print(resolve(model_or_starter(model), refresh=True))
 
 
-def models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def models(as_json: AsJson = False) -> None:
     """List the models that were pulled."""
     from makeway.models import store
 

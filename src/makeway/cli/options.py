@@ -1,4 +1,4 @@
-"""The options that the commands which ask the model share."""
+"""The options and exit statuses that commands share."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,11 @@ import typer
 
 from makeway.errors import RequestError
 
+FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OutputFile = Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx or .jsonl.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output, whatever it is.")]
 Model = Annotated[
     str | None,
     typer.Option("--model", "-m", help="A .gguf file, a folder, or org/repo[:QUANT] on the hub."),

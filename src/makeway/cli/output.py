@@ -1,10 +1,18 @@
 """Results go to stdout, and everything else through here."""
 
+import re
 import sys
+
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """A model's or a file's text must not drive the terminal."""
+    return _TERMINAL_CONTROLS.sub("", text)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def size(byte_count: int) -> str:

@@ -4,8 +4,10 @@ import os
 import secrets
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import httpx2
 from filelock import FileLock
@@ -20,13 +22,19 @@ from makeway.server.record import ServerRecord, running_server
 
 IDLE_SECONDS = 300
 _POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 3
 
 
 def connect(url: str | None, model: str | None) -> Client:
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
-    with FileLock(home() / "start.lock"):  # Commands that start together get one server.
-        record = _ready_server() or _start(model_or_starter(model))
+    lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
+    with _remark_if_slow("Waiting for another command that is starting the server."):
+        held = lock.acquire()
+    with held:
+        with _remark_if_slow("Waiting for the server to be ready. `makeway stop` ends it."):
+            running = _ready_server()
+        record = running or _start(model_or_starter(model))
     client = Client(record.url, record.api_key, record.model)
     wanted = None if model in client.model_names() else named_model(model)
     if wanted and record.model not in wanted.spellings:
@@ -34,6 +42,16 @@ def connect(url: str | None, model: str | None) -> Client:
             f"The running server has {record.model}, not {wanted}. End it with `makeway stop`."
         )
     return client
+
+
+@contextmanager
+def _remark_if_slow(message: str) -> Iterator[None]:
+    timer = threading.Timer(_PATIENCE_SECONDS, say, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _ready_server() -> ServerRecord | None:

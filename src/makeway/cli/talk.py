@@ -1,7 +1,6 @@
 """`run` and `chat`."""
 
 import codecs
-import re
 import sys
 import time
 from contextlib import suppress
@@ -10,13 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from makeway.cli import options
-from makeway.cli.output import say, size
+from makeway.cli.output import printable, say, size
 from makeway.errors import MakewayError, RequestError
 
 if TYPE_CHECKING:
     from makeway.cli.client import Client
-
-_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def run(
@@ -104,10 +101,7 @@ def _read_line() -> str | None:
 
 
 def _show(text: str, file: TextIO) -> None:
-    # A model's text must not drive the terminal.
-    print(
-        _TERMINAL_CONTROLS.sub("", text) if file.isatty() else text, end="", file=file, flush=True
-    )
+    print(printable(text) if file.isatty() else text, end="", file=file, flush=True)
 
 
 def _answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:

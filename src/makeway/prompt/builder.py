@@ -38,14 +38,19 @@ class SequenceBuilder:
 
     def build(self, request: Request) -> Sequence:
         prompt = request.prompt
-        if not prompt:
-            raise RequestError("The prompt is empty.", "prompt")
-        check_constraint(request.constraint)
+        tokens, thinking = self._prompt(request)
+        brief, checkpoints = self._brief(request, tokens), set()
         if isinstance(prompt, Conversation):
-            brief = self._for_chat(request, prompt)
-            checkpoints = _message_boundaries(brief.prompt, self._turn_ends())
+            brief = self._for_chat(brief, request.constraint, thinking, prompt.tools)
+            # A job's row has no next turn, and its snapshots would push out the instruction's.
+            if request.lane == "interactive" or len(prompt.messages) > 2:
+                checkpoints = _message_boundaries(tokens, self._turn_ends())
         else:
-            brief, checkpoints = self._for_text(request, prompt), set()
+            brief = self._guided(brief, request.constraint, None, None)
+            if request.echo:
+                # Log probabilities have offsets into the text, so then it must spell every token.
+                as_given = isinstance(prompt, str) and request.logprobs is None
+                brief = replace(brief, echo=str(prompt) if as_given else self._decode(tokens))
         if brief.sampling.ignore_eos:
             if brief.guide:
                 raise RequestError("A constrained answer must be free to end.", "ignore_eos")
@@ -55,40 +60,47 @@ class SequenceBuilder:
             request.id, request.lane, brief.prompt + writer.opening, writer, checkpoints
         )
 
-    def _for_text(self, request: Request, prompt: str | list[int]) -> Brief:
+    def tokenize(self, request: Request) -> list[int]:
+        return self._prompt(request)[0]
+
+    def _prompt(self, request: Request) -> tuple[list[int], Thinking | None]:
+        prompt = request.prompt
+        if not prompt:
+            raise RequestError("The prompt is empty.", "prompt")
+        check_constraint(request.constraint)
         if isinstance(prompt, list):
             self._check_ids(prompt, "prompt")
-            tokens = prompt
-        elif instruction := instruction_for(request.constraint, prompt):
+            return prompt, None
+        if isinstance(prompt, Conversation):
+            said = "\n".join(message.content or "" for message in prompt.messages)
+            text, thinking = self.chat.render(prompt, instruction_for(request.constraint, said))
+            return self._encode(text), thinking
+        if instruction := instruction_for(request.constraint, prompt):
             # It goes first, so that prompts which share a prefix still do.
             bos = self._bos if self._vocabulary.adds_bos else ""
-            tokens = self._encode(
-                f"{self._tokenizer.mask(instruction)}\n\n{prompt.removeprefix(bos)}"
-            )
-        else:
-            tokens = self._encode(prompt)
-        brief = self._guided(self._brief(request, tokens), request.constraint, None, None)
-        if not request.echo:
-            return brief
-        return replace(brief, echo=prompt if isinstance(prompt, str) else self._decode(prompt))
+            prompt = f"{self._tokenizer.mask(instruction)}\n\n{prompt.removeprefix(bos)}"
+        return self._encode(prompt), None
 
-    def _for_chat(self, request: Request, chat: Conversation) -> Brief:
-        said = "\n".join(message.content or "" for message in chat.messages)
-        text, thinking = self.chat.render(chat, instruction_for(request.constraint, said))
-        brief = self._brief(request, self._encode(text))
+    def _for_chat(
+        self,
+        brief: Brief,
+        constraint: Constraint | None,
+        thinking: Thinking | None,
+        tools: Tools | None,
+    ) -> Brief:
         brief = replace(
-            self._guided(brief, request.constraint, thinking, chat.tools),
+            self._guided(brief, constraint, thinking, tools),
             sampling=self._chat_sampling(brief.sampling, thinking),
             end_tokens=self._turn_ends(),
-            skip_first_space=self._vocabulary.spaces_words and not request.constraint,
+            skip_first_space=self._vocabulary.spaces_words and not constraint,
         )
-        if not (thinking or chat.tools):
+        if not (thinking or tools):
             return brief
-        style, tool_format = self.chat.thinking_style, self.chat.tool_format
-        markers = "".join(tool_format.tokens if chat.tools else ())
-        markers += style.opening + style.closing + style.gap if style and thinking else ""
+        markers = "".join(self.chat.tool_format.tokens if tools else ())
+        if thinking:
+            markers += thinking.style.opening + thinking.style.closing + thinking.style.gap
         audible = {token for spelling, token in self._special.items() if spelling in markers}
-        reader = OutputReader(thinking, self._calls(chat.tools, request.constraint))
+        reader = OutputReader(thinking, self._calls(tools, constraint))
         return replace(brief, reader=reader, silent_tokens=self._silent - audible)
 
     def _brief(self, request: Request, tokens: list[int]) -> Brief:

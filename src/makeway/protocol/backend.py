@@ -16,6 +16,9 @@ class ModelInfo:
     name: str
     device: str
     ctx: int
+    max_seqs: int
+    fingerprint: str
+    """Differs whenever the same request might get another answer."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class Backend(Protocol):
 
         Blocks while the prompt is prepared, but not for the answer.
         """
+
+    def tokenize(self, request: Request) -> list[int]:
+        """The request's prompt, even if it is too long."""
 
     def cancel(self, request_id: str) -> None:
         """Never blocks. Does nothing if the request has ended."""

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from makeway.server.errors import Refusal, error_response
 
 MAX_BODY_BYTES = 32 * 2**20
+MAX_UPLOAD_BYTES = 256 * 2**20
 _OPEN_PATHS = ("/health",)
 
 
@@ -38,16 +39,17 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = MutableHeaders(scope=scope)
+        limit = MAX_UPLOAD_BYTES if scope["path"].endswith("/v1/files") else MAX_BODY_BYTES
         try:
             self._check_sender(headers)
             self._check_key(headers, scope["path"])
-            _check_size(int(headers.get("content-length", 0)))
+            _check_size(int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
             return await error_response(refusal)(scope, receive, send)
         # `curl -d` calls its body a form. With the origin checked, it is safe to read it anyway.
         if not headers.get("content-type", "").startswith("multipart/"):
             headers["content-type"] = "application/json"
-        return await self._app(scope, _limited(receive), send)
+        return await self._app(scope, _limited(receive, limit), send)
 
     def _check_sender(self, headers: Headers) -> None:
         host, origin = headers.get("host", "localhost"), headers.get("origin")
@@ -66,22 +68,22 @@ class Gate:
                 raise Refusal(401, message, "invalid_api_key")
 
 
-def _limited(receive: Receive) -> Receive:
+def _limited(receive: Receive, limit: int) -> Receive:
     size = 0
 
     async def counting() -> Message:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
-        _check_size(size)
+        _check_size(size, limit)
         return message
 
     return counting
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise Refusal(413, f"The body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB.")
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(413, f"The body is larger than the limit of {limit >> 20} MiB.")
 
 
 def _host_name(header: str) -> str:

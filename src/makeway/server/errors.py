@@ -8,12 +8,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from makeway.errors import ContextLengthError, MakewayError, OverloadedError, RequestError
+from makeway.jobs.store import NoSuchJob
 from makeway.protocol.validation import describe
 
 Json = dict[str, Any]
 
 _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (ContextLengthError, 400, "context_length_exceeded"),
+    (NoSuchJob, 404, None),
     (RequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
     (Exception, 500, None),

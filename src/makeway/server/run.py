@@ -11,18 +11,23 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from makeway.backends.local import LocalBackend
 from makeway.errors import MakewayError
+from makeway.home import home
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store import JobStore
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.backend import Backend
 from makeway.protocol.settings import EngineSettings
 from makeway.server.access import Access
 from makeway.server.app import create_app
+from makeway.server.job_rows import work_for
 from makeway.server.record import ServerRecord, announced
 
 _DRAIN_SECONDS = 3
@@ -52,7 +57,6 @@ def serve(name: str, model: ModelName, engine: EngineSettings, settings: ServerS
         ):
             if not is_shared:
                 log.warning("Another server was here first; `run` and `chat` will use that one.")
-            server = _Server(backend, settings)
             try:
                 listener.listen()
             except OSError as error:
@@ -63,14 +67,17 @@ def serve(name: str, model: ModelName, engine: EngineSettings, settings: ServerS
             )
             sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
             gc.freeze()  # A full collection over the imports would hold up a step.
-            server.run([listener])
+            with closing(_Server(backend, settings)) as server:
+                server.run([listener])
 
 
 class _Server(uvicorn.Server):
     def __init__(self, backend: Backend, settings: ServerSettings) -> None:
         self._backend = backend
         self._idle_limit = settings.exit_when_idle
-        self._activity = _Activity(create_app(backend, settings.access))
+        jobs = JobStore(home())
+        self._runner = JobRunner(jobs, backend, partial(work_for, backend))
+        self._activity = _Activity(create_app(backend, jobs, self._runner, settings.access))
         config = uvicorn.Config(
             self._activity,
             lifespan="off",
@@ -83,7 +90,12 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    def close(self) -> None:
+        self._runner.close()
+
     async def on_tick(self, counter: int) -> bool:
+        if self._runner.busy:
+            self._activity.touch()
         if self._idle_limit and self._activity.idle_seconds > self._idle_limit:
             log.info("Idle for %g s, so ending.", self._idle_limit)
             return True
@@ -94,6 +106,7 @@ class _Server(uvicorn.Server):
             await asyncio.sleep(_DRAIN_SECONDS)
             await asyncio.to_thread(self._backend.close)  # They get an error, not a dead line.
 
+        await asyncio.to_thread(self._runner.close)  # First, so that no row fails for this.
         deadline = asyncio.create_task(end_requests())
         await super().shutdown(sockets)
         deadline.cancel()
@@ -109,6 +122,9 @@ class _Activity:
     def idle_seconds(self) -> float:
         return 0 if self._active else time.monotonic() - self._since
 
+    def touch(self) -> None:
+        self._since = time.monotonic()
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/health":  # A monitor must not keep the server alive.
             return await self._app(scope, receive, send)
@@ -117,7 +133,7 @@ class _Activity:
             return await self._app(scope, receive, send)
         finally:
             self._active -= 1
-            self._since = time.monotonic()
+            self.touch()
 
 
 def _bind(host: str, port: int) -> socket.socket:

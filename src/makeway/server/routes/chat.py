@@ -12,7 +12,7 @@ from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, ToolCall
-from makeway.protocol.request import MAX_TOP_LOGPROBS, Request
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.openai import OpenAIBody, OpenAIReply, choices_of
@@ -35,6 +35,10 @@ class ChatBody(OpenAIBody, ToolFields):
 
 @router.post("/chat/completions")
 async def chat(body: ChatBody, http: HttpRequest) -> Reply:
+    return chat_reply(http.app.state.backend, body, body.lane(http))
+
+
+def chat_reply(backend: Backend, body: ChatBody, lane: Lane) -> Reply:
     if body.top_logprobs and not body.logprobs:
         raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
     request = Request(
@@ -45,11 +49,11 @@ async def chat(body: ChatBody, http: HttpRequest) -> Reply:
             body.reasoning_effort,
         ),
         body.sampling(body.max_completion_tokens or body.max_tokens),
-        body.lane(http),
+        lane,
         logprobs=body.top_logprobs or 0 if body.logprobs else None,
         constraint=body.wanted_form(),
     )
-    return ChatReply(http.app.state.backend, choices_of(request, body.n or 1), body)
+    return ChatReply(backend, choices_of(request, body.n or 1), body)
 
 
 class ChatReply(OpenAIReply):

@@ -12,7 +12,7 @@ from makeway.errors import RequestError
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event, Logprob, Text
-from makeway.protocol.request import MAX_TOP_LOGPROBS, Request
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.openai import MAX_CHOICES, OpenAIBody, OpenAIReply, choices_of
@@ -48,12 +48,16 @@ class CompletionBody(OpenAIBody):
 
 @router.post("/completions")
 async def complete(body: CompletionBody, http: HttpRequest) -> Reply:
+    return completion_reply(http.app.state.backend, body, body.lane(http))
+
+
+def completion_reply(backend: Backend, body: CompletionBody, lane: Lane) -> Reply:
     ranked = body.tried > body.kept
     if ranked and body.stream:
         raise RequestError("best_of can't be streamed: the best is known at the end.", "best_of")
     if len(body.prompt) * body.tried > MAX_ANSWERS:
         raise RequestError(f"One request may ask for at most {MAX_ANSWERS} answers.", "prompt")
-    sampling, lane, form = body.sampling(body.max_tokens), body.lane(http), body.wanted_form()
+    sampling, form = body.sampling(body.max_tokens), body.wanted_form()
     logprobs = body.logprobs or 0 if ranked else body.logprobs
     requests = [
         choice
@@ -62,7 +66,7 @@ async def complete(body: CompletionBody, http: HttpRequest) -> Reply:
             Request(prompt, sampling, lane, logprobs, bool(body.echo), form), body.tried
         )
     ]
-    return CompletionReply(http.app.state.backend, requests, body)
+    return CompletionReply(backend, requests, body)
 
 
 class CompletionReply(OpenAIReply):

@@ -1,0 +1,70 @@
+"""`batch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from makeway.cli import options
+from makeway.errors import RequestError
+
+
+def batch(
+    source: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="CSV, TSV, xlsx, JSON, JSONL or plain lines.")
+    ],
+    output: options.OutputFile,
+    prompt: Annotated[str | None, typer.Option(help="What to ask, with {column} in it.")] = None,
+    prompt_file: Annotated[Path | None, typer.Option(help="Read the prompt from here.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Try only the first rows.")] = None,
+    truncate: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Shorten it in rows that don't fit.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    model: options.Model = None,
+    server: options.Server = None,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+    schema: options.Schema = None,
+    choice: options.Choice = None,
+    reasoning_effort: options.ReasoningEffort = None,
+) -> None:
+    """Ask about every row of a file.
+
+    Ctrl-C pauses. The same command goes on where it stopped, and retries failed rows.
+    """
+    fields = options.request_fields(locals())
+    from makeway.cli.batch_input import BatchInput
+    from makeway.cli.batch_run import check_fields, run_job
+    from makeway.cli.shared_server import connect
+    from makeway.tables.output import Output
+    from makeway.tables.write import check_output
+
+    template = _template(prompt, prompt_file)
+    check_output(output, 0)
+    check_fields(fields)
+    rows = BatchInput(
+        source, template, sheet, limit, system=system, fields=fields, truncate=truncate
+    )
+    check_output(output, rows.count)
+    destination = Output(output, overwrite=overwrite, source=source)
+    with destination.reserved():
+        failed = run_job(connect(server, model), rows, destination)
+    if failed:
+        raise typer.Exit(options.SOME_ROWS_FAILED)
+
+
+def _template(prompt: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return prompt
+    if prompt is not None:
+        raise RequestError("Give --prompt or --prompt-file, not both.")
+    if not file.is_file():
+        raise RequestError(f"The prompt file {file} does not exist.")
+
+    from makeway.tables.encoding import detect_encoding
+
+    return file.read_text(encoding=detect_encoding(file)).removesuffix("\n")

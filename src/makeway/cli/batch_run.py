@@ -1,0 +1,87 @@
+"""Hand a job to the server, follow it, and write its output."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+from makeway.cli.batch_input import BatchInput
+from makeway.cli.client import Client, Json
+from makeway.cli.output import say
+from makeway.cli.progress import Progress
+from makeway.errors import MakewayError
+from makeway.protocol.constraint import ConstraintFields
+from makeway.protocol.validation import validated
+from makeway.tables.output import Output
+
+_JOBS = "/internal/jobs"
+_POLL_SECONDS = 0.25
+_GO_ON = "Finished rows are kept: run the same command to go on."
+
+
+def check_fields(fields: Json) -> None:
+    """So that a bad schema is one error now, and not one for every row."""
+    validated(ConstraintFields, fields)
+    if form := fields.get("response_format"):
+        from makeway.structure.schema import enforceable
+
+        enforceable(form["json_schema"]["schema"])
+
+
+def run_job(client: Client, rows: BatchInput, output: Output) -> int:
+    """Returns how many rows failed."""
+    target = {"target": str(output.path)}
+    about = {"spec": rows.spec.model_dump(), "source": rows.source, "input": rows.digest, **target}
+    job = client.post(_JOBS, about)
+    path = f"{_JOBS}/{job['id']}"
+    first_error: list[str] = []
+    try:
+        if job["status"] == "uploading":
+            for chunk in rows.chunks():
+                client.post(f"{path}/rows", chunk)
+        job = _follow(client, path, client.post(f"{path}/start", target))
+        with output.writing() as draft:
+            rows.spec.write(draft, output.kind, _results(client, path, job["total"], first_error))
+    except KeyboardInterrupt:
+        with suppress(MakewayError):
+            job = client.post(f"{path}/pause", {})
+        say(f"Paused at {job['done']:,} of {rows.count:,} rows. Run the same command to go on.")
+        raise
+    say(f"Wrote {output.path}: {job['done']:,} rows done, {job['failed']:,} failed.")
+    if first_error:
+        say(f"The first failure is in row {first_error[0]}")
+        say("The same command retries only these. See also --truncate and --max-tokens.")
+    return int(job["failed"])
+
+
+def _follow(client: Client, path: str, job: Json) -> Json:
+    if job["done"]:
+        say(f"{job['done']:,} of {job['total']:,} rows are already done.")
+    troubled_since = None
+    with closing(Progress(job["done"])) as progress:
+        while job["status"] == "in_progress":
+            time.sleep(_POLL_SECONDS)
+            try:
+                job = client.get(path)
+            except MakewayError as error:
+                raise MakewayError(f"{str(error).rstrip('.')}. {_GO_ON}") from None
+            progress.show(job["done"] + job["failed"], job["failed"], job["total"])
+            troubled_since = (troubled_since or time.monotonic()) if job["problem"] else None
+            if troubled_since and time.monotonic() - troubled_since > 2:
+                raise MakewayError(f"{job['problem']} Is the disk full? {_GO_ON}")
+    if job["status"] != "completed":
+        raise MakewayError(f"Job {job['id']} is now {job['status']}. {_GO_ON}")
+    return job
+
+
+def _results(client: Client, path: str, total: int, first_error: list[str]) -> Iterator[Any]:
+    expected = 0
+    while expected < total:
+        page = client.get(f"{path}/results?after={expected - 1}")["results"]
+        if not page or page[-1][0] != expected + len(page) - 1:
+            raise MakewayError(f"Another command has restarted this job. {_GO_ON}")
+        for position, _, result in page:
+            if "error" in result and not first_error:
+                first_error.append(f"{position + 1}: {result['error']}")
+        yield from page
+        expected += len(page)

@@ -1,0 +1,117 @@
+"""`jobs`. These commands read the store itself, so they need no server and load no model."""
+
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from makeway.cli import options
+from makeway.cli.output import printable, say
+from makeway.errors import MakewayError, RequestError
+
+if TYPE_CHECKING:
+    from makeway.jobs.store import Job, JobStore
+
+JobId = Annotated[str, typer.Argument(metavar="ID", help="As `makeway jobs list` shows it.")]
+
+app = typer.Typer(no_args_is_help=True, help="List, show, cancel, export and delete jobs.")
+
+
+@app.command("list")
+def list_jobs(as_json: options.AsJson = False) -> None:
+    """List the jobs, newest first."""
+    jobs = [_summary(job) for job in _store().listed()]
+    if as_json:
+        print(json.dumps(jobs, indent=2))
+        return
+    if not jobs:
+        say("No jobs yet.")
+    for job in jobs:
+        rows = f"{job['done']:,}/{job['total']:,} done, {job['failed']:,} failed"
+        print(
+            printable(
+                f"{job['id']:23}  {job['status']:11}  {job['created']}  {rows}  {job['name']}"
+            )
+        )
+
+
+@app.command()
+def show(job_id: JobId, as_json: options.AsJson = False) -> None:
+    """Show a job's progress and settings."""
+    job = _store().get(job_id)
+    details = _summary(job) | {"output": job.target, **job.spec}
+    if as_json:
+        print(json.dumps(details, indent=2))
+        return
+    for key, value in details.items():
+        if value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            print(printable(f"{key}: {text}"))
+
+
+@app.command()
+def cancel(job_id: JobId) -> None:
+    """Stop a job. Its finished rows stay."""
+    from makeway.jobs.batches import finalize
+
+    store = _store()
+    job = store.change(store.get(job_id), "cancelling", only_from=["in_progress", "paused"])
+    if job.status == "cancelling":
+        job = finalize(store, job)
+    if job.status != "cancelled":
+        raise MakewayError(f"{job.id} is {job.status}, so it can't be cancelled.")
+    say(f"Cancelled {job.id} at {job.done:,} of {job.total:,} rows.")
+
+
+@app.command()
+def export(job_id: JobId, output: options.OutputFile, overwrite: options.Overwrite = False) -> None:
+    """Write the rows that are finished so far."""
+    from pathlib import Path
+
+    from makeway.jobs.batches import output_lines
+    from makeway.jobs.table import TableSpec
+    from makeway.tables.output import Output
+    from makeway.tables.write import check_output
+
+    store = _store()
+    job = store.get(job_id)
+    check_output(output, job.done + job.failed)
+    destination = Output(output, overwrite=overwrite, source=Path(job.name))
+    if job.kind == "batch" and destination.kind != ".jsonl":
+        raise RequestError("A batch of the API is exported in OpenAI's format. Name a .jsonl file.")
+    with destination.reserved(), destination.writing() as draft:
+        if job.kind == "batch":
+            with draft.open("wb") as file:
+                file.writelines(output_lines(store, job))
+        else:
+            TableSpec(**job.spec).write(draft, destination.kind, store.results(job))
+    say(f"Wrote the finished rows of {job.id} to {output}.")
+
+
+@app.command()
+def rm(job_id: JobId) -> None:
+    """Delete a job and its answers. Files that it wrote stay."""
+    store = _store()
+    store.delete(store.get(job_id))
+    say(f"Deleted {job_id}.")
+
+
+def _store() -> "JobStore":
+    from makeway.home import home
+    from makeway.jobs.store import JobStore
+
+    return JobStore(home())
+
+
+def _summary(job: "Job") -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "status": job.status,
+        "name": job.name,
+        "model": job.model_name,
+        "created": datetime.fromtimestamp(job.times["created"]).isoformat(" ", "minutes"),
+        "total": job.total,
+        "done": job.done,
+        "failed": job.failed,
+    }

@@ -1,0 +1,1 @@
+"""Durable bulk work: one store, and one runner that feeds its rows to the batch lane."""

@@ -1,0 +1,107 @@
+"""OpenAI's batches: from an input file to rows, and from results to output files."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from makeway.jobs.files import FileStore
+from makeway.jobs.store import Job, JobStore, Status
+
+ENDPOINTS = ("/v1/chat/completions", "/v1/completions")
+MAX_REQUESTS = 100_000
+_MOST_ERRORS = 100
+_CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
+
+
+def request_fault(request: Any, endpoints: tuple[str, ...]) -> tuple[str, str] | None:
+    """The code and message for a line of a batch file that is no request."""
+    if not isinstance(request, dict):
+        return "invalid_json_line", "The line is not a JSON object."
+    if not isinstance(request.get("custom_id"), str) or not request["custom_id"]:
+        return "missing_required_parameter", "custom_id must be a string."
+    if request.get("method", "POST") != "POST":
+        return "invalid_method", "method must be POST."
+    if request.get("url") not in endpoints:
+        return "mismatched_url", f"url must be {' or '.join(endpoints)}."
+    if not isinstance(request.get("body"), dict):
+        return "missing_required_parameter", "body must be an object."
+    return None
+
+
+def load(store: JobStore, job: Job, path: Path) -> Job:
+    """Start the batch, or fail it as a whole if any line is at fault."""
+    errors: list[dict[str, Any]] = []
+    rows: list[tuple[bytes, Any]] = []
+    seen: set[str] = set()
+    size = 0
+    for number, line in _lines(path):
+        try:
+            request = json.loads(line)
+        except (ValueError, RecursionError):
+            request = None
+        fault = request_fault(request, (job.spec["endpoint"],))
+        if not fault and request["custom_id"] in seen:
+            fault = "duplicate_custom_id", f"custom_id {request['custom_id']!r} is used twice."
+        if len(seen) == MAX_REQUESTS:
+            fault = "too_many_requests", f"A batch may have at most {MAX_REQUESTS:,} requests."
+        if fault:
+            errors.append({"code": fault[0], "message": fault[1], "line": number, "param": None})
+            if len(errors) == _MOST_ERRORS or len(seen) == MAX_REQUESTS:
+                break
+            continue
+        seen.add(request["custom_id"])
+        rows.append((b"", {"custom_id": request["custom_id"], "body": request["body"]}))
+        size += len(line)
+        if len(rows) == _CHUNK_ROWS or size > _CHUNK_BYTES:
+            store.add_rows(job, [] if errors else rows)
+            rows, size = [], 0
+    if not (seen or errors):
+        errors.append({"code": "empty_file", "message": "The file has no requests.", "line": None})
+    if errors:
+        return store.reject(job, errors)
+    store.add_rows(job, rows)
+    return store.start(job)
+
+
+def output_lines(store: JobStore, job: Job, *, failed: bool | None = None) -> Iterator[bytes]:
+    for position, row, response in store.results(job):
+        if failed is None or failed == (response["status_code"] != 200):
+            line_id = f"batch_req_{job.id.partition('_')[2]}_{position}"
+            line = {"id": line_id, "custom_id": row["custom_id"], "error": None}
+            yield (
+                json.dumps(line | {"response": response | {"request_id": line_id}}).encode() + b"\n"
+            )
+
+
+def result_file_id(job: Job, kind: str) -> str | None:
+    has_lines = job.failed if kind == "error" else job.done
+    ended = job.status in ("completed", "cancelled")
+    return _file_id(job, kind) if has_lines and ended else None
+
+
+def finalize(store: JobStore, job: Job) -> Job:
+    """End a job that is finalizing or cancelling. Any process may, any number of times."""
+    for kind, count in (("output", job.done), ("error", job.failed)):
+        if count and job.kind == "batch":
+            FileStore(store.database).add(
+                output_lines(store, job, failed=kind == "error"),
+                f"{job.id}_{kind}.jsonl",
+                "batch_output",
+                job.spec.get("output_lifetime"),
+                _file_id(job, kind),
+            )
+    ending: Status = "cancelled" if job.status == "cancelling" else "completed"
+    return store.change(job, ending, only_from=[job.status])
+
+
+def _file_id(job: Job, kind: str) -> str:
+    return f"file-{job.id.partition('_')[2]}{kind}"
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with path.open("rb") as file:
+        wide = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
+    encoding = "utf-16" if wide else "utf-8-sig"
+    with path.open(encoding=encoding, errors="replace" if wide else "surrogateescape") as text:
+        yield from ((number, line) for number, line in enumerate(text, 1) if line.strip())

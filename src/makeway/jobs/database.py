@@ -1,0 +1,140 @@
+"""The SQLite file that holds jobs and the list of uploaded files."""
+
+import os
+import secrets
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from makeway.errors import MakewayError
+
+MIGRATIONS = {
+    # The format's version is how many of these have run. Add to the end, and never change one.
+    "jobs, rows, results and files": [
+        """CREATE TABLE jobs (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            id TEXT NOT NULL UNIQUE,
+            kind TEXT NOT NULL,
+            name TEXT NOT NULL,
+            model TEXT NOT NULL,
+            model_name TEXT NOT NULL,
+            spec TEXT NOT NULL,
+            key TEXT,
+            input TEXT,
+            target TEXT,
+            status TEXT NOT NULL,
+            times TEXT NOT NULL,
+            run INTEGER NOT NULL DEFAULT 0,
+            total INTEGER NOT NULL DEFAULT 0,
+            done INTEGER NOT NULL DEFAULT 0,
+            failed INTEGER NOT NULL DEFAULT 0
+        )""",
+        "CREATE INDEX jobs_by_status ON jobs (status)",
+        """CREATE TABLE rows (
+            job INTEGER NOT NULL,
+            position INTEGER NOT NULL,
+            digest BLOB NOT NULL,
+            content TEXT NOT NULL,
+            PRIMARY KEY (job, position)
+        )""",
+        """CREATE TABLE results (
+            job INTEGER NOT NULL,
+            position INTEGER NOT NULL,
+            digest BLOB NOT NULL,
+            failed INTEGER NOT NULL,
+            content TEXT NOT NULL,
+            PRIMARY KEY (job, position)
+        )""",
+        """CREATE TABLE files (
+            id TEXT PRIMARY KEY,
+            filename TEXT NOT NULL,
+            purpose TEXT NOT NULL,
+            bytes INTEGER NOT NULL,
+            created_at INTEGER NOT NULL,
+            expires_at INTEGER
+        )""",
+    ],
+}
+_BUSY_SECONDS = 120
+
+
+def sortable_id() -> str:
+    """Later ones are greater, so a page can follow an id even if its owner is gone."""
+    return f"{time.time_ns() // 1000:013x}{secrets.token_hex(2)}"
+
+
+class StoreError(MakewayError):
+    pass
+
+
+class Database:
+    """Each thread has a connection of its own, opened on first use."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.path = folder / "jobs.sqlite"
+        self._local = threading.local()
+
+    def query(self, sql: str, *parameters: Any) -> list[sqlite3.Row]:
+        with self.cursor(sql, *parameters) as rows:
+            return rows.fetchall()
+
+    @contextmanager
+    def cursor(self, sql: str, *parameters: Any) -> Iterator[sqlite3.Cursor]:
+        with self._explained(), closing(self._connection().execute(sql, parameters)) as cursor:
+            yield cursor
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._explained(), (connection := self._connection()):
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise StoreError(f"Can't use the job store {self.path}: {error}.") from None
+
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._local, "connection"):
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            with FileLock(self.folder / "open.lock"):  # Switching to WAL doesn't wait by itself.
+                self._local.connection = self._open()
+        connection: sqlite3.Connection = self._local.connection
+        return connection
+
+    def _open(self) -> sqlite3.Connection:
+        # Only if it is missing: closing any descriptor of a file drops SQLite's locks on it.
+        if not self.path.exists():
+            os.close(os.open(self.path, os.O_CREAT, 0o600))
+        connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
+        connection.row_factory = sqlite3.Row
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            connection.close()
+            raise StoreError(
+                f"The job store {self.path} has format {version}, from a newer makeway, and was "
+                "left as it is. Upgrade makeway to use it."
+            )
+        if not version:
+            connection.execute("PRAGMA auto_vacuum = FULL")  # Deleting a job frees its space.
+        connection.execute("PRAGMA journal_mode = WAL")
+        # A row counts as finished once it is committed, so a commit must survive a power cut.
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")
+        connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+        for number, statements in list(enumerate(MIGRATIONS.values(), 1))[version:]:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                for statement in statements:
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {number}")
+        return connection

@@ -1,0 +1,251 @@
+"""Feed the rows of every job to the batch lane, and store each result as it comes."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+from filelock import FileLock, Timeout
+
+from makeway.errors import MakewayError, OverloadedError
+from makeway.jobs.awake import Awake
+from makeway.jobs.batches import finalize
+from makeway.jobs.store import ENDING, Finished, Job, JobStore, Row
+from makeway.protocol.answer import Answer
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Done, Event
+from makeway.protocol.request import Request
+
+POLL_SECONDS = 0.5
+"""Other processes change jobs too, as `makeway jobs cancel` does."""
+_RETRY_SECONDS = 30
+
+log = logging.getLogger("makeway.jobs")
+
+
+class Task(Protocol):
+    """One row's requests, and the answers that the runner fills in."""
+
+    requests: list[Request]
+    answers: list[Answer]
+
+    def result(self) -> tuple[bool, Any]:
+        """Whether the row failed, and what to store."""
+
+
+class Work(Protocol):
+    """What the rows of one job mean."""
+
+    def prefix(self, row: Any) -> str:
+        """Text that sorts rows with a shared prefix next to each other."""
+
+    def task(self, row: Any) -> Task: ...
+
+    def failure(self, error: Exception) -> Any: ...
+
+
+@dataclass(eq=False)
+class _Feed:
+    job: Job
+    work: Work
+    rows: deque[Row] = field(default_factory=deque)
+    read_up_to: int = -1
+    flying: dict[int, "_Flight"] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _Flight:
+    feed: _Feed
+    row: Row
+    task: Task
+    open: int
+
+
+class JobRunner:
+    def __init__(self, store: JobStore, backend: Backend, work_for: Callable[[Job], Work]) -> None:
+        self._store = store
+        self._backend = backend
+        self._work_for = work_for
+        # Rows in flight: enough to fill the engine, and few, so that jobs take turns.
+        self._window = 2 * backend.info.max_seqs
+        self._feeds: dict[int, _Feed] = {}
+        self._turns: deque[_Feed] = deque()
+        self._landed: queue.SimpleQueue[_Flight | None] = queue.SimpleQueue()
+        self._unsaved: list[Finished] = []
+        self._refresh_at = 0.0
+        self._finalize_at: dict[str, float] = {}
+        self._closing = False
+        # Whoever holds this runs the model's jobs, so two processes never run the same row.
+        self._lock = FileLock(store.database.folder / f"runner-{backend.info.fingerprint}.lock")
+        self._awake = Awake()
+        self.problem: str | None = None
+        """Why results can't be stored just now, as when the disk is full."""
+        self._thread = threading.Thread(target=self._main, name="makeway-jobs", daemon=True)
+        self._thread.start()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._feeds or self._unsaved)
+
+    def wake(self) -> None:
+        self._refresh_at = 0.0
+        self._landed.put(None)
+
+    def close(self) -> None:
+        """Rows in flight are dropped. They have no result, so they run again next time."""
+        self._closing = True
+        self.wake()
+        self._thread.join()
+
+    def _main(self) -> None:
+        while True:
+            closing = self._closing
+            try:
+                self._save()
+                if closing:
+                    break
+                if time.monotonic() >= self._refresh_at:
+                    self._refresh()
+                self._fill()
+                self.problem = None
+            except Exception as error:  # Results wait in memory, and no new row starts.
+                if str(error) != self.problem:
+                    log.error("Jobs are held up: %s", error)
+                self.problem = str(error)
+                if closing:
+                    break
+                time.sleep(POLL_SECONDS)
+            self._collect()
+        self._keep_only({})
+
+    def _refresh(self) -> None:
+        self._refresh_at = time.monotonic() + POLL_SECONDS
+        active = self._store.active() if self._store.database.path.exists() else []
+        for job in active:
+            if job.status in ENDING:
+                self._finalize(job)
+        model = self._backend.info.fingerprint
+        ours = {
+            job.number: job for job in active if job.status == "in_progress" and job.model == model
+        }
+        try:
+            if ours and not self._lock.is_locked:
+                self._lock.acquire(timeout=0)
+        except Timeout:
+            ours = {}
+        self._keep_only(ours)
+
+    def _finalize(self, job: Job) -> None:
+        """Output files that don't fit on the disk must not hold up other jobs."""
+        if time.monotonic() >= self._finalize_at.get(job.id, 0):
+            try:
+                finalize(self._store, job)
+            except MakewayError as error:
+                log.error("%s can't end yet: %s", job.id, error)
+                self._finalize_at[job.id] = time.monotonic() + _RETRY_SECONDS
+
+    def _keep_only(self, jobs: dict[int, Job]) -> None:
+        for number in self._feeds.keys() - jobs.keys():
+            for flight in self._feeds.pop(number).flying.values():
+                self._cancel(flight)
+        for number, job in jobs.items():
+            feed = self._feeds.get(number)
+            if feed is None:
+                self._feeds[number] = _Feed(job, self._work_for(job))
+            elif feed.job.run != job.run:  # Resumed, so rows that were passed may be open again.
+                feed.job, feed.work, feed.read_up_to = job, self._work_for(job), -1
+                feed.rows.clear()
+        known = [feed for feed in self._turns if feed in self._feeds.values()]
+        self._turns = deque([*(feed for feed in self._feeds.values() if feed not in known), *known])
+        self._awake.keep(bool(jobs))
+        if not jobs and self._lock.is_locked:
+            self._lock.release()
+
+    def _fill(self) -> None:
+        room = self._window - sum(len(feed.flying) for feed in self._feeds.values())
+        while room > 0 and self._turns:
+            feed = self._turns[0]
+            if not (feed.rows or self._read_page(feed)):
+                self._turns.popleft()
+                continue
+            self._turns.rotate(-1)
+            row = feed.rows.popleft()
+            if not self._launch(feed, row):
+                feed.rows.appendleft(row)
+                return
+            room -= 1
+
+    def _read_page(self, feed: _Feed) -> bool:
+        page = self._store.pending(feed.job, feed.read_up_to)
+        if page:
+            feed.read_up_to = page[-1].position
+            # Rows in flight may land before their turn comes here, so leave them out now.
+            waiting = [row for row in page if row.position not in feed.flying]
+            feed.rows += sorted(waiting, key=lambda row: feed.work.prefix(row.content))
+        return bool(feed.rows) or (bool(page) and self._read_page(feed))
+
+    def _launch(self, feed: _Feed, row: Row) -> bool:
+        """Returns false if the engine can take no more just now."""
+        flight = None
+        try:
+            task = feed.work.task(row.content)
+            flight = _Flight(feed, row, task, len(task.requests))
+            for index, request in enumerate(task.requests):
+                self._backend.generate(request, partial(self._deliver, flight, index))
+        except Exception as error:
+            if flight:
+                self._cancel(flight)
+            if isinstance(error, OverloadedError):
+                return False
+            self._unsaved.append(Finished(feed.job.number, row, True, feed.work.failure(error)))
+        else:
+            feed.flying[row.position] = flight
+        return True
+
+    def _deliver(self, flight: _Flight, index: int, event: Event) -> None:
+        """On the back end's thread. The runner wakes only when a whole row is done."""
+        flight.task.answers[index].add(event)
+        if isinstance(event, Done):
+            flight.open -= 1
+            if not flight.open:
+                self._landed.put(flight)
+
+    def _collect(self) -> None:
+        try:
+            landed = [self._landed.get(timeout=0 if self._unsaved else POLL_SECONDS)]
+        except queue.Empty:
+            return
+        while not self._landed.empty():
+            landed.append(self._landed.get())
+        for flight in filter(None, landed):
+            feed = flight.feed
+            del feed.flying[flight.row.position]
+            endings = [answer.done for answer in flight.task.answers]
+            if all(done.finish_reason != "cancelled" for done in endings):
+                self._unsaved.append(Finished(feed.job.number, flight.row, *_result(flight)))
+
+    def _save(self) -> None:
+        if self._unsaved:
+            self._store.record(self._unsaved)
+            self._unsaved = []
+            if not any(feed.flying or feed.rows for feed in self._feeds.values()):
+                self._refresh_at = 0.0  # A batch may be ready for its output files.
+
+    def _cancel(self, flight: _Flight) -> None:
+        for request in flight.task.requests:
+            self._backend.cancel(request.id)
+
+
+def _result(flight: _Flight) -> tuple[bool, Any]:
+    try:
+        for answer in flight.task.answers:
+            if answer.done.error:
+                raise answer.done.error
+        return flight.task.result()
+    except Exception as error:
+        return True, flight.feed.work.failure(error)

@@ -1,0 +1,285 @@
+"""Jobs, their rows and their results.
+
+A row is finished once it has a result. That is written in one transaction with the job's
+counts, under the row's own key, so nothing can lose it or count it twice.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from makeway.errors import RequestError
+from makeway.jobs.database import Database, sortable_id
+
+Kind = Literal["job", "batch"]
+"""A table from the command line, or a batch of OpenAI's API."""
+Status = Literal[
+    "uploading",
+    "in_progress",
+    "paused",
+    "finalizing",
+    "completed",
+    "cancelling",
+    "cancelled",
+    "failed",
+]
+ENDING: tuple[Status, ...] = ("finalizing", "cancelling")
+
+_PAGE_ROWS, _PAGE_BYTES = 2048, 8 * 2**20
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class NoSuchJob(RequestError):
+    def __init__(self, job_id: str) -> None:
+        super().__init__(f"There is no job {job_id!r}.")
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    id: str
+    kind: Kind
+    name: str
+    model: str
+    """The fingerprint of the model that must answer every row."""
+    model_name: str
+    spec: dict[str, Any]
+    key: str | None
+    """Jobs with one key ask the same of the same file, so they may take over answers."""
+    input: str | None
+    """A digest of all the rows."""
+    target: str | None
+    status: Status
+    times: dict[str, int]
+    """When it last came into each status."""
+    run: int
+    """Counts resumptions, so that a runner knows to look at the rows afresh."""
+    total: int
+    done: int
+    failed: int
+
+
+class Row(NamedTuple):
+    position: int
+    digest: bytes
+    """Of all that decides the answer."""
+    content: Any
+
+
+class Finished(NamedTuple):
+    job: int
+    row: Row
+    failed: bool
+    result: Any
+
+
+class JobStore:
+    def __init__(self, home: Path) -> None:
+        self.database = Database(home / "jobs")
+
+    def get(self, job_id: str) -> Job:
+        for job in self._select("id = ?", job_id):
+            return job
+        raise NoSuchJob(job_id)
+
+    def listed(self) -> list[Job]:
+        return self._select("status != 'uploading' ORDER BY number DESC")
+
+    def active(self) -> list[Job]:
+        return self._select("status IN ('in_progress', 'finalizing', 'cancelling') ORDER BY number")
+
+    def with_key(self, key: str | None) -> Job | None:
+        return next(iter(self._select("key = ? AND status != 'uploading'", key)), None)
+
+    def create(self, kind: Kind, spec: dict[str, Any], **fields: str | None) -> Job:
+        now, job_id = int(time.time()), f"{kind}_{sortable_id()}"
+        for job in self._select("status = 'uploading'"):  # Left by a command that was killed.
+            replaced = job.target and job.target == fields.get("target")
+            if replaced or job.times["created"] < now - _ABANDONED_SECONDS:
+                self.delete(job)
+        fields |= {"id": job_id, "kind": kind, "status": "uploading"}
+        fields |= {"spec": json.dumps(spec), "times": json.dumps({"created": now})}
+        with self.database.transaction() as db:
+            db.execute(
+                f"INSERT INTO jobs ({', '.join(fields)}) VALUES (:{', :'.join(fields)})", fields
+            )
+        return self.get(job_id)
+
+    def add_rows(self, job: Job, rows: list[tuple[bytes, Any]]) -> None:
+        with self.database.transaction() as db:
+            job = self.get(job.id)
+            if job.status != "uploading":
+                raise RequestError(f"Job {job.id} has started, and takes no more rows.")
+            db.executemany(
+                "INSERT INTO rows VALUES (?, ?, ?, ?)",
+                (
+                    (job.number, position, digest, json.dumps(content))
+                    for position, (digest, content) in enumerate(rows, job.total)
+                ),
+            )
+            db.execute("UPDATE jobs SET total = total + ? WHERE id = ?", (len(rows), job.id))
+
+    def start(self, job: Job, target: str | None = None) -> Job:
+        """Start or resume a job. Its failed rows are tried again."""
+        with self.database.transaction() as db:
+            job, earlier = self.get(job.id), self.with_key(job.key)
+            if earlier and earlier.id != job.id:
+                if earlier.status == "in_progress" and earlier.target != target:
+                    raise RequestError(
+                        f"Job {earlier.id} is at work on the same question for {earlier.target}. "
+                        "Look at it with `makeway jobs export`, or pause or cancel it first."
+                    )
+                _take_over(db, earlier, job)
+                _delete(db, earlier.number)
+            # Whatever was on its way to this output is no longer wanted first.
+            db.execute(
+                "UPDATE jobs SET status = 'paused' WHERE target = ? AND status = 'in_progress'",
+                (target,),
+            )
+            if job.failed:
+                db.execute("DELETE FROM results WHERE job = ? AND failed", (job.number,))
+            db.execute(
+                """UPDATE jobs SET run = run + 1, failed = 0, target = :target,
+                done = (SELECT count(*) FROM results WHERE job = :job AND position >= 0)
+                WHERE number = :job""",
+                {"job": job.number, "target": target},
+            )
+            _set_status(db, job.number, "in_progress")
+            _notice_completion(db, job.number)
+        return self.get(job.id)
+
+    def change(self, job: Job, status: Status, *, only_from: Iterable[Status]) -> Job:
+        with self.database.transaction() as db:
+            if self.get(job.id).status in only_from:
+                _set_status(db, job.number, status)
+        return self.get(job.id)
+
+    def reject(self, job: Job, errors: list[dict[str, Any]]) -> Job:
+        with self.database.transaction() as db:
+            db.execute("DELETE FROM rows WHERE job = ?", (job.number,))
+            spec = json.dumps(job.spec | {"errors": errors})
+            db.execute("UPDATE jobs SET total = 0, spec = ? WHERE id = ?", (spec, job.id))
+            _set_status(db, job.number, "failed")
+        return self.get(job.id)
+
+    def delete(self, job: Job) -> None:
+        with self.database.transaction() as db:
+            _delete(db, job.number)
+
+    def pending(self, job: Job, after: int) -> list[Row]:
+        """The next page of rows without a result."""
+        page = self._page(
+            """SELECT position, digest, content FROM rows WHERE job = ?1 AND position > ?2
+            AND NOT EXISTS (SELECT 1 FROM results WHERE job = ?1 AND position = rows.position)
+            ORDER BY position""",
+            job.number,
+            after,
+        )
+        return [Row(position, digest, json.loads(content)) for position, digest, content in page]
+
+    def record(self, finished: list[Finished]) -> None:
+        with self.database.transaction() as db:
+            for number in {each.job for each in finished}:
+                wanted = (
+                    "SELECT 1 FROM jobs WHERE number = ? AND status IN ('in_progress', 'paused')"
+                )
+                if db.execute(wanted, (number,)).fetchone():
+                    _record(db, number, [each for each in finished if each.job == number])
+
+    def results_page(self, job: Job, after: int) -> list[tuple[int, Any, Any]]:
+        """Positions, rows and results, of finished rows in their order."""
+        page = self._page(
+            """SELECT position, rows.content, results.content FROM results JOIN rows
+            USING (job, position) WHERE job = ? AND position > ? ORDER BY position""",
+            job.number,
+            max(-1, after),
+        )
+        return [(position, json.loads(row), json.loads(result)) for position, row, result in page]
+
+    def results(self, job: Job) -> Iterator[tuple[int, Any, Any]]:
+        after = -1
+        while page := self.results_page(job, after):
+            yield from page
+            after = page[-1][0]
+        self.get(job.id)  # A job that was deleted meanwhile must not pass for a complete one.
+
+    def _page(self, sql: str, *parameters: int) -> list[sqlite3.Row]:
+        page, size = [], 0
+        with self.database.cursor(sql, *parameters) as rows:
+            for row in rows:
+                page.append(row)
+                size += len(row[1]) + len(row[2])
+                if len(page) == _PAGE_ROWS or size > _PAGE_BYTES:
+                    break
+        return page
+
+    def _select(self, condition: str, *parameters: str | None) -> list[Job]:
+        rows = self.database.query(f"SELECT * FROM jobs WHERE {condition}", *parameters)
+        return [
+            Job(**dict(row) | {k: json.loads(row[k]) for k in ("spec", "times")}) for row in rows
+        ]
+
+
+def _record(db: sqlite3.Connection, number: int, finished: list[Finished]) -> None:
+    for failed, count in ((False, "done"), (True, "failed")):
+        added = db.executemany(
+            "INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)",
+            [
+                (number, each.row.position, each.row.digest, failed, json.dumps(each.result))
+                for each in finished
+                if each.failed == failed
+            ],
+        ).rowcount
+        if added > 0:
+            db.execute(f"UPDATE jobs SET {count} = {count} + ? WHERE number = ?", (added, number))
+    _notice_completion(db, number)
+
+
+def _notice_completion(db: sqlite3.Connection, number: int) -> None:
+    complete = "SELECT kind FROM jobs WHERE number = ? AND done + failed = total"
+    if row := db.execute(complete, (number,)).fetchone():
+        _set_status(db, number, "finalizing" if row["kind"] == "batch" else "completed")
+
+
+def _set_status(db: sqlite3.Connection, number: int, status: Status) -> None:
+    db.execute(
+        "UPDATE jobs SET status = ?1, times = json_set(times, '$.' || ?1, ?2) WHERE number = ?3",
+        (status, int(time.time()), number),
+    )
+
+
+def _take_over(db: sqlite3.Connection, old: Job, new: Job) -> None:
+    """Give each answer to the row that asks the same, wherever that row has moved.
+
+    Equal rows are matched one to one. An answer that no row wants now is kept at a negative
+    position, because the rows beyond a `--limit` will be back.
+    """
+    same_cut = all(old.spec[key] == new.spec[key] for key in ("truncate", "truncated_for"))
+    db.execute(
+        """INSERT INTO results
+        WITH everything AS (
+            SELECT 0 AS is_row, rowid AS place, digest,
+                row_number() OVER (PARTITION BY digest ORDER BY position < 0, abs(position)) AS nth
+            FROM results WHERE job = :old AND NOT failed
+                AND (:same_cut OR json_extract(content, '$.truncated') IS NULL)
+            UNION ALL
+            SELECT 1, position, digest, row_number() OVER (PARTITION BY digest ORDER BY position)
+            FROM rows WHERE job = :new
+        ), pairs AS (
+            SELECT max(iif(is_row, NULL, place)) AS answer, max(iif(is_row, place, NULL)) AS row
+            FROM everything GROUP BY digest, nth
+        )
+        SELECT :new, coalesce(pairs.row, -answer), digest, 0, content
+        FROM pairs JOIN results ON results.rowid = answer ORDER BY 2""",
+        {"old": old.number, "new": new.number, "same_cut": same_cut},
+    )
+
+
+def _delete(db: sqlite3.Connection, number: int) -> None:
+    db.execute("DELETE FROM rows WHERE job = ?", (number,))
+    db.execute("DELETE FROM results WHERE job = ?", (number,))
+    db.execute("DELETE FROM jobs WHERE number = ?", (number,))

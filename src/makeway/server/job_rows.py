@@ -1,0 +1,121 @@
+"""A job's rows, as requests to the same routes that clients use."""
+
+import json
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+from makeway.errors import MakewayError, RequestError
+from makeway.jobs.runner import Work
+from makeway.jobs.store import Job
+from makeway.jobs.table import TableSpec
+from makeway.protocol.backend import Backend
+from makeway.protocol.validation import validated
+from makeway.server.errors import Json, error_body
+from makeway.server.replies import Reply
+from makeway.server.routes.chat import ChatBody, chat_reply
+from makeway.server.routes.completions import CompletionBody, completion_reply
+from makeway.tables.cells import Cell, as_text
+
+_LONGEST_TOKEN = 64
+
+
+def work_for(backend: Backend, job: Job) -> Work:
+    if job.kind == "batch":
+        return _BatchWork(backend, job.spec["endpoint"])
+    return TableWork(backend, validated(TableSpec, job.spec))
+
+
+def _reply(backend: Backend, route: str, body: Json) -> Reply:
+    body = body | {"stream": False}
+    if route.endswith("/chat/completions"):
+        return chat_reply(backend, validated(ChatBody, body), "batch")
+    return completion_reply(backend, validated(CompletionBody, body), "batch")
+
+
+def _prefix(body: Json) -> str:
+    return json.dumps([body.get(key) for key in ("tools", "response_format", "messages", "prompt")])
+
+
+@dataclass
+class _BatchWork:
+    backend: Backend
+    route: str
+
+    def prefix(self, row: Json) -> str:
+        return _prefix(row["body"])
+
+    def task(self, row: Json) -> "_BatchTask":
+        return _BatchTask(_reply(self.backend, self.route, row["body"]))
+
+    def failure(self, error: Exception) -> Json:
+        status, body = error_body(error)
+        return {"status_code": status, "body": body}
+
+
+class _BatchTask:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self.requests, self.answers = reply.requests, reply.answers
+
+    def result(self) -> tuple[bool, Any]:
+        return False, {"status_code": 200, "body": self._reply.whole()}
+
+
+@dataclass
+class TableWork:
+    backend: Backend
+    spec: TableSpec
+
+    def prefix(self, row: list[Cell]) -> str:
+        return (
+            self.spec.prompt.fill(row) if self.spec.prompt else _prefix(self.spec.request(row)[1])
+        )
+
+    def task(self, row: list[Cell]) -> "_TableTask":
+        column = self.spec.truncated_column
+        fitted = row if column is None else self._fitted(row, column)
+        reply = _reply(self.backend, *self.spec.request(fitted))
+        if len(reply.requests) > 1:
+            raise RequestError("A row has one answer. For several, use the Batch API.")
+        return _TableTask(reply, truncated=fitted is not row)
+
+    def failure(self, error: Exception) -> Json:
+        return {"error": str(error) if isinstance(error, MakewayError) else repr(error)}
+
+    def _fitted(self, row: list[Cell], column: int) -> list[Cell]:
+        """The row with as much of the column as leaves room for an answer."""
+        text, ctx = as_text(row[column]), self.backend.info.ctx
+
+        def cut(length: int) -> list[Cell]:
+            return [*row[:column], text[:length], *row[column + 1 :]]
+
+        def needed(length: int) -> int:
+            (request,) = _reply(self.backend, *self.spec.request(cut(length))).requests
+            room = min(request.sampling.max_tokens or ctx, ctx // 4)
+            return len(self.backend.tokenize(request)) + room
+
+        longest = min(len(text), _LONGEST_TOKEN * ctx)
+        if longest == len(text) and needed(longest) <= ctx:
+            return row
+        length = bisect_right(range(1, longest + 1), ctx, key=needed)
+        return cut(length) if length else row
+
+
+class _TableTask:
+    def __init__(self, reply: Reply, *, truncated: bool) -> None:
+        self.requests, self.answers = reply.requests, reply.answers
+        self._marks = {"truncated": True} if truncated else {}
+
+    def result(self) -> tuple[bool, Any]:
+        (answer,), constraint = self.answers, self.requests[0].constraint
+        result: Json = {"text": answer.text, **self._marks}
+        if answer.done.finish_reason == "length":
+            tokens = answer.done.metrics.tokens
+            return True, result | {"error": f"The answer was cut off after {tokens} tokens."}
+        if answer.calls:
+            calls = [{"name": c.name, "arguments": json.loads(c.arguments)} for c in answer.calls]
+            return False, {"data": calls, **self._marks}
+        if answer.has_data(constraint):
+            return False, {"data": answer.data(constraint), **self._marks}
+        return False, result

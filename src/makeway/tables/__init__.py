@@ -1,0 +1,1 @@
+"""Read the files that people have, and write ones that they can open. Rows stream through."""

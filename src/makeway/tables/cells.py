@@ -1,0 +1,57 @@
+"""A cell is a JSON value, so that it passes through a job unchanged."""
+
+import datetime
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Cell = Any
+Row = tuple[int, list[Cell]]
+"""With the line on which it starts."""
+
+MAX_ROW_CHARACTERS = 4 * 2**20
+_TAG = "$makeway"
+ABSENT: Cell = {_TAG: "absent"}
+"""A key that this JSON object doesn't have, though others do."""
+_MOMENTS: dict[str, Any] = {
+    "datetime": datetime.datetime,
+    "date": datetime.date,
+    "time": datetime.time,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    rows: Callable[[], Iterator[Row]]
+    """Each has one cell for each column."""
+    unit: str = "line"
+    delimited: bool = False
+
+
+def from_moment(moment: datetime.date | datetime.time) -> Cell:
+    return {_TAG: type(moment).__name__, "iso": moment.isoformat()}
+
+
+def as_moment(cell: Cell) -> datetime.date | datetime.time | None:
+    kind = _MOMENTS.get(str(cell.get(_TAG))) if isinstance(cell, dict) else None
+    return kind.fromisoformat(cell["iso"]) if kind else None
+
+
+def as_text(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell == ABSENT:
+        return ""
+    moment = as_moment(cell)
+    return json.dumps(cell, ensure_ascii=False) if moment is None else str(moment)
+
+
+def is_blank(cell: Cell) -> bool:
+    return not as_text(cell).strip()
+
+
+def plain_name(name: str) -> str:
+    """Stray case and spaces don't make another column."""
+    return " ".join(name.split()).casefold()

@@ -1,0 +1,65 @@
+"""A prompt with `{column}` in it. All other braces stay as they were typed."""
+
+import re
+from difflib import get_close_matches
+
+from makeway.errors import RequestError
+from makeway.tables.cells import Cell, as_text, plain_name
+
+_BRACED = re.compile(r"\{([^{}\n]+)\}")
+_LIKE_A_NAME = re.compile(r"\s*[^\W\d][\w .-]*")
+
+
+def names_in(template: str) -> set[str]:
+    return {plain_name(name) for name in _BRACED.findall(template)}
+
+
+def find_column(name: str, columns: list[str]) -> int | None:
+    exact = [index for index, column in enumerate(columns) if column == name]
+    found = exact or [
+        i for i, column in enumerate(columns) if plain_name(column) == plain_name(name)
+    ]
+    if len(found) > 1:
+        numbers = " and ".join(str(index + 1) for index in found)
+        raise RequestError(f"Columns {numbers} are both called {name!r}. Rename one.")
+    return found[0] if found else None
+
+
+def no_such_column(name: str, columns: list[str]) -> RequestError:
+    close = get_close_matches(name, columns, n=1)
+    hint = f" Did you mean {{{close[0]}}}?" if close else ""
+    return RequestError(
+        f"There is no column {name!r}. The columns are: {', '.join(columns)}.{hint}"
+    )
+
+
+class RowTemplate:
+    def __init__(self, template: str, columns: list[str]) -> None:
+        self._parts: list[str | int] = []
+        position = 0
+        for match in _BRACED.finditer(template):
+            column = find_column(match[1], columns) if match[1].strip() else None
+            doubled = template[max(0, match.start() - 1) : match.end() + 1] == f"{{{match[0]}}}"
+            if column is not None:
+                self._parts += [template[position : match.start()], column]
+                position = match.end()
+            elif not doubled and _is_meant_as_column(match[1], columns):
+                raise no_such_column(match[1], columns)
+        self._parts.append(template[position:])
+        self.used = sorted({part for part in self._parts if isinstance(part, int)})
+        if not self.used:
+            choices = ", ".join(f"{{{column}}}" for column in columns if column)
+            raise RequestError(f"The prompt names no column. Put one of these in it: {choices}.")
+
+    def fill(self, cells: list[Cell]) -> str:
+        return "".join(p if isinstance(p, str) else _for_prompt(cells[p]) for p in self._parts)
+
+
+def _is_meant_as_column(text: str, columns: list[str]) -> bool:
+    is_close = '"' not in text and get_close_matches(text, columns, cutoff=0.8)
+    return bool(is_close or _LIKE_A_NAME.fullmatch(text))
+
+
+def _for_prompt(cell: Cell) -> str:
+    """The system that saved the file must not change the answer."""
+    return as_text(cell).replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,136 @@
+"""Write rows as CSV, TSV, xlsx or JSONL, so that text stays text."""
+
+import codecs
+import csv
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from makeway.errors import MakewayError, RequestError
+from makeway.tables.cells import ABSENT, Cell, as_moment, as_text, plain_name
+
+KINDS = (".csv", ".tsv", ".xlsx", ".jsonl")
+_SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_DATA = re.compile(r"[+\-@]?[\w .,/-]*")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+def check_output(path: Path, rows: int) -> None:
+    if path.suffix.lower() not in KINDS:
+        raise RequestError(f"The output's name must end in one of {', '.join(KINDS)}.")
+    if path.suffix.lower() == ".xlsx" and rows > _SHEET_ROWS:
+        raise RequestError(f"A sheet holds {_SHEET_ROWS:,} rows, not {rows:,}. Write CSV or JSONL.")
+
+
+def distinct(kept: list[str], added: list[str]) -> list[str]:
+    """`kept` as they are, then `added`, numbered where a name is taken."""
+    names, taken = list(kept), set(map(plain_name, kept))
+    for name in added:
+        numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
+        names.append(next(n for n in (name, *numbered) if plain_name(n) not in taken))
+        taken.add(plain_name(names[-1]))
+    return names
+
+
+def write_table(
+    draft: Path,
+    kind: str,
+    columns: list[str],
+    rows: Iterable[list[Cell]],
+    *,
+    verbatim: int,
+    own: int,
+) -> None:
+    """The first `own` columns are the user's, and of those the first `verbatim` came from CSV."""
+    if kind == ".jsonl":
+        _write_jsonl(draft, columns, rows)
+    elif kind == ".xlsx":
+        _write_xlsx(draft, columns, rows)
+    else:
+        _write_delimited(draft, "\t" if kind == ".tsv" else ",", columns, rows, verbatim, own)
+
+
+def _write_jsonl(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
+    keys: list[str] = []
+    for column in columns:  # A sheet may have two columns of one name, but an object can't.
+        keys.append(distinct([*keys, *columns], [column])[-1] if column in keys else column)
+    with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        for cells in rows:
+            record = {
+                key: cell if as_moment(cell) is None else as_text(cell)
+                for key, cell in zip(keys, cells, strict=True)
+                if cell != ABSENT
+            }
+            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+
+def _write_delimited(
+    draft: Path,
+    separator: str,
+    columns: list[str],
+    rows: Iterable[list[Cell]],
+    verbatim: int,
+    own: int,
+) -> None:
+    def inert(index: int, cell: Cell) -> str:
+        text = as_text(cell)
+        if index < verbatim or not isinstance(cell, str) or not _FORMULA.match(text):
+            return text
+        harmless = _DATA.fullmatch(text) if index < own else re.fullmatch(r"[+-]?\d+(\.\d+)?", text)
+        return text if harmless else f"'{text}"
+
+    all_ascii = True
+    with tempfile.TemporaryFile(dir=draft.parent) as body:
+        writer = csv.writer(
+            codecs.getwriter("utf-8")(body, "backslashreplace"), delimiter=separator
+        )
+        for part in ([columns], rows):
+            for cells in part:
+                texts = [inert(index, cell) for index, cell in enumerate(cells)]
+                all_ascii = all_ascii and all(map(str.isascii, texts))
+                writer.writerow(texts)
+        body.seek(0)
+        with draft.open("wb") as file:
+            # Without this mark Excel garbles accents. Plain files are spared it.
+            file.write(b"" if all_ascii else codecs.BOM_UTF8)
+            shutil.copyfileobj(body, file)
+
+
+def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("Results")
+
+    def sheet_cell(cell: Cell, number: int) -> Any:
+        if (moment := as_moment(cell)) is not None:
+            return moment
+        # Excel keeps 15 digits of a number.
+        if cell is None or (isinstance(cell, int | float) and abs(cell) < 10**15):
+            return cell
+        text = _NOT_XML.sub(
+            lambda match: f"_x{ord(match[0]):04X}_", as_text(cell).replace("\r\n", "\n")
+        )
+        if len(text) > _SHEET_CELL:
+            raise MakewayError(
+                f"Row {number} has more than the {_SHEET_CELL:,} characters that fit in a cell of "
+                "a sheet. The answers are kept: run the command again with a .csv or .jsonl output."
+            )
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s"  # Never a formula.
+        return written if text else None
+
+    try:
+        sheet.append([sheet_cell(column, 1) for column in columns])
+        for number, cells in enumerate(rows, 2):
+            sheet.append([sheet_cell(cell, number) for cell in cells])
+    except BaseException:
+        sheet.close()
+        raise
+    book.save(draft)

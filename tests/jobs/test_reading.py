@@ -1,0 +1,172 @@
+import datetime
+import json
+
+import openpyxl
+import pytest
+
+from makeway.cli import batch_input
+from makeway.cli.batch_input import BatchInput
+from makeway.errors import RequestError
+from makeway.tables.template import RowTemplate
+
+TEMPLATE = "{Zip Code}: {text}"
+CLEAN = 'zip code,text\n00123,"Café, ""fine""\nreally"\n04567,naïve; €5\n'
+EXPECTED = ['00123: Café, "fine"\nreally', "04567: naïve; €5"]
+RECORDS = [{"zip code": prompt[:5], "text": prompt[7:]} for prompt in EXPECTED]
+
+
+def prompts(path, template=TEMPLATE, sheet=None):
+    rows = BatchInput(path, template, sheet, None)
+    return [
+        rows.spec.prompt.fill(cells)
+        for chunk in rows.chunks()
+        for cells in json.loads(chunk)["rows"]
+    ]
+
+
+def saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tmp_path / name
+
+
+def workbook(tmp_path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        sheet["A4"].number_format = "00000"
+    book.save(tmp_path / "in.xlsx")
+    return tmp_path / "in.xlsx"
+
+
+SEMICOLONS = 'zip code;text\n00123;"Café, ""fine""\nreally"\n04567;"naïve; €5"\n'
+AS_SAVED = {
+    "clean.csv": CLEAN,
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "utf16.csv": CLEAN.encode("utf-16"),
+    "utf16-bare.csv": CLEAN.encode("utf-16-be"),
+    "windows.csv": CLEAN.encode("cp1252"),
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "semicolons.csv": SEMICOLONS,
+    "declared.csv": "sep=;\n" + SEMICOLONS,
+    "tabs.tsv": CLEAN.replace("code,", "code\t").replace("3,", "3\t").replace("7,", "7\t"),
+    "unicode.txt": CLEAN.replace("code,", "code\t")
+    .replace("3,", "3\t")
+    .replace("7,", "7\t")
+    .encode("utf-16"),
+    "blanks.csv": "\n" + CLEAN.replace("\n04", "\n\n,\n04") + ",\n\n",
+    "title.csv": "Text\nExported today, by me\n\n" + CLEAN,
+    "header.txt": CLEAN,
+    "headers.csv": CLEAN.replace("zip code,text", " ZIP  Code , Text"),
+    "rows.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "rows.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
+    "wrapped.json": json.dumps({"count": 2, "data": RECORDS}),
+}
+
+
+@pytest.mark.parametrize("name", AS_SAVED)
+def test_files_as_people_save_them(tmp_path, name):
+    assert prompts(saved(tmp_path, name, AS_SAVED[name])) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("lines.txt", 'a, b\r\n\r\n"c" d\r\n'),
+        ("one-column.csv", 'text\na, b\n"""c"" d"\n'),
+        ("bare-quotes.tsv", 'id\ttext\n1\ta, b\n2\t"c" d\n'),
+        ("strings.json", '["a, b", "\\"c\\" d"]'),
+    ],
+)
+def test_a_column_called_text_needs_no_prompt(tmp_path, name, content):
+    assert prompts(saved(tmp_path, name, content), None) == ["a, b", '"c" d']
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Text,Q3 2024,\nid,text,date\n1,a,today\n", ["a"]),
+        (",text\n0,a\n1,text\n2,b\n", ["a", "text", "b"]),
+        (("text\nSpaß…\n" + "é\n" * 10).encode("cp1252"), ["Spaß…"] + ["é"] * 10),
+    ],
+)
+def test_look_alikes_do_not_mislead(tmp_path, content, expected):
+    assert prompts(saved(tmp_path, "a.csv", content), "{text}") == expected
+
+
+def test_a_json_array_larger_than_the_window(tmp_path):
+    texts = [f"{n} " + "é" * (n % 700) for n in range(1500)]
+    assert prompts(saved(tmp_path, "big.json", json.dumps(texts, indent=1)), None) == texts
+
+
+def test_a_sheet_reads_as_it_looks(tmp_path):
+    rows = [
+        ["Report"],
+        [],
+        ["Zip code", "Text", "When"],
+        [123, 2.0, datetime.date(2024, 3, 1)],
+        ["x", None, datetime.datetime(2024, 3, 1, 9, 30)],
+    ]
+    path = workbook(tmp_path, Notes=[["Read me"]], Data=rows)
+    assert prompts(path, "{zip code}|{text}|{when}") == [
+        "00123|2|2024-03-01",
+        "x||2024-03-01 09:30:00",
+    ]
+
+
+def test_sheets_that_cannot_be_read_say_why(tmp_path):
+    path = workbook(tmp_path, One=[["text"], ["a"]], Two=[["text", "n"], ["=1+1", 1]])
+    assert prompts(path, None, sheet="one") == ["a"]
+    for sheet, cause in [
+        (None, "--sheet: One, Two"),
+        ("Three", "It has: One, Two"),
+        ("Two", "row 2 has a formula"),
+    ]:
+        with pytest.raises(RequestError, match=cause):
+            prompts(path, None, sheet)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", 'id,text\n1,"a\nb"\n2,"never closed\n3,x\n', "line 4: a quote"),
+        ("a.tsv", 'id\ttext\n1\t"a\nb"\n2\t"c" d\n', "line 4: a quote"),
+        ("a.csv", "id,text\n1,a\n2,b, and c\n", "line 3 has 3 cells"),
+        ("a.csv", "id,txet\n1,a\n", "The columns are: id, txet. Did you mean"),
+        ("a.csv", "Text,TEXT\n1,a\n", "Columns 1 and 2"),
+        ("a.csv", "id,text\n", "no rows"),
+        ("a.csv", "", "no rows"),
+        ("a.csv", "text\né\n".encode() + "é\n".encode("cp1252"), "line 3 is not UTF-8"),
+        ("a.csv", "text\nздравствуйте\n".encode("cp1251"), "line 2 is neither"),
+        ("a.csv", b"text\nsome words\nand more\0", "line 3 holds binary"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b"\n{"text": "c"}\n', "line 2: .*not valid JSON"),
+        ("a.jsonl", '{"text": "a"}\n\n{"other": "b"}\n', "line 3: it has no 'text'"),
+        ("a.json", '[\n"a",\n5]', "line 3: a row must be"),
+        ("a.json", '["a"', "closing bracket"),
+        ("a.xlsx", "text\na\n", "not an xlsx"),
+        ("a.xls", "text\na\n", "Save"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(tmp_path, name, content, cause):
+    with pytest.raises(RequestError, match=cause):
+        prompts(saved(tmp_path, name, content), "{text}")
+
+
+def test_too_many_rows_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(batch_input, "MAX_ROWS", 2)
+    with pytest.raises(RequestError, match="over 2 rows"):
+        prompts(saved(tmp_path, "a.txt", "a\nb\nc\n"), None)
+
+
+def test_other_braces_stay_as_typed():
+    template = RowTemplate(
+        r'{"a": {"b": 1}} {} \d{3} {{word}} {"q": "{text}"} {n (%)}', ["text", "n (%)"]
+    )
+    assert template.fill(["{n (%)}", 5]) == r'{"a": {"b": 1}} {} \d{3} {{word}} {"q": "{n (%)}"} 5'
+    with pytest.raises(RequestError, match="Did you mean"):
+        RowTemplate("{text} {Prce ($)}", ["text", "Price ($)"])
+    with pytest.raises(RequestError, match="names no column"):
+        RowTemplate("Classify.", ["text"])
