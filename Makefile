@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install -c constraints.txt
 
-.PHONY: serve test lint test-reference test-install bench
+.PHONY: serve test lint test-reference test-install bench bench-jobs
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -26,6 +26,9 @@ test-install: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-jobs: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.jobs $(ARGS)
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -47,6 +47,8 @@ class Answer:
 class Server:
     port: int
     process: psutil.Process
+    slots: int = 0
+    """As set with llama-server's -np."""
     ready_after: float = 0.0
     _open: set[socket.socket] = field(default_factory=set)
 
@@ -124,8 +126,9 @@ def started(command: list[str]) -> Iterator[Server]:
             stderr=log,
             env={**os.environ, "MAKEWAY_HOME": home},
         )
+        slots = int(command[command.index("-np") + 1]) if "-np" in command else 0
         try:
-            server = Server(port, psutil.Process(process.pid))
+            server = Server(port, psutil.Process(process.pid), slots)
             while not server.is_ready():
                 if process.poll() is not None or time.perf_counter() - begun > _START_SECONDS:
                     log.seek(0)

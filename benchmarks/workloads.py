@@ -66,9 +66,20 @@ def many_chats(server: Server, prompts: Prompts) -> Figures:
     }
 
 
-def batch_row(server: Server, prompts: Prompts) -> Answer:
+def pinned(server: Server, slot: int) -> dict[str, int]:
+    """llama-server reads prompts in slot order, so its first slot is its nearest to a lane."""
+    return {"id_slot": slot} if server.slots > 16 else {}
+
+
+def batch_row(server: Server, prompts: Prompts, client: int) -> Answer:
     """A prompt of about 250 tokens, of which only the template's opening is shared."""
-    return ask(server, f"{prompts.prose(23)} Summarize that.", 32, service_tier="flex")
+    return ask(
+        server,
+        f"{prompts.prose(23)} Summarize that.",
+        32,
+        service_tier="flex",
+        **pinned(server, 1 + client),
+    )
 
 
 @contextmanager
@@ -76,10 +87,10 @@ def flood(server: Server, prompts: Prompts) -> Iterator[None]:
     """Sixteen clients, each of which sends its next row as soon as it has an answer."""
     over = threading.Event()
 
-    def client(own: Prompts) -> None:
+    def client(own: Prompts, number: int) -> None:
         for _ in range(1000):
             try:
-                batch_row(server, own)
+                batch_row(server, own, number)
             except (OSError, HTTPException):
                 if not over.is_set():
                     raise
@@ -87,7 +98,7 @@ def flood(server: Server, prompts: Prompts) -> Iterator[None]:
                 return
 
     with ThreadPoolExecutor(16) as threads:
-        clients = [threads.submit(client, prompts.fork()) for _ in range(16)]
+        clients = [threads.submit(client, prompts.fork(), number) for number in range(16)]
         try:
             yield
         finally:
@@ -101,7 +112,7 @@ def flood(server: Server, prompts: Prompts) -> Iterator[None]:
 
 def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
     # Idle chats come before and after, so that a drift in the machine's speed cancels out.
-    idle = [ask(server, prompts.question(), 64) for _ in range(10)]
+    idle = [ask(server, prompts.question(), 64, **pinned(server, 0)) for _ in range(10)]
     busy: list[Answer] = []
     given_up = 0
     with flood(server, prompts):
@@ -109,10 +120,12 @@ def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
         while len(busy) < 20 and time.perf_counter() < deadline:
             time.sleep(prompts.random.uniform(0.5, 1.5))
             try:
-                busy.append(ask(server, prompts.question(), 64, patience=PATIENCE))
+                busy.append(
+                    ask(server, prompts.question(), 64, patience=PATIENCE, **pinned(server, 0))
+                )
             except TimeoutError:
                 given_up += 1
-    idle += [ask(server, prompts.question(), 64) for _ in range(10)]
+    idle += [ask(server, prompts.question(), 64, **pinned(server, 0)) for _ in range(10)]
     waits = [answer.first_token for answer in busy] + [PATIENCE] * given_up
     speed = median([answer.speed for answer in busy] or [0])
     return {
@@ -130,14 +143,14 @@ def batch_beside_chats(server: Server, prompts: Prompts) -> Figures:
     def job(with_chats: bool) -> tuple[float, float]:
         begun, chatting = time.perf_counter(), 0.0
 
-        def row(own: Prompts) -> float:
-            return batch_row(server, own).arrivals[-1]
+        def row(own: Prompts, number: int) -> float:
+            return batch_row(server, own, number).arrivals[-1]
 
         with ThreadPoolExecutor(16) as threads:
-            rows = [threads.submit(row, prompts.fork()) for _ in range(16)]
+            rows = [threads.submit(row, prompts.fork(), number) for number in range(16)]
             pause = 1.0
             while with_chats and wait(rows, timeout=pause).not_done:
-                answer = ask(server, prompts.question(), 32)
+                answer = ask(server, prompts.question(), 32, **pinned(server, 0))
                 chatting += answer.arrivals[-1] - answer.sent
                 pause = max(0, 5 * chatting - (time.perf_counter() - begun)) + 1
         seconds = max(row.result() for row in rows) - begun
@@ -192,7 +205,6 @@ def json_labels(server: Server, prompts: Prompts) -> Figures:
     }
 
 
-_SMALL_STEPS = ("-np 20 -kvu -b 32 -ub 32", "-np 20 -no-kvu -b 64 -ub 64")
 WORKLOADS = {
     "one-chat": Workload(one_chat, 21, 8192, ("", "-np 1", "-np 1 -fa off")),
     "16-chats": Workload(
@@ -202,7 +214,12 @@ WORKLOADS = {
         tuple(f"-np 16 --cache-ram 0 {more}" for more in ("-no-kvu", "-kvu", "-no-kvu -fa off")),
     ),
     "chat-beside-batch": Workload(
-        chat_beside_batch, 1, 10240, ("", *_SMALL_STEPS), lower_is_better=True, shows_defaults=True
+        chat_beside_batch,
+        1,
+        10240,
+        ("", "-np 20 -kvu -b 32 -ub 32"),
+        lower_is_better=True,
+        shows_defaults=True,
     ),
     "batch-beside-chats": Workload(
         batch_beside_chats, 3, 10240, ("", "-np 20 -no-kvu"), shows_defaults=True
