@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install -c constraints.txt
 
-.PHONY: serve test lint test-reference test-install bench bench-jobs
+.PHONY: serve test lint test-reference test-install test-memory soak bench bench-jobs
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -23,6 +23,12 @@ test-reference: $(VENV)/installed-dev
 
 test-install: $(VENV)/installed-dev
 	$(BIN)/pytest -m install $(ARGS)
+
+test-memory: $(VENV)/installed-dev
+	$(BIN)/pytest -m memory -s $(ARGS)
+
+soak: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

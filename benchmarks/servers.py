@@ -98,6 +98,11 @@ class Server:
             return connection.getresponse().status == 200
         return False
 
+    def health(self) -> dict[str, Any]:
+        with closing(self._connection(_START_SECONDS)) as connection:
+            connection.request("GET", "/health")
+            return json.load(connection.getresponse())
+
     def _connection(self, patience: float) -> HTTPConnection:
         return HTTPConnection("127.0.0.1", self.port, timeout=patience)
 

@@ -23,3 +23,11 @@ class ContextLengthError(RequestError):
 
 class OverloadedError(MakewayError):
     """The queue is full. The same request may succeed later."""
+
+
+class UnavailableError(ModelError):
+    """The model's process is down. The same request may succeed once it is back."""
+
+
+class CrashError(UnavailableError):
+    """The model's process died while it had this request."""

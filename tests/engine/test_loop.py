@@ -9,6 +9,7 @@ import pytest
 
 from makeway.backends import loop
 from makeway.backends.loop import EngineLoop
+from makeway.core.scheduler import Scheduler
 from makeway.errors import ModelError, OverloadedError
 from makeway.protocol.events import Done
 from makeway.protocol.settings import EngineSettings
@@ -22,7 +23,9 @@ POISON = 255
 class Rig:
     def __init__(self, runner, **settings):
         self.runner = runner
-        self.loop = EngineLoop(lambda: runner, EngineSettings(**settings), 10**6)
+        chosen = EngineSettings(**settings)
+        scheduler = Scheduler(runner.traits, chosen.max_seqs, chosen.batch_share, 10**6)
+        self.loop = EngineLoop(lambda: runner, lambda _: scheduler, chosen)
 
     def submit(self, *arguments, **keywords):
         submitted, ending = sequence(*arguments, **keywords), queue.SimpleQueue()
@@ -138,3 +141,29 @@ def test_closing_ends_every_request_with_an_error(rig):
     assert [str(done().error) for done in endings] == ["The engine is closed."] * 3
     with pytest.raises(ModelError, match="closed"):
         engine.submit([1], 1)
+
+
+def test_a_request_may_shorten_the_time_limit_but_not_lengthen_it(rig):
+    for limit, asked in [(0.05, 600), (600, 0.05)]:
+        done = rig(ScriptedRunner(sleep=0.01), timeout=limit).submit([1], 4000, timeout=asked)[1]()
+        assert (done.finish_reason, done.stop_reason) == ("length", "timeout")
+        assert 0 < done.metrics.tokens <= 5
+
+
+def test_batch_work_is_not_charged_for_waiting_but_a_chat_is(rig):
+    engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1, batch_share=0)
+    first, first_done = engine.submit([1], 100)
+    eventually(lambda: first.started)
+    row_done = engine.submit([2], 1, "batch", timeout=0.2)[1]
+    chat = engine.submit([3], 1, timeout=0.2)[1]()
+    assert (chat.stop_reason, chat.metrics.tokens) == ("timeout", 0)
+    assert (first_done().stop_reason, (row := row_done()).stop_reason) == (None, None)
+    assert row.metrics.queue_time > 0.2
+
+
+def test_the_machines_sleep_is_not_charged(rig, monkeypatch):
+    slept, clock = [], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(slept))
+    runner = ScriptedRunner(model=lambda context: slept.append(1) or noise(context))
+    done = rig(runner).submit([1], 5)[1]()
+    assert (done.metrics.tokens, done.stop_reason) == (5, None)

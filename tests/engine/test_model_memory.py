@@ -55,7 +55,7 @@ def worst_error(path, seed, requests):
     rng = random.Random(seed)
     with (
         closing(Model(path)) as model,
-        closing(LlamaRunner(model, cells=256, max_seqs=4, threads=1)) as runner,
+        closing(LlamaRunner(model, cells=256, slots=12, threads=1)) as runner,
     ):
         witness = Witness(runner, rng)
         simulation = Simulation(witness, max_seqs=4)

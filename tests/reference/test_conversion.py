@@ -81,7 +81,7 @@ def compare(folder, quant):
             text = f".{text}" if text.startswith("<s>") else text  # There we add no second BOS.
             assert tokenizer.encode(text) == reference.encode(text), ascii(text)
         tokens = tokenizer.encode(" ".join(AWKWARD * 3))[:192]
-        with closing(LlamaRunner(model, cells=256, max_seqs=1, threads=2)) as runner:
+        with closing(LlamaRunner(model, cells=256, slots=2, threads=2)) as runner:
             spans = [Span(0, at, tokens[at : at + 32], 32) for at in range(0, 192, 32)]
             ours = np.concatenate([runner.run(Plan(spans=[span])).logits.copy() for span in spans])
     with torch.no_grad():

@@ -40,6 +40,7 @@ def test_a_body_needs_no_content_type(http):
         (CHAT, b"[]", "JSON object"),
         (CHAT, b"\xff\xfe\xfa", "body"),
         (CHAT, b"[" * 100_000, "body"),
+        (CHAT, b'{"chat_template_kwargs": {"a": %s}}' % (b"[" * 150 + b"]" * 150), "100 levels"),
         (CHAT, {}, "messages"),
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": user("")}, "empty"),

@@ -5,7 +5,9 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import psutil
 
 MAKEWAY = [sys.executable, "-m", "makeway"]
 
@@ -63,3 +65,19 @@ def serving(home, *arguments):
         process.kill()
         process.wait()
     assert "Traceback" not in log_path.read_text(), log_path.read_text()
+
+
+def workers(pid):
+    """The living model processes of a server."""
+    found = []
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.Error):
+            if "makeway.backends.worker" in child.cmdline():
+                found.append(child)
+    return found
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True

@@ -7,8 +7,10 @@ from typing import Any, TypedDict
 
 from pydantic import BaseModel, Field, ValidationError
 
+from makeway.backends.fit import ModelFile
 from makeway.backends.local import LocalBackend
 from makeway.errors import ModelError, RequestError
+from makeway.machine import available_memory
 from makeway.models.names import model_or_starter
 from makeway.models.resolve import resolve
 from makeway.protocol.answer import Answer
@@ -35,6 +37,7 @@ class Settings(TypedDict, total=False):
     chat_template: str | os.PathLike[str] | None
     batch_share: float
     batch_wait: float
+    timeout: float
 
 
 class Options(TypedDict, total=False):
@@ -53,6 +56,7 @@ class Options(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
+    timeout: float | None
     logprobs: int | None
     schema: Schema | type[BaseModel] | None
     regex: str | None
@@ -139,4 +143,4 @@ def batch_window(settings: EngineSettings) -> int:
 
 def open_backend(model: ModelArgument, settings: EngineSettings) -> Backend:
     name = model_or_starter(model)
-    return LocalBackend(name.label, resolve(name), settings)
+    return LocalBackend(ModelFile(name.label, resolve(name), settings), available_memory())

@@ -16,7 +16,7 @@ class Result:
     text: str
     finish_reason: FinishReason
     stop_reason: str | None
-    """The stop string that ended the text, if one did."""
+    """The stop string that ended the text, or the guard: "timeout" or "whitespace"."""
     metrics: Metrics
     data: Any = None
     """With a schema, and if the answer is complete: the parsed JSON, or the pydantic model."""

@@ -6,65 +6,55 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
-from makeway.core.plan import Runner
+from makeway.backends.ticket import Stopwatch, Ticket
+from makeway.core.plan import Runner, Traits
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
 from makeway.errors import ModelError, OverloadedError
-from makeway.machine import peak_memory
 from makeway.protocol.backend import Sink, Stats
-from makeway.protocol.events import Done, Metrics
+from makeway.protocol.request import LANES, Lane
 from makeway.protocol.settings import EngineSettings
 
 MAX_QUEUED = 4096
 """Requests in each lane that wait to start."""
 
+Action = Callable[[], None]
+
 log = logging.getLogger("makeway.engine")
-
-
-@dataclass(slots=True)
-class _Ticket:
-    sequence: Sequence
-    sink: Sink
-    submitted: float
-    started: float | None = None
-    first_token: float | None = None
-
-    def done(self) -> Done:
-        now, sequence, writer = time.perf_counter(), self.sequence, self.sequence.writer
-        started = self.started or now
-        metrics = Metrics(
-            queue_time=started - self.submitted,
-            generation_time=now - started,
-            tokens=writer.count,
-            tps=writer.count / (now - started) if writer.count else 0.0,
-            prompt_tokens=writer.prompt_tokens,
-            cached_tokens=min(sequence.cached_tokens, writer.prompt_tokens),
-            ttft=(self.first_token or now) - self.submitted,
-            preemptions=sequence.preemptions,
-            peak_rss_bytes=peak_memory(),
-        )
-        reason = writer.finished or "error"
-        return Done(reason, writer.stop_reason, metrics, writer.error, writer.reasoning_count)
 
 
 class EngineLoop:
     """Other threads only post messages, so neither the scheduler nor the runner needs a lock."""
 
     def __init__(
-        self, create_runner: Callable[[], Runner], settings: EngineSettings, host_budget: int
+        self,
+        create_runner: Callable[[], Runner],
+        create_scheduler: Callable[[Traits], Scheduler],
+        settings: EngineSettings,
+        flush: Action = lambda: None,
     ) -> None:
+        """`flush` is called after each round of events, so that they can be sent together."""
         self._settings = settings
+        self._flush = flush
         # A SimpleQueue may be used from a finalizer, as when a stream is dropped.
-        self._inbox: queue.SimpleQueue[_Ticket | str | None] = queue.SimpleQueue()
-        self._tickets: dict[str, _Ticket] = {}
+        self._inbox: queue.SimpleQueue[Ticket | Action | None] = queue.SimpleQueue()
+        self._tickets: dict[str, Ticket] = {}
+        self._chats: dict[str, Ticket] = {}
+        self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
+        self._gather_until = 0.0
+        self._held = False
+        self._turn: tuple[bool, Action] | None = None
         self._stopped: ModelError | None = None
         self._posting = threading.Lock()
+        self.steps = 0
+        """Odd while a step runs. One odd number for minutes means that the step hangs."""
         ready: Future[None] = Future()
         self._thread = threading.Thread(
             target=self._main,
-            args=(create_runner, host_budget, ready),
+            args=(create_runner, create_scheduler, ready),
             name="makeway-engine",
             daemon=True,
         )
@@ -78,43 +68,64 @@ class EngineLoop:
     def submit(self, sequence: Sequence, sink: Sink, submitted: float) -> None:
         if self._scheduler.queued(sequence.lane) >= MAX_QUEUED:
             raise OverloadedError(f"{MAX_QUEUED} {sequence.lane} requests are already waiting.")
+        limit = min(sequence.writer.timeout or self._settings.timeout, self._settings.timeout)
         with self._posting:
             if self._stopped:
                 raise self._stopped
-            self._inbox.put(_Ticket(sequence, sink, submitted))
+            self._inbox.put(Ticket(sequence, sink, submitted, limit))
         if sequence.lane == "interactive":
             self._runner.set_abort(True)
 
     def cancel(self, request_id: str) -> None:
-        self._inbox.put(request_id)
+        self._inbox.put(partial(self._cancel, request_id))
+
+    def hold(self, held: bool) -> None:
+        """While held, the engine steps only when it is given a turn: another model has work."""
+        self._inbox.put(partial(self._set_held, held))
+        if held:
+            self._runner.set_abort(True)
+
+    def take_turn(self, brief: bool, when_done: Action) -> None:
+        self._inbox.put(partial(setattr, self, "_turn", (brief, when_done)))
 
     def stats(self) -> Stats:
-        return self._scheduler.stats()
+        return replace(self._scheduler.stats(), busy_seconds=dict(self._busy_seconds))
 
     def close(self) -> None:
         self._inbox.put(None)
         self._thread.join()
 
     @property
+    def is_alive(self) -> bool:
+        return self._stopped is None
+
+    @property
     def is_current_thread(self) -> bool:
         return threading.current_thread() is self._thread
 
     def _main(
-        self, create_runner: Callable[[], Runner], host_budget: int, ready: Future[None]
+        self,
+        create_runner: Callable[[], Runner],
+        create_scheduler: Callable[[Traits], Scheduler],
+        ready: Future[None],
     ) -> None:
         try:
             self._runner = create_runner()
         except Exception as error:
             ready.set_exception(error)
             return
-        self._scheduler = Scheduler(
-            self._runner.traits, self._settings.max_seqs, self._settings.batch_share, host_budget
-        )
+        self._scheduler = create_scheduler(self._runner.traits)
         ready.set_result(None)
         reason = "The engine is closed."
         try:
             while self._read_inbox():
-                self._step()
+                turn, self._turn = self._turn, None
+                self.steps += 1
+                self._step(brief=bool(turn and turn[0]))
+                self.steps += 1
+                if turn:
+                    turn[1]()
+                self._flush()
         except Exception as error:
             log.exception("The engine stopped.")
             reason = f"The engine stopped after an internal error: {error!r}"
@@ -122,12 +133,12 @@ class EngineLoop:
             self._end_all(ModelError(reason))
             self._runner.close()
 
-    def _step(self) -> None:
-        plan = self._scheduler.plan()
-        now = time.perf_counter()
-        for sequence in self._scheduler.step:
-            ticket = self._tickets[sequence.id]
-            ticket.started = ticket.started or now
+    def _step(self, *, brief: bool) -> None:
+        watch = Stopwatch()
+        plan = self._scheduler.plan(brief=brief)
+        carried = [self._tickets[sequence.id] for sequence in self._scheduler.step]
+        for ticket in carried:
+            ticket.started = ticket.started or watch.started
         try:
             outcome = self._runner.run(plan)
         except Exception as error:
@@ -138,44 +149,70 @@ class EngineLoop:
             advanced = self._scheduler.commit(outcome)
         for sequence in advanced:
             self._report(self._tickets[sequence.id])
+        self._charge(watch.read(), carried)
+
+    def _charge(self, seconds: float, carried: list[Ticket]) -> None:
+        """A chat's time runs while it waits too. Batch work pays only for its own steps."""
+        if carried:
+            self._busy_seconds[carried[0].sequence.lane] += seconds
+        rows = [ticket for ticket in carried if ticket.sequence.lane == "batch"]
+        for ticket in [*self._chats.values(), *rows]:
+            ticket.time_left -= seconds
+            if ticket.time_left <= 0 and not ticket.sequence.writer.finished:
+                self._scheduler.remove(ticket.sequence)
+                ticket.sequence.writer.cut_off("timeout")
+                self._report(ticket)
 
     def _read_inbox(self) -> bool:
-        """Wait for work, if there is none. Returns whether to go on."""
-        gather_until = 0.0
+        """Wait until a step is due. Returns whether to go on."""
         while True:
             # Cleared before looking, so that a chat is either seen here or aborts the next step.
             self._runner.set_abort(False)
-            idle = self._scheduler.idle
-            patience = gather_until - time.monotonic() if self._may_gather(gather_until) else 0
-            if not idle and patience <= 0 and self._inbox.empty():
+            patience = self._patience()
+            if patience == 0 and self._inbox.empty():
                 return True
             try:
-                message = self._inbox.get(timeout=None if idle else max(0, patience))
+                message = self._inbox.get(timeout=patience)
             except queue.Empty:
                 continue
             if message is None:
                 return False
-            if isinstance(message, str):
-                self._cancel(message)
-                continue
-            if not self._tickets and self._settings.batch_wait:
-                gather_until = time.monotonic() + self._settings.batch_wait
-            self._tickets[message.sequence.id] = message
-            self._scheduler.add(message.sequence)
+            if isinstance(message, Ticket):
+                self._add(message)
+            else:
+                message()
 
-    def _may_gather(self, until: float) -> bool:
-        queued = self._scheduler.queued
-        return (
-            bool(until) and not queued("interactive") and queued("batch") < self._settings.max_seqs
-        )
+    def _patience(self) -> float | None:
+        """Seconds until the next step, or `None` if that depends on the inbox."""
+        if self._turn:
+            return 0
+        if self._held or self._scheduler.idle:
+            return None
+        if self._chats or self._scheduler.queued("batch") >= self._settings.max_seqs:
+            self._gather_until = 0
+        return max(0, self._gather_until - time.monotonic())
+
+    def _add(self, ticket: Ticket) -> None:
+        if not self._tickets:
+            self._gather_until = time.monotonic() + self._settings.batch_wait
+        self._tickets[ticket.sequence.id] = ticket
+        if ticket.sequence.lane == "interactive":
+            self._chats[ticket.sequence.id] = ticket
+        self._scheduler.add(ticket.sequence)
 
     def _cancel(self, request_id: str) -> None:
         if ticket := self._tickets.get(request_id):
             self._scheduler.remove(ticket.sequence)
             ticket.sequence.writer.finish("cancelled")
             self._report(ticket)
+            self._flush()
 
-    def _report(self, ticket: _Ticket) -> None:
+    def _set_held(self, held: bool) -> None:
+        self._held = held
+        if held:
+            self._scheduler.pause_batch()
+
+    def _report(self, ticket: Ticket) -> None:
         writer = ticket.sequence.writer
         if writer.count and not ticket.first_token:
             ticket.first_token = time.perf_counter()
@@ -183,14 +220,16 @@ class EngineLoop:
             ticket.sink(piece)
         if writer.finished:
             del self._tickets[ticket.sequence.id]
+            self._chats.pop(ticket.sequence.id, None)
             ticket.sink(ticket.done())
 
     def _end_all(self, error: ModelError) -> None:
         with self._posting:
             self._stopped = error
         while not self._inbox.empty():
-            if isinstance(message := self._inbox.get(), _Ticket):
+            if isinstance(message := self._inbox.get(), Ticket):
                 self._tickets[message.sequence.id] = message
         for ticket in list(self._tickets.values()):
             ticket.sequence.writer.fail(error)
             self._report(ticket)
+        self._flush()

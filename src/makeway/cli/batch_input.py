@@ -16,6 +16,7 @@ from makeway.tables.read import read_table
 from makeway.tables.template import names_in
 
 MAX_ROWS = 2_000_000
+_TEXT_ROUTES = tuple(route for route, kind in ENDPOINTS.items() if kind == "chat")
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 2 * 2**20
 
 
@@ -70,7 +71,7 @@ class BatchInput:
 
     def _fault(self, cells: list[Cell]) -> str | None:
         if self.spec.prompt is None:
-            fault = request_fault(self.spec.as_record(cells), ENDPOINTS)
+            fault = request_fault(self.spec.as_record(cells), _TEXT_ROUTES)
             return fault[1] if fault else None
         missing = [self.spec.columns[i] for i in self.spec.prompt.used if cells[i] == ABSENT]
         return f"it has no {missing[0]!r}, which the prompt uses." if missing else None

@@ -32,7 +32,7 @@ def run_job(client: Client, rows: BatchInput, output: Output) -> int:
     """Returns how many rows failed."""
     target = {"target": str(output.path)}
     about = {"spec": rows.spec.model_dump(), "source": rows.source, "input": rows.digest, **target}
-    job = client.post(_JOBS, about)
+    job = client.post(_JOBS, about | {"model": client.model})
     path = f"{_JOBS}/{job['id']}"
     first_error: list[str] = []
     try:
@@ -68,7 +68,7 @@ def _follow(client: Client, path: str, job: Json) -> Json:
             progress.show(job["done"] + job["failed"], job["failed"], job["total"])
             troubled_since = (troubled_since or time.monotonic()) if job["problem"] else None
             if troubled_since and time.monotonic() - troubled_since > 2:
-                raise MakewayError(f"{job['problem']} Is the disk full? {_GO_ON}")
+                raise MakewayError(f"{job['problem']} {_GO_ON}")
     if job["status"] != "completed":
         raise MakewayError(f"Job {job['id']} is now {job['status']}. {_GO_ON}")
     return job

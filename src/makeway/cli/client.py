@@ -16,6 +16,8 @@ class Client:
     def __init__(self, url: str, api_key: str | None, model: str | None) -> None:
         self._url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         self.model = model
+        self.first_model: str | None = None
+        """What the shared server was started with."""
         secure = self._url.startswith("https")
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
@@ -24,15 +26,12 @@ class Client:
             verify=secure,  # Loading certificates is slow.
         )
 
-    def model_names(self) -> list[str]:
-        return [model["id"] for model in self.get("/v1/models")["data"]]
-
     def get(self, path: str) -> Json:
         return self._json("GET", path)
 
-    def post(self, path: str, body: Json | bytes) -> Json:
+    def post(self, path: str, body: Json | bytes, **more: Any) -> Json:
         return self._json(
-            "POST", path, content=body if isinstance(body, bytes) else json.dumps(body)
+            "POST", path, content=body if isinstance(body, bytes) else json.dumps(body), **more
         )
 
     def chat(self, body: Json) -> Iterator[Json]:

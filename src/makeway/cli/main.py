@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from makeway import __version__
-from makeway.cli import batch, jobs, models, serve, talk
+from makeway.cli import batch, fit, jobs, models, serve, talk
 from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
 
@@ -25,6 +25,7 @@ for command in (
     models.pull,
     models.models,
     models.rm,
+    fit.fit,
     serve.stop,
 ):
     app.command()(command)

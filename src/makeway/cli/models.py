@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from makeway.cli.options import AsJson
-from makeway.cli.output import say, size
+from makeway.cli.output import say
 from makeway.errors import ModelError
+from makeway.machine import readable_size
 from makeway.models.names import ModelName, model_or_starter
 
 
@@ -33,7 +34,7 @@ def models(as_json: AsJson = False) -> None:
     if not records:
         say("No models yet. Get one with `makeway pull org/repo`.")
     for name, record in records.items():
-        print(f"{name:{max(map(len, records))}}  {size(record.size):>8}")
+        print(f"{name:{max(map(len, records))}}  {readable_size(record.size):>8}")
 
 
 def rm(model: Annotated[str, typer.Argument(help="Without :QUANT, every quantization.")]) -> None:
@@ -48,7 +49,7 @@ def rm(model: Annotated[str, typer.Argument(help="Without :QUANT, every quantiza
     if not records:
         raise ModelError(f"{model} was not pulled. `makeway models` lists what was.")
     for record in records:
-        freed = size(record.size)
+        freed = readable_size(record.size)
         store.remove(record)
         say(f"Removed {record.source}:{record.quant} ({freed}).")
     source = records[0].source

@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from makeway.errors import RequestError
+
+if TYPE_CHECKING:
+    from makeway.protocol.settings import EngineSettings
 
 FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
 
@@ -28,6 +31,28 @@ ReasoningEffort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
     typer.Option(metavar="EFFORT", help="none, low, medium or high."),
 ]
+
+
+def serve_flag(name: str, text: str, **more: Any) -> Any:
+    variable = f"MAKEWAY_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, show_envvar=False, help=text, **more)
+
+
+Ctx = Annotated[int | None, serve_flag("ctx", "Longest request, in tokens.")]
+KvTokens = Annotated[int | None, serve_flag("kv-tokens", "Pool shared by all requests.")]
+MaxSeqs = Annotated[int, serve_flag("max-seqs", "Sequences in one step.")]
+Threads = Annotated[int | None, serve_flag("threads", "Default: all usable cores.")]
+GpuLayers = Annotated[int | None, serve_flag("gpu-layers", "Default: as many as fit.")]
+NoMmap = Annotated[bool, serve_flag("no-mmap", "Read the weights instead of mapping them.")]
+
+
+def engine_settings(given: dict[str, Any]) -> "EngineSettings":
+    from makeway.protocol.settings import EngineSettings
+    from makeway.protocol.validation import validated
+
+    return validated(
+        EngineSettings, {k: given[k] for k in EngineSettings.model_fields if k in given}
+    )
 
 
 def request_fields(given: dict[str, Any]) -> dict[str, Any]:

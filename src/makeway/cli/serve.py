@@ -2,38 +2,38 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from makeway.cli import options
+from makeway.cli.options import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
 from makeway.models.names import ModelName, model_or_starter
 
 _STOP_SECONDS = 15
-
-
-def _flag(name: str, text: str, **more: Any) -> Any:
-    variable = f"MAKEWAY_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, show_envvar=False, help=text, **more)
+_LOG_BYTES = 32 * 2**20
 
 
 def serve(
-    model: Annotated[
-        str | None,
+    models: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="[[NAME=]MODEL]",
+            metavar="[[NAME=]MODEL ...]",
             help="A .gguf file, a folder of safetensors, or org/repo[:QUANT] on the hub.",
         ),
     ] = None,
-    ctx: Annotated[int | None, _flag("ctx", "Longest request, in tokens.")] = None,
-    kv_tokens: Annotated[int | None, _flag("kv-tokens", "Pool shared by all requests.")] = None,
-    max_seqs: Annotated[int, _flag("max-seqs", "Sequences in one step.")] = 16,
-    threads: Annotated[int | None, _flag("threads", "Default: all usable cores.")] = None,
-    gpu_layers: Annotated[int | None, _flag("gpu-layers", "Layers on the GPU.")] = None,
-    no_mmap: Annotated[bool, _flag("no-mmap", "Read the weights instead of mapping them.")] = False,
+    ctx: options.Ctx = None,
+    kv_tokens: options.KvTokens = None,
+    max_seqs: options.MaxSeqs = 16,
+    threads: options.Threads = None,
+    gpu_layers: options.GpuLayers = None,
+    no_mmap: options.NoMmap = False,
     chat_template: Annotated[Path | None, _flag("chat-template", "A Jinja file.")] = None,
+    timeout: Annotated[float, _flag("timeout", "Seconds that a request may take.")] = 600,
     batch_share: Annotated[float, _flag("batch-share", "Batch work's time beside chats.")] = 0.1,
     batch_wait: Annotated[float, _flag("batch-wait", "Seconds to gather batch requests.")] = 0,
     host: Annotated[str, _flag("host", "Address to listen on.")] = "127.0.0.1",
@@ -42,37 +42,56 @@ def serve(
     no_auth: Annotated[bool, _flag("no-auth", "Serve the network without a key.")] = False,
     allow_host: Annotated[list[str] | None, _flag("allow-host", "Accept this Host.")] = None,
     allow_origin: Annotated[list[str] | None, _flag("allow-origin", "Accept this Origin.")] = None,
+    log_file: Annotated[Path | None, _flag("log-file", "Also log to this file.")] = None,
+    idle_unload: Annotated[
+        float | None, _flag("idle-unload", "Unload a model after this many idle seconds.", min=0)
+    ] = None,
     exit_when_idle: Annotated[
         float | None, _flag("exit-when-idle", "End after this many idle seconds.", min=0)
     ] = None,
 ) -> None:
-    """Serve a model over HTTP.
+    """Serve models over HTTP.
 
     Each flag is also MAKEWAY_<NAME> in the environment.
     """
-    flags = dict(locals())
-    import logging
-
-    from makeway.protocol.settings import EngineSettings
-    from makeway.protocol.validation import validated
+    engine = options.engine_settings(locals())
     from makeway.server import run
     from makeway.server.access import Access, is_loopback
 
-    engine = validated(EngineSettings, {name: flags[name] for name in EngineSettings.model_fields})
     if not (is_loopback(host) or api_key or no_auth):
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("makeway").setLevel(logging.INFO)
+    _start_log(log_file)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
-    run.serve(*_named(model), engine, run.ServerSettings(host, port, access, exit_when_idle))
+    settings = run.ServerSettings(host, port, access, idle_unload, exit_when_idle)
+    run.serve(_named(models or [None]), engine, settings)
 
 
-def _named(argument: str | None) -> tuple[str, ModelName]:
-    alias = None
-    if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
-        alias, argument = argument.split("=", 1)
-    model = model_or_starter(argument)
-    return alias or model.label, model
+def _named(arguments: Sequence[str | None]) -> dict[str, ModelName]:
+    models: dict[str, ModelName] = {}
+    for argument in arguments:
+        alias = None
+        if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
+            alias, argument = argument.split("=", 1)
+        model = model_or_starter(argument)
+        if (name := alias or model.label) in models:
+            raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
+        models[name] = model
+    return models
+
+
+def _start_log(file: Path | None) -> None:
+    import logging
+    from logging.handlers import RotatingFileHandler
+
+    handlers: list[logging.Handler] = [logging.StreamHandler()]
+    if file:
+        try:
+            handlers.append(RotatingFileHandler(file, "a", _LOG_BYTES, 1, "utf-8"))
+        except OSError as error:
+            raise RequestError(f"Can't write the log {file}: {error.strerror}.") from None
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(format="%(message)s", handlers=handlers)
+    logging.getLogger("makeway").setLevel(logging.INFO)
 
 
 def stop() -> None:

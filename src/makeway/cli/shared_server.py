@@ -16,7 +16,7 @@ from makeway.cli.client import Client
 from makeway.cli.output import say
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
-from makeway.models.names import ModelName, model_or_starter, named_model
+from makeway.models.names import ModelName, model_or_starter
 from makeway.models.resolve import resolve
 from makeway.server.record import ServerRecord, running_server
 
@@ -25,7 +25,8 @@ _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 3
 
 
-def connect(url: str | None, model: str | None) -> Client:
+def connect(url: str | None, model: str | None, fallback: str | None = None) -> Client:
+    """`fallback` is the model to start a server with, if none is named."""
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
     lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
@@ -34,14 +35,26 @@ def connect(url: str | None, model: str | None) -> Client:
     with held:
         with _remark_if_slow("Waiting for the server to be ready. `makeway stop` ends it."):
             running = _ready_server()
-        record = running or _start(model_or_starter(model))
-    client = Client(record.url, record.api_key, record.model)
-    wanted = None if model in client.model_names() else named_model(model)
-    if wanted and record.model not in wanted.spellings:
-        raise ModelError(
-            f"The running server has {record.model}, not {wanted}. End it with `makeway stop`."
-        )
+        record = running or _start(model_or_starter(model or fallback))
+    client = Client(record.url, record.api_key, None)
+    client.first_model = record.model
+    client.model = _served_name(client, record, model) if running else None
     return client
+
+
+def _served_name(client: Client, record: ServerRecord, model: str | None) -> str | None:
+    """Adds the model to the server, if it isn't there yet."""
+    names = [each["id"] for each in client.get("/v1/models")["data"] if each["kind"] == "chat"]
+    model = model or os.environ.get("MAKEWAY_MODEL") or None
+    if model in names or (names and model is None):
+        return model
+    wanted = model_or_starter(model)
+    body = {"name": wanted.label, "path": str(resolve(wanted))}
+    with _remark_if_slow(f"Loading {wanted.label}."):
+        added = client.post("/internal/models", body, headers={"Owner-Token": record.owner_token})
+    if added["kind"] != "chat":
+        raise ModelError(f"{wanted.label} is an embedding model, which can't write text.")
+    return str(added["name"])
 
 
 @contextmanager
@@ -59,8 +72,8 @@ def _ready_server() -> ServerRecord | None:
     with httpx2.Client(trust_env=False, verify=False) as http:
         while record := running_server():
             with suppress(httpx2.TransportError):
-                if http.get(f"{record.url}/health").is_success:
-                    return record
+                http.get(f"{record.url}/health")
+                return record
             time.sleep(_POLL_SECONDS)
     return None
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from makeway.cli import options
-from makeway.cli.output import printable, say, size
+from makeway.cli.output import printable, say
 from makeway.errors import MakewayError, RequestError
+from makeway.machine import readable_size
 
 if TYPE_CHECKING:
     from makeway.cli.client import Client
@@ -55,7 +56,7 @@ def chat(
     from makeway.cli.shared_server import connect
 
     # Kept, so that a server that ended during a long silence comes back with the same model.
-    model = connect(server, model).model
+    earlier = connect(server, model).first_model
     say("Ctrl-C stops an answer, /clear starts over, and /exit or Ctrl-D leaves.")
     messages = _opening(system)
     while (line := _read_line()) not in (None, "/exit", "/quit"):
@@ -65,7 +66,7 @@ def chat(
             asked = [*messages, {"role": "user", "content": line}]
             pieces: list[str] = []
             try:
-                _answer(connect(server, model), {"messages": asked, **settings}, pieces)
+                _answer(connect(server, model, earlier), {"messages": asked, **settings}, pieces)
             except KeyboardInterrupt:
                 say("Stopped.")
             except MakewayError as error:
@@ -106,12 +107,13 @@ def _show(text: str, file: TextIO) -> None:
 
 def _answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:
     """Print an answer as it comes. `pieces` keeps what came, even if it is interrupted."""
-    started, ending, metrics, thinking = time.perf_counter(), None, None, False
+    started, ending, metrics, thinking = time.perf_counter(), "", None, False
     try:
         for chunk in client.chat(body):
             metrics = chunk.get("metrics")
             for choice in chunk["choices"]:
-                ending = choice["finish_reason"]
+                if choice["finish_reason"] == "length":
+                    ending = f" (cut off: {choice.get('stop_reason') or 'token limit'})"
                 if thought := choice["delta"].get("reasoning_content"):
                     _show(thought, sys.stderr)
                     thinking = True
@@ -127,6 +129,5 @@ def _answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:
         say(
             f"{metrics['tokens']} tokens, {metrics['tps']:.1f} tokens/s, "
             f"{time.perf_counter() - started:.2f} s elapsed, "
-            f"peak memory {size(metrics['peak_rss_bytes'])}"
-            + (" (cut off at the token limit)" if ending == "length" else "")
+            f"peak memory {readable_size(metrics['peak_rss_bytes'])}" + ending
         )

@@ -43,16 +43,20 @@ class Scheduler:
     def add(self, sequence: Sequence) -> None:
         sequence.arrival = next(self._arrivals)
         if sequence.lane == "interactive":
-            for other in self._admission.running["batch"]:
-                other.pause()
+            self.pause_batch()
         self._admission.waiting[sequence.lane].append(sequence)
+
+    def pause_batch(self) -> None:
+        for sequence in self._admission.running["batch"]:
+            sequence.pause()
 
     def remove(self, sequence: Sequence) -> None:
         self._admission.remove(sequence)
 
-    def plan(self) -> Plan:
+    def plan(self, *, brief: bool = False) -> Plan:
+        """With `brief`, chats on another model are waiting for this step to end."""
         self._admission.make_room()
-        step = self._next_step()
+        step = self._next_step(brief)
         if suspect := next((sequence for sequence in step.sequences if sequence.suspect), None):
             step = self._shaper.extended(Step(), [suspect], step.tokens)
         self._step = step
@@ -113,11 +117,12 @@ class Scheduler:
     def _pool(self) -> Pool:
         return self._admission.memory.pool
 
-    def _next_step(self) -> Step:
+    def _next_step(self, brief: bool) -> Step:
         resumed = self._admission.admit("interactive")
         chats = self._admission.running["interactive"]
         if not chats:
-            return self._batch_step(self._pacer.batch_step(self._batch_depth()))
+            size = self._pacer.turn if brief else self._pacer.batch_step
+            return self._batch_step(size(self._batch_depth()))
         # Batch work gets nothing while a chat that could run waits for its first token.
         waited_for = resumed or not all(chat.writer.count for chat in chats)
         if waited_for or not self._admission.has_work("batch"):

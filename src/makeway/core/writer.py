@@ -10,6 +10,7 @@ from makeway.core.sampler import Sampler, log_probabilities, most_likely
 from makeway.core.text import TextStream
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.events import FinishReason, Logprob, Piece, Text, ToolCall
+from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Sampling
 
 _IMPOSSIBLE = -9999.0
@@ -74,6 +75,9 @@ class Writer:
         self._text = TextStream(brief.sampling.stop or ())
         self._pieces: list[Piece] = []
         self._called_tool = False
+        self._blank_run = BlankRun()
+        self._guard: Guard | None = None
+        self.timeout = brief.sampling.timeout
         scored = brief.echo is not None and brief.logprobs is not None
         self._prompt_logprobs = [Logprob(brief.spell(brief.prompt[0]), None)] if scored else []
         self.unscored = len(brief.prompt) - 1 if scored else 0
@@ -87,7 +91,7 @@ class Writer:
 
     @property
     def stop_reason(self) -> str | None:
-        return self._text.stopped_by
+        return self._text.stopped_by or self._guard
 
     def advance(self, rows: Logits) -> list[int]:
         """Take the logits that were asked for, and return the tokens that follow."""
@@ -111,6 +115,10 @@ class Writer:
             # `stop` promises a valid answer, which one that was cut short need not be.
             reason = "length" if self._brief.constrained else "stop"
         self.finished = "tool_calls" if reason == "stop" and self._called_tool else reason
+
+    def cut_off(self, guard: Guard) -> None:
+        self._guard = guard
+        self.finish("length")
 
     def fail(self, error: MakewayError) -> None:
         self.error = error
@@ -160,9 +168,12 @@ class Writer:
         utf8 = b"" if token in brief.silent_tokens else brief.spell(token)
         if brief.skip_first_space and self.count == 1:
             utf8 = utf8.removeprefix(b" ")
-        self._route(self._decoder.decode(utf8), logprob)
+        text = self._decoder.decode(utf8)
+        self._route(text, logprob)
         if self._text.stopped_by or (brief.guide and brief.guide.complete):
             self.finish("stop")
+        elif self._blank_run.is_too_long(text):
+            self.cut_off("whitespace")
         elif self.count >= brief.max_tokens:
             self.finish("length")
 

@@ -1,14 +1,16 @@
 """OpenAI's batches: from an input file to rows, and from results to output files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from makeway.jobs.files import FileStore
 from makeway.jobs.store import Job, JobStore, Status
+from makeway.protocol.backend import ModelKind
 
-ENDPOINTS = ("/v1/chat/completions", "/v1/completions")
+CHAT = "/v1/chat/completions"
+ENDPOINTS: dict[str, ModelKind] = {CHAT: "chat", "/v1/completions": "chat"}
 MAX_REQUESTS = 100_000
 _MOST_ERRORS = 100
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
@@ -29,20 +31,29 @@ def request_fault(request: Any, endpoints: tuple[str, ...]) -> tuple[str, str] |
     return None
 
 
-def load(store: JobStore, job: Job, path: Path) -> Job:
+def first_model(path: Path) -> object:
+    for _, line in _lines(path):
+        request = _parsed(line)
+        return None if request_fault(request, tuple(ENDPOINTS)) else request["body"].get("model")
+    return None
+
+
+def load(store: JobStore, job: Job, path: Path, has_model: Callable[[object], bool]) -> Job:
     """Start the batch, or fail it as a whole if any line is at fault."""
     errors: list[dict[str, Any]] = []
     rows: list[tuple[bytes, Any]] = []
     seen: set[str] = set()
     size = 0
     for number, line in _lines(path):
-        try:
-            request = json.loads(line)
-        except (ValueError, RecursionError):
-            request = None
+        request = _parsed(line)
         fault = request_fault(request, (job.spec["endpoint"],))
         if not fault and request["custom_id"] in seen:
             fault = "duplicate_custom_id", f"custom_id {request['custom_id']!r} is used twice."
+        if not fault and not has_model(request["body"].get("model")):
+            fault = (
+                "mismatched_model",
+                f"A batch has one model, and this one's is {job.model_name}.",
+            )
         if len(seen) == MAX_REQUESTS:
             fault = "too_many_requests", f"A batch may have at most {MAX_REQUESTS:,} requests."
         if fault:
@@ -97,6 +108,13 @@ def finalize(store: JobStore, job: Job) -> Job:
 
 def _file_id(job: Job, kind: str) -> str:
     return f"file-{job.id.partition('_')[2]}{kind}"
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from makeway.errors import MakewayError, OverloadedError
+from makeway.errors import CrashError, MakewayError, ModelError, OverloadedError, UnavailableError
 from makeway.jobs.awake import Awake
 from makeway.jobs.batches import finalize
 from makeway.jobs.store import ENDING, Finished, Job, JobStore, Row
@@ -23,6 +23,8 @@ from makeway.protocol.request import Request
 
 POLL_SECONDS = 0.5
 """Other processes change jobs too, as `makeway jobs cancel` does."""
+ALONE_AFTER, FAILED_AFTER = 2, 4
+"""Crashes. A row that was in flight for these runs alone, to show whether it is the cause."""
 _RETRY_SECONDS = 30
 
 log = logging.getLogger("makeway.jobs")
@@ -56,6 +58,10 @@ class _Feed:
     rows: deque[Row] = field(default_factory=deque)
     read_up_to: int = -1
     flying: dict[int, "_Flight"] = field(default_factory=dict)
+    crashes: Counter[int] = field(default_factory=Counter)
+
+    def is_suspect(self, position: int) -> bool:
+        return self.crashes[position] >= ALONE_AFTER
 
 
 @dataclass(eq=False)
@@ -80,11 +86,10 @@ class JobRunner:
         self._refresh_at = 0.0
         self._finalize_at: dict[str, float] = {}
         self._closing = False
-        # Whoever holds this runs the model's jobs, so two processes never run the same row.
-        self._lock = FileLock(store.database.folder / f"runner-{backend.info.fingerprint}.lock")
+        self._lock = self._model_lock()
         self._awake = Awake()
         self.problem: str | None = None
-        """Why results can't be stored just now, as when the disk is full."""
+        """Why jobs can't go on just now, as when the disk is full."""
         self._thread = threading.Thread(target=self._main, name="makeway-jobs", daemon=True)
         self._thread.start()
 
@@ -135,10 +140,17 @@ class JobRunner:
         }
         try:
             if ours and not self._lock.is_locked:
+                self._lock = self._model_lock()
                 self._lock.acquire(timeout=0)
         except Timeout:
             ours = {}
         self._keep_only(ours)
+
+    def _model_lock(self) -> FileLock:
+        """Whoever holds it runs the model's jobs, so two processes never run the same row."""
+        return FileLock(
+            self._store.database.folder / f"runner-{self._backend.info.fingerprint}.lock"
+        )
 
     def _finalize(self, job: Job) -> None:
         """Output files that don't fit on the disk must not hold up other jobs."""
@@ -167,18 +179,21 @@ class JobRunner:
             self._lock.release()
 
     def _fill(self) -> None:
-        room = self._window - sum(len(feed.flying) for feed in self._feeds.values())
+        feeds = self._feeds.values()
+        room = self._window - sum(len(feed.flying) for feed in feeds)
+        if any(feed.is_suspect(row) for feed in feeds if feed.crashes for row in feed.flying):
+            return
         while room > 0 and self._turns:
             feed = self._turns[0]
             if not (feed.rows or self._read_page(feed)):
                 self._turns.popleft()
                 continue
-            self._turns.rotate(-1)
-            row = feed.rows.popleft()
-            if not self._launch(feed, row):
-                feed.rows.appendleft(row)
+            alone = feed.is_suspect(feed.rows[0].position)
+            if (alone and room < self._window) or not self._launch(feed, feed.rows[0]):
                 return
-            room -= 1
+            feed.rows.popleft()
+            self._turns.rotate(-1)
+            room = 0 if alone else room - 1
 
     def _read_page(self, feed: _Feed) -> bool:
         page = self._store.pending(feed.job, feed.read_up_to)
@@ -193,6 +208,8 @@ class JobRunner:
         """Returns false if the engine can take no more just now."""
         flight = None
         try:
+            if feed.crashes[row.position] >= FAILED_AFTER:
+                raise ModelError(f"This row crashed the model's process {FAILED_AFTER} times.")
             task = feed.work.task(row.content)
             flight = _Flight(feed, row, task, len(task.requests))
             for index, request in enumerate(task.requests):
@@ -200,8 +217,13 @@ class JobRunner:
         except Exception as error:
             if flight:
                 self._cancel(flight)
-            if isinstance(error, OverloadedError):
+            if isinstance(error, CrashError):
+                feed.crashes[row.position] += 1
+            elif isinstance(error, UnavailableError):
+                raise
+            if isinstance(error, OverloadedError | CrashError):
                 return False
+            feed.crashes.pop(row.position, None)
             self._unsaved.append(Finished(feed.job.number, row, True, feed.work.failure(error)))
         else:
             feed.flying[row.position] = flight
@@ -223,11 +245,23 @@ class JobRunner:
         while not self._landed.empty():
             landed.append(self._landed.get())
         for flight in filter(None, landed):
-            feed = flight.feed
-            del feed.flying[flight.row.position]
-            endings = [answer.done for answer in flight.task.answers]
-            if all(done.finish_reason != "cancelled" for done in endings):
-                self._unsaved.append(Finished(feed.job.number, flight.row, *_result(flight)))
+            self._land(flight)
+
+    def _land(self, flight: _Flight) -> None:
+        feed, row = flight.feed, flight.row
+        del feed.flying[row.position]
+        endings = [answer.done for answer in flight.task.answers]
+        if any(isinstance(done.error, UnavailableError) for done in endings):
+            feed.crashes[row.position] += 1
+            feed.rows.appendleft(row)
+            if feed not in self._turns and feed in self._feeds.values():
+                self._turns.append(feed)
+        # A model that was reloaded may come from a file that was replaced.
+        elif feed.job.model == self._backend.info.fingerprint and all(
+            done.finish_reason != "cancelled" for done in endings
+        ):
+            feed.crashes.pop(row.position, None)
+            self._unsaved.append(Finished(feed.job.number, row, *_result(flight)))
 
     def _save(self) -> None:
         if self._unsaved:

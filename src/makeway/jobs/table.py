@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from makeway.errors import RequestError
-from makeway.jobs.batches import ENDPOINTS
+from makeway.jobs.batches import CHAT
 from makeway.tables.cells import ABSENT, Cell
 from makeway.tables.template import RowTemplate, find_column, no_such_column
 from makeway.tables.write import distinct, write_table
@@ -59,7 +59,7 @@ class TableSpec(BaseModel):
         system = [] if self.system is None else [{"role": "system", "content": self.system}]
         if self.prompt:
             messages = [*system, {"role": "user", "content": self.prompt.fill(cells)}]
-            return ENDPOINTS[0], {**_DEFAULTS, **self.fields, "messages": messages}
+            return CHAT, {**_DEFAULTS, **self.fields, "messages": messages}
         line = self.as_record(cells)
         body = {**_DEFAULTS, **line["body"], **self.fields}
         if "max_tokens" in self.fields:

@@ -11,11 +11,13 @@ import llama_cpp
 from llama_cpp._ctypes_extensions import load_shared_library
 from llama_cpp._ggml import libggml, libggml_base_path
 
+from makeway.machine import Gpu
+
 api: Any = llama_cpp
 
 _log = logging.getLogger("makeway.llama")
 _errors: deque[str] = deque(maxlen=8)
-_GPU_DEVICE_TYPES = (1, 2)  # Discrete and integrated.
+_GPU_DEVICE_TYPES = _DISCRETE, _INTEGRATED = 1, 2
 _ERROR_LEVEL = 4
 
 
@@ -48,19 +50,28 @@ def keeping_gil(function: Any) -> Any:
     return signature(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
-def gpu_names() -> list[str]:
+def gpu() -> Gpu | None:
+    """All the GPUs that llama.cpp would spread layers over, as one."""
+    start()
     if not api.llama_supports_gpu_offload():
-        return []
+        return None
     ggml: Any = libggml
-    ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
-    devices = [ggml.ggml_backend_dev_by_type(kind) for kind in _GPU_DEVICE_TYPES]
-    return [_description(device) for device in devices if device]
-
-
-def _description(device: int) -> str:
-    describe = load_shared_library("ggml-base", libggml_base_path).ggml_backend_dev_description
-    describe.restype = ctypes.c_char_p
-    return str(describe(ctypes.c_void_p(device)).decode(errors="replace"))
+    base: Any = load_shared_library("ggml-base", libggml_base_path)
+    ggml.ggml_backend_dev_get.restype = ctypes.c_void_p
+    base.ggml_backend_dev_description.restype = ctypes.c_char_p
+    indexes = map(ctypes.c_size_t, range(ggml.ggml_backend_dev_count()))
+    devices = [ctypes.c_void_p(ggml.ggml_backend_dev_get(index)) for index in indexes]
+    for kind in _GPU_DEVICE_TYPES:
+        names, free_bytes = [], 0
+        for device in (each for each in devices if base.ggml_backend_dev_type(each) == kind):
+            free, total = ctypes.c_size_t(), ctypes.c_size_t()
+            base.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
+            names.append(base.ggml_backend_dev_description(device).decode(errors="replace"))
+            free_bytes += free.value
+        if names:
+            shared = kind == _INTEGRATED or sys.platform == "darwin"
+            return Gpu(" + ".join(names), free_bytes, shared)
+    return None
 
 
 class AbortFlag:

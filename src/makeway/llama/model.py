@@ -10,11 +10,14 @@ from makeway.llama.library import api
 
 
 class Model:
-    def __init__(self, path: Path, *, gpu_layers: int | None = None, mmap: bool = True) -> None:
+    def __init__(
+        self, path: Path, *, gpu_layers: int = 0, mmap: bool = True, repack: bool = True
+    ) -> None:
         library.start()
         library.take_error()
         params = api.llama_model_default_params()
-        params.n_gpu_layers = -1 if gpu_layers is None else gpu_layers
+        params.n_gpu_layers = gpu_layers
+        params.use_extra_bufts = repack
         if not mmap:
             params.load_mode = api.LLAMA_LOAD_MODE_NONE
         self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
@@ -23,11 +26,8 @@ class Model:
                 f"Can't load {path}: {library.take_error()}. "
                 "If the file is truncated or damaged, download it again."
             )
-        gpus = library.gpu_names() if gpu_layers != 0 else []
-        self.device = gpus[0] if gpus else "cpu"
+        self.on_cpu = not gpu_layers
         self.architecture = self.metadata("general.architecture") or ""
-        self.trained_ctx: int = api.llama_model_n_ctx_train(self.handle)
-        self.size: int = api.llama_model_size(self.handle)
         self.window: int = api.llama_model_n_swa(self.handle)
         self.recurrent: bool = any(
             test(self.handle) for test in (api.llama_model_is_recurrent, api.llama_model_is_hybrid)
@@ -43,18 +43,6 @@ class Model:
         buffer = ctypes.create_string_buffer(length + 1)
         api.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
         return buffer.value.decode(errors="replace")
-
-    @property
-    def token_bytes(self) -> int:
-        """An upper estimate of the KV pool's size for each token."""
-        heads = max(1, api.llama_model_n_head(self.handle))
-        usual = api.llama_model_n_embd(self.handle) // heads
-        width = sum(
-            int(self.metadata(f"{self.architecture}.attention.{part}_length") or usual)
-            for part in ("key", "value")
-        )
-        kv_heads = api.llama_model_n_head_kv(self.handle) or heads
-        return int(api.llama_model_n_layer(self.handle) * kv_heads * width * 2)
 
     def close(self) -> None:
         api.llama_model_free(self.handle)

@@ -13,7 +13,6 @@ from makeway.llama.library import AbortFlag, api
 from makeway.llama.model import Model
 
 STEP_TOKENS = 512
-_MOST_SLOTS = 255
 _ABORTED = 2
 
 _add_token = library.keeping_gil(api.llama_batch_ext_add_token)
@@ -24,9 +23,7 @@ _set_output = library.keeping_gil(api.llama_batch_ext_set_output_logits)
 class LlamaRunner:
     """Create and use it on one thread: a second team of OpenMP threads slows the first."""
 
-    def __init__(self, model: Model, *, cells: int, max_seqs: int, threads: int) -> None:
-        # A slot costs little, unless it holds a whole recurrent state.
-        slots = min(_MOST_SLOTS, max_seqs + 8 if model.recurrent else 2 * max_seqs + 32)
+    def __init__(self, model: Model, *, cells: int, slots: int, threads: int) -> None:
         self.traits = Traits(
             cells=cells,
             slots=slots,
@@ -34,7 +31,7 @@ class LlamaRunner:
             step_outputs=min(max(64, slots + 1), STEP_TOKENS),
             cut_limit=0 if model.recurrent else model.window - 1 if model.window else cells,
             # An abort corrupts recurrent states, even those of sequences outside the step.
-            can_abort=model.device == "cpu" and not model.recurrent,
+            can_abort=model.on_cpu and not model.recurrent,
             token_bytes=0,
             state_bytes=0,
         )
@@ -163,6 +160,7 @@ def _create_context(model: Model, traits: Traits, threads: int) -> int:
     params.kv_unified = True
     params.swa_full = True
     params.no_perf = True
+    params.op_offload = not model.on_cpu
     context: int | None = api.llama_init_from_model(model.handle, params)
     if not context:
         raise ModelError(

@@ -45,25 +45,14 @@ class ModelName:
         base = self.path.name.removesuffix(".gguf") if self.path else self.source
         return f"{base}:{self.quant}" if self.quant else base
 
-    @property
-    def spellings(self) -> set[str]:
-        """The names that mean this model."""
-        if self.quant in (None, DEFAULT_QUANT):
-            return {self.source, f"{self.source}:{DEFAULT_QUANT}"}
-        return {str(self)}
-
     def __str__(self) -> str:
         return f"{self.source}:{self.quant}" if self.quant else self.source
 
 
-def named_model(given: str | os.PathLike[str] | None) -> ModelName | None:
-    chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
-    return None if chosen is None else ModelName.parse(chosen)
-
-
 def model_or_starter(given: str | os.PathLike[str] | None) -> ModelName:
-    if name := named_model(given):
-        return name
+    chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
+    if chosen is not None:
+        return ModelName.parse(chosen)
     print(f"No model was named, so this is {STARTER}: a small one, to start with.", file=sys.stderr)
     return ModelName(STARTER)
 

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
-from makeway.protocol.request import LANES, Request
+from makeway.protocol.request import LANES, Lane, Request
 
-# Threads for each lane, so that a chat's prompt is never prepared behind a job's.
-_PREPARERS = {lane: ThreadPoolExecutor(4, f"makeway-{lane}") for lane in LANES}
+# Threads for each model and lane, so that a chat never waits behind a job or a loading model.
+_PREPARERS: WeakKeyDictionary[Backend, dict[Lane, ThreadPoolExecutor]] = WeakKeyDictionary()
 
 
 class Exchange:
@@ -22,12 +23,15 @@ class Exchange:
         self._open: dict[int, str] = {}
         self._events: asyncio.Queue[tuple[int, Event]] = asyncio.Queue()
         self._cancelled = False
+        if backend not in _PREPARERS:
+            _PREPARERS[backend] = {lane: ThreadPoolExecutor(4, f"makeway-{lane}") for lane in LANES}
 
     def __len__(self) -> int:
         return len(self._open)
 
     async def submit(self, index: int, request: Request) -> None:
-        await self._loop.run_in_executor(_PREPARERS[request.lane], self._submit, index, request)
+        preparers = _PREPARERS[self._backend][request.lane]
+        await self._loop.run_in_executor(preparers, self._submit, index, request)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -38,6 +42,10 @@ class Exchange:
     def ready(self) -> bool:
         """Whether the next event can be had without waiting."""
         return not self._events.empty()
+
+    @property
+    def backlog(self) -> int:
+        return self._events.qsize()
 
     def __aiter__(self) -> "Exchange":
         return self

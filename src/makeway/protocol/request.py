@@ -42,6 +42,8 @@ class Sampling(BaseModel):
     stop: StopStrings | None = None
     max_tokens: int | None = Field(None, ge=1)
     ignore_eos: bool | None = None
+    timeout: float | None = Field(None, gt=0)
+    """Seconds. It can only shorten the engine's own limit."""
 
     def over(self, defaults: "Sampling") -> "Sampling":
         """These settings, with `defaults` wherever they are silent."""

@@ -17,3 +17,4 @@ class EngineSettings(BaseModel):
     chat_template: Path | None = None
     batch_share: float = Field(0.1, ge=0, lt=1)
     batch_wait: float = Field(0, ge=0, le=3600)
+    timeout: float = Field(600, gt=0)

@@ -29,6 +29,16 @@ def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
     return RequestError(message.rstrip(".") + ".", param or None)
 
 
+def check_depth(value: Any, limit: int, what: str, param: str | None = None) -> None:
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for values in inner for each in values if isinstance(each, dict | list)]
+        if not level:
+            return
+    raise RequestError(f"{what} is nested more than {limit} levels deep.", param)
+
+
 def _is_field(part: str | int) -> bool:
     """Pydantic puts the names of a union's members into the path."""
     return not re.fullmatch(r"str|int|constrained-str|.*\[.*|ToolChoice", str(part))

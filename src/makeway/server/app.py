@@ -4,19 +4,27 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from makeway import __version__
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
-from makeway.protocol.backend import Backend
 from makeway.server.access import Access, Gate
+from makeway.server.catalog import Catalog
 from makeway.server.errors import handle_errors
-from makeway.server.routes import batches, chat, completions, files, generate, status, table_jobs
-from makeway.server.routes.openai import BATCH_PREFIX
+from makeway.server.request_log import RequestLog
+from makeway.server.routes import (
+    batches,
+    chat,
+    completions,
+    files,
+    generate,
+    owner,
+    status,
+    table_jobs,
+)
+from makeway.server.routes.body import BATCH_PREFIX
 
 
-def create_app(backend: Backend, jobs: JobStore, runner: JobRunner, access: Access) -> FastAPI:
+def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> FastAPI:
     # FastAPI's documentation pages load their scripts from outside.
     app = FastAPI(title="makeway", version=__version__, docs_url=None, redoc_url=None)
-    app.state.backend, app.state.jobs, app.state.runner = backend, jobs, runner
+    app.state.catalog, app.state.jobs, app.state.owner = catalog, catalog.jobs, its_owner
     for router in (
         chat.router,
         completions.router,
@@ -26,13 +34,13 @@ def create_app(backend: Backend, jobs: JobStore, runner: JobRunner, access: Acce
     ):
         app.include_router(router, prefix="/v1")
         app.include_router(router, prefix=BATCH_PREFIX, include_in_schema=False)
-    app.include_router(generate.router)
-    app.include_router(status.health_router)
-    app.include_router(table_jobs.router)
+    for router in (generate.router, status.router, table_jobs.router, owner.router):
+        app.include_router(router)
     handle_errors(app)
     app.add_middleware(Gate, access=access)
     if access.origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=access.origins, allow_methods=["*"], allow_headers=["*"]
         )
+    app.add_middleware(RequestLog)
     return app

@@ -7,7 +7,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from makeway.errors import ContextLengthError, MakewayError, OverloadedError, RequestError
+from makeway.errors import (
+    ContextLengthError,
+    MakewayError,
+    OverloadedError,
+    RequestError,
+    UnavailableError,
+)
 from makeway.jobs.store import NoSuchJob
 from makeway.protocol.validation import describe
 
@@ -18,6 +24,7 @@ _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (NoSuchJob, 404, None),
     (RequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
+    (UnavailableError, 503, "model_unavailable"),
     (Exception, 500, None),
 ]
 
@@ -54,7 +61,7 @@ def error_response(error: Exception) -> Response:
     status, body = error_body(error)
     response = json_response(body, status)
     response.headers.update(getattr(error, "headers", None) or {})
-    if status == 429:
+    if status in (429, 503):
         response.headers["Retry-After"] = "1"
     return response
 

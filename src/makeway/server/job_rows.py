@@ -111,8 +111,9 @@ class _TableTask:
         (answer,), constraint = self.answers, self.requests[0].constraint
         result: Json = {"text": answer.text, **self._marks}
         if answer.done.finish_reason == "length":
-            tokens = answer.done.metrics.tokens
-            return True, result | {"error": f"The answer was cut off after {tokens} tokens."}
+            error = f"The answer was cut off after {answer.done.metrics.tokens} tokens"
+            why = f" ({answer.done.stop_reason})." if answer.done.stop_reason else "."
+            return True, result | {"error": error + why}
         if answer.calls:
             calls = [{"name": c.name, "arguments": json.loads(c.arguments)} for c in answer.calls]
             return False, {"data": calls, **self._marks}

@@ -19,7 +19,9 @@ class ServerRecord:
     pid: int
     url: str
     api_key: str | None
+    owner_token: str
     model: str
+    """The first one, as MODEL."""
 
 
 def running_server() -> ServerRecord | None:

@@ -1,13 +1,16 @@
 """Run a route's requests, and send their events whole or as a stream."""
 
 import asyncio
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from itertools import count
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from makeway.errors import RequestError
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
@@ -15,7 +18,10 @@ from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Request
 from makeway.server.errors import Json, error_body, json_response, to_json
 
-KEEP_ALIVE = 10.0
+KEEP_ALIVE = 10
+"""Seconds. Proxies and clients give up on a silent stream, and batch work may wait for long."""
+MAX_BACKLOG = 4096
+"""Events that may wait for a client that has stopped reading."""
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -29,6 +35,8 @@ class Reply(Response, ABC):
     def __init__(self, backend: Backend, requests: list[Request], *, stream: bool | None) -> None:
         super().__init__()
         self._backend = backend
+        self.id, self.model = uuid.uuid4().hex, backend.info.name
+        self._writing = False
         self.requests = requests
         self._stream = stream
         self.answers = [Answer() for _ in requests]
@@ -43,6 +51,7 @@ class Reply(Response, ABC):
         return ()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.id, scope["reply"] = scope["id"], self
         async with _cancelled_on_disconnect(self._backend, receive) as exchange:
             for index, request in enumerate(self.requests):
                 await exchange.submit(index, request)
@@ -60,22 +69,42 @@ class Reply(Response, ABC):
 
     async def _send_stream(self, exchange: Exchange, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        keep_alive = asyncio.create_task(_keep_alive(send))
         unsent: list[Json] = []
-        ending = b"data: [DONE]\n\n"
         try:
-            async for index, event in exchange:
-                self._record(index, event)
-                unsent += self.chunks(index, event)
-                if not exchange.ready and len(exchange):
-                    await _write(send, _frames(unsent))
-                    unsent.clear()
+            async with self._watched(exchange, send):
+                async for index, event in exchange:
+                    self._record(index, event)
+                    unsent += self.chunks(index, event)
+                    if not exchange.ready and len(exchange):
+                        frames, unsent, self._writing = _frames(unsent), [], True
+                        await _write(send, frames)
+                        self._writing = False
             unsent += self.last_chunks()
         except Exception as error:  # To clients, a stream that just closes looks complete.
+            exchange.cancel()
             unsent.append(error_body(error)[1])
+        await _write(send, _frames(unsent) + b"data: [DONE]\n\n", more=False)
+
+    @asynccontextmanager
+    async def _watched(self, exchange: Exchange, send: Send) -> AsyncIterator[None]:
+        async def watch() -> None:
+            for second in count(1):
+                await asyncio.sleep(1)
+                if self._writing and exchange.backlog > MAX_BACKLOG:
+                    patience.reschedule(0)
+                    break
+                if not (self._writing or second % KEEP_ALIVE):
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(_write(send, b": keep-alive\n\n"), 1)
+
+        watcher = asyncio.create_task(watch())
+        try:
+            async with asyncio.timeout(None) as patience:
+                yield
+        except TimeoutError:
+            raise RequestError("The answer was cancelled, because it was not being read.") from None
         finally:
-            keep_alive.cancel()
-        await _write(send, _frames(unsent) + ending, more=False)
+            watcher.cancel()
 
 
 @asynccontextmanager
@@ -93,13 +122,6 @@ async def _cancelled_on_disconnect(backend: Backend, receive: Receive) -> AsyncI
     finally:
         watcher.cancel()
         exchange.cancel()
-
-
-async def _keep_alive(send: Send) -> None:
-    """Proxies and clients give up on a silent stream, and batch work may wait for long."""
-    while True:
-        await asyncio.sleep(KEEP_ALIVE)
-        await _write(send, b": keep-alive\n\n")
 
 
 async def _write(send: Send, body: bytes, *, more: bool = True) -> None:

@@ -1,37 +1,37 @@
 """The server's life: take the port, load the model, serve, and end."""
 
 import asyncio
-import errno
 import gc
 import logging
 import os
+import secrets
 import signal
 import socket
 import sys
 import time
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from makeway.backends.local import LocalBackend
-from makeway.errors import MakewayError
+from makeway.backends.fleet import Fleet
 from makeway.home import home
-from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
+from makeway.machine.processes import allow_many_connections
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.protocol.backend import Backend
 from makeway.protocol.settings import EngineSettings
 from makeway.server.access import Access
 from makeway.server.app import create_app
-from makeway.server.job_rows import work_for
+from makeway.server.catalog import Catalog
+from makeway.server.listener import Listener
 from makeway.server.record import ServerRecord, announced
+from makeway.server.request_log import POLLED_PATHS
+from makeway.server.routes.owner import Owner
 
 _DRAIN_SECONDS = 3
-_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 log = logging.getLogger("makeway.server")
 
@@ -41,43 +41,57 @@ class ServerSettings:
     host: str
     port: int
     access: Access
+    idle_unload: float | None
     exit_when_idle: float | None
 
 
-def serve(name: str, model: ModelName, engine: EngineSettings, settings: ServerSettings) -> None:
+def serve(models: dict[str, ModelName], engine: EngineSettings, settings: ServerSettings) -> None:
     # Uvicorn raises the signal again once it has drained. This makes that an orderly exit.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _bind(settings.host, settings.port) as listener:
-        host, port = listener.getsockname()[:2]
-        url = _url(_WILDCARDS.get(host, host), port)
-        record = ServerRecord(os.getpid(), url, settings.access.api_key, str(model))
-        with (
-            announced(record) as is_shared,
-            closing(LocalBackend(name, resolve(model), engine)) as backend,
-        ):
-            if not is_shared:
-                log.warning("Another server was here first; `run` and `chat` will use that one.")
-            try:
-                listener.listen()
-            except OSError as error:
-                raise _unavailable(settings.host, port, error) from None
-            info = backend.info
-            log.info(
-                "Serving %s on %s (%s, context %d)", name, _url(host, port), info.device, info.ctx
-            )
-            sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
-            gc.freeze()  # A full collection over the imports would hold up a step.
-            with closing(_Server(backend, settings)) as server:
-                server.run([listener])
+    allow_many_connections()
+    with ExitStack() as stack:
+        listener = stack.enter_context(closing(Listener(settings.host, settings.port)))
+        token, first_name = secrets.token_urlsafe(32), str(next(iter(models.values())))
+        record = ServerRecord(
+            os.getpid(), listener.local_url, settings.access.api_key, token, first_name
+        )
+        if not stack.enter_context(announced(record)):
+            log.warning("Another server was here first; `run` and `chat` will use that one.")
+        catalog = Catalog(JobStore(home()))
+        stack.callback(catalog.stop_runners)
+        fleet = stack.enter_context(closing(Fleet(engine, settings.idle_unload)))
+        paths = {name: resolve(model) for name, model in models.items()}
+        first, *_ = backends = [fleet.add(name, path) for name, path in paths.items()]
+        first.preload()
+        app = create_app(catalog, settings.access, Owner(token, fleet.load_another))
+        first.load()
+        for backend, path in zip(backends, paths.values(), strict=True):
+            catalog.add(backend, str(path))
+        listener.listen()
+        info = first.info
+        log.info(
+            "Serving %s on %s (%s, context %d)",
+            ", ".join(models),
+            listener.url,
+            info.device,
+            info.ctx,
+        )
+        gc.freeze()  # A full collection over the imports would hold up every stream.
+        _Server(app, catalog, fleet.close, settings.exit_when_idle).run([listener.socket])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, backend: Backend, settings: ServerSettings) -> None:
-        self._backend = backend
-        self._idle_limit = settings.exit_when_idle
-        jobs = JobStore(home())
-        self._runner = JobRunner(jobs, backend, partial(work_for, backend))
-        self._activity = _Activity(create_app(backend, jobs, self._runner, settings.access))
+    def __init__(
+        self,
+        app: ASGIApp,
+        catalog: Catalog,
+        end_models: Callable[[], None],
+        idle_limit: float | None,
+    ) -> None:
+        self._catalog = catalog
+        self._end_models = end_models
+        self._idle_limit = idle_limit
+        self._activity = _Activity(app)
         config = uvicorn.Config(
             self._activity,
             lifespan="off",
@@ -90,11 +104,8 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
 
-    def close(self) -> None:
-        self._runner.close()
-
     async def on_tick(self, counter: int) -> bool:
-        if self._runner.busy:
+        if any(model.runner.busy for model in self._catalog.models):
             self._activity.touch()
         if self._idle_limit and self._activity.idle_seconds > self._idle_limit:
             log.info("Idle for %g s, so ending.", self._idle_limit)
@@ -104,10 +115,10 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         async def end_requests() -> None:
             await asyncio.sleep(_DRAIN_SECONDS)
-            await asyncio.to_thread(self._backend.close)  # They get an error, not a dead line.
+            await asyncio.to_thread(self._end_models)  # They get an error, not a dead line.
 
-        await asyncio.to_thread(self._runner.close)  # First, so that no row fails for this.
         deadline = asyncio.create_task(end_requests())
+        await asyncio.to_thread(self._catalog.stop_runners)  # Their rows would slow the others.
         await super().shutdown(sockets)
         deadline.cancel()
 
@@ -126,7 +137,7 @@ class _Activity:
         self._since = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] == "/health":  # A monitor must not keep the server alive.
+        if scope["path"] in POLLED_PATHS:  # A monitor must not keep the server alive.
             return await self._app(scope, receive, send)
         self._active += 1
         try:
@@ -134,28 +145,3 @@ class _Activity:
         finally:
             self._active -= 1
             self.touch()
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    """Bound before the model loads, so that a taken port is known at once."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    # asyncio switches Nagle's delay off only where the protocol is named.
-    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    if sys.platform != "win32":  # There, this option allows taking a port that is in use.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise _unavailable(host, port, error) from None
-    return listener
-
-
-def _unavailable(host: str, port: int, error: OSError) -> MakewayError:
-    if error.errno == errno.EADDRINUSE:
-        return MakewayError(f"Port {port} is already in use. Choose another with --port.")
-    return MakewayError(f"Can't listen on {host}, port {port}: {error.strerror}.")
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

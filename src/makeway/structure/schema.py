@@ -15,6 +15,7 @@ from referencing.jsonschema import DRAFT202012
 
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Schema
+from makeway.protocol.validation import check_depth
 from makeway.structure import keywords
 from makeway.structure.keywords import Tagged, Unenforceable
 
@@ -57,12 +58,7 @@ def _rewritten(schema: str) -> Schema:
 
 
 def _check_size(schema: Schema, what: str) -> None:
-    level: list[Any] = [schema]
-    for _ in range(MAX_DEPTH):
-        inner = (value.values() if isinstance(value, dict) else value for value in level)
-        level = [value for values in inner for value in values if isinstance(value, dict | list)]
-    if level:
-        raise RequestError(f"{what} is nested more than {MAX_DEPTH} levels deep.", "schema")
+    check_depth(schema, MAX_DEPTH, what, "schema")
     try:
         size = len(json.dumps(schema, allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError) as error:

@@ -65,9 +65,11 @@ def _records(
     path: Path, encoding: str, separator: str, *, strict: bool = True, quoted: bool = True
 ) -> Iterator[Row]:
     with path.open(encoding=encoding, newline="") as file:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(
-            lines_of(file, path), delimiter=separator, strict=strict, quoting=quoting
+            lines_of(file, path),
+            delimiter=separator,
+            strict=strict,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         )
         line = 1
         try:

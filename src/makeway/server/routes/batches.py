@@ -1,6 +1,7 @@
 """OpenAI's Batch API."""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, cast
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 from makeway.errors import RequestError
 from makeway.jobs import batches
 from makeway.jobs.store import Job, JobStore, NoSuchJob
+from makeway.protocol.backend import ModelInfo
 from makeway.server.errors import Json, Refusal
 from makeway.server.routes.files import LONGEST_LIFETIME, files_of, find_file, page_of
 
@@ -35,14 +37,25 @@ def create(body: NewBatch, http: Request) -> Json:
     if file["purpose"] != "batch":
         raise RequestError("The input file must be uploaded with purpose 'batch'.", "input_file_id")
     store: JobStore = http.app.state.jobs
-    model, expiry = http.app.state.backend.info, body.output_expires_after
+    path, expiry = files_of(http).path(file), body.output_expires_after
+
+    def model_of(name: object) -> ModelInfo:
+        served = http.app.state.catalog.find(name, batches.ENDPOINTS[body.endpoint])
+        return cast(ModelInfo, served.backend.info)
+
+    def has_model(name: object) -> bool:
+        with suppress(Refusal):
+            return not name or model_of(name) == model
+        return False
+
+    model = model_of(batches.first_model(path))
     spec = body.model_dump(exclude={"output_expires_after"})
     spec["output_lifetime"] = expiry and expiry.seconds
     job = store.create(
         "batch", spec, name=file["filename"], model=model.fingerprint, model_name=model.name
     )
-    job = batches.load(store, job, files_of(http).path(file))
-    http.app.state.runner.wake()
+    job = batches.load(store, job, path, has_model)
+    http.app.state.catalog.wake_runners()
     return _describe(job)
 
 
@@ -66,7 +79,7 @@ def cancel(batch_id: str, http: Request) -> Json:
     )
     if job.status not in ("cancelling", "cancelled"):
         raise Refusal(400, f"The batch is {job.status}, so it can't be cancelled.")
-    http.app.state.runner.wake()
+    http.app.state.catalog.wake_runners()
     return _describe(job)
 
 

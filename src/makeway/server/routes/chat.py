@@ -35,7 +35,7 @@ class ChatBody(OpenAIBody, ToolFields):
 
 @router.post("/chat/completions")
 async def chat(body: ChatBody, http: HttpRequest) -> Reply:
-    return chat_reply(http.app.state.backend, body, body.lane(http))
+    return chat_reply(body.backend(http), body, body.lane(http))
 
 
 def chat_reply(backend: Backend, body: ChatBody, lane: Lane) -> Reply:

@@ -48,7 +48,7 @@ class CompletionBody(OpenAIBody):
 
 @router.post("/completions")
 async def complete(body: CompletionBody, http: HttpRequest) -> Reply:
-    return completion_reply(http.app.state.backend, body, body.lane(http))
+    return completion_reply(body.backend(http), body, body.lane(http))
 
 
 def completion_reply(backend: Backend, body: CompletionBody, lane: Lane) -> Reply:

@@ -9,19 +9,18 @@ from fastapi import Request as HttpRequest
 
 from makeway.protocol.constraint import ANY_OBJECT, ConstraintFields, Schema
 from makeway.protocol.events import Done, Event, Text
-from makeway.protocol.request import Lane, Request, Sampling
+from makeway.protocol.request import Request, Sampling
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
+from makeway.server.routes.body import Body
 
 _DEFAULTS = Sampling(max_tokens=128, temperature=0.7)
 
 router = APIRouter()
 
 
-class GenerateBody(Sampling, ConstraintFields):
+class GenerateBody(Body, Sampling, ConstraintFields):
     prompt: str
-    model: str | None = None
-    priority: Lane | None = None
     format: Literal["raw", "json"] | None = None
     json_schema: Schema | None = None
     stream: bool | None = None
@@ -30,9 +29,9 @@ class GenerateBody(Sampling, ConstraintFields):
 @router.post("/generate")
 async def generate(body: GenerateBody, http: HttpRequest) -> Reply:
     schema = ANY_OBJECT if body.format == "json" and not body.json_schema else body.json_schema
-    lane, constraint = body.priority or "batch", body.constraint(schema)
+    lane, constraint = body.lane(http, "batch"), body.constraint(schema)
     request = Request(body.prompt, body.over(_DEFAULTS), lane, constraint=constraint)
-    return GenerateReply(http.app.state.backend, [request], stream=body.stream)
+    return GenerateReply(body.backend(http), [request], stream=body.stream)
 
 
 class GenerateReply(Reply):

@@ -1,22 +1,20 @@
 """What OpenAI's chat and completion routes share."""
 
 import time
-import uuid
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Literal, Self
 
-from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
 from makeway.protocol.backend import Backend
 from makeway.protocol.constraint import ANY_OBJECT, Constraint, ConstraintFields, Schema
-from makeway.protocol.request import Lane, Request, Sampling
+from makeway.protocol.request import Request, Sampling
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
+from makeway.server.routes.body import Body
 
-BATCH_PREFIX = "/batch/v1"
 MAX_CHOICES = 128
 
 _OTHER_SERVERS_FIELDS = (
@@ -53,18 +51,15 @@ class ResponseFormat(BaseModel):
         return ({"description": about} if about else {}) | self.json_schema.definition
 
 
-class OpenAIBody(Sampling, ConstraintFields):
+class OpenAIBody(Body, Sampling, ConstraintFields):
     """Unknown fields are accepted, except for those that are known to change the answer."""
 
     model_config = ConfigDict(extra="allow")
     unsupported: ClassVar[tuple[str, ...]] = ()
 
-    model: str | None = None
     n: int | None = Field(None, ge=1, le=MAX_CHOICES)
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    priority: Lane | None = None
-    service_tier: str | None = None
     response_format: ResponseFormat | None = None
     repeat_penalty: float | None = Field(None, ge=0.01, le=100)
     """llama.cpp's and Ollama's name for `repetition_penalty`."""
@@ -82,10 +77,6 @@ class OpenAIBody(Sampling, ConstraintFields):
                     f"{name} is not supported, and ignoring it would change the answer"
                 )
         return self
-
-    def lane(self, http: HttpRequest) -> Lane:
-        patient = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)
-        return self.priority or ("batch" if patient else "interactive")
 
     def wanted_form(self) -> Constraint | None:
         return self.constraint(
@@ -116,11 +107,11 @@ class OpenAIReply(Reply):
         super().__init__(backend, requests, stream=body.stream)
         self._per_prompt = per_prompt
         self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        self._head = {
-            "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": backend.info.name,
-        }
+        self._created = int(time.time())
+
+    @property
+    def _head(self) -> Json:
+        return {"id": f"{self.id_prefix}-{self.id}", "created": self._created, "model": self.model}
 
     def envelope(self, choices: list[Json]) -> Json:
         return {**self._head, "object": self.whole_object, "choices": choices, **self._totals()}

@@ -3,44 +3,61 @@
 import time
 from dataclasses import asdict
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from makeway import __version__
-from makeway.protocol.backend import Backend
-from makeway.server.errors import Json, Refusal
+from makeway.server.catalog import Served
+from makeway.server.errors import Json, Refusal, json_response
 
 _STARTED = int(time.time())
 
-health_router = APIRouter()
+router = APIRouter()
 models_router = APIRouter()
 
 
-@health_router.get("/health")
-async def health(http: Request) -> Json:
-    backend: Backend = http.app.state.backend
-    about = {"model": backend.info.name, "device": backend.info.device, "version": __version__}
-    return {"status": "ok", **about, **asdict(backend.stats())}
+@router.get("/health")
+def health(http: Request) -> Response:
+    first, *_ = models = [_state(model) for model in http.app.state.catalog.models]
+    status = "restarting" if first["state"] == "restarting" else "ok"
+    body = {"status": status, "version": __version__, **first, "models": models}
+    return json_response(body, 200 if status == "ok" else 503)
+
+
+@router.get("/metrics")
+def metrics(http: Request) -> Response:
+    text = generate_latest(http.app.state.catalog.metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @models_router.get("/models")
 async def list_models(http: Request) -> Json:
-    return {"object": "list", "data": [_describe(http.app.state.backend)]}
+    return {"object": "list", "data": list(map(_describe, http.app.state.catalog.models))}
 
 
 @models_router.get("/models/{name:path}")
 async def get_model(name: str, http: Request) -> Json:
-    model = _describe(http.app.state.backend)
-    if name != model["id"]:
-        message = f"There is no model {name!r} here. This server has {model['id']!r}."
+    models = {model.name: model for model in http.app.state.catalog.models}
+    if name not in models:
+        message = f"There is no model {name!r} here. This server has: {', '.join(models)}."
         raise Refusal(404, message, "model_not_found")
-    return model
+    return _describe(models[name])
 
 
-def _describe(backend: Backend) -> Json:
+def _state(model: Served) -> Json:
     return {
-        "id": backend.info.name,
+        "model": model.name,
+        "device": model.backend.info.device,
+        **asdict(model.backend.stats()),
+    }
+
+
+def _describe(model: Served) -> Json:
+    return {
+        "id": model.name,
         "object": "model",
         "created": _STARTED,
         "owned_by": "makeway",
-        "max_model_len": backend.info.ctx,
+        "max_model_len": model.backend.info.ctx,
+        "kind": model.backend.info.kind,
     }

@@ -19,6 +19,7 @@ class NewJob(BaseModel):
     source: str
     target: str
     input: str
+    model: str | None = None
 
 
 class Rows(BaseModel):
@@ -33,7 +34,10 @@ class Start(BaseModel):
 def find_or_create(body: NewJob, http: Request) -> Json:
     """A job whose status is `uploading` wants its rows. Any other has them already."""
     store: JobStore = http.app.state.jobs
-    model, spec = http.app.state.backend.info, body.spec.model_dump()
+    model, spec = (
+        http.app.state.catalog.find(body.model, "chat").backend.info,
+        body.spec.model_dump(),
+    )
     spec["truncated_for"] = model.ctx if body.spec.truncate else None
     key = body.spec.key(model.fingerprint, body.source)
     job = store.with_key(key)
@@ -56,14 +60,14 @@ def add_rows(job_id: str, body: Rows, http: Request) -> Json:
 @router.post("/{job_id}/start")
 def start(job_id: str, body: Start, http: Request) -> Json:
     job = http.app.state.jobs.start(_job(job_id, http), body.target)
-    http.app.state.runner.wake()
+    http.app.state.catalog.wake_runners()
     return _progress(job, http)
 
 
 @router.post("/{job_id}/pause")
 def pause(job_id: str, http: Request) -> Json:
     job = http.app.state.jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
-    http.app.state.runner.wake()
+    http.app.state.catalog.wake_runners()
     return _progress(job, http)
 
 
@@ -86,4 +90,6 @@ def _job(job_id: str, http: Request) -> Job:
 
 def _progress(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed}
-    return {"id": job.id, "status": job.status, "problem": http.app.state.runner.problem, **counts}
+    models = [m for m in http.app.state.catalog.models if m.backend.info.fingerprint == job.model]
+    problem = models[0].runner.problem if models else f"This server doesn't have {job.model_name}."
+    return {"id": job.id, "status": job.status, "problem": problem, **counts}

@@ -1,0 +1,50 @@
+"""A request's times, while the engine has it."""
+
+import time
+from dataclasses import dataclass
+
+from makeway.core.sequence import Sequence
+from makeway.machine import peak_memory
+from makeway.protocol.backend import Sink
+from makeway.protocol.events import Done, Metrics
+
+_LONGEST_IDLE_STEP = 1.0
+
+
+@dataclass(slots=True)
+class Ticket:
+    sequence: Sequence
+    sink: Sink
+    submitted: float
+    time_left: float
+    started: float | None = None
+    first_token: float | None = None
+
+    def done(self) -> Done:
+        now, sequence, writer = time.perf_counter(), self.sequence, self.sequence.writer
+        started = self.started or now
+        metrics = Metrics(
+            queue_time=started - self.submitted,
+            generation_time=now - started,
+            tokens=writer.count,
+            tps=writer.count / (now - started) if writer.count else 0.0,
+            prompt_tokens=writer.prompt_tokens,
+            cached_tokens=min(sequence.cached_tokens, writer.prompt_tokens),
+            ttft=(self.first_token or now) - self.submitted,
+            preemptions=sequence.preemptions,
+            peak_rss_bytes=peak_memory(),
+        )
+        reason = writer.finished or "error"
+        return Done(reason, writer.stop_reason, metrics, writer.error, writer.reasoning_count)
+
+
+class Stopwatch:
+    """Times a step. Some clocks run on while the machine sleeps, but CPU time never does."""
+
+    def __init__(self) -> None:
+        self.started = time.perf_counter()
+        self._cpu = time.process_time()
+
+    def read(self) -> float:
+        worked = time.process_time() - self._cpu
+        return min(time.perf_counter() - self.started, worked + _LONGEST_IDLE_STEP)

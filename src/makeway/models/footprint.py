@@ -1,0 +1,83 @@
+"""How much memory a model takes, from its header."""
+
+import platform
+from collections import defaultdict
+from dataclasses import dataclass
+
+from makeway.models.header import Header
+from makeway.protocol.backend import ModelKind
+
+_RECURRENT_TENSORS = ("ssm_", "shortconv", "time_mix")
+_REPACKED_TYPES = {2, 12, 20, 39}  # Q4_0, Q4_K, IQ4_NL and MXFP4.
+_REPACKED_ON_ARM = {8, 13, 14}  # Q8_0, Q5_K and Q6_K.
+_POOLED = (1, 2, 3)  # Mean, first token and last token.
+
+
+@dataclass(frozen=True)
+class Layer:
+    weights: int
+    token_bytes: int
+    state_bytes: int
+    """For each sequence, in a recurrent layer."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    kind: ModelKind
+    trained_ctx: int
+    weights: int
+    layers: list[Layer]
+    vocabulary: int
+    activations: int
+    """Bytes for each token of a step."""
+    repacked: bool
+    """Whether llama.cpp copies the weights into another layout for this CPU."""
+
+    @staticmethod
+    def of(header: Header) -> "Footprint":
+        parts: dict[int, dict[str, int]] = defaultdict(dict)
+        for name, tensor in header.tensors.items():
+            if name.startswith("blk."):
+                _, layer, part = name.split(".", 2)
+                parts[int(layer)][part] = tensor.size
+        on_arm = platform.machine().lower() in ("arm64", "aarch64")
+        repacked = _REPACKED_TYPES | (_REPACKED_ON_ARM if on_arm else set())
+        experts = header.number("expert_used_count") * header.number("expert_feed_forward_length")
+        inner = max(header.number("feed_forward_length"), experts)
+        return Footprint(
+            kind="embedding" if header.number("pooling_type") in _POOLED else "chat",
+            trained_ctx=header.number("context_length"),
+            weights=sum(tensor.size for tensor in header.tensors.values()),
+            layers=[_layer(header, index, parts[index]) for index in sorted(parts)],
+            vocabulary=header.metadata.get("tokenizer.ggml.tokens") or header.number("vocab_size"),
+            activations=4 * (3 * inner + 4 * header.number("embedding_length")),
+            repacked=any(tensor.type in repacked for tensor in header.tensors.values()),
+        )
+
+    @property
+    def token_bytes(self) -> int:
+        return sum(layer.token_bytes for layer in self.layers)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(layer.state_bytes for layer in self.layers)
+
+
+def _layer(header: Header, index: int, parts: dict[str, int]) -> Layer:
+    recurrent = any(part.startswith(_RECURRENT_TENSORS) for part in parts)
+    attends = not recurrent or "attn_k.weight" in parts
+    heads = header.number("attention.head_count", index)
+    usual = header.number("embedding_length") // max(1, heads)
+    width = sum(header.number(f"attention.{half}_length") or usual for half in ("key", "value"))
+    kv_heads = header.number("attention.head_count_kv", index) or heads
+    return Layer(sum(parts.values()), 2 * kv_heads * width * attends, _state(header) * recurrent)
+
+
+def _state(header: Header) -> int:
+    inner, size, groups, kernel = (
+        header.number(f"ssm.{key}")
+        for key in ("inner_size", "state_size", "group_count", "conv_kernel")
+    )
+    rows = header.number("shortconv.l_cache") + header.number("wkv.head_size")
+    state_space = inner * size + kernel * (inner + 2 * groups * size)
+    return 4 * (state_space + rows * header.number("embedding_length"))

@@ -1,0 +1,114 @@
+"""Read what a GGUF file says about itself, without loading it.
+
+The `gguf` package's reader takes seconds, because it makes arrays of every token.
+"""
+
+import hashlib
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from makeway.errors import ModelError
+from makeway.models.gguf_files import parts_of
+
+_NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
+
+
+class Tensor(NamedTuple):
+    type: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, Any]
+    """A list of strings, such as the vocabulary, is given as its length."""
+    tensors: dict[str, Tensor]
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture"))
+
+    def number(self, key: str, layer: int | None = None) -> int:
+        """One of the architecture's settings, or 0. Some differ from layer to layer."""
+        value = self.metadata.get(f"{self.architecture}.{key}", 0)
+        if isinstance(value, tuple):
+            value = value[layer] if layer is not None and layer < len(value) else max(value)
+        return int(value)
+
+
+def read_header(path: Path) -> Header:
+    header = Header({}, {})
+    for part in map(path.with_name, parts_of(path.name)):
+        try:
+            with (
+                part.open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            ):
+                _Reader(data).read_into(header)
+        except OSError as error:
+            raise ModelError(f"Can't read {part}: {error.strerror}.") from None
+        except (struct.error, ValueError, KeyError, OverflowError, RecursionError, TypeError):
+            raise ModelError(f"{part} is truncated or damaged. Download it again.") from None
+    return header
+
+
+def fingerprint(path: Path, template: str | None) -> str:
+    """From the content, so that a copy is the same model. Samples, so that it is instant."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(f"{size} {template}".encode())
+    with path.open("rb") as file:
+        for _ in range(_OPENING_BYTES // 2**20):
+            digest.update(file.read(2**20))
+        for offset in range(0, size, max(1, size // _SAMPLES)):
+            file.seek(offset)
+            digest.update(file.read(4096))
+    return digest.hexdigest()[:16]
+
+
+class _Reader:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data = data
+        self._at = len(b"GGUF") + 4
+
+    def read_into(self, header: Header) -> None:
+        tensor_count, key_count = self._unpack("QQ")
+        for _ in range(key_count):
+            header.metadata.setdefault(self._string(), self._value(*self._unpack("I")))
+        listed = []
+        for _ in range(tensor_count):
+            name, (dimensions,) = self._string(), self._unpack("I")
+            *_, kind, offset = self._unpack(f"{dimensions}QIQ")
+            listed.append((offset, name, kind))
+        end = len(self._data) - self._at
+        for offset, name, kind in sorted(listed, reverse=True):
+            if offset >= end:
+                raise ValueError(name)
+            header.tensors[name], end = Tensor(kind, end - offset), offset
+
+    def _value(self, kind: int) -> Any:
+        if kind == _STRING:
+            return self._string()
+        if kind != _ARRAY:
+            return self._unpack(_NUMBERS[kind])[0]
+        kind, count = self._unpack("IQ")
+        if kind != _STRING:
+            return self._unpack(f"{count}{_NUMBERS[kind]}")
+        data, at, length_at = self._data, self._at, _LENGTH.unpack_from
+        for _ in range(count):
+            at += 8 + length_at(data, at)[0]
+        self._at = at
+        return count
+
+    def _string(self) -> str:
+        return bytes(self._unpack(f"{self._unpack('Q')[0]}s")[0]).decode(errors="replace")
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(f"<{layout}", self._data, self._at)
+        self._at += struct.calcsize(f"<{layout}")
+        return values

@@ -1,0 +1,66 @@
+"""The models that a server has, and which one a name means."""
+
+import threading
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store import JobStore
+from makeway.protocol.backend import Backend, ModelKind
+from makeway.server.errors import Refusal
+from makeway.server.job_rows import work_for
+from makeway.server.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class Served:
+    backend: Backend
+    runner: JobRunner
+    source: str
+    added_later: bool
+
+    @property
+    def name(self) -> str:
+        return self.backend.info.name
+
+
+class Catalog:
+    def __init__(self, jobs: JobStore) -> None:
+        self.jobs = jobs
+        self.metrics = Metrics()
+        self.models: list[Served] = []
+        self.adding = threading.Lock()
+
+    def add(self, backend: Backend, source: str, *, later: bool = False) -> Served:
+        backend = self.metrics.observed(backend)
+        runner = JobRunner(self.jobs, backend, partial(work_for, backend))
+        self.models.append(Served(backend, runner, source, later))
+        return self.models[-1]
+
+    def free_name(self, name: str) -> str:
+        taken = {model.name for model in self.models}
+        names = (f"{name}-{number}" if number > 1 else name for number in count(1))
+        return next(name for name in names if name not in taken)
+
+    def find(self, name: str | None, kind: ModelKind) -> Served:
+        models = [model for model in self.models if model.backend.info.kind == kind]
+        for model in models:
+            if not name or name == model.name:
+                return model
+        # A model that the owner adds for a chat must not break clients that send any name.
+        usual = [model for model in models if not model.added_later] or models
+        if len(usual) == 1:
+            return usual[0]
+        names = ", ".join(model.name for model in models)
+        message = f"There is no {kind} model {name!r} here. Choose one of: {names}."
+        missing = f"This server has no {kind} model. Its owner can name one to `makeway serve`."
+        raise Refusal(404, message if models else missing, "model_not_found")
+
+    def wake_runners(self) -> None:
+        for model in self.models:
+            model.runner.wake()
+
+    def stop_runners(self) -> None:
+        for model in self.models:
+            model.runner.close()

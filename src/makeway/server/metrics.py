@@ -1,0 +1,104 @@
+"""Prometheus metrics, taken from the events of any back end."""
+
+import time
+from collections.abc import Iterator
+
+import psutil
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from makeway.protocol.backend import Backend, ModelInfo, Sink, Stats
+from makeway.protocol.events import Done, Event
+from makeway.protocol.request import LANES, Request
+
+_LABELS = ["model", "lane"]
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_COUNTED = {
+    "tokens": ("generated_tokens", "Tokens written."),
+    "prompt_tokens": ("prompt_tokens", "Tokens of prompts."),
+    "cached_tokens": ("cached_tokens", "Tokens of prompts that the prefix cache had."),
+    "preemptions": ("pauses", "Times that a request made way."),
+}
+_READ = {
+    "waiting": (GaugeMetricFamily, "queue_depth", "Requests that wait or are parked."),
+    "running": (GaugeMetricFamily, "running_requests", "Requests in the pool."),
+    "busy_seconds": (CounterMetricFamily, "busy_seconds", "Time spent in steps."),
+    "kv_tokens": (GaugeMetricFamily, "kv_pool_tokens", "Size of the KV pool."),
+    "kv_in_use": (GaugeMetricFamily, "kv_in_use_tokens", "The part that requests hold."),
+    "parked_bytes": (GaugeMetricFamily, "parked_bytes", "State saved in host memory."),
+    "memory_bytes": (GaugeMetricFamily, "model_memory_bytes", "Resident in the model's process."),
+    "restarts": (CounterMetricFamily, "restarts", "Times that the model's process was lost."),
+}
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._backends: list[Backend] = []
+        self.registry = registry = CollectorRegistry()
+        registry.register(self)
+        self.first_token, self.gap = (
+            Histogram(name, text, _LABELS, "makeway", buckets=_SECONDS, registry=registry)
+            for name, text in (
+                ("time_to_first_token_seconds", "From a request's arrival."),
+                ("token_gap_seconds", "Between the pieces of an answer."),
+            )
+        )
+        self.requests = Counter(
+            "requests", "Answers ended.", [*_LABELS, "finish_reason"], "makeway", registry=registry
+        )
+        self.counted = {
+            field: Counter(name, text, _LABELS, "makeway", registry=registry)
+            for field, (name, text) in _COUNTED.items()
+        }
+
+    def observed(self, backend: Backend) -> Backend:
+        self._backends.append(backend)
+        for lane in LANES:  # So that each series is there from the start.
+            for metric in (self.first_token, self.gap, *self.counted.values()):
+                metric.labels(backend.info.name, lane)
+        return _Observed(backend, self)
+
+    def collect(self) -> Iterator[Metric]:
+        models = {backend.info.name: backend.stats() for backend in self._backends}
+        for field, (family, name, text) in _READ.items():
+            by_lane = isinstance(getattr(Stats(), field), dict)
+            metric = family(f"makeway_{name}", text, labels=_LABELS[: 1 + by_lane])
+            for model, stats in models.items():
+                value = getattr(stats, field)
+                for labels in [[model, lane] for lane in LANES] if by_lane else [[model]]:
+                    metric.add_metric(labels, value[labels[1]] if by_lane else value)
+            yield metric
+        own = psutil.Process().memory_info().rss
+        yield GaugeMetricFamily("makeway_server_memory_bytes", "Resident in the server.", own)
+
+
+class _Observed:
+    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+        self._backend, self._metrics = backend, metrics
+        self.tokenize, self.cancel = backend.tokenize, backend.cancel
+        self.stats, self.close = backend.stats, backend.close
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._backend.info
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        metrics, labels = self._metrics, (self.info.name, request.lane)
+        waits, gaps = metrics.first_token.labels(*labels), metrics.gap.labels(*labels)
+        since = time.perf_counter()
+
+        def observe(event: Event) -> None:
+            nonlocal since, waits
+            if isinstance(event, Done):
+                metrics.requests.labels(*labels, event.finish_reason).inc()
+                for field, counter in metrics.counted.items():
+                    counter.labels(*labels).inc(getattr(event.metrics, field))
+            else:
+                now = time.perf_counter()
+                waits.observe(now - since)
+                since, waits = now, gaps
+            sink(event)
+
+        self._backend.generate(request, observe)

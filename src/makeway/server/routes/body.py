@@ -1,0 +1,35 @@
+"""What the bodies of all requests to a model share."""
+
+from typing import Any, ClassVar
+
+from fastapi import Request
+from pydantic import BaseModel, model_validator
+
+from makeway.protocol.backend import Backend, ModelKind
+from makeway.protocol.request import Lane
+from makeway.protocol.validation import check_depth
+
+BATCH_PREFIX = "/batch/v1"
+MAX_DEPTH = 100
+
+
+class Body(BaseModel):
+    model_kind: ClassVar[ModelKind] = "chat"
+
+    model: str | None = None
+    priority: Lane | None = None
+    service_tier: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_depth(cls, body: Any) -> Any:
+        check_depth(body, MAX_DEPTH, "The body")
+        return body
+
+    def backend(self, http: Request) -> Backend:
+        backend: Backend = http.app.state.catalog.find(self.model, self.model_kind).backend
+        return backend
+
+    def lane(self, http: Request, default: Lane = "interactive") -> Lane:
+        patient = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)
+        return self.priority or ("batch" if patient else default)
