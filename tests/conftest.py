@@ -8,6 +8,7 @@ from makeway.models.resolve import resolve
 from tests.support.tiny import write_gguf
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def pytest_configure():
@@ -22,12 +23,21 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
-@pytest.fixture(scope="session")
-def real_model(tmp_path_factory):
-    """Converted afresh, so that every run tests the converter."""
+def converted(name, tmp_path_factory):
+    """Afresh, so that every run tests the converter."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MAKEWAY_HOME", str(tmp_path_factory.mktemp("models")))
-        return resolve(ModelName(REAL_MODEL))
+        return resolve(ModelName(name))
+
+
+@pytest.fixture(scope="session")
+def real_model(tmp_path_factory):
+    return converted(REAL_MODEL, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def embedding_model(tmp_path_factory):
+    return converted(EMBEDDING_MODEL, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

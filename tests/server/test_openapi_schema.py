@@ -1,34 +1,8 @@
 """Replies against OpenAI's own schema."""
 
-import jsonschema
 import pytest
-import yaml
 
-from tests.support.wire import events, user
-
-
-def with_nulls(schema):
-    """The document mixes OpenAPI 3.0's `nullable` into JSON Schema."""
-    if isinstance(schema, list):
-        return [with_nulls(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    schema = {key: with_nulls(value) for key, value in schema.items()}
-    return {"anyOf": [schema, {"type": "null"}]} if schema.get("nullable") is True else schema
-
-
-@pytest.fixture(scope="module")
-def validate(test_data):
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    document = yaml.load((test_data / "openai_openapi.yaml").read_text(), loader)
-    components = with_nulls(document["components"])
-
-    def check(name, value):
-        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
-        jsonschema.Draft202012Validator(schema).validate(value)
-
-    return check
-
+from tests.support.wire import events, named_events, user
 
 CALL = {
     "tools": [{"type": "function", "function": {"name": "f"}}],
@@ -82,3 +56,22 @@ def test_files_and_batches(http, validate):
     validate("ListBatchesResponse", http.get("/v1/batches").json())
     validate("ListFilesResponse", http.get("/v1/files").json())
     validate("DeleteFileResponse", http.delete(f"/v1/files/{file['id']}").json())
+
+
+def test_embeddings(http, validate):
+    validate("CreateEmbeddingResponse", http.post("/v1/embeddings", json={"input": "a"}).json())
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"top_logprobs": 1},
+        {"choice": ["yes"]},
+        {"tools": [{"type": "function", "name": "f"}], "tool_choice": "required"},
+    ],
+)
+def test_responses(http, validate, fields):
+    body = {"input": "Hi", "max_output_tokens": 24 if "tools" in fields else 3, **fields}
+    validate("Response", http.post("/v1/responses", json=body).json())
+    for event in named_events(http.post("/v1/responses", json=body | {"stream": True})):
+        validate("ResponseStreamEvent", event)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self, Unpack
 
+from makeway.api.embedding import Embedding, EmbedOptions, Matrix
 from makeway.api.options import (
     RETRY_SECONDS,
     Call,
@@ -75,6 +76,19 @@ class AsyncEngine:
         finally:
             exchange.cancel()
         return collector.results
+
+    async def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
+        """A row of length 1 for each text, in order."""
+        exchange = await self._exchange()
+        embedding = await asyncio.to_thread(lambda: Embedding(texts, options, self._load().info))
+        try:
+            for index, request in enumerate(embedding.requests):
+                await _submit_patiently(exchange, index, request)
+            async for index, event in exchange:
+                embedding.add(index, event)
+        finally:
+            exchange.cancel()
+        return embedding.vectors
 
     async def close(self) -> None:
         """End all requests and free the model's memory."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self, Unpack
 
+from makeway.api.embedding import Embedding, EmbedOptions, Matrix
 from makeway.api.options import (
     RETRY_SECONDS,
     Call,
@@ -72,6 +73,18 @@ class Engine:
         finally:
             flight.cancel()
         return collector.results
+
+    def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
+        """A row of length 1 for each text, in order."""
+        embedding, flight = Embedding(texts, options, self._backend.info), _Flight(self._backend)
+        try:
+            for index, request in enumerate(embedding.requests):
+                flight.submit_patiently(index, request)
+            while flight.open:
+                embedding.add(*flight.next_event())
+        finally:
+            flight.cancel()
+        return embedding.vectors
 
     def close(self) -> None:
         """End all requests and free the model's memory."""

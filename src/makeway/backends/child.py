@@ -80,6 +80,9 @@ class Child:
     def tokenize(self, request: Request) -> list[int]:
         return cast(list[int], self._call(next(self._keys), "tokenize", request).result())
 
+    def detokenize(self, tokens: list[int]) -> str:
+        return cast(str, self._call(next(self._keys), "detokenize", tokens).result())
+
     def cancel(self, request_id: str) -> None:
         if request_id in self._sinks:
             self._outbox.put(Pipe.frame((request_id, "cancel")))

@@ -13,7 +13,7 @@ from makeway.protocol.settings import EngineSettings
 USABLE = 0.85
 """The part of the free memory that a model may take."""
 
-_LONGEST_DEFAULT_CTX = 32_768
+_LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
 _ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 4_096, 2_048
 _PROCESSES = 125 * 10**6
 """Python and its libraries, in the server and in the model's process."""
@@ -63,8 +63,11 @@ class ModelFile:
         return fit(self.footprint, self.settings, free, gpu)
 
     def info(self, fit: Fit) -> ModelInfo:
-        max_seqs, kind = self.settings.max_seqs, self.footprint.kind
-        return ModelInfo(self.name, fit.device, fit.ctx, max_seqs, self._fingerprint, kind)
+        kind, max_seqs = self.footprint.kind, self.settings.max_seqs
+        dimensions = self.footprint.dimensions if kind == "embedding" else 0
+        return ModelInfo(
+            self.name, fit.device, fit.ctx, max_seqs, self._fingerprint, kind, dimensions
+        )
 
 
 def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None = None) -> Fit:
@@ -111,6 +114,9 @@ def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None =
 
 
 def _context_and_pool(model: Footprint, settings: EngineSettings, spare: float) -> tuple[int, int]:
+    if model.kind == "embedding":  # Its pool is one step, and positions past its own don't exist.
+        ctx = min(settings.ctx or _LONGEST_DEFAULT_TEXT, model.trained_ctx or _LONGEST_DEFAULT_TEXT)
+        return ctx, max(ctx, _GPU_STEP)
     ctx = settings.ctx or min(model.trained_ctx or _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_CTX)
     affordable = max(_SMALLEST_POOL, int(spare) // max(1, model.token_bytes) // 256 * 256)
     pool = settings.kv_tokens or max(settings.ctx or 0, min(max(ctx, _ROOMY_POOL), affordable))

@@ -7,18 +7,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from makeway.backends.fit import ModelFile
+from makeway.backends.fit import Fit, ModelFile
 from makeway.backends.loop import Action, EngineLoop
+from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.scheduler import Scheduler
 from makeway.errors import ModelError, RequestError
 from makeway.llama import library
+from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.prompt.builder import SequenceBuilder
+from makeway.prompt.corpus import CorpusBuilder
 from makeway.prompt.template import family_format
+from makeway.prompt.tokenizer import check_ids, decode
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.request import Request, Sampling
+from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
 
 DEFAULT_TEMPERATURE = 0.7
@@ -44,22 +49,14 @@ class LocalBackend:
         )
         with ExitStack() as on_failure:
             on_failure.callback(model.close)
-            vocabulary = Vocabulary(model)
-            template = file.template or _own_template(model, vocabulary, file.name)
-            defaults = _recommended_sampling(model)
-            self._builder = SequenceBuilder(vocabulary, template, defaults, fit.ctx)
-            if file.template:
-                _ = self._builder.chat.template  # The user's own file should fail now, not later.
-            self.loop = EngineLoop(
-                partial(
-                    LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads
-                ),
-                lambda traits: Scheduler(
-                    traits, settings.max_seqs, settings.batch_share, fit.host_budget
-                ),
-                settings,
-                flush,
-            )
+            self._vocabulary = vocabulary = Vocabulary(model)
+            self._builder: CorpusBuilder | SequenceBuilder
+            if self.info.kind == "embedding":
+                self._builder = CorpusBuilder(vocabulary, self.info)
+                self.loop = _embedding_loop(model, fit, settings, flush)
+            else:
+                self._builder = _sequence_builder(model, vocabulary, file, fit)
+                self.loop = _writing_loop(model, fit, settings, flush)
             on_failure.pop_all()
         self._state = threading.Condition()
         self._preparing = 0
@@ -73,6 +70,11 @@ class LocalBackend:
     def tokenize(self, request: Request) -> list[int]:
         with self._loaded():
             return self._builder.tokenize(request)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        with self._loaded():
+            check_ids(self._vocabulary, tokens, "tokens")
+            return decode(self._vocabulary, tokens)
 
     def cancel(self, request_id: str) -> None:
         self.loop.cancel(request_id)
@@ -105,6 +107,39 @@ class LocalBackend:
             with self._state:
                 self._preparing -= 1
                 self._state.notify_all()
+
+
+def _writing_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
+    return EngineLoop(
+        partial(LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads),
+        lambda traits: Scheduler(traits, settings.max_seqs, settings.batch_share, fit.host_budget),
+        settings,
+        flush,
+    )
+
+
+def _embedding_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
+    return EngineLoop(
+        partial(LlamaEmbedder, model, cells=fit.kv_tokens, threads=fit.threads),
+        lambda traits: EmbeddingScheduler(traits, settings.batch_share),
+        settings,
+        flush,
+    )
+
+
+def _sequence_builder(
+    model: Model, vocabulary: Vocabulary, file: ModelFile, fit: Fit
+) -> SequenceBuilder:
+    if not model.can_write:
+        raise ModelError(
+            f"{file.path} is a {model.architecture} model, which can't generate text, "
+            "and it names no pooling for embeddings."
+        )
+    template = file.template or _own_template(model, vocabulary, file.name)
+    builder = SequenceBuilder(vocabulary, template, _recommended_sampling(model), fit.ctx)
+    if file.template:
+        _ = builder.chat.template  # The user's own file should fail now, not later.
+    return builder
 
 
 def _own_template(model: Model, vocabulary: Vocabulary, name: str) -> str:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from makeway.backends.ticket import Stopwatch, Ticket
+from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.plan import Runner, Traits
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
@@ -32,7 +33,7 @@ class EngineLoop:
     def __init__(
         self,
         create_runner: Callable[[], Runner],
-        create_scheduler: Callable[[Traits], Scheduler],
+        create_scheduler: Callable[[Traits], Scheduler | EmbeddingScheduler],
         settings: EngineSettings,
         flush: Action = lambda: None,
     ) -> None:
@@ -106,7 +107,7 @@ class EngineLoop:
     def _main(
         self,
         create_runner: Callable[[], Runner],
-        create_scheduler: Callable[[Traits], Scheduler],
+        create_scheduler: Callable[[Traits], Scheduler | EmbeddingScheduler],
         ready: Future[None],
     ) -> None:
         try:

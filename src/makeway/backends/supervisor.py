@@ -43,6 +43,8 @@ class Process(Protocol):
 
     def tokenize(self, request: Request) -> list[int]: ...
 
+    def detokenize(self, tokens: list[int]) -> str: ...
+
     def cancel(self, request_id: str) -> None: ...
 
     def stats(self) -> Stats: ...
@@ -109,6 +111,10 @@ class Supervisor(Generic[AnyProcess]):
     def tokenize(self, request: Request) -> list[int]:
         with self._running() as process:
             return process.tokenize(request)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        with self._running() as process:
+            return process.detokenize(tokens)
 
     def cancel(self, request_id: str) -> None:
         if process := self.process:

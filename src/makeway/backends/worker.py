@@ -51,6 +51,10 @@ class Worker:
         call = partial(self._backend.tokenize, request)
         self._preparers[request.lane].submit(self._answer, key, call)
 
+    def detokenize(self, key: str, tokens: list[int]) -> None:
+        call = partial(self._backend.detokenize, tokens)
+        self._preparers["interactive"].submit(self._answer, key, call)
+
     def cancel(self, key: str) -> None:
         self._backend.cancel(key)
 

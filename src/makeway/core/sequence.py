@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from makeway.core.host import Saved
-from makeway.core.writer import Writer
+from makeway.core.output import Output
 from makeway.protocol.request import Lane
 
 NO_SLOT = -1
@@ -16,7 +16,7 @@ class Sequence:
     lane: Lane
     tokens: list[int]
     """The tokens known: the prompt, then the answer so far."""
-    writer: Writer
+    writer: Output
     checkpoints: set[int] = field(default_factory=set)
     """Lengths that others will want to share. Memory that can't be cut is snapshotted there."""
 

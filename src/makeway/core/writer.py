@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from makeway.core.output import Output
 from makeway.core.plan import Logits
 from makeway.core.sampler import Sampler, log_probabilities, most_likely
 from makeway.core.text import TextStream
@@ -67,25 +68,19 @@ class Brief:
     reader: Reader | None = None
 
 
-class Writer:
+class Writer(Output):
     def __init__(self, brief: Brief) -> None:
+        super().__init__(len(brief.prompt), brief.sampling.timeout)
         self._brief = brief
         self._sampler = Sampler(brief.sampling, brief.prompt)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = TextStream(brief.sampling.stop or ())
-        self._pieces: list[Piece] = []
         self._called_tool = False
         self._blank_run = BlankRun()
         self._guard: Guard | None = None
-        self.timeout = brief.sampling.timeout
         scored = brief.echo is not None and brief.logprobs is not None
         self._prompt_logprobs = [Logprob(brief.spell(brief.prompt[0]), None)] if scored else []
         self.unscored = len(brief.prompt) - 1 if scored else 0
-        """Prompt tokens whose log probabilities are still to be reported."""
-        self.prompt_tokens = len(brief.prompt)
-        self.count = self.reasoning_count = 0
-        self.finished: FinishReason | None = None
-        self.error: MakewayError | None = None
         self.opening = self._forced()[: max(0, brief.max_tokens - 1)]
         """Forced from the start, so computed along with the prompt, and sent after it."""
 
@@ -94,7 +89,6 @@ class Writer:
         return self._text.stopped_by or self._guard
 
     def advance(self, rows: Logits) -> list[int]:
-        """Take the logits that were asked for, and return the tokens that follow."""
         try:
             return [token for row in rows for token in self._read(row)]
         except MakewayError as error:
@@ -102,10 +96,6 @@ class Writer:
         except Exception as error:  # Whatever it is, it must end this request and no other.
             self.fail(ModelError(f"Writing the answer failed: {error!r}"))
         return []
-
-    def take_pieces(self) -> list[Piece]:
-        pieces, self._pieces = self._pieces, []
-        return pieces
 
     def finish(self, reason: FinishReason) -> None:
         if not self._text.stopped_by:
@@ -119,10 +109,6 @@ class Writer:
     def cut_off(self, guard: Guard) -> None:
         self._guard = guard
         self.finish("length")
-
-    def fail(self, error: MakewayError) -> None:
-        self.error = error
-        self.finished = "error"
 
     def _read(self, logits: Logits) -> list[int]:
         brief = self._brief

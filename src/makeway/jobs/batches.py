@@ -10,7 +10,12 @@ from makeway.jobs.store import Job, JobStore, Status
 from makeway.protocol.backend import ModelKind
 
 CHAT = "/v1/chat/completions"
-ENDPOINTS: dict[str, ModelKind] = {CHAT: "chat", "/v1/completions": "chat"}
+TABLE_ENDPOINTS = (CHAT, "/v1/completions")
+"""Those that `makeway batch` reads."""
+ENDPOINTS: dict[str, ModelKind] = {
+    **dict.fromkeys([*TABLE_ENDPOINTS, "/v1/responses"], "chat"),
+    "/v1/embeddings": "embedding",
+}
 MAX_REQUESTS = 100_000
 _MOST_ERRORS = 100
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20

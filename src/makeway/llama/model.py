@@ -32,9 +32,6 @@ class Model:
         self.recurrent: bool = any(
             test(self.handle) for test in (api.llama_model_is_recurrent, api.llama_model_is_hybrid)
         )
-        if self._cannot_write():
-            self.close()
-            raise ModelError(f"{path} is a {self.architecture} model, which can't generate text.")
 
     def metadata(self, key: str) -> str | None:
         length = api.llama_model_meta_val_str(self.handle, key.encode(), None, 0)
@@ -47,8 +44,9 @@ class Model:
     def close(self) -> None:
         api.llama_model_free(self.handle)
 
-    def _cannot_write(self) -> bool:
-        return bool(
+    @property
+    def can_write(self) -> bool:
+        return not (
             api.llama_model_has_encoder(self.handle)
             or api.llama_model_is_diffusion(self.handle)
             or self.metadata(f"{self.architecture}.attention.causal") == "false"

@@ -9,20 +9,14 @@ import numpy as np
 from makeway.core.plan import Copy, Cut, Forget, Load, Move, Outcome, Plan, Save, Span, Traits
 from makeway.errors import ModelError
 from makeway.llama import library
-from makeway.llama.library import AbortFlag, api
+from makeway.llama.context import Context, floats_at
+from makeway.llama.library import api
 from makeway.llama.model import Model
 
 STEP_TOKENS = 512
-_ABORTED = 2
-
-_add_token = library.keeping_gil(api.llama_batch_ext_add_token)
-_set_position = library.keeping_gil(api.llama_batch_ext_set_pos)
-_set_output = library.keeping_gil(api.llama_batch_ext_set_output_logits)
 
 
 class LlamaRunner:
-    """Create and use it on one thread: a second team of OpenMP threads slows the first."""
-
     def __init__(self, model: Model, *, cells: int, slots: int, threads: int) -> None:
         self.traits = Traits(
             cells=cells,
@@ -36,12 +30,17 @@ class LlamaRunner:
             state_bytes=0,
         )
         self._scratch = slots
-        self._context = _create_context(model, self.traits, threads)
-        self._memory = api.llama_get_memory(self._context)
-        self._batch = api.llama_batch_ext_init(self._context)
+        self._context = Context(
+            model,
+            # llama.cpp caps a step at the context's size, and needs a token in it for each slot.
+            cells=max(cells, 256),
+            step_tokens=STEP_TOKENS,
+            threads=threads,
+            n_seq_max=slots + 1,
+            n_outputs_max=self.traits.step_outputs,
+        )
+        self._handle, self._memory = self._context.handle, self._context.memory
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
-        self._abort = AbortFlag()
-        self._armed = False
         self._saved: dict[int, tuple[int, ctypes.Array[ctypes.c_uint8]]] = {}
         self._warm_up()
 
@@ -51,27 +50,17 @@ class LlamaRunner:
         if not plan.spans:
             return Outcome(None)
         started = time.perf_counter()
-        if plan.abortable != self._armed:
-            self._armed = plan.abortable
-            address = self._abort.address(self._armed)
-            api.llama_set_abort_callback(self._context, self._abort.callback, address)
-        outputs = self._fill_batch(plan.spans)
-        code = api.llama_process(self._context, api.LLAMA_PROCESS_TYPE_DECODE, self._batch)
-        if code == _ABORTED:
+        if not self._context.step(plan):
             return Outcome(None)
-        if code:
-            raise ModelError(f"llama.cpp failed with code {code}: {library.take_error()}.")
-        logits = np.empty((0, self._vocabulary_size), np.float32)
-        if outputs:
-            address = ctypes.addressof(api.llama_get_logits(self._context).contents)
-            buffer = (ctypes.c_float * (outputs * self._vocabulary_size)).from_address(address)
-            logits = np.frombuffer(buffer, np.float32).reshape(outputs, -1)
+        logits = np.empty(0, np.float32)
+        if outputs := sum(span.outputs for span in plan.spans):
+            logits = floats_at(api.llama_get_logits(self._handle), outputs * self._vocabulary_size)
         else:
-            api.llama_synchronize(self._context)
-        return Outcome(logits, time.perf_counter() - started)
+            api.llama_synchronize(self._handle)
+        return Outcome(logits.reshape(-1, self._vocabulary_size), time.perf_counter() - started)
 
     def set_abort(self, wanted: bool) -> None:
-        self._abort.set(wanted)
+        self._context.abort.set(wanted)
 
     def reset(self) -> None:
         self._saved.clear()
@@ -79,23 +68,7 @@ class LlamaRunner:
 
     def close(self) -> None:
         self._saved.clear()
-        api.llama_batch_ext_free(self._batch)
-        api.llama_free(self._context)
-
-    def _fill_batch(self, spans: list[Span]) -> int:
-        batch, position = self._batch, api.llama_pos()
-        pointer = ctypes.pointer(position)
-        api.llama_batch_ext_clear(batch)
-        for span in spans:
-            first_output = span.start + len(span.tokens) - span.outputs
-            for position.value, token in enumerate(span.tokens, span.start):
-                index = _add_token(batch, span.slot, token)
-                if index < 0:
-                    raise ModelError(f"llama.cpp refused token {token} with code {index}.")
-                _set_position(batch, index, pointer)
-                if position.value >= first_output:
-                    _set_output(batch, index, True)
-        return sum(span.outputs for span in spans)
+        self._context.close()
 
     def _move(self, move: Move) -> None:
         match move:
@@ -118,9 +91,9 @@ class LlamaRunner:
             raise ModelError("This model's memory can't be rewound.")
 
     def _read_state(self, slot: int) -> ctypes.Array[ctypes.c_uint8]:
-        size = api.llama_state_seq_get_size(self._context, slot)
+        size = api.llama_state_seq_get_size(self._handle, slot)
         state: ctypes.Array[ctypes.c_uint8] = (ctypes.c_uint8 * size)()
-        if api.llama_state_seq_get_data(self._context, state, size, slot) != size:
+        if api.llama_state_seq_get_data(self._handle, state, size, slot) != size:
             raise ModelError(f"Can't park a request: {library.take_error()}.")
         return state
 
@@ -130,7 +103,7 @@ class LlamaRunner:
         if api.llama_memory_seq_pos_max(self._memory, slot) != start - 1:
             raise ModelError("A parked request doesn't continue the prefix in its slot.")
         # Loading wipes its target, so it goes through the scratch slot.
-        if not api.llama_state_seq_set_data(self._context, state, len(state), self._scratch):
+        if not api.llama_state_seq_set_data(self._handle, state, len(state), self._scratch):
             raise ModelError(f"Can't resume a request: {library.take_error()}.")
         api.llama_memory_seq_cp(self._memory, self._scratch, slot, -1, -1)
         self._cut(self._scratch, 0)
@@ -140,31 +113,9 @@ class LlamaRunner:
         sizes = []
         for position in range(2):
             self.run(Plan(spans=[Span(0, position, [0], 1)]))
-            sizes.append(api.llama_state_seq_get_size(self._context, 0))
+            sizes.append(api.llama_state_seq_get_size(self._handle, 0))
         self._cut(0, 0)
         token_bytes = sizes[1] - sizes[0]
         self.traits = replace(
             self.traits, token_bytes=token_bytes, state_bytes=sizes[0] - token_bytes
         )
-
-
-def _create_context(model: Model, traits: Traits, threads: int) -> int:
-    params = api.llama_context_default_params()
-    # llama.cpp caps a step at the context's size, and needs a token in it for each slot.
-    params.n_ctx = max(traits.cells, 256)
-    # Equal, so that a step is one micro-batch, which happens whole or not at all.
-    params.n_batch = params.n_ubatch = STEP_TOKENS
-    params.n_seq_max = traits.slots + 1
-    params.n_outputs_max = traits.step_outputs
-    params.n_threads = params.n_threads_batch = threads
-    params.kv_unified = True
-    params.swa_full = True
-    params.no_perf = True
-    params.op_offload = not model.on_cpu
-    context: int | None = api.llama_init_from_model(model.handle, params)
-    if not context:
-        raise ModelError(
-            f"Can't set up a KV pool of {traits.cells} tokens: {library.take_error()}. "
-            "Try a smaller --kv-tokens."
-        )
-    return context

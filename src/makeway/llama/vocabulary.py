@@ -56,6 +56,11 @@ class Vocabulary:
             and model.metadata("tokenizer.ggml.metaspace.prepend_scheme") == "first"
         )
         self.spaces_words |= self._spaces_start
+        # llama.cpp's own decomposition keeps only the first letter of a Korean syllable.
+        self._decomposes = (
+            self._kind == api.LLAMA_VOCAB_TYPE_WPM
+            and model.metadata("tokenizer.ggml.normalizer.strip_accents") == "true"
+        )
 
     def spell(self, token: int) -> bytes:
         if token not in self._spellings:
@@ -72,8 +77,8 @@ class Vocabulary:
         """Tokenize text in which no spelling is a control token."""
         if self._kind == api.LLAMA_VOCAB_TYPE_NONE:
             raise RequestError("This model has no tokenizer. Send token ids as the prompt.")
-        if self._composes:
-            text = unicodedata.normalize("NFC", text)
+        if self._composes or self._decomposes:
+            text = unicodedata.normalize("NFC" if self._composes else "NFD", text)
         if self._spaces_start and at_start and text and not text.startswith(" "):
             text = " " + text
         try:
@@ -87,12 +92,17 @@ class Vocabulary:
         cuts = [0, *(at for run in runs for at in range(*run.span(), _LONGEST_RUN)[1:]), len(text)]
         return [t for a, b in pairwise(cuts) for t in self._tokenize(text[a:b].encode())]
 
-    def _tokenize(self, utf8: bytes) -> list[int]:
-        tokens = (api.llama_token * (len(utf8) + 8))()
-        count = api.llama_tokenize(self.handle, utf8, len(utf8), tokens, len(tokens), False, False)
-        if count < 0:
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The tokens that go before a text to embed, and those after it."""
+        bare, framed = self._tokenize(b"a"), self._tokenize(b"a", framed=True)
+        start = framed.index(bare[0])
+        return framed[:start], framed[start + len(bare) :]
+
+    def _tokenize(self, utf8: bytes, *, framed: bool = False) -> list[int]:
+        count = -(len(utf8) + 8)
+        while count < 0:  # A negative count is the room that it needs.
             tokens = (api.llama_token * -count)()
-            count = api.llama_tokenize(self.handle, utf8, len(utf8), tokens, -count, False, False)
+            count = api.llama_tokenize(self.handle, utf8, len(utf8), tokens, -count, framed, False)
         return list(tokens[:count])
 
     def grammar_tokenizer(self, end_tokens: list[int]) -> LLTokenizer:

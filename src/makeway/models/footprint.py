@@ -25,6 +25,7 @@ class Layer:
 class Footprint:
     kind: ModelKind
     trained_ctx: int
+    dimensions: int
     weights: int
     layers: list[Layer]
     vocabulary: int
@@ -46,7 +47,9 @@ class Footprint:
         inner = max(header.number("feed_forward_length"), experts)
         return Footprint(
             kind="embedding" if header.number("pooling_type") in _POOLED else "chat",
-            trained_ctx=header.number("context_length"),
+            # An embedding model may have more positions than it was trained to use.
+            trained_ctx=header.number("makeway.longest_text") or header.number("context_length"),
+            dimensions=header.number("embedding_length_out") or header.number("embedding_length"),
             weights=sum(tensor.size for tensor in header.tensors.values()),
             layers=[_layer(header, index, parts[index]) for index in sorted(parts)],
             vocabulary=header.metadata.get("tokenizer.ggml.tokens") or header.number("vocab_size"),

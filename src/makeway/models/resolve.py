@@ -19,6 +19,9 @@ _SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
     "model.safetensors.index.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
 )
 
 
@@ -45,7 +48,7 @@ def _from_folder(folder: Path, quant: str | None) -> Path:
         if not offered:
             raise ModelError(f"{folder} holds neither safetensors nor a GGUF file.")
         return folder / offered[gguf_files.choose_quant(offered, quant, str(folder))]
-    inputs = weights + [file for file in files if file.name in _SETTINGS_FILES]
+    inputs = weights + [folder / name for name in _SETTINGS_FILES if (folder / name).is_file()]
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
     fingerprint = hashlib.sha256(ascii(stamps).encode()).hexdigest()
     return _converted(str(folder), quant or DEFAULT_QUANT, fingerprint, folder).path

@@ -6,19 +6,16 @@ from makeway.core.sequence import Sequence
 from makeway.core.writer import Brief, Writer
 from makeway.errors import ContextLengthError, RequestError
 from makeway.prompt.chat import ChatRenderer
-from makeway.prompt.tokenizer import Tokenizer, Vocabulary
+from makeway.prompt.tokenizer import LONGEST_TOKEN, Tokenizer, Vocabulary, check_ids, decode
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
-from makeway.protocol.request import Request, Sampling
+from makeway.protocol.request import Request, Sampling, Texts
 from makeway.structure.grammar import argument_schemas, check_constraint, output_grammar
 from makeway.structure.guide import Compiler
 from makeway.structure.instruction import instruction_for
 from makeway.structure.reader import OutputReader
 from makeway.structure.reasoning import Thinking
 from makeway.structure.tools.base import Calls
-
-_LONGEST_TOKEN = 256
-"""Characters. Text beyond this many for each token of context is refused without tokenizing."""
 
 
 class SequenceBuilder:
@@ -27,8 +24,8 @@ class SequenceBuilder:
         self._tokenizer = Tokenizer(vocabulary)
         self._defaults = defaults
         self._ctx = ctx
-        self._bos = self._decode([vocabulary.bos])
-        eos = self._decode([vocabulary.eos])
+        self._bos = decode(vocabulary, [vocabulary.bos])
+        eos = decode(vocabulary, [vocabulary.eos])
         self.chat = ChatRenderer(template, self._tokenizer, bos=self._bos, eos=eos)
         self._special = vocabulary.added | vocabulary.controls
         self._silent = frozenset(vocabulary.controls.values()) - set(vocabulary.added.values())
@@ -50,7 +47,9 @@ class SequenceBuilder:
             if request.echo:
                 # Log probabilities have offsets into the text, so then it must spell every token.
                 as_given = isinstance(prompt, str) and request.logprobs is None
-                brief = replace(brief, echo=str(prompt) if as_given else self._decode(tokens))
+                brief = replace(
+                    brief, echo=str(prompt) if as_given else decode(self._vocabulary, tokens)
+                )
         if brief.sampling.ignore_eos:
             if brief.guide:
                 raise RequestError("A constrained answer must be free to end.", "ignore_eos")
@@ -65,11 +64,13 @@ class SequenceBuilder:
 
     def _prompt(self, request: Request) -> tuple[list[int], Thinking | None]:
         prompt = request.prompt
+        if isinstance(prompt, Texts):
+            raise RequestError("This model writes text, and can't embed. Use an embedding model.")
         if not prompt:
             raise RequestError("The prompt is empty.", "prompt")
         check_constraint(request.constraint)
         if isinstance(prompt, list):
-            self._check_ids(prompt, "prompt")
+            check_ids(self._vocabulary, prompt, "prompt")
             return prompt, None
         if isinstance(prompt, Conversation):
             said = "\n".join(message.content or "" for message in prompt.messages)
@@ -105,7 +106,7 @@ class SequenceBuilder:
 
     def _brief(self, request: Request, tokens: list[int]) -> Brief:
         sampling, room = request.sampling.over(self._defaults), self._ctx - len(tokens)
-        self._check_ids(list(sampling.logit_bias or ()), "logit_bias")
+        check_ids(self._vocabulary, sampling.logit_bias or (), "logit_bias")
         if room < 1:
             raise self._too_long(str(len(tokens)))
         return Brief(
@@ -156,22 +157,12 @@ class SequenceBuilder:
         return self._vocabulary.end_tokens | (set() if own is None else {own})
 
     def _encode(self, text: str) -> list[int]:
-        if len(text) > _LONGEST_TOKEN * self._ctx:
-            raise self._too_long(f"more than {len(text) // _LONGEST_TOKEN}")
+        if len(text) > LONGEST_TOKEN * self._ctx:
+            raise self._too_long(f"more than {len(text) // LONGEST_TOKEN}")
         tokens = self._tokenizer.encode(text)
         if not tokens:
             raise RequestError("The prompt is empty once it is tokenized.", "prompt")
         return tokens
-
-    def _decode(self, tokens: list[int]) -> str:
-        return b"".join(map(self._vocabulary.spell, tokens)).decode(errors="replace")
-
-    def _check_ids(self, tokens: list[int], param: str) -> None:
-        size = self._vocabulary.size
-        for token in tokens:
-            if not 0 <= token < size:
-                message = f"{param}: {token} is not one of this model's token ids, 0 to {size - 1}."
-                raise RequestError(message, param)
 
     def _too_long(self, size: str) -> ContextLengthError:
         return ContextLengthError(

@@ -13,6 +13,11 @@ from typing import Any, Protocol
 
 from llguidance import LLTokenizer
 
+from makeway.errors import RequestError
+
+LONGEST_TOKEN = 256
+"""Characters. Text beyond this many for each token of context is not tokenized."""
+
 _MARKER = str(10**23 + secrets.randbelow(10**23))
 """Digits, because they survive whatever a template does: JSON, trimming, changes of case."""
 _WHITESPACE = " \t\n\r\v\f"
@@ -34,7 +39,21 @@ class Vocabulary(Protocol):
 
     def encode(self, text: str, *, at_start: bool) -> list[int]: ...
 
+    def frame(self) -> tuple[list[int], list[int]]: ...
+
     def grammar_tokenizer(self, end_tokens: list[int]) -> LLTokenizer: ...
+
+
+def check_ids(vocabulary: Vocabulary, tokens: Iterable[int], param: str) -> None:
+    for token in tokens:
+        if not 0 <= token < vocabulary.size:
+            last = vocabulary.size - 1
+            message = f"{param}: {token} is not one of this model's token ids, 0 to {last}."
+            raise RequestError(message, param)
+
+
+def decode(vocabulary: Vocabulary, tokens: Iterable[int]) -> str:
+    return b"".join(map(vocabulary.spell, tokens)).decode(errors="replace")
 
 
 class Tokenizer:

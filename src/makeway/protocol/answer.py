@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from makeway.protocol.constraint import Constraint, parse_answer
-from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
+from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall, Vectors
 
 
 class Answer:
@@ -13,6 +13,7 @@ class Answer:
         self.reasoning = ""
         self.calls: list[ToolCall] = []
         self.logprobs: list[Logprob] = []
+        self.vectors: list[Vectors] = []
         self.done = Done("cancelled")
 
     def add(self, event: Event) -> None:
@@ -27,6 +28,8 @@ class Answer:
                 self.calls[event.index] = replace(call, arguments=call.arguments + event.arguments)
             case ToolCall():
                 self.calls.append(event)
+            case Vectors():
+                self.vectors.append(event)
             case Done():
                 self.done = event
 

@@ -22,6 +22,8 @@ class ModelInfo:
     fingerprint: str
     """Differs whenever the same request might get another answer."""
     kind: ModelKind = "chat"
+    dimensions: int = 0
+    """Of an embedding model's vectors."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,14 @@ class Backend(Protocol):
     def generate(self, request: Request, sink: Sink) -> None:
         """Check and queue a request. Either this raises, or `sink` gets exactly one `Done`.
 
+        `Texts` are answered with `Vectors`.
         Blocks while the model loads and the prompt is prepared, but not for the answer.
         """
 
     def tokenize(self, request: Request) -> list[int]:
         """The request's prompt, even if it is too long."""
+
+    def detokenize(self, tokens: list[int]) -> str: ...
 
     def cancel(self, request_id: str) -> None:
         """Never blocks. Does nothing if the request has ended."""

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from makeway.errors import MakewayError
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled", "error"]
@@ -58,6 +61,13 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Vectors:
+    """A row of length 1 for each of the request's next texts."""
+
+    rows: NDArray[np.float32]
+
+
+@dataclass(frozen=True, slots=True)
 class Done:
     finish_reason: FinishReason
     stop_reason: str | None = None
@@ -66,5 +76,5 @@ class Done:
     reasoning_tokens: int = 0
 
 
-Piece = Text | Reasoning | ToolCall
+Piece = Text | Reasoning | ToolCall | Vectors
 Event = Piece | Done

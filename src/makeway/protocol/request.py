@@ -12,6 +12,7 @@ from makeway.protocol.conversation import Conversation
 Lane = Literal["interactive", "batch"]
 LANES: tuple[Lane, Lane] = ("interactive", "batch")
 MAX_TOP_LOGPROBS = 20
+_FEW_TEXTS = 8
 
 
 def _as_list(value: Any) -> Any:
@@ -56,8 +57,24 @@ class Sampling(BaseModel):
 
 
 @dataclass(frozen=True)
+class Texts:
+    """What to embed."""
+
+    texts: list[str]
+    truncate: bool = False
+    dimensions: int | None = None
+    first_index: int = 0
+    """For errors, where these are a part of the caller's texts."""
+
+
+def embedding_lane(texts: int) -> Lane:
+    """A few texts are a search, and many are a corpus."""
+    return "interactive" if texts <= _FEW_TEXTS else "batch"
+
+
+@dataclass(frozen=True)
 class Request:
-    prompt: Conversation | str | list[int]
+    prompt: Conversation | str | list[int] | Texts
     """A conversation goes through the chat template; text and token ids are taken as they are."""
     sampling: Sampling = field(default_factory=Sampling)
     lane: Lane = "interactive"

@@ -45,7 +45,7 @@ class Gate:
             self._check_key(headers, scope["path"])
             _check_size(int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
-            return await error_response(refusal)(scope, receive, send)
+            return await error_response(refusal, scope["path"])(scope, receive, send)
         # `curl -d` calls its body a form. With the origin checked, it is safe to read it anyway.
         if not headers.get("content-type", "").startswith("multipart/"):
             headers["content-type"] = "application/json"
@@ -62,8 +62,9 @@ class Gate:
 
     def _check_key(self, headers: Headers, path: str) -> None:
         if self._access.api_key and path not in _OPEN_PATHS:
-            given = headers.get("authorization", "").partition(" ")[2].strip()
-            if not secrets.compare_digest(given.encode("latin-1"), self._access.api_key.encode()):
+            bearer = headers.get("authorization", "").partition(" ")[2].strip()
+            given = (key.encode("latin-1") for key in (bearer, headers.get("x-api-key", "")))
+            if not any(secrets.compare_digest(key, self._access.api_key.encode()) for key in given):
                 message = "The API key is missing or wrong. Send 'Authorization: Bearer KEY'."
                 raise Refusal(401, message, "invalid_api_key")
 

@@ -12,11 +12,15 @@ from makeway.server.routes import (
     batches,
     chat,
     completions,
+    embeddings,
     files,
     generate,
+    messages,
     owner,
+    responses,
     status,
     table_jobs,
+    tokens,
 )
 from makeway.server.routes.body import BATCH_PREFIX
 
@@ -28,13 +32,16 @@ def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> Fast
     for router in (
         chat.router,
         completions.router,
+        responses.router,
+        messages.router,
+        embeddings.router,
         status.models_router,
         files.router,
         batches.router,
     ):
         app.include_router(router, prefix="/v1")
         app.include_router(router, prefix=BATCH_PREFIX, include_in_schema=False)
-    for router in (generate.router, status.router, table_jobs.router, owner.router):
+    for router in (generate.router, tokens.router, status.router, table_jobs.router, owner.router):
         app.include_router(router)
     handle_errors(app)
     app.add_middleware(Gate, access=access)

@@ -43,7 +43,10 @@ class Catalog:
         names = (f"{name}-{number}" if number > 1 else name for number in count(1))
         return next(name for name in names if name not in taken)
 
-    def find(self, name: str | None, kind: ModelKind) -> Served:
+    def find(self, name: str | None, kind: ModelKind | None) -> Served:
+        if kind is None:
+            kinds = {model.name: model.backend.info.kind for model in self.models}
+            kind = kinds.get(name or "", "chat" if "chat" in kinds.values() else "embedding")
         models = [model for model in self.models if model.backend.info.kind == kind]
         for model in models:
             if not name or name == model.name:

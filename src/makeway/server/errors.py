@@ -1,4 +1,4 @@
-"""Errors in OpenAI's shape."""
+"""Errors in OpenAI's shape, or in Anthropic's on its routes."""
 
 import json
 from typing import Any
@@ -27,6 +27,15 @@ _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (UnavailableError, 503, "model_unavailable"),
     (Exception, 500, None),
 ]
+
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
 
 to_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -57,8 +66,17 @@ def error_body(error: Exception) -> tuple[int, Json]:
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
-def error_response(error: Exception) -> Response:
+def anthropic_error(error: Exception) -> tuple[int, Json]:
     status, body = error_body(error)
+    kind = _ANTHROPIC_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    # Agents match on these words, to shorten their history and try again.
+    opening = "prompt is too long: " if isinstance(error, ContextLengthError) else ""
+    cause = {"type": kind, "message": opening + body["error"]["message"]}
+    return status, {"type": "error", "error": cause}
+
+
+def error_response(error: Exception, path: str) -> Response:
+    status, body = anthropic_error(error) if "/v1/messages" in path else error_body(error)
     response = json_response(body, status)
     response.headers.update(getattr(error, "headers", None) or {})
     if status in (429, 503):
@@ -70,7 +88,7 @@ def handle_errors(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         if type(error) is HTTPException and error.status_code in (404, 405):
             error.detail = f"There is no route {request.method} {request.url.path}."
-        return error_response(error)
+        return error_response(error, request.scope["path"])
 
     for kind in (MakewayError, RequestValidationError, HTTPException, RecursionError, Exception):
         app.add_exception_handler(kind, handle)

@@ -15,6 +15,8 @@ from makeway.server.errors import Json, error_body
 from makeway.server.replies import Reply
 from makeway.server.routes.chat import ChatBody, chat_reply
 from makeway.server.routes.completions import CompletionBody, completion_reply
+from makeway.server.routes.embeddings import EmbeddingBody, EmbeddingReply
+from makeway.server.routes.responses import ResponseBody, response_reply
 from makeway.tables.cells import Cell, as_text
 
 _LONGEST_TOKEN = 64
@@ -30,11 +32,16 @@ def _reply(backend: Backend, route: str, body: Json) -> Reply:
     body = body | {"stream": False}
     if route.endswith("/chat/completions"):
         return chat_reply(backend, validated(ChatBody, body), "batch")
+    if route.endswith("/responses"):
+        return response_reply(backend, validated(ResponseBody, body), "batch")
+    if route.endswith("/embeddings"):
+        return EmbeddingReply(backend, validated(EmbeddingBody, body), "batch")
     return completion_reply(backend, validated(CompletionBody, body), "batch")
 
 
 def _prefix(body: Json) -> str:
-    return json.dumps([body.get(key) for key in ("tools", "response_format", "messages", "prompt")])
+    keys = ("tools", "response_format", "instructions", "messages", "prompt", "input")
+    return json.dumps([body.get(key) for key in keys])
 
 
 @dataclass

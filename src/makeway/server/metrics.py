@@ -77,8 +77,8 @@ class Metrics(Collector):
 class _Observed:
     def __init__(self, backend: Backend, metrics: Metrics) -> None:
         self._backend, self._metrics = backend, metrics
-        self.tokenize, self.cancel = backend.tokenize, backend.cancel
-        self.stats, self.close = backend.stats, backend.close
+        self.tokenize, self.detokenize = backend.tokenize, backend.detokenize
+        self.cancel, self.stats, self.close = backend.cancel, backend.stats, backend.close
 
     @property
     def info(self) -> ModelInfo:

@@ -16,7 +16,7 @@ from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
 from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Request
-from makeway.server.errors import Json, error_body, json_response, to_json
+from makeway.server.errors import Json, error_body, to_json
 
 KEEP_ALIVE = 10
 """Seconds. Proxies and clients give up on a silent stream, and batch work may wait for long."""
@@ -31,6 +31,8 @@ _STREAM_HEADERS = [
 
 class Reply(Response, ABC):
     """A route says how events look in its protocol. This does the rest."""
+
+    closing = b"data: [DONE]\n\n"
 
     def __init__(self, backend: Backend, requests: list[Request], *, stream: bool | None) -> None:
         super().__init__()
@@ -47,8 +49,20 @@ class Reply(Response, ABC):
     @abstractmethod
     def chunks(self, index: int, event: Event) -> Iterable[Json]: ...
 
+    def first_chunks(self) -> Iterable[Json]:
+        return ()
+
     def last_chunks(self) -> Iterable[Json]:
         return ()
+
+    def error_chunks(self, error: Exception) -> Iterable[Json]:
+        return [error_body(error)[1]]
+
+    def frame(self, chunk: Json) -> str:
+        return f"data: {to_json(chunk)}\n\n"
+
+    async def encoded(self) -> bytes:
+        return to_json(self.whole()).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.id, scope["reply"] = scope["id"], self
@@ -60,7 +74,7 @@ class Reply(Response, ABC):
                 return
             async for index, event in exchange:
                 self._record(index, event)
-        await json_response(self.whole())(scope, receive, send)
+        await Response(await self.encoded(), media_type="application/json")(scope, receive, send)
 
     def _record(self, index: int, event: Event) -> None:
         self.answers[index].add(event)
@@ -69,21 +83,24 @@ class Reply(Response, ABC):
 
     async def _send_stream(self, exchange: Exchange, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        unsent: list[Json] = []
+        unsent = list(self.first_chunks())
         try:
             async with self._watched(exchange, send):
                 async for index, event in exchange:
                     self._record(index, event)
                     unsent += self.chunks(index, event)
                     if not exchange.ready and len(exchange):
-                        frames, unsent, self._writing = _frames(unsent), [], True
+                        frames, unsent, self._writing = self._frames(unsent), [], True
                         await _write(send, frames)
                         self._writing = False
             unsent += self.last_chunks()
         except Exception as error:  # To clients, a stream that just closes looks complete.
             exchange.cancel()
-            unsent.append(error_body(error)[1])
-        await _write(send, _frames(unsent) + b"data: [DONE]\n\n", more=False)
+            unsent += self.error_chunks(error)
+        await _write(send, self._frames(unsent) + self.closing, more=False)
+
+    def _frames(self, chunks: list[Json]) -> bytes:
+        return "".join(map(self.frame, chunks)).encode()
 
     @asynccontextmanager
     async def _watched(self, exchange: Exchange, send: Send) -> AsyncIterator[None]:
@@ -126,7 +143,3 @@ async def _cancelled_on_disconnect(backend: Backend, receive: Receive) -> AsyncI
 
 async def _write(send: Send, body: bytes, *, more: bool = True) -> None:
     await send({"type": "http.response.body", "body": body, "more_body": more})
-
-
-def _frames(chunks: list[Json]) -> bytes:
-    return "".join(f"data: {to_json(chunk)}\n\n" for chunk in chunks).encode()

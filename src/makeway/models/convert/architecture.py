@@ -30,7 +30,8 @@ class Architecture:
         kind = (config.get("architectures") or [config.get("model_type", "unknown")])[0]
         if kind not in FAMILIES:
             raise checkpoint.unsupported(
-                f"its architecture is {kind}, and makeway converts Llama, Mistral, Qwen2 and Qwen3"
+                f"its architecture is {kind}, and makeway converts Llama, Mistral, Qwen2, Qwen3 "
+                "and BERT embedding models"
             )
         self.family = FAMILIES[kind]
         self._rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
@@ -43,6 +44,12 @@ class Architecture:
         self.kv_heads: int = config.get("num_key_value_heads") or self.heads
         self.head_size: int = config.get("head_dim") or config["hidden_size"] // self.heads
         self._theta = float(self._rope.get("rope_theta") or config.get("rope_theta") or 10_000)
+        self._tied = bool(config.get("tie_word_embeddings"))
+        self.needed = ["token_embd", "output_norm", *([] if self._tied else ["output"])]
+
+    def uses(self, tensor: str) -> bool:
+        """Frequencies follow from the settings, and tied outputs from the embeddings."""
+        return not (tensor.endswith(".inv_freq") or (self._tied and tensor == "lm_head.weight"))
 
     def write(self, writer: GGUFWriter) -> None:
         writer.add_block_count(self.layers)

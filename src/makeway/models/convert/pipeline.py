@@ -14,6 +14,7 @@ from rich.progress import track
 from makeway.errors import ModelError
 from makeway.home import publish
 from makeway.models.convert.architecture import Architecture
+from makeway.models.convert.bert import Bert, WordPiece
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 from makeway.models.convert.tokenizer import Tokenizer
 
@@ -24,12 +25,16 @@ QUANTS = (
 _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 
-def check_convertible(folder: Path, name: str, quant: str) -> tuple[Architecture, Tokenizer]:
+def check_convertible(
+    folder: Path, name: str, quant: str
+) -> tuple[Architecture | Bert, Tokenizer | WordPiece]:
     """Needs only the JSON files."""
     if quant not in QUANTS:
         raise ModelError(f"makeway can't quantize to {quant}. It knows {', '.join(QUANTS)}.")
     checkpoint = Checkpoint(folder, name)
     with _missing_settings(checkpoint):
+        if checkpoint.json("config.json").get("architectures") == ["BertModel"]:
+            return Bert(checkpoint), WordPiece(checkpoint)
         return Architecture(checkpoint), Tokenizer(checkpoint)
 
 
@@ -71,12 +76,14 @@ def _write_recommendations(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
             add(advice[key])
 
 
-def _name_tensors(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, StoredTensor]:
+def _name_tensors(
+    checkpoint: Checkpoint, architecture: Architecture | Bert
+) -> dict[str, StoredTensor]:
     family = next(key for key, name in MODEL_ARCH_NAMES.items() if name == architecture.family)
     names = get_tensor_name_map(family, architecture.layers)
     tensors = {}
     for tensor in checkpoint.tensors():
-        if tensor.name.endswith(".inv_freq"):  # Derived from the settings.
+        if not architecture.uses(tensor.name):
             continue
         name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
         if name is None or tensor.dtype not in _FLOAT_BYTES:
@@ -84,13 +91,7 @@ def _name_tensors(checkpoint: Checkpoint, architecture: Architecture) -> dict[st
                 f"it has an unexpected {tensor.dtype} tensor, {tensor.name}"
             )
         tensors[name] = tensor
-    needed = ["token_embd", "output_norm"]
-    needed += [f"blk.{layer}.ffn_down" for layer in range(architecture.layers)]
-    if architecture.config.get("tie_word_embeddings"):
-        tensors.pop("output.weight", None)  # llama.cpp then uses the embeddings.
-    else:
-        needed.append("output")
-    for name in needed:
+    for name in architecture.needed + [f"blk.{n}.ffn_down" for n in range(architecture.layers)]:
         if f"{name}.weight" not in tensors:
             raise ModelError(f"The weights of {checkpoint.name} are incomplete: {name} is missing.")
     return tensors
@@ -98,12 +99,12 @@ def _name_tensors(checkpoint: Checkpoint, architecture: Architecture) -> dict[st
 
 def _write_tensors(
     writer: GGUFWriter,
-    architecture: Architecture,
+    architecture: Architecture | Bert,
     tensors: dict[str, StoredTensor],
     console: Console,
 ) -> None:
     for name, tensor in tensors.items():
-        kind = "F32" if len(tensor.shape) == 1 else tensor.dtype  # Norms and biases must be F32.
+        kind = "F32" if _is_added(name, tensor) else tensor.dtype
         size = int(np.prod(tensor.shape)) * _FLOAT_BYTES[kind]
         writer.add_tensor_info(
             name, tensor.shape, np.dtype(np.float32), size, GGMLQuantizationType[kind]
@@ -116,9 +117,14 @@ def _write_tensors(
     writer.write_ti_data_to_file()
     for name, tensor in track(tensors.items(), "Converting", console=console):
         data = architecture.interleave(name, tensor.read())
-        writer.write_tensor_data(data.astype(np.float32) if data.ndim == 1 else data)
+        writer.write_tensor_data(data.astype(np.float32) if _is_added(name, tensor) else data)
     if divisors is not None:
         writer.write_tensor_data(divisors)
+
+
+def _is_added(name: str, tensor: StoredTensor) -> bool:
+    """llama.cpp multiplies matrices of any type, but adds only F32."""
+    return len(tensor.shape) == 1 or name.startswith(("position_embd", "token_types"))
 
 
 def _quantize(source: Path, target: Path, quant: str, name: str) -> None:

@@ -14,7 +14,8 @@ MAX_DEPTH = 100
 
 
 class Body(BaseModel):
-    model_kind: ClassVar[ModelKind] = "chat"
+    model_kind: ClassVar[ModelKind | None] = "chat"
+    """`None` takes either, and prefers a chat model."""
 
     model: str | None = None
     priority: Lane | None = None

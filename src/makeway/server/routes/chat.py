@@ -11,7 +11,7 @@ from makeway.errors import RequestError
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
-from makeway.protocol.events import Done, Event, Logprob, Reasoning, ToolCall
+from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
@@ -39,9 +39,13 @@ async def chat(body: ChatBody, http: HttpRequest) -> Reply:
 
 
 def chat_reply(backend: Backend, body: ChatBody, lane: Lane) -> Reply:
+    return ChatReply(backend, choices_of(chat_request(body, lane), body.n or 1), body)
+
+
+def chat_request(body: ChatBody, lane: Lane) -> Request:
     if body.top_logprobs and not body.logprobs:
         raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-    request = Request(
+    return Request(
         Conversation(
             body.messages,
             body.chat_template_kwargs or {},
@@ -53,7 +57,6 @@ def chat_reply(backend: Backend, body: ChatBody, lane: Lane) -> Reply:
         logprobs=body.top_logprobs or 0 if body.logprobs else None,
         constraint=body.wanted_form(),
     )
-    return ChatReply(backend, choices_of(request, body.n or 1), body)
 
 
 class ChatReply(OpenAIReply):
@@ -90,10 +93,9 @@ class ChatReply(OpenAIReply):
             yield self._delta(index, {"reasoning_content": event.text})
         elif isinstance(event, ToolCall):
             yield self._delta(index, {"tool_calls": [{"index": event.index, **_call(event)}]})
-        elif event.logprobs:
-            yield self._delta(index, {"content": event.text}, logprobs=_logprobs(event.logprobs))
-        else:
-            yield self._delta(index, {"content": event.text})
+        elif isinstance(event, Text):
+            scores = {"logprobs": _logprobs(event.logprobs)} if event.logprobs else {}
+            yield self._delta(index, {"content": event.text}, **scores)
 
     def _delta(self, index: int, delta: Json, **more: Any) -> Json:
         return self.chunk({"index": index, "delta": delta, "finish_reason": None, **more})
@@ -116,8 +118,11 @@ def _call(call: ToolCall) -> Json:
 
 
 def _logprobs(logprobs: Sequence[Logprob]) -> Json:
-    content = [_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in logprobs]
-    return {"content": content, "refusal": None}
+    return {"content": scored_tokens(logprobs), "refusal": None}
+
+
+def scored_tokens(logprobs: Sequence[Logprob]) -> list[Json]:
+    return [_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in logprobs]
 
 
 def _entry(logprob: Logprob) -> Json:

@@ -1,13 +1,31 @@
 """OpenAI's fields for tools."""
 
-from typing import Literal
+import logging
+from typing import Any, Literal
+from urllib.parse import quote
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from makeway.errors import RequestError
 from makeway.protocol.conversation import Function, Tools
 
 MAX_TOOLS = 512
+_CALLERS_OWN = ("function", "custom", "namespace")
+
+log = logging.getLogger("makeway.server")
+
+
+def without_hosted(tools: Any) -> Any:
+    """Agents offer a provider's own tools, such as web search, beside their functions."""
+    if not isinstance(tools, list):
+        return tools
+
+    def is_hosted(tool: Any) -> bool:
+        return isinstance(tool, dict) and (tool.get("type") or "custom") not in _CALLERS_OWN
+
+    if hosted := {quote(ascii(tool["type"])[1:-1][:40]) for tool in tools if is_hosted(tool)}:
+        log.info("Skipped hosted tools, which makeway can't run: %s", ", ".join(sorted(hosted)[:9]))
+    return [tool for tool in tools if not is_hosted(tool)]
 
 
 class Tool(BaseModel):
@@ -30,6 +48,8 @@ class ToolFields(BaseModel):
     tools: list[Tool] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
+
+    _skip_hosted = field_validator("tools", mode="before")(without_hosted)
 
     def offered_tools(self) -> Tools | None:
         functions = {tool.function.name: tool.function for tool in self.tools or ()}

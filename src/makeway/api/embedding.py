@@ -1,0 +1,71 @@
+"""From `embed`'s arguments to requests, and from their events to one array."""
+
+from collections.abc import Iterable
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from makeway.errors import RequestError
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.events import Done, Event, Vectors
+from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
+from makeway.protocol.validation import validated
+
+Matrix = NDArray[np.float32]
+_TEXTS_IN_A_REQUEST = 256
+"""So that the first are computed while the others are tokenized."""
+
+
+class EmbedOptions(TypedDict, total=False):
+    truncate: bool
+    dimensions: int | None
+    priority: Lane | None
+    timeout: float | None
+
+
+class _Checked(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    truncate: bool = False
+    dimensions: int | None = Field(None, ge=1)
+    priority: Lane | None = None
+    timeout: float | None = Field(None, gt=0)
+
+
+class Embedding:
+    def __init__(self, texts: str | Iterable[str], options: EmbedOptions, model: ModelInfo) -> None:
+        call, texts = validated(_Checked, options), _listed(texts)
+        if model.kind != "embedding":
+            raise RequestError(
+                f"{model.name} writes text, and can't embed. Use an embedding model."
+            )
+        lane, sampling = call.priority or embedding_lane(len(texts)), Sampling(timeout=call.timeout)
+        self._next_rows = list(range(0, len(texts), _TEXTS_IN_A_REQUEST))
+        self.requests = [
+            Request(
+                Texts(texts[at : at + _TEXTS_IN_A_REQUEST], call.truncate, call.dimensions, at),
+                sampling,
+                lane,
+            )
+            for at in self._next_rows
+        ]
+        width = min(call.dimensions or model.dimensions, model.dimensions)
+        self.vectors: Matrix = np.empty((len(texts), width), np.float32)
+
+    def add(self, index: int, event: Event) -> None:
+        if isinstance(event, Done) and event.error:
+            raise event.error
+        if isinstance(event, Vectors):
+            start = self._next_rows[index]
+            self._next_rows[index] += len(event.rows)
+            self.vectors[start : self._next_rows[index]] = event.rows
+
+
+def _listed(texts: object) -> list[str]:
+    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    for index, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise RequestError(f"Input {index} is a {type(text).__name__}, not a string.", "texts")
+    return list(map(str, listed))

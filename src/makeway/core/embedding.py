@@ -1,0 +1,135 @@
+"""Schedule an embedding model. A text is read whole in one step, and leaves nothing in memory."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from makeway.core.cost import CostModel, Work
+from makeway.core.output import Output
+from makeway.core.pacer import Pacer
+from makeway.core.plan import Logits, Outcome, Plan, Span, Traits
+from makeway.core.sequence import Sequence
+from makeway.errors import ModelError, RequestError
+from makeway.protocol.backend import Stats
+from makeway.protocol.events import Vectors
+from makeway.protocol.guards import Guard
+from makeway.protocol.request import LANES, Lane
+
+CPU_STEP = 128
+"""Tokens. Attention spans the whole step, so on a CPU a larger one costs more for each token."""
+
+
+class VectorWriter(Output):
+    def __init__(
+        self, texts: list[list[int]], dimensions: int | None, timeout: float | None
+    ) -> None:
+        super().__init__(sum(map(len, texts)), timeout)
+        self._missing = len(texts)
+        self._dimensions = dimensions
+
+    def advance(self, rows: Logits) -> list[int]:
+        rows = rows[:, : self._dimensions]
+        if not np.isfinite(rows).all():
+            self.fail(ModelError("The model gave vectors that are not numbers. Is it damaged?"))
+            return []
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        self._pieces.append(Vectors(rows / np.maximum(lengths, np.float32(1e-12))))
+        self._missing -= len(rows)
+        if not self._missing:
+            self.finish("stop")
+        return []
+
+    def cut_off(self, guard: Guard) -> None:
+        self.fail(RequestError("The time limit passed before all texts were embedded.", "timeout"))
+
+
+@dataclass(eq=False, slots=True)
+class Corpus(Sequence):
+    """Its `computed` counts texts."""
+
+    texts: list[list[int]] = field(default_factory=list)
+
+
+class EmbeddingScheduler:
+    def __init__(self, traits: Traits, batch_share: float) -> None:
+        self._traits = traits
+        self._cost = CostModel()
+        self._pacer = Pacer(traits, batch_share, self._cost)
+        self._queues: dict[Lane, list[Corpus]] = {lane: [] for lane in LANES}
+        self._spans: list[Span] = []
+        self._owners: list[Corpus] = []
+        """One for each span."""
+        self.step: list[Sequence] = []
+
+    @property
+    def idle(self) -> bool:
+        return not any(self._queues.values())
+
+    def queued(self, lane: Lane) -> int:
+        return len(self._queues[lane])
+
+    def add(self, sequence: Sequence) -> None:
+        assert isinstance(sequence, Corpus)
+        if sequence.lane == "interactive":
+            self.pause_batch()
+        self._queues[sequence.lane].append(sequence)
+
+    def pause_batch(self) -> None:
+        for corpus in self._queues["batch"][:1]:
+            corpus.pause()
+
+    def remove(self, sequence: Sequence) -> None:
+        assert isinstance(sequence, Corpus)
+        self._queues[sequence.lane].remove(sequence)
+
+    def plan(self, *, brief: bool = False) -> Plan:
+        urgent, patient = self._queues["interactive"], self._queues["batch"]
+        its_turn = bool(patient and urgent) and self._pacer.turn_is_due
+        queue = patient if its_turn or not urgent else urgent
+        size = self._pacer.turn if brief or its_turn else self._pacer.batch_step
+        self._fill(queue, min(size(0), CPU_STEP) if self._traits.can_abort else size(0))
+        self.step = list(dict.fromkeys(self._owners))
+        return Plan(spans=self._spans, abortable=self._traits.can_abort and queue is patient)
+
+    def commit(self, outcome: Outcome) -> list[Sequence]:
+        if outcome.logits is None:
+            return []
+        tokens, urgent = sum(len(s.tokens) for s in self._spans), self.step[0].lane != "batch"
+        self._cost.learn(Work(tokens, 0, wide=True), outcome.seconds)
+        contended = all(self._queues.values())
+        self._pacer.account(outcome.seconds, chats=urgent, batch=not urgent, contended=contended)
+        row = 0
+        for corpus, spans in groupby(self._owners):
+            count = len(list(spans))
+            corpus.writer.advance(outcome.logits[row : row + count])
+            corpus.computed += count
+            corpus.started, corpus.paused, corpus.suspect = True, False, False
+            row += count
+            if corpus.writer.finished:
+                self.remove(corpus)
+        return self.step
+
+    def recover(self, error: Exception) -> list[Sequence]:
+        if len(self.step) == 1:
+            self.step[0].writer.fail(ModelError(str(error)))
+            self.remove(self.step[0])
+            return self.step
+        for corpus in self.step:
+            corpus.suspect = True
+        return []
+
+    def stats(self) -> Stats:
+        running = {lane: sum(c.started for c in queue) for lane, queue in self._queues.items()}
+        return Stats(running, {lane: self.queued(lane) - running[lane] for lane in LANES})
+
+    def _fill(self, queue: list[Corpus], room: int) -> None:
+        """Whole texts in their order, and at least one."""
+        self._spans, self._owners = [], []
+        for corpus in queue[:1] if queue and queue[0].suspect else queue:
+            for index in range(corpus.computed, len(corpus.texts)):
+                room -= len(corpus.texts[index])
+                if self._spans and (room < 0 or len(self._spans) == self._traits.slots):
+                    return
+                self._spans.append(Span(len(self._spans), 0, corpus.texts[index], 1))
+                self._owners.append(corpus)

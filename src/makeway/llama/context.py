@@ -1,0 +1,81 @@
+"""A llama.cpp context, and one step on it."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from makeway.core.plan import Logits, Plan, Span
+from makeway.errors import ModelError
+from makeway.llama import library
+from makeway.llama.library import AbortFlag, api
+from makeway.llama.model import Model
+
+_ABORTED = 2
+
+_add_token = library.keeping_gil(api.llama_batch_ext_add_token)
+_set_position = library.keeping_gil(api.llama_batch_ext_set_pos)
+_set_output = library.keeping_gil(api.llama_batch_ext_set_output_logits)
+
+
+class Context:
+    """Create and use it on one thread: a second team of OpenMP threads slows the first."""
+
+    def __init__(
+        self, model: Model, *, cells: int, step_tokens: int, threads: int, **settings: Any
+    ) -> None:
+        params = api.llama_context_default_params()
+        params.n_ctx = cells
+        # Equal, so that a step is one micro-batch, which happens whole or not at all.
+        params.n_batch = params.n_ubatch = step_tokens
+        params.n_threads = params.n_threads_batch = threads
+        params.kv_unified = params.swa_full = params.no_perf = True
+        params.op_offload = not model.on_cpu
+        for name, value in settings.items():
+            setattr(params, name, value)
+        self.handle = api.llama_init_from_model(model.handle, params)
+        if not self.handle:
+            raise ModelError(
+                f"Can't set up a KV pool of {cells} tokens: {library.take_error()}. "
+                "Try a smaller --kv-tokens."
+            )
+        self.memory = api.llama_get_memory(self.handle)
+        self.abort = AbortFlag()
+        self._batch = api.llama_batch_ext_init(self.handle)
+        self._armed = False
+
+    def step(self, plan: Plan) -> bool:
+        """Returns false if it was aborted."""
+        if plan.abortable != self._armed:
+            self._armed = plan.abortable
+            address = self.abort.address(self._armed)
+            api.llama_set_abort_callback(self.handle, self.abort.callback, address)
+        self._fill_batch(plan.spans)
+        code = api.llama_process(self.handle, api.LLAMA_PROCESS_TYPE_DECODE, self._batch)
+        if code not in (0, _ABORTED):
+            raise ModelError(f"llama.cpp failed with code {code}: {library.take_error()}.")
+        return not code
+
+    def close(self) -> None:
+        api.llama_batch_ext_free(self._batch)
+        api.llama_free(self.handle)
+
+    def _fill_batch(self, spans: list[Span]) -> None:
+        batch, position = self._batch, api.llama_pos()
+        pointer = ctypes.pointer(position)
+        api.llama_batch_ext_clear(batch)
+        for span in spans:
+            first_output = span.start + len(span.tokens) - span.outputs
+            for position.value, token in enumerate(span.tokens, span.start):
+                index = _add_token(batch, span.slot, token)
+                if index < 0:
+                    raise ModelError(f"llama.cpp refused token {token} with code {index}.")
+                _set_position(batch, index, pointer)
+                if position.value >= first_output:
+                    _set_output(batch, index, True)
+
+
+def floats_at(pointer: Any, count: int) -> Logits:
+    """A view of llama.cpp's own buffer, valid until the next step."""
+    address = ctypes.addressof(pointer.contents)
+    return np.frombuffer(memoryview((ctypes.c_float * count).from_address(address)), np.float32)

@@ -1,0 +1,60 @@
+"""Carry out an embedding model's plans: a row for each span."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from makeway.core.plan import Outcome, Plan, Span, Traits
+from makeway.llama.context import Context, floats_at
+from makeway.llama.library import api
+from makeway.llama.model import Model
+
+_TEXTS_IN_A_STEP = 64
+
+
+class LlamaEmbedder:
+    def __init__(self, model: Model, *, cells: int, threads: int) -> None:
+        self.traits = Traits(
+            cells=cells,
+            slots=_TEXTS_IN_A_STEP,
+            step_tokens=cells,
+            step_outputs=_TEXTS_IN_A_STEP,
+            cut_limit=0,
+            can_abort=model.on_cpu,
+            token_bytes=0,
+            state_bytes=0,
+        )
+        self._context = Context(
+            model,
+            cells=cells,
+            step_tokens=cells,
+            threads=threads,
+            n_seq_max=_TEXTS_IN_A_STEP,
+            embeddings=True,
+        )
+        self._width = api.llama_model_n_embd_out(model.handle)
+        self.run(Plan(spans=[Span(0, 0, [0], 1)]))  # Pages the weights in.
+
+    def run(self, plan: Plan) -> Outcome:
+        if not plan.spans:
+            return Outcome(None)
+        started = time.perf_counter()
+        self.reset()
+        # Pooling reads every token's output.
+        spans = [replace(span, outputs=len(span.tokens)) for span in plan.spans]
+        if not self._context.step(replace(plan, spans=spans)):
+            return Outcome(None)
+        pointers = (api.llama_get_embeddings_seq(self._context.handle, s.slot) for s in spans)
+        rows = np.stack([floats_at(pointer, self._width) for pointer in pointers])
+        return Outcome(rows, time.perf_counter() - started)
+
+    def set_abort(self, wanted: bool) -> None:
+        self._context.abort.set(wanted)
+
+    def reset(self) -> None:
+        if self._context.memory:  # A decoder that was trained to embed has one.
+            api.llama_memory_clear(self._context.memory, False)
+
+    def close(self) -> None:
+        self._context.close()

@@ -1,0 +1,113 @@
+"""A BERT that sentence-transformers has made an embedding model of."""
+
+import json
+from typing import Any
+
+from gguf import GGUFWriter, PoolingType, TokenType
+from numpy.typing import NDArray
+
+from makeway.models.convert.checkpoint import Checkpoint
+
+_POOLING = {
+    "pooling_mode_mean_tokens": PoolingType.MEAN,
+    "pooling_mode_cls_token": PoolingType.CLS,
+    "mean": PoolingType.MEAN,
+    "cls": PoolingType.CLS,
+}
+_MODULES = {"Transformer", "Pooling", "Normalize"}
+
+
+class Bert:
+    family = "bert"
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._config = config = checkpoint.json("config.json")
+        self.layers: int = config["num_hidden_layers"]
+        self.vocabulary_size: int = config["vocab_size"]
+        self.needed = ["token_embd", "position_embd"]
+        for setting, usual in (("hidden_act", "gelu"), ("position_embedding_type", "absolute")):
+            if config.get(setting, usual) != usual:
+                raise checkpoint.unsupported(f"its {setting} is {config[setting]}")
+        if others := _modules(checkpoint) - _MODULES:
+            raise checkpoint.unsupported(f"it has a {min(others)} module")
+        pooling = checkpoint.json("1_Pooling/config.json")
+        modes = [key for key, on in pooling.items() if on is True and key.startswith("pooling")]
+        mode = str(pooling.get("pooling_mode") or " and ".join(modes))
+        if mode not in _POOLING:
+            raise checkpoint.unsupported(f"its pooling is {mode or 'not given'}, not mean or CLS")
+        self._pooling = _POOLING[mode]
+        self._longest_text = checkpoint.json("sentence_bert_config.json").get("max_seq_length")
+
+    def write(self, writer: GGUFWriter) -> None:
+        config, positions = self._config, self._config["max_position_embeddings"]
+        writer.add_block_count(self.layers)
+        writer.add_context_length(positions)
+        writer.add_uint32(
+            "bert.makeway.longest_text", min(self._longest_text or positions, positions)
+        )
+        writer.add_embedding_length(config["hidden_size"])
+        writer.add_feed_forward_length(config["intermediate_size"])
+        writer.add_head_count(config["num_attention_heads"])
+        writer.add_layer_norm_eps(config.get("layer_norm_eps", 1e-12))
+        writer.add_causal_attention(False)
+        writer.add_pooling_type(self._pooling)
+        writer.add_token_type_count(config.get("type_vocab_size", 2))
+
+    def uses(self, tensor: str) -> bool:
+        return not tensor.startswith("pooler.") and not tensor.endswith(".position_ids")
+
+    def rope_divisors(self) -> None:
+        return None
+
+    def interleave(self, name: str, tensor: NDArray[Any]) -> NDArray[Any]:
+        return tensor
+
+
+class WordPiece:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        file = checkpoint.json("tokenizer.json", required=True)
+        match file:
+            case {
+                "model": {"type": "WordPiece", "continuing_subword_prefix": "##"},
+                "normalizer": {"type": "BertNormalizer", "handle_chinese_chars": True},
+                "pre_tokenizer": {"type": "BertPreTokenizer"},
+            } if all(token["special"] for token in file.get("added_tokens", ())):
+                self._ids: dict[str, int] = file["model"]["vocab"]
+            case _:
+                raise checkpoint.unsupported("its tokenizer is not one that makeway knows")
+        self._normalizer = file["normalizer"]
+        self._controls = {token["content"] for token in file.get("added_tokens", ())}
+
+    def write(self, writer: GGUFWriter, size: int) -> None:
+        spellings = {index: spelling for spelling, index in self._ids.items()}
+        if max(spellings) >= size:
+            raise self._checkpoint.unsupported("its tokenizer has more tokens than its weights")
+        tokens = [self._token(spellings.get(index), index) for index in range(size)]
+        writer.add_tokenizer_model("bert")
+        writer.add_token_list([spelling for spelling, _ in tokens])
+        writer.add_token_types([kind for _, kind in tokens])
+        writer.add_bos_token_id(self._ids["[CLS]"])
+        writer.add_sep_token_id(self._ids["[SEP]"])
+        writer.add_unk_token_id(self._ids["[UNK]"])
+        lowers, strips = self._normalizer["lowercase"], self._normalizer.get("strip_accents")
+        writer.add_bool("tokenizer.ggml.normalizer.lowercase", lowers)
+        writer.add_bool(
+            "tokenizer.ggml.normalizer.strip_accents", lowers if strips is None else strips
+        )
+
+    def _token(self, spelling: str | None, index: int) -> tuple[str, TokenType]:
+        """llama.cpp marks a word's beginning, where BERT marks its continuation."""
+        if spelling is None:
+            return f"[PAD{index}]", TokenType.UNUSED
+        if spelling in self._controls:
+            return spelling, TokenType.CONTROL
+        return spelling[2:] if spelling.startswith("##") else f"▁{spelling}", TokenType.NORMAL
+
+
+def _modules(checkpoint: Checkpoint) -> set[str]:
+    try:
+        listed = json.loads(checkpoint.text("modules.json") or "[]")
+        return {str(module["type"]).rpartition(".")[2] for module in listed}
+    except (ValueError, TypeError):
+        raise checkpoint.unsupported("its modules.json is not a JSON list of modules") from None

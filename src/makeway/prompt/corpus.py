@@ -1,0 +1,49 @@
+"""Check and tokenize texts to embed."""
+
+from makeway.core.embedding import Corpus, VectorWriter
+from makeway.errors import ContextLengthError, RequestError
+from makeway.prompt.tokenizer import LONGEST_TOKEN, Vocabulary
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.request import Request, Texts
+
+_CANNOT_WRITE = "This is an embedding model, which can't write text."
+
+
+class CorpusBuilder:
+    def __init__(self, vocabulary: Vocabulary, info: ModelInfo) -> None:
+        self._vocabulary = vocabulary
+        self._info = info
+        self._before, self._after = vocabulary.frame()
+        self._room = info.ctx - len(self._before) - len(self._after)
+
+    def build(self, request: Request) -> Corpus:
+        wanted = request.prompt
+        if not isinstance(wanted, Texts):
+            raise RequestError(_CANNOT_WRITE)
+        if (wanted.dimensions or 0) > self._info.dimensions:
+            message = f"dimensions: This model's vectors have only {self._info.dimensions}."
+            raise RequestError(message, "dimensions")
+        numbered = enumerate(wanted.texts, wanted.first_index)
+        texts = [self._fitted(text, index, wanted.truncate) for index, text in numbered]
+        writer = VectorWriter(texts, wanted.dimensions, request.sampling.timeout)
+        return Corpus(request.id, request.lane, [], writer, texts=texts)
+
+    def tokenize(self, request: Request) -> list[int]:
+        if not isinstance(request.prompt, str):
+            raise RequestError(_CANNOT_WRITE)
+        return self._before + self._vocabulary.encode(request.prompt, at_start=True) + self._after
+
+    def _fitted(self, text: str, index: int, truncate: bool) -> list[int]:
+        if not text:
+            raise RequestError(f"Input {index} is empty.", "input")
+        longest = LONGEST_TOKEN * self._info.ctx
+        tokens = self._vocabulary.encode(text[:longest], at_start=True)
+        if not truncate and (len(tokens) > self._room or len(text) > longest):
+            count = len(self._before + tokens + self._after)
+            size = f"{len(text)} characters" if len(text) > longest else f"{count} tokens"
+            raise ContextLengthError(
+                f"This model's maximum context length is {self._info.ctx} tokens, but input "
+                f"{index} has {size}. Split it, or set truncate to embed only its beginning.",
+                "input",
+            )
+        return self._before + tokens[: max(0, self._room)] + self._after
