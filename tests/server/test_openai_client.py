@@ -145,7 +145,7 @@ def test_best_of_returns_the_likeliest(client):
 
 
 def test_models(client):
-    (model,) = client.models.list()
+    model, _ = client.models.list()
     assert client.models.retrieve("smol") == model
     assert model.max_model_len == 2048
     with pytest.raises(openai.NotFoundError):

@@ -81,7 +81,7 @@ def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None =
     layers, on_gpu, device = 0, 0, "cpu"
     if gpu and settings.gpu_layers != 0:
         scratch = _GPU_STEP * model.activations + _GPU_OUTPUTS * 4 * model.vocabulary
-        room = USABLE * gpu.free - scratch
+        room = USABLE * gpu.free - scratch - buffers * gpu.shares_memory
         # All layers with a small pool are much faster than some with a large one.
         spare = max(room - model.weights - states, _SMALLEST_GPU_POOL * model.token_bytes)
         gpu_ctx, gpu_pool = _context_and_pool(model, settings, spare)

@@ -105,7 +105,7 @@ class Database:
 
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self.folder / "open.lock"):  # Switching to WAL doesn't wait by itself.
                 self._local.connection = self._open()
         connection: sqlite3.Connection = self._local.connection

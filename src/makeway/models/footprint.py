@@ -25,7 +25,6 @@ class Layer:
 class Footprint:
     kind: ModelKind
     trained_ctx: int
-    dimensions: int
     weights: int
     layers: list[Layer]
     vocabulary: int
@@ -33,6 +32,7 @@ class Footprint:
     """Bytes for each token of a step."""
     repacked: bool
     """Whether llama.cpp copies the weights into another layout for this CPU."""
+    dimensions: int = 0
 
     @staticmethod
     def of(header: Header) -> "Footprint":

@@ -1,6 +1,7 @@
 """Run a route's requests, and send their events whole or as a stream."""
 
 import asyncio
+import logging
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
@@ -10,7 +11,7 @@ from itertools import count
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from makeway.errors import RequestError
+from makeway.errors import MakewayError, RequestError
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
@@ -27,6 +28,8 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+
+log = logging.getLogger("makeway.server")
 
 
 class Reply(Response, ABC):
@@ -96,6 +99,8 @@ class Reply(Response, ABC):
             unsent += self.last_chunks()
         except Exception as error:  # To clients, a stream that just closes looks complete.
             exchange.cancel()
+            if not isinstance(error, MakewayError):
+                log.exception("A stream failed.")
             unsent += self.error_chunks(error)
         await _write(send, self._frames(unsent) + self.closing, more=False)
 

@@ -92,7 +92,7 @@ class ResponseReply(BlockReply):
         empty: Json = {"output": [], "error": None, "incomplete_details": None}
         return head | {"model": self.model, "status": status} | self._settings | empty | fields
 
-    def _event(self, name: str, **fields: Any) -> Json:
+    def _event(self, name: str, /, **fields: Any) -> Json:
         return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
 
     def _place(self, block: Block) -> Json:
