@@ -1,89 +1,23 @@
-"""Check the whole of a job's input, before any model loads."""
+"""The command's input file, as it is sent to the server."""
 
-import hashlib
 import json
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from makeway.errors import RequestError
-from makeway.jobs.batches import ENDPOINTS, request_fault
-from makeway.jobs.table import TableSpec
-from makeway.tables.cells import ABSENT, MAX_ROW_CHARACTERS, Cell, plain_name
-from makeway.tables.grid import no_rows
-from makeway.tables.read import read_table
-from makeway.tables.template import names_in
+from makeway.jobs.table_input import TableInput
+from makeway.tables.cells import plain_name
 
 MAX_ROWS = 2_000_000
-_TEXT_ROUTES = tuple(route for route, kind in ENDPOINTS.items() if kind == "chat")
-_CHUNK_ROWS, _CHUNK_BYTES = 2000, 2 * 2**20
 
 
-class BatchInput:
+class BatchInput(TableInput):
     def __init__(
         self, path: Path, template: str | None, sheet: str | None, limit: int | None, **spec: Any
     ) -> None:
-        self._path, self._limit = path, limit
-        self._table = read_table(
-            path, names_in(template) if template else {"text", "prompt"}, sheet
-        )
-        columns = self._table.columns
-        if not columns:
-            raise no_rows(path)
-        if template is None and not {"custom_id", "body"} <= set(columns):
-            template = _default_template(columns)
-        from_csv = self._table.delimited
-        self.spec = TableSpec(columns=columns, template=template, from_csv=from_csv, **spec)
-        _ = self.spec.prompt, self.spec.truncated_column
+        super().__init__(path, template, sheet, limit, max_rows=MAX_ROWS, **spec)
         self.source = str(path.resolve()) + (f" [{plain_name(sheet)}]" if sheet else "")
-        self.count, self.digest = self._check()
 
     def chunks(self) -> Iterator[bytes]:
         """The rows, as bodies for the server."""
-        digest, size = hashlib.sha256(), 0
-        chunk: list[bytes] = []
-        for _, cells in islice(self._table.rows(), self._limit):
-            chunk.append(json.dumps(cells).encode())
-            digest.update(chunk[-1])
-            size += len(chunk[-1])
-            if len(chunk) == _CHUNK_ROWS or size > _CHUNK_BYTES:
-                yield _body(chunk)
-                chunk, size = [], 0
-        if digest.hexdigest() != self.digest:
-            raise RequestError(f"{self._path} changed while it was read. Run the command again.")
-        yield _body(chunk)
-
-    def _check(self) -> tuple[int, str]:
-        digest, count = hashlib.sha256(), 0
-        for count, (line, cells) in enumerate(self._table.rows(), 1):
-            if count > MAX_ROWS:
-                raise RequestError(f"{self._path} has over {MAX_ROWS:,} rows, the limit. Split it.")
-            encoded = json.dumps(cells).encode()
-            too_long = len(encoded) > 6 * MAX_ROW_CHARACTERS and "The row is too long."
-            if fault := too_long or self._fault(cells):
-                raise RequestError(f"{self._path}, {self._table.unit} {line}: {fault}")
-            if self._limit is None or count <= self._limit:
-                digest.update(encoded)
-        if not count:
-            raise no_rows(self._path)
-        return min(count, self._limit or count), digest.hexdigest()
-
-    def _fault(self, cells: list[Cell]) -> str | None:
-        if self.spec.prompt is None:
-            fault = request_fault(self.spec.as_record(cells), _TEXT_ROUTES)
-            return fault[1] if fault else None
-        missing = [self.spec.columns[i] for i in self.spec.prompt.used if cells[i] == ABSENT]
-        return f"it has no {missing[0]!r}, which the prompt uses." if missing else None
-
-
-def _default_template(columns: list[str]) -> str:
-    for name in ("prompt", "text"):
-        if name in map(plain_name, columns):
-            return f"{{{name}}}"
-    choices = ", ".join(f"{{{column}}}" for column in columns if column)
-    raise RequestError(f"Say what to ask with --prompt. It can use {choices}.")
-
-
-def _body(rows: list[bytes]) -> bytes:
-    return b'{"rows": [%s]}' % b",".join(rows)
+        return (json.dumps({"rows": rows}).encode() for rows in self.groups())

@@ -10,22 +10,11 @@ from makeway.cli.client import Client, Json
 from makeway.cli.output import say
 from makeway.cli.progress import Progress
 from makeway.errors import MakewayError
-from makeway.protocol.constraint import ConstraintFields
-from makeway.protocol.validation import validated
 from makeway.tables.output import Output
 
 _JOBS = "/internal/jobs"
 _POLL_SECONDS = 0.25
 _GO_ON = "Finished rows are kept: run the same command to go on."
-
-
-def check_fields(fields: Json) -> None:
-    """So that a bad schema is one error now, and not one for every row."""
-    validated(ConstraintFields, fields)
-    if form := fields.get("response_format"):
-        from makeway.structure.schema import enforceable
-
-        enforceable(form["json_schema"]["schema"])
 
 
 def run_job(client: Client, rows: BatchInput, output: Output) -> int:

@@ -8,7 +8,7 @@ import typer
 
 from makeway.cli import options
 from makeway.cli.output import printable, say
-from makeway.errors import MakewayError, RequestError
+from makeway.errors import RequestError
 
 if TYPE_CHECKING:
     from makeway.jobs.store import Job, JobStore
@@ -53,14 +53,10 @@ def show(job_id: JobId, as_json: options.AsJson = False) -> None:
 @app.command()
 def cancel(job_id: JobId) -> None:
     """Stop a job. Its finished rows stay."""
-    from makeway.jobs.batches import finalize
+    from makeway.jobs.control import cancel_job
 
     store = _store()
-    job = store.change(store.get(job_id), "cancelling", only_from=["in_progress", "paused"])
-    if job.status == "cancelling":
-        job = finalize(store, job)
-    if job.status != "cancelled":
-        raise MakewayError(f"{job.id} is {job.status}, so it can't be cancelled.")
+    job = cancel_job(store, store.get(job_id))
     say(f"Cancelled {job.id} at {job.done:,} of {job.total:,} rows.")
 
 

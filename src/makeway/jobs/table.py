@@ -44,7 +44,9 @@ class TableSpec(BaseModel):
         if column is None:
             raise no_such_column(self.truncate, self.columns)
         if self.prompt is None or column not in self.prompt.used:
-            raise RequestError(f"--truncate can't help: the prompt doesn't use {self.truncate!r}.")
+            raise RequestError(
+                f"Shortening {self.truncate!r} can't help: the prompt doesn't use it."
+            )
         return column
 
     def key(self, model: str, source: str) -> str:
@@ -90,16 +92,19 @@ class TableSpec(BaseModel):
         names = list(schema.get("properties", ()))
         return names if set(schema.get("required", ())) <= set(names) else []
 
+    @cached_property
+    def output_columns(self) -> list[str]:
+        marks = ["truncated"] if self.truncate else []
+        return distinct(self.columns, [*(self.schema_fields or ["output"]), *marks, "error"])
+
     def write(
         self, draft: Path, kind: str, finished: Iterable[tuple[int, list[Cell], Json]]
     ) -> None:
-        marks = ["truncated"] if self.truncate else []
-        columns = distinct(self.columns, [*(self.schema_fields or ["output"]), *marks, "error"])
-        rows = (cells + self._cells(result) for _, cells, result in finished)
-        own = len(self.columns)
+        rows = (cells + self.answer_cells(result) for _, cells, result in finished)
+        columns, own = self.output_columns, len(self.columns)
         write_table(draft, kind, columns, rows, verbatim=own if self.from_csv else 0, own=own)
 
-    def _cells(self, result: Json) -> list[Cell]:
+    def answer_cells(self, result: Json) -> list[Cell]:
         data = result.get("data")
         if self.schema_fields:
             answer = [

@@ -20,7 +20,8 @@ def find_header(top: list[Row], wanted: set[str]) -> Row:
     most = max(matches(cells, wanted) for _, cells in top)
     if not most:
         usual = Counter(_filled(cells) for _, cells in top).most_common(1)[0][0]
-        return next(row for row in top if _filled(row[1]) >= usual)
+        # A data frame is saved with no name over its first column.
+        return next(row for row in top if _filled(row[1][1:]) + 1 >= usual)
     first, *later = [row for row in top if matches(row[1], wanted) == most]
     for number, cells in later:  # Everything above a header is narrower than it.
         if all(extent(above) < extent(cells) for at, above in top if at < number):
@@ -46,6 +47,10 @@ def body(rows: Iterable[Row], header: Row, filler: Cell, where: str) -> Iterator
 
 def no_rows(path: Path) -> RequestError:
     return RequestError(f"{path} has no rows.")
+
+
+def too_many_rows(path: Path, limit: int) -> RequestError:
+    return RequestError(f"{path} has over {limit:,} rows, the limit. Split it.")
 
 
 def extent(cells: list[Cell]) -> int:

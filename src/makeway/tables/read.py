@@ -9,6 +9,7 @@ from makeway.tables.read_json import read_json
 from makeway.tables.read_text import read_delimited, read_lines
 
 MAX_BYTES = 2 * 2**30
+WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_TABLES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip", ".pdf", ".docx")
 
 
@@ -21,7 +22,7 @@ def read_table(path: Path, wanted: set[str], sheet: str | None = None) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise RequestError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")
     kind = path.suffix.lower()
-    if kind in (".xlsx", ".xlsm"):
+    if kind in WORKBOOKS:
         from makeway.tables.read_xlsx import read_xlsx  # Slow to import.
 
         return read_xlsx(path, wanted, sheet)

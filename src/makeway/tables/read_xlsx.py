@@ -16,9 +16,14 @@ from makeway.tables import grid
 from makeway.tables.cells import Cell, Row, Table, as_text, from_moment, plain_name
 
 
-def read_xlsx(path: Path, wanted: set[str], sheet: str | None) -> Table:
+def sheets_of(path: Path) -> dict[str, bool]:
+    """Their names, and whether each is visible."""
     with closing(_open(path)) as book:
-        sheets = {s.title: s.sheet_state == "visible" for s in book.worksheets}
+        return {sheet.title: sheet.sheet_state == "visible" for sheet in book.worksheets}
+
+
+def read_xlsx(path: Path, wanted: set[str], sheet: str | None) -> Table:
+    sheets = sheets_of(path)
     names = [
         n for n, shown in sheets.items() if (plain_name(n) == plain_name(sheet) if sheet else shown)
     ]

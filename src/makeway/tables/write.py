@@ -120,7 +120,7 @@ def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> 
         if len(text) > _SHEET_CELL:
             raise MakewayError(
                 f"Row {number} has more than the {_SHEET_CELL:,} characters that fit in a cell of "
-                "a sheet. The answers are kept: run the command again with a .csv or .jsonl output."
+                "a sheet. The answers are kept: write a .csv or .jsonl output instead."
             )
         written = WriteOnlyCell(sheet, text)
         written.data_type = "s"  # Never a formula.

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from makeway.errors import RequestError
-from makeway.jobs.store import Job, JobStore
+from makeway.jobs import control
+from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
 from makeway.protocol.validation import validated
 from makeway.server.errors import Json, json_response
@@ -33,18 +34,17 @@ class Start(BaseModel):
 @router.post("")
 def find_or_create(body: NewJob, http: Request) -> Json:
     """A job whose status is `uploading` wants its rows. Any other has them already."""
-    store: JobStore = http.app.state.jobs
-    model, spec = (
-        http.app.state.catalog.find(body.model, "chat").backend.info,
-        body.spec.model_dump(),
+    model = http.app.state.catalog.find(body.model, "chat").backend.info
+    job = control.find_or_create(
+        http.app.state.jobs,
+        body.spec,
+        model,
+        source=body.source,
+        name=body.source,
+        rows_digest=body.input,
+        target=body.target,
     )
-    spec["truncated_for"] = model.ctx if body.spec.truncate else None
-    key = body.spec.key(model.fingerprint, body.source)
-    job = store.with_key(key)
-    if not (job and job.input == body.input and job.spec == spec):
-        names = {"name": body.source, "model": model.fingerprint, "model_name": model.name}
-        job = store.create("job", spec, key=key, input=body.input, target=body.target, **names)
-    return _progress(job, http)
+    return progress_of(job, http)
 
 
 @router.post("/{job_id}/rows")
@@ -61,19 +61,19 @@ def add_rows(job_id: str, body: Rows, http: Request) -> Json:
 def start(job_id: str, body: Start, http: Request) -> Json:
     job = http.app.state.jobs.start(_job(job_id, http), body.target)
     http.app.state.catalog.wake_runners()
-    return _progress(job, http)
+    return progress_of(job, http)
 
 
 @router.post("/{job_id}/pause")
 def pause(job_id: str, http: Request) -> Json:
     job = http.app.state.jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
     http.app.state.catalog.wake_runners()
-    return _progress(job, http)
+    return progress_of(job, http)
 
 
 @router.get("/{job_id}")
 def progress(job_id: str, http: Request) -> Json:
-    return _progress(_job(job_id, http), http)
+    return progress_of(_job(job_id, http), http)
 
 
 @router.get("/{job_id}/results")
@@ -88,7 +88,7 @@ def _job(job_id: str, http: Request) -> Job:
     return job
 
 
-def _progress(job: Job, http: Request) -> Json:
+def progress_of(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed}
     models = [m for m in http.app.state.catalog.models if m.backend.info.fingerprint == job.model]
     problem = models[0].runner.problem if models else f"This server doesn't have {job.model_name}."
