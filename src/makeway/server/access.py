@@ -13,7 +13,9 @@ from makeway.server.errors import Refusal, error_response
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_UPLOAD_BYTES = 256 * 2**20
-_OPEN_PATHS = ("/health",)
+_OPEN_PATHS = ("/health", "/")
+_PAGE_FILES = "/page/"
+_UPLOAD_PATHS = ("/v1/files", "/internal/page/uploads")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = MutableHeaders(scope=scope)
-        limit = MAX_UPLOAD_BYTES if scope["path"].endswith("/v1/files") else MAX_BODY_BYTES
+        limit = MAX_UPLOAD_BYTES if scope["path"].endswith(_UPLOAD_PATHS) else MAX_BODY_BYTES
         try:
             self._check_sender(headers)
             self._check_key(headers, scope["path"])
@@ -61,7 +63,7 @@ class Gate:
             raise Refusal(403, f"Requests from {origin} are refused. See --allow-origin.")
 
     def _check_key(self, headers: Headers, path: str) -> None:
-        if self._access.api_key and path not in _OPEN_PATHS:
+        if self._access.api_key and path not in _OPEN_PATHS and not path.startswith(_PAGE_FILES):
             given = headers.get("authorization", "").partition(" ")[2].strip()
             if not secrets.compare_digest(given.encode("latin-1"), self._access.api_key.encode()):
                 message = "The API key is missing or wrong. Send 'Authorization: Bearer KEY'."

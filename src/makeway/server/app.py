@@ -15,6 +15,7 @@ from makeway.server.routes import (
     files,
     generate,
     owner,
+    page,
     status,
     table_jobs,
 )
@@ -36,6 +37,7 @@ def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> Fast
         app.include_router(router, prefix=BATCH_PREFIX, include_in_schema=False)
     for router in (generate.router, status.router, table_jobs.router, owner.router):
         app.include_router(router)
+    page.add_to(app)
     handle_errors(app)
     app.add_middleware(Gate, access=access)
     if access.origins:

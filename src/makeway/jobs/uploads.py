@@ -1,0 +1,104 @@
+"""Files on their way from the web page to a job, or back. None stays for long."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from makeway.errors import RequestError
+from makeway.jobs.database import StoreError
+from makeway.tables.read import WORKBOOKS
+
+KEPT_FILES, KEPT_SECONDS = 8, 3600
+MAX_UNPACKED_BYTES = 2**30
+_SUFFIX = r"\.[a-z0-9]{1,10}"
+_UPLOAD_ID = re.compile(rf"[0-9a-f]{{64}}({_SUFFIX})?")
+
+
+class UploadGone(RequestError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The server no longer has {name}. Choose the file again.", "upload")
+
+
+class Uploads:
+    """An upload's id is the digest of its content, with the extension that chooses its reader."""
+
+    def __init__(self, jobs_folder: Path) -> None:
+        self._folder = jobs_folder / "uploads"
+
+    def add(self, content: BinaryIO, name: str) -> str:
+        suffix = re.search(rf"{_SUFFIX}\Z", name.lower())
+        with self.draft(name) as draft:
+            with draft.open("r+b") as file:
+                shutil.copyfileobj(content, file)
+                file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if suffix and suffix[0] in WORKBOOKS:
+                _check_unpacked_size(draft, name)
+            upload = draft.replace(self._folder / (digest + (suffix[0] if suffix else "")))
+        self.sweep()
+        return upload.name
+
+    @contextmanager
+    def draft(self, name: str) -> Iterator[Path]:
+        """An empty private file. It is removed if the block fails."""
+        try:
+            for folder in (self._folder.parent, self._folder):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            descriptor, path = tempfile.mkstemp(dir=self._folder, suffix=".partial")
+            os.close(descriptor)
+            try:
+                yield Path(path)
+            except BaseException:
+                Path(path).unlink(missing_ok=True)
+                raise
+        except OSError as error:
+            raise StoreError(f"Can't store {name}: {error.strerror or error}.") from None
+
+    @contextmanager
+    def reading(self, upload: str, name: str) -> Iterator[Path]:
+        """Errors from the block call the file by the name that its owner knows."""
+        path = self._path(upload, name)
+        try:
+            os.utime(path)
+            yield path
+        except FileNotFoundError:
+            raise UploadGone(name) from None
+        except RequestError as error:
+            raise RequestError(str(error).replace(str(path), name), error.param) from None
+
+    def remove(self, upload: str) -> None:
+        with suppress(OSError):  # Windows can't while it is being read. A sweep will.
+            self._path(upload, upload).unlink()
+
+    def sweep(self) -> None:
+        last_used = {}
+        for path in self._folder.glob("*"):
+            with suppress(FileNotFoundError):
+                last_used[path] = path.stat().st_mtime
+        uploads = [path for path in last_used if _UPLOAD_ID.fullmatch(path.name)]
+        surplus = sorted(uploads, key=last_used.__getitem__)[:-KEPT_FILES]
+        for path, moment in last_used.items():
+            if path in surplus or moment < time.time() - KEPT_SECONDS:
+                with suppress(OSError):
+                    path.unlink()
+
+    def _path(self, upload: str, name: str) -> Path:
+        if not _UPLOAD_ID.fullmatch(upload):
+            raise UploadGone(name)
+        return self._folder / upload
+
+
+def _check_unpacked_size(workbook: Path, name: str) -> None:
+    """A small workbook can unpack into more than the server's memory."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(workbook) as parts:
+        if sum(part.file_size for part in parts.infolist()) > MAX_UNPACKED_BYTES:
+            limit = f"{MAX_UNPACKED_BYTES >> 20:,} MiB"
+            raise RequestError(f"{name} unpacks to more than {limit}. Save it as CSV, or split it.")

@@ -1,0 +1,62 @@
+// Build the page from nodes. A string that is given as a child is always text.
+
+export const byId = (id) => document.getElementById(id);
+
+/** `element("p", { class: "quiet", onclick }, "text", node)`. Null and false are left out. */
+export function element(tag, attributes = {}, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name.slice("on".length), value);
+    else if (value != null && value !== false) node.setAttribute(name, value === true ? "" : value);
+  }
+  for (const child of children.flat()) {
+    if (child != null && child !== false) node.append(child);
+  }
+  return node;
+}
+
+export const button = (label, onclick, attributes = {}) =>
+  element("button", { type: "button", onclick, ...attributes }, label);
+
+/** Writing the same text again would drop a selection, and make a screen reader repeat it. */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/** Runs `action` unless the controls are busy. They aren't disabled, which would lose the focus. */
+export async function whileBusy(controls, action) {
+  if (controls.some((control) => control.hasAttribute("aria-disabled"))) return;
+  controls.forEach((control) => control.setAttribute("aria-disabled", "true"));
+  try {
+    await action();
+  } finally {
+    controls.forEach((control) => control.removeAttribute("aria-disabled"));
+  }
+}
+
+export function copyButton(getText) {
+  const control = button("Copy", copy, { class: "plain small" });
+  async function copy() {
+    try {
+      await navigator.clipboard.writeText(getText());
+      control.textContent = "Copied";
+    } catch {
+      control.textContent = copyBySelection(getText()) ? "Copied" : "Can't copy";
+      control.focus();
+    }
+    setTimeout(() => (control.textContent = "Copy"), 1500);
+  }
+  return control;
+}
+
+/** Over plain HTTP from another machine, browsers offer no clipboard object. */
+function copyBySelection(text) {
+  const holder = element("textarea", { class: "unseen" }, text);
+  document.body.append(holder);
+  holder.select();
+  const copied = document.execCommand("copy");
+  holder.remove();
+  return copied;
+}
+
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));

@@ -1,0 +1,35 @@
+// How the engine spent the last seconds, worked out from its running totals.
+
+export const WINDOW_SECONDS = 30;
+/** A longer silence is left blank: the tab was hidden, or the server away. */
+const LONGEST_GAP_SECONDS = 3;
+
+export class LaneHistory {
+  /** Each has `from` and `to`, the seconds spent on each lane, and the pool's share in use. */
+  slices = [];
+  #last = null;
+
+  /** `busy` maps each model's name to its seconds by lane since it was loaded. */
+  add(time, busy, pool) {
+    const last = this.#last;
+    this.#last = { time, busy };
+    this.slices = this.slices.filter((slice) => slice.to > time - WINDOW_SECONDS);
+    if (!last || time <= last.time || time - last.time > LONGEST_GAP_SECONDS) return;
+    this.slices.push({ from: last.time, to: time, interactive: 0, batch: 0, pool });
+    for (const lane of ["interactive", "batch"]) {
+      for (const [model, totals] of busy) {
+        this.#spend(lane, totals[lane] - (last.busy.get(model) ?? totals)[lane]);
+      }
+    }
+  }
+
+  /** A step counts when it ends, so what doesn't fit in the newest slice was spent before it. */
+  #spend(lane, seconds) {
+    for (const slice of [...this.slices].reverse()) {
+      if (seconds <= 0) return;
+      const spent = Math.min(seconds, slice.to - slice.from - slice.interactive - slice.batch);
+      slice[lane] += spent;
+      seconds -= spent;
+    }
+  }
+}

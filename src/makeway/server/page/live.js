@@ -1,0 +1,98 @@
+// The timeline of the two lanes, from /health.
+
+import { byId, element, pause, setText } from "./dom.js";
+import { number } from "./format.js";
+import { LaneHistory, WINDOW_SECONDS } from "./lane-history.js";
+
+const POLL_MILLISECONDS = 250;
+const SLOW_POLL_MILLISECONDS = 1000;
+const WIDTH = 1000;
+const HEIGHT = 100;
+const STATES = { loading: "Loading the model…", restarting: "Restarting the model…" };
+
+const history = new LaneHistory();
+const now = () => performance.now() / 1000;
+const total = (models, read) => models.reduce((sum, model) => sum + read(model), 0);
+
+/** `onNewServer` is called on connecting, and when the models change. */
+export async function watchServer({ onNewServer, onSample }) {
+  let known = null;
+  for (;;) {
+    if (document.hidden) {
+      await new Promise((shown) =>
+        document.addEventListener("visibilitychange", shown, { once: true }),
+      );
+    }
+    const models = await fetchModels();
+    const names = models && JSON.stringify(models.map((model) => model.model));
+    if (names && names !== known) onNewServer().catch(() => (known = null));
+    known = names;
+    showState(models);
+    if (models) {
+      record(models);
+      onSample({ batchIsBusy: total(models, (model) => model.running.batch) > 0 });
+    }
+    draw();
+    const quick =
+      models &&
+      byId("live").open &&
+      models.every((model) => model.state === "ready" || model.state === "unloaded");
+    await pause(quick ? POLL_MILLISECONDS : SLOW_POLL_MILLISECONDS);
+  }
+}
+
+async function fetchModels() {
+  try {
+    // While a model restarts the status is 503, with the usual body.
+    const response = await fetch("health", {
+      cache: "no-store",
+      signal: AbortSignal.timeout(10_000),
+    });
+    return (await response.json()).models ?? null;
+  } catch {
+    return null;
+  }
+}
+
+function showState(models) {
+  const passing = models?.map((model) => STATES[model.state]).find(Boolean);
+  const loaded = models?.find((model) => model.state === "ready");
+  const usual = loaded ? `Ready on ${loaded.device}` : "The model loads when needed";
+  setText(byId("server-state"), models ? (passing ?? usual) : "The server doesn't answer");
+  byId("server-state").classList.toggle("troubled", !models);
+  if (!models) for (const row of ["interactive", "batch", "pool"]) showLoad(row);
+}
+
+function record(models) {
+  const size = total(models, (model) => model.kv_tokens);
+  const share = size ? total(models, (model) => model.kv_in_use) / size : 0;
+  history.add(now(), new Map(models.map((model) => [model.model, model.busy_seconds])), share);
+  for (const lane of ["interactive", "batch"]) {
+    const count = (state) => `${number(total(models, (model) => model[state][lane]))} ${state}`;
+    showLoad(lane, `${count("running")},`, count("waiting"));
+  }
+  if (size) showLoad("pool", `${Math.round(100 * share)}% of`, `${number(size)} tokens`);
+  else showLoad("pool");
+}
+
+/** On a narrow screen, the parts go on lines of their own. */
+function showLoad(row, ...parts) {
+  const node = byId(`${row}-load`);
+  if (node.textContent.trim() === parts.join(" ")) return;
+  node.replaceChildren(...parts.flatMap((part) => [element("span", {}, part), " "]));
+}
+
+function draw() {
+  // Ending at the newest sample keeps the right edge from flickering.
+  const end = Math.max(history.slices.at(-1)?.to ?? 0, now() - 1);
+  const x = (time) => (WIDTH * (1 - (end - time) / WINDOW_SECONDS)).toFixed(1);
+  for (const row of ["interactive", "batch", "pool"]) {
+    const bars = history.slices
+      .filter((slice) => slice[row] > 1e-4)
+      .map((slice) => {
+        const share = row === "pool" ? slice.pool : slice[row] / (slice.to - slice.from);
+        return `M${x(slice.from)} ${HEIGHT}V${(HEIGHT * (1 - share)).toFixed(1)}H${x(slice.to)}V${HEIGHT}Z`;
+      });
+    byId(`${row}-area`).setAttribute("d", bars.join(""));
+  }
+}
