@@ -39,7 +39,7 @@ def test_a_conversation_with_settings_a_schema_and_a_retry(page):
     page.get_by_role("button", name="Settings").click()
     page.locator("#settings").get_by_label("System prompt").fill("Be brief.")
     page.get_by_label("Temperature").fill("0")
-    page.get_by_label("Most tokens", exact=True).fill("16")
+    page.get_by_label("Max tokens", exact=True).fill("16")
     say(page, "What is the capital of France?")
     figures = re.compile(r"[\d.]+ m?s to first token · [\d.]+ tokens/s · \d+ tokens")
     expect(page.locator(".figures")).to_have_text(figures)

@@ -93,7 +93,7 @@ def test_a_running_job_is_found_again_seen_beside_a_chat_and_cancelled(page):
     page.reload()
     expect(page.locator("#batch-area")).to_have_attribute("d", re.compile("^M"))
     expect(page.locator("#batch-load")).to_have_text(re.compile(r"[1-9]\d* running, \d+ waiting"))
-    expect(page.locator("#pool-load")).to_have_text(re.compile(r"\d+% of [\d,]+ tokens"))
+    expect(page.locator("#pool-load")).to_have_text(re.compile(r"[\d,]+ of [\d,]+ tokens"))
     expect(page.locator("#interactive-area")).to_have_attribute("d", "")
 
     page.get_by_role("link", name="Chat").press("Enter")
@@ -140,7 +140,7 @@ def test_faults_in_a_file_are_shown_and_sheets_can_be_chosen(page):
 def test_the_arithmetic_of_the_timeline_and_of_the_time_left(page):
     slices, rates = page.evaluate("""async () => {
         const history = new (await import("./page/lane-history.js")).LaneHistory();
-        const totals = [[5, 9], [5, 9], [5, 10.5], [5.75, 10.75], [0, 0]];
+        const totals = [[5, 9], [5, 9], [5, 10.5], [5.75, 10.75], [0, 0], [0, 1], [1.25, 1]];
         totals.forEach(([interactive, batch], time) =>
             history.add(time, new Map([["model", { interactive, batch }]]), 0));
         const pace = new (await import("./page/job-pace.js")).Pace();
@@ -148,7 +148,7 @@ def test_the_arithmetic_of_the_timeline_and_of_the_time_left(page):
             ([time, finished]) => (pace.add(time, finished), pace.rowsPerSecond));
         return [history.slices.map((slice) => [slice.interactive, slice.batch]), rates];
     }""")
-    # A long step reaches back into the slice before, and a restart is no negative time.
-    assert slices == [[0, 0.5], [0, 1], [0.75, 0.25], [0, 0]]
+    # A long step reaches back, but not past the other lane. A restart is no negative time.
+    assert slices == [[0, 0.5], [0, 1], [0.75, 0.25], [0, 0], [0, 1], [1, 0]]
     # Neither a wait between bursts nor a night's sleep counts as a slow job.
     assert rates == [None, None, None, 4, 4, None]

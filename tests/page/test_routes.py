@@ -155,3 +155,21 @@ def test_a_workbook_that_unpacks_too_far_is_refused(jobs, tmp_path, monkeypatch)
     with pytest.raises(RequestError, match=r"a\.xlsx unpacks to more than 1 MiB"):
         jobs.uploads.add(io.BytesIO(content.getvalue()), "a.xlsx")
     assert list((tmp_path / "jobs" / "uploads").iterdir()) == []
+
+
+def test_a_row_that_was_too_long_is_shortened_in_a_second_run(http):
+    def run(**options):
+        file = ("in.txt", "Short.\n" + "Long. " * 600)
+        upload = http.post("/internal/page/uploads", files={"file": file}).json()
+        fields = [{"name": "long", "kind": "boolean"}]
+        order = {**upload, "name": "in.txt", "prompt": "{text}", "fields": fields, **options}
+        started = http.post("/internal/page/jobs", json=order).json()
+        path = f"/internal/page/jobs/{started['id']}"
+        eventually(lambda: http.get(path).json()["status"] == "completed")
+        return started, http.get(path).json()
+
+    assert run()[1]["failed"] == 1
+    started, ended = run(truncate="text")
+    assert (started["done"], ended["done"]) == (1, 2)
+    assert ended["sample"]["answers"] == ["long", "truncated"]
+    assert [row["cells"][-1] for row in ended["sample"]["rows"]] == ["false", "true"]

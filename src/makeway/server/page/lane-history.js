@@ -27,9 +27,12 @@ export class LaneHistory {
   #spend(lane, seconds) {
     for (const slice of [...this.slices].reverse()) {
       if (seconds <= 0) return;
-      const spent = Math.min(seconds, slice.to - slice.from - slice.interactive - slice.batch);
+      const used = slice.interactive + slice.batch;
+      const wasTheOtherLanes = used > 0 && !slice[lane] && slice !== this.slices.at(-1);
+      const spent = Math.min(seconds, slice.to - slice.from - used);
       slice[lane] += spent;
-      seconds -= spent;
+      // No step spans another, so what is left over then is only the jitter of polling.
+      seconds = wasTheOtherLanes ? 0 : seconds - spent;
     }
   }
 }

@@ -8,6 +8,8 @@ const POLL_MILLISECONDS = 250;
 const SLOW_POLL_MILLISECONDS = 1000;
 const WIDTH = 1000;
 const HEIGHT = 100;
+/** Any less would be thinner than a pixel. */
+const LEAST_POOL_SHARE = 0.06;
 const STATES = { loading: "Loading the model…", restarting: "Restarting the model…" };
 
 const history = new LaneHistory();
@@ -59,19 +61,20 @@ function showState(models) {
   const loaded = models?.find((model) => model.state === "ready");
   const usual = loaded ? `Ready on ${loaded.device}` : "The model loads when needed";
   setText(byId("server-state"), models ? (passing ?? usual) : "The server doesn't answer");
-  byId("server-state").classList.toggle("troubled", !models);
+  byId("server-state").className = models ? (passing ? "" : "usual") : "troubled";
   if (!models) for (const row of ["interactive", "batch", "pool"]) showLoad(row);
 }
 
 function record(models) {
   const size = total(models, (model) => model.kv_tokens);
-  const share = size ? total(models, (model) => model.kv_in_use) / size : 0;
+  const held = total(models, (model) => model.kv_in_use);
+  const share = size ? held / size : 0;
   history.add(now(), new Map(models.map((model) => [model.model, model.busy_seconds])), share);
   for (const lane of ["interactive", "batch"]) {
     const count = (state) => `${number(total(models, (model) => model[state][lane]))} ${state}`;
     showLoad(lane, `${count("running")},`, count("waiting"));
   }
-  if (size) showLoad("pool", `${Math.round(100 * share)}% of`, `${number(size)} tokens`);
+  if (size) showLoad("pool", `${number(held)} of`, `${number(size)} tokens`);
   else showLoad("pool");
 }
 
@@ -90,7 +93,10 @@ function draw() {
     const bars = history.slices
       .filter((slice) => slice[row] > 1e-4)
       .map((slice) => {
-        const share = row === "pool" ? slice.pool : slice[row] / (slice.to - slice.from);
+        const share =
+          row === "pool"
+            ? Math.max(slice.pool, LEAST_POOL_SHARE)
+            : slice[row] / (slice.to - slice.from);
         return `M${x(slice.from)} ${HEIGHT}V${(HEIGHT * (1 - share)).toFixed(1)}H${x(slice.to)}V${HEIGHT}Z`;
       });
     byId(`${row}-area`).setAttribute("d", bars.join(""));
