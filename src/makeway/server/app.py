@@ -17,6 +17,7 @@ from makeway.server.routes import (
     generate,
     messages,
     owner,
+    page,
     responses,
     status,
     table_jobs,
@@ -43,6 +44,7 @@ def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> Fast
         app.include_router(router, prefix=BATCH_PREFIX, include_in_schema=False)
     for router in (generate.router, tokens.router, status.router, table_jobs.router, owner.router):
         app.include_router(router)
+    page.add_to(app)
     handle_errors(app)
     app.add_middleware(Gate, access=access)
     if access.origins:
