@@ -29,7 +29,8 @@ Runs = dict[str, list[Figures]]
 def command(workload: Workload, model: Path, contender: str, peer: Path) -> list[str]:
     pool, threads = str(workload.kv_tokens), str(usable_cores())
     if contender == OURS:
-        return [sys.executable, "-m", "makeway", "serve", str(model), "--kv-tokens", pool]
+        models = [model] + [resolve(ModelName(name)) for name in [workload.second_model] if name]
+        return [sys.executable, "-m", "makeway", "serve", *map(str, models), "--kv-tokens", pool]
     return [str(peer), "-m", str(model), "-c", pool, "-t", threads, *contender.split()]
 
 
@@ -49,14 +50,14 @@ def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tup
             for contender in runs
         }
         for server in servers.values():
-            ask(server, "Say hello.", 8)
+            server.embed(["Hello."]) if workload.model else ask(server, "Say hello.", 8)
         for number in range(rounds):
             for contender in list(runs)[:: -1 if number % 2 else 1]:
                 figures = workload.measure(servers[contender], Prompts(number, options.prompts))
                 runs[contender].append(figures)
                 shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
                 print(f"  {contender or 'defaults'}: {shown}", file=sys.stderr)
-            if number == (rounds - 1) // 3:
+            if workload.peer_settings and number == (rounds - 1) // 3:
                 scores = {c: next(iter(figures.values())) for c, figures in medians(runs).items()}
                 pick = min if workload.lower_is_better else max
                 best = pick(workload.peer_settings, key=scores.__getitem__)
@@ -73,6 +74,9 @@ def medians(runs: Runs) -> dict[str, Figures]:
 
 
 def print_table(title: str, figures: dict[str, Figures], best: str) -> None:
+    if len(figures) == 1:
+        print(f"\n{title}", *(f"{n:44}{v:10.4g}" for n, v in figures[OURS].items()), sep="\n")
+        return
     print(f"\n{title}; llama-server's best settings: {best or 'its defaults'}")
     print(f"{'':44}{'makeway':>10}{'best':>10}{'ratio':>8}{'defaults':>10}")
     for name, ours in figures[OURS].items():
@@ -104,9 +108,11 @@ def main() -> None:
     options.peer = options.peer or llama_server()
     print(f"makeway --help: {help_seconds():.2f} s; threads: {usable_cores()}")
     everything, charted = {}, {}
-    for name in map(ModelName.parse, options.model or MODELS):
+    for chat_model in options.model or MODELS:
         for key in options.workload or WORKLOADS:
-            title = f"{key}, {name.label}"
+            name = ModelName.parse(WORKLOADS[key].model or chat_model)
+            if (title := f"{key}, {name.label}") in everything:
+                continue
             print(title, file=sys.stderr)
             everything[title], best = compare(WORKLOADS[key], resolve(name), options)
             print_table(title, medians(everything[title]), best)

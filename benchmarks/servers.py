@@ -76,6 +76,16 @@ class Server:
             raise ConnectionError("The stream ended without its usage.")
         return answer
 
+    def embed(self, texts: list[str]) -> int:
+        """Returns the number of tokens. OpenAI's client asks for base64 too."""
+        body = json.dumps({"input": texts, "encoding_format": "base64"})
+        with closing(self._connection(600)) as connection:
+            connection.request("POST", "/v1/embeddings", body, {"Content-Type": "application/json"})
+            reply = json.load(connection.getresponse())
+        if len(reply.get("data", ())) != len(texts):
+            raise RuntimeError(reply)
+        return reply["usage"]["prompt_tokens"]
+
     def hang_up(self) -> None:
         while self._open:
             with suppress(OSError):

@@ -19,6 +19,7 @@ from benchmarks.servers import Answer, Server
 
 Figures = dict[str, float]
 
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 PATIENCE = 30
 """Seconds. llama-server can starve a chat for good, so one that waits counts as this long."""
 FIRST_TOKEN_BUSY = "p95 first token, ms"
@@ -35,6 +36,9 @@ class Workload:
     peer_settings: tuple[str, ...]
     lower_is_better: bool = False
     shows_defaults: bool = False
+    model: str | None = None
+    """In place of the chat models."""
+    second_model: str | None = None
 
 
 def ask(
@@ -205,6 +209,47 @@ def json_labels(server: Server, prompts: Prompts) -> Figures:
     }
 
 
+def passages(prompts: Prompts) -> list[str]:
+    """32 texts of about 10 to 130 tokens."""
+    return [prompts.prose(prompts.random.randint(1, 14)) for _ in range(32)]
+
+
+def embeddings(server: Server, prompts: Prompts) -> Figures:
+    requests = [passages(prompts) for _ in range(8)]
+    begun = time.perf_counter()
+    with ThreadPoolExecutor(4) as clients:
+        tokens = sum(clients.map(server.embed, requests))
+    return {"texts/s": 256 / (time.perf_counter() - begun), "tokens a text": tokens / 256}
+
+
+def chat_beside_embeddings(server: Server, prompts: Prompts) -> Figures:
+    def chats() -> list[Answer]:
+        return [time.sleep(0.3) or ask(server, prompts.question(), 64) for _ in range(5)]
+
+    def index(own: Prompts) -> None:
+        for _ in range(1000):
+            if not over.is_set():
+                server.embed(passages(own))
+
+    server.embed(["This loads the model."])
+    over, idle = threading.Event(), chats()
+    with ThreadPoolExecutor(4) as threads:
+        clients = [threads.submit(index, prompts.fork()) for _ in range(4)]
+        try:
+            busy = chats() + chats()
+        finally:
+            over.set()
+    for client in clients:
+        client.result()
+    idle += chats()
+    return {
+        "median first token, ms": 1000 * median(answer.first_token for answer in busy),
+        "median first token when idle, ms": 1000 * median(a.first_token for a in idle),
+        SPEED_KEPT: 100 * median(a.speed for a in busy) / median(a.speed for a in idle),
+        "longest gap, ms": 1000 * max(answer.longest_gap for answer in busy),
+    }
+
+
 WORKLOADS = {
     "one-chat": Workload(one_chat, 21, 8192, ("", "-np 1", "-np 1 -fa off")),
     "16-chats": Workload(
@@ -228,4 +273,16 @@ WORKLOADS = {
     "shared-instruction": Workload(
         shared_instruction, 3, 16384, ("", "-np 1", "-np 1 -fa off"), shows_defaults=True
     ),
+    "embeddings": Workload(
+        embeddings,
+        9,
+        2048,
+        tuple(
+            f"--embeddings {more}"
+            for more in ("", "-np 1", "-np 1 -fa off", "-np 2", "-np 4 -b 256 -ub 256", "-np 8")
+        ),
+        model=EMBEDDER,
+    ),
+    # One llama-server process has one model, so this has no peer.
+    "chat-beside-embeddings": Workload(chat_beside_embeddings, 3, 8192, (), second_model=EMBEDDER),
 }

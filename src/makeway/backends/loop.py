@@ -21,6 +21,8 @@ from makeway.protocol.settings import EngineSettings
 
 MAX_QUEUED = 4096
 """Requests in each lane that wait to start."""
+FRAME = 0.04
+"""Seconds. A lone stream is sent this often at most: each sending takes a core from the step."""
 
 Action = Callable[[], None]
 
@@ -46,7 +48,8 @@ class EngineLoop:
         self._chats: dict[str, Ticket] = {}
         self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         self._gather_until = 0.0
-        self._held = False
+        self._held = self._ended_since_sent = False
+        self._sent = 0.0
         self._turn: tuple[bool, Action] | None = None
         self._stopped: ModelError | None = None
         self._posting = threading.Lock()
@@ -122,11 +125,13 @@ class EngineLoop:
             while self._read_inbox():
                 turn, self._turn = self._turn, None
                 self.steps += 1
+                started = time.perf_counter()
                 self._step(brief=bool(turn and turn[0]))
                 self.steps += 1
                 if turn:
                     turn[1]()
-                self._flush()
+                if turn or not self._events_can_wait(time.perf_counter() - started):
+                    self._send()
         except Exception as error:
             log.exception("The engine stopped.")
             reason = f"The engine stopped after an internal error: {error!r}"
@@ -151,6 +156,18 @@ class EngineLoop:
         for sequence in advanced:
             self._report(self._tickets[sequence.id])
         self._charge(watch.read(), carried)
+
+    def _events_can_wait(self, step_seconds: float) -> bool:
+        """Whether they may go with those of the next step, which will be like this one."""
+        if len(self._tickets) != 1 or self._ended_since_sent:
+            return False
+        (ticket,) = self._tickets.values()
+        has_begun = bool(ticket.first_token and ticket.first_token < self._sent)
+        return has_begun and time.perf_counter() + step_seconds < self._sent + FRAME
+
+    def _send(self) -> None:
+        self._sent, self._ended_since_sent = time.perf_counter(), False
+        self._flush()
 
     def _charge(self, seconds: float, carried: list[Ticket]) -> None:
         """A chat's time runs while it waits too. Batch work pays only for its own steps."""
@@ -178,6 +195,7 @@ class EngineLoop:
                 continue
             if message is None:
                 return False
+            self._send()  # The next step may be long, or may not come.
             if isinstance(message, Ticket):
                 self._add(message)
             else:
@@ -206,7 +224,7 @@ class EngineLoop:
             self._scheduler.remove(ticket.sequence)
             ticket.sequence.writer.finish("cancelled")
             self._report(ticket)
-            self._flush()
+            self._send()
 
     def _set_held(self, held: bool) -> None:
         self._held = held
@@ -223,6 +241,7 @@ class EngineLoop:
             del self._tickets[ticket.sequence.id]
             self._chats.pop(ticket.sequence.id, None)
             ticket.sink(ticket.done())
+            self._ended_since_sent = True
 
     def _end_all(self, error: ModelError) -> None:
         with self._posting:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from makeway.errors import RequestError
-from makeway.jobs.batches import ENDPOINTS, request_fault
+from makeway.jobs.batches import TABLE_ENDPOINTS, request_fault
 from makeway.jobs.table import Json, TableSpec
 from makeway.protocol.constraint import ConstraintFields
 from makeway.protocol.validation import validated
@@ -17,7 +17,6 @@ from makeway.tables.grid import no_rows, too_many_rows
 from makeway.tables.read import read_table
 from makeway.tables.template import names_in
 
-_TEXT_ROUTES = tuple(route for route, kind in ENDPOINTS.items() if kind == "chat")
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
 
 
@@ -90,7 +89,7 @@ class TableInput:
 
     def _fault(self, cells: list[Cell]) -> str | None:
         if self.spec.prompt is None:
-            fault = request_fault(self.spec.as_record(cells), _TEXT_ROUTES)
+            fault = request_fault(self.spec.as_record(cells), TABLE_ENDPOINTS)
             return fault[1] if fault else None
         missing = [self.spec.columns[i] for i in self.spec.prompt.used if cells[i] == ABSENT]
         return f"it has no {missing[0]!r}, which the prompt uses." if missing else None

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from makeway.server.replies import Reply
 
 POLLED_PATHS = ("/health", "/metrics")
+_QUIET = ("/internal/", "/page/")
 
 log = logging.getLogger("makeway.requests")
 
@@ -33,7 +34,7 @@ class RequestLog:
             await self._app(scope, receive, send_with_id)
         finally:
             path, method = scope["path"], scope["method"]
-            polled = path in POLLED_PATHS or (method == "GET" and path.startswith("/internal/"))
+            polled = path in POLLED_PATHS or (method == "GET" and path.startswith(_QUIET))
             if not (polled and status == 200):
                 line = f"id={scope['id']} {method} {quote(path[:200])} status={status}"
                 answered = _summary(scope["reply"]) if "reply" in scope and status == 200 else ""
