@@ -215,11 +215,11 @@ def passages(prompts: Prompts) -> list[str]:
 
 
 def embeddings(server: Server, prompts: Prompts) -> Figures:
-    requests = [passages(prompts) for _ in range(8)]
+    requests = [passages(prompts) for _ in range(4)]
     begun = time.perf_counter()
     with ThreadPoolExecutor(4) as clients:
         tokens = sum(clients.map(server.embed, requests))
-    return {"texts/s": 256 / (time.perf_counter() - begun), "tokens a text": tokens / 256}
+    return {"texts/s": 128 / (time.perf_counter() - begun), "tokens a text": tokens / 128}
 
 
 def chat_beside_embeddings(server: Server, prompts: Prompts) -> Figures:
@@ -275,11 +275,11 @@ WORKLOADS = {
     ),
     "embeddings": Workload(
         embeddings,
-        9,
+        15,
         2048,
         tuple(
             f"--embeddings {more}"
-            for more in ("", "-np 1", "-np 1 -fa off", "-np 2", "-np 4 -b 256 -ub 256", "-np 8")
+            for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")
         ),
         model=EMBEDDER,
     ),
