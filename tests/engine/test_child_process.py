@@ -4,6 +4,7 @@ import os
 import queue
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import partial
 
@@ -12,6 +13,7 @@ import pytest
 from makeway import machine
 from makeway.backends import child, supervisor
 from makeway.backends.fleet import Fleet
+from makeway.backends.suspects import Suspects
 from makeway.errors import CrashError, RequestError, UnavailableError
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
@@ -79,6 +81,33 @@ def test_a_request_that_keeps_killing_it_is_refused(fleet, tiny_model, poison):
     with pytest.raises(RequestError, match="crashed the model's process 3 times"):
         ask(model, "poison")
     assert ask(model)().finish_reason == "length"
+
+
+def test_a_chat_that_is_retried_beside_the_culprit_is_not_blamed():
+    suspects, guilty, innocent = Suspects(), Request("poison"), Request("Hi")
+    for _ in range(2):
+        assert not suspects.take_stand(guilty)
+        suspects.blame([guilty, innocent])
+    assert suspects.take_stand(guilty)
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(suspects.take_stand, innocent)
+        assert wait([waiting], 0.05).not_done
+        suspects.blame([guilty])
+        suspects.leave_stand()
+        assert waiting.result()
+    suspects.check(innocent)
+    with pytest.raises(RequestError, match="crashed"):
+        suspects.check(guilty)
+
+
+def test_a_model_that_never_loaded_is_tried_again_only_on_demand(fleet, tiny_model, tmp_path, caplog):
+    path = shutil.copy(tiny_model, tmp_path / "m.gguf")
+    model = fleet.add("m", path)
+    path.unlink()
+    with pytest.raises(UnavailableError, match="could not be loaded"):
+        ask(model)
+    assert model.stats().state == "unloaded"
+    eventually(lambda: "Can't load m" in caplog.text)
 
 
 def test_a_row_that_keeps_killing_it_fails_alone(fleet, tiny_model, poison, tmp_path):

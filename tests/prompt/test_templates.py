@@ -75,6 +75,14 @@ def test_a_template_cannot_reach_into_python(source, tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+def test_user_turns_are_joined_where_roles_must_alternate():
+    strict = template(
+        "{% for m in messages %}{% if loop.index is even and m.role == 'user' %}"
+        "{{ raise_exception('No') }}{% endif %}[{{ m.content }}]{% endfor %}"
+    )
+    assert strict.render([CHAT[1], CHAT[3], CHAT[2]]) == "[One\n\nThree][Two]"
+
+
 def test_a_refusal_keeps_the_templates_words():
     with pytest.raises(RequestError, match="Roles must alternate"):
         template("{{ raise_exception('Roles must alternate') }}").render(CHAT)

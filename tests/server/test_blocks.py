@@ -87,3 +87,19 @@ def test_a_failure_in_a_stream_raises(clients, backend):
         list(clients[0].create(model="any", input="Hi", stream=True))
     with pytest.raises(anthropic.APIStatusError, match="It crashed"):
         list(clients[1].create(**ASKED, stream=True))
+
+
+def test_a_function_in_a_namespace(clients, backend):
+    backend.events = (ToolCall(0, "{}", "a", "files.read"), Done("tool_calls"))
+    space = {"type": "namespace", "name": "files", "tools": [{"type": "function", "name": "read"}]}
+    (call,) = clients[0].create(model="any", input="Hi", tools=[space]).output
+    assert (call.namespace, call.name) == ("files", "read")
+    clients[0].create(model="any", input=[*user("Hi"), call], tools=[space])
+    chat = backend.asked[-1]
+    assert chat.messages[1].tool_calls[0].function.name == chat.tools.shown[0].name == "files.read"
+
+
+def test_a_guard_is_named(clients, backend):
+    backend.events = (Text("So"), Done("length", "timeout"))
+    assert clients[0].create(model="any", input="Hi").stop_reason == "timeout"
+    assert clients[1].create(**ASKED).guard == "timeout"

@@ -60,7 +60,8 @@ def test_a_tool_round_trip_beside_hosted_tools(client, server):
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image.*text"),
         ({"input": [{"type": "function_call", "name": "f"}]}, "input.0.call_id"),
         ({"input": []}, "no message"),
-        ({"tools": [{"type": "custom", "name": "patch"}]}, "tools.0.type"),
+        ({"tools": [{"type": "custom", "name": "patch"}]}, "type 'custom' is not supported"),
+        ({"text": {"format": {"type": "json_schema", "json_schema": {}}}}, "needs its schema"),
         ({"input": "x " * 3000}, "maximum context length is 2048 tokens"),
     ],
 )

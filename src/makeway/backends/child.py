@@ -29,6 +29,7 @@ SILENT_PULSES = 20
 """Pulses are counted, and not timed, so that a machine's sleep doesn't look like a hang."""
 STUCK_PULSES = 300
 """For one step or one prompt. Generous, because weights may have to come from the disk."""
+_LOADING_SECONDS = 1800
 _STATS_SECONDS = 0.2
 _FROM_OUTSIDE = (-9, -15)
 
@@ -66,9 +67,13 @@ class Child:
 
     def load(self) -> ModelInfo:
         loaded = self._call(next(self._keys), "load", *self._arguments)
-        while not loaded.done() and self._reader.is_alive():
+        for _ in range(10 * _LOADING_SECONDS):
+            if loaded.done() or not self._reader.is_alive():
+                break
             with suppress(TimeoutError):
                 loaded.exception(0.1)
+        else:
+            raise ModelError(f"The model did not load within {_LOADING_SECONDS // 60} minutes.")
         if not loaded.done():
             ending = how_it_ended(self._process.wait())
             raise ModelError(f"The model's process {ending} while it loaded. Is memory short?")

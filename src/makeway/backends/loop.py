@@ -14,7 +14,7 @@ from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.plan import Runner, Traits
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
-from makeway.errors import ModelError, OverloadedError
+from makeway.errors import ModelError, OverloadedError, UnavailableError
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.request import LANES, Lane
 from makeway.protocol.settings import EngineSettings
@@ -136,7 +136,7 @@ class EngineLoop:
             log.exception("The engine stopped.")
             reason = f"The engine stopped after an internal error: {error!r}"
         finally:
-            self._end_all(ModelError(reason))
+            self._end_all(UnavailableError(reason))
             self._runner.close()
 
     def _step(self, *, brief: bool) -> None:

@@ -56,6 +56,7 @@ AnyProcess = TypeVar("AnyProcess", bound=Process)
 @dataclass(slots=True)
 class Flight:
     request: Request
+    on_stand: bool
     answering: bool = False
 
 
@@ -76,7 +77,7 @@ class Supervisor(Generic[AnyProcess]):
         self._living: AnyProcess | None = None
         self._wanted = self._closed = False
         self._callers = self._restarts = self._failures_in_a_row = 0
-        self._down = False
+        self._down = self._owner_waits = False
         self._restart_at = 0.0
         self._load_error: MakewayError | None = None
         self._suspects = Suspects()
@@ -85,28 +86,33 @@ class Supervisor(Generic[AnyProcess]):
         self._thread.start()
 
     def preload(self) -> None:
+        """For the model's owner, who then calls `load` and is told of a failure directly."""
         with self._changed:
-            self._wanted = True
+            self._wanted = self._owner_waits = True
             self._changed.notify_all()
 
     def load(self) -> None:
         """Raises the cause itself, for the model's owner."""
+        self._owner_waits = True
         try:
             with self._running():
                 return
         except UnavailableError as error:
             raise self._load_error or error from None
+        finally:
+            self._owner_waits = False
 
     def generate(self, request: Request, sink: Sink) -> None:
-        with self._running() as process:
-            self._suspects.check(request)
-            self.flights[request.id] = flight = Flight(request)
-            self._on_request(request)
-            try:
+        self._suspects.check(request)
+        flight = Flight(request, self._suspects.take_stand(request))
+        try:
+            with self._running() as process:
+                self.flights[request.id] = flight
+                self._on_request(request)
                 process.generate(request, partial(self._deliver, flight, sink))
-            except BaseException:
-                del self.flights[request.id]
-                raise
+        except BaseException:
+            self._land(flight)
+            raise
 
     def tokenize(self, request: Request) -> list[int]:
         with self._running() as process:
@@ -180,7 +186,8 @@ class Supervisor(Generic[AnyProcess]):
                         "See the server's log."
                     )
                 if not self._wanted:
-                    self.preload()
+                    self._wanted = True
+                    self._changed.notify_all()
                 self._changed.wait()
             return self.process
 
@@ -188,11 +195,16 @@ class Supervisor(Generic[AnyProcess]):
         flight.answering = True
         if isinstance(event, Done):
             self.last_used = time.monotonic()
-            del self.flights[flight.request.id]
+            self._land(flight)
             if not event.error:
                 self._failures_in_a_row = 0
                 self._suspects.clear(flight.request)
         sink(event)
+
+    def _land(self, flight: Flight) -> None:
+        self.flights.pop(flight.request.id, None)
+        if flight.on_stand:
+            self._suspects.leave_stand()
 
     def _main(self) -> None:
         while True:
@@ -239,10 +251,11 @@ class Supervisor(Generic[AnyProcess]):
     def _note_load_error(self, error: Exception) -> None:
         with self._changed:
             known = error if isinstance(error, MakewayError) else ModelError(repr(error))
-            self._load_error, retried = known, self._down
+            self._load_error, silent = known, self._owner_waits or self._closed
+            self._wanted = bool(self._restarts)  # One that never ran waits for a request.
             self._back_off()
             self._changed.notify_all()
-        if retried and not self._closed:  # The first time, the owner is told directly.
+        if not silent:
             log.error("Can't load %s: %s", self.info.name, known)
 
     def _back_off(self) -> float:

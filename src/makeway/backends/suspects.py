@@ -1,6 +1,7 @@
 """Find the request that keeps crashing a model, so that a client's retries can't hurt others."""
 
 import hashlib
+import threading
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -9,7 +10,7 @@ from makeway.errors import RequestError
 from makeway.protocol.request import Request
 
 CRASHES = 3
-_REFUSED_SECONDS = 600
+_REFUSED_SECONDS, _LONGEST_WAIT = 600, 60
 _MOST_REMEMBERED = 20_000
 
 
@@ -17,18 +18,28 @@ class Suspects:
     def __init__(self) -> None:
         self._crashes: Counter[bytes] = Counter()
         self._refused_until: dict[bytes, float] = {}
+        self._stand = threading.Lock()
 
     def blame(self, in_flight: Collection[Request]) -> None:
         if len(self._crashes) > _MOST_REMEMBERED:
             self._crashes.clear()
-        lanes = {_digest(request): request.lane for request in in_flight}
-        self._crashes.update(lanes.keys())
-        counts = sorted(self._crashes[digest] for digest in lanes)
-        for digest, lane in lanes.items():
-            # Batch requests are retried together, so the innocent are there every time too.
+        digests = set(map(_digest, in_flight))
+        self._crashes.update(digests)
+        counts = sorted(self._crashes[digest] for digest in digests)
+        for digest in digests:
+            # Clients retry together, so the innocent may have been there every time too.
             stands_out = len(counts) == 1 or self._crashes[digest] > counts[-2]
-            if self._crashes[digest] >= CRASHES and (stands_out or lane == "interactive"):
+            if self._crashes[digest] >= CRASHES and stands_out:
                 self._refused_until[digest] = time.monotonic() + _REFUSED_SECONDS
+
+    def take_stand(self, request: Request) -> bool:
+        """Chats under suspicion run one at a time, to tell them apart. Jobs do this themselves."""
+        suspected = self._crashes and self._crashes[_digest(request)] >= CRASHES - 1
+        wanted = bool(suspected) and request.lane == "interactive"
+        return wanted and self._stand.acquire(timeout=_LONGEST_WAIT)
+
+    def leave_stand(self) -> None:
+        self._stand.release()
 
     def clear(self, request: Request) -> None:
         if self._crashes:

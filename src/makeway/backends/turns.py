@@ -27,6 +27,7 @@ class Turns:
         self._last_turn: dict[Child, float] = {}
         self._waited_for: set[Child] = set()
         self._stepping_batch: Child | None = None
+        self._aborting = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
         threading.Thread(target=self._main, name="makeway-turns", daemon=True).start()
@@ -34,8 +35,9 @@ class Turns:
     def on_request(self, request: Request) -> None:
         if len(self._models) > 1:
             self._wake.set()
-            if request.lane == "interactive" and (child := self._stepping_batch):
-                child.hold(True)  # Aborts the step.
+            with self._aborting:
+                if request.lane == "interactive" and self._stepping_batch:
+                    self._stepping_batch.hold(True)  # Aborts the step.
 
     def close(self) -> None:
         self._closed = True
@@ -72,7 +74,8 @@ class Turns:
         self._stepping_batch = child if batch_turn else None
         self._last_turn[child] = started = time.perf_counter()
         self._step(child, brief=bool(chatting))
-        self._stepping_batch = None
+        with self._aborting:  # Or a late abort would hold a model that was just let go.
+            self._stepping_batch = None
         seconds = time.perf_counter() - started
         if chatting and others:
             earned = seconds * (self._share - batch_turn)

@@ -65,9 +65,13 @@ class Worker:
         self._backend.loop.take_turn(brief, partial(self._queue, key, None))
 
     def pulse(self, key: str) -> None:
+        self._end_if_broken()
+        self._answer(key, lambda: (self._backend.stats(), self._backend.loop.steps))
+
+    def _end_if_broken(self) -> None:
+        """As a crash, so that the server restarts the model and jobs run their rows again."""
         if not self._backend.loop.is_alive:
             os._exit(1)
-        self._answer(key, lambda: (self._backend.stats(), self._backend.loop.steps))
 
     def _answer(self, key: str, call: Callable[[], Any]) -> None:
         try:
@@ -88,6 +92,7 @@ class Worker:
 
     def _flush(self) -> None:
         if self._unsent:
+            self._end_if_broken()
             self._pipe.write(Pipe.frame(self._unsent))
             self._unsent.clear()
 

@@ -48,9 +48,10 @@ class ChatTemplate:
         try:
             return self._render(messages, variables or {})
         except RequestError:
-            if all(message["role"] != "system" for message in messages):
+            alternating = _join_user_turns(_fold_system(messages))
+            if alternating == messages:
                 raise
-            return self._render(_fold_system(messages), variables or {})
+            return self._render(alternating, variables or {})
 
     def _render(self, messages: Messages, variables: Mapping[str, Any]) -> str:
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
@@ -83,6 +84,17 @@ def _fold_system(messages: Messages) -> Messages:
     if pending:
         folded.append({"role": "user", "content": "\n\n".join(pending)})
     return folded
+
+
+def _join_user_turns(messages: Messages) -> Messages:
+    """Agents send several in a row, or one after a tool's result. Some templates allow neither."""
+    joined: Messages = []
+    for message in messages:
+        if message["role"] == "user" and joined and joined[-1]["role"] in ("user", "tool"):
+            joined[-1] = joined[-1] | {"content": f"{joined[-1]['content']}\n\n{message['content']}"}
+        else:
+            joined.append(message)
+    return joined
 
 
 class _GenerationTag(Extension):

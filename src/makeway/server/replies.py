@@ -23,6 +23,7 @@ KEEP_ALIVE = 10
 """Seconds. Proxies and clients give up on a silent stream, and batch work may wait for long."""
 MAX_BACKLOG = 4096
 """Events that may wait for a client that has stopped reading."""
+_LAST_WRITE = 120
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -61,6 +62,9 @@ class Reply(Response, ABC):
     def error_chunks(self, error: Exception) -> Iterable[Json]:
         return [error_body(error)[1]]
 
+    def keep_alive(self) -> str:
+        return ": keep-alive\n\n"
+
     def frame(self, chunk: Json) -> str:
         return f"data: {to_json(chunk)}\n\n"
 
@@ -86,7 +90,8 @@ class Reply(Response, ABC):
 
     async def _send_stream(self, exchange: Exchange, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        unsent = list(self.first_chunks())
+        await _write(send, self._frames(self.first_chunks()))
+        unsent: list[Json] = []
         try:
             async with self._watched(exchange, send):
                 async for index, event in exchange:
@@ -102,9 +107,11 @@ class Reply(Response, ABC):
             if not isinstance(error, MakewayError):
                 log.exception("A stream failed.")
             unsent += self.error_chunks(error)
-        await _write(send, self._frames(unsent) + self.closing, more=False)
+        with suppress(TimeoutError):
+            ending = self._frames(unsent) + self.closing
+            await asyncio.wait_for(_write(send, ending, more=False), _LAST_WRITE)
 
-    def _frames(self, chunks: list[Json]) -> bytes:
+    def _frames(self, chunks: Iterable[Json]) -> bytes:
         return "".join(map(self.frame, chunks)).encode()
 
     @asynccontextmanager
@@ -117,7 +124,7 @@ class Reply(Response, ABC):
                     break
                 if not (self._writing or second % KEEP_ALIVE):
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(_write(send, b": keep-alive\n\n"), 1)
+                        await asyncio.wait_for(_write(send, self.keep_alive().encode()), 1)
 
         watcher = asyncio.create_task(watch())
         try:

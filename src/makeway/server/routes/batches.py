@@ -45,7 +45,7 @@ def create(body: NewBatch, http: Request) -> Json:
 
     def has_model(name: object) -> bool:
         with suppress(Refusal):
-            return not name or model_of(name) == model
+            return not name or model_of(name).name == model.name
         return False
 
     model = model_of(batches.first_model(path))

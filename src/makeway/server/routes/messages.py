@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
@@ -14,6 +14,7 @@ from makeway.errors import RequestError
 from makeway.protocol.constraint import Schema
 from makeway.protocol.conversation import Function, ReasoningEffort
 from makeway.protocol.events import Text
+from makeway.protocol.guards import Guard
 from makeway.protocol.request import Request, StopStrings
 from makeway.protocol.validation import validated
 from makeway.server.blocks import Block, BlockReply
@@ -22,7 +23,7 @@ from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
 from makeway.server.routes.chat import ChatBody, chat_request
 from makeway.server.routes.tools import MAX_TOOLS, without_hosted
-from makeway.server.routes.transcript import Transcript, string, text_of, unsupported
+from makeway.server.routes.transcript import Transcript, as_chat, string, text_of, unsupported
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 """It differs in every call of an agent, so nothing after it would ever be in the cache."""
@@ -101,7 +102,7 @@ class MessagesBody(Body):
             "response_format": form and form.model_dump(by_alias=True),
             "reasoning_effort": config.effort or "medium" if thinks else "none",
         }
-        return chat_request(validated(ChatBody, (self.model_extra or {}) | fields), self.lane(http))
+        return chat_request(as_chat(self.model_extra, fields), self.lane(http))
 
     def _messages(self) -> list[Json]:
         chat = Transcript()
@@ -167,6 +168,9 @@ class MessageReply(BlockReply):
         message = self._message([], stop_reason=None, stop_sequence=None)
         return [{"type": "message_start", "message": message}]
 
+    def keep_alive(self) -> str:
+        return self.frame({"type": "ping"})
+
     def opened(self, block: Block) -> Iterable[Json]:
         yield {
             "type": "content_block_start",
@@ -198,7 +202,8 @@ class MessageReply(BlockReply):
         if done.finish_reason == "stop" and done.stop_reason in stops:
             return {"stop_reason": "stop_sequence", "stop_sequence": done.stop_reason}
         reason = _STOP_REASONS.get(done.finish_reason, "end_turn")
-        return {"stop_reason": reason, "stop_sequence": None}
+        guard = {"guard": done.stop_reason} if done.stop_reason in get_args(Guard) else {}
+        return {"stop_reason": reason, "stop_sequence": None, **guard}
 
     def _usage(self) -> Json:
         metrics = self.answer.done.metrics

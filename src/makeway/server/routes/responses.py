@@ -17,7 +17,7 @@ from makeway.server.routes.body import Body
 from makeway.server.routes.chat import ChatBody, chat_request
 from makeway.server.routes.responses_reply import ResponseReply
 from makeway.server.routes.tools import MAX_TOOLS, without_hosted
-from makeway.server.routes.transcript import Transcript, string, text_of, unsupported
+from makeway.server.routes.transcript import Transcript, as_chat, string, text_of, unsupported
 
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
 _SEND_ALL = "makeway stores no responses. Send the whole conversation as input."
@@ -28,6 +28,7 @@ router = APIRouter()
 class FunctionTool(Function):
     type: Literal["function"]
     strict: bool | None = None
+    namespace: str | None = Field(None, exclude=True)
 
 
 class Choice(BaseModel):
@@ -43,6 +44,12 @@ class Format(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     type: Literal["text", "json_object", "json_schema"] = "text"
+
+    @model_validator(mode="after")
+    def _has_schema(self) -> Self:
+        if self.type == "json_schema" and "schema" not in (self.model_extra or {}):
+            raise ValueError("A json_schema format needs its schema, beside its type")
+        return self
 
 
 class TextSettings(BaseModel):
@@ -70,7 +77,12 @@ class ResponseBody(Body):
     metadata: dict[str, str] | None = None
     stream: bool | None = None
 
-    _skip_hosted = field_validator("tools", mode="before")(without_hosted)
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _functions(cls, tools: Any) -> Any:
+        if not isinstance(tools, list):
+            return tools
+        return without_hosted([inner for tool in tools for inner in _flattened(tool)])
 
     @model_validator(mode="before")
     @classmethod
@@ -79,12 +91,6 @@ class ResponseBody(Body):
             if isinstance(body, dict) and body.get(name):
                 raise ValueError(f"{name} is not supported: {_SEND_ALL}")
         return body
-
-    @model_validator(mode="after")
-    def _one_answer(self) -> Self:
-        if (self.model_extra or {}).get("n", 1) != 1:
-            raise ValueError("n is not supported: a response has one answer")
-        return self
 
     def as_chat(self) -> ChatBody:
         form = self.text.format.model_dump() if self.text and self.text.format else None
@@ -99,7 +105,7 @@ class ResponseBody(Body):
             "logprobs": wants_scores or bool(self.top_logprobs),
             "top_logprobs": self.top_logprobs,
         }
-        return validated(ChatBody, (self.model_extra or {}) | fields)
+        return as_chat(self.model_extra, fields)
 
     def _chat_choice(self) -> Json | str | None:
         choice = self.tool_choice
@@ -123,6 +129,15 @@ class ResponseBody(Body):
         return chat.messages
 
 
+def _flattened(tool: Any) -> list[Any]:
+    """To the model, a function in a namespace is `namespace.name`."""
+    match tool:
+        case {"type": "namespace", "name": str(space), "tools": list(inner)}:
+            functions = (each for each in inner if isinstance(each, dict))
+            return [f | {"name": f"{space}.{f.get('name')}", "namespace": space} for f in functions]
+    return [tool]
+
+
 def _chat_tool(tool: FunctionTool) -> Json:
     return {"type": "function", "function": tool.model_dump()}
 
@@ -135,7 +150,8 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
         case "message":
             chat.say(field("role"), text_of(item.get("content"), f"{at}.content"))
         case "function_call":
-            chat.call(field("call_id"), field("name"), field("arguments"))
+            space = f"{field('namespace')}." if item.get("namespace") else ""
+            chat.call(field("call_id"), space + field("name"), field("arguments"))
         case "function_call_output":
             chat.result(field("call_id"), text_of(item.get("output"), f"{at}.output"))
         case "reasoning":
@@ -165,4 +181,5 @@ def response_reply(backend: Backend, body: ResponseBody, lane: Lane) -> Reply:
         "tools": [tool.model_dump() for tool in body.tools or ()],
         "tool_choice": choice if isinstance(choice, str) else choice.model_dump(exclude_unset=True),
     }
-    return ResponseReply(backend, chat_request(chat, lane), settings, stream=body.stream)
+    spaces = {tool.name: tool.namespace for tool in body.tools or () if tool.namespace}
+    return ResponseReply(backend, chat_request(chat, lane), settings, spaces, stream=body.stream)

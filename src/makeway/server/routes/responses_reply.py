@@ -18,11 +18,11 @@ _STREAMS = {"reasoning": "reasoning_text", "text": "output_text", "call": "funct
 
 class ResponseReply(BlockReply):
     def __init__(
-        self, backend: Backend, request: Request, settings: Json, *, stream: bool | None
+        self, backend: Backend, request: Request, settings: Json, namespaces: dict[str, str], *, stream: bool | None
     ) -> None:
         """`settings` are those of the request, which a response repeats."""
         super().__init__(backend, request, stream=stream)
-        self._settings = settings
+        self._settings, self._namespaces = settings, namespaces
         self._created = int(time.time())
         self._numbers = count()
 
@@ -49,6 +49,12 @@ class ResponseReply(BlockReply):
     def first_chunks(self) -> Iterable[Json]:
         for name in ("created", "in_progress"):
             yield self._event(name, response=self._response("in_progress"))
+
+    def keep_alive(self) -> str:
+        """Agents count only events as signs of life. Clients accept this one before any output."""
+        if self._blocks:
+            return super().keep_alive()
+        return self.frame(self._event("in_progress", response=self._response("in_progress")))
 
     def opened(self, block: Block) -> Iterable[Json]:
         item = self._item(block) | {"status": "in_progress"}
@@ -110,6 +116,8 @@ class ResponseReply(BlockReply):
         }
         if block.kind == "call":
             call = {"call_id": block.call_id, "name": block.name, "arguments": block.text}
+            if space := self._namespaces.get(block.name or ""):
+                call |= {"namespace": space, "name": (block.name or "")[len(space) + 1 :]}
             return item | {"type": "function_call", **call}
         part: Json = {"type": _STREAMS[block.kind], "text": block.text}
         if block.kind == "reasoning":

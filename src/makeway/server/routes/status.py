@@ -1,5 +1,6 @@
 """What is being served, and how busy it is."""
 
+import asyncio
 import time
 from dataclasses import asdict
 
@@ -17,16 +18,17 @@ models_router = APIRouter()
 
 
 @router.get("/health")
-def health(http: Request) -> Response:
-    first, *_ = models = [_state(model) for model in http.app.state.catalog.models]
+async def health(http: Request) -> Response:
+    # Not on the routes' threads, which may all be waiting for a model to load.
+    first, *_ = models = await asyncio.to_thread(list, map(_state, http.app.state.catalog.models))
     status = "restarting" if first["state"] == "restarting" else "ok"
     body = {"status": status, "version": __version__, **first, "models": models}
     return json_response(body, 200 if status == "ok" else 503)
 
 
 @router.get("/metrics")
-def metrics(http: Request) -> Response:
-    text = generate_latest(http.app.state.catalog.metrics.registry)
+async def metrics(http: Request) -> Response:
+    text = await asyncio.to_thread(generate_latest, http.app.state.catalog.metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from typing import Any, Literal
-from urllib.parse import quote
 
 from pydantic import BaseModel, Field, field_validator
 
@@ -10,7 +9,10 @@ from makeway.errors import RequestError
 from makeway.protocol.conversation import Function, Tools
 
 MAX_TOOLS = 512
-_CALLERS_OWN = ("function", "custom", "namespace")
+_HOSTED = (
+    *("web_search", "web_fetch", "file_search", "tool_search", "code_interpreter"),
+    *("code_execution", "image_generation", "mcp"),
+)
 
 log = logging.getLogger("makeway.server")
 
@@ -20,12 +22,18 @@ def without_hosted(tools: Any) -> Any:
     if not isinstance(tools, list):
         return tools
 
-    def is_hosted(tool: Any) -> bool:
-        return isinstance(tool, dict) and (tool.get("type") or "custom") not in _CALLERS_OWN
-
-    if hosted := {quote(ascii(tool["type"])[1:-1][:40]) for tool in tools if is_hosted(tool)}:
-        log.info("Skipped hosted tools, which makeway can't run: %s", ", ".join(sorted(hosted)[:9]))
-    return [tool for tool in tools if not is_hosted(tool)]
+    kept, skipped = [], set()
+    for tool in tools:
+        kind = str(tool.get("type")) if isinstance(tool, dict) else "function"
+        if hosted := [name for name in _HOSTED if kind.startswith(name)]:
+            skipped.update(hosted)
+        elif kind == "function" or "input_schema" in tool:
+            kept.append(tool)
+        else:
+            raise ValueError(f"A tool of type {kind!r} is not supported. Offer it as a function")
+    if skipped:
+        log.info("Skipped hosted tools, which makeway can't run: %s", ", ".join(sorted(skipped)))
+    return kept
 
 
 class Tool(BaseModel):

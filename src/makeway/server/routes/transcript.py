@@ -3,7 +3,9 @@
 from typing import Any
 
 from makeway.errors import RequestError
+from makeway.protocol.validation import validated
 from makeway.server.errors import Json
+from makeway.server.routes.chat import ChatBody
 
 _TEXT_KEYS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text")
 _TEXT_KEYS["refusal"] = "refusal"
@@ -31,6 +33,14 @@ def string(value: Any, param: str) -> str:
 def unsupported(kind: object, param: str) -> RequestError:
     message = f"{param}: Content of type {kind!r} is not supported: makeway reads only text."
     return RequestError(message, param)
+
+
+def as_chat(extra: Json | None, own: Json) -> ChatBody:
+    """A route's own fields, and where they are silent, the caller's fields of a chat request."""
+    chat = validated(ChatBody, (extra or {}) | {k: v for k, v in own.items() if v is not None})
+    if (chat.n or 1) > 1:
+        raise RequestError("n is not supported: this route gives one answer.", "n")
+    return chat
 
 
 class Transcript:
