@@ -29,7 +29,9 @@ Runs = dict[str, list[Figures]]
 def command(workload: Workload, model: Path, contender: str, peer: Path) -> list[str]:
     pool, threads = str(workload.kv_tokens), str(usable_cores())
     if contender == OURS:
-        models = [model] + [resolve(ModelName(name)) for name in [workload.second_model] if name]
+        models = [model]
+        if workload.second_model:
+            models.append(f"second={resolve(ModelName(workload.second_model))}")
         return [sys.executable, "-m", "makeway", "serve", *map(str, models), "--kv-tokens", pool]
     return [str(peer), "-m", str(model), "-c", pool, "-t", threads, *contender.split()]
 

@@ -277,10 +277,7 @@ WORKLOADS = {
         embeddings,
         15,
         2048,
-        tuple(
-            f"--embeddings {more}"
-            for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")
-        ),
+        tuple(f"--embeddings {more}" for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")),
         model=EMBEDDER,
     ),
     # One llama-server process has one model, so this has no peer.

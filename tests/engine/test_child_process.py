@@ -100,7 +100,9 @@ def test_a_chat_that_is_retried_beside_the_culprit_is_not_blamed():
         suspects.check(guilty)
 
 
-def test_a_model_that_never_loaded_is_tried_again_only_on_demand(fleet, tiny_model, tmp_path, caplog):
+def test_a_model_that_never_loaded_is_tried_again_only_on_demand(
+    fleet, tiny_model, tmp_path, caplog
+):
     path = shutil.copy(tiny_model, tmp_path / "m.gguf")
     model = fleet.add("m", path)
     path.unlink()

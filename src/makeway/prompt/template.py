@@ -91,7 +91,9 @@ def _join_user_turns(messages: Messages) -> Messages:
     joined: Messages = []
     for message in messages:
         if message["role"] == "user" and joined and joined[-1]["role"] in ("user", "tool"):
-            joined[-1] = joined[-1] | {"content": f"{joined[-1]['content']}\n\n{message['content']}"}
+            joined[-1] = joined[-1] | {
+                "content": f"{joined[-1]['content']}\n\n{message['content']}"
+            }
         else:
             joined.append(message)
     return joined

@@ -16,12 +16,11 @@ from makeway.protocol.conversation import Function, ReasoningEffort
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import Request, StopStrings
-from makeway.protocol.validation import validated
 from makeway.server.blocks import Block, BlockReply
 from makeway.server.errors import Json, anthropic_error
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
-from makeway.server.routes.chat import ChatBody, chat_request
+from makeway.server.routes.chat import chat_request
 from makeway.server.routes.tools import MAX_TOOLS, without_hosted
 from makeway.server.routes.transcript import Transcript, as_chat, string, text_of, unsupported
 

@@ -10,7 +10,6 @@ from makeway.errors import RequestError
 from makeway.protocol.backend import Backend
 from makeway.protocol.conversation import Function, ReasoningEffort
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane
-from makeway.protocol.validation import validated
 from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body

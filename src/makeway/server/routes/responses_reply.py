@@ -18,7 +18,13 @@ _STREAMS = {"reasoning": "reasoning_text", "text": "output_text", "call": "funct
 
 class ResponseReply(BlockReply):
     def __init__(
-        self, backend: Backend, request: Request, settings: Json, namespaces: dict[str, str], *, stream: bool | None
+        self,
+        backend: Backend,
+        request: Request,
+        settings: Json,
+        namespaces: dict[str, str],
+        *,
+        stream: bool | None,
     ) -> None:
         """`settings` are those of the request, which a response repeats."""
         super().__init__(backend, request, stream=stream)
