@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -41,6 +42,8 @@ def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tup
 
     All servers stay up and take short turns, because a machine's speed drifts within seconds.
     """
+    if options.peer_settings:
+        workload = replace(workload, peer_settings=options.peer_settings, shows_defaults=False)
     rounds = options.rounds or workload.rounds
     runs: Runs = {contender: [] for contender in (OURS, *workload.peer_settings)}
     best = DEFAULTS
@@ -104,6 +107,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, help="default: 3 to 21, by workload")
     parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
     parser.add_argument("--peer", type=Path, help="a llama-server binary; default: build one")
+    parser.add_argument("--peer-settings", action="append", help="in place of the usual choices")
     parser.add_argument("--json", type=Path, help="also write every run's figures here")
     parser.add_argument("--chart", type=Path, help="draw chat-beside-batch as this SVG file")
     options = parser.parse_args()
@@ -120,7 +124,7 @@ def main() -> None:
             print_table(title, medians(everything[title]), best)
             if options.json:
                 options.json.write_text(json.dumps(everything, indent=2))
-            if key == "chat-beside-batch":
+            if key == "chat-beside-batch" and not options.peer_settings:
                 figures = medians(everything[title])
                 charted[name.label] = [figures[contender] for contender in (OURS, best, DEFAULTS)]
     if options.chart and charted:

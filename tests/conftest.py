@@ -15,6 +15,14 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith("MAKEWAY_") and name != "MAKEWAY_TEST_DATA":
             del os.environ[name]
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        # Models on the same cores would slow each other a hundredfold.
+        cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
+
+
+def pytest_xdist_auto_num_workers():
+    return 2 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1 else 0
 
 
 @pytest.fixture(autouse=True)

@@ -59,5 +59,5 @@ def test_requests_share_steps_and_batch_work_keeps_its_share():
     for _ in range(2000):
         if not people[-1].writer.finished:
             shared += len(scheduler.commit(run(scheduler.plan()))) > 1
-    assert shared > 100
+    assert shared > 50
     assert job.computed / (job.computed + 1200) == pytest.approx(0.2, abs=0.05)

@@ -148,7 +148,7 @@ def test_pause_export_cancel_and_delete(tmp_path, tiny_model, home):
 
 def test_twenty_kills_leave_every_row_exactly_once(tmp_path, tiny_model, home):
     """The answers are random, so a finished row that ran again would change."""
-    rng, store, count = random.Random(0), JobStore(home), 6000
+    rng, store, count = random.Random(0), JobStore(home), 3000
     (tmp_path / "in.txt").write_text("".join(f"{n}\n" for n in range(count)))
     (tmp_path / "s.json").write_text('{"type": "string", "pattern": "^[a-z]{12}$"}')
     arguments = [

@@ -49,6 +49,7 @@ def serve(
     exit_when_idle: Annotated[
         float | None, _flag("exit-when-idle", "End after this many idle seconds.", min=0)
     ] = None,
+    only_if_first: Annotated[bool, typer.Option("--only-if-first", hidden=True)] = False,
 ) -> None:
     """Serve models over HTTP.
 
@@ -62,7 +63,7 @@ def serve(
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
     _start_log(log_file)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
-    settings = run.ServerSettings(host, port, access, idle_unload, exit_when_idle)
+    settings = run.ServerSettings(host, port, access, idle_unload, exit_when_idle, only_if_first)
     run.serve(_named(models or [None]), engine, settings)
 
 

@@ -82,7 +82,7 @@ def _start(model: ModelName) -> ServerRecord:
     resolve(model)  # Here, where the user sees its progress and its errors.
     say(f"Starting a server for {model.label}. It ends after {IDLE_SECONDS // 60} idle minutes.")
     command = [sys.executable, "-P", "-m", "makeway", "serve", str(model)]
-    command += ["--host", "127.0.0.1", "--port", "0"]
+    command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]
     environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
     environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)  # Arguments are public.
     log_path = home() / "server.log"
@@ -101,6 +101,8 @@ def _start(model: ModelName) -> ServerRecord:
         if record := _ready_server():
             return record
         time.sleep(_POLL_SECONDS)
+    if not server.returncode:  # Another was first, and may have ended since.
+        return _ready_server() or _start(model)
     last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
     raise MakewayError(
         last_line.removeprefix("makeway: ") or f"The server ended with status {server.returncode}."

@@ -43,6 +43,8 @@ class ServerSettings:
     access: Access
     idle_unload: float | None
     exit_when_idle: float | None
+    only_if_first: bool
+    """A background server that no command can find would only take memory."""
 
 
 def serve(models: dict[str, ModelName], engine: EngineSettings, settings: ServerSettings) -> None:
@@ -57,6 +59,8 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
         )
         if not stack.enter_context(announced(record)):
             log.warning("Another server was here first; `run` and `chat` will use that one.")
+            if settings.only_if_first:
+                return
         catalog = Catalog(JobStore(home()))
         stack.callback(catalog.stop_runners)
         fleet = stack.enter_context(closing(Fleet(engine, settings.idle_unload)))
