@@ -85,6 +85,15 @@ def test_a_chat_on_the_host_serves_others_in_part_and_stays_whole():
     assert cached == [300, 800]
 
 
+def test_a_stream_of_short_chats_does_not_fill_the_host():
+    simulation = Simulation(ScriptedRunner(PLAIN))
+    for number in range(1, 200):
+        simulation.add([number] * 20, 1)
+        simulation.add([number, 1] * 10, 1, "batch")
+        simulation.run()
+    assert 0 < simulation.scheduler.stats().parked_bytes <= 16 * 20 * PLAIN.token_bytes
+
+
 def test_parked_work_stores_its_prefix_once_and_shares_it_again():
     runner = ScriptedRunner(replace(PLAIN, cells=1024))
     simulation = Simulation(runner, batch_share=0)

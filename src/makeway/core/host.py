@@ -5,6 +5,8 @@ from itertools import count
 
 from makeway.core.plan import Forget, Move, Save, Traits
 
+_SHORT_CHAT, MOST_SHORT_CHATS = 256, 16
+
 
 @dataclass(eq=False)
 class Part:
@@ -62,6 +64,14 @@ class Host:
         self._parts += fresh
         self.used += size
         return saved + fresh
+
+    def keep(self, chat: Saved) -> None:
+        """Short chats are cheap to compute again, so only the latest few may take memory."""
+        self.cache.append(chat)
+        short = [saved for saved in self.cache if saved[-1].end < _SHORT_CHAT]
+        if len(short) > MOST_SHORT_CHATS:
+            self.cache.remove(short[0])
+            self.release(short[0])
 
     def borrow(self, cached: Saved, *, keep: bool) -> Saved:
         """A chat that is wanted only in part stays in the cache, for its own next turn."""

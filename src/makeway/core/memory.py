@@ -115,7 +115,7 @@ class Memory:
         for slot, lane in self._cache.items():
             if not self.free_slots or self.pool.overlap(slot, owned) < self.pool.length[slot]:
                 if keep_chats and lane == "interactive" and (saved := self._save(slot)):
-                    self.host.cache.append(saved)
+                    self.host.keep(saved)
                 del self._cache[slot]
                 self._drop(slot)
                 return True
