@@ -118,7 +118,7 @@ def scaling(rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.jobs", description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--rows", type=int, default=160, help="with the real model")
+    parser.add_argument("--rows", type=int, default=256, help="with the real model")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=int, default=50_000, help="rows without a model; 0 skips")
     options = parser.parse_args()

@@ -91,7 +91,8 @@ def main() -> None:
         memory["end"], health = server.memory, server.health()
     growth = memory["end"] / memory["warm"] - 1
     print(
-        dict(outcomes), f"restarts: {health['restarts']}, still in the pool: {health['kv_in_use']}",
+        dict(outcomes),
+        f"restarts: {health['restarts']}, still in the pool: {health['kv_in_use']}",
         f"parked: {health['parked_bytes'] / 1e6:.0f} MB",
     )
     print(

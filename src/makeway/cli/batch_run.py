@@ -13,7 +13,8 @@ from makeway.errors import MakewayError
 from makeway.tables.output import Output
 
 _JOBS = "/internal/jobs"
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS = 1.0, 0.2, 16
+"""Each poll takes a core from the model, so they are frequent only near the end."""
 _GO_ON = "Finished rows are kept: run the same command to go on."
 
 
@@ -49,7 +50,8 @@ def _follow(client: Client, path: str, job: Json) -> Json:
     troubled_since = None
     with closing(Progress(job["done"])) as progress:
         while job["status"] == "in_progress":
-            time.sleep(_POLL_SECONDS)
+            left = job["total"] - job["done"] - job["failed"]
+            time.sleep(_POLL_SECONDS if left > _LAST_ROWS else _LAST_POLL_SECONDS)
             try:
                 job = client.get(path)
             except MakewayError as error:
