@@ -22,9 +22,11 @@ class Witness:
         self.outputs, self.aborts = [], 0
 
     def set_abort(self, wanted):
-        self.runner.set_abort(False)
-        # From another thread, so that it strikes in the middle of the step.
-        self.timer = threading.Timer(self.rng.random() / 1000, self.runner.set_abort, [wanted])
+        # From another thread, so that it strikes in the middle of the step. On one core that
+        # may never happen, so some strike before it.
+        delay = self.rng.random() / 1000
+        self.runner.set_abort(wanted and delay < 0.0005)
+        self.timer = threading.Timer(delay, self.runner.set_abort, [wanted])
         self.timer.start()
 
     def run(self, plan):
