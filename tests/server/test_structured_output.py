@@ -56,9 +56,8 @@ def test_generate_parses_its_json(http):
     assert events(http.post("/generate", json=body | {"stream": True}))[-1]["structured_data"][
         "city"
     ]
-    cut = http.post(
-        "/generate", json={"prompt": "A person:", "format": "json", "max_tokens": 1}
-    ).json()
+    short = {"prompt": "A person:", "format": "json", "max_tokens": 1, "temperature": 0}
+    cut = http.post("/generate", json=short).json()
     assert (cut["text"][0], cut["finish_reason"], cut["structured_data"]) == ("{", "length", None)
 
 
