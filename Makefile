@@ -3,7 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install -c constraints.txt
 
-.PHONY: serve test lint test-reference test-install test-memory soak bench bench-jobs
+ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
+
+.PHONY: serve test lint test-reference test-install test-memory test-vllm record-vllm test-cluster
+.PHONY: soak bench bench-jobs bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -27,6 +30,15 @@ test-install: $(VENV)/installed-dev
 test-memory: $(VENV)/installed-dev
 	$(BIN)/pytest -m memory -s $(ARGS)
 
+test-vllm: $(VENV)/installed-dev
+	$(BIN)/pytest -m vllm $(ARGS)
+
+record-vllm: $(VENV)/installed-dev
+	RECORD_FROM="$${MAKEWAY_VLLM:-vllm}" $(BIN)/pytest -k recorded-vllm tests/backends/test_contract.py
+
+test-cluster: $(VENV)/installed-cluster
+	$(ISOLATED) $(BIN)/pytest -m cluster $(ARGS)
+
 soak: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
@@ -36,6 +48,12 @@ bench: $(VENV)/installed-dev
 bench-jobs: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.jobs $(ARGS)
 
+bench-vllm: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.vllm $(ARGS)
+
+bench-cluster: $(VENV)/installed-cluster
+	$(ISOLATED) $(BIN)/python -m benchmarks.cluster $(ARGS)
+
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo "The first install compiles llama.cpp for this CPU. That takes several minutes."
@@ -44,4 +62,10 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 $(VENV)/installed-dev: $(VENV)/installed
 	$(INSTALL) -e '.[dev]'
+	touch $@
+
+# The model is fetched now, because Ray runs where there is no network.
+$(VENV)/installed-cluster: $(VENV)/installed-dev
+	$(INSTALL) -e '.[cluster]'
+	$(BIN)/makeway pull HuggingFaceTB/SmolLM2-135M-Instruct
 	touch $@

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-_START_SECONDS = 120
+_START_SECONDS = 600
 
 
 @dataclass
@@ -130,20 +130,20 @@ def _note(answer: Answer, chunk: dict[str, Any]) -> None:
 
 
 @contextmanager
-def started(command: list[str]) -> Iterator[Server]:
+def started(command: list[str], kind: type[Server] = Server) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
-        begun = time.perf_counter()
+        begun, end = time.perf_counter(), [*command, "--"].index("--")
         process = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            [*command[:end], "--host", "127.0.0.1", "--port", str(port), *command[end:]],
             stdout=log,
             stderr=log,
             env={**os.environ, "MAKEWAY_HOME": home},
         )
         slots = int(command[command.index("-np") + 1]) if "-np" in command else 0
         try:
-            server = Server(port, psutil.Process(process.pid), slots)
+            server = kind(port, psutil.Process(process.pid), slots)
             while not server.is_ready():
                 if process.poll() is not None or time.perf_counter() - begun > _START_SECONDS:
                     log.seek(0)
@@ -152,5 +152,8 @@ def started(command: list[str]) -> Iterator[Server]:
             server.ready_after = time.perf_counter() - begun
             yield server
         finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
             process.kill()
             process.wait()

@@ -87,8 +87,8 @@ def batch_row(server: Server, prompts: Prompts, client: int) -> Answer:
 
 
 @contextmanager
-def flood(server: Server, prompts: Prompts) -> Iterator[None]:
-    """Sixteen clients, each of which sends its next row as soon as it has an answer."""
+def flood(server: Server, prompts: Prompts, size: int = 16) -> Iterator[None]:
+    """Clients, each of which sends its next row as soon as it has an answer."""
     over = threading.Event()
 
     def client(own: Prompts, number: int) -> None:
@@ -101,8 +101,8 @@ def flood(server: Server, prompts: Prompts) -> Iterator[None]:
             if over.is_set():
                 return
 
-    with ThreadPoolExecutor(16) as threads:
-        clients = [threads.submit(client, prompts.fork(), number) for number in range(16)]
+    with ThreadPoolExecutor(size) as threads:
+        clients = [threads.submit(client, prompts.fork(), number) for number in range(size)]
         try:
             yield
         finally:

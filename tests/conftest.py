@@ -13,7 +13,7 @@ EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def pytest_configure():
     for name in list(os.environ):
-        if name.startswith("MAKEWAY_") and name != "MAKEWAY_TEST_DATA":
+        if name.startswith("MAKEWAY_") and name not in ("MAKEWAY_TEST_DATA", "MAKEWAY_VLLM"):
             del os.environ[name]
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
         # Models on the same cores would slow each other a hundredfold.

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from makeway import machine
-from makeway.backends import child, supervisor
+from makeway.backends import child, remote, supervisor
 from makeway.backends.fleet import Fleet
 from makeway.backends.suspects import Suspects
 from makeway.errors import CrashError, RequestError, UnavailableError
@@ -52,7 +52,7 @@ def poison(monkeypatch):
 
 
 def test_a_process_that_hangs_is_replaced(fleet, tiny_model, monkeypatch):
-    monkeypatch.setattr(child, "PULSE_SECONDS", 0.1)
+    monkeypatch.setattr(remote, "PULSE_SECONDS", 0.1)
     model = fleet.add("m", tiny_model)
     model.load()
     workers(os.getpid())[0].suspend()
@@ -64,12 +64,12 @@ def test_a_process_that_hangs_is_replaced(fleet, tiny_model, monkeypatch):
 
 
 def test_a_step_that_never_ends_is_a_hang_too(fleet, real_model, monkeypatch):
-    monkeypatch.setattr(child, "PULSE_SECONDS", 0.005)
-    monkeypatch.setattr(child, "SILENT_PULSES", 10**6)
+    monkeypatch.setattr(remote, "PULSE_SECONDS", 0.005)
+    monkeypatch.setattr(remote, "SILENT_PULSES", 10**6)
     model = fleet.add("m", real_model)
     model.load()
     done = ask(model, "word " * 3000)
-    monkeypatch.setattr(child, "STUCK_PULSES", 4)
+    monkeypatch.setattr(remote, "STUCK_PULSES", 4)
     assert "hung" in str(done().error)
 
 

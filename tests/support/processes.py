@@ -43,7 +43,7 @@ def eventually(condition, seconds=60):
 
 
 @contextmanager
-def serving(home, *arguments):
+def serving(home, *arguments, patience=60, **environment):
     """Gives the process, with its `url`."""
     home.mkdir(exist_ok=True)
     log_path = home / "serve.log"
@@ -51,15 +51,15 @@ def serving(home, *arguments):
         process = subprocess.Popen(
             [*MAKEWAY, "serve", "--port", "0", *map(str, arguments)],
             stderr=log,
-            env=os.environ | {"MAKEWAY_HOME": str(home)},
+            env=os.environ | {"MAKEWAY_HOME": str(home), **environment},
         )
 
     def address():
         assert process.poll() is None, log_path.read_text()
-        return re.search(r"on (http://\S+)", log_path.read_text())
+        return re.search(r"Serving .* on (http://\S+)", log_path.read_text())
 
     try:
-        process.url = eventually(address)[1]
+        process.url = eventually(address, patience)[1]
         yield process
     finally:
         process.kill()

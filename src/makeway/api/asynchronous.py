@@ -69,7 +69,7 @@ class AsyncEngine:
                     await _submit_patiently(exchange, index, call.request(prompt))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
-                while len(exchange) >= batch_window(self._settings) or exchange.ready:
+                while len(exchange) >= batch_window(exchange.backend.info) or exchange.ready:
                     collector.add(*await anext(exchange))
             async for index, event in exchange:
                 collector.add(index, event)

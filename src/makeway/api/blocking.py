@@ -33,8 +33,7 @@ class Engine:
     """A model in this process. Any number of threads may call it, and they share its steps."""
 
     def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
-        self._settings = validated(EngineSettings, settings)
-        self._backend = open_backend(model, self._settings)
+        self._backend = open_backend(model, validated(EngineSettings, settings))
         self._close = weakref.finalize(self, self._backend.close)
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
@@ -66,7 +65,7 @@ class Engine:
                     flight.submit_patiently(index, call.request(prompt))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
-                while len(flight.open) >= batch_window(self._settings) or flight.ready:
+                while len(flight.open) >= batch_window(self._backend.info) or flight.ready:
                     collector.add(*flight.next_event())
             while flight.open:
                 collector.add(*flight.next_event())

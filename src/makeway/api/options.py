@@ -3,18 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel, Field, ValidationError
 
 from makeway.backends.fit import ModelFile
-from makeway.backends.local import LocalBackend
 from makeway.errors import ModelError, RequestError
 from makeway.machine import available_memory
-from makeway.models.names import model_or_starter
+from makeway.models.names import attached_model, model_or_starter
 from makeway.models.resolve import resolve
 from makeway.protocol.answer import Answer
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import Constraint, ConstraintFields, Schema
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
@@ -38,6 +37,11 @@ class Settings(TypedDict, total=False):
     batch_share: float
     batch_wait: float
     timeout: float
+    backend: Literal["local", "vllm"] | None
+    backend_url: str | None
+    dtype: str | None
+    gpu_memory_utilization: float | None
+    backend_args: Sequence[str]
 
 
 class Options(TypedDict, total=False):
@@ -136,11 +140,15 @@ def check_many(prompts: Iterable[Prompt]) -> Iterable[Prompt]:
     return prompts
 
 
-def batch_window(settings: EngineSettings) -> int:
+def batch_window(model: ModelInfo) -> int:
     """Requests in flight: enough to keep the engine full, and far from its queue's limit."""
-    return 4 * settings.max_seqs
+    return 4 * model.max_seqs
 
 
 def open_backend(model: ModelArgument, settings: EngineSettings) -> Backend:
-    name = model_or_starter(model)
-    return LocalBackend(ModelFile(name.label, resolve(name), settings), available_memory())
+    name = attached_model(model) if settings.backend_url else model_or_starter(model)
+    if settings.uses_vllm:
+        from makeway.backends.vllm.backend import open_vllm
+
+        return open_vllm(name.label, name, settings)
+    return ModelFile(name.label, resolve(name), settings).open(available_memory())

@@ -1,7 +1,9 @@
 """Choose the sizes that the user left open, so that a model fits the machine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from makeway.errors import ModelError, RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
@@ -9,6 +11,9 @@ from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
+
+if TYPE_CHECKING:
+    from makeway.backends.local import LocalBackend
 
 USABLE = 0.85
 """The part of the free memory that a model may take."""
@@ -53,14 +58,23 @@ class Fit:
 class ModelFile:
     """What can be known of a model before it is loaded."""
 
-    def __init__(self, name: str, path: Path, settings: EngineSettings) -> None:
+    def __init__(
+        self, name: str, path: Path, settings: EngineSettings, template: str | None = None
+    ) -> None:
+        """`template` is the text of a chat template whose file is on another machine."""
         self.name, self.path, self.settings = name, path, settings
-        self.template = _read_template(settings.chat_template) if settings.chat_template else None
+        self.template = template or read_template(settings.chat_template)
         self.footprint = Footprint.of(read_header(path))
         self._fingerprint = fingerprint(path, self.template)
 
     def fit(self, free: int, gpu: Gpu | None = None) -> Fit:
         return fit(self.footprint, self.settings, free, gpu)
+
+    def open(self, free: int, flush: Callable[[], None] = lambda: None) -> "LocalBackend":
+        # Imported here, so that a server's own process never loads llama.cpp.
+        from makeway.backends.local import LocalBackend
+
+        return LocalBackend(self, free, flush)
 
     def info(self, fit: Fit) -> ModelInfo:
         kind, max_seqs = self.footprint.kind, self.settings.max_seqs
@@ -160,7 +174,9 @@ def _warnings(
     return warnings
 
 
-def _read_template(path: Path) -> str:
+def read_template(path: Path | None) -> str | None:
+    if path is None:
+        return None
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from makeway import machine
@@ -66,7 +67,7 @@ class Fleet:
                     log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
             free = self._free()
             self._fits[model] = file.fit(free)
-            return Child(file, free)
+            return Child(partial(file.open, free))
 
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""

@@ -39,7 +39,7 @@ log = logging.getLogger("makeway.engine")
 
 
 class LocalBackend:
-    def __init__(self, file: ModelFile, free_memory: int, flush: Action = lambda: None) -> None:
+    def __init__(self, file: ModelFile, free_memory: int, flush: Action) -> None:
         settings, fit = file.settings, file.fit(free_memory, library.gpu())
         for warning in fit.warnings:
             log.warning("%s: %s", file.name, warning)

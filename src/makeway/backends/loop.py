@@ -29,6 +29,11 @@ Action = Callable[[], None]
 log = logging.getLogger("makeway.engine")
 
 
+def check_queue(lane: Lane, waiting: int) -> None:
+    if waiting >= MAX_QUEUED:
+        raise OverloadedError(f"{MAX_QUEUED} {lane} requests are already waiting.")
+
+
 class EngineLoop:
     """Other threads only post messages, so neither the scheduler nor the runner needs a lock."""
 
@@ -70,9 +75,8 @@ class EngineLoop:
             raise
 
     def submit(self, sequence: Sequence, sink: Sink, submitted: float) -> None:
-        if self._scheduler.queued(sequence.lane) >= MAX_QUEUED:
-            raise OverloadedError(f"{MAX_QUEUED} {sequence.lane} requests are already waiting.")
-        limit = min(sequence.writer.timeout or self._settings.timeout, self._settings.timeout)
+        check_queue(sequence.lane, self._scheduler.queued(sequence.lane))
+        limit = self._settings.time_limit(sequence.writer.timeout)
         with self._posting:
             if self._stopped:
                 raise self._stopped

@@ -1,10 +1,9 @@
-"""Messages between the server and a model's process. Both ends are ours, so pickle is safe."""
+"""Frames of bytes between the server and a model's process."""
 
-import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
 _LENGTH_BYTES = 8
 
@@ -15,21 +14,16 @@ class Pipe:
         self._outgoing = outgoing
         self._writing = threading.Lock()
 
-    @staticmethod
-    def frame(message: Any) -> bytes:
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        return len(data).to_bytes(_LENGTH_BYTES) + data
-
     def write(self, frame: bytes) -> None:
         """If the other end is gone, the reader finds that out."""
         with self._writing, suppress(OSError, ValueError):
-            self._outgoing.write(frame)
+            self._outgoing.write(len(frame).to_bytes(_LENGTH_BYTES) + frame)
             self._outgoing.flush()
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[bytes]:
         """Ends when the other process does, even in the middle of a message."""
         while length := int.from_bytes(self._incoming.read(_LENGTH_BYTES)):
             data = self._incoming.read(length)
             if len(data) < length:
                 return
-            yield pickle.loads(data)
+            yield data

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from makeway.backends.suspects import Suspects
 from makeway.errors import CrashError, MakewayError, ModelError, UnavailableError
+from makeway.machine.processes import how_it_ended
 from makeway.protocol.backend import ModelInfo, Sink, State, Stats
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
@@ -18,6 +19,7 @@ from makeway.protocol.request import Request
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 _PATIENCE = 5.0
 """Seconds. A request waits for a restart that is due within these, and is refused otherwise."""
+_FROM_OUTSIDE = (-9, -15)
 
 log = logging.getLogger("makeway.engine")
 
@@ -26,6 +28,12 @@ class Death(NamedTuple):
     how: str
     by_fault: bool
     """As against a kill from outside, which says nothing about the requests."""
+    ours: bool = True
+    """Whether we can start it again, or must wait for its owner to."""
+
+    @staticmethod
+    def of(status: int) -> "Death":
+        return Death(how_it_ended(status), by_fault=status not in _FROM_OUTSIDE)
 
 
 class Process(Protocol):
@@ -245,8 +253,9 @@ class Supervisor(Generic[AnyProcess]):
             delay = self._back_off()
         if death.by_fault:
             self._suspects.blame([flight.request for flight in list(self.flights.values())])
-        log.error("The process of %s %s. It restarts in %g s.", self.info.name, death.how, delay)
-        return CrashError(f"The model's process {death.how}, and is restarting. Try again.")
+        sequel = "is restarting" if death.ours else "is being waited for"
+        log.error("The process of %s %s. Trying again in %g s.", self.info.name, death.how, delay)
+        return CrashError(f"The model's process {death.how}, and {sequel}. Try again.")
 
     def _note_load_error(self, error: Exception) -> None:
         with self._changed:

@@ -1,43 +1,48 @@
-"""A model's process: `python -m makeway.backends.worker`, started by `child.Child`.
+"""The far end of a `remote.Remote`. As a program, it is the process of a `child.Child`.
 
-It reads `(key, method, *arguments)`, and writes lists of `(key, value)`. A value is a call's
+It takes `(key, method, *arguments)`, and sends lists of `(key, value)`. A value is a call's
 result, an error, or an event of the request with that key.
 """
 
 import gc
 import logging
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from makeway.backends.fit import ModelFile
-from makeway.backends.local import LocalBackend
+import psutil
+
 from makeway.backends.pipe import Pipe
+from makeway.backends.remote import Opener
 from makeway.errors import MakewayError, ModelError, RequestError
 from makeway.machine.processes import end_with_parent
+from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Request
 
 log = logging.getLogger("makeway.engine")
 
 
 class Worker:
-    def __init__(self, pipe: Pipe) -> None:
-        self._pipe = pipe
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        self._send = send
         self._unsent: list[tuple[str, Any]] = []
         """Only the engine's thread touches these."""
         self._preparers = {lane: ThreadPoolExecutor(4) for lane in LANES}
+        sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
 
-    def serve(self) -> None:
-        """This thread does nothing slow, so that it sees at once when the server is gone."""
-        for key, method, *arguments in self._pipe:
-            getattr(self, method)(key, *arguments)
+    def handle(self, frame: bytes) -> None:
+        """Does nothing slow, so that its caller sees at once when the server is gone."""
+        key, method, *arguments = pickle.loads(frame)
+        getattr(self, method)(key, *arguments)
 
-    def load(self, key: str, file: ModelFile, free_memory: int) -> None:
+    def load(self, key: str, opener: Opener) -> None:
         def load() -> Any:
-            self._backend = LocalBackend(file, free_memory, self._flush)
+            self._backend = opener(self._flush)
             gc.freeze()  # A full collection over the imports would hold up a step.
             return self._backend.info
 
@@ -66,7 +71,10 @@ class Worker:
 
     def pulse(self, key: str) -> None:
         self._end_if_broken()
-        self._answer(key, lambda: (self._backend.stats(), self._backend.loop.steps))
+        self._answer(key, lambda: (self._stats(), self._backend.loop.steps))
+
+    def _stats(self) -> Stats:
+        return replace(self._backend.stats(), memory_bytes=psutil.Process().memory_info().rss)
 
     def _end_if_broken(self) -> None:
         """As a crash, so that the server restarts the model and jobs run their rows again."""
@@ -85,7 +93,7 @@ class Worker:
             value = ModelError(
                 f"An internal {type(error).__name__} occurred. See the server's log."
             )
-        self._pipe.write(Pipe.frame([(key, value)]))
+        self._send(pickle.dumps([(key, value)]))
 
     def _queue(self, key: str, value: Any) -> None:
         self._unsent.append((key, value))
@@ -93,7 +101,7 @@ class Worker:
     def _flush(self) -> None:
         if self._unsent:
             self._end_if_broken()
-            self._pipe.write(Pipe.frame(self._unsent))
+            self._send(pickle.dumps(self._unsent))
             self._unsent.clear()
 
 
@@ -102,9 +110,11 @@ def main() -> None:
     outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Nothing else may write into the pipe.
     logging.basicConfig(format="%(message)s")
-    sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
+    pipe = Pipe(sys.stdin.buffer, outgoing)
+    worker = Worker(pipe.write)
     try:
-        Worker(Pipe(sys.stdin.buffer, outgoing)).serve()
+        for frame in pipe:
+            worker.handle(frame)
     except Exception:
         log.exception("The model's process failed.")
     os._exit(0)  # Without waiting for a step or a prompt.

@@ -15,7 +15,7 @@ def fit(
     model: Annotated[str | None, typer.Argument(help="It is pulled first, if need be.")] = None,
     ctx: options.Ctx = None,
     kv_tokens: options.KvTokens = None,
-    max_seqs: options.MaxSeqs = 16,
+    max_seqs: options.MaxSeqs = None,
     threads: options.Threads = None,
     gpu_layers: options.GpuLayers = None,
     no_mmap: options.NoMmap = False,

@@ -40,7 +40,7 @@ def serve_flag(name: str, text: str, **more: Any) -> Any:
 
 Ctx = Annotated[int | None, serve_flag("ctx", "Longest request, in tokens.")]
 KvTokens = Annotated[int | None, serve_flag("kv-tokens", "Pool shared by all requests.")]
-MaxSeqs = Annotated[int, serve_flag("max-seqs", "Sequences in one step.")]
+MaxSeqs = Annotated[int | None, serve_flag("max-seqs", "Sequences in one step. Default: 16.")]
 Threads = Annotated[int | None, serve_flag("threads", "Default: all usable cores.")]
 GpuLayers = Annotated[int | None, serve_flag("gpu-layers", "Default: as many as fit.")]
 NoMmap = Annotated[bool, serve_flag("no-mmap", "Read the weights instead of mapping them.")]
@@ -51,7 +51,8 @@ def engine_settings(given: dict[str, Any]) -> "EngineSettings":
     from makeway.protocol.validation import validated
 
     return validated(
-        EngineSettings, {k: given[k] for k in EngineSettings.model_fields if k in given}
+        EngineSettings,
+        {k: given[k] for k in EngineSettings.model_fields if given.get(k) is not None},
     )
 
 

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,7 +13,7 @@ from makeway.cli import options
 from makeway.cli.options import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
-from makeway.models.names import ModelName, model_or_starter
+from makeway.models.names import ModelName, attached_model, model_or_starter
 
 _STOP_SECONDS = 15
 _LOG_BYTES = 32 * 2**20
@@ -28,7 +29,7 @@ def serve(
     ] = None,
     ctx: options.Ctx = None,
     kv_tokens: options.KvTokens = None,
-    max_seqs: options.MaxSeqs = 16,
+    max_seqs: options.MaxSeqs = None,
     threads: options.Threads = None,
     gpu_layers: options.GpuLayers = None,
     no_mmap: options.NoMmap = False,
@@ -49,13 +50,32 @@ def serve(
     exit_when_idle: Annotated[
         float | None, _flag("exit-when-idle", "End after this many idle seconds.", min=0)
     ] = None,
+    backend: Annotated[
+        Literal["local", "vllm"] | None, _flag("backend", "What runs the first model.")
+    ] = None,
+    backend_url: Annotated[str | None, _flag("backend-url", "Attach to this vLLM.")] = None,
+    dtype: Annotated[str | None, _flag("dtype", "For vLLM: the weights' type.")] = None,
+    gpu_memory_utilization: Annotated[
+        float | None, _flag("gpu-memory-utilization", "For vLLM: its share of the GPU.")
+    ] = None,
+    replicas: Annotated[
+        int | None, _flag("replicas", "Run the first model this many times, with Ray.", min=1)
+    ] = None,
+    ray_address: Annotated[str | None, _flag("ray-address", "Use this Ray cluster.")] = None,
     only_if_first: Annotated[bool, typer.Option("--only-if-first", hidden=True)] = False,
 ) -> None:
     """Serve models over HTTP.
 
-    Each flag is also MAKEWAY_<NAME> in the environment.
+    Each flag is also MAKEWAY_<NAME> in the environment. Arguments after -- go to vLLM.
     """
-    engine = options.engine_settings(locals())
+    given = models or []
+    models = list(takewhile(lambda argument: not argument.startswith("-"), given))
+    backend_args = given[len(models) :]
+    engine = options.engine_settings({**locals(), "backend_args": backend_args})
+    if engine.uses_vllm and (replicas or ray_address):
+        raise RequestError("Replicas run the local engine. Leave out either them or vLLM.")
+    if ray_address and not replicas:
+        raise RequestError("Say how many replicas that cluster should run, with --replicas.")
     from makeway.server import run
     from makeway.server.access import Access, is_loopback
 
@@ -63,17 +83,19 @@ def serve(
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
     _start_log(log_file)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
-    settings = run.ServerSettings(host, port, access, idle_unload, exit_when_idle, only_if_first)
-    run.serve(_named(models or [None]), engine, settings)
+    settings = run.ServerSettings(
+        host, port, access, idle_unload, exit_when_idle, replicas, ray_address, only_if_first
+    )
+    run.serve(_named(models or [None], attached=bool(backend_url)), engine, settings)
 
 
-def _named(arguments: Sequence[str | None]) -> dict[str, ModelName]:
+def _named(arguments: Sequence[str | None], *, attached: bool) -> dict[str, ModelName]:
     models: dict[str, ModelName] = {}
     for argument in arguments:
         alias = None
         if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
             alias, argument = argument.split("=", 1)
-        model = model_or_starter(argument)
+        model = attached_model(argument) if attached and not models else model_or_starter(argument)
         if (name := alias or model.label) in models:
             raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
         models[name] = model

@@ -79,7 +79,8 @@ def _ready_server() -> ServerRecord | None:
 
 
 def _start(model: ModelName) -> ServerRecord:
-    resolve(model)  # Here, where the user sees its progress and its errors.
+    if not (os.environ.get("MAKEWAY_BACKEND") == "vllm" or os.environ.get("MAKEWAY_BACKEND_URL")):
+        resolve(model)  # Here, where the user sees its progress and its errors.
     say(f"Starting a server for {model.label}. It ends after {IDLE_SECONDS // 60} idle minutes.")
     command = [sys.executable, "-P", "-m", "makeway", "serve", str(model)]
     command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]

@@ -35,8 +35,7 @@ class VectorWriter(Output):
         if not np.isfinite(rows).all():
             self.fail(ModelError("The model gave vectors that are not numbers. Is it damaged?"))
             return []
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        self._pieces.append(Vectors(rows / np.maximum(lengths, np.float32(1e-12))))
+        self._pieces.append(Vectors.of(rows))
         self._missing -= len(rows)
         if not self._missing:
             self.finish("stop")

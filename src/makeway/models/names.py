@@ -57,5 +57,10 @@ def model_or_starter(given: str | os.PathLike[str] | None) -> ModelName:
     return ModelName(STARTER)
 
 
+def attached_model(given: str | os.PathLike[str] | None) -> ModelName:
+    """A running server's name for a model, which need not be a path or a repo. Empty: its first."""
+    return ModelName(os.fspath(given or ""))
+
+
 def _exists(text: str) -> bool:
     return os.path.exists(os.path.expanduser(text))

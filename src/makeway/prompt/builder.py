@@ -73,8 +73,7 @@ class SequenceBuilder:
             check_ids(self._vocabulary, prompt, "prompt")
             return prompt, None
         if isinstance(prompt, Conversation):
-            said = "\n".join(message.content or "" for message in prompt.messages)
-            text, thinking = self.chat.render(prompt, instruction_for(request.constraint, said))
+            text, thinking = self.chat.render(prompt, request.constraint)
             return self._encode(text), thinking
         if instruction := instruction_for(request.constraint, prompt):
             # It goes first, so that prompts which share a prefix still do.

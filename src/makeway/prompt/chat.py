@@ -2,12 +2,15 @@
 
 import re
 from functools import cached_property
+from typing import Any
 
 from makeway.errors import MakewayError, RequestError
 from makeway.prompt.template import ChatTemplate
 from makeway.prompt.tokenizer import Tokenizer
-from makeway.protocol.conversation import Conversation
+from makeway.protocol.constraint import Constraint
+from makeway.protocol.conversation import Conversation, Function
 from makeway.structure import reasoning
+from makeway.structure.instruction import instruction_for
 from makeway.structure.reasoning import Thinking
 from makeway.structure.tools import format_of
 from makeway.structure.tools.generic import with_system_text
@@ -37,17 +40,11 @@ class ChatRenderer:
         marker = re.search(r"Xyzzy\s*(<[^<>\s]+>)", text)
         return marker[1] if marker else ""
 
-    def render(self, chat: Conversation, instruction: str | None) -> tuple[str, Thinking | None]:
-        messages = [{"content": ""} | m.model_dump(exclude_none=True) for m in chat.messages]
-        if not any(message["content"] or "tool_calls" in message for message in messages):
-            raise RequestError("The prompt is empty: no message has any content.", "messages")
-        if instruction:
-            messages = with_system_text(messages, instruction)
-        shown = [
-            {"type": "function", "function": function.model_dump(exclude_none=True)}
-            for function in (chat.tools.shown if chat.tools else ())
-        ]
-        messages, tools = self.tool_format.prepare(messages, shown or None)
+    def render(
+        self, chat: Conversation, constraint: Constraint | None
+    ) -> tuple[str, Thinking | None]:
+        shown = shown_tools(chat.tools.shown) if chat.tools else None
+        messages, tools = self.tool_format.prepare(instructed_messages(chat, constraint), shown)
         variables: dict[str, object] = {"tools": tools}
         if effort := chat.reasoning_effort:
             variables |= dict.fromkeys(["enable_thinking", "thinking"], effort != "none")
@@ -56,3 +53,16 @@ class ChatRenderer:
         text = self.template.render(self._tokenizer.mask(messages), self._tokenizer.mask(variables))
         wanted = variables.get("enable_thinking") is not False
         return reasoning.settle(self.thinking_style, text, wanted=wanted)
+
+
+def instructed_messages(chat: Conversation, constraint: Constraint | None) -> list[dict[str, Any]]:
+    """As templates take them, and with a word on the answer's form if they lack one."""
+    messages = [{"content": ""} | m.model_dump(exclude_none=True) for m in chat.messages]
+    if not any(message["content"] or "tool_calls" in message for message in messages):
+        raise RequestError("The prompt is empty: no message has any content.", "messages")
+    instruction = instruction_for(constraint, "\n".join(m["content"] for m in messages))
+    return with_system_text(messages, instruction) if instruction else messages
+
+
+def shown_tools(functions: list[Function]) -> list[dict[str, Any]]:
+    return [{"type": "function", "function": f.model_dump(exclude_none=True)} for f in functions]

@@ -4,11 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 from makeway.protocol.constraint import Constraint, parse_answer
-from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall, Vectors
+from makeway.protocol.events import (
+    Done,
+    Event,
+    Logprob,
+    Reasoning,
+    Restart,
+    Text,
+    ToolCall,
+    Vectors,
+)
 
 
 class Answer:
     def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
         self.text = ""
         self.reasoning = ""
         self.calls: list[ToolCall] = []
@@ -30,6 +42,8 @@ class Answer:
                 self.calls.append(event)
             case Vectors():
                 self.vectors.append(event)
+            case Restart():
+                self._clear()
             case Done():
                 self.done = event
 

@@ -19,6 +19,7 @@ class ModelInfo:
     device: str
     ctx: int
     max_seqs: int
+    """Requests that it works on at once, in each lane."""
     fingerprint: str
     """Differs whenever the same request might get another answer."""
     kind: ModelKind = "chat"
@@ -39,6 +40,8 @@ class Stats:
     memory_bytes: int = 0
     state: State = "ready"
     restarts: int = 0
+    replicas: tuple["Stats", ...] = ()
+    """Of a model on several machines. The other figures are their totals."""
 
 
 class Backend(Protocol):

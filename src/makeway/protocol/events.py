@@ -66,6 +66,11 @@ class Vectors:
 
     rows: NDArray[np.float32]
 
+    @staticmethod
+    def of(rows: NDArray[np.float32]) -> "Vectors":
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        return Vectors(rows / np.maximum(lengths, np.float32(1e-12)))
+
 
 @dataclass(frozen=True, slots=True)
 class Done:
@@ -76,5 +81,10 @@ class Done:
     reasoning_tokens: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Restart:
+    """The answer begins again, on another machine. Only for a request that isn't streamed."""
+
+
 Piece = Text | Reasoning | ToolCall | Vectors
-Event = Piece | Done
+Event = Piece | Restart | Done

@@ -18,7 +18,7 @@ class Exchange:
     """Some requests in flight, and their events as `(index, event)` in order of arrival."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self.backend = backend
         self._loop = asyncio.get_running_loop()
         self._open: dict[int, str] = {}
         self._events: asyncio.Queue[tuple[int, Event]] = asyncio.Queue()
@@ -30,13 +30,13 @@ class Exchange:
         return len(self._open)
 
     async def submit(self, index: int, request: Request) -> None:
-        preparers = _PREPARERS[self._backend][request.lane]
+        preparers = _PREPARERS[self.backend][request.lane]
         await self._loop.run_in_executor(preparers, self._submit, index, request)
 
     def cancel(self) -> None:
         self._cancelled = True
         for request_id in list(self._open.values()):
-            self._backend.cancel(request_id)
+            self.backend.cancel(request_id)
 
     @property
     def ready(self) -> bool:
@@ -59,10 +59,10 @@ class Exchange:
         return index, event
 
     def _submit(self, index: int, request: Request) -> None:
-        self._backend.generate(request, partial(self._deliver, index))
+        self.backend.generate(request, partial(self._deliver, index))
         self._open[index] = request.id
         if self._cancelled:  # The caller left while the prompt was being prepared.
-            self._backend.cancel(request.id)
+            self.backend.cancel(request.id)
 
     def _deliver(self, index: int, event: Event) -> None:
         with contextlib.suppress(RuntimeError):  # The event loop has closed.

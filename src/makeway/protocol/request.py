@@ -83,4 +83,6 @@ class Request:
     echo: bool = False
     """Begin the answer with the prompt."""
     constraint: Constraint | None = None
+    streamed: bool = True
+    """Whether pieces are passed on as they come, so that they can't be taken back."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -1,8 +1,9 @@
 """How an engine is set up. `None` leaves the choice to the machine and the model."""
 
 from pathlib import Path
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class EngineSettings(BaseModel):
@@ -18,3 +19,26 @@ class EngineSettings(BaseModel):
     batch_share: float = Field(0.1, ge=0, lt=1)
     batch_wait: float = Field(0, ge=0, le=3600)
     timeout: float = Field(600, gt=0)
+    backend: Literal["local", "vllm"] | None = None
+    backend_url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
+    dtype: str | None = Field(None, pattern=r"^\w+$")
+    gpu_memory_utilization: float | None = Field(None, gt=0, le=1)
+    backend_args: tuple[str, ...] = ()
+
+    @property
+    def uses_vllm(self) -> bool:
+        return self.backend == "vllm" or self.backend_url is not None
+
+    def time_limit(self, wanted: float | None) -> float:
+        return min(wanted or self.timeout, self.timeout)
+
+    def changed(self, *names: str) -> list[str]:
+        """Those of these settings that are not at their defaults."""
+        return [n for n in names if getattr(self, n) != EngineSettings.model_fields[n].default]
+
+    @model_validator(mode="after")
+    def _check_backend(self) -> Self:
+        wrong = self.changed("backend_url", "dtype", "gpu_memory_utilization", "backend_args")
+        if wrong and (self.backend == "local" or not self.uses_vllm):
+            raise ValueError(f"{wrong[0]} is only for vLLM. Choose that with --backend vllm")
+        return self

@@ -67,3 +67,7 @@ class Catalog:
     def stop_runners(self) -> None:
         for model in self.models:
             model.runner.close()
+
+    def end_models(self) -> None:
+        for model in self.models:
+            model.backend.close()

@@ -6,6 +6,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from itertools import count
 
 from starlette.responses import Response
@@ -43,7 +44,7 @@ class Reply(Response, ABC):
         self._backend = backend
         self.id, self.model = uuid.uuid4().hex, backend.info.name
         self._writing = False
-        self.requests = requests
+        self.requests = [replace(request, streamed=bool(stream)) for request in requests]
         self._stream = stream
         self.answers = [Answer() for _ in requests]
 

@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -22,6 +21,7 @@ from makeway.jobs.store import JobStore
 from makeway.machine.processes import allow_many_connections
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from makeway.protocol.backend import Backend
 from makeway.protocol.settings import EngineSettings
 from makeway.server.access import Access
 from makeway.server.app import create_app
@@ -43,6 +43,8 @@ class ServerSettings:
     access: Access
     idle_unload: float | None
     exit_when_idle: float | None
+    replicas: int | None
+    ray_address: str | None
     only_if_first: bool
     """A background server that no command can find would only take memory."""
 
@@ -64,36 +66,53 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
         catalog = Catalog(JobStore(home()))
         stack.callback(catalog.stop_runners)
         fleet = stack.enter_context(closing(Fleet(engine, settings.idle_unload)))
-        paths = {name: resolve(model) for name, model in models.items()}
-        first, *_ = backends = [fleet.add(name, path) for name, path in paths.items()]
-        first.preload()
+        (name, model), *others = models.items()
+        elsewhere = _open_elsewhere(stack, name, model, engine, settings, listener.url)
+        paths = {name: resolve(model) for name, model in (others if elsewhere else models.items())}
+        local = [fleet.add(name, path) for name, path in paths.items()]
+        if not elsewhere:
+            local[0].preload()
         app = create_app(catalog, settings.access, Owner(token, fleet.load_another))
-        first.load()
-        for backend, path in zip(backends, paths.values(), strict=True):
+        if elsewhere:
+            catalog.add(elsewhere, str(model))
+        else:
+            local[0].load()
+        for backend, path in zip(local, paths.values(), strict=True):
             catalog.add(backend, str(path))
         listener.listen()
-        info = first.info
-        log.info(
-            "Serving %s on %s (%s, context %d)",
-            ", ".join(models),
-            listener.url,
-            info.device,
-            info.ctx,
+        names, info = (
+            ", ".join(each.name for each in catalog.models),
+            catalog.models[0].backend.info,
         )
+        log.info("Serving %s on %s (%s, context %d)", names, listener.url, info.device, info.ctx)
         gc.freeze()  # A full collection over the imports would hold up every stream.
-        _Server(app, catalog, fleet.close, settings.exit_when_idle).run([listener.socket])
+        _Server(app, catalog, settings.exit_when_idle).run([listener.socket])
+
+
+def _open_elsewhere(
+    stack: ExitStack,
+    name: str,
+    model: ModelName,
+    engine: EngineSettings,
+    settings: ServerSettings,
+    url: str,
+) -> Backend | None:
+    """The first model, if vLLM or Ray is to run it. They are imported only then."""
+    if engine.uses_vllm:
+        from makeway.backends.vllm.backend import open_vllm
+
+        return stack.enter_context(closing(open_vllm(name, model, engine)))
+    if settings.replicas:
+        from makeway.backends.cluster.backend import open_cluster
+
+        count, address = settings.replicas, settings.ray_address
+        return stack.enter_context(open_cluster(name, model, engine, count, address, url))
+    return None
 
 
 class _Server(uvicorn.Server):
-    def __init__(
-        self,
-        app: ASGIApp,
-        catalog: Catalog,
-        end_models: Callable[[], None],
-        idle_limit: float | None,
-    ) -> None:
+    def __init__(self, app: ASGIApp, catalog: Catalog, idle_limit: float | None) -> None:
         self._catalog = catalog
-        self._end_models = end_models
         self._idle_limit = idle_limit
         self._activity = _Activity(app)
         config = uvicorn.Config(
@@ -119,7 +138,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         async def end_requests() -> None:
             await asyncio.sleep(_DRAIN_SECONDS)
-            await asyncio.to_thread(self._end_models)  # They get an error, not a dead line.
+            await asyncio.to_thread(self._catalog.end_models)  # They get an error, not a dead line.
 
         deadline = asyncio.create_task(end_requests())
         await asyncio.to_thread(self._catalog.stop_runners)  # Their rows would slow the others.

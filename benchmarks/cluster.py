@@ -1,0 +1,87 @@
+"""Two replicas against one, and the rate at which the front saturates."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks.prompts import Prompts
+from benchmarks.scripted_replica import TOKENS, ScriptedEngine
+from benchmarks.servers import started
+from makeway.backends.cluster.connect import connected
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store import JobStore
+from makeway.jobs.table import TableSpec
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+from makeway.protocol.settings import EngineSettings
+from makeway.server.job_rows import work_for
+from tests.support.network import require_isolation
+
+MAKEWAY = [sys.executable, "-m", "makeway"]
+
+
+def job_rate(model: Path, replicas: int, rows: int, seed: int) -> float:
+    """A Ray takes some time even when idle, so only one runs at a time."""
+    command = [*MAKEWAY, "serve", str(model), "--replicas", str(replicas), "--threads", "1"]
+    prompts = Prompts(seed, None)
+    with started(command) as server, tempfile.TemporaryDirectory() as folder:
+        Path(folder, "in.txt").write_text("\n".join(prompts.prose(8) for _ in range(rows)))
+        job = ["batch", "in.txt", "-o", "out.csv", "--prompt", "{text} Is that a story?"]
+        job += ["--choice", "yes", "--choice", "no", "--server", f"http://127.0.0.1:{server.port}"]
+        begun = time.perf_counter()
+        subprocess.run([*MAKEWAY, *job], cwd=folder, check=True, capture_output=True)
+        return rows / (time.perf_counter() - begun)
+
+
+def saturation(replicas: int, rows: int) -> None:
+    os.environ["PYTHONPATH"] = os.getcwd()  # The replicas import the scripted engine.
+    with connected(None, replicas), tempfile.TemporaryDirectory() as folder:
+        from makeway.backends.cluster.deploy import deploy
+
+        settings = EngineSettings(threads=1)
+        with closing(deploy("bench", "m", replicas, settings, lambda _: ScriptedEngine)) as router:
+            store, spec = JobStore(Path(folder)), TableSpec(columns=["text"], template="{text}")
+            job = store.create("job", spec.model_dump(), name="", model="scripted", model_name="")
+            cells = [[f"{row} {Prompts(row, None).prose(8)}"] for row in range(rows)]
+            store.add_rows(job, [(spec.digest(each), each) for each in cells])
+            store.start(job)
+            begun, cpu = time.perf_counter(), time.process_time()
+            with closing(JobRunner(store, router, partial(work_for, router))):
+                while store.get(job.id).done < rows:
+                    if time.perf_counter() - begun > 60 + rows / 10:
+                        raise TimeoutError(store.get(job.id))
+                    time.sleep(0.1)
+            seconds, cpu = time.perf_counter() - begun, time.process_time() - cpu
+    print(
+        f"{replicas} scripted replicas, {TOKENS} tokens a row: {rows / seconds:.0f} rows/s, "
+        f"with the front at {cpu / seconds:.0%} of a core"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--rows", type=int, default=96)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    require_isolation()
+    model, rates = resolve(ModelName.parse(options.model)), {1: [], 2: []}
+    for number in range(options.rounds):
+        for replicas in (1, 2)[:: -1 if number % 2 else 1]:
+            rates[replicas].append(job_rate(model, replicas, options.rows, number))
+            print(f"  {replicas}: {rates[replicas][-1]:.2f} rows/s", file=sys.stderr)
+    if options.rounds:
+        one, two = map(median, rates.values())
+        print(f"one replica {one:.2f} rows/s, two {two:.2f} rows/s, ratio {two / one:.2f}")
+    saturation(2, 4000)
+
+
+if __name__ == "__main__":
+    main()

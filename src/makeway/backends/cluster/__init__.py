@@ -1,0 +1,1 @@
+"""A model on several machines. Ray Serve places, watches and restarts its replicas."""

@@ -1,0 +1,94 @@
+"""Have Ray Serve run the replicas. Ray must be connected."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import ray
+from ray import serve
+
+from makeway.backends.child import WORKER_ENVIRONMENT
+from makeway.backends.cluster.link import Link
+from makeway.backends.cluster.replica import Replica
+from makeway.backends.cluster.router import Router
+from makeway.backends.remote import Opener
+from makeway.backends.supervisor import Supervisor
+from makeway.errors import ModelError
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.settings import EngineSettings
+
+_LOGGING = {"log_level": "WARNING", "enable_access_log": False}
+
+
+def deploy(
+    app: str, name: str, count: int, settings: EngineSettings, opener: Callable[[int], Opener]
+) -> Router:
+    """`opener` takes a replica's CPUs. Returns once all are loaded.
+
+    Each replica is a deployment of its own, because the front must choose it, and find it again
+    to cancel. Applications that a killed front left under the name `app` are removed.
+    """
+    resources = _resources(count, settings)
+    deployment = serve.deployment(
+        Replica,
+        ray_actor_options={**resources, "runtime_env": {"env_vars": WORKER_ENVIRONMENT}},
+        max_ongoing_requests=64,
+        health_check_period_s=2,
+        graceful_shutdown_timeout_s=0,
+        graceful_shutdown_wait_loop_s=0,
+        logging_config=_LOGGING,
+    )
+    logging.getLogger("ray.serve").disabled = True  # It would repeat what we say, at length.
+    serve.start(proxy_location="Disabled", logging_config=_LOGGING)
+    with ExitStack() as stack:
+        _remove(app)
+        stack.callback(_remove, app)
+        names = [f"{app}-{secrets.token_hex(4)}" for _ in range(count)]
+        targets = [serve.RunTarget(deployment.bind(), each, None) for each in names]
+        handles = serve.run_many(targets, wait_for_applications_running=False)
+        first: dict[str, str] = {}
+        replicas: list[Supervisor[Link]] = []
+
+        def check(info: ModelInfo) -> None:
+            if first.setdefault("fingerprint", info.fingerprint) != info.fingerprint:
+                raise ModelError(f"The nodes hold different files for {name}. Give all the same.")
+
+        for handle in handles:
+            start = partial(Link, handle, opener(resources["num_cpus"]), check)
+            replicas.append(Supervisor(ModelInfo(name, "", 0, 0, ""), start))
+            stack.callback(replicas[-1].close)
+            replicas[-1].preload()
+        for replica in replicas:
+            replica.load()
+        stack.pop_all()
+    return Router(replicas, partial(_remove, app))
+
+
+def _resources(count: int, settings: EngineSettings) -> dict[str, Any]:
+    """The most CPUs that each of `count` replicas can have, and a GPU each if there are enough."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    on_gpu = settings.gpu_layers != 0 and sum(node.get("GPU", 0) for node in nodes) >= count
+
+    def places(cpus: int) -> float:
+        return sum(
+            min(n.get("CPU", 0) // cpus, n.get("GPU", 0) if on_gpu else count) for n in nodes
+        )
+
+    total = int(sum(node.get("CPU", 0) for node in nodes))
+    choices = [settings.threads] if settings.threads else range(total, 0, -1)
+    for cpus in choices:
+        if places(cpus) >= count:
+            return {"num_cpus": cpus, "num_gpus": int(on_gpu)}
+    raise ModelError(
+        f"Ray's {total} CPUs can't hold {count} replicas of {settings.threads or 1} threads. "
+        "Add nodes, or lower --replicas or --threads."
+    )
+
+
+def _remove(app: str) -> None:
+    for name in serve.status().applications:
+        if name.startswith(f"{app}-"):
+            serve.delete(name, _blocking=False)

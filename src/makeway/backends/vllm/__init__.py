@@ -1,0 +1,1 @@
+"""A model that vLLM runs, reached through vLLM's own HTTP server."""

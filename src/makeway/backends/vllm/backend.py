@@ -1,0 +1,41 @@
+"""Start a vLLM or attach to one, and keep it available."""
+
+import logging
+import os
+
+from makeway.backends.supervisor import Supervisor
+from makeway.backends.vllm.connection import Connection
+from makeway.backends.vllm.launch import Launch
+from makeway.backends.vllm.server import Server
+from makeway.errors import RequestError
+from makeway.models.names import ModelName
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.settings import EngineSettings
+
+_LOCAL_ONLY = ("kv_tokens", "threads", "gpu_layers", "no_mmap", "batch_wait")
+_AT_LAUNCH = ("ctx", "chat_template", "dtype", "gpu_memory_utilization", "backend_args")
+
+log = logging.getLogger("makeway.engine")
+
+
+def open_vllm(name: str, model: ModelName, settings: EngineSettings) -> Supervisor[Connection]:
+    """Returns once it is ready. Attached, `name` and `model` may be empty: it then has a say."""
+    url = settings.backend_url
+    if ignored := settings.changed(*_LOCAL_ONLY, *(_AT_LAUNCH if url else ())):
+        whose = "a vLLM that is already running" if url else "vLLM"
+        log.warning("These settings have no effect on %s: %s.", whose, ", ".join(ignored))
+    if model.quant and not url:
+        raise RequestError(f"vLLM takes a repo or a folder as it is. Leave out :{model.quant}.")
+    launch = None if url else Launch(model, settings)
+
+    def start() -> Connection:
+        server = launch.start() if launch else Server(str(url), os.environ.get("VLLM_API_KEY"))
+        return Connection(server, name, model, settings, launch.slots if launch else None)
+
+    backend = Supervisor(ModelInfo(name or "vLLM", "vllm", 0, settings.max_seqs, ""), start)
+    try:
+        backend.load()
+    except BaseException:
+        backend.close()
+        raise
+    return backend

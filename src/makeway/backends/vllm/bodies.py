@@ -1,0 +1,164 @@
+"""From our request to vLLM's."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+from makeway.errors import RequestError
+from makeway.prompt.chat import instructed_messages, shown_tools
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.constraint import Constraint
+from makeway.protocol.conversation import Conversation, Tools
+from makeway.protocol.request import Request, Sampling, Texts
+from makeway.structure.grammar import argument_schemas, check_constraint
+from makeway.structure.instruction import instruction_for
+from makeway.structure.schema import enforceable
+from makeway.structure.tools.generic import Generic
+
+Json = dict[str, Any]
+
+CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+
+_PRIORITIES = {"interactive": 0, "batch": 10}
+_TOKENS_IN_A_CHUNK = 16
+"""Where nobody reads along. Each chunk costs both servers time."""
+_LIKE_A_CONTROL = re.compile(
+    r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|</?(?:s|[be]os|pad|unk|\w{1,30}_\w{1,30})>"
+    r"|\[/?[A-Z_]{3,30}\]"
+)
+_WORD_JOINER = "\u2060"
+_MOST_LOOKUPS = 32
+
+
+class Translator:
+    def __init__(self, model: str, info: ModelInfo, tokenize: Callable[[Json], list[int]]) -> None:
+        self._model, self._info, self._tokenize = model, info, tokenize
+        self._is_token = lru_cache(4096)(self._ask_if_token)
+        self._template_shows_tools = cache(self._ask_about_tools)
+
+    def translate(self, request: Request) -> tuple[str, Json]:
+        """The route and the body."""
+        prompt, body = request.prompt, {"priority": _PRIORITIES[request.lane], "model": self._model}
+        if isinstance(prompt, Texts) != (self._info.kind == "embedding"):
+            can = "writes text, and can't embed" if isinstance(prompt, Texts) else "only embeds"
+            raise RequestError(f"{self._info.name} {can}.")
+        if isinstance(prompt, Texts):
+            if (prompt.dimensions or 0) > self._info.dimensions:
+                message = f"dimensions: This model's vectors have only {self._info.dimensions}."
+                raise RequestError(message, "dimensions")
+            return EMBEDDINGS, body | _texts(prompt)
+        if request.sampling.ignore_eos and (request.constraint or getattr(prompt, "tools", None)):
+            raise RequestError("A constrained answer must be free to end.", "ignore_eos")
+        body |= self.prompt(request) | _sampling(request.sampling, self._info.ctx)
+        body |= _constraint(request.constraint)
+        body["stream"] = True
+        body["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}
+        if not request.streamed:
+            body["stream_interval"] = _TOKENS_IN_A_CHUNK
+        if not isinstance(prompt, Conversation):
+            # Left out, the limit would be 16.
+            scores = {"echo": request.echo, "logprobs": request.logprobs}
+            return COMPLETIONS, {"max_tokens": None} | body | scores
+        if request.logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": request.logprobs}
+        if prompt.reasoning_effort not in (None, "none"):
+            body["reasoning_effort"] = prompt.reasoning_effort
+        return CHAT, body | (_tool_choice(prompt.tools) if prompt.tools else {})
+
+    def prompt(self, request: Request) -> Json:
+        """The fields that make the prompt's tokens."""
+        prompt = request.prompt
+        if isinstance(prompt, Texts) or not prompt:
+            raise RequestError("The prompt is empty.", "prompt")
+        check_constraint(request.constraint)
+        if isinstance(prompt, Conversation):
+            return self._conversation(prompt, request.constraint)
+        if isinstance(prompt, str) and (instruction := instruction_for(request.constraint, prompt)):
+            prompt = f"{self._masked(instruction)}\n\n{prompt}"
+        return {"prompt": prompt}
+
+    def _conversation(self, chat: Conversation, constraint: Constraint | None) -> Json:
+        messages = instructed_messages(chat, constraint)
+        tools = shown_tools(chat.tools.callable) if chat.tools else None
+        if (tools or any("tool_calls" in m for m in messages)) and not self._template_shows_tools():
+            messages, _ = Generic().prepare(messages, tools)
+        for call in (call for message in messages for call in message.get("tool_calls", ())):
+            arguments = call["function"]["arguments"]
+            call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+        variables = dict(chat.template_variables)
+        if chat.reasoning_effort:
+            wanted = chat.reasoning_effort != "none"
+            variables = dict.fromkeys(["enable_thinking", "thinking"], wanted) | variables
+        fields = {"messages": self._masked(messages), "tools": tools}
+        return {k: v for k, v in (fields | {"chat_template_kwargs": variables}).items() if v}
+
+    def _masked(self, value: Any) -> Any:
+        """vLLM would read a control token's spelling as that token, so break it invisibly."""
+        text = json.dumps(value, ensure_ascii=False)
+        found = set(_LIKE_A_CONTROL.findall(text))
+        controls = found if len(found) > _MOST_LOOKUPS else set(filter(self._is_token, found))
+        if not controls:
+            return value
+
+        def broken(match: re.Match[str]) -> str:
+            return match[0][0] + _WORD_JOINER * (match[0] in controls) + match[0][1:]
+
+        return json.loads(_LIKE_A_CONTROL.sub(broken, text))
+
+    def _ask_if_token(self, spelling: str) -> bool:
+        return len(self._tokenize({"prompt": spelling, "add_special_tokens": False})) == 1
+
+    def _ask_about_tools(self) -> bool:
+        chat = {"messages": [{"role": "user", "content": "Hi"}]}
+        tools = {"tools": [{"type": "function", "function": {"name": "wave"}}]}
+        try:
+            return self._tokenize(chat) != self._tokenize(chat | tools)
+        except RequestError:
+            return True
+
+
+def encoded(body: Json) -> bytes:
+    try:
+        return json.dumps(body, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        culprit = ascii(error.object[error.start])
+        raise RequestError(f"The prompt holds half of a surrogate pair: {culprit}.") from None
+    except TypeError as error:
+        raise RequestError(f"The request can't be sent to vLLM: {error}.") from None
+
+
+def _sampling(sampling: Sampling, ctx: int) -> Json:
+    fields = {name: getattr(sampling, name) for name in Sampling.model_fields if name != "timeout"}
+    if sampling.top_p == 0:  # vLLM refuses it. It means the likeliest token alone.
+        fields |= {"top_p": None, "top_k": 1}
+    if sampling.seed is not None:
+        fields["seed"] = (sampling.seed + 2**63) % 2**64 - 2**63
+    if (sampling.max_tokens or 0) >= ctx:
+        fields["max_tokens"] = None
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _constraint(constraint: Constraint | None) -> Json:
+    if constraint is None:
+        return {}
+    if constraint.kind != "json":
+        return {"structured_outputs": {constraint.kind: constraint.value}}
+    schema = {"name": "answer", "schema": enforceable(constraint.value)}
+    return {"response_format": {"type": "json_schema", "json_schema": schema}}
+
+
+def _tool_choice(tools: Tools) -> Json:
+    names = list(argument_schemas(tools))  # Refuses what no grammar can enforce.
+    choice: Json | str = "required" if tools.required else "auto"
+    if tools.required and len(names) == 1 and not tools.parallel:
+        choice = {"type": "function", "function": {"name": names[0]}}
+    return {"tool_choice": choice, "parallel_tool_calls": tools.parallel}
+
+
+def _texts(texts: Texts) -> Json:
+    if "" in texts.texts:
+        raise RequestError(f"Input {texts.first_index + texts.texts.index('')} is empty.", "input")
+    body = {"input": texts.texts, "encoding_format": "base64"}
+    return body | ({"truncate_prompt_tokens": -1} if texts.truncate else {})

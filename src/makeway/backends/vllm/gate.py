@@ -1,0 +1,68 @@
+"""Which batch requests may go to vLLM. Once they run there, no chat can displace them."""
+
+from collections import OrderedDict
+
+from makeway.protocol.request import LANES, Lane
+
+KV_FOR_BATCH = 0.75
+"""No batch request starts beyond this part of vLLM's KV cache."""
+
+
+class Gate:
+    """Requests are known by their ids. There is no I/O here."""
+
+    def __init__(self, slots: int, kv_tokens: int, batch_share: float) -> None:
+        self._slots, self._kv_tokens, self._share = slots, kv_tokens, batch_share
+        self.waiting: OrderedDict[str, int] = OrderedDict()
+        """Batch requests, with a guess at their prompts' tokens."""
+        self.running: dict[Lane, set[str]] = {lane: set() for lane in LANES}
+        self._unanswered: set[str] = set()
+        self._uncounted: dict[str, int] = {}
+        """What was sent, and may be missing from the last reading of the cache."""
+        self.kv_in_use = 0
+
+    def add(self, key: str, lane: Lane, tokens: int) -> None:
+        if lane == "batch":
+            self.waiting[key] = tokens
+        else:
+            self._run(key, lane, tokens)
+
+    def answered(self, key: str) -> None:
+        self._unanswered.discard(key)
+
+    def remove(self, key: str) -> None:
+        self.waiting.pop(key, None)
+        self._uncounted.pop(key, None)
+        for keys in (self._unanswered, *self.running.values()):
+            keys.discard(key)
+
+    def note_reading(self, share_in_use: float) -> None:
+        self.kv_in_use = int(share_in_use * self._kv_tokens)
+        self._uncounted = {k: n for k, n in self._uncounted.items() if k in self._unanswered}
+
+    def release(self) -> list[str]:
+        """The batch requests that may be sent now, in order."""
+        released = []
+        while self.waiting and self._has_room(next(iter(self.waiting.values()))):
+            key, tokens = self.waiting.popitem(last=False)
+            self._run(key, "batch", tokens)
+            released.append(key)
+        return released
+
+    def _has_room(self, tokens: int) -> bool:
+        chats, rows = self.running["interactive"], self.running["batch"]
+        if chats and not self._share:
+            return False
+        if not rows:  # One always may, so that neither chats nor its own size starve it.
+            return True
+        taken = self.kv_in_use + sum(self._uncounted.values()) + tokens
+        return (
+            len(rows) < self._slots
+            and chats.isdisjoint(self._unanswered)
+            and (not self._kv_tokens or taken <= KV_FOR_BATCH * self._kv_tokens)
+        )
+
+    def _run(self, key: str, lane: Lane, tokens: int) -> None:
+        self.running[lane].add(key)
+        self._unanswered.add(key)
+        self._uncounted[key] = tokens

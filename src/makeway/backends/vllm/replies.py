@@ -1,0 +1,168 @@
+"""From vLLM's replies to our events and errors."""
+
+import base64
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from makeway.errors import (
+    ContextLengthError,
+    MakewayError,
+    ModelError,
+    OverloadedError,
+    RequestError,
+)
+from makeway.protocol.events import (
+    Done,
+    FinishReason,
+    Logprob,
+    Metrics,
+    Piece,
+    Reasoning,
+    Text,
+    ToolCall,
+    Vectors,
+)
+from makeway.protocol.guards import BlankRun, Guard
+from makeway.protocol.request import Request, Texts
+from makeway.structure.tools.base import new_call
+
+Json = dict[str, Any]
+
+_TOO_LONG = re.compile(r"maximum (context|model) length")
+
+
+def error_of(status: int, reply: Any, ctx: int) -> MakewayError:
+    error = reply.get("error", reply) if isinstance(reply, dict) else reply
+    details = error if isinstance(error, dict) else {}
+    said = str(details.get("message") or details.get("detail") or error)
+    message = " ".join(said.partition(" (parameter=")[0].split())[:1000]
+    if status in (429, 503):
+        return OverloadedError(f"vLLM can take no more just now: {message}")
+    if status in (401, 403):
+        return ModelError("vLLM refuses our key. Set VLLM_API_KEY to the one that it was given.")
+    if status not in (400, 413, 422):
+        return ModelError(f"vLLM failed with status {status}: {message}")
+    if _TOO_LONG.search(message):
+        opening = f"This model's maximum context length is {ctx} tokens. "
+        return ContextLengthError(opening + message.removeprefix(opening), "prompt")
+    return RequestError(f"vLLM refuses this request: {message}", details.get("param"))
+
+
+class Reading:
+    """One request's reply, chunk by chunk."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._submitted = time.perf_counter()
+        self._sent: float | None = None
+        self._first_token: float | None = None
+        self._usage: Json = {}
+        self._blank_run = BlankRun()
+        self._unechoed = request.echo
+        self._calls: dict[int, int] = {}
+        """Our index for each of vLLM's."""
+        self._reason: FinishReason | None = None
+        self._stop_string: str | None = None
+        self.guard: Guard | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self._reason or self.guard)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._first_token is not None
+
+    def start(self) -> None:
+        self._sent = self._sent or time.perf_counter()
+
+    def take(self, chunk: Json) -> list[Piece]:
+        self._usage = chunk.get("usage") or self._usage
+        if isinstance(self._request.prompt, Texts):
+            self._reason = "stop"
+            return [_vectors(chunk["data"], self._request.prompt.dimensions)]
+        pieces: list[Piece] = []
+        for choice in chunk.get("choices", ()):
+            self._first_token = self._first_token or time.perf_counter()
+            pieces += self._pieces(choice)
+            if choice.get("finish_reason") in ("stop", "length", "tool_calls"):
+                self._reason, stop = choice["finish_reason"], choice.get("stop_reason")
+                self._stop_string = stop if isinstance(stop, str) else None
+        written = "".join(p.text for p in pieces if isinstance(p, Text | Reasoning))
+        if not self._unechoed and self._blank_run.is_too_long(written) and not self._reason:
+            self.guard = "whitespace"
+        self._unechoed = False
+        return pieces
+
+    def done(self, error: MakewayError | None = None) -> Done:
+        reason = self._finish_reason()
+        tools = getattr(self._request.prompt, "tools", None)
+        if tools and tools.required and reason == "stop" and not error:
+            error = ModelError("vLLM answered without the tool call that was required.")
+        thought = (self._usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+        why = self.guard or self._stop_string
+        return Done("error" if error else reason, why, self._metrics(), error, thought)
+
+    def _finish_reason(self) -> FinishReason:
+        # `stop` promises a valid answer, which one that was cut short need not be.
+        if self.guard or (self._stop_string and self._request.constraint):
+            return "length"
+        if self._calls and self._reason == "stop":
+            return "tool_calls"
+        return self._reason or "cancelled"
+
+    def _pieces(self, choice: Json) -> Iterator[Piece]:
+        delta = choice.get("delta") or {"content": choice.get("text")}
+        if thought := delta.get("reasoning") or delta.get("reasoning_content"):
+            yield Reasoning(thought)
+        scores = () if thought else _logprobs(choice.get("logprobs"), self._request.logprobs or 0)
+        if delta.get("content") or scores:
+            yield Text(delta.get("content") or "", scores)
+        for call in delta.get("tool_calls") or ():
+            function, theirs = call.get("function") or {}, call.get("index", 0)
+            if theirs not in self._calls:
+                self._calls[theirs] = len(self._calls)
+                yield new_call(self._calls[theirs], function.get("name") or "")
+            if function.get("arguments"):
+                yield ToolCall(self._calls[theirs], function["arguments"])
+
+    def _metrics(self) -> Metrics:
+        now, tokens = time.perf_counter(), self._usage.get("completion_tokens") or 0
+        sent = self._sent or now
+        return Metrics(
+            queue_time=sent - self._submitted,
+            generation_time=now - sent,
+            tokens=tokens,
+            tps=tokens / (now - sent) if tokens else 0.0,
+            prompt_tokens=self._usage.get("prompt_tokens") or 0,
+            cached_tokens=(self._usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0),
+            ttft=(self._first_token or now) - self._submitted,
+        )
+
+
+def _logprobs(scores: Json | None, alternatives: int) -> tuple[Logprob, ...]:
+    if not scores:
+        return ()
+    if "tokens" not in scores:
+        return tuple(map(_chat_logprob, scores.get("content") or ()))
+
+    def best(top: dict[str, float] | None) -> tuple[Logprob, ...]:
+        ranked = sorted((top or {}).items(), key=lambda item: -item[1])[:alternatives]
+        return tuple(Logprob(token.encode(), score) for token, score in ranked)
+
+    rows = zip(scores["tokens"], scores["token_logprobs"], scores["top_logprobs"], strict=True)
+    return tuple(Logprob(token.encode(), score, best(top)) for token, score, top in rows)
+
+
+def _chat_logprob(entry: Json) -> Logprob:
+    top = tuple(map(_chat_logprob, entry.get("top_logprobs") or ()))
+    return Logprob(bytes(entry.get("bytes") or entry["token"].encode()), entry["logprob"], top)
+
+
+def _vectors(items: list[Json], dimensions: int | None) -> Vectors:
+    rows = np.stack([np.frombuffer(base64.b64decode(i["embedding"]), np.float32) for i in items])
+    return Vectors.of(rows[:, :dimensions])

@@ -1,0 +1,94 @@
+"""A vLLM's address, and its process if we started it."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from typing import IO, cast
+from urllib.parse import urlsplit
+
+import psutil
+
+from makeway.backends.supervisor import Death
+from makeway.home import home
+
+_CAUSE = re.compile(r"\b(\w*(Error|Exception)|error): .+")
+_FOLLOW_UP = re.compile(r"Engine ?core initialization failed|See root cause|EngineDeadError", re.I)
+_LAST_BYTES = 64 * 1024
+
+log = logging.getLogger("makeway.engine")
+
+
+class Server:
+    """One that somebody else runs."""
+
+    patience = 0
+    """Seconds that it may take to be ready."""
+
+    def __init__(self, url: str, key: str | None) -> None:
+        self.url, self.key = url.rstrip("/").removesuffix("/v1"), key
+
+    def __str__(self) -> str:
+        return f"vLLM at {urlsplit(self.url).netloc.rpartition('@')[2]}"
+
+    def death(self, seconds: float) -> Death | None:
+        """How its process ended, if it does within that time."""
+        return None
+
+    def cause(self) -> str:
+        """The last error in its log."""
+        return ""
+
+    def memory(self) -> int:
+        return 0
+
+    def stop(self) -> None:
+        """Returns when its memory is free."""
+
+
+class OwnServer(Server):
+    patience = 3 * 3600  # It may have to download the model.
+
+    def __init__(self, url: str, key: str, command: list[str], environment: dict[str, str]) -> None:
+        super().__init__(url, key)
+        path = home() / "vllm.log"
+        with suppress(FileNotFoundError):
+            path.replace(path.with_suffix(".log.1"))  # It may say why the last one ended.
+        log.info("Starting vLLM, which can take minutes. Its log is %s.", path)
+        self._log = path.open("a+b")
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", "makeway.machine.keeper", *command],
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
+        )
+
+    def __str__(self) -> str:
+        return "vLLM"
+
+    def death(self, seconds: float) -> Death | None:
+        with suppress(subprocess.TimeoutExpired):
+            return Death.of(self._keeper.wait(seconds))
+        return None
+
+    def cause(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_BYTES))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        causes = [match[0] for match in map(_CAUSE.search, lines) if match]
+        causes = [cause for cause in causes if not _FOLLOW_UP.search(cause)] or lines
+        return causes[-1][:1000] if causes else ""
+
+    def memory(self) -> int:
+        with suppress(psutil.Error):
+            family = psutil.Process(self._keeper.pid).children(recursive=True)
+            return sum(process.memory_info().rss for process in family)
+        return 0
+
+    def stop(self) -> None:
+        cast(IO[bytes], self._keeper.stdin).close()
+        self._keeper.wait()
+        self._log.close()

@@ -1,0 +1,127 @@
+"""A `vllm` program that replays recorded replies: `vllm_stand_in.py serve MODEL --port N ...`.
+
+With RECORD_FROM set to a real `vllm`, it starts that, and records its replies on their way.
+With STAND_IN_LOG, it notes there how it was started, and each request.
+While the file STAND_IN_STALLS_ON exists, replies to requests that hold its text never end.
+"""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+RECORDINGS = Path(__file__).with_name("vllm_replies.jsonl")
+_METRICS = ("vllm:cache_config_info", "vllm:kv_cache_usage_perc")
+_writing = threading.Lock()
+
+
+def append(path, entry):
+    with _writing, open(path, "a") as file:
+        print(json.dumps(entry), file=file)
+
+
+def note(**entry):
+    if path := os.environ.get("STAND_IN_LOG"):
+        append(path, entry)
+
+
+def key_of(route, body):
+    return json.dumps([route, body], sort_keys=True)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(None)
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        note(route=self.path, body=body)
+        self.answer(body)
+
+    def answer(self, body):
+        key = os.environ.get("VLLM_API_KEY")
+        if key and self.path.startswith("/v1") and self.headers["Authorization"] != f"Bearer {key}":
+            self.send_error(401)
+        elif self.server.real_port:
+            self.record(body)
+        elif reply := self.server.replies.get(key_of(self.path, body)):
+            self.replay(reply)
+        else:
+            self.send_error(501, "No such request was recorded. See make record-vllm")
+
+    def replay(self, reply):
+        stall = os.environ.get("STAND_IN_STALLS_ON")
+        if stall and Path(stall).exists() and Path(stall).read_text() in json.dumps(reply["body"]):
+            reply = reply | {"lines": reply["lines"][:1], "cut_off": True}
+        self.send_response(reply["status"])
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write("".join(reply["lines"]).encode())
+            if reply["cut_off"] and select.select([self.connection], [], [], 60)[0]:
+                note(aborted=reply["body"])
+
+    def record(self, body):
+        real = HTTPConnection("127.0.0.1", self.server.real_port)
+        headers = {name: value for name, value in self.headers.items() if name != "Content-Length"}
+        try:
+            real.request(self.command, self.path, body and json.dumps(body), headers)
+            response = real.getresponse()
+        except OSError:
+            self.send_error(503)
+            return
+        self.send_response(response.status)
+        self.end_headers()
+        lines, cut_off = [], False
+        try:
+            for line in map(bytes.decode, response):
+                if self.path != "/metrics" or line.startswith(_METRICS):
+                    lines.append(line)
+                    self.wfile.write(line.encode())
+        except OSError:
+            cut_off = True
+        real.close()
+        reply = {"route": self.path, "body": body, "status": response.status}
+        reply |= {"lines": lines, "cut_off": cut_off}
+        if self.server.replies.setdefault(key_of(self.path, body), reply) is reply:
+            append(RECORDINGS, reply)
+
+    def log_message(self, *_):
+        pass
+
+
+def main(arguments):
+    note(arguments=arguments, environment=dict(os.environ), pid=os.getpid())
+    if "--no-such-flag" in arguments:
+        sys.exit("usage: vllm [-h]\nvllm: error: unrecognized arguments: --no-such-flag")
+    at = arguments.index("--port") + 1
+    ThreadingHTTPServer.request_queue_size = 128
+    server = ThreadingHTTPServer(("127.0.0.1", int(arguments[at])), Handler)
+    server.real_port, server.replies = None, {}
+    if real := os.environ.get("RECORD_FROM"):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            server.real_port = probe.getsockname()[1]
+        subprocess.Popen([real, *arguments[:at], str(server.real_port), *arguments[at + 1 :]])
+        RECORDINGS.write_text("")
+    else:
+        replies = map(json.loads, RECORDINGS.read_text().splitlines())
+        server.replies = {key_of(reply["route"], reply["body"]): reply for reply in replies}
+    server.serve_forever()
+
+
+def install(folder):
+    """Returns a program that can stand where `vllm` does."""
+    program = folder / "vllm"
+    program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -I "{__file__}" "$@"\n')
+    program.chmod(0o755)
+    return str(program)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
