@@ -41,7 +41,7 @@ def job_rate(model: Path, replicas: int, rows: int, seed: int) -> float:
 
 
 def saturation(replicas: int, rows: int) -> None:
-    os.environ["PYTHONPATH"] = os.getcwd()  # The replicas import the scripted engine.
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # Replicas import the scripted engine.
     with connected(None, replicas), tempfile.TemporaryDirectory() as folder:
         from makeway.backends.cluster.deploy import deploy
 

@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from makeway.machine.processes import free_port
+
 _START_SECONDS = 600
 
 
@@ -131,8 +133,7 @@ def _note(answer: Answer, chunk: dict[str, Any]) -> None:
 
 @contextmanager
 def started(command: list[str], kind: type[Server] = Server) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
         begun, end = time.perf_counter(), [*command, "--"].index("--")
         process = subprocess.Popen(

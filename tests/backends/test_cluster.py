@@ -109,4 +109,4 @@ def test_our_own_ray_is_private_heals_and_ends_with_us(lan, real_model, home):
         eventually(lambda: states(server) == ["ready", "ready"], 180)
         family = psutil.Process(server.pid).children(recursive=True)
         assert network.attempts_to_leave() == before
-    eventually(lambda: all(map(is_gone, family)))
+    eventually(lambda: all(map(is_gone, family)), 20)

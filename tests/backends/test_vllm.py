@@ -11,13 +11,17 @@ import psutil
 import pytest
 
 import makeway
+from makeway.backends.vllm import connection
+from makeway.backends.vllm.model_facts import ModelFacts
 from makeway.backends.vllm.replies import Reading, error_of
 from makeway.errors import UnavailableError
+from makeway.machine.processes import free_port
+from makeway.models.names import ModelName
 from makeway.protocol.answer import Answer
 from makeway.protocol.request import Request
 from tests.backends.conftest import ON_VLLM
 from tests.backends.test_contract import CAPITAL, check_job
-from tests.conftest import REAL_MODEL
+from tests.conftest import EMBEDDING_MODEL, REAL_MODEL
 from tests.support import processes, vllm_stand_in
 from tests.support.processes import eventually, is_gone, serving
 
@@ -42,9 +46,7 @@ def stand_in(tmp_path, monkeypatch):
 @pytest.fixture
 def running(stand_in):
     """Gives its URL, and a function that starts it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    started = []
+    port, started = free_port(), []
 
     def start():
         started.append(subprocess.Popen([stand_in.program, "serve", "--port", str(port)]))
@@ -120,6 +122,45 @@ def test_an_attached_vllm_may_go_and_come_back(stand_in, running):
         second = start()
         assert "Paris" in engine.generate(CAPITAL, **BRIEF).text
     assert second.poll() is None
+
+
+def test_a_vllm_that_hangs_in_good_health_is_replaced(stand_in, monkeypatch):
+    monkeypatch.setattr(connection, "PULSE_SECONDS", 0.02)
+    monkeypatch.setattr(connection, "STUCK_PULSES", 40)
+    stand_in.stall.write_text("France")
+    with makeway.Engine(REAL_MODEL, backend="vllm") as engine:
+        with pytest.raises(UnavailableError, match="hung"):
+            engine.generate(CAPITAL, **BRIEF)
+        stand_in.stall.unlink()
+        assert "Paris" in engine.generate(CAPITAL, **BRIEF).text
+    assert len(stand_in.noted("pid")) == 2
+
+
+@pytest.mark.parametrize(
+    ("template", "tools", "reasoning"),
+    [
+        ("Qwen-Qwen3-0.6B", "hermes", "qwen3"),
+        ("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "hermes", "deepseek_r1"),
+        ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", None),
+        ("meta-llama-Llama-3.1-8B-Instruct", "llama3_json", None),
+    ],
+)
+def test_parsers_follow_the_template(test_data, tmp_path, template, tools, reasoning):
+    text = (test_data / "templates" / f"{template}.jinja").read_text()
+    facts = ModelFacts(ModelName(str(tmp_path)), text)
+    assert (facts.tool_parser, facts.reasoning_parser) == (tools, reasoning)
+
+
+@pytest.mark.vllm
+def test_a_real_vllm_embeds_as_the_local_engine_does(embedding_model):
+    texts = ["A cat sat on the mat.", "Tax law " * 300]
+    with makeway.Engine(embedding_model) as engine:
+        expected = engine.embed(texts, truncate=True)
+    flags = {"dtype": "float32", "backend_args": ["--enforce-eager"]}
+    with makeway.Engine(EMBEDDING_MODEL, backend="vllm", **flags) as engine:
+        assert (engine.embed(texts, truncate=True) * expected).sum(axis=1).min() > 0.99
+        with pytest.raises(makeway.ContextLengthError):
+            engine.embed(texts)
 
 
 def test_a_wrong_key_is_named(running, monkeypatch):

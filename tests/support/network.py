@@ -49,6 +49,8 @@ class TwoNodes:
         head = ["--head", "--include-dashboard=false", f"--temp-dir={folder}"]
         self._start([], HEAD, self._cores[0], head)
         self.start_worker()
+        # A namespace is cleared away only some time after its last process.
+        stack.callback(lambda: subprocess.run(["ip", "link", "del", self._cable], check=False))
 
     def start_worker(self):
         holder = self._spawn(["unshare", "--net", "sleep", "3600"])

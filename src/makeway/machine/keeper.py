@@ -17,8 +17,9 @@ _GRACE_SECONDS = 5
 
 
 def keep(command: list[str]) -> int:
-    program = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
     over = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
+    program = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
 
     def end_after(wait: Callable[[], object]) -> None:
         wait()
@@ -26,7 +27,6 @@ def keep(command: list[str]) -> int:
 
     for wait in (program.wait, partial(os.read, 0, 1)):
         threading.Thread(target=end_after, args=[wait], daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: over.set())
     over.wait()
     for ending in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):

@@ -2,8 +2,12 @@
 
 import ctypes
 import signal
+import socket
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from subprocess import PIPE, Popen
+from typing import BinaryIO
 
 _PR_SET_PDEATHSIG = 1
 _ENOUGH_FILES = (65_536, 10_240)
@@ -13,6 +17,28 @@ def end_with_parent() -> None:
     """Have Linux kill this process, even a frozen one, when the thread that started it ends."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def start_kept(command: list[str], environment: Mapping[str, str], log: BinaryIO) -> Popen[bytes]:
+    """A program that ends with this process, and with all that it started. See `keeper`."""
+    return Popen(
+        [sys.executable, "-P", "-m", "makeway.machine.keeper", *command],
+        stdin=PIPE,
+        stdout=log,
+        stderr=log,
+        env=environment,
+        start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
+    )
+
+
+def stop_kept(keeper: Popen[bytes]) -> None:
+    with keeper:  # Closes its stdin, and waits.
+        keeper.terminate()  # A fork of this process may hold that pipe open.
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def allow_many_connections() -> None:

@@ -12,6 +12,7 @@ from makeway.protocol.conversation import Conversation
 Lane = Literal["interactive", "batch"]
 LANES: tuple[Lane, Lane] = ("interactive", "batch")
 MAX_TOP_LOGPROBS = 20
+MAX_STOP_STRINGS = 64
 _FEW_TEXTS = 8
 
 
@@ -21,7 +22,7 @@ def _as_list(value: Any) -> Any:
 
 StopStrings = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=1024)]],
-    Field(max_length=64),
+    Field(max_length=MAX_STOP_STRINGS),
     BeforeValidator(_as_list),
 ]
 

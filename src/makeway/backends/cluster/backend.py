@@ -21,7 +21,8 @@ def open_cluster(
 ) -> Iterator[Router]:
     """`url` is the front's own, which no other living front has."""
     template = read_template(settings.chat_template)
-    if not address:
+    if address in (None, "local"):  # To Ray, "local" means a new cluster that is open to the LAN.
+        address = None
         model = ModelName(str(resolve(model)))  # Here, where the user sees its progress.
     app = "makeway-" + hashlib.sha256(f"{socket.gethostname()} {url}".encode()).hexdigest()[:8]
     with connected(address, max(usable_cores(), count * (settings.threads or 1))):

@@ -5,17 +5,19 @@ import logging
 import os
 import secrets
 import signal
+import site
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from makeway.errors import ModelError
 from makeway.home import home
+from makeway.machine.processes import free_port, start_kept, stop_kept
 
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_START_SECONDS = 120
 
 
 @contextmanager
@@ -27,17 +29,21 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         raise ModelError("Ray Client can't stream. Run on a node, with --ray-address HOST:PORT.")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     with ExitStack() as stack:
+        address = address or _start_private(cpus, stack)
+        import ray
+
         on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
-            if address:
-                _join(address)
-            else:
-                # Not under MAKEWAY_HOME: the paths of Ray's sockets must be short.
-                folder = tempfile.TemporaryDirectory(prefix="mw", ignore_cleanup_errors=True)
-                _start_private(Path(stack.enter_context(folder)), cpus)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise ModelError(
+                f"Can't join Ray at {address}: {cause}. makeway must run on one of its nodes, "
+                "with the same RAY_AUTH_MODE and token."
+            ) from None
         finally:
             signal.signal(signal.SIGTERM, on_sigterm)
-        stack.callback(sys.modules["ray"].shutdown)
+        stack.callback(ray.shutdown)
         yield
 
 
@@ -49,51 +55,53 @@ def private_environment(folder: Path) -> dict[str, str]:
     (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     return {
         "HOME": str(folder),
-        "USERPROFILE": str(folder),
+        "PYTHONUSERBASE": site.getuserbase(),
         "HF_HOME": HF_HOME,
         "MAKEWAY_HOME": str(home()),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # Or Ray reports that reporting is off.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this means loopback only.
     }
 
 
-def _start_private(folder: Path, cpus: int) -> None:
-    private = private_environment(folder)
-    before = {name: os.environ.get(name) for name in ("HOME", "USERPROFILE")}
-    os.environ.update(private)  # Ray's processes inherit it.
-    try:
-        import ray
-
-        ray.init(
-            "local",
-            num_cpus=cpus,
-            include_dashboard=False,
-            object_store_memory=256 * 2**20,
-            _node_ip_address="127.0.0.1",
-            _temp_dir=str(folder),
-            **_QUIET,
-        )
-    except Exception as error:
-        raise ModelError(f"Ray did not start: {_first_line(error)}") from None
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({name: value} if value else {})
-
-
-def _join(address: str) -> None:
-    import ray
-
-    try:
-        ray.init(address, **_QUIET)
-    except Exception as error:
-        raise ModelError(
-            f"Can't join Ray at {address}: {_first_line(error)} makeway must run on one of its "
-            "nodes, with the same RAY_AUTH_MODE and token."
-        ) from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") + "."
+def _start_private(cpus: int, stack: ExitStack) -> str:
+    # Not under MAKEWAY_HOME: the paths of Ray's sockets must be short.
+    temporary = tempfile.TemporaryDirectory(prefix="mw", ignore_cleanup_errors=True)
+    folder, port = Path(stack.enter_context(temporary)), free_port()
+    private, log = private_environment(folder), folder / "start.log"
+    os.environ.update({name: value for name, value in private.items() if name.startswith("RAY_")})
+    options = {
+        "node-ip-address": "127.0.0.1",
+        "port": port,
+        "num-cpus": cpus,
+        "temp-dir": folder,
+        "include-dashboard": "false",
+        "object-store-memory": 2**28,
+        # Free ones, so that it can stand beside another Ray.
+        "min-worker-port": 0,
+        "max-worker-port": 0,
+        "dashboard-agent-listen-port": 0,
+        "ray-client-server-port": 0,
+    }
+    command = [
+        sys.executable,
+        "-P",
+        "-u",
+        "-m",
+        "ray.scripts.scripts",
+        "start",
+        "--head",
+        "--block",
+    ]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    with log.open("wb") as output:
+        head = start_kept(command, os.environ | private, output)
+    stack.callback(stop_kept, head)
+    deadline = time.monotonic() + _START_SECONDS
+    while "Ray runtime started" not in (said := log.read_text(errors="replace")):
+        if head.poll() is not None or time.monotonic() > deadline:
+            raise ModelError("Ray did not start: " + said.strip().rpartition("\n")[2])
+        time.sleep(0.1)
+    return f"127.0.0.1:{port}"

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -21,6 +22,10 @@ from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
 
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
+_RELEASE_SECONDS = 2
+"""Until Ray counts the CPUs of a removed replica as free."""
+
+log = logging.getLogger("makeway.engine")
 
 
 def deploy(
@@ -31,6 +36,10 @@ def deploy(
     Each replica is a deployment of its own, because the front must choose it, and find it again
     to cancel. Applications that a killed front left under the name `app` are removed.
     """
+    logging.getLogger("ray.serve").disabled = True  # It would repeat what we say, at length.
+    serve.start(proxy_location="Disabled", logging_config=_LOGGING)
+    if _remove(app, wait=True):
+        time.sleep(_RELEASE_SECONDS)
     resources = _resources(count, settings)
     deployment = serve.deployment(
         Replica,
@@ -41,14 +50,18 @@ def deploy(
         graceful_shutdown_wait_loop_s=0,
         logging_config=_LOGGING,
     )
-    logging.getLogger("ray.serve").disabled = True  # It would repeat what we say, at length.
-    serve.start(proxy_location="Disabled", logging_config=_LOGGING)
     with ExitStack() as stack:
-        _remove(app)
         stack.callback(_remove, app)
         names = [f"{app}-{secrets.token_hex(4)}" for _ in range(count)]
         targets = [serve.RunTarget(deployment.bind(), each, None) for each in names]
-        handles = serve.run_many(targets, wait_for_applications_running=False)
+        log.info("Waiting for Ray to place %d replicas of %d CPUs.", count, resources["num_cpus"])
+        try:
+            handles = serve.run_many(targets)
+        except RuntimeError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise ModelError(
+                f"Ray can't start a replica: {cause}. Each node needs this version of makeway."
+            ) from None
         first: dict[str, str] = {}
         replicas: list[Supervisor[Link]] = []
 
@@ -77,18 +90,19 @@ def _resources(count: int, settings: EngineSettings) -> dict[str, Any]:
             min(n.get("CPU", 0) // cpus, n.get("GPU", 0) if on_gpu else count) for n in nodes
         )
 
-    total = int(sum(node.get("CPU", 0) for node in nodes))
-    choices = [settings.threads] if settings.threads else range(total, 0, -1)
+    free = int(ray.available_resources().get("CPU", 0))
+    choices = [settings.threads] if settings.threads else range(free, 0, -1)
     for cpus in choices:
-        if places(cpus) >= count:
+        if places(cpus) >= count and cpus * count <= free:
             return {"num_cpus": cpus, "num_gpus": int(on_gpu)}
     raise ModelError(
-        f"Ray's {total} CPUs can't hold {count} replicas of {settings.threads or 1} threads. "
-        "Add nodes, or lower --replicas or --threads."
+        f"Ray's {free} free CPUs can't hold {count} replicas of {settings.threads or 1} threads. "
+        "Add nodes, or lower --replicas or --threads. `serve status` shows what else runs there."
     )
 
 
-def _remove(app: str) -> None:
-    for name in serve.status().applications:
-        if name.startswith(f"{app}-"):
-            serve.delete(name, _blocking=False)
+def _remove(app: str, *, wait: bool = False) -> list[str]:
+    names = [name for name in serve.status().applications if name.startswith(f"{app}-")]
+    for name in names:
+        serve.delete(name, _blocking=wait)
+    return names

@@ -27,6 +27,8 @@ class Replica:
 
     def __init__(self) -> None:
         self._life: str | None = None
+        if ray.util.get_node_ip_address() == "127.0.0.1":
+            _keep_serve_on_loopback()
 
     async def frames(self, life: str) -> AsyncIterator[list[bytes]]:
         try:
@@ -49,6 +51,14 @@ class Replica:
         if life == self._life:  # Ray passes a call for a lost replica on to its successor.
             for frame in frames:
                 self._worker.handle(frame)
+
+
+def _keep_serve_on_loopback() -> None:
+    """Serve opens a gRPC port on every address for each replica, and has no setting for that."""
+    from ray.serve._private import replica
+
+    listen = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: listen(server, "127.0.0.1:0")
 
 
 @dataclass(frozen=True)

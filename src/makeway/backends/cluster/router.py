@@ -22,7 +22,7 @@ PREFIX = 256
 MOVES = 2
 """For one request. It may be what kills the replicas."""
 PATIENCE = 120
-"""Seconds that a request waits while no replica is up."""
+"""Seconds for which requests wait, once no replica is up."""
 _POLL_SECONDS = 0.05
 
 
@@ -37,7 +37,7 @@ class _Trip:
 
 
 class Router:
-    def __init__(self, replicas: Sequence[Supervisor[Any]], on_close: Callable[[], None]) -> None:
+    def __init__(self, replicas: Sequence[Supervisor[Any]], on_close: Callable[[], object]) -> None:
         """The replicas are loaded."""
         self._replicas, self._on_close = replicas, on_close
         info = replicas[0].info
@@ -53,6 +53,7 @@ class Router:
         self._loads: dict[Lane, list[int]] = {lane: [0] * len(replicas) for lane in LANES}
         self._lock = threading.Lock()
         self._closed = False
+        self._down_since: float | None = None
         self._movers = {lane: ThreadPoolExecutor(4, "makeway-mover") for lane in LANES}
         self._askers = ThreadPoolExecutor(len(replicas), "makeway-stats")
 
@@ -132,13 +133,16 @@ class Router:
             trip.replica = None
 
     def _ready(self) -> list[int]:
-        for _ in range(int(PATIENCE / _POLL_SECONDS)):
+        while True:
             if self._closed:
                 raise UnavailableError("The engine is closed.")
             if ready := [i for i, replica in enumerate(self._replicas) if replica.process]:
+                self._down_since = None
                 return ready
+            since = self._down_since = self._down_since or time.monotonic()
+            if time.monotonic() - since > PATIENCE:
+                raise UnavailableError(f"No replica of {self.info.name} is up. See `ray status`.")
             time.sleep(_POLL_SECONDS)
-        raise UnavailableError(f"No replica of {self.info.name} is up. See `ray status`.")
 
     def _deliver(self, trip: _Trip, event: Event) -> None:
         if not isinstance(event, Done):

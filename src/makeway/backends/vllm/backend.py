@@ -19,18 +19,20 @@ log = logging.getLogger("makeway.engine")
 
 
 def open_vllm(name: str, model: ModelName, settings: EngineSettings) -> Supervisor[Connection]:
-    """Returns once it is ready. Attached, `name` and `model` may be empty: it then has a say."""
+    """Returns once it is ready. Attached, an empty `name` and `model` mean its first model."""
     url = settings.backend_url
     if ignored := settings.changed(*_LOCAL_ONLY, *(_AT_LAUNCH if url else ())):
         whose = "a vLLM that is already running" if url else "vLLM"
         log.warning("These settings have no effect on %s: %s.", whose, ", ".join(ignored))
     if model.quant and not url:
         raise RequestError(f"vLLM takes a repo or a folder as it is. Leave out :{model.quant}.")
+    if url and "max_seqs" not in settings.model_fields_set:
+        log.info("vLLM gets %d batch requests at once. See --max-seqs.", settings.max_seqs)
     launch = None if url else Launch(model, settings)
 
     def start() -> Connection:
         server = launch.start() if launch else Server(str(url), os.environ.get("VLLM_API_KEY"))
-        return Connection(server, name, model, settings, launch.slots if launch else None)
+        return Connection(server, name, model, settings, launch)
 
     backend = Supervisor(ModelInfo(name or "vLLM", "vllm", 0, settings.max_seqs, ""), start)
     try:

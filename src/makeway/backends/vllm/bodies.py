@@ -29,7 +29,7 @@ _LIKE_A_CONTROL = re.compile(
     r"|\[/?[A-Z_]{3,30}\]"
 )
 _WORD_JOINER = "\u2060"
-_MOST_LOOKUPS = 32
+_MOST_LOOKUPS = 256
 
 
 class Translator:
@@ -97,8 +97,8 @@ class Translator:
     def _masked(self, value: Any) -> Any:
         """vLLM would read a control token's spelling as that token, so break it invisibly."""
         text = json.dumps(value, ensure_ascii=False)
-        found = set(_LIKE_A_CONTROL.findall(text))
-        controls = found if len(found) > _MOST_LOOKUPS else set(filter(self._is_token, found))
+        found = list(dict.fromkeys(_LIKE_A_CONTROL.findall(text)))
+        controls = {*filter(self._is_token, found[:_MOST_LOOKUPS]), *found[_MOST_LOOKUPS:]}
         if not controls:
             return value
 

@@ -7,11 +7,12 @@ import threading
 import time
 from contextlib import suppress
 
-from makeway.backends.fit import read_template
+from makeway.backends.remote import PULSE_SECONDS, STUCK_PULSES
 from makeway.backends.supervisor import Death
 from makeway.backends.vllm.bodies import Translator, encoded
 from makeway.backends.vllm.gate import Gate
 from makeway.backends.vllm.inquiry import Inquiry
+from makeway.backends.vllm.launch import Launch
 from makeway.backends.vllm.replies import Reading
 from makeway.backends.vllm.server import Server
 from makeway.backends.vllm.traffic import Call, Traffic
@@ -21,7 +22,6 @@ from makeway.protocol.backend import ModelInfo, Sink, Stats
 from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
 
-PULSE_SECONDS = 1.0
 _SILENT_PULSES = 12
 
 log = logging.getLogger("makeway.engine")
@@ -34,10 +34,11 @@ class Connection:
         name: str,
         model: ModelName,
         settings: EngineSettings,
-        slots: int | None,
+        launch: Launch | None,
     ) -> None:
         self._server, self._name, self._model, self._settings = server, name, model, settings
-        self._slots = slots or settings.max_seqs
+        self._launch = launch
+        self._slots = launch.slots if launch else settings.max_seqs
         self._inquiry = Inquiry(server)
         self._over = threading.Event()
         self._killed = False
@@ -53,13 +54,7 @@ class Connection:
         inquiry, settings = self._inquiry, self._settings
         inquiry.choose_model(self._model.source if settings.backend_url else "")
         served, (kind, dimensions) = inquiry.model, inquiry.kind()
-        identity = [served.get("root") or served["id"]]
-        if not settings.backend_url:
-            identity += [
-                settings.dtype,
-                settings.backend_args,
-                read_template(settings.chat_template),
-            ]
+        identity = [served.get("root") or served["id"], self._launch and self._launch.identity]
         fingerprint = hashlib.sha256(f"vllm {identity!a}".encode()).hexdigest()[:16]
         name, ctx = self._name or ModelName(served["id"]).label, served["max_model_len"]
         info = ModelInfo(name, "vllm", ctx, self._slots, fingerprint, kind, dimensions)
@@ -104,16 +99,17 @@ class Connection:
         )
 
     def wait(self) -> Death:
-        silent = 0
-        while silent < _SILENT_PULSES and not self._over.wait(PULSE_SECONDS):
-            health = self._inquiry.health()
-            if health == "down":
-                break
+        silent = stuck = chunks = 0
+        while not self._over.wait(PULSE_SECONDS) and (health := self._inquiry.health()) != "down":
+            in_use = any(self._gate.running.values())
             silent = silent + 1 if health == "silent" else 0
-            in_use = not silent and any(self._gate.running.values())
-            share = self._inquiry.kv_cache()[1] if in_use else 0.0
+            # Its health stays good while its engine hangs.
+            stuck = stuck + 1 if in_use and chunks == self._traffic.chunks else 0
+            if silent >= _SILENT_PULSES or stuck >= STUCK_PULSES:
+                break
+            chunks, share = self._traffic.chunks, self._inquiry.kv_cache()[1] if in_use else 0.0
             self._loop.call_soon_threadsafe(self._traffic.note_reading, share)
-        how = "hung" if silent >= _SILENT_PULSES else "stopped answering"
+        how = "hung" if silent >= _SILENT_PULSES or stuck >= STUCK_PULSES else "stopped answering"
         death = Death(how, by_fault=False, ours=not self._settings.backend_url)
         if not self._killed:
             death = self._server.death(2) or death

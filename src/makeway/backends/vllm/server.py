@@ -4,15 +4,14 @@ import logging
 import os
 import re
 import subprocess
-import sys
 from contextlib import suppress
-from typing import IO, cast
 from urllib.parse import urlsplit
 
 import psutil
 
 from makeway.backends.supervisor import Death
 from makeway.home import home
+from makeway.machine.processes import start_kept, stop_kept
 
 _CAUSE = re.compile(r"\b(\w*(Error|Exception)|error): .+")
 _FOLLOW_UP = re.compile(r"Engine ?core initialization failed|See root cause|EngineDeadError", re.I)
@@ -58,14 +57,7 @@ class OwnServer(Server):
             path.replace(path.with_suffix(".log.1"))  # It may say why the last one ended.
         log.info("Starting vLLM, which can take minutes. Its log is %s.", path)
         self._log = path.open("a+b")
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "makeway.machine.keeper", *command],
-            stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=self._log,
-            env=environment,
-            start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
-        )
+        self._keeper = start_kept(command, environment, self._log)
 
     def __str__(self) -> str:
         return "vLLM"
@@ -89,6 +81,5 @@ class OwnServer(Server):
         return 0
 
     def stop(self) -> None:
-        cast(IO[bytes], self._keeper.stdin).close()
-        self._keeper.wait()
+        stop_kept(self._keeper)
         self._log.close()

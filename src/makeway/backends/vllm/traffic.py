@@ -55,6 +55,7 @@ class Traffic:
         self.busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         """vLLM's steps can't be seen, so time is shared by the number of requests."""
         self._counted_until = time.perf_counter()
+        self.chunks = 0
 
     def add(self, call: Call) -> None:
         gate, request = self._gate, call.request
@@ -69,8 +70,9 @@ class Traffic:
         self._count_time()
         self._calls[request.id] = call
         gate.add(request.id, request.lane, len(call.body) // _BYTES_IN_A_TOKEN)
+        if request.lane == "batch" or call.route == EMBEDDINGS:  # Their replies may take long.
+            _accept(call)
         if request.lane == "batch":
-            call.accepted.set_result(None)
             self._release()
         else:
             self._start(call)
@@ -170,6 +172,7 @@ class Traffic:
         if "error" in chunk:
             code = chunk["error"].get("code") if isinstance(chunk["error"], dict) else None
             raise error_of(code if isinstance(code, int) else 500, chunk, self._ctx)
+        self.chunks += 1
         had_begun = call.reading.has_begun
         for piece in call.reading.take(chunk):
             call.sink(piece)

@@ -39,6 +39,8 @@ class ToolFormat(ABC):
     """Control tokens that the parser must see."""
     head: ClassVar[re.Pattern[str]]
     """Matches up to where a call's arguments begin, with the name as its group."""
+    vllm_parser: ClassVar[str]
+    """The name that vLLM has for the format."""
 
     @abstractmethod
     def calls(self, lark: Lark, schemas: dict[str, Schema], parallel: bool) -> str:

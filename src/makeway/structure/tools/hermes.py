@@ -16,6 +16,7 @@ def named_call(lark: Lark, schemas: dict[str, Schema]) -> str:
 
 
 class Hermes(ToolFormat):
+    vllm_parser = "hermes"
     signs = ("<tool_call>", "tools", "arguments")
     marker = "<tool_call>"
     tokens = (marker,)

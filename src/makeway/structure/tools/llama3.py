@@ -8,6 +8,7 @@ from makeway.structure.tools.base import Messages, Shown, ToolFormat
 
 
 class Llama3(ToolFormat):
+    vllm_parser = "llama3_json"
     signs = ("<|start_header_id|>", "ipython", "tools")
     marker = '{"name": "'
     after_text = False

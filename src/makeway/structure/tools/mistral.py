@@ -13,6 +13,7 @@ _ID = "[A-Za-z0-9]{9}"
 
 
 class MistralList(ToolFormat):
+    vllm_parser = "mistral"
     signs: ClassVar[tuple[str, ...]] = ("[TOOL_CALLS]",)
     marker = "[TOOL_CALLS]"
     tokens = (marker, "[CALL_ID]", "[ARGS]")

@@ -21,6 +21,7 @@ _OPTIONAL_STRING = ({"anyOf": [_STRING, _NULL]}, {"type": ["string", "null"]})
 
 
 class QwenXml(ToolFormat):
+    vllm_parser = "qwen3_xml"
     signs = ("<tool_call>", "<function=", "<parameter=")
     marker = "<tool_call>"
     tokens = (marker,)

@@ -1,0 +1,60 @@
+"""What vLLM must be told about a model, as far as its small files give that away."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from makeway.errors import MakewayError
+from makeway.models.names import ModelName
+from makeway.prompt.template import ChatTemplate
+from makeway.structure.tools import format_of
+
+_FILES = ("config.json", "tokenizer_config.json", "chat_template.jinja", "modules.json")
+_WRITERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel")
+
+
+class ModelFacts:
+    def __init__(self, model: ModelName, template: str | None) -> None:
+        files = _small_files(model)
+        config, tokenizer = (_parsed(files.get(name)) for name in _FILES[:2])
+        self._template = template or files.get(_FILES[2]) or str(tokenizer.get("chat_template", ""))
+        architectures = [str(name) for name in config.get("architectures") or _WRITERS]
+        self.writes = _FILES[3] not in files and any(a.endswith(_WRITERS) for a in architectures)
+        self.ctx: int | None = config.get("max_position_embeddings")
+
+    @property
+    def tool_parser(self) -> str:
+        return format_of(self._template).vllm_parser
+
+    @property
+    def reasoning_parser(self) -> str | None:
+        """A parser takes the whole answer of a model that doesn't think for its thinking."""
+        if "</think>" not in self._template:
+            return None
+        if "enable_thinking" in self._template:
+            return "qwen3"
+        with suppress(MakewayError):
+            template = ChatTemplate(self._template, bos_token="", eos_token="")
+            if template.render([{"role": "user", "content": "Hi"}]).rstrip().endswith("<think>"):
+                return "deepseek_r1"
+        return None
+
+
+def _small_files(model: ModelName) -> dict[str, str]:
+    """If the model can't be had, vLLM will say why."""
+    from makeway.models import hub
+
+    with suppress(MakewayError, OSError, ValueError, IndexError):
+        folder = model.path
+        if folder is None:
+            repo = hub.look_up(model.source)
+            folder = repo.download([name for name in _FILES if name in repo.files])
+        paths = [folder / name for name in _FILES]
+        return {path.name: path.read_text(encoding="utf-8") for path in paths if path.is_file()}
+    return {}
+
+
+def _parsed(text: str | None) -> dict[str, Any]:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(text or "{}"))
+    return {}
