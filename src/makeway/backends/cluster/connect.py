@@ -83,7 +83,7 @@ def _start_private(cpus: int, stack: ExitStack) -> str:
         "min-worker-port": 0,
         "max-worker-port": 0,
         "dashboard-agent-listen-port": 0,
-        "ray-client-server-port": 0,
+        "ray-client-server-port": free_port(),
     }
     command = [
         sys.executable,
