@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from http.client import HTTPException
 from statistics import fmean, median
 
@@ -50,13 +51,35 @@ def ask(
     return server.chat(messages, max_tokens=tokens, ignore_eos=True, **fields)
 
 
-def one_chat(server: Server, prompts: Prompts) -> Figures:
-    answer = ask(server, prompts.question(), 128)
+def one_chat(server: Server, prompts: Prompts, **sampling: object) -> Figures:
+    answer = ask(server, prompts.question(), 128, **sampling)
     return {
         "tokens/s": answer.speed,
         "first token, ms": 1000 * answer.first_token,
         "ready after, s": server.ready_after,
     }
+
+
+def sampled_chat(server: Server, prompts: Prompts) -> Figures:
+    """llama-server would also apply a top_k and a min_p of its own, which change the text."""
+    seed = prompts.random.randrange(2**31)
+    return one_chat(server, prompts, temperature=0.7, top_p=0.9, top_k=0, min_p=0, seed=seed)
+
+
+def copying(server: Server, prompts: Prompts) -> Figures:
+    """An edit. The example is there so that even a small model mostly copies."""
+    text = prompts.prose(20)
+    order = "Repeat the text word for word, but write 'ship' in place of 'boat'."
+    example = prompts.prose(2) + " The pilot sold the red boat before dawn."
+    messages = [
+        {"role": "user", "content": f"{order}\n\n{example}"},
+        {"role": "assistant", "content": example.replace("boat", "ship")},
+        {"role": "user", "content": f"{order}\n\n{text}"},
+    ]
+    answer = server.chat(messages, max_tokens=160, ignore_eos=True)
+    blocks = SequenceMatcher(None, text.split(), answer.text.split(), False).get_matching_blocks()
+    copied = sum(block.size for block in blocks if block.size >= 3) / len(answer.text.split())
+    return {"tokens/s": answer.speed, "words copied, %": 100 * copied}
 
 
 def many_chats(server: Server, prompts: Prompts) -> Figures:
@@ -250,13 +273,32 @@ def chat_beside_embeddings(server: Server, prompts: Prompts) -> Figures:
     }
 
 
+def drafting(match: int, most: int) -> str:
+    sizes = {"match": match, "min": 2, "max": most}
+    return "--spec-type ngram-mod " + " ".join(
+        f"--spec-ngram-mod-n-{k} {v}" for k, v in sizes.items()
+    )
+
+
+ALONE = ("-np 1", "-np 1 -fa off")
+SLOTS = "-np 16 --cache-ram 0"
 WORKLOADS = {
-    "one-chat": Workload(one_chat, 21, 8192, ("", "-np 1", "-np 1 -fa off")),
+    "one-chat": Workload(one_chat, 15, 8192, (*ALONE, *(f"{s} {drafting(8, 15)}" for s in ALONE))),
+    "sampled-chat": Workload(sampled_chat, 15, 8192, (*ALONE, f"-np 1 {drafting(8, 15)}")),
+    "copying": Workload(
+        copying,
+        12,
+        8192,
+        tuple(f"{s} {drafting(*sizes)}" for s in ALONE for sizes in ((4, 15), (8, 31))),
+    ),
     "16-chats": Workload(
         many_chats,
         5,
         8192,
-        tuple(f"-np 16 --cache-ram 0 {more}" for more in ("-no-kvu", "-kvu", "-no-kvu -fa off")),
+        tuple(
+            f"{SLOTS} {more}"
+            for more in ("-no-kvu", "-kvu", "-no-kvu -fa off", f"-no-kvu {drafting(8, 15)}")
+        ),
     ),
     "chat-beside-batch": Workload(
         chat_beside_batch,

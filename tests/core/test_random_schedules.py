@@ -6,14 +6,15 @@ from dataclasses import replace
 import pytest
 
 from makeway.core.plan import Load
-from tests.support.scripted import KINDS, ScriptedRunner, cpu_cost, gpu_cost
+from tests.support.scripted import KINDS, ScriptedRunner, cpu_cost, gpu_cost, habits, noise
 from tests.support.simulation import Simulation, random_requests
 
 CTX = 128
 
 
-def undisturbed(request):
-    simulation = Simulation(ScriptedRunner())
+def undisturbed(request, model):
+    """Alone, and with a memory that allows no drafts."""
+    simulation = Simulation(ScriptedRunner(KINDS["recurrent"], model))
     alone = simulation.add(**request)
     simulation.run()
     return alone.tokens, simulation.text(alone)
@@ -49,7 +50,9 @@ def checked_step(simulation, live, rng, max_seqs, budget):
 def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
     rng = random.Random(f"{kind} {cells} {seed}")
     traits = replace(KINDS[kind], cells=cells, step_tokens=rng.choice([16, 64, 128]))
-    runner = ScriptedRunner(traits, cost=rng.choice([cpu_cost, gpu_cost]))
+    runner = ScriptedRunner(
+        traits, [noise, habits][seed % 2], cost=rng.choice([cpu_cost, gpu_cost])
+    )
     max_seqs, budget = rng.choice([1, 3, 8]), rng.choice([0, 1500, 10**6, 10**6])
     simulation = Simulation(runner, max_seqs, rng.choice([0, 0.1, 0.5]), budget)
     pending, requests, live = list(random_requests(rng, 24, CTX)), {}, []
@@ -70,7 +73,7 @@ def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
 
     for sequence, request in requests.items():
         assert simulation.endings[sequence] == 1
-        assert (sequence.tokens, simulation.text(sequence)) == undisturbed(request)
+        assert (sequence.tokens, simulation.text(sequence)) == undisturbed(request, runner.model)
     memory = simulation.scheduler._admission.memory
     assert simulation.scheduler.stats().kv_in_use == 0
     assert set(runner.saved) == {part.key for saved in memory.host.cache for part in saved}

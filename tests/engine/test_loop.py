@@ -7,7 +7,6 @@ import time
 import numpy as np
 import pytest
 
-from makeway.backends import loop
 from makeway.backends.loop import EngineLoop
 from makeway.core.scheduler import Scheduler
 from makeway.errors import ModelError, OverloadedError
@@ -122,7 +121,7 @@ def test_batch_wait_ends_by_itself_and_never_holds_a_chat(rig):
 
 
 def test_a_full_batch_queue_refuses_batch_work_but_not_chats(rig, monkeypatch):
-    monkeypatch.setattr(loop, "MAX_QUEUED", 2)
+    monkeypatch.setattr("makeway.protocol.backend.MAX_QUEUED", 2)
     engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1)
     running, _ = engine.submit([1], 4000, "batch")
     eventually(lambda: running.started)

@@ -119,7 +119,7 @@ def test_a_batch_keeps_its_order_and_its_failures(engine):
 
 
 def test_a_batch_may_be_larger_than_any_queue(tiny_model, monkeypatch):
-    monkeypatch.setattr("makeway.backends.loop.MAX_QUEUED", 8)
+    monkeypatch.setattr("makeway.protocol.backend.MAX_QUEUED", 8)
     with makeway.Engine(tiny_model) as engine:
         results = engine.generate_batch(map(str, range(500)), raw=True, max_tokens=1)
     assert [result.metrics.prompt_tokens for result in results] == [len(str(n)) for n in range(500)]

@@ -43,11 +43,19 @@ def noise(context):
     return logits.astype(np.float32) / 32
 
 
+def habits(context):
+    """As `noise`, but most tokens follow from the one before, so that many guesses are right."""
+    logits = noise(context)
+    logits[1 + context[-1] * 7 % 11] += 11
+    return logits
+
+
 class ScriptedRunner:
     def __init__(self, traits=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
         self.traits, self.model, self.cost, self.sleep = traits, model, cost, sleep
         self.abort = False
-        self.computed = 0
+        self.computed = 0  # Wrong drafts are left out.
+        self._drafted = set()
         self.steps = []
         self._ids = count()
         self.reset()
@@ -93,6 +101,7 @@ class ScriptedRunner:
             ends = range(len(context) - span.outputs + 1, len(context) + 1)
             rows += [self.model(context[:end]) for end in ends]
         self.computed += size
+        self._drafted = {span.slot for span in plan.spans if span.outputs > 1}
         self.steps.append(plan.spans)
         return Outcome(np.array(rows, np.float32), self.cost(size))
 
@@ -113,6 +122,9 @@ class ScriptedRunner:
             case Cut(slot, length):
                 if length:
                     self._may_take_part(slot, 0, length)
+                    if slot in self._drafted:
+                        self._drafted.remove(slot)
+                        self.computed -= len(self.slots[slot]) - length
                 self.slots[slot] = self.slots[slot][:length]
             case Save(slot, start, end, key):
                 self._may_take_part(slot, start, end)

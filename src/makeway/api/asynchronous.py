@@ -66,7 +66,9 @@ class AsyncEngine:
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    await _submit_patiently(exchange, index, call.request(prompt))
+                    await _submit_patiently(
+                        exchange, index, call.request(prompt, streamed=bool(on_text))
+                    )
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
                 while len(exchange) >= batch_window(exchange.backend.info) or exchange.ready:
@@ -80,7 +82,7 @@ class AsyncEngine:
     async def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
         """A row of length 1 for each text, in order."""
         exchange = await self._exchange()
-        embedding = await asyncio.to_thread(lambda: Embedding(texts, options, self._load().info))
+        embedding = await asyncio.to_thread(Embedding, texts, options, exchange.backend.info)
         try:
             for index, request in enumerate(embedding.requests):
                 await _submit_patiently(exchange, index, request)

@@ -62,7 +62,7 @@ class Engine:
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    flight.submit_patiently(index, call.request(prompt))
+                    flight.submit_patiently(index, call.request(prompt, streamed=bool(on_text)))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
                 while len(flight.open) >= batch_window(self._backend.info) or flight.ready:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from makeway.errors import RequestError
-from makeway.protocol.backend import ModelInfo
+from makeway.protocol.backend import ModelInfo, check_kind
 from makeway.protocol.events import Done, Event, Vectors
 from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
 from makeway.protocol.validation import validated
@@ -37,10 +37,7 @@ class _Checked(BaseModel):
 class Embedding:
     def __init__(self, texts: str | Iterable[str], options: EmbedOptions, model: ModelInfo) -> None:
         call, texts = validated(_Checked, options), _listed(texts)
-        if model.kind != "embedding":
-            raise RequestError(
-                f"{model.name} writes text, and can't embed. Use an embedding model."
-            )
+        check_kind(model, "embedding")
         lane, sampling = call.priority or embedding_lane(len(texts)), Sampling(timeout=call.timeout)
         self._next_rows = list(range(0, len(texts), _TEXTS_IN_A_REQUEST))
         self.requests = [

@@ -111,10 +111,18 @@ class Call(Sampling, ConstraintFields):
             reason = describe(error.errors())
             raise ModelError(f"The answer is no valid {self.shape.__name__}: {reason}") from None
 
-    def request(self, prompt: Prompt) -> Request:
-        sampling = self.over(Sampling())
+    @cached_property
+    def sampling(self) -> Sampling:
+        return self.over(Sampling())
+
+    def request(self, prompt: Prompt, *, streamed: bool = True) -> Request:
         return Request(
-            self._prompt(prompt), sampling, self.priority, self.logprobs, constraint=self.form
+            self._prompt(prompt),
+            self.sampling,
+            self.priority,
+            self.logprobs,
+            constraint=self.form,
+            streamed=streamed,
         )
 
     def _prompt(self, prompt: object) -> str | Conversation:

@@ -28,9 +28,11 @@ class Fleet:
         if idle_unload:
             threading.Thread(target=self._unload_idle, args=(idle_unload,), daemon=True).start()
 
-    def add(self, name: str, path: Path, **overrides: None) -> Supervisor[Child]:
+    def add(
+        self, name: str, path: Path, settings: EngineSettings | None = None
+    ) -> Supervisor[Child]:
         """It is loaded on demand."""
-        settings = self._settings.model_copy(update=overrides)
+        settings = settings or self._settings
         file = ModelFile(name, path, settings)
         model: Supervisor[Child] = Supervisor(
             file.info(file.fit(machine.available_memory())),
@@ -42,7 +44,8 @@ class Fleet:
         return model
 
     def load_another(self, name: str, path: Path) -> Supervisor[Child]:
-        model = self.add(name, path, chat_template=None)  # That was meant for the first ones.
+        # The template was meant for the first ones.
+        model = self.add(name, path, self._settings.model_copy(update={"chat_template": None}))
         try:
             model.load()
         except MakewayError:

@@ -14,13 +14,11 @@ from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.plan import Runner, Traits
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
-from makeway.errors import ModelError, OverloadedError, UnavailableError
-from makeway.protocol.backend import Sink, Stats
+from makeway.errors import ModelError, UnavailableError
+from makeway.protocol.backend import Sink, Stats, check_queue
 from makeway.protocol.request import LANES, Lane
 from makeway.protocol.settings import EngineSettings
 
-MAX_QUEUED = 4096
-"""Requests in each lane that wait to start."""
 FRAME = 0.04
 """Seconds. A lone stream is sent this often at most: each sending takes a core from the step."""
 
@@ -29,13 +27,8 @@ Action = Callable[[], None]
 log = logging.getLogger("makeway.engine")
 
 
-def check_queue(lane: Lane, waiting: int) -> None:
-    if waiting >= MAX_QUEUED:
-        raise OverloadedError(f"{MAX_QUEUED} {lane} requests are already waiting.")
-
-
 class EngineLoop:
-    """Other threads only post messages, so neither the scheduler nor the runner needs a lock."""
+    """Other threads post messages, and read counts that may be a step old. So there is no lock."""
 
     def __init__(
         self,

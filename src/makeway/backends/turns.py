@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from makeway.backends.child import Child
 from makeway.backends.supervisor import Flight, Supervisor
+from makeway.core.pacer import HICCUP, MOST_CREDIT
 from makeway.errors import MakewayError
 from makeway.protocol.request import Request
 
-_BRIEF_STEP, _MOST_CREDIT = 0.07, 1.0
 _EMPTY_STEP = 0.001
 _LONGEST_WAIT = 5.0
 """Seconds. A model that hangs in its turn must not stop the others."""
@@ -69,7 +69,7 @@ class Turns:
         chatting = [child for child in busy if busy[child]]
         others = [child for child in busy if not busy[child]]
         streaming = all(flight.answering for chats in busy.values() for flight in chats)
-        batch_turn = bool(others) and streaming and (not chatting or self._credit >= _BRIEF_STEP)
+        batch_turn = bool(others) and streaming and (not chatting or self._credit >= HICCUP)
         child = min(others if batch_turn else chatting, key=lambda c: self._last_turn.get(c, 0))
         self._stepping_batch = child if batch_turn else None
         self._last_turn[child] = started = time.perf_counter()
@@ -79,7 +79,7 @@ class Turns:
         seconds = time.perf_counter() - started
         if chatting and others:
             earned = seconds * (self._share - batch_turn)
-            self._credit = max(-_MOST_CREDIT, min(self._credit + earned, _MOST_CREDIT))
+            self._credit = max(-MOST_CREDIT, min(self._credit + earned, MOST_CREDIT))
         if seconds < _EMPTY_STEP:  # Its request is still being prepared.
             time.sleep(_EMPTY_STEP)
 

@@ -6,10 +6,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 from makeway.cli.batch_input import BatchInput
-from makeway.cli.client import Client, Json
+from makeway.cli.client import Client
 from makeway.cli.output import say
 from makeway.cli.progress import Progress
 from makeway.errors import MakewayError
+from makeway.protocol import Json
 from makeway.tables.output import Output
 
 _JOBS = "/internal/jobs"

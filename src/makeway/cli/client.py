@@ -8,8 +8,7 @@ from typing import Any
 import httpx2
 
 from makeway.errors import ContextLengthError, MakewayError, RequestError
-
-Json = dict[str, Any]
+from makeway.protocol import Json
 
 
 class Client:

@@ -2,7 +2,8 @@
 
 These hold whenever a plan is made:
 
-- A sequence has tokens known and tokens computed, and a step only closes that gap.
+- A sequence has tokens known and tokens computed, and a step closes that gap.
+- Drafts live within one step. Only those that the writer chose become known tokens.
 - The pool has room for the gap of every sequence in it, so a step never runs out of cells.
 - Room is taken only from the cache and from work of lower rank, so the oldest request always
   advances, and every request ends.

@@ -67,6 +67,14 @@ class Admission:
             if not memory.evict(keep_chats=self.has_work("batch")):
                 self._park(residents[-1])
 
+    def spare_cells(self, wanted: int) -> int:
+        """Cells beyond the residents' gaps. Only the cache yields them."""
+        gaps = sum(sequence.gap for sequence in self.residents)
+        while (spare := self._traits.cells - self.memory.pool.used - gaps) < wanted:
+            if not self.memory.evict(keep_chats=self.has_work("batch")):
+                return max(0, spare)
+        return wanted
+
     def start_over(self) -> None:
         """The runner has lost its memory. The tokens are known, so nothing else is lost."""
         self.memory = Memory(self._traits, self._host_budget)

@@ -10,17 +10,19 @@ WIDE = 64
 
 _LEARNING_RATE = 0.3
 _LARGEST_SURPRISE = 4.0
+_SMALL, _SHAPE_RATE = 16, 0.1
 
 
 class Work(NamedTuple):
     tokens: int
+    outputs: int
     cells: float
     """Scanned by attention, summed over the tokens."""
     wide: bool
 
 
 class CostModel:
-    """A step costs a fixed time, a time for each token, and one for each cell it attends to.
+    """A step costs a fixed time, and one for each token, output and cell that it attends to.
 
     Each figure is a multiple of the one before, so what one kind of step shows about the
     machine carries over to the kinds that have not been seen.
@@ -31,13 +33,17 @@ class CostModel:
         self._token = 0.003
         self._cell_in_tokens = 1 / 1500
         self._narrow_factor = 4.0
+        self._output_in_tokens = 0.2
+        self._shapes = [1.0] * (_SMALL + 1)
+        """Small steps fit no line: three tokens cost as much as four. So each size has a factor."""
 
     @property
     def shortest_step(self) -> float:
-        return self.fixed + self._token
+        return self.fixed + self._token * (1 + self._output_in_tokens)
 
     def predict(self, work: Work) -> float:
-        return self.fixed + sum(self._terms(work))
+        shape = self._shapes[work.tokens] if work.tokens <= _SMALL else 1
+        return (self.fixed + sum(self._terms(work))) * shape
 
     def wide_token(self, depth: float) -> float:
         return self._token * (1 + self._cell_in_tokens * depth)
@@ -46,7 +52,9 @@ class CostModel:
         """How many more tokens, each `depth` into its sequence, lengthen a step by `seconds`."""
         attention = self._cell_in_tokens * depth
         wide = int(seconds / self.wide_token(depth))
-        narrow = int(seconds / self._token / (1 + attention * self._narrow_factor))
+        # A narrow step is mostly one of streams, so its tokens need logits.
+        each = 1 + self._output_in_tokens + attention * self._narrow_factor
+        narrow = int(seconds / self._token / each)
         return wide if wide >= WIDE else min(WIDE - 1, narrow)
 
     def learn(self, work: Work, seconds: float) -> None:
@@ -55,17 +63,20 @@ class CostModel:
         Unlike least squares this keeps them positive, and a thousand one-token steps don't
         unlearn what a large step costs.
         """
-        tokens, wide, narrow = self._terms(work)
-        predicted = self.fixed + tokens + wide + narrow
-        surprise = min(max(seconds / predicted, 1 / _LARGEST_SURPRISE), _LARGEST_SURPRISE)
-        rate = _LEARNING_RATE / predicted
+        tokens, outputs, wide, narrow = terms = self._terms(work)
+        surprise = min(max(seconds / self.predict(work), 1 / _LARGEST_SURPRISE), _LARGEST_SURPRISE)
+        if 1 < work.tokens <= _SMALL:
+            self._shapes[work.tokens] *= min(max(surprise, 0.75), 1.33) ** _SHAPE_RATE
+        rate = _LEARNING_RATE / (self.fixed + sum(terms))
         self.fixed *= surprise ** (rate * self.fixed)
-        self._token *= surprise ** (rate * (tokens + wide + narrow))
+        self._token *= surprise ** (rate * (tokens + outputs + wide + narrow))
+        self._output_in_tokens *= surprise ** (rate * outputs)
         self._cell_in_tokens *= surprise ** (rate * (wide + narrow))
         self._narrow_factor *= surprise ** (rate * narrow)
 
-    def _terms(self, work: Work) -> tuple[float, float, float]:
-        """Seconds for the tokens, and for attention in a wide or else a narrow step."""
-        tokens = work.tokens * self._token
+    def _terms(self, work: Work) -> tuple[float, float, float, float]:
+        """Seconds for the tokens, their logits, and attention in a wide or else a narrow step."""
+        outputs = work.outputs * self._output_in_tokens * self._token
         attention = work.cells * self._cell_in_tokens * self._token
-        return (tokens, attention, 0) if work.wide else (tokens, 0, attention * self._narrow_factor)
+        wide, narrow = (attention, 0.0) if work.wide else (0.0, attention * self._narrow_factor)
+        return work.tokens * self._token, outputs, wide, narrow

@@ -9,7 +9,7 @@ from makeway.core.cost import WIDE, CostModel, Work
 from makeway.core.output import Output
 from makeway.core.pacer import Pacer
 from makeway.core.plan import Logits, Outcome, Plan, Span, Traits
-from makeway.core.sequence import Sequence
+from makeway.core.sequence import Sequence, blame
 from makeway.errors import ModelError, RequestError
 from makeway.protocol.backend import Stats
 from makeway.protocol.events import Vectors
@@ -99,7 +99,7 @@ class EmbeddingScheduler:
         if outcome.logits is None:
             return []
         tokens, urgent = sum(len(s.tokens) for s in self._spans), self.step[0].lane != "batch"
-        self._cost.learn(Work(tokens, 0, wide=True), outcome.seconds)
+        self._cost.learn(Work(tokens, 0, 0, wide=True), outcome.seconds)
         contended = all(self._queues.values())
         self._pacer.account(outcome.seconds, chats=urgent, batch=not urgent, contended=contended)
         row = 0
@@ -114,13 +114,10 @@ class EmbeddingScheduler:
         return self.step
 
     def recover(self, error: Exception) -> list[Sequence]:
-        if len(self.step) == 1:
-            self.step[0].writer.fail(ModelError(str(error)))
-            self.remove(self.step[0])
-            return self.step
-        for corpus in self.step:
-            corpus.suspect = True
-        return []
+        failed = blame(self.step, error)
+        for corpus in failed:
+            self.remove(corpus)
+        return failed
 
     def stats(self) -> Stats:
         running = {lane: sum(c.started for c in queue) for lane, queue in self._queues.items()}

@@ -106,6 +106,10 @@ class Memory:
             self._drop(sequence.slot)
         sequence.slot, sequence.saved = NO_SLOT, []
 
+    def take_back(self, sequence: Sequence, tokens: int) -> None:
+        sequence.computed -= tokens
+        self._cut(sequence.slot, sequence.computed)
+
     def snapshot(self, sequence: Sequence) -> None:
         self._cache[self._share(sequence.slot, sequence.computed, sequence.tokens)] = sequence.lane
 

@@ -14,6 +14,7 @@ class Output(ABC):
         self.unscored = 0
         """Prompt tokens whose log probabilities are still to be reported."""
         self.count = self.reasoning_count = 0
+        self.max_tokens, self.is_greedy = 0, True
         self.finished: FinishReason | None = None
         self.error: MakewayError | None = None
         self._pieces: list[Piece] = []

@@ -8,7 +8,7 @@ LONG_STEP = 0.2
 HICCUP = 0.07
 """Seconds that a live stream may be held up at a time. A reader doesn't notice it."""
 _FEWEST_RIDERS = 8
-_MOST_CREDIT = 1.0
+MOST_CREDIT = 1.0
 
 
 class Pacer:
@@ -62,9 +62,9 @@ class Pacer:
         if not contended:
             self._credit = 0.0
         elif not chats:
-            self._credit = max(self._credit - seconds * (1 - self._share), -_MOST_CREDIT)
+            self._credit = max(self._credit - seconds * (1 - self._share), -MOST_CREDIT)
         elif not batch:
-            most = max(_MOST_CREDIT, self._turn_seconds)
+            most = max(MOST_CREDIT, self._turn_seconds)
             self._credit = min(self._credit + seconds * self._share, most)
 
     @property

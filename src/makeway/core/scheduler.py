@@ -3,13 +3,13 @@
 from itertools import count
 
 from makeway.core.admission import Admission
-from makeway.core.cost import CostModel
+from makeway.core.cost import WIDE, CostModel
+from makeway.core.drafter import Drafter
 from makeway.core.pacer import Pacer
 from makeway.core.plan import Outcome, Plan, Traits
 from makeway.core.pool import Pool
-from makeway.core.sequence import Sequence
+from makeway.core.sequence import Sequence, blame
 from makeway.core.shaper import Shaper, Step
-from makeway.errors import MakewayError, ModelError
 from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Lane
 
@@ -24,6 +24,7 @@ class Scheduler:
         self._admission = Admission(traits, max_seqs, host_budget)
         self._pacer = Pacer(traits, batch_share, self._cost)
         self._shaper = Shaper(traits, max_seqs, self._cost)
+        self._drafter = Drafter(traits, self._cost)
         self._arrivals = count()
         self._shortest_first = False
         self._step = Step()
@@ -52,6 +53,7 @@ class Scheduler:
 
     def remove(self, sequence: Sequence) -> None:
         self._admission.remove(sequence)
+        self._drafter.forget(sequence)
 
     def plan(self, *, brief: bool = False) -> Plan:
         """With `brief`, chats on another model are waiting for this step to end."""
@@ -80,28 +82,26 @@ class Scheduler:
             sequence.started, sequence.paused = True, False
             self._pool.extend(span.slot, len(span.tokens))
             if span.outputs:
-                sequence.tokens += sequence.writer.advance(outcome.logits[row : row + span.outputs])
+                rows = outcome.logits[row : row + span.outputs]
+                if wrong := self._drafter.advance(sequence, span, rows):
+                    self._admission.memory.take_back(sequence, wrong)
                 sequence.suspect = False
                 row += span.outputs
                 advanced.append(sequence)
         for sequence in advanced:
             if sequence.writer.finished:
-                self._admission.remove(sequence)
+                self.remove(sequence)
         if self._shaper.needs_snapshots:
             self._take_snapshots()
         return advanced
 
     def recover(self, error: Exception) -> list[Sequence]:
-        """The step failed and the runner was reset. Only a sequence that fails alone ends."""
+        """The step failed and the runner was reset."""
         self._admission.start_over()
-        if len(self.step) == 1 and self.step[0].suspect:
-            known = isinstance(error, MakewayError)
-            self.step[0].writer.fail(ModelError(str(error) if known else repr(error)))
-            self._admission.remove(self.step[0])
-            return self.step
-        for sequence in self.step:
-            sequence.suspect = True
-        return []
+        failed = blame(self.step, error)
+        for sequence in failed:
+            self.remove(sequence)
+        return failed
 
     def stats(self) -> Stats:
         admission = self._admission
@@ -126,12 +126,12 @@ class Scheduler:
         # Batch work gets nothing while a chat that could run waits for its first token.
         waited_for = resumed or not all(chat.writer.count for chat in chats)
         if waited_for or not self._admission.has_work("batch"):
-            return self._chat_step(chats, resumed)
+            return self._drafted(self._chat_step(chats, resumed), chats, WIDE)
         if self._pacer.turn_is_due:
             turn = self._batch_step(self._pacer.turn(self._batch_depth()))
             if turn.spans:
                 return turn
-        step = self._chat_step(chats, resumed)
+        step = self._drafted(self._chat_step(chats, resumed), chats, WIDE)
         riders = self._pacer.riders(step.work(self._pool), self._batch_depth())
         if riders and len(step.spans) < self._max_seqs:
             resumed = self._admission.admit("batch")
@@ -159,7 +159,21 @@ class Scheduler:
 
     def _batch_step(self, tokens: int) -> Step:
         resumed = self._admission.admit("batch")
-        return self._shaped(self._admission.running["batch"], resumed, tokens, all_streams=False)
+        rows = self._admission.running["batch"]
+        step = self._shaped(rows, resumed, tokens, all_streams=False)
+        return self._drafted(step, step.sequences, tokens)
+
+    def _drafted(self, step: Step, rivals: list[Sequence], tokens: int) -> Step:
+        """With as many drafts as pay, up to `tokens` in all. A rival's prompt comes first."""
+        traits = self._traits
+        room = min(
+            min(tokens, traits.step_tokens) - step.tokens, traits.step_outputs - step.outputs
+        )
+        guesses = self._drafter.guesses(step)[: max(0, room)]
+        if guesses and all(sequence.streaming for sequence in rivals):
+            count = self._drafter.worthwhile(step, guesses, step.footprint(self._pool))
+            self._drafter.add(step, guesses[: count and self._admission.spare_cells(count)])
+        return step
 
     def _shaped(
         self, sequences: list[Sequence], resumed: Sequence | None, tokens: int, *, all_streams: bool

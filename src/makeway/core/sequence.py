@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from makeway.core.host import Saved
 from makeway.core.output import Output
+from makeway.errors import MakewayError, ModelError
 from makeway.protocol.request import Lane
 
 NO_SLOT = -1
@@ -53,6 +54,17 @@ class Sequence:
         if not self.paused:
             self.paused = True
             self.preemptions += 1
+
+
+def blame(step: list[Sequence], error: Exception) -> list[Sequence]:
+    """A step failed. Its sequences run again one by one, and only one that fails alone ends."""
+    if len(step) == 1 and step[0].suspect:
+        known = isinstance(error, MakewayError)
+        step[0].writer.fail(ModelError(str(error) if known else repr(error)))
+        return step
+    for sequence in step:
+        sequence.suspect = True
+    return []
 
 
 def common_prefix(a: list[int], b: list[int], limit: int) -> int:

@@ -11,6 +11,9 @@ from makeway.core.plan import Span, Traits
 from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence
 
+_MASKED_CELL = 0.03
+"""What it costs a narrow step to skip another sequence's cell, against attending to one."""
+
 
 @dataclass(slots=True)
 class Step:
@@ -23,14 +26,27 @@ class Step:
     def carries(self, sequence: Sequence) -> bool:
         return sequence in self.sequences
 
+    def footprint(self, pool: Pool) -> int:
+        slots = [span.slot for span in self.spans]
+        return pool.footprint(slots) if len(slots) > 1 else pool.length[slots[0]]
+
     def work(self, pool: Pool) -> Work:
-        sizes = [len(span.tokens) for span in self.spans]
-        cells = sum(n * (span.start + n / 2) for n, span in zip(sizes, self.spans, strict=True))
-        # llama.cpp attends to runs of equal length one by one, and to ragged ones together.
-        if self.tokens < WIDE or len(set(sizes)) == 1:
-            return Work(self.tokens, cells, wide=sizes[0] >= WIDE)
-        foreign = pool.footprint([span.slot for span in self.spans]) - cells / self.tokens
-        return Work(self.tokens, cells + WIDE * max(0, foreign), wide=True)
+        starts, sizes = [s.start for s in self.spans], [len(s.tokens) for s in self.spans]
+        footprint = self.footprint(pool) if len(set(sizes)) > 1 else 0
+        return work_of(starts, sizes, self.outputs, footprint)
+
+
+def work_of(starts: list[int], sizes: list[int], outputs: int, footprint: int) -> Work:
+    """`footprint` is the number of cells that the step's sequences hold together."""
+    tokens = sum(sizes)
+    cells = sum(size * (start + size / 2) for start, size in zip(starts, sizes, strict=True))
+    # llama.cpp attends to runs of equal length one by one, and to ragged ones together.
+    if len(set(sizes)) == 1:
+        return Work(tokens, outputs, cells, wide=sizes[0] >= WIDE)
+    foreign = max(0, footprint - cells / tokens)
+    if tokens < WIDE:
+        return Work(tokens, outputs, cells + tokens * foreign * _MASKED_CELL, wide=False)
+    return Work(tokens, outputs, cells + WIDE * foreign, wide=True)
 
 
 class Shaper:

@@ -73,6 +73,7 @@ class Writer(Output):
         super().__init__(len(brief.prompt), brief.sampling.timeout)
         self._brief = brief
         self._sampler = Sampler(brief.sampling, brief.prompt)
+        self.max_tokens, self.is_greedy = brief.max_tokens, not brief.sampling.temperature
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = TextStream(brief.sampling.stop or ())
         self._called_tool = False

@@ -3,7 +3,8 @@
 from makeway.errors import RequestError
 from makeway.jobs.batches import finalize
 from makeway.jobs.store import Job, JobStore
-from makeway.jobs.table import Json, TableSpec
+from makeway.jobs.table import TableSpec
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from makeway.errors import RequestError
-from makeway.jobs.table import Json
+from makeway.protocol import Json
 from makeway.tables.cells import plain_name
 
 

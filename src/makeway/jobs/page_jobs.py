@@ -11,9 +11,10 @@ from makeway.errors import RequestError
 from makeway.jobs.control import find_or_create
 from makeway.jobs.fields import WantedField, response_format
 from makeway.jobs.store import Job, JobStore, NoSuchJob
-from makeway.jobs.table import Json, TableSpec
+from makeway.jobs.table import TableSpec
 from makeway.jobs.table_input import TableInput, check_fields
 from makeway.jobs.uploads import Uploads
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.tables.cells import Cell, as_text
 from makeway.tables.grid import no_rows, too_many_rows

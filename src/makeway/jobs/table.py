@@ -11,11 +11,10 @@ from pydantic import BaseModel
 
 from makeway.errors import RequestError
 from makeway.jobs.batches import CHAT
+from makeway.protocol import Json
 from makeway.tables.cells import ABSENT, Cell
 from makeway.tables.template import RowTemplate, find_column, no_such_column
 from makeway.tables.write import distinct, write_table
-
-Json = dict[str, Any]
 
 _DEFAULTS = {"temperature": 0, "reasoning_effort": "none", "max_tokens": 1024}
 

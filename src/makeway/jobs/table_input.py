@@ -9,7 +9,8 @@ from typing import Any
 
 from makeway.errors import RequestError
 from makeway.jobs.batches import TABLE_ENDPOINTS, request_fault
-from makeway.jobs.table import Json, TableSpec
+from makeway.jobs.table import TableSpec
+from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields
 from makeway.protocol.validation import validated
 from makeway.tables.cells import ABSENT, MAX_ROW_CHARACTERS, Cell, plain_name

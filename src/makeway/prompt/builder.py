@@ -51,8 +51,6 @@ class SequenceBuilder:
                     brief, echo=str(prompt) if as_given else decode(self._vocabulary, tokens)
                 )
         if brief.sampling.ignore_eos:
-            if brief.guide:
-                raise RequestError("A constrained answer must be free to end.", "ignore_eos")
             brief = replace(brief, end_tokens=frozenset())
         writer = Writer(brief)
         return Sequence(
@@ -64,8 +62,7 @@ class SequenceBuilder:
 
     def _prompt(self, request: Request) -> tuple[list[int], Thinking | None]:
         prompt = request.prompt
-        if isinstance(prompt, Texts):
-            raise RequestError("This model writes text, and can't embed. Use an embedding model.")
+        assert not isinstance(prompt, Texts)
         if not prompt:
             raise RequestError("The prompt is empty.", "prompt")
         check_constraint(request.constraint)

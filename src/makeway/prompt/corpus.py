@@ -6,8 +6,6 @@ from makeway.prompt.tokenizer import LONGEST_TOKEN, Vocabulary
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.request import Request, Texts
 
-_CANNOT_WRITE = "This is an embedding model, which can't write text."
-
 
 class CorpusBuilder:
     def __init__(self, vocabulary: Vocabulary, info: ModelInfo) -> None:
@@ -18,11 +16,7 @@ class CorpusBuilder:
 
     def build(self, request: Request) -> Corpus:
         wanted = request.prompt
-        if not isinstance(wanted, Texts):
-            raise RequestError(_CANNOT_WRITE)
-        if (wanted.dimensions or 0) > self._info.dimensions:
-            message = f"dimensions: This model's vectors have only {self._info.dimensions}."
-            raise RequestError(message, "dimensions")
+        assert isinstance(wanted, Texts)
         numbered = enumerate(wanted.texts, wanted.first_index)
         texts = [self._fitted(text, index, wanted.truncate) for index, text in numbered]
         writer = VectorWriter(texts, wanted.dimensions, request.sampling.timeout)
@@ -30,12 +24,10 @@ class CorpusBuilder:
 
     def tokenize(self, request: Request) -> list[int]:
         if not isinstance(request.prompt, str):
-            raise RequestError(_CANNOT_WRITE)
+            raise RequestError("An embedding model tokenizes only plain text.", "messages")
         return self._before + self._vocabulary.encode(request.prompt, at_start=True) + self._after
 
     def _fitted(self, text: str, index: int, truncate: bool) -> list[int]:
-        if not text:
-            raise RequestError(f"Input {index} is empty.", "input")
         longest = LONGEST_TOKEN * self._info.ctx
         tokens = self._vocabulary.encode(text[:longest], at_start=True)
         if not truncate and (len(tokens) > self._room or len(text) > longest):

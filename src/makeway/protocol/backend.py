@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from makeway.errors import OverloadedError, RequestError
 from makeway.protocol.events import Event
-from makeway.protocol.request import LANES, Lane, Request
+from makeway.protocol.request import LANES, Lane, Request, Texts
 
 Sink = Callable[[Event], None]
 """Called on the back end's thread, so it must only hand the event over."""
 ModelKind = Literal["chat", "embedding"]
 State = Literal["ready", "loading", "unloaded", "restarting"]
+MAX_QUEUED = 4096
+"""Requests in each lane that wait to start."""
 
 
 @dataclass(frozen=True)
@@ -70,3 +73,33 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End all requests and free the model."""
+
+
+def check_queue(lane: Lane, waiting: int) -> None:
+    if waiting >= MAX_QUEUED:
+        raise OverloadedError(f"{MAX_QUEUED} {lane} requests are already waiting.")
+
+
+def check_kind(model: ModelInfo, wanted: ModelKind) -> None:
+    if model.kind != wanted:
+        what = {
+            "chat": "is an embedding model, which can't write text.",
+            "embedding": "writes text, and can't embed. Use an embedding model.",
+        }
+        raise RequestError(f"{model.name} {what[wanted]}")
+
+
+def check_request(request: Request, model: ModelInfo) -> None:
+    """What every back end refuses, before it has a token."""
+    prompt = request.prompt
+    check_kind(model, "embedding" if isinstance(prompt, Texts) else "chat")
+    if not isinstance(prompt, Texts):
+        if request.sampling.ignore_eos and (request.constraint or getattr(prompt, "tools", None)):
+            raise RequestError("A constrained answer must be free to end.", "ignore_eos")
+    elif (prompt.dimensions or 0) > model.dimensions:
+        message = f"dimensions: This model's vectors have only {model.dimensions}."
+        raise RequestError(message, "dimensions")
+    elif "" in prompt.texts:
+        raise RequestError(
+            f"Input {prompt.first_index + prompt.texts.index('')} is empty.", "input"
+        )

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import Request
-from makeway.server.errors import Json, to_json
+from makeway.server.encoding import to_json
 from makeway.server.replies import Reply
 
 

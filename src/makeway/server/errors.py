@@ -1,8 +1,5 @@
 """Errors in OpenAI's shape, or in Anthropic's on its routes."""
 
-import json
-from typing import Any
-
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -15,9 +12,9 @@ from makeway.errors import (
     UnavailableError,
 )
 from makeway.jobs.store import NoSuchJob
+from makeway.protocol import Json
 from makeway.protocol.validation import describe
-
-Json = dict[str, Any]
+from makeway.server.encoding import json_response
 
 _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (ContextLengthError, 400, "context_length_exceeded"),
@@ -37,17 +34,11 @@ _ANTHROPIC_TYPES = {
     503: "overloaded_error",
 }
 
-to_json = json.JSONEncoder(separators=(",", ":")).encode
-
 
 class Refusal(HTTPException):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(status, message)
         self.code = code
-
-
-def json_response(body: Json, status: int = 200) -> Response:
-    return Response(to_json(body), status, media_type="application/json")
 
 
 def error_body(error: Exception) -> tuple[int, Json]:

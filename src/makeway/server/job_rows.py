@@ -9,9 +9,10 @@ from makeway.errors import MakewayError, RequestError
 from makeway.jobs.runner import Work
 from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.protocol.validation import validated
-from makeway.server.errors import Json, error_body
+from makeway.server.errors import error_body
 from makeway.server.replies import Reply
 from makeway.server.routes.chat import ChatBody, chat_reply
 from makeway.server.routes.completions import CompletionBody, completion_reply
@@ -19,7 +20,8 @@ from makeway.server.routes.embeddings import EmbeddingBody, EmbeddingReply
 from makeway.server.routes.responses import ResponseBody, response_reply
 from makeway.tables.cells import Cell, as_text
 
-_LONGEST_TOKEN = 64
+_SEARCHED = 64
+"""Characters for each token of context. Text that is longer is cut before it is measured."""
 
 
 def work_for(backend: Backend, job: Job) -> Work:
@@ -102,7 +104,7 @@ class TableWork:
             room = min(request.sampling.max_tokens or ctx, ctx // 4)
             return len(self.backend.tokenize(request)) + room
 
-        longest = min(len(text), _LONGEST_TOKEN * ctx)
+        longest = min(len(text), _SEARCHED * ctx)
         if longest == len(text) and needed(longest) <= ctx:
             return row
         length = bisect_right(range(1, longest + 1), ctx, key=needed)

@@ -13,12 +13,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from makeway.errors import MakewayError, RequestError
+from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
 from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Request
-from makeway.server.errors import Json, error_body, to_json
+from makeway.server.encoding import to_json
+from makeway.server.errors import error_body
 
 KEEP_ALIVE = 10
 """Seconds. Proxies and clients give up on a silent stream, and batch work may wait for long."""

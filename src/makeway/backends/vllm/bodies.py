@@ -8,7 +8,8 @@ from typing import Any
 
 from makeway.errors import RequestError
 from makeway.prompt.chat import instructed_messages, shown_tools
-from makeway.protocol.backend import ModelInfo
+from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo, check_request
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
 from makeway.protocol.request import Request, Sampling, Texts
@@ -16,8 +17,6 @@ from makeway.structure.grammar import argument_schemas, check_constraint
 from makeway.structure.instruction import instruction_for
 from makeway.structure.schema import enforceable
 from makeway.structure.tools.generic import Generic
-
-Json = dict[str, Any]
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 
@@ -40,17 +39,12 @@ class Translator:
 
     def translate(self, request: Request) -> tuple[str, Json]:
         """The route and the body."""
-        prompt, body = request.prompt, {"priority": _PRIORITIES[request.lane], "model": self._model}
-        if isinstance(prompt, Texts) != (self._info.kind == "embedding"):
-            can = "writes text, and can't embed" if isinstance(prompt, Texts) else "only embeds"
-            raise RequestError(f"{self._info.name} {can}.")
+        prompt = request.prompt
+        body: Json = {"priority": _PRIORITIES[request.lane], "model": self._model}
+        check_request(request, self._info)
         if isinstance(prompt, Texts):
-            if (prompt.dimensions or 0) > self._info.dimensions:
-                message = f"dimensions: This model's vectors have only {self._info.dimensions}."
-                raise RequestError(message, "dimensions")
-            return EMBEDDINGS, body | _texts(prompt)
-        if request.sampling.ignore_eos and (request.constraint or getattr(prompt, "tools", None)):
-            raise RequestError("A constrained answer must be free to end.", "ignore_eos")
+            body |= {"input": prompt.texts, "encoding_format": "base64"}
+            return EMBEDDINGS, body | ({"truncate_prompt_tokens": -1} if prompt.truncate else {})
         body |= self.prompt(request) | _sampling(request.sampling, self._info.ctx)
         body |= _constraint(request.constraint)
         body["stream"] = True
@@ -155,10 +149,3 @@ def _tool_choice(tools: Tools) -> Json:
     if tools.required and len(names) == 1 and not tools.parallel:
         choice = {"type": "function", "function": {"name": names[0]}}
     return {"tool_choice": choice, "parallel_tool_calls": tools.parallel}
-
-
-def _texts(texts: Texts) -> Json:
-    if "" in texts.texts:
-        raise RequestError(f"Input {texts.first_index + texts.texts.index('')} is empty.", "input")
-    body = {"input": texts.texts, "encoding_format": "base64"}
-    return body | ({"truncate_prompt_tokens": -1} if texts.truncate else {})

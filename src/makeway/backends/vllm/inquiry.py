@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import httpx2
 
-from makeway.backends.vllm.bodies import CHAT, EMBEDDINGS, Json, encoded
+from makeway.backends.vllm.bodies import CHAT, EMBEDDINGS, encoded
 from makeway.backends.vllm.replies import error_of
 from makeway.backends.vllm.server import Server
 from makeway.errors import MakewayError, ModelError, UnavailableError
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelKind
 
 _KV_SIZE = re.compile(r'\b(kv_cache_size_tokens|num_gpu_blocks|block_size)="(\d+)"')

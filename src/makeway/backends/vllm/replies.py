@@ -15,6 +15,7 @@ from makeway.errors import (
     OverloadedError,
     RequestError,
 )
+from makeway.protocol import Json
 from makeway.protocol.events import (
     Done,
     FinishReason,
@@ -29,8 +30,6 @@ from makeway.protocol.events import (
 from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Request, Texts
 from makeway.structure.tools.base import new_call
-
-Json = dict[str, Any]
 
 _TOO_LONG = re.compile(r"maximum (context|model) length")
 

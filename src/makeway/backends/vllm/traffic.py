@@ -10,8 +10,7 @@ from functools import partial
 
 import httpx2
 
-from makeway.backends.loop import check_queue
-from makeway.backends.vllm.bodies import EMBEDDINGS, Json
+from makeway.backends.vllm.bodies import EMBEDDINGS
 from makeway.backends.vllm.gate import Gate
 from makeway.backends.vllm.inquiry import client_options, parsed
 from makeway.backends.vllm.replies import Reading, error_of
@@ -23,7 +22,8 @@ from makeway.errors import (
     OverloadedError,
     RequestError,
 )
-from makeway.protocol.backend import Sink
+from makeway.protocol import Json
+from makeway.protocol.backend import Sink, check_queue
 from makeway.protocol.request import LANES, Lane, Request
 
 _BYTES_IN_A_TOKEN = 4

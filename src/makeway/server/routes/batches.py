@@ -9,8 +9,9 @@ from pydantic import BaseModel, Field
 from makeway.errors import RequestError
 from makeway.jobs import batches
 from makeway.jobs.store import Job, JobStore, NoSuchJob
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
-from makeway.server.errors import Json, Refusal
+from makeway.server.errors import Refusal
 from makeway.server.routes.files import LONGEST_LIFETIME, files_of, find_file, page_of
 
 router = APIRouter()

@@ -8,12 +8,12 @@ from fastapi import Request as HttpRequest
 from pydantic import Field
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
-from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.openai import OpenAIBody, OpenAIReply, choices_of
 from makeway.server.routes.tools import ToolFields

@@ -9,11 +9,11 @@ from fastapi import Request as HttpRequest
 from pydantic import Field, StrictInt, field_validator
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event, Logprob, Text
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
-from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.openai import MAX_CHOICES, OpenAIBody, OpenAIReply, choices_of
 

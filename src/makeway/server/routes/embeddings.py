@@ -10,10 +10,11 @@ from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 from pydantic import Field, field_validator
 
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Event
 from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
-from makeway.server.errors import Json, to_json
+from makeway.server.encoding import to_json
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
 

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Form, Query, Request, UploadFile
 from fastapi.responses import FileResponse
 
 from makeway.jobs.files import File, FileStore
-from makeway.server.errors import Json, Refusal
+from makeway.protocol import Json
+from makeway.server.errors import Refusal
 
 Purpose = Literal["batch", "assistants", "fine-tune", "vision", "user_data"]
 LONGEST_LIFETIME = 30 * 24 * 3600

@@ -7,10 +7,10 @@ from typing import Literal
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 
+from makeway.protocol import Json
 from makeway.protocol.constraint import ANY_OBJECT, ConstraintFields, Schema
 from makeway.protocol.events import Done, Event, Text
 from makeway.protocol.request import Request, Sampling
-from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
 

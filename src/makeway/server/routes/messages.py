@@ -11,13 +11,14 @@ from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.constraint import Schema
 from makeway.protocol.conversation import Function, ReasoningEffort
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import Request, StopStrings
 from makeway.server.blocks import Block, BlockReply
-from makeway.server.errors import Json, anthropic_error
+from makeway.server.errors import anthropic_error
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
 from makeway.server.routes.chat import chat_request

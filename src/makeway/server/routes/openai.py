@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.protocol.constraint import ANY_OBJECT, Constraint, ConstraintFields, Schema
 from makeway.protocol.request import Request, Sampling
-from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
 

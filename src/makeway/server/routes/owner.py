@@ -9,9 +9,10 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Request
 from pydantic import BaseModel
 
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.server.catalog import Catalog
-from makeway.server.errors import Json, Refusal
+from makeway.server.errors import Refusal
 
 router = APIRouter(include_in_schema=False)
 

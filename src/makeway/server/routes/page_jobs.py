@@ -10,7 +10,8 @@ from makeway.jobs.control import cancel_job
 from makeway.jobs.page_jobs import Order, PageJobs, Source, is_trial
 from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
-from makeway.server.errors import Json, json_response
+from makeway.protocol import Json
+from makeway.server.encoding import json_response
 from makeway.server.routes.table_jobs import progress_of
 
 router = APIRouter(prefix="/internal/page", include_in_schema=False)

@@ -7,10 +7,10 @@ from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.protocol.conversation import Function, ReasoningEffort
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane
-from makeway.server.errors import Json
 from makeway.server.replies import Reply
 from makeway.server.routes.body import Body
 from makeway.server.routes.chat import ChatBody, chat_request

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
+from makeway.protocol import Json
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Text
 from makeway.protocol.request import Request
 from makeway.server.blocks import Block, BlockReply
-from makeway.server.errors import Json, error_body
+from makeway.server.errors import error_body
 from makeway.server.routes.chat import scored_tokens
 
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}

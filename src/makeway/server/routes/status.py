@@ -8,8 +8,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from makeway import __version__
+from makeway.protocol import Json
 from makeway.server.catalog import Served
-from makeway.server.errors import Json, Refusal, json_response
+from makeway.server.encoding import json_response
+from makeway.server.errors import Refusal
 
 _STARTED = int(time.time())
 

@@ -9,8 +9,9 @@ from makeway.errors import RequestError
 from makeway.jobs import control
 from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
+from makeway.protocol import Json
 from makeway.protocol.validation import validated
-from makeway.server.errors import Json, json_response
+from makeway.server.encoding import json_response
 
 router = APIRouter(prefix="/internal/jobs", include_in_schema=False)
 

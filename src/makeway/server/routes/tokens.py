@@ -7,9 +7,9 @@ from fastapi import Request as HttpRequest
 from pydantic import AliasChoices, ConfigDict, Field, StrictInt
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.request import Request
 from makeway.protocol.validation import validated
-from makeway.server.errors import Json
 from makeway.server.routes.body import Body
 from makeway.server.routes.chat import ChatBody, chat_request
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.validation import validated
-from makeway.server.errors import Json
 from makeway.server.routes.chat import ChatBody
 
 _TEXT_KEYS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text")
