@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install -c constraints.txt
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: soak bench bench-jobs bench-vllm bench-cluster
+.PHONY: soak bench bench-jobs bench-profile bench-quants bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -47,6 +47,12 @@ bench: $(VENV)/installed-dev
 
 bench-jobs: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.jobs $(ARGS)
+
+bench-profile: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.profile $(ARGS)
+
+bench-quants: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.quants $(ARGS)
 
 bench-vllm: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.vllm $(ARGS)

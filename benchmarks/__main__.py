@@ -19,7 +19,8 @@ from makeway.machine import usable_cores
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 
-MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
+SIZES = ("135M-Instruct", "360M-Instruct", "1.7B-Instruct:Q4_K_M")
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}" for size in SIZES]
 OURS = "makeway"
 DEFAULTS = ""
 
@@ -28,13 +29,34 @@ Runs = dict[str, list[Figures]]
 
 
 def command(workload: Workload, model: Path, contender: str, peer: Path) -> list[str]:
+    """Both read their weights, which is a little faster than mapping them."""
     pool, threads = str(workload.kv_tokens), str(usable_cores())
     if contender == OURS:
         models = [model]
         if workload.second_model:
             models.append(f"second={resolve(ModelName(workload.second_model))}")
-        return [sys.executable, "-m", "makeway", "serve", *map(str, models), "--kv-tokens", pool]
-    return [str(peer), "-m", str(model), "-c", pool, "-t", threads, *contender.split()]
+        return [
+            sys.executable,
+            "-m",
+            "makeway",
+            "serve",
+            *map(str, models),
+            "--kv-tokens",
+            pool,
+            "--no-mmap",
+        ]
+    return [
+        str(peer),
+        "-m",
+        str(model),
+        "-c",
+        pool,
+        "-t",
+        threads,
+        "-lm",
+        "none",
+        *contender.split(),
+    ]
 
 
 def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tuple[Runs, str]:
@@ -42,8 +64,9 @@ def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tup
 
     All servers stay up and take short turns, because a machine's speed drifts within seconds.
     """
-    if options.peer_settings:
-        workload = replace(workload, peer_settings=options.peer_settings, shows_defaults=False)
+    if options.peer_settings or options.no_peer:
+        settings = options.peer_settings or ()
+        workload = replace(workload, peer_settings=settings, shows_defaults=False)
     rounds = options.rounds or workload.rounds
     runs: Runs = {contender: [] for contender in (OURS, *workload.peer_settings)}
     best = DEFAULTS
@@ -102,12 +125,13 @@ def help_seconds() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--model", action="append", help=f"default: {' and '.join(MODELS)}")
+    parser.add_argument("--model", action="append", help=f"default: {', '.join(MODELS)}")
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
-    parser.add_argument("--rounds", type=int, help="default: 3 to 21, by workload")
+    parser.add_argument("--rounds", type=int, help="default: 1 to 15, by workload")
     parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
     parser.add_argument("--peer", type=Path, help="a llama-server binary; default: build one")
     parser.add_argument("--peer-settings", action="append", help="in place of the usual choices")
+    parser.add_argument("--no-peer", action="store_true", help="measure makeway alone")
     parser.add_argument("--json", type=Path, help="also write every run's figures here")
     parser.add_argument("--chart", type=Path, help="draw chat-beside-batch as this SVG file")
     options = parser.parse_args()
@@ -124,7 +148,7 @@ def main() -> None:
             print_table(title, medians(everything[title]), best)
             if options.json:
                 options.json.write_text(json.dumps(everything, indent=2))
-            if key == "chat-beside-batch" and not options.peer_settings:
+            if key == "chat-beside-batch" and not (options.peer_settings or options.no_peer):
                 figures = medians(everything[title])
                 charted[name.label] = [figures[contender] for contender in (OURS, best, DEFAULTS)]
     if options.chart and charted:

@@ -4,16 +4,25 @@ import json
 import random
 from itertools import cycle, islice
 from pathlib import Path
+from pydoc_data.topics import topics
 
 _PEOPLE = ["a baker", "the pilot", "my neighbour", "an engineer", "the mayor", "a student"]
 _DEEDS = ["repaired", "painted", "sold", "measured", "borrowed", "described", "lost", "found"]
 _THINGS = ["an old bridge", "the red boat", "a wooden clock", "two lamps", "the garden gate"]
 _TIMES = ["before dawn", "last winter", "during the storm", "on market day", "after the war"]
+_PASSAGES = sorted(
+    {
+        " ".join(words)
+        for topic in topics.values()
+        for paragraph in topic.split("\n\n")
+        if paragraph[:1].isalpha() and 110 <= len(words := paragraph.split()) <= 170
+    }
+)
 
 
 class Prompts:
     def __init__(self, seed: int, file: Path | None) -> None:
-        self.random = random.Random(seed)
+        self._seed, self.random = seed, random.Random(seed)
         self._own = islice(cycle(_read(file)), 16 * seed, None) if file else None
 
     def fork(self) -> "Prompts":
@@ -24,6 +33,10 @@ class Prompts:
         if self._own:
             return next(self._own)
         return f"{self.prose(2)} Write a long story about that."
+
+    def passage(self) -> str:
+        """About 180 tokens of real prose, from the manual that comes with Python."""
+        return _PASSAGES[self._seed % len(_PASSAGES)]
 
     def prose(self, sentences: int) -> str:
         """About nine tokens a sentence."""

@@ -61,22 +61,21 @@ def one_chat(server: Server, prompts: Prompts, **sampling: object) -> Figures:
 
 
 def sampled_chat(server: Server, prompts: Prompts) -> Figures:
-    """llama-server would also apply a top_k and a min_p of its own, which change the text."""
+    """llama-server adds its default top_k of 40, which makes its sampling cheap."""
     seed = prompts.random.randrange(2**31)
-    return one_chat(server, prompts, temperature=0.7, top_p=0.9, top_k=0, min_p=0, seed=seed)
+    return one_chat(server, prompts, temperature=0.7, top_p=0.9, seed=seed)
 
 
 def copying(server: Server, prompts: Prompts) -> Figures:
     """An edit. The example is there so that even a small model mostly copies."""
-    text = prompts.prose(20)
-    order = "Repeat the text word for word, but write 'ship' in place of 'boat'."
-    example = prompts.prose(2) + " The pilot sold the red boat before dawn."
+    order = "Repeat this text word for word, but write 'one' in place of 'a'."
+    example, text = "At dawn a boat left the harbour, and nobody saw it go.", prompts.passage()
     messages = [
         {"role": "user", "content": f"{order}\n\n{example}"},
-        {"role": "assistant", "content": example.replace("boat", "ship")},
+        {"role": "assistant", "content": example.replace(" a ", " one ")},
         {"role": "user", "content": f"{order}\n\n{text}"},
     ]
-    answer = server.chat(messages, max_tokens=160, ignore_eos=True)
+    answer = server.chat(messages, max_tokens=128, ignore_eos=True)
     blocks = SequenceMatcher(None, text.split(), answer.text.split(), False).get_matching_blocks()
     copied = sum(block.size for block in blocks if block.size >= 3) / len(answer.text.split())
     return {"tokens/s": answer.speed, "words copied, %": 100 * copied}
@@ -311,7 +310,9 @@ WORKLOADS = {
     "batch-beside-chats": Workload(
         batch_beside_chats, 3, 10240, ("", "-np 20 -no-kvu"), shows_defaults=True
     ),
-    "json-labels": Workload(json_labels, 3, 16384, ("-np 1", "-np 1 -fa off", "-np 4 -kvu")),
+    "json-labels": Workload(
+        json_labels, 3, 16384, (*ALONE, "-np 4 -kvu", f"-np 1 -fa off {drafting(4, 15)}")
+    ),
     "shared-instruction": Workload(
         shared_instruction, 3, 16384, ("", "-np 1", "-np 1 -fa off"), shows_defaults=True
     ),

@@ -63,7 +63,7 @@ def test_on_a_gpu_batch_work_rides_along():
     assert simulation.seconds.total() < 1.15 * 100 * gpu_cost(1)
 
 
-@pytest.mark.parametrize(("can_abort", "shortest", "longest"), [(True, 0.15, 0.4), (False, 0, 0.1)])
+@pytest.mark.parametrize(("can_abort", "shortest", "longest"), [(True, 0.15, 1.5), (False, 0, 0.1)])
 def test_batch_steps_are_large_only_where_they_can_be_aborted(can_abort, shortest, longest):
     runner = ScriptedRunner(replace(PLAIN, can_abort=can_abort))
     simulation = Simulation(runner)
@@ -103,6 +103,21 @@ def test_each_lane_is_first_come_first_served(lane):
     added = [simulation.add(prompt(mark, 50 - mark), 3, lane) for mark in range(1, 7)]
     simulation.run()
     assert list(simulation.endings) == added
+
+
+def test_batch_steps_are_long_only_while_no_chat_interrupts():
+    simulation = Simulation(ScriptedRunner(replace(KINDS["plain"], cells=60_000, step_tokens=512)))
+    simulation.add(list(range(1, 200)) * 300, 1, "batch")
+
+    def next_size():
+        simulation.step()
+        return len(simulation.plan.spans[0].tokens)
+
+    assert [next_size() for _ in range(20)][-1] >= 384
+    chat = simulation.add([7], 2)
+    simulation.run(until=lambda: chat.writer.finished)
+    sizes = [next_size() for _ in range(70)]
+    assert sizes[0] <= 128 < 256 <= sizes[-1]
 
 
 def test_two_requests_that_outgrow_the_pool_both_finish_without_thrashing():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from makeway.core.plan import Cut, Plan, Span
+from makeway.llama import packing
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from tests.support.simulation import Simulation, random_requests
@@ -34,12 +35,12 @@ class Witness:
         self.timer.join()
         self.aborts += bool(plan.spans) and outcome.logits is None
         if outcome.logits is not None:
-            wanted = [
-                s for s, span in zip(self.scheduler.step, plan.spans, strict=True) if span.outputs
+            contexts = [
+                (sequence, (sequence.tokens[: span.start] + span.tokens)[: span.start + end + 1])
+                for sequence, span in zip(self.scheduler.step, plan.spans, strict=True)
+                for end in range(len(span.tokens) - span.outputs, len(span.tokens))
             ]
-            self.outputs += zip(
-                ((s, len(s.tokens)) for s in wanted), outcome.logits.copy(), strict=True
-            )
+            self.outputs += zip(contexts, outcome.logits.copy(), strict=True)
         outcome.seconds = 0.01  # Real times would make the schedule differ from run to run.
         return outcome
 
@@ -69,14 +70,20 @@ def worst_error(path, seed, requests):
             for _ in range(rng.randrange(15)):
                 simulation.step(abort=rng.random() < 0.3)
         simulation.run()
+        for number in range(4):  # Side by side and repetitive, so that they are packed and drafted.
+            simulation.add([number + 9], 50, logit_bias={40: 100, 41: 99}, temperature=2, seed=seed)
+        simulation.run()
+        wrong_drafts = sum(s.tokens[: len(tokens)] != tokens for (s, tokens), _ in witness.outputs)
+        assert bool(wrong_drafts) == bool(runner.traits.cut_limit)
         assert min(simulation.moves[move] for move in ("Copy", "Save", "Load")) > 0
         assert bool(witness.aborts) == runner.traits.can_abort
 
         runner.reset()
         fresh = {sequence: fresh_logits(runner, sequence.tokens) for sequence in simulation.endings}
     return max(
-        np.std(row - fresh[sequence][length - 1]) / np.std(row)
-        for (sequence, length), row in witness.outputs
+        np.std(row - fresh[sequence][len(tokens) - 1]) / np.std(row)
+        for (sequence, tokens), row in witness.outputs
+        if sequence.tokens[: len(tokens)] == tokens
     )
 
 
@@ -84,6 +91,19 @@ def worst_error(path, seed, requests):
 @pytest.mark.parametrize("seed", range(3))
 def test_tiny_models_of_every_kind(architecture, seed, tmp_path):
     assert worst_error(write_gguf(tmp_path / "tiny.gguf", architecture), seed, requests=40) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_packing_changes_neither_logits_nor_the_room_in_the_pool(seed, tmp_path, monkeypatch):
+    def counted(self):
+        packed.extend(due := take_due(self))
+        return due
+
+    packed, take_due = [], packing.Packing.take_due
+    monkeypatch.setattr(packing, "RUN", 2)
+    monkeypatch.setattr(packing.Packing, "take_due", counted)
+    assert worst_error(write_gguf(tmp_path / "tiny.gguf"), seed, requests=40) < 0.01
+    assert len(packed) > 40
 
 
 def test_the_real_model(real_model):

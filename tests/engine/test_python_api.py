@@ -25,6 +25,29 @@ def in_flight(engine):
     return sum([*stats.running.values(), *stats.waiting.values()])
 
 
+def test_a_copy_is_the_same_with_drafts_and_takes_fewer_steps(real_model, monkeypatch):
+    text = "The ferry left at noon, and the gulls followed it as far as the second buoy. " * 3
+    form = {"type": "object", "properties": {"copy": {"type": "string"}}, "required": ["copy"]}
+    calls = [
+        (text + "The ferry", {"raw": True, "stop": ["second"]}),
+        (f"Copy this sentence: {text[:76]}", {"schema": form}),
+    ]
+
+    def run():
+        with makeway.Engine(real_model, ctx=512, kv_tokens=512) as engine:
+            results = [
+                engine.generate(p, temperature=0, max_tokens=40, **more) for p, more in calls
+            ]
+            return [result.text for result in results], engine._backend.loop.steps
+
+    texts, steps = run()
+    monkeypatch.setattr("makeway.core.drafter.guess_next", lambda *_: None)
+    plain_texts, plain_steps = run()
+    assert texts == plain_texts
+    assert texts[0].endswith("as far as the ")
+    assert steps < plain_steps
+
+
 def test_an_answer_with_real_counts_and_times(engine):
     result = engine.generate(FRANCE, system="Answer in one short sentence.", temperature=0)
     metrics = result.metrics

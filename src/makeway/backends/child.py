@@ -13,8 +13,11 @@ from makeway.backends.pipe import Pipe
 from makeway.backends.remote import Opener, Remote
 from makeway.backends.supervisor import Death
 
-WORKER_ENVIRONMENT = {"GGML_NO_BACKTRACE": "1", "OPENBLAS_NUM_THREADS": "1"}
-"""ggml would start a debugger, and OpenBLAS a team of threads that nothing uses."""
+WORKER_ENVIRONMENT = {
+    "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
+    "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, for weights that are read.
+}
 
 log = logging.getLogger("makeway.engine")
 

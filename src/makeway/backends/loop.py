@@ -19,7 +19,7 @@ from makeway.protocol.backend import Sink, Stats, check_queue
 from makeway.protocol.request import LANES, Lane
 from makeway.protocol.settings import EngineSettings
 
-FRAME = 0.04
+FRAME = 0.07
 """Seconds. A lone stream is sent this often at most: each sending takes a core from the step."""
 
 Action = Callable[[], None]

@@ -11,7 +11,7 @@ HISTORY = 16_384
 """Tokens of earlier rows that are kept."""
 
 _CLASS_OF = [sum(length >= least for least in (3, 4, 6, 8, 12, 16, 24, 48)) for length in range(49)]
-_FIRST_CHANCES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9)
+_FIRST_CHANCES = (0.2, 0.35, 0.5, 0.65, 0.75, 0.85, 0.9, 0.95, 0.97)
 _FIRST_WEIGHT, _OTHERS_WEIGHT = 10, 6
 _OWN_MEMORY, _OTHERS_MEMORY = 0.98, 0.995
 _END_OF_ROW = chr(0x10FFFF)

@@ -5,6 +5,8 @@ from makeway.core.plan import Traits
 
 LONG_STEP = 0.2
 """Seconds. Long enough to be efficient, and short enough that an abort wastes little."""
+LONGEST_STEP, _QUIET_STEPS = 1.5, 20
+"""Attention wastes less in a larger step. So batch steps grow while no chat interrupts them."""
 HICCUP = 0.07
 """Seconds that a live stream may be held up at a time. A reader doesn't notice it."""
 _FEWEST_RIDERS = 8
@@ -19,14 +21,19 @@ class Pacer:
         self._credit = 0.0
         """Seconds of the engine that batch work has earned while chats ran."""
         self._just_had_turn = False
+        self._quiet = LONGEST_STEP * _QUIET_STEPS
+        """Seconds of batch work since a chat last interrupted it."""
+        self._proven = LONG_STEP
+        """The longest step to ask for. Until costs are learnt, it may take many times that."""
 
-    def full_step(self, depth: float) -> int:
+    def full_step(self, depth: float, seconds: float = LONG_STEP) -> int:
         """Tokens for a step that holds up no stream."""
-        return self._shaped(max(WIDE, self._cost.tokens_within(LONG_STEP, depth)))
+        return self._shaped(max(WIDE, self._cost.tokens_within(seconds, depth)))
 
     def batch_step(self, depth: float) -> int:
         if self._traits.can_abort:
-            return self.full_step(depth)
+            seconds = max(LONG_STEP, min(self._quiet / _QUIET_STEPS, self._proven))
+            return self.full_step(depth, seconds)
         # A chat would have to wait for this step.
         return self._shaped(self._cost.tokens_within(max(HICCUP, 3 * self._cost.fixed), depth))
 
@@ -59,6 +66,11 @@ class Pacer:
     def account(self, seconds: float, *, chats: bool, batch: bool, contended: bool) -> None:
         """Note a step that carried chats, batch work or both, while both lanes had work or not."""
         self._just_had_turn = not chats
+        if contended or batch:
+            self._quiet = 0.0 if contended else self._quiet + seconds
+        if not chats:
+            grown = self._proven * LONGEST_STEP / max(seconds, LONGEST_STEP / 4)
+            self._proven = min(max(grown, LONG_STEP), LONGEST_STEP)
         if not contended:
             self._credit = 0.0
         elif not chats:

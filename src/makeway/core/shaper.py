@@ -11,7 +11,7 @@ from makeway.core.plan import Span, Traits
 from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence
 
-_MASKED_CELL = 0.03
+_MASKED_CELL = 0.12
 """What it costs a narrow step to skip another sequence's cell, against attending to one."""
 
 

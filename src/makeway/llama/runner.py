@@ -3,6 +3,7 @@
 import ctypes
 import time
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from makeway.llama import library
 from makeway.llama.context import Context, floats_at
 from makeway.llama.library import api
 from makeway.llama.model import Model
+from makeway.llama.packing import Packing
 
 STEP_TOKENS = 512
+State: TypeAlias = "ctypes.Array[ctypes.c_uint8]"
 
 
 class LlamaRunner:
@@ -41,17 +44,22 @@ class LlamaRunner:
         )
         self._handle, self._memory = self._context.handle, self._context.memory
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
-        self._saved: dict[int, tuple[int, ctypes.Array[ctypes.c_uint8]]] = {}
+        self._saved: dict[int, tuple[int, State]] = {}
+        self._packing, self._packs = Packing(), model.on_cpu and self.traits.cut_limit == cells
         self._warm_up()
 
     def run(self, plan: Plan) -> Outcome:
         for move in plan.moves:
             self._move(move)
+            self._packing.note_move(move)
         if not plan.spans:
             return Outcome(None)
+        self._pack()
         started = time.perf_counter()
         if not self._context.step(plan):
             return Outcome(None)
+        if self._packs:
+            self._packing.note_step(plan.spans)
         logits = np.empty(0, np.float32)
         if outputs := sum(span.outputs for span in plan.spans):
             logits = floats_at(api.llama_get_logits(self._handle), outputs * self._vocabulary_size)
@@ -64,6 +72,7 @@ class LlamaRunner:
 
     def reset(self) -> None:
         self._saved.clear()
+        self._packing = Packing()
         api.llama_memory_clear(self._memory, True)
 
     def close(self) -> None:
@@ -77,12 +86,9 @@ class LlamaRunner:
             case Cut(slot, length):
                 self._cut(slot, length)
             case Save(slot, start, end, key):
-                # llama.cpp saves only whole sequences, so make one of just this part.
-                api.llama_memory_seq_cp(self._memory, slot, self._scratch, start, end)
-                self._saved[key] = start, self._read_state(self._scratch)
-                self._cut(self._scratch, 0)
+                self._saved[key] = start, self._save(slot, start, end)
             case Load(key, slot):
-                self._load(key, slot)
+                self._load(slot, *self._saved[key])
             case Forget(key):
                 del self._saved[key]
 
@@ -90,15 +96,25 @@ class LlamaRunner:
         if not api.llama_memory_seq_rm(self._memory, slot, length or -1, -1):
             raise ModelError("This model's memory can't be rewound.")
 
-    def _read_state(self, slot: int) -> ctypes.Array[ctypes.c_uint8]:
-        size = api.llama_state_seq_get_size(self._handle, slot)
-        state: ctypes.Array[ctypes.c_uint8] = (ctypes.c_uint8 * size)()
-        if api.llama_state_seq_get_data(self._handle, state, size, slot) != size:
+    def _pack(self) -> None:
+        due = self._packing.take_due()
+        parts = [(slot, start, self._save(slot, start, end)) for slot, (start, end) in due.items()]
+        for slot, start, _ in parts:
+            self._cut(slot, start)
+        for part in parts:
+            self._load(*part)
+
+    def _save(self, slot: int, start: int, end: int) -> State:
+        # llama.cpp saves only whole sequences, so make one of just this part.
+        api.llama_memory_seq_cp(self._memory, slot, self._scratch, start, end)
+        size = api.llama_state_seq_get_size(self._handle, self._scratch)
+        state: State = (ctypes.c_uint8 * size)()
+        if api.llama_state_seq_get_data(self._handle, state, size, self._scratch) != size:
             raise ModelError(f"Can't park a request: {library.take_error()}.")
+        self._cut(self._scratch, 0)
         return state
 
-    def _load(self, key: int, slot: int) -> None:
-        start, state = self._saved[key]
+    def _load(self, slot: int, start: int, state: State) -> None:
         # llama.cpp accepts a gap or an overlap here, and then gives wrong logits.
         if api.llama_memory_seq_pos_max(self._memory, slot) != start - 1:
             raise ModelError("A parked request doesn't continue the prefix in its slot.")
