@@ -120,6 +120,23 @@ def test_batch_steps_are_long_only_while_no_chat_interrupts():
     assert sizes[0] <= 128 < 256 <= sizes[-1]
 
 
+def test_the_pause_that_the_architecture_page_walks_through():
+    simulation = Simulation(ScriptedRunner(replace(PLAIN, cells=100)))
+    for own in (2, 3):
+        simulation.add([1] * 40 + [own] * 10, 9, "batch")
+
+    def step():
+        simulation.step()
+        moves = " ".join(type(move).__name__ for move in simulation.plan.moves)
+        return moves, [len(span.tokens) for span in simulation.plan.spans], simulation.runner.used
+
+    assert step() == ("", [50], 50)
+    assert step() == ("Copy", [1, 10], 61)
+    simulation.add([4] * 45, 1)
+    assert step() == ("Save Save Cut", [45], 96)
+    assert step() == ("Copy Save Cut Load Forget Forget", [1, 1], 63)
+
+
 def test_two_requests_that_outgrow_the_pool_both_finish_without_thrashing():
     runner = ScriptedRunner(replace(PLAIN, cells=512))
     simulation = Simulation(runner)
