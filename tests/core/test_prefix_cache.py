@@ -107,3 +107,12 @@ def test_parked_work_stores_its_prefix_once_and_shares_it_again():
     assert len({runner.slots[row.slot][0] for row in rows}) == 1
     simulation.run()
     assert runner.computed == 300 + 8 * 49 + 1001
+
+
+def test_a_job_leaves_its_instruction_in_the_pool_and_not_its_rows():
+    simulation = Simulation(ScriptedRunner())
+    for wave in range(3):
+        rows = [simulation.add([1] * 300 + [2 + wave, row], 10, "batch") for row in range(8)]
+        simulation.run()
+        assert sum(row.cached_tokens >= 300 for row in rows) == (8 if wave else 7)
+    assert 300 < simulation.runner.used < 330

@@ -14,6 +14,7 @@ from makeway.protocol.request import Lane
 
 WORTH_SHARING = 8
 """The shortest prefix that is worth a wait or a snapshot."""
+_SHORT_ROW = 128
 _LOAD_SPEEDUP = 50
 """A modest guess at how much faster loading a token is than computing it."""
 
@@ -100,7 +101,7 @@ class Memory:
     def retire(self, sequence: Sequence) -> None:
         """What an ended sequence computed becomes cache."""
         self.host.release(sequence.saved)
-        if sequence.computed:
+        if sequence.computed and not self._is_spent_row(sequence):
             self._cache[sequence.slot] = sequence.lane
         elif sequence.slot != NO_SLOT:
             self._drop(sequence.slot)
@@ -124,6 +125,14 @@ class Memory:
                 self._drop(slot)
                 return True
         return False
+
+    def _is_spent_row(self, sequence: Sequence) -> bool:
+        """A short row under an instruction that stays in the pool. Hardly any is asked again.
+
+        They would slow a job, because a ragged step scans the pool up to its last cell in use.
+        """
+        shared = max(self.pool.forks(sequence.slot), default=0)
+        return sequence.lane == "batch" and sequence.computed - shared < min(_SHORT_ROW, shared)
 
     def _match(self, sequence: Sequence, held: list[int], length: int) -> tuple[int, int]:
         """The tokens in common with `held[:length]`, and those of them that can be had."""
