@@ -80,7 +80,7 @@ def main() -> None:
     if options.rounds:
         one, two = map(median, rates.values())
         print(f"one replica {one:.2f} rows/s, two {two:.2f} rows/s, ratio {two / one:.2f}")
-    saturation(2, 4000)
+    saturation(2, 10_000)
 
 
 if __name__ == "__main__":

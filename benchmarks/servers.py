@@ -60,13 +60,16 @@ class Server:
         return sum(process.memory_info().rss for process in self._family)
 
     def chat(self, messages: list[dict[str, str]], patience: float = 600, **fields: Any) -> Answer:
+        return self.stream("/v1/chat/completions", {"messages": messages, **fields}, patience)
+
+    def stream(self, route: str, fields: dict[str, Any], patience: float = 600) -> Answer:
         """Uses http.client, which takes the least CPU away from the server."""
-        body = {"messages": messages, "temperature": 0, "stream": True, **fields}
+        body = {"temperature": 0, "stream": True, **fields}
         body["stream_options"] = {"include_usage": True}
         answer = Answer(time.perf_counter())
         with closing(self._connection(patience)) as connection:
             headers = {"Content-Type": "application/json"}
-            connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
+            connection.request("POST", route, json.dumps(body), headers)
             self._open.add(connection.sock)
             response = connection.getresponse()
             if response.status != 200:
@@ -123,7 +126,7 @@ def _note(answer: Answer, chunk: dict[str, Any]) -> None:
     if "error" in chunk:
         raise RuntimeError(chunk["error"])
     for choice in chunk["choices"]:
-        if text := choice["delta"].get("content"):
+        if text := choice.get("text") or choice.get("delta", {}).get("content"):
             answer.arrivals.append(time.perf_counter())
             answer.text += text
     if chunk.get("usage"):

@@ -67,15 +67,11 @@ def sampled_chat(server: Server, prompts: Prompts) -> Figures:
 
 
 def copying(server: Server, prompts: Prompts) -> Figures:
-    """An edit. The example is there so that even a small model mostly copies."""
-    order = "Repeat this text word for word, but write 'one' in place of 'a'."
-    example, text = "At dawn a boat left the harbour, and nobody saw it go.", prompts.passage()
-    messages = [
-        {"role": "user", "content": f"{order}\n\n{example}"},
-        {"role": "assistant", "content": example.replace(" a ", " one ")},
-        {"role": "user", "content": f"{order}\n\n{text}"},
-    ]
-    answer = server.chat(messages, max_tokens=128, ignore_eos=True)
+    """Proofreading. Given raw text and the first words, even a small model carries it out."""
+    text = prompts.passage()
+    flawed, start = text.replace(" the ", " teh ", 2), " ".join(text.split()[:3])
+    prompt = f"Text:\n{flawed}\n\nThe same text, with its spelling corrected:\n{start}"
+    answer = server.stream("/v1/completions", {"prompt": prompt, "max_tokens": 128})
     blocks = SequenceMatcher(None, text.split(), answer.text.split(), False).get_matching_blocks()
     copied = sum(block.size for block in blocks if block.size >= 3) / len(answer.text.split())
     return {"tokens/s": answer.speed, "words copied, %": 100 * copied}

@@ -4,12 +4,13 @@ from functools import partial
 
 import pytest
 
-from makeway.errors import RequestError
+from makeway.errors import OverloadedError, RequestError
 from makeway.jobs import database
 from makeway.jobs.database import StoreError
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
 from makeway.jobs.table import TableSpec
+from makeway.protocol.events import Done
 from makeway.server.job_rows import work_for
 from tests.support.processes import eventually
 from tests.support.scripted_backend import ScriptedBackend
@@ -54,6 +55,19 @@ def test_two_runners_never_run_the_same_row(store, run):
         run(backend)
     assert outcome(store, job) == [text.upper() for text in texts]
     assert sorted(backends[0].asked + backends[1].asked) == sorted(texts)
+
+
+def test_a_row_that_meets_a_full_queue_far_away_runs_again(store, run):
+    class Crowded(ScriptedBackend):
+        def _answer(self, text, sink):
+            if self.asked.count(text) < 7:
+                sink(Done("error", error=OverloadedError("Full.")))
+            else:
+                super()._answer(text, sink)
+
+    job = submit(store, ["a", "b"])
+    run(Crowded())
+    assert outcome(store, job) == ["A", "B"]
 
 
 def test_a_job_waits_for_its_own_model(store, run):

@@ -82,7 +82,9 @@ class Remote(ABC):
         return cast(str, self._call(next(self._keys), "detokenize", tokens).result())
 
     def cancel(self, request_id: str) -> None:
-        if request_id in self._sinks:
+        if accepted := self._calls.get(request_id):  # Or the cancellation might overtake it.
+            accepted.add_done_callback(lambda _: self._post(request_id, "cancel"))
+        elif request_id in self._sinks:
             self._post(request_id, "cancel")
 
     def stats(self) -> Stats:

@@ -251,8 +251,10 @@ class JobRunner:
         feed, row = flight.feed, flight.row
         del feed.flying[row.position]
         endings = [answer.done for answer in flight.task.answers]
-        if any(isinstance(done.error, UnavailableError) for done in endings):
-            feed.crashes[row.position] += 1
+        if any(isinstance(done.error, UnavailableError | OverloadedError) for done in endings):
+            feed.crashes[row.position] += any(
+                isinstance(d.error, UnavailableError) for d in endings
+            )
             feed.rows.appendleft(row)
             if feed not in self._turns and feed in self._feeds.values():
                 self._turns.append(feed)

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +12,10 @@ from ray.serve.handle import DeploymentHandle
 
 from makeway.backends.remote import Opener, Remote
 from makeway.backends.supervisor import Death
-from makeway.protocol.backend import ModelInfo
+from makeway.errors import MakewayError
+from makeway.protocol.backend import ModelInfo, Sink
+from makeway.protocol.events import Done
+from makeway.protocol.request import Request
 
 _RETRY_SECONDS = 0.5
 
@@ -31,6 +35,18 @@ class Link(Remote):
         info = super().load()
         self._check(info)
         return info
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        """A round trip for each row would hold a job up, so its refusal comes as an event."""
+        if request.lane == "interactive" or request.streamed:
+            super().generate(request, sink)
+            return
+
+        def report(call: Future[Any]) -> None:
+            if isinstance(error := call.exception(), MakewayError):
+                sink(Done("error", error=error))
+
+        self._call(request.id, "generate", request, sink=sink).add_done_callback(report)
 
     def kill(self) -> None:
         self._gone.set()

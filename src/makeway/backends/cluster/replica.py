@@ -18,6 +18,11 @@ from makeway.protocol.settings import EngineSettings
 if TYPE_CHECKING:
     from makeway.backends.local import LocalBackend
 
+_GATHER_SECONDS = 0.005
+"""Between two sendings. Each costs the front far more than the events in it do."""
+_LINGER_SECONDS = 2
+"""A front that ends removes the replica meanwhile, and then Ray reports no death."""
+
 
 class Replica:
     """All requests share two calls, so none of them ever queues in Ray.
@@ -44,8 +49,9 @@ class Replica:
             while True:
                 first = await unsent.get()
                 yield [first, *(unsent.get_nowait() for _ in range(unsent.qsize()))]
+                await asyncio.sleep(_GATHER_SECONDS)
         finally:
-            os._exit(0)
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, os._exit, 0)
 
     async def take(self, life: str, frames: list[bytes]) -> None:
         if life == self._life:  # Ray passes a call for a lost replica on to its successor.

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from makeway.backends.supervisor import Supervisor
-from makeway.errors import MakewayError, OverloadedError, UnavailableError
+from makeway.errors import MakewayError, UnavailableError
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.conversation import Conversation
 from makeway.protocol.events import Done, Event, Restart
@@ -167,9 +167,7 @@ class Router:
         try:
             self._send(trip)
         except MakewayError as error:
-            # A full queue elsewhere is no fault of a job's row.
-            lost = isinstance(error, OverloadedError)
-            self._end(trip, Done("error", error=UnavailableError(str(error)) if lost else error))
+            self._end(trip, Done("error", error=error))
 
     def _end(self, trip: _Trip, done: Done) -> None:
         del self._trips[trip.request.id]
