@@ -62,7 +62,7 @@ def routed(replicas):
 @pytest.fixture
 def router(monkeypatch):
     monkeypatch.setattr(supervisor, "FIRST_BACKOFF", 0.01)
-    with routed([Supervisor(INFO, Life) for _ in range(3)]) as router:
+    with routed([Supervisor(INFO, Life, has_siblings=True) for _ in range(3)]) as router:
         yield router
 
 

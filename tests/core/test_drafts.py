@@ -180,3 +180,15 @@ def test_a_constrained_row_is_paused_while_it_holds_drafts(seed):
     assert (dropped, simulation.moves["Load"] >= 5) == (5, True)
     assert row.tokens == expected.tokens
     assert guide.accepted == row.tokens[40:]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_ride_leave_the_drafts_their_cells(seed):
+    rng, traits = random.Random(seed), replace(PLAIN, cells=700, slots=64)
+    simulation = Simulation(ScriptedRunner(traits, copying, gpu_cost), batch_share=0.5)
+    chat = simulation.add([*TEXT, 255], 400)
+    while not chat.writer.finished:
+        simulation.add([*rng.choices(range(128, 255), k=60), 255], 1, "batch")
+        simulation.step()
+    assert chat.tokens[201:] == TEXT * 2
+    assert simulation.seconds["batch+interactive"] > 0

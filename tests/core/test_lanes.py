@@ -120,6 +120,17 @@ def test_batch_steps_are_long_only_while_no_chat_interrupts():
     assert sizes[0] <= 128 < 256 <= sizes[-1]
 
 
+def test_an_abort_for_another_models_chat_shortens_batch_steps():
+    simulation = Simulation(ScriptedRunner(replace(PLAIN, step_tokens=512)))
+    simulation.add(prompt(1, 4000), 1, "batch")
+    for _ in range(5):
+        simulation.step()
+    simulation.step(abort=True)
+    wasted = len(simulation.plan.spans[0].tokens)
+    simulation.step()
+    assert len(simulation.plan.spans[0].tokens) <= 128 < 256 <= wasted
+
+
 def test_the_pause_that_the_architecture_page_walks_through():
     simulation = Simulation(ScriptedRunner(replace(PLAIN, cells=100)))
     for own in (2, 3):

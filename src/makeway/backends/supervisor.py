@@ -74,7 +74,11 @@ class Supervisor(Generic[AnyProcess]):
         info: ModelInfo,
         start: Callable[[], AnyProcess],
         on_request: Callable[[Request], None] = lambda _: None,
+        *,
+        has_siblings: bool = False,
     ) -> None:
+        """With siblings, a request had better go to one of them than wait for a restart."""
+        self._has_siblings = has_siblings
         self.info = info
         self.process: AnyProcess | None = None
         """Only while it is ready for requests."""
@@ -148,6 +152,10 @@ class Supervisor(Generic[AnyProcess]):
         return "restarting" if self._down else "loading"
 
     @property
+    def restarts(self) -> int:
+        return self._restarts
+
+    @property
     def is_idle(self) -> bool:
         return bool(self.process) and not (self.flights or self._callers)
 
@@ -186,6 +194,8 @@ class Supervisor(Generic[AnyProcess]):
             while not self.process:
                 if self._closed:
                     raise UnavailableError("The engine is closed.")
+                if self._has_siblings and not self._owner_waits:
+                    raise UnavailableError(f"A replica of {self.info.name} was just lost.")
                 due = self._restart_at - time.monotonic()
                 if due > _PATIENCE or (self._load_error and due > 0):
                     cause = "could not be loaded" if self._load_error else "keeps crashing"

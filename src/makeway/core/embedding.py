@@ -97,6 +97,8 @@ class EmbeddingScheduler:
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
         if outcome.logits is None:
+            if self._spans:
+                self._pacer.note_abort()
             return []
         tokens, urgent = sum(len(s.tokens) for s in self._spans), self.step[0].lane != "batch"
         self._cost.learn(Work(tokens, 0, 0, wide=True), outcome.seconds)

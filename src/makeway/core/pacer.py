@@ -44,8 +44,11 @@ class Pacer:
         if not streamed:
             return self.full_step(depth)
         # The more people wait for a first token, the more the streams give up for them.
-        seconds = max(min(HICCUP * prompts, LONG_STEP), self._cost.shortest_step)
-        chunk = max(4, self._cost.tokens_within(seconds, depth))
+        # On a slow model, small chunks would keep the steps half empty for long.
+        seconds = max(
+            min(HICCUP * prompts, LONG_STEP), self._cost.shortest_step * (2 * prompts - 1)
+        )
+        chunk = max(4, min(self._cost.tokens_within(seconds, depth), self.full_step(depth)))
         return self._shaped(streamed + chunk, at_least=streamed + 1)
 
     @property
@@ -62,6 +65,10 @@ class Pacer:
         room = self._traits.step_tokens - chats.tokens
         tokens = min(room, self._cost.tokens_within(seconds, depth))
         return tokens if tokens >= _FEWEST_RIDERS else 0
+
+    def note_abort(self) -> None:
+        """The chat may be another model's, and then `account` never sees it."""
+        self._quiet = 0.0
 
     def account(self, seconds: float, *, chats: bool, batch: bool, contended: bool) -> None:
         """Note a step that carried chats, batch work or both, while both lanes had work or not."""

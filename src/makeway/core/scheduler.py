@@ -68,6 +68,8 @@ class Scheduler:
     def commit(self, outcome: Outcome) -> list[Sequence]:
         """Returns the sequences whose writers have news. Those that ended are removed."""
         if outcome.logits is None:
+            if self._step.spans:
+                self._pacer.note_abort()
             return []
         self._cost.learn(self._step.work(self._pool), outcome.seconds)
         self._pacer.account(
@@ -134,7 +136,8 @@ class Scheduler:
         step = self._drafted(self._chat_step(chats, resumed), chats, WIDE)
         riders = self._pacer.riders(step.work(self._pool), self._batch_depth())
         if riders and len(step.spans) < self._max_seqs:
-            resumed = self._admission.admit("batch")
+            has_drafts = step.outputs > len(step.spans)  # A newcomer might take their cells.
+            resumed = None if has_drafts else self._admission.admit("batch")
             rows = sorted(self._admission.running["batch"], key=lambda row: not row.streaming)
             step = self._shaper.extended(step, _with_first(rows, resumed), riders)
         return step

@@ -83,7 +83,7 @@ class JobRunner:
         self._turns: deque[_Feed] = deque()
         self._landed: queue.SimpleQueue[_Flight | None] = queue.SimpleQueue()
         self._unsaved: list[Finished] = []
-        self._refresh_at = 0.0
+        self._refresh_at = self._fill_at = 0.0
         self._finalize_at: dict[str, float] = {}
         self._closing = False
         self._lock = self._model_lock()
@@ -116,7 +116,8 @@ class JobRunner:
                     break
                 if time.monotonic() >= self._refresh_at:
                     self._refresh()
-                self._fill()
+                if time.monotonic() >= self._fill_at:
+                    self._fill()
                 self.problem = None
             except Exception as error:  # Results wait in memory, and no new row starts.
                 if str(error) != self.problem:
@@ -251,10 +252,12 @@ class JobRunner:
         feed, row = flight.feed, flight.row
         del feed.flying[row.position]
         endings = [answer.done for answer in flight.task.answers]
-        if any(isinstance(done.error, UnavailableError | OverloadedError) for done in endings):
-            feed.crashes[row.position] += any(
-                isinstance(d.error, UnavailableError) for d in endings
-            )
+        crashed = any(isinstance(done.error, UnavailableError) for done in endings)
+        if crashed or any(isinstance(done.error, OverloadedError) for done in endings):
+            if crashed:
+                feed.crashes[row.position] += 1
+            else:
+                self._fill_at = time.monotonic() + POLL_SECONDS
             feed.rows.appendleft(row)
             if feed not in self._turns and feed in self._feeds.values():
                 self._turns.append(feed)

@@ -71,7 +71,7 @@ def deploy(
 
         for handle in handles:
             start = partial(Link, handle, opener(resources["num_cpus"]), check)
-            replicas.append(Supervisor(ModelInfo(name, "", 0, 0, ""), start))
+            replicas.append(Supervisor(ModelInfo(name, "", 0, 0, ""), start, has_siblings=True))
             stack.callback(replicas[-1].close)
             replicas[-1].preload()
         for replica in replicas:

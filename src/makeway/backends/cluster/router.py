@@ -53,7 +53,8 @@ class Router:
         self._loads: dict[Lane, list[int]] = {lane: [0] * len(replicas) for lane in LANES}
         self._lock = threading.Lock()
         self._closed = False
-        self._down_since: float | None = None
+        self._outages: dict[int, float] = {}
+        """When each was first waited for, by the number of replicas lost until then."""
         self._movers = {lane: ThreadPoolExecutor(4, "makeway-mover") for lane in LANES}
         self._askers = ThreadPoolExecutor(len(replicas), "makeway-stats")
 
@@ -137,9 +138,9 @@ class Router:
             if self._closed:
                 raise UnavailableError("The engine is closed.")
             if ready := [i for i, replica in enumerate(self._replicas) if replica.process]:
-                self._down_since = None
                 return ready
-            since = self._down_since = self._down_since or time.monotonic()
+            losses = sum(replica.restarts for replica in self._replicas)
+            since = self._outages.setdefault(losses, time.monotonic())
             if time.monotonic() - since > PATIENCE:
                 raise UnavailableError(f"No replica of {self.info.name} is up. See `ray status`.")
             time.sleep(_POLL_SECONDS)
