@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import httpx2
+import openai
 import pytest
 
 from makeway.models.names import ModelName
@@ -58,3 +60,15 @@ def test_data():
     if not os.environ.get("MAKEWAY_TEST_DATA"):
         pytest.skip("MAKEWAY_TEST_DATA doesn't name the folder of public test data")
     return Path(os.environ["MAKEWAY_TEST_DATA"])
+
+
+@pytest.fixture
+def client(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def http(server):
+    with httpx2.Client(base_url=server.url, timeout=120, trust_env=False) as http:
+        yield http

@@ -1,7 +1,5 @@
 from contextlib import ExitStack
 
-import httpx2
-import openai
 import pytest
 
 from tests.conftest import REAL_MODEL
@@ -36,15 +34,3 @@ def server(request, tmp_path_factory):
         process = stack.enter_context(serving(folder, *arguments, patience=900, **environment))
         process.kind = request.param
         yield process
-
-
-@pytest.fixture
-def client(server):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
-        yield client
-
-
-@pytest.fixture
-def http(server):
-    with httpx2.Client(base_url=server.url, timeout=120, trust_env=False) as http:
-        yield http

@@ -1,6 +1,4 @@
-import httpx2
 import jsonschema
-import openai
 import pytest
 import yaml
 
@@ -14,18 +12,6 @@ def server(real_model, embedding_model, tmp_path_factory):
     with serving(home, *models, "--ctx", 2048, "--kv-tokens", 4096) as process:
         process.log = home / "serve.log"
         yield process
-
-
-@pytest.fixture
-def client(server):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
-        yield client
-
-
-@pytest.fixture
-def http(server):
-    with httpx2.Client(base_url=server.url, timeout=120) as http:
-        yield http
 
 
 def with_nulls(schema):
