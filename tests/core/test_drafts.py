@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from makeway.core.guess import as_text, guess_next, with_row
+from makeway.core.guess import Guesser, as_text, with_row
 from tests.support.scripted import KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost, habits
 from tests.support.simulation import Simulation
 
@@ -55,7 +55,27 @@ def drafts(simulation):
     ],
 )
 def test_the_longest_match_makes_the_guess(own, rows, guess):
-    assert guess_next(own, rows, 4) == guess
+    guesser = Guesser()
+    guesser.text = own
+    assert guesser.guess(rows, 4) == guess
+
+
+@pytest.mark.parametrize("edited", ["?l", "??l", "k?l", "m"], ids=["1:1", "2:1", "insert", "cut"])
+def test_a_copy_is_taken_up_one_token_after_an_edit(edited):
+    source, guesser = "abcdefghijklmnopqrstuvwxyz", Guesser()
+    guesser.text = f"{source} 0123456789 l! m! {source[:10]}"
+    assert guesser.guess("", 3).tokens == "klm"
+    guesser.text += edited
+    assert guesser.guess("", 3).tokens == source.partition(edited[-1])[2][:3]
+
+
+def test_a_copy_that_broke_off_long_ago_is_not_taken_up():
+    guesser = Guesser()
+    guesser.text = "abcdefghijklmnopqrstuvwxyz abcdefghij"
+    for token in "ABCDEFGHIJu":
+        guesser.guess("", 3)
+        guesser.text += token
+    assert guesser.guess("", 3) is None
 
 
 def test_a_copy_takes_few_steps():

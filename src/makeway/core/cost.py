@@ -5,12 +5,14 @@ On a CPU a second token costs most of what the first did. On a GPU dozens ride a
 
 from typing import NamedTuple
 
+TILE = 4
+"""The kernels multiply this many tokens at a time, so three cost as much as four."""
 WIDE = 64
 """From this many tokens on, llama.cpp's attention takes a much faster path on a CPU."""
 
 _LEARNING_RATE = 0.3
 _LARGEST_SURPRISE = 4.0
-_SMALL, _SHAPE_RATE = 16, 0.1
+_SHAPE_RATE = 0.1
 
 
 class Work(NamedTuple):
@@ -34,16 +36,15 @@ class CostModel:
         self._cell_in_tokens = 1 / 1500
         self._narrow_factor = 4.0
         self._output_in_tokens = 0.2
-        self._shapes = [1.0] * (_SMALL + 1)
-        """Small steps fit no line: three tokens cost as much as four. So each size has a factor."""
+        self._shapes = [1.0] * (2 * TILE)
+        """Narrow steps fit no line, so each `_shape_of` them has a factor."""
 
     @property
     def shortest_step(self) -> float:
         return self.fixed + self._token * (1 + self._output_in_tokens)
 
     def predict(self, work: Work) -> float:
-        shape = self._shapes[work.tokens] if work.tokens <= _SMALL else 1
-        return (self.fixed + sum(self._terms(work))) * shape
+        return (self.fixed + sum(self._terms(work))) * self._shapes[_shape_of(work.tokens)]
 
     def wide_token(self, depth: float) -> float:
         return self._token * (1 + self._cell_in_tokens * depth)
@@ -65,8 +66,8 @@ class CostModel:
         """
         tokens, outputs, wide, narrow = terms = self._terms(work)
         surprise = min(max(seconds / self.predict(work), 1 / _LARGEST_SURPRISE), _LARGEST_SURPRISE)
-        if 1 < work.tokens <= _SMALL:
-            self._shapes[work.tokens] *= min(max(surprise, 0.75), 1.33) ** _SHAPE_RATE
+        if shape := _shape_of(work.tokens):
+            self._shapes[shape] *= min(max(surprise, 0.75), 1.33) ** _SHAPE_RATE
         rate = _LEARNING_RATE / (self.fixed + sum(terms))
         self.fixed *= surprise ** (rate * self.fixed)
         self._token *= surprise ** (rate * (tokens + outputs + wide + narrow))
@@ -80,3 +81,10 @@ class CostModel:
         attention = work.cells * self._cell_in_tokens * self._token
         wide, narrow = (attention, 0.0) if work.wide else (0.0, attention * self._narrow_factor)
         return work.tokens * self._token, outputs, wide, narrow
+
+
+def _shape_of(tokens: int) -> int:
+    """Sizes that fill their last tile alike share one, or a size never tried would seem dear."""
+    if not 1 < tokens < WIDE:
+        return 0
+    return tokens if tokens < TILE else TILE + tokens % TILE

@@ -8,11 +8,11 @@ grammar has to go back. Drafts are never among a sequence's known tokens, so a p
 from dataclasses import dataclass
 from math import inf
 
-from makeway.core.cost import WIDE, CostModel
-from makeway.core.guess import Guess, Odds, as_text, guess_next, with_row
+from makeway.core.cost import TILE, WIDE, CostModel
+from makeway.core.guess import Guess, Guesser, Odds, as_text, with_row
 from makeway.core.pacer import HICCUP
 from makeway.core.plan import Logits, Span, Traits
-from makeway.core.sequence import Sequence
+from makeway.core.sequence import Sequence, common_prefix
 from makeway.core.shaper import Step, work_of
 
 _LEAST_CHANCE = 0.1
@@ -24,7 +24,7 @@ _END_OF_PROMPT = 4
 
 @dataclass(slots=True)
 class _Memory:
-    text: str
+    guesser: Guesser
     odds: Odds
     guess: Guess | None = None
 
@@ -66,7 +66,7 @@ class Drafter:
             expected += chance
             sizes[index] += 1
             total = step.tokens + drafts
-            if total < 4 or not total % 4:  # The kernels work in tiles.
+            if total < TILE or not total % TILE:
                 time = seconds(drafts)
                 if time <= longest and expected / time > best_rate:
                     best, best_rate = drafts, expected / time
@@ -98,9 +98,7 @@ class Drafter:
             if tokens and position < len(guess.tokens):
                 memory.odds.note(guess, position, written[position] == guess.tokens[position])
             if writer.finished or not guess.tokens[:drafts].startswith(written):
-                pairs = enumerate(zip(written, guess.tokens[:drafts], strict=False))
-                right = next((n for n, (a, b) in pairs if a != b), min(len(written), drafts))
-                return drafts - right
+                return drafts - common_prefix(written, guess.tokens, drafts)
 
     def forget(self, sequence: Sequence) -> None:
         self._memories.pop(sequence, None)
@@ -119,8 +117,10 @@ class Drafter:
             return None
         memory = self._memories.get(sequence)
         if memory is None:
-            memory = self._memories[sequence] = _Memory("", Odds(self._odds[writer.is_greedy]))
-        memory.text += as_text(tokens[len(memory.text) :])
+            memory = self._memories[sequence] = _Memory(
+                Guesser(), Odds(self._odds[writer.is_greedy])
+            )
+        memory.guesser.text += as_text(tokens[len(memory.guesser.text) :])
         rows = self._rows if sequence.lane == "batch" else ""
-        memory.guess = guess_next(memory.text, rows, length)
+        memory.guess = memory.guesser.guess(rows, length)
         return memory if memory.guess else None

@@ -11,10 +11,14 @@ HISTORY = 16_384
 """Tokens of earlier rows that are kept."""
 
 _CLASS_OF = [sum(length >= least for least in (3, 4, 6, 8, 12, 16, 24, 48)) for length in range(49)]
-_FIRST_CHANCES = (0.2, 0.35, 0.5, 0.65, 0.75, 0.85, 0.9, 0.95, 0.97)
-_FIRST_WEIGHT, _OTHERS_WEIGHT = 10, 6
+_FIRST_CHANCES = (0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.93, 0.96, 0.98)
+_FIRST_WEIGHT, _OTHERS_WEIGHT = 10, 4
 _OWN_MEMORY, _OTHERS_MEMORY = 0.98, 0.995
 _END_OF_ROW = chr(0x10FFFF)
+_COPYING = 8
+"""A match this long shows where an answer is copying from."""
+_LONGEST_EDIT, _EDIT_STEPS, _RESUMED = 4, 8, 4
+"""A match near that place, soon after the copy broke off, counts as this much longer."""
 
 
 class Guess(NamedTuple):
@@ -58,16 +62,40 @@ def _class_of(guess: Guess, position: int) -> int:
     return 2 * _CLASS_OF[min(guess.match + position, LONGEST_MATCH)] + guess.from_rows
 
 
-def guess_next(own: str, rows: str, length: int) -> Guess | None:
-    """`own` is a prompt and its answer so far. It wins over earlier `rows` that match as well."""
-    match, end = _longest_match(own, own, SHORTEST_MATCH)
-    longer, row_end = _longest_match(own, rows, max(SHORTEST_MATCH, match + 1))
-    if longer and (tokens := rows[row_end : row_end + length].partition(_END_OF_ROW)[0]):
-        return Guess(tokens, longer, from_rows=True)
-    if not match:
-        return None
-    tokens = own[end : end + length]  # If that reaches the present, it is a loop, and goes on.
-    return Guess((tokens * (length // len(tokens) + 1))[:length], match, from_rows=False)
+class Guesser:
+    """Follows one sequence: its prompt, and its answer so far."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self._lag = 0
+        """How far back the text was that the latest copy came from."""
+        self._steps_left = 0
+
+    def guess(self, rows: str, length: int) -> Guess | None:
+        """The sequence's own text wins over earlier `rows` that match as well."""
+        own = self.text
+        match, end = self._own_match()
+        longer, row_end = _longest_match(own, rows, max(SHORTEST_MATCH, match + 1))
+        if longer and (tokens := rows[row_end : row_end + length].partition(_END_OF_ROW)[0]):
+            return Guess(tokens, longer, from_rows=True)
+        if not match:
+            return None
+        tokens = own[end : end + length]  # If that reaches the present, it is a loop, and goes on.
+        return Guess((tokens * (length // len(tokens) + 1))[:length], match, from_rows=False)
+
+    def _own_match(self) -> tuple[int, int]:
+        own = self.text
+        match, end = _longest_match(own, own, SHORTEST_MATCH)
+        if match >= _COPYING:
+            self._lag, self._steps_left = len(own) - end, _EDIT_STEPS
+        elif self._steps_left:
+            self._steps_left -= 1
+            expected = len(own) - self._lag
+            start = max(0, expected - _LONGEST_EDIT - _COPYING)
+            near, near_end = _longest_match(own, own[start : expected + _LONGEST_EDIT], 1)
+            if near and near + _RESUMED > match:
+                return near + _RESUMED, start + near_end
+        return match, end
 
 
 def with_row(rows: str, answer: str) -> str:

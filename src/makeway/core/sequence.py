@@ -67,7 +67,7 @@ def blame(step: list[Sequence], error: Exception) -> list[Sequence]:
     return []
 
 
-def common_prefix(a: list[int], b: list[int], limit: int) -> int:
+def common_prefix(a: list[int] | str, b: list[int] | str, limit: int) -> int:
     """Compares slices, because that runs at C speed."""
     low, high = 0, min(len(a), len(b), limit)
     while low < high:

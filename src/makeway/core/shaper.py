@@ -6,7 +6,7 @@ chunk beside sixteen streams can therefore cost several times what the two cost 
 
 from dataclasses import dataclass, field
 
-from makeway.core.cost import WIDE, CostModel, Work
+from makeway.core.cost import TILE, WIDE, CostModel, Work
 from makeway.core.plan import Span, Traits
 from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence
@@ -71,7 +71,7 @@ class Shaper:
             apart = self.extended(Step(), prompts, tokens)
             candidates += [apart, self.extended(apart, streams, WIDE - apart.tokens)]
         elif not all_streams:
-            candidates.append(self.extended(Step(), streams, WIDE - 4))
+            candidates.append(self.extended(Step(), streams, WIDE - TILE))
         stream_token = self._cost.predict(alone.work(pool)) / alone.tokens
         prompt_token = self._cost.wide_token(prompts[0].computed) if prompts else 0.0
 
