@@ -88,6 +88,16 @@ def test_a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt():
     assert short.writer.finished
 
 
+@pytest.mark.parametrize("slowness", [1, 4, 15])
+def test_the_last_of_a_crowd_of_chats_is_not_starved_by_the_streams(slowness):
+    simulation = Simulation(ScriptedRunner(cost=lambda tokens: slowness * cpu_cost(tokens)))
+    simulation.add(prompt(99, 200), 20)
+    simulation.run()
+    chats = [simulation.add(prompt(mark, 28), 96) for mark in range(1, 17)]
+    simulation.run(until=lambda: all(chat.writer.count for chat in chats))
+    assert chats[0].writer.count < 16
+
+
 def test_a_short_prompt_does_not_wait_behind_a_long_one_for_its_prefix():
     simulation = Simulation(ScriptedRunner())
     oldest = simulation.add(prompt(1, 1500), 1)

@@ -1,6 +1,6 @@
 """How large each step may be, and when batch work gets a part of the engine's time."""
 
-from makeway.core.cost import WIDE, CostModel, Work
+from makeway.core.cost import TILE, WIDE, CostModel, Work
 from makeway.core.plan import Traits
 
 LONG_STEP = 0.2
@@ -44,11 +44,12 @@ class Pacer:
         if not streamed:
             return self.full_step(depth)
         # The more people wait for a first token, the more the streams give up for them.
-        # On a slow model, small chunks would keep the steps half empty for long.
         seconds = max(
             min(HICCUP * prompts, LONG_STEP), self._cost.shortest_step * (2 * prompts - 1)
         )
-        chunk = max(4, min(self._cost.tokens_within(seconds, depth), self.full_step(depth)))
+        # Where steps are slow anyway, a prompt gets as many tokens as the streams.
+        chunk = max(TILE, self._cost.tokens_within(seconds, depth), streamed * prompts)
+        chunk = min(chunk, self.full_step(depth))
         return self._shaped(streamed + chunk, at_least=streamed + 1)
 
     @property
@@ -91,6 +92,6 @@ class Pacer:
         return max(HICCUP, 1.5 * self._cost.shortest_step)
 
     def _shaped(self, tokens: int, at_least: int = 1) -> int:
-        """The kernels work in tiles: three tokens cost as much as four."""
-        tile = WIDE if tokens >= WIDE else 4 if tokens >= 4 else 1
+        """Rounded down to whole tiles of the kernels."""
+        tile = WIDE if tokens >= WIDE else TILE if tokens >= TILE else 1
         return min(max(tokens - tokens % tile, at_least), self._traits.step_tokens)
