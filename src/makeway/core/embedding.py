@@ -16,7 +16,7 @@ from makeway.protocol.events import Vectors
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import LANES, Lane
 
-CPU_STEP = 320
+CPU_STEP = 256
 """Tokens. Attention spans the whole step, so on a CPU a larger one costs more for each token."""
 _FIXED_COST = 8
 """Of a step, in tokens' worth of attention."""

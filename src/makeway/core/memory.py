@@ -131,8 +131,10 @@ class Memory:
 
         They would slow a job, because a ragged step scans the pool up to its last cell in use.
         """
+        if sequence.lane != "batch":
+            return False
         shared = max(self.pool.forks(sequence.slot), default=0)
-        return sequence.lane == "batch" and sequence.computed - shared < min(_SHORT_ROW, shared)
+        return sequence.computed - shared < min(_SHORT_ROW, shared)
 
     def _match(self, sequence: Sequence, held: list[int], length: int) -> tuple[int, int]:
         """The tokens in common with `held[:length]`, and those of them that can be had."""
