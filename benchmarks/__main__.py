@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from benchmarks.chart import draw
 from benchmarks.peer import llama_server
 from benchmarks.prompts import Prompts
@@ -101,17 +103,26 @@ def medians(runs: Runs) -> dict[str, Figures]:
     }
 
 
-def print_table(title: str, figures: dict[str, Figures], best: str) -> None:
+def print_table(title: str, runs: Runs, best: str) -> None:
+    figures = medians(runs)
     if len(figures) == 1:
         print(f"\n{title}", *(f"{n:44}{v:10.4g}" for n, v in figures[OURS].items()), sep="\n")
         return
     print(f"\n{title}; llama-server's best settings: {best or 'its defaults'}")
-    print(f"{'':44}{'makeway':>10}{'best':>10}{'ratio':>8}{'defaults':>10}")
+    print(f"{'':44}{'makeway':>10}{'best':>10}{'ratio':>8}{'middle half':>14}{'defaults':>10}")
     for name, ours in figures[OURS].items():
-        theirs = figures[best][name]
-        ratio = f"{ours / theirs:8.2f}" if theirs else f"{'':8}"
+        pairs = [(a[name], b[name]) for a, b in zip(runs[OURS], runs[best], strict=True)]
         defaults = f"{figures[DEFAULTS][name]:10.4g}" if DEFAULTS in figures else ""
-        print(f"{name:44}{ours:10.4g}{theirs:10.4g}{ratio}{defaults}", flush=True)
+        both = f"{ours:10.4g}{figures[best][name]:10.4g}"
+        print(f"{name:44}{both}{ratios(pairs):>22}{defaults}", flush=True)
+
+
+def ratios(pairs: list[tuple[float, float]]) -> str:
+    """Taken round by round, so that a slow spell of the machine cancels out."""
+    if not all(theirs for _, theirs in pairs):
+        return ""
+    low, middle, high = np.percentile([ours / theirs for ours, theirs in pairs], [25, 50, 75])
+    return f"{middle:.2f}  {low:.2f} to {high:.2f}"
 
 
 def help_seconds() -> float:
@@ -145,7 +156,7 @@ def main() -> None:
                 continue
             print(title, file=sys.stderr)
             everything[title], best = compare(WORKLOADS[key], resolve(name), options)
-            print_table(title, medians(everything[title]), best)
+            print_table(title, everything[title], best)
             if options.json:
                 options.json.write_text(json.dumps(everything, indent=2))
             if key == "chat-beside-batch" and not (options.peer_settings or options.no_peer):

@@ -5,8 +5,11 @@ import ctypes
 import random
 import time
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 from unittest.mock import patch
 
 from llama_cpp._ctypes_extensions import load_shared_library
@@ -15,7 +18,9 @@ from llama_cpp._ggml import libggml_base_path
 import makeway
 from benchmarks.__main__ import MODELS
 from benchmarks.prompts import Prompts
+from makeway.core.drafter import Drafter
 from makeway.core.plan import Plan, Span
+from makeway.core.sampler import Sampler
 from makeway.llama import context
 from makeway.llama.library import api
 from makeway.llama.model import Model
@@ -23,7 +28,7 @@ from makeway.machine import usable_cores
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 
-STREAMS, DEPTH = 16, 64
+STREAMS, DEPTH, STORIES = 16, 64, 6
 _KINDS = {b"MUL_MAT": "matrix products", b"FLASH_ATTN_EXT": "attention"}
 
 
@@ -71,25 +76,54 @@ def kernels(path: Path) -> None:
         timer.report(f"{STREAMS} streams, {DEPTH} tokens deep", 8 * STREAMS)
 
 
-def engine(path: Path) -> None:
-    process, inside, prompts = api.llama_process, 0.0, Prompts(0, None)
+@contextmanager
+def timing(owner: object, name: str) -> Iterator[list[tuple[float, Any]]]:
+    """The seconds and the last argument of each call."""
+    function, calls = getattr(owner, name), []
 
-    def timed(*arguments: object) -> int:
-        nonlocal inside
+    def timed(*arguments: object) -> object:
         begun = time.perf_counter()
-        code = process(*arguments)
-        inside += time.perf_counter() - begun
-        return code
+        returned = function(*arguments)
+        calls.append((time.perf_counter() - begun, arguments[-1]))
+        return returned
 
-    with makeway.Engine(path, kv_tokens=2048) as running, patch.object(api, "llama_process", timed):
-        for name, sampling in (("greedy", {"temperature": 0}), ("top_p", {"top_p": 0.9})):
-            questions = [prompts.question() for _ in range(STREAMS)]
-            inside, begun = 0.0, time.perf_counter()
-            running.generate_batch(
+    with patch.object(owner, name, timed):
+        yield calls
+
+
+def total(calls: list[tuple[float, Any]]) -> float:
+    return sum(seconds for seconds, _ in calls)
+
+
+def outside_llama(engine: makeway.Engine, prompts: Prompts) -> None:
+    for name, sampling in (("greedy", {"temperature": 0}), ("top_p", {"top_p": 0.9})):
+        questions, begun = [prompts.question() for _ in range(STREAMS)], time.perf_counter()
+        with timing(api, "llama_process") as steps, timing(Sampler, "choose") as choices:
+            engine.generate_batch(
                 questions, priority="interactive", max_tokens=32, ignore_eos=True, **sampling
             )
-            outside = 1 - inside / (time.perf_counter() - begun)
-            print(f"  {STREAMS} chats, {name}: {outside:.1%} outside llama.cpp's steps", flush=True)
+        seconds = time.perf_counter() - begun
+        outside, sampler = 1 - total(steps) / seconds, total(choices) / seconds
+        print(f"  {STREAMS} chats, {name}: {outside:.1%} outside llama.cpp's steps", end="")
+        print(f", {sampler:.1%} in the sampler", flush=True)
+
+
+def missed_drafts(engine: makeway.Engine, prompts: Prompts) -> None:
+    """Sampled stories repeat little. Their plain steps show what no drafts would have cost."""
+    spent = plain = 0.0
+    for seed in range(STORIES):
+        with (
+            timing(context.Context, "step") as steps,
+            timing(Drafter, "guesses") as guessing,
+            timing(Drafter, "worthwhile") as weighing,
+        ):
+            story = engine.generate(prompts.question(), max_tokens=128, ignore_eos=True, seed=seed)
+        start = story.metrics.prompt_tokens
+        steps = [(seconds, plan) for seconds, plan in steps if plan.spans[0].start >= start]
+        single = fmean(seconds for seconds, plan in steps if len(plan.spans[0].tokens) == 1)
+        spent += total(steps + guessing + weighing)
+        plain += single * (story.metrics.tokens - 1)
+    print(f"  {STORIES} sampled stories: {spent / plain - 1:+.1%} time with drafts", flush=True)
 
 
 def main() -> None:
@@ -97,8 +131,11 @@ def main() -> None:
     parser.add_argument("--model", action="append", help=f"default: {', '.join(MODELS)}")
     for name in parser.parse_args().model or MODELS:
         print(name)
-        for measure in (kernels, engine):
-            measure(resolve(ModelName.parse(name)))
+        path, prompts = resolve(ModelName.parse(name)), Prompts(0, None)
+        kernels(path)
+        with makeway.Engine(path, kv_tokens=2048) as engine:
+            outside_llama(engine, prompts)
+            missed_drafts(engine, prompts)
 
 
 if __name__ == "__main__":
