@@ -13,10 +13,12 @@ def write(tokens, max_tokens=99, stop=None, **brief):
     sampling = Sampling(temperature=0, stop=stop)
     ends = frozenset([len(tokens)])
     writer = Writer(Brief([0], sampling, max_tokens, ends, spellings.__getitem__, **brief))
+    pieces = []
     for row in np.eye(len(spellings), dtype=np.float32):
         if not writer.finished:
             writer.advance(row[None])
-    return writer, writer.take_pieces()
+            pieces += writer.take_pieces()
+    return writer, pieces
 
 
 def texts(pieces):
@@ -28,7 +30,7 @@ def test_a_character_is_sent_whole():
 
 
 def test_a_character_that_is_cut_off_is_marked():
-    assert texts(write([b"a\xe2\x82", b"\xac"], max_tokens=1)[1]) == ["a", "\ufffd"]
+    assert texts(write([b"a\xe2\x82", b"\xac"], max_tokens=1)[1]) == ["a\ufffd"]
 
 
 def test_no_part_of_a_stop_string_is_sent():

@@ -7,13 +7,13 @@ import time
 import numpy as np
 import pytest
 
-from makeway.backends.loop import EngineLoop
+from makeway.backends.loop import FRAME, EngineLoop
 from makeway.core.scheduler import Scheduler
-from makeway.errors import ModelError, OverloadedError
+from makeway.errors import ModelError
 from makeway.protocol.events import Done
 from makeway.protocol.settings import EngineSettings
 from tests.support.processes import eventually
-from tests.support.scripted import ScriptedRunner, noise
+from tests.support.scripted import KINDS, ScriptedRunner, noise
 from tests.support.simulation import sequence
 
 POISON = 255
@@ -21,16 +21,18 @@ POISON = 255
 
 class Rig:
     def __init__(self, runner, **settings):
-        self.runner = runner
+        self.runner, self.texts = runner, []
         chosen = EngineSettings(**settings)
         scheduler = Scheduler(runner.traits, chosen.max_seqs, chosen.batch_share, 10**6)
         self.loop = EngineLoop(lambda: runner, lambda _: scheduler, chosen)
 
-    def submit(self, *arguments, **keywords):
+    def submit(self, *arguments, streamed=True, **keywords):
         submitted, ending = sequence(*arguments, **keywords), queue.SimpleQueue()
-        self.loop.submit(
-            submitted, lambda e: isinstance(e, Done) and ending.put(e), time.perf_counter()
-        )
+
+        def sink(event):
+            ending.put(event) if isinstance(event, Done) else self.texts.append(event.text)
+
+        self.loop.submit(submitted, sink, time.perf_counter(), streamed=streamed)
         return submitted, lambda: ending.get(timeout=30)
 
 
@@ -120,17 +122,14 @@ def test_batch_wait_ends_by_itself_and_never_holds_a_chat(rig):
     assert patient.submit([2], 1)[1]().finish_reason == "length"
 
 
-def test_a_full_batch_queue_refuses_batch_work_but_not_chats(rig, monkeypatch):
-    monkeypatch.setattr("makeway.protocol.backend.MAX_QUEUED", 2)
-    engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1)
-    running, _ = engine.submit([1], 4000, "batch")
-    eventually(lambda: running.started)
-    for _ in range(2):
-        engine.submit([1], 4000, "batch")
-    eventually(lambda: engine.loop.stats().waiting["batch"] == 2)
-    with pytest.raises(OverloadedError):
-        engine.submit([1], 1, "batch")
-    assert engine.submit([2], 1)[1]().finish_reason == "length"
+@pytest.mark.parametrize(("streamed", "pieces"), [(True, 6), (False, 2)])
+def test_text_waits_for_the_end_only_where_nobody_reads_along(rig, streamed, pieces):
+    def letter(_):
+        return (np.arange(256) == ord("A")).astype(np.float32)
+
+    engine = rig(ScriptedRunner(KINDS["recurrent"], letter, sleep=FRAME))  # It gets no drafts.
+    assert engine.submit([1], 6, streamed=streamed)[1]().finish_reason == "length"
+    assert ("".join(engine.texts), len(engine.texts)) == ("AAAAAA", pieces)
 
 
 def test_closing_ends_every_request_with_an_error(rig):

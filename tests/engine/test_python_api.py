@@ -7,11 +7,32 @@ import pydantic
 import pytest
 
 import makeway
+from makeway.api import options
+from makeway.protocol.settings import EngineSettings
 from tests.support.processes import eventually
 from tests.support.tiny import write_gguf
 
 FRANCE = "What is the capital of France?"
 ENDLESS = {"ignore_eos": True, "max_tokens": 1500}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "checked"),
+    [(options.Settings, EngineSettings), (options.Options, options.Call)],
+)
+def test_the_typed_keywords_are_those_that_are_checked(keywords, checked):
+    names = {field.alias or name for name, field in checked.model_fields.items()}
+    assert set(keywords.__annotations__) == names
+
+
+def test_a_full_batch_queue_refuses_batch_work_but_not_chats(tiny_model, monkeypatch):
+    monkeypatch.setattr("makeway.protocol.backend.MAX_QUEUED", 2)
+    with makeway.Engine(tiny_model, batch_wait=3600) as engine:
+        waiting = [engine.stream("Hi", priority="batch") for _ in range(2)]
+        eventually(lambda: engine._backend.stats().waiting["batch"] == len(waiting))
+        with pytest.raises(makeway.OverloadedError):
+            engine.stream("Hi", priority="batch")
+        assert engine.generate("Hi", max_tokens=1, ignore_eos=True).finish_reason == "length"
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +62,7 @@ def test_a_copy_is_the_same_with_drafts_and_takes_fewer_steps(real_model, monkey
             return [result.text for result in results], engine._backend.loop.steps
 
     texts, steps = run()
-    monkeypatch.setattr("makeway.core.drafter.guess_next", lambda *_: None)
+    monkeypatch.setattr("makeway.core.drafter.Drafter._guess", lambda *_: None)
     plain_texts, plain_steps = run()
     assert texts == plain_texts
     assert texts[0].endswith("as far as the ")

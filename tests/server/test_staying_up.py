@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -145,14 +146,16 @@ def test_logs_and_metrics_hold_no_text_or_key(home, tiny_model, tmp_path):
             assert http.get(path).status_code == 401
         http.headers["Authorization"] = "Bearer hush-key"
         body = {"messages": user("hush-prompt"), "max_tokens": 4, "regex": "[a-z]{9}"}
-        http.post(CHAT, json=body)
+        stream = http.post(CHAT, json=body | {"stream": True})
         reply = http.post(CHAT, json=body)
         http.post(CHAT, json=body | {"temperature": "hush-value"})
         http.get("/a%0Aforged")
         found = samples(http)
+    pieces = len(re.findall(r'"content": ?"[a-z]', stream.text))
+    assert pieces > 1
     assert found["makeway_time_to_first_token_seconds_count", "interactive"] == 2
     assert found["makeway_generated_tokens_total", "interactive"] == 8
-    assert found["makeway_token_gap_seconds_count", "interactive"] == 6
+    assert found["makeway_token_gap_seconds_count", "interactive"] == pieces - 1
     assert found["makeway_cached_tokens_total", "interactive"] > 10
     assert found["makeway_queue_depth", "batch"] == found["makeway_pauses_total", "batch"] == 0
     assert found["makeway_model_memory_bytes", None] > 10**7

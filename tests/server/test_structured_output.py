@@ -162,20 +162,26 @@ DIGITS = {
     ids=["schema", "tool"],
 )
 def test_a_request_that_is_parked_midway_stays_valid(home, real_model, fields):
+    def text_of(chunks):
+        deltas = [chunk.choices[0].delta for chunk in chunks]
+        return "".join(
+            d.content or "".join(c.function.arguments for c in d.tool_calls or ()) for d in deltas
+        )
+
     with serving(home, real_model, "--kv-tokens", 320) as server:
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
         usage = {"stream_options": {"include_usage": True}, "service_tier": "flex"}
+        # Random digits can't be drafted, so the answer lasts until the chat comes.
+        at_random = GREEDY | {"temperature": 2, "seed": 1}
         chunks = iter(
             client.chat.completions.create(
-                messages=user("Dial."), stream=True, **usage, **fields, **GREEDY
+                messages=user("Dial."), stream=True, **usage, **fields, **at_random
             )
         )
-        seen = [next(chunks) for _ in range(12)]
+        seen = [next(chunks)]
+        while not re.search(r"\d", text_of(seen)):
+            seen.append(next(chunks))
         client.completions.create(prompt=[1000] * 300, max_tokens=1, **GREEDY)
         *seen, last = [*seen, *chunks]
-    deltas = [chunk.choices[0].delta for chunk in seen]
-    text = "".join(
-        d.content or "".join(c.function.arguments for c in d.tool_calls or ()) for d in deltas
-    )
-    assert re.fullmatch(r"\d{60}", json.loads(text)["code"])
+    assert re.fullmatch(r"\d{60}", json.loads(text_of(seen))["code"])
     assert last.metrics["preemptions"] == 1

@@ -10,7 +10,6 @@ import numpy as np
 from makeway.core.plan import Copy, Cut, Forget, Load, Outcome, Save, Traits
 
 VOCABULARY = 256
-END = 0
 
 PLAIN = Traits(
     cells=4096,

@@ -10,7 +10,7 @@ from makeway.machine import Gpu, readable_size, usable_cores
 from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.settings import EngineSettings
+from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
 
 if TYPE_CHECKING:
     from makeway.backends.local import LocalBackend
@@ -24,7 +24,7 @@ _PROCESSES = 125 * 10**6
 """Python and its libraries, in the server and in the model's process."""
 _VOCABULARY_ENTRY = 700
 """Bytes for a token in the tokenizer, the grammar's trie and a step's logits."""
-_CPU_STEP, _GPU_STEP, _GPU_OUTPUTS = 192, 512, 64
+_CPU_STEP = 192
 _SMALLEST_HOST_BUDGET = 64 * 2**20
 
 
@@ -94,7 +94,7 @@ def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None =
     ctx, pool = _context_and_pool(model, settings, USABLE * free - model.weights - buffers - states)
     layers, on_gpu, device = 0, 0, "cpu"
     if gpu and settings.gpu_layers != 0:
-        scratch = _GPU_STEP * model.activations + _GPU_OUTPUTS * 4 * model.vocabulary
+        scratch = STEP_TOKENS * model.activations + step_outputs(slots) * 4 * model.vocabulary
         room = USABLE * gpu.free - scratch - buffers * gpu.shares_memory
         # All layers with a small pool are much faster than some with a large one.
         spare = max(room - model.weights - states, _SMALLEST_GPU_POOL * model.token_bytes)
@@ -130,7 +130,7 @@ def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None =
 def _context_and_pool(model: Footprint, settings: EngineSettings, spare: float) -> tuple[int, int]:
     if model.kind == "embedding":  # Its pool is one step, and positions past its own don't exist.
         ctx = min(settings.ctx or _LONGEST_DEFAULT_TEXT, model.trained_ctx or _LONGEST_DEFAULT_TEXT)
-        return ctx, max(ctx, _GPU_STEP)
+        return ctx, max(ctx, STEP_TOKENS)
     ctx = settings.ctx or min(model.trained_ctx or _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_CTX)
     affordable = max(_SMALLEST_POOL, int(spare) // max(1, model.token_bytes) // 256 * 256)
     pool = settings.kv_tokens or max(settings.ctx or 0, min(max(ctx, _ROOMY_POOL), affordable))

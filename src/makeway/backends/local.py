@@ -21,7 +21,7 @@ from makeway.prompt.builder import SequenceBuilder
 from makeway.prompt.corpus import CorpusBuilder
 from makeway.prompt.template import family_format
 from makeway.prompt.tokenizer import check_ids, decode
-from makeway.protocol.backend import Sink, Stats, check_request
+from makeway.protocol.backend import Sink, Stats, check_queue, check_request
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
@@ -65,8 +65,10 @@ class LocalBackend:
     def generate(self, request: Request, sink: Sink) -> None:
         submitted = time.perf_counter()
         check_request(request, self.info)
+        check_queue(request.lane, self.loop.queued(request.lane))
         with self._loaded():
-            self.loop.submit(self._builder.build(request), sink, submitted)
+            sequence = self._builder.build(request)
+            self.loop.submit(sequence, sink, submitted, streamed=request.streamed)
 
     def tokenize(self, request: Request) -> list[int]:
         with self._loaded():

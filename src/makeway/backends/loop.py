@@ -15,7 +15,7 @@ from makeway.core.plan import Runner, Traits
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
 from makeway.errors import ModelError, UnavailableError
-from makeway.protocol.backend import Sink, Stats, check_queue
+from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.request import LANES, Lane
 from makeway.protocol.settings import EngineSettings
 
@@ -28,7 +28,7 @@ log = logging.getLogger("makeway.engine")
 
 
 class EngineLoop:
-    """Other threads post messages, and read counts that may be a step old. So there is no lock."""
+    """Steps hold no lock: other threads post messages, and read counts up to a step old."""
 
     def __init__(
         self,
@@ -44,6 +44,8 @@ class EngineLoop:
         self._inbox: queue.SimpleQueue[Ticket | Action | None] = queue.SimpleQueue()
         self._tickets: dict[str, Ticket] = {}
         self._chats: dict[str, Ticket] = {}
+        self._news: dict[str, Ticket] = {}
+        """Streams whose text goes with the next sending."""
         self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         self._gather_until = 0.0
         self._held = self._ended_since_sent = False
@@ -67,13 +69,15 @@ class EngineLoop:
             self.close()
             raise
 
-    def submit(self, sequence: Sequence, sink: Sink, submitted: float) -> None:
-        check_queue(sequence.lane, self._scheduler.queued(sequence.lane))
+    def queued(self, lane: Lane) -> int:
+        return self._scheduler.queued(lane)
+
+    def submit(self, sequence: Sequence, sink: Sink, submitted: float, *, streamed: bool) -> None:
         limit = self._settings.time_limit(sequence.writer.timeout)
         with self._posting:
             if self._stopped:
                 raise self._stopped
-            self._inbox.put(Ticket(sequence, sink, submitted, limit))
+            self._inbox.put(Ticket(sequence, sink, submitted, limit, streamed))
         if sequence.lane == "interactive":
             self._runner.set_abort(True)
 
@@ -151,7 +155,11 @@ class EngineLoop:
         else:
             advanced = self._scheduler.commit(outcome)
         for sequence in advanced:
-            self._report(self._tickets[sequence.id])
+            ticket = self._tickets[sequence.id]
+            if sequence.writer.finished or not ticket.first_token:
+                self._report(ticket)
+            elif ticket.streamed:
+                self._news[sequence.id] = ticket
         self._charge(watch.read(), carried)
 
     def _events_can_wait(self, step_seconds: float) -> bool:
@@ -163,6 +171,8 @@ class EngineLoop:
         return has_begun and time.perf_counter() + step_seconds < self._sent + FRAME
 
     def _send(self) -> None:
+        for ticket in list(self._news.values()):
+            self._report(ticket)
         self._sent, self._ended_since_sent = time.perf_counter(), False
         self._flush()
 
@@ -230,6 +240,7 @@ class EngineLoop:
 
     def _report(self, ticket: Ticket) -> None:
         writer = ticket.sequence.writer
+        self._news.pop(ticket.sequence.id, None)
         if writer.count and not ticket.first_token:
             ticket.first_token = time.perf_counter()
         for piece in writer.take_pieces():

@@ -17,6 +17,8 @@ class Ticket:
     sink: Sink
     submitted: float
     time_left: float
+    streamed: bool
+    """Otherwise nobody reads along, and the text can wait for the end."""
     started: float | None = None
     first_token: float | None = None
 
@@ -46,5 +48,7 @@ class Stopwatch:
         self._cpu = time.process_time()
 
     def read(self) -> float:
-        worked = time.process_time() - self._cpu
-        return min(time.perf_counter() - self.started, worked + _LONGEST_IDLE_STEP)
+        seconds = time.perf_counter() - self.started
+        if seconds <= _LONGEST_IDLE_STEP:
+            return seconds
+        return min(seconds, time.process_time() - self._cpu + _LONGEST_IDLE_STEP)

@@ -1,10 +1,12 @@
 """What a request has produced and how it ended, be it text or vectors."""
 
 from abc import ABC, abstractmethod
+from itertools import groupby
+from typing import cast
 
 from makeway.core.plan import Logits
 from makeway.errors import MakewayError
-from makeway.protocol.events import FinishReason, Piece
+from makeway.protocol.events import FinishReason, Piece, Text
 from makeway.protocol.guards import Guard
 
 
@@ -31,7 +33,12 @@ class Output(ABC):
         return None
 
     def take_pieces(self) -> list[Piece]:
-        pieces, self._pieces = self._pieces, []
+        """Neighbouring texts come as one, because each piece costs the server time."""
+        pieces: list[Piece] = []
+        for is_text, run in groupby(self._pieces, lambda piece: isinstance(piece, Text)):
+            alike = list(run)
+            pieces += [_joined(cast(list[Text], alike))] if is_text else alike
+        self._pieces = []
         return pieces
 
     def finish(self, reason: FinishReason) -> None:
@@ -40,3 +47,10 @@ class Output(ABC):
     def fail(self, error: MakewayError) -> None:
         self.error = error
         self.finished = "error"
+
+
+def _joined(texts: list[Text]) -> Text:
+    if len(texts) == 1:
+        return texts[0]
+    logprobs = tuple(logprob for text in texts for logprob in text.logprobs)
+    return Text("".join(text.text for text in texts), logprobs)

@@ -1,6 +1,7 @@
 """A llama.cpp context, and one step on it."""
 
 import ctypes
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ class Context:
         self.memory = api.llama_get_memory(self.handle)
         self.abort = AbortFlag()
         self._batch = api.llama_batch_ext_init(self.handle)
+        self._position = ctypes.pointer(api.llama_pos())
         self._armed = False
 
     def step(self, plan: Plan) -> bool:
@@ -61,8 +63,7 @@ class Context:
         api.llama_free(self.handle)
 
     def _fill_batch(self, spans: list[Span]) -> None:
-        batch, position = self._batch, api.llama_pos()
-        pointer = ctypes.pointer(position)
+        batch, pointer, position = self._batch, self._position, self._position.contents
         api.llama_batch_ext_clear(batch)
         for span in spans:
             first_output = span.start + len(span.tokens) - span.outputs
@@ -75,7 +76,13 @@ class Context:
                     _set_output(batch, index, True)
 
 
-def floats_at(pointer: Any, count: int) -> Logits:
+def rows_at(pointer: Any, count: int, width: int) -> Logits:
     """A view of llama.cpp's own buffer, valid until the next step."""
-    address = ctypes.addressof(pointer.contents)
-    return np.frombuffer(memoryview((ctypes.c_float * count).from_address(address)), np.float32)
+    return _view(ctypes.addressof(pointer.contents), count, width)
+
+
+@lru_cache(256)
+def _view(address: int, count: int, width: int) -> Logits:
+    """The buffer seldom moves, and after a step even this little Python runs from cold caches."""
+    floats = (ctypes.c_float * (count * width)).from_address(address)
+    return np.frombuffer(memoryview(floats), np.float32).reshape(count, width)

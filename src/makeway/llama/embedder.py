@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from makeway.core.plan import Outcome, Plan, Span, Traits
-from makeway.llama.context import Context, floats_at
+from makeway.llama.context import Context, rows_at
 from makeway.llama.library import api
 from makeway.llama.model import Model
 
@@ -46,7 +46,7 @@ class LlamaEmbedder:
         if not self._context.step(replace(plan, spans=spans)):
             return Outcome(None)
         pointers = (api.llama_get_embeddings_seq(self._context.handle, s.slot) for s in spans)
-        rows = np.stack([floats_at(pointer, self._width) for pointer in pointers])
+        rows = np.concatenate([rows_at(pointer, 1, self._width) for pointer in pointers])
         return Outcome(rows, time.perf_counter() - started)
 
     def set_abort(self, wanted: bool) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 from makeway.core.plan import Copy, Cut, Forget, Load, Move, Outcome, Plan, Save, Span, Traits
 from makeway.errors import ModelError
 from makeway.llama import library
-from makeway.llama.context import Context, floats_at
+from makeway.llama.context import Context, rows_at
 from makeway.llama.library import api
 from makeway.llama.model import Model
 from makeway.llama.packing import Packing
+from makeway.protocol.settings import STEP_TOKENS, step_outputs
 
-STEP_TOKENS = 512
 State: TypeAlias = "ctypes.Array[ctypes.c_uint8]"
 
 
@@ -25,7 +25,7 @@ class LlamaRunner:
             cells=cells,
             slots=slots,
             step_tokens=min(STEP_TOKENS, cells),
-            step_outputs=min(max(64, slots + 1), STEP_TOKENS),
+            step_outputs=step_outputs(slots),
             cut_limit=0 if model.recurrent else model.window - 1 if model.window else cells,
             # An abort corrupts recurrent states, even those of sequences outside the step.
             can_abort=model.on_cpu and not model.recurrent,
@@ -60,12 +60,12 @@ class LlamaRunner:
             return Outcome(None)
         if self._packs:
             self._packing.note_step(plan.spans)
-        logits = np.empty(0, np.float32)
         if outputs := sum(span.outputs for span in plan.spans):
-            logits = floats_at(api.llama_get_logits(self._handle), outputs * self._vocabulary_size)
+            logits = rows_at(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
         else:
+            logits = np.empty((0, self._vocabulary_size), np.float32)
             api.llama_synchronize(self._handle)
-        return Outcome(logits.reshape(-1, self._vocabulary_size), time.perf_counter() - started)
+        return Outcome(logits, time.perf_counter() - started)
 
     def set_abort(self, wanted: bool) -> None:
         self._context.abort.set(wanted)

@@ -5,6 +5,13 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+STEP_TOKENS = 512
+
+
+def step_outputs(slots: int) -> int:
+    """The most rows of logits in a step. llama.cpp wants one for each slot, and the scratch one."""
+    return min(max(64, slots + 1), STEP_TOKENS)
+
 
 class EngineSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -42,7 +42,7 @@ class Metrics(Collector):
             Histogram(name, text, _LABELS, "makeway", buckets=_SECONDS, registry=registry)
             for name, text in (
                 ("time_to_first_token_seconds", "From a request's arrival."),
-                ("token_gap_seconds", "Between the pieces of an answer."),
+                ("token_gap_seconds", "Between the pieces of a stream."),
             )
         )
         self.requests = Counter(
@@ -95,7 +95,7 @@ class _Observed:
                 metrics.requests.labels(*labels, event.finish_reason).inc()
                 for field, counter in metrics.counted.items():
                     counter.labels(*labels).inc(getattr(event.metrics, field))
-            else:
+            elif waits is not gaps or request.streamed:
                 now = time.perf_counter()
                 waits.observe(now - since)
                 since, waits = now, gaps
