@@ -31,3 +31,12 @@ class UnavailableError(ModelError):
 
 class CrashError(UnavailableError):
     """The model's process died while it had this request."""
+
+
+def half_a_pair(error: UnicodeEncodeError) -> RequestError:
+    culprit = ascii(error.object[error.start])
+    return RequestError(f"The prompt holds half of a surrogate pair: {culprit}.")
+
+
+def embedding_timeout() -> RequestError:
+    return RequestError("The time limit passed before all texts were embedded.", "timeout")

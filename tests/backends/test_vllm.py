@@ -12,12 +12,15 @@ import pytest
 
 import makeway
 from makeway.backends.vllm import connection
+from makeway.backends.vllm.bodies import Translator
 from makeway.backends.vllm.model_facts import ModelFacts
 from makeway.backends.vllm.replies import Reading, error_of
+from makeway.cli.shared_server import connect
 from makeway.errors import UnavailableError
 from makeway.machine.processes import free_port
 from makeway.models.names import ModelName
 from makeway.protocol.answer import Answer
+from makeway.protocol.conversation import Conversation, Function, Message, Tools
 from makeway.protocol.request import Request
 from tests.backends.conftest import ON_VLLM
 from tests.backends.test_contract import CAPITAL, check_job
@@ -149,6 +152,42 @@ def test_parsers_follow_the_template(test_data, tmp_path, template, tools, reaso
     text = (test_data / "templates" / f"{template}.jinja").read_text()
     facts = ModelFacts(ModelName(str(tmp_path)), text)
     assert (facts.tool_parser, facts.reasoning_parser) == (tools, reasoning)
+
+
+def test_a_template_is_found_where_conversion_finds_it(tmp_path):
+    listed = [{"name": "rag", "template": "[TOOL_CALLS]"}, {"name": "default", "template": "Hi"}]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": listed}))
+    assert ModelFacts(ModelName(str(tmp_path)), None).tool_parser == "hermes"
+    own = {"chat_template": "</think> enable_thinking"}
+    (tmp_path / "chat_template.json").write_text(json.dumps(own))
+    assert ModelFacts(ModelName(str(tmp_path)), None).reasoning_parser == "qwen3"
+
+
+def test_control_tokens_stay_text_in_tools_and_variables():
+    def tokenize(body):
+        return [0] * (1 + ("tools" in body))
+
+    end = "<|im_end|>"
+    functions = [Function(name="wave", description=end)]
+    chat = Conversation(
+        [Message(role="user", content=end)], {"x": end}, Tools(functions, functions)
+    )
+    fields = Translator("m", None, tokenize).prompt(Request(chat))
+    assert json.dumps(fields, ensure_ascii=False).count("<\u2060|im_end|>") == 3
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_commands_use_the_model_that_vllm_has(stand_in, running, tmp_path, monkeypatch, attached):
+    url, start = running
+    (folder := tmp_path / "weights").mkdir()  # Empty, so that loading a local copy would fail.
+    if attached:
+        start()
+    monkeypatch.setenv(*("MAKEWAY_BACKEND_URL", url) if attached else ("MAKEWAY_BACKEND", "vllm"))
+    try:
+        clients = [connect(None, None if attached else str(folder)) for _ in range(2)]
+        assert len(clients[1].get("/v1/models")["data"]) == 1
+    finally:
+        processes.makeway("stop")
 
 
 @pytest.mark.vllm

@@ -5,11 +5,17 @@ import signal
 import socket
 import subprocess
 import sys
+from inspect import signature
+from typing import get_args
 
 import httpx2
 import psutil
 import pytest
 
+from makeway.cli import options
+from makeway.cli.serve import serve
+from makeway.protocol.conversation import ReasoningEffort
+from makeway.protocol.settings import EngineSettings
 from makeway.server.record import running_server
 from tests.support.processes import eventually, makeway, serving, spawn
 from tests.support.wire import load
@@ -117,6 +123,14 @@ def test_mistakes_get_a_line_and_an_exit_status(tiny_model, tmp_path):
             assert (result.returncode, result.stdout) == (status, ""), result.stderr
             assert cause in result.stderr
             assert result.stderr.count("\n") <= 2
+
+
+def test_the_options_repeat_the_protocol_rightly():
+    """They can't import it, because --help would then load pydantic."""
+    efforts = get_args(get_args(options.ReasoningEffort)[0])[0]
+    assert get_args(efforts) == get_args(ReasoningEffort)
+    defaults = {name: flag.default for name, flag in signature(serve).parameters.items()}
+    assert options.engine_settings(defaults) == EngineSettings()
 
 
 def test_help_loads_nothing_heavy():

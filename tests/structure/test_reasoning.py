@@ -70,3 +70,9 @@ def test_the_effort_and_other_variables_reach_the_template(puppet):
         model.prompt(reasoning_effort="high", template_variables={"mood": "calm"})
         == "high True calm"
     )
+
+
+def test_thinking_in_square_brackets(puppet):
+    model = puppet("{{ messages[0].content }}{# [/THINK] #}", [], ["[THINK]", "[/THINK]"])
+    answer = model.say("[THINK]Two and two.[/THINK]4 or so", NUMBER, reasoning_effort="low")
+    assert (answer.reasoning, answer.data(NUMBER)) == ("Two and two.", 4)

@@ -16,7 +16,8 @@ from makeway.cli.client import Client
 from makeway.cli.output import say
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
-from makeway.models.names import ModelName, model_or_starter
+from makeway.machine.processes import how_it_ended
+from makeway.models.names import ModelName, attached_model, model_or_starter
 from makeway.models.resolve import resolve
 from makeway.server.record import ServerRecord, running_server
 
@@ -35,7 +36,8 @@ def connect(url: str | None, model: str | None, fallback: str | None = None) -> 
     with held:
         with _remark_if_slow("Waiting for the server to be ready. `makeway stop` ends it."):
             running = _ready_server()
-        record = running or _start(model_or_starter(model or fallback))
+        named = attached_model if os.environ.get("MAKEWAY_BACKEND_URL") else model_or_starter
+        record = running or _start(named(model or fallback))
     client = Client(record.url, record.api_key, None)
     client.first_model = record.model
     client.model = _served_name(client, record, model) if running else None
@@ -44,17 +46,23 @@ def connect(url: str | None, model: str | None, fallback: str | None = None) -> 
 
 def _served_name(client: Client, record: ServerRecord, model: str | None) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
-    names = [each["id"] for each in client.get("/v1/models")["data"] if each["kind"] == "chat"]
+    served = client.get("/v1/models")["data"]
+    names = [each["id"] for each in served if each["kind"] == "chat"]
     model = model or os.environ.get("MAKEWAY_MODEL") or None
     if model in names or (names and model is None):
         return model
     wanted = model_or_starter(model)
-    body = {"name": wanted.label, "path": str(resolve(wanted))}
-    with _remark_if_slow(f"Loading {wanted.label}."):
-        added = client.post("/internal/models", body, headers={"Owner-Token": record.owner_token})
-    if added["kind"] != "chat":
+    if str(wanted) == record.model:  # It may be on vLLM, and have no GGUF file.
+        name, kind = served[0]["id"], served[0]["kind"]
+    else:
+        body = {"name": wanted.label, "path": str(resolve(wanted))}
+        owner = {"Owner-Token": record.owner_token}
+        with _remark_if_slow(f"Loading {wanted.label}."):
+            added = client.post("/internal/models", body, headers=owner)
+        name, kind = added["name"], added["kind"]
+    if kind != "chat":
         raise ModelError(f"{wanted.label} is an embedding model, which can't write text.")
-    return str(added["name"])
+    return str(name)
 
 
 @contextmanager
@@ -81,7 +89,8 @@ def _ready_server() -> ServerRecord | None:
 def _start(model: ModelName) -> ServerRecord:
     if not (os.environ.get("MAKEWAY_BACKEND") == "vllm" or os.environ.get("MAKEWAY_BACKEND_URL")):
         resolve(model)  # Here, where the user sees its progress and its errors.
-    say(f"Starting a server for {model.label}. It ends after {IDLE_SECONDS // 60} idle minutes.")
+    label = model.label or "vLLM's model"
+    say(f"Starting a server for {label}. It ends after {IDLE_SECONDS // 60} idle minutes.")
     command = [sys.executable, "-P", "-m", "makeway", "serve", str(model)]
     command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]
     environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
@@ -105,6 +114,6 @@ def _start(model: ModelName) -> ServerRecord:
     if not server.returncode:  # Another was first, and may have ended since.
         return _ready_server() or _start(model)
     last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise MakewayError(
-        last_line.removeprefix("makeway: ") or f"The server ended with status {server.returncode}."
-    )
+    if server.returncode < 0 or not last_line:
+        raise MakewayError(f"The server {how_it_ended(server.returncode)} while it started.")
+    raise MakewayError(last_line.removeprefix("makeway: "))

@@ -10,7 +10,7 @@ from makeway.core.output import Output
 from makeway.core.pacer import Pacer
 from makeway.core.plan import Logits, Outcome, Plan, Span, Traits
 from makeway.core.sequence import Sequence, blame
-from makeway.errors import ModelError, RequestError
+from makeway.errors import ModelError, embedding_timeout
 from makeway.protocol.backend import Stats
 from makeway.protocol.events import Vectors
 from makeway.protocol.guards import Guard
@@ -42,7 +42,7 @@ class VectorWriter(Output):
         return []
 
     def cut_off(self, guard: Guard) -> None:
-        self.fail(RequestError("The time limit passed before all texts were embedded.", "timeout"))
+        self.fail(embedding_timeout())
 
 
 @dataclass(eq=False, slots=True)

@@ -9,7 +9,7 @@ from itertools import pairwise
 from llguidance import LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
 
-from makeway.errors import RequestError
+from makeway.errors import RequestError, half_a_pair
 from makeway.llama.library import api
 from makeway.llama.model import Model
 
@@ -84,8 +84,7 @@ class Vocabulary:
         try:
             utf8 = text.encode()
         except UnicodeEncodeError as error:
-            culprit = ascii(text[error.start])
-            raise RequestError(f"The prompt holds half of a surrogate pair: {culprit}.") from None
+            raise half_a_pair(error) from None
         if self._kind != api.LLAMA_VOCAB_TYPE_BPE or len(text) <= _LONGEST_RUN:
             return self._tokenize(utf8)
         runs = _LONG_RUN.finditer(text)

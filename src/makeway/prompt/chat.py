@@ -10,10 +10,9 @@ from makeway.prompt.tokenizer import Tokenizer
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Function
 from makeway.structure import reasoning
-from makeway.structure.instruction import instruction_for
+from makeway.structure.instruction import instruction_for, with_system_text
 from makeway.structure.reasoning import Thinking
 from makeway.structure.tools import format_of
-from makeway.structure.tools.generic import with_system_text
 
 
 class ChatRenderer:
@@ -45,10 +44,9 @@ class ChatRenderer:
     ) -> tuple[str, Thinking | None]:
         shown = shown_tools(chat.tools.shown) if chat.tools else None
         messages, tools = self.tool_format.prepare(instructed_messages(chat, constraint), shown)
-        variables: dict[str, object] = {"tools": tools}
-        if effort := chat.reasoning_effort:
-            variables |= dict.fromkeys(["enable_thinking", "thinking"], effort != "none")
-            variables["reasoning_effort"] = effort
+        variables: dict[str, object] = {"tools": tools, **thinking_switches(chat)}
+        if chat.reasoning_effort:
+            variables["reasoning_effort"] = chat.reasoning_effort
         variables |= chat.template_variables
         text = self.template.render(self._tokenizer.mask(messages), self._tokenizer.mask(variables))
         wanted = variables.get("enable_thinking") is not False
@@ -66,3 +64,9 @@ def instructed_messages(chat: Conversation, constraint: Constraint | None) -> li
 
 def shown_tools(functions: list[Function]) -> list[dict[str, Any]]:
     return [{"type": "function", "function": f.model_dump(exclude_none=True)} for f in functions]
+
+
+def thinking_switches(chat: Conversation) -> dict[str, bool]:
+    """Templates know the switch by one of two names."""
+    effort = chat.reasoning_effort
+    return dict.fromkeys(["enable_thinking", "thinking"], effort != "none") if effort else {}

@@ -3,11 +3,20 @@
 import json
 from typing import Any
 
+from makeway.protocol import Json
 from makeway.protocol.constraint import Constraint, Schema
 
 _DEEPEST = 5
 _MOST_OPTIONS = 50
 _MOST_FIELDS = 200
+
+
+def with_system_text(messages: list[Json], text: str) -> list[Json]:
+    """At the end of the system message, so that requests go on sharing their prefix."""
+    first, *rest = messages
+    if first["role"] in ("system", "developer"):
+        return [first | {"content": f"{first['content']}\n\n{text}".lstrip("\n")}, *rest]
+    return [{"role": "system", "content": text}, *messages]
 
 
 def instruction_for(constraint: Constraint | None, prompt: str) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from makeway.errors import RequestError
-from makeway.prompt.chat import instructed_messages, shown_tools
+from makeway.errors import RequestError, half_a_pair
+from makeway.prompt.chat import instructed_messages, shown_tools, thinking_switches
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, check_request
 from makeway.protocol.constraint import Constraint
@@ -75,18 +75,16 @@ class Translator:
 
     def _conversation(self, chat: Conversation, constraint: Constraint | None) -> Json:
         messages = instructed_messages(chat, constraint)
+        # vLLM can't show a tool without allowing it.
         tools = shown_tools(chat.tools.callable) if chat.tools else None
         if (tools or any("tool_calls" in m for m in messages)) and not self._template_shows_tools():
             messages, _ = Generic().prepare(messages, tools)
         for call in (call for message in messages for call in message.get("tool_calls", ())):
             arguments = call["function"]["arguments"]
             call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
-        variables = dict(chat.template_variables)
-        if chat.reasoning_effort:
-            wanted = chat.reasoning_effort != "none"
-            variables = dict.fromkeys(["enable_thinking", "thinking"], wanted) | variables
-        fields = {"messages": self._masked(messages), "tools": tools}
-        return {k: v for k, v in (fields | {"chat_template_kwargs": variables}).items() if v}
+        variables = thinking_switches(chat) | chat.template_variables
+        fields = {"messages": messages, "tools": tools, "chat_template_kwargs": variables}
+        return {name: self._masked(value) for name, value in fields.items() if value}
 
     def _masked(self, value: Any) -> Any:
         """vLLM would read a control token's spelling as that token, so break it invisibly."""
@@ -117,8 +115,7 @@ def encoded(body: Json) -> bytes:
     try:
         return json.dumps(body, ensure_ascii=False).encode()
     except UnicodeEncodeError as error:
-        culprit = ascii(error.object[error.start])
-        raise RequestError(f"The prompt holds half of a surrogate pair: {culprit}.") from None
+        raise half_a_pair(error) from None
     except TypeError as error:
         raise RequestError(f"The request can't be sent to vLLM: {error}.") from None
 

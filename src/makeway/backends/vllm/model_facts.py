@@ -5,21 +5,25 @@ from contextlib import suppress
 from typing import Any
 
 from makeway.errors import MakewayError
+from makeway.models.chat_template import CONFIG_FILE, JINJA_FILE, JSON_FILE, chat_template
 from makeway.models.names import ModelName
 from makeway.prompt.template import ChatTemplate
 from makeway.structure.tools import format_of
 
-_FILES = ("config.json", "tokenizer_config.json", "chat_template.jinja", "modules.json")
+_FILES = ("config.json", "modules.json", JINJA_FILE, JSON_FILE, CONFIG_FILE)
 _WRITERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel")
 
 
 class ModelFacts:
     def __init__(self, model: ModelName, template: str | None) -> None:
         files = _small_files(model)
-        config, tokenizer = (_parsed(files.get(name)) for name in _FILES[:2])
-        self._template = template or files.get(_FILES[2]) or str(tokenizer.get("chat_template", ""))
+        config, own, tokenizer = (
+            _parsed(files.get(name)) for name in ("config.json", JSON_FILE, CONFIG_FILE)
+        )
+        self._template = template or chat_template(files.get(JINJA_FILE), own, tokenizer) or ""
         architectures = [str(name) for name in config.get("architectures") or _WRITERS]
-        self.writes = _FILES[3] not in files and any(a.endswith(_WRITERS) for a in architectures)
+        embeds = "modules.json" in files
+        self.writes = not embeds and any(a.endswith(_WRITERS) for a in architectures)
         self.ctx: int | None = config.get("max_position_embeddings")
 
     @property

@@ -20,7 +20,7 @@ from makeway.errors import (
     MakewayError,
     ModelError,
     OverloadedError,
-    RequestError,
+    embedding_timeout,
 )
 from makeway.protocol import Json
 from makeway.protocol.backend import Sink, check_queue
@@ -128,8 +128,7 @@ class Traffic:
                 await self._send_patiently(call)
         except TimeoutError:
             if call.route == EMBEDDINGS:
-                message = "The time limit passed before all texts were embedded."
-                raise RequestError(message, "timeout") from None
+                raise embedding_timeout() from None
             call.reading.guard = "timeout"
         except (httpx2.HTTPError, ModelError, OverloadedError) as error:
             if await asyncio.to_thread(self._is_down):

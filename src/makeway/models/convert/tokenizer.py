@@ -5,6 +5,7 @@ from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
+from makeway.models.chat_template import JINJA_FILE, JSON_FILE, chat_template
 from makeway.models.convert.checkpoint import Checkpoint
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
@@ -124,14 +125,8 @@ class Tokenizer:
         return self._named("bos_token") if self._config.get("add_bos_token") else []
 
     def _chat_template(self) -> str | None:
-        template = (
-            self._checkpoint.text("chat_template.jinja")
-            or self._checkpoint.json("chat_template.json").get("chat_template")
-            or self._config.get("chat_template")
-        )
-        if isinstance(template, list):
-            return next((t["template"] for t in template if t["name"] == "default"), None)
-        return template
+        files = self._checkpoint
+        return chat_template(files.text(JINJA_FILE), files.json(JSON_FILE), self._config)
 
 
 def _ids(value: int | list[int] | None) -> list[int]:

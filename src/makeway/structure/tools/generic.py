@@ -5,6 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from makeway.structure.instruction import with_system_text
 from makeway.structure.tools.base import Messages, Shown
 from makeway.structure.tools.hermes import Hermes
 
@@ -33,14 +34,6 @@ class Generic(Hermes):
             listing = "\n".join(_to_json(tool["function"]) for tool in tools)
             plain = with_system_text(plain, _EXPLANATION.format(tools=listing))
         return plain, None
-
-
-def with_system_text(messages: Messages, text: str) -> Messages:
-    """At the end of the system message, so that requests go on sharing their prefix."""
-    first, *rest = messages
-    if first["role"] in ("system", "developer"):
-        return [first | {"content": f"{first['content']}\n\n{text}".lstrip("\n")}, *rest]
-    return [{"role": "system", "content": text}, *messages]
 
 
 def _with_calls_as_text(message: dict[str, Any]) -> dict[str, Any]:
