@@ -146,6 +146,15 @@ def test_pause_export_cancel_and_delete(tmp_path, tiny_model, home):
     assert "no job" in makeway("jobs", "show", job["id"]).stderr
 
 
+def test_an_export_spares_the_workbook_that_its_job_read(tmp_path, tiny_model):
+    (tmp_path / "in.txt").write_text("Hi\n")
+    assert makeway("batch", "in.txt", "-o", "a.xlsx", "-m", tiny_model, *RANDOM).returncode == 0
+    sheet = openpyxl.load_workbook("a.xlsx").sheetnames[0]
+    assert makeway("batch", "a.xlsx", "--sheet", sheet, "-o", "b.csv", *RANDOM).returncode == 0
+    (job,) = (job for job in jobs() if "a.xlsx" in job["name"])
+    assert "is the input" in makeway("jobs", "export", job["id"], "-o", "a.xlsx").stderr
+
+
 def test_twenty_kills_leave_every_row_exactly_once(tmp_path, tiny_model, home):
     """The answers are random, so a finished row that ran again would change."""
     rng, store, count = random.Random(0), JobStore(home), 3000

@@ -78,10 +78,11 @@ def test_files_as_people_save_them(tmp_path, name):
         ("lines.txt", 'a, b\r\n\r\n"c" d\r\n'),
         ("one-column.csv", 'text\na, b\n"""c"" d"\n'),
         ("bare-quotes.tsv", 'id\ttext\n1\ta, b\n2\t"c" d\n'),
+        ("from-excel.txt", 'id\tprompt\n1\ta, b\n2\t"c" d\n'),
         ("strings.json", '["a, b", "\\"c\\" d"]'),
     ],
 )
-def test_a_column_called_text_needs_no_prompt(tmp_path, name, content):
+def test_a_column_called_text_or_prompt_needs_no_prompt(tmp_path, name, content):
     assert prompts(saved(tmp_path, name, content), None) == ["a, b", '"c" d']
 
 

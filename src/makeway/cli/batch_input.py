@@ -1,6 +1,7 @@
 """The command's input file, as it is sent to the server."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,3 +22,8 @@ class BatchInput(TableInput):
     def chunks(self) -> Iterator[bytes]:
         """The rows, as bodies for the server."""
         return (json.dumps({"rows": rows}).encode() for rows in self.groups())
+
+
+def input_path(source: str) -> Path:
+    """Only a workbook's `source` names a sheet, and a sheet's name holds no bracket."""
+    return Path(re.sub(r" \[[^][]*\]$", "", source))

@@ -1,6 +1,5 @@
 """`run` and `chat`."""
 
-import codecs
 import sys
 import time
 from contextlib import suppress
@@ -12,6 +11,7 @@ from makeway.cli import options
 from makeway.cli.output import printable, say
 from makeway.errors import MakewayError, RequestError
 from makeway.machine import readable_size
+from makeway.tables.encoding import marked_encoding
 
 if TYPE_CHECKING:
     from makeway.cli.client import Client
@@ -83,9 +83,8 @@ def _piped_text() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     data = sys.stdin.buffer.read()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return data.decode(marked_encoding(data) or "utf-8")
     except UnicodeDecodeError as error:
         raise RequestError(f"The piped input is not UTF-8 text: see byte {error.start}.") from None
 

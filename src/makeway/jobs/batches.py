@@ -1,13 +1,13 @@
-"""OpenAI's batches: from an input file to rows, and from results to output files."""
+"""OpenAI's batches: from an input file to a job's rows."""
 
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from makeway.jobs.files import FileStore
-from makeway.jobs.store import Job, JobStore, Status
+from makeway.jobs.store import Job, JobStore
 from makeway.protocol.backend import ModelKind
+from makeway.tables.encoding import marked_encoding
 
 CHAT = "/v1/chat/completions"
 TABLE_ENDPOINTS = (CHAT, "/v1/completions")
@@ -80,41 +80,6 @@ def load(store: JobStore, job: Job, path: Path, has_model: Callable[[object], bo
     return store.start(job)
 
 
-def output_lines(store: JobStore, job: Job, *, failed: bool | None = None) -> Iterator[bytes]:
-    for position, row, response in store.results(job):
-        if failed is None or failed == (response["status_code"] != 200):
-            line_id = f"batch_req_{job.id.partition('_')[2]}_{position}"
-            line = {"id": line_id, "custom_id": row["custom_id"], "error": None}
-            yield (
-                json.dumps(line | {"response": response | {"request_id": line_id}}).encode() + b"\n"
-            )
-
-
-def result_file_id(job: Job, kind: str) -> str | None:
-    has_lines = job.failed if kind == "error" else job.done
-    ended = job.status in ("completed", "cancelled")
-    return _file_id(job, kind) if has_lines and ended else None
-
-
-def finalize(store: JobStore, job: Job) -> Job:
-    """End a job that is finalizing or cancelling. Any process may, any number of times."""
-    for kind, count in (("output", job.done), ("error", job.failed)):
-        if count and job.kind == "batch":
-            FileStore(store.database).add(
-                output_lines(store, job, failed=kind == "error"),
-                f"{job.id}_{kind}.jsonl",
-                "batch_output",
-                job.spec.get("output_lifetime"),
-                _file_id(job, kind),
-            )
-    ending: Status = "cancelled" if job.status == "cancelling" else "completed"
-    return store.change(job, ending, only_from=[job.status])
-
-
-def _file_id(job: Job, kind: str) -> str:
-    return f"file-{job.id.partition('_')[2]}{kind}"
-
-
 def _parsed(line: str) -> Any:
     try:
         return json.loads(line)
@@ -124,7 +89,7 @@ def _parsed(line: str) -> Any:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as file:
-        wide = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
-    encoding = "utf-16" if wide else "utf-8-sig"
-    with path.open(encoding=encoding, errors="replace" if wide else "surrogateescape") as text:
+        encoding = marked_encoding(file.read(4)) or "utf-8"
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    with path.open(encoding=encoding, errors=errors) as text:
         yield from ((number, line) for number, line in enumerate(text, 1) if line.strip())

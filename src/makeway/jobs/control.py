@@ -1,8 +1,8 @@
 """What the commands and the web page both do to a job."""
 
 from makeway.errors import RequestError
-from makeway.jobs.batches import finalize
-from makeway.jobs.store import Job, JobStore
+from makeway.jobs.batch_output import store_results
+from makeway.jobs.store import Job, JobStore, Status
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
@@ -37,3 +37,11 @@ def cancel_job(store: JobStore, job: Job) -> Job:
     if job.status != "cancelled":
         raise RequestError(f"{job.id} is {job.status}, so it can't be cancelled.")
     return job
+
+
+def finalize(store: JobStore, job: Job) -> Job:
+    """End a job that is finalizing or cancelling. Any process may, any number of times."""
+    if job.kind == "batch":
+        store_results(store, job)
+    ending: Status = "cancelled" if job.status == "cancelling" else "completed"
+    return store.change(job, ending, only_from=[job.status])

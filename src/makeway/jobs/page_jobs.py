@@ -16,8 +16,7 @@ from makeway.jobs.table_input import TableInput, check_fields
 from makeway.jobs.uploads import Uploads
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
-from makeway.tables.cells import Cell, as_text
-from makeway.tables.grid import no_rows, too_many_rows
+from makeway.tables.cells import Cell, as_text, no_rows, too_many_rows
 from makeway.tables.read import WORKBOOKS, read_table
 from makeway.tables.template import names_in
 

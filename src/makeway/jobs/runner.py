@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from makeway.errors import CrashError, MakewayError, ModelError, OverloadedError, UnavailableError
 from makeway.jobs.awake import Awake
-from makeway.jobs.batches import finalize
+from makeway.jobs.control import finalize
 from makeway.jobs.store import ENDING, Finished, Job, JobStore, Row
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend

@@ -101,7 +101,7 @@ class TableSpec(BaseModel):
     ) -> None:
         rows = (cells + self.answer_cells(result) for _, cells, result in finished)
         columns, own = self.output_columns, len(self.columns)
-        write_table(draft, kind, columns, rows, verbatim=own if self.from_csv else 0, own=own)
+        write_table(draft, kind, columns, rows, own=own, from_csv=self.from_csv)
 
     def answer_cells(self, result: Json) -> list[Cell]:
         data = result.get("data")

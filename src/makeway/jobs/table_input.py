@@ -13,8 +13,14 @@ from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields
 from makeway.protocol.validation import validated
-from makeway.tables.cells import ABSENT, MAX_ROW_CHARACTERS, Cell, plain_name
-from makeway.tables.grid import no_rows, too_many_rows
+from makeway.tables.cells import (
+    ABSENT,
+    MAX_ROW_CHARACTERS,
+    Cell,
+    no_rows,
+    plain_name,
+    too_many_rows,
+)
 from makeway.tables.read import read_table
 from makeway.tables.template import names_in
 

@@ -2,8 +2,11 @@
 
 import json
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from pydantic import BaseModel
 
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.runner import Work
@@ -11,6 +14,8 @@ from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend
+from makeway.protocol.constraint import parse_answer
+from makeway.protocol.request import Lane
 from makeway.protocol.validation import validated
 from makeway.server.errors import error_body
 from makeway.server.replies import Reply
@@ -20,6 +25,12 @@ from makeway.server.routes.embeddings import EmbeddingBody, EmbeddingReply
 from makeway.server.routes.responses import ResponseBody, response_reply
 from makeway.tables.cells import Cell, as_text
 
+_ROUTES: dict[str, tuple[type[BaseModel], Callable[[Backend, Any, Lane], Reply]]] = {
+    "/v1/chat/completions": (ChatBody, chat_reply),
+    "/v1/completions": (CompletionBody, completion_reply),
+    "/v1/responses": (ResponseBody, response_reply),
+    "/v1/embeddings": (EmbeddingBody, EmbeddingReply),
+}
 _SEARCHED = 64
 """Characters for each token of context. Text that is longer is cut before it is measured."""
 
@@ -31,14 +42,8 @@ def work_for(backend: Backend, job: Job) -> Work:
 
 
 def _reply(backend: Backend, route: str, body: Json) -> Reply:
-    body = body | {"stream": False}
-    if route.endswith("/chat/completions"):
-        return chat_reply(backend, validated(ChatBody, body), "batch")
-    if route.endswith("/responses"):
-        return response_reply(backend, validated(ResponseBody, body), "batch")
-    if route.endswith("/embeddings"):
-        return EmbeddingReply(backend, validated(EmbeddingBody, body), "batch")
-    return completion_reply(backend, validated(CompletionBody, body), "batch")
+    shape, reply = _ROUTES[route]
+    return reply(backend, validated(shape, body | {"stream": False}), "batch")
 
 
 def _prefix(body: Json) -> str:
@@ -124,7 +129,7 @@ class _TableTask:
             why = f" ({answer.done.stop_reason})." if answer.done.stop_reason else "."
             return True, result | {"error": error + why}
         if answer.calls:
-            calls = [{"name": c.name, "arguments": json.loads(c.arguments)} for c in answer.calls]
+            calls = [{"name": c.name, "arguments": parse_answer(c.arguments)} for c in answer.calls]
             return False, {"data": calls, **self._marks}
         if answer.has_data(constraint):
             return False, {"data": answer.data(constraint), **self._marks}

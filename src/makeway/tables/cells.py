@@ -4,7 +4,10 @@ import datetime
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+from makeway.errors import RequestError
 
 Cell = Any
 Row = tuple[int, list[Cell]]
@@ -55,3 +58,11 @@ def is_blank(cell: Cell) -> bool:
 def plain_name(name: str) -> str:
     """Stray case and spaces don't make another column."""
     return " ".join(name.split()).casefold()
+
+
+def no_rows(path: Path) -> RequestError:
+    return RequestError(f"{path} has no rows.")
+
+
+def too_many_rows(path: Path, limit: int) -> RequestError:
+    return RequestError(f"{path} has over {limit:,} rows, the limit. Split it.")

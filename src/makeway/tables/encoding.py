@@ -22,11 +22,16 @@ _DECODED = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _OTHER_SCRIPT = re.compile("[\udc80-\udcff]{6}")
 
 
+def marked_encoding(start: bytes) -> str | None:
+    """The one that a byte order mark names."""
+    return next((name for bom, name in _BOMS.items() if start.startswith(bom)), None)
+
+
 def detect_encoding(path: Path) -> str:
     """Reads the whole file, because one odd byte at its end decides."""
     with path.open("rb") as file:
         start = file.read(4096)
-    encoding = next((name for bom, name in _BOMS.items() if start.startswith(bom)), None)
+    encoding = marked_encoding(start)
     if encoding is None and start.count(0) > len(start) // 4:
         encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
     encoding = encoding or _utf8_or_windows(path)

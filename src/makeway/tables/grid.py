@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 
 from makeway.errors import RequestError
 from makeway.tables.cells import Cell, Row, as_text, is_blank, plain_name
@@ -43,14 +42,6 @@ def body(rows: Iterable[Row], header: Row, filler: Cell, where: str) -> Iterator
                     "Name every column, and put quotes around text that holds the separator."
                 )
             yield number, cells[:width] + [filler] * (width - len(cells))
-
-
-def no_rows(path: Path) -> RequestError:
-    return RequestError(f"{path} has no rows.")
-
-
-def too_many_rows(path: Path, limit: int) -> RequestError:
-    return RequestError(f"{path} has over {limit:,} rows, the limit. Split it.")
 
 
 def extent(cells: list[Cell]) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from makeway.errors import RequestError
 from makeway.tables.cells import Table, plain_name
 from makeway.tables.read_json import read_json
-from makeway.tables.read_text import read_delimited, read_lines
+from makeway.tables.read_text import SEPARATORS, read_delimited, read_lines
 
 MAX_BYTES = 2 * 2**30
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -33,11 +33,12 @@ def read_table(path: Path, wanted: set[str], sheet: str | None = None) -> Table:
     if kind in (".json", ".jsonl", ".ndjson"):
         return read_json(path)
     # Excel saves tab-separated text as .txt.
-    if kind in (".csv", ".tsv") or (wanted and "text" not in wanted) or _has_header(path):
+    if kind in (".csv", ".tsv") or (wanted and "text" not in wanted) or _has_header(path, wanted):
         return read_delimited(path, wanted)
     return read_lines(path)
 
 
-def _has_header(path: Path) -> bool:
-    names = re.split("[,;\t|]", next(read_lines(path).rows(), (0, [""]))[1][0])
-    return len(names) > 1 and "text" in (plain_name(name.strip('" ')) for name in names)
+def _has_header(path: Path, wanted: set[str]) -> bool:
+    names = re.split(f"[{SEPARATORS}]", next(read_lines(path).rows(), (0, [""]))[1][0])
+    known = wanted | {"text"}
+    return len(names) > 1 and any(plain_name(name.strip('" ')) in known for name in names)

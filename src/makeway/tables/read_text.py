@@ -8,10 +8,10 @@ from pathlib import Path
 
 from makeway.errors import RequestError
 from makeway.tables import grid
-from makeway.tables.cells import MAX_ROW_CHARACTERS, Row, Table
+from makeway.tables.cells import MAX_ROW_CHARACTERS, Row, Table, no_rows
 from makeway.tables.encoding import detect_encoding, lines_of
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 
 
 def read_lines(path: Path) -> Table:
@@ -32,7 +32,7 @@ def read_delimited(path: Path, wanted: set[str]) -> Table:
     with path.open(encoding=encoding) as file:
         declared = re.fullmatch(r'"?sep=(.)"?\n', file.readline(16))
     preferred = "\t" if path.suffix.lower() == ".tsv" else ","
-    separators = declared[1] if declared else dict.fromkeys(preferred + _SEPARATORS)
+    separators = declared[1] if declared else dict.fromkeys(preferred + SEPARATORS)
     readings = []
     for separator in separators:
         if top := grid.sample(_records(path, encoding, separator, strict=False)):
@@ -41,7 +41,7 @@ def read_delimited(path: Path, wanted: set[str]) -> Table:
             score = (grid.matches(header[1], wanted), len(header[1]) > 1, fitting, len(header[1]))
             readings.append((score, separator, header))
     if not readings:
-        raise grid.no_rows(path)
+        raise no_rows(path)
     _, separator, header = max(readings, key=lambda reading: reading[0])
     quoted = separator != "\t" or not _has_bare_quotes(path, encoding, header)
 

@@ -13,7 +13,7 @@ from openpyxl.utils.escape import unescape
 
 from makeway.errors import RequestError
 from makeway.tables import grid
-from makeway.tables.cells import Cell, Row, Table, as_text, from_moment, plain_name
+from makeway.tables.cells import Cell, Row, Table, as_text, from_moment, no_rows, plain_name
 
 
 def sheets_of(path: Path) -> dict[str, bool]:
@@ -32,7 +32,7 @@ def read_xlsx(path: Path, wanted: set[str], sheet: str | None) -> Table:
     tops = {name: top for name in names if (top := grid.sample(_rows(path, name)))}
     headers = {name: grid.find_header(top, wanted) for name, top in tops.items()}
     if not headers:
-        raise grid.no_rows(path)
+        raise no_rows(path)
     most = max(grid.matches(cells, wanted) for _, cells in headers.values())
     fitting = [name for name, (_, cells) in headers.items() if grid.matches(cells, wanted) == most]
     if len(fitting) > 1:

@@ -43,16 +43,16 @@ def write_table(
     columns: list[str],
     rows: Iterable[list[Cell]],
     *,
-    verbatim: int,
     own: int,
+    from_csv: bool,
 ) -> None:
-    """The first `own` columns are the user's, and of those the first `verbatim` came from CSV."""
+    """The first `own` columns are the user's. If they came from CSV, they go back unchanged."""
     if kind == ".jsonl":
         _write_jsonl(draft, columns, rows)
     elif kind == ".xlsx":
         _write_xlsx(draft, columns, rows)
     else:
-        _write_delimited(draft, "\t" if kind == ".tsv" else ",", columns, rows, verbatim, own)
+        _write_delimited(draft, "\t" if kind == ".tsv" else ",", columns, rows, own, from_csv)
 
 
 def _write_jsonl(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
@@ -74,12 +74,12 @@ def _write_delimited(
     separator: str,
     columns: list[str],
     rows: Iterable[list[Cell]],
-    verbatim: int,
     own: int,
+    from_csv: bool,
 ) -> None:
     def inert(index: int, cell: Cell) -> str:
         text = as_text(cell)
-        if index < verbatim or not isinstance(cell, str) or not _FORMULA.match(text):
+        if (from_csv and index < own) or not isinstance(cell, str) or not _FORMULA.match(text):
             return text
         harmless = _DATA.fullmatch(text) if index < own else re.fullmatch(r"[+-]?\d+(\.\d+)?", text)
         return text if harmless else f"'{text}"

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
 from makeway.jobs import batches
+from makeway.jobs.batch_output import result_file_id
 from makeway.jobs.store import Job, JobStore, NoSuchJob
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
@@ -104,8 +105,8 @@ def _describe(job: Job) -> Json:
         },
         **{f"{status}_at": when for status, when in job.times.items()},
         "request_counts": {"total": job.total, "completed": job.done, "failed": job.failed},
-        "output_file_id": batches.result_file_id(job, "output"),
-        "error_file_id": batches.result_file_id(job, "error"),
+        "output_file_id": result_file_id(job, "output"),
+        "error_file_id": result_file_id(job, "error"),
         "errors": errors and {"object": "list", "data": errors},
     }
     return {key: value for key, value in batch.items() if value is not None}
