@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
 from tests.support.hub import TOKEN, stand_in
 from tests.support.processes import makeway
 from tests.support.tiny import write_folder, write_gguf
@@ -42,6 +44,14 @@ def test_pull_list_and_remove_a_gguf_repo(hub):
     assert not blob.exists()
     assert listed() == ["org/m:Q2_K"]
     assert makeway("rm", "org/m:Q8_0").returncode == 1
+
+
+def test_a_repo_that_gains_a_better_default_has_only_that(hub):
+    gguf_repo(hub, "org/m", "m-Q4_K_M.gguf")
+    assert "Q4_K_M" in makeway("pull", "org/m").stdout
+    gguf_repo(hub, "org/m", "m-Q8_0.gguf")
+    assert "Q8_0" in makeway("pull", "org/m").stdout
+    assert resolve(ModelName("org/m")).name == "m-Q8_0.gguf"
 
 
 def test_a_pulled_model_needs_no_hub(hub):

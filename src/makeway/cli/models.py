@@ -53,5 +53,5 @@ def rm(model: Annotated[str, typer.Argument(help="Without :QUANT, every quantiza
         store.remove(record)
         say(f"Removed {record.source}:{record.quant} ({freed}).")
     source = records[0].source
-    if records[0].converted and not ModelName(source).path:
+    if any(record.converted for record in records) and not ModelName(source).path:
         say(f"Other tools share its download. To delete that too: hf cache rm model/{source}")

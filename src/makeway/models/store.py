@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -68,6 +68,9 @@ def find(source: str, quant: str | None) -> Record | None:
 
 
 def add(record: Record) -> Record:
+    before = find(record.source, None) if record.default else None
+    if before and before.quant != record.quant:  # A source has one default.
+        add(replace(before, default=False))
     write_private(_record_path(record), json.dumps({"format": FORMAT, **asdict(record)}, indent=2))
     return record
 

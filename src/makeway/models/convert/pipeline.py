@@ -13,6 +13,7 @@ from rich.progress import track
 
 from makeway.errors import ModelError
 from makeway.home import publish
+from makeway.machine.processes import how_it_ended
 from makeway.models.convert.architecture import Architecture
 from makeway.models.convert.bert import Bert, WordPiece
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
@@ -139,5 +140,9 @@ def _quantize(source: Path, target: Path, quant: str, name: str) -> None:
     ]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
-        reason = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
-        raise ModelError(f"Can't quantize {name} to {quant}: {reason}. Is the disk full?")
+        ending = f"its process {how_it_ended(result.returncode)}"
+        reason = result.stderr.strip().rpartition("\n")[2] or ending
+        cause = (
+            f"{ending}. Is memory short" if result.returncode < 0 else f"{reason}. Is the disk full"
+        )
+        raise ModelError(f"Can't quantize {name} to {quant}: {cause}?")
