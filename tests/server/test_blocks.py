@@ -75,8 +75,9 @@ def test_a_message_is_valid_input(clients, backend):
     assert [asked.reasoning_effort for asked in backend.asked[:2]] == ["medium", "none"]
 
 
-def test_a_call_that_is_cut_off(clients, backend):
-    backend.events = (*PIECES[:6], Done("length"))
+@pytest.mark.parametrize("pieces", [5, 6])
+def test_a_call_that_is_cut_off(clients, backend, pieces):
+    backend.events = (*PIECES[:pieces], Done("length"))
     assert clients[0].create(model="any", input="Hi").output[-1].status == "incomplete"
     assert [block.type for block in clients[1].create(**ASKED).content] == ["thinking", "text"]
 

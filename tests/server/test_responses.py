@@ -59,6 +59,7 @@ def test_a_tool_round_trip_beside_hosted_tools(client, server):
         ({"input": [{"id": "msg_1"}]}, "whole conversation"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image.*text"),
         ({"input": [{"type": "function_call", "name": "f"}]}, "input.0.call_id"),
+        ({"input": [{"role": "robot", "content": "Hi"}]}, "input.0.role"),
         ({"input": []}, "no message"),
         ({"tools": [{"type": "custom", "name": "patch"}]}, "type 'custom' is not supported"),
         ({"text": {"format": {"type": "json_schema", "json_schema": {}}}}, "needs its schema"),

@@ -80,7 +80,7 @@ class AsyncEngine:
         return collector.results
 
     async def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
-        """A row of length 1 for each text, in order."""
+        """A unit vector for each text, in order."""
         exchange = await self._exchange()
         embedding = await asyncio.to_thread(Embedding, texts, options, exchange.backend.info)
         try:

@@ -74,7 +74,7 @@ class Engine:
         return collector.results
 
     def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
-        """A row of length 1 for each text, in order."""
+        """A unit vector for each text, in order."""
         embedding, flight = Embedding(texts, options, self._backend.info), _Flight(self._backend)
         try:
             for index, request in enumerate(embedding.requests):

@@ -29,7 +29,7 @@ Schema = Annotated[Path | None, typer.Option(metavar="FILE", help="Answer in thi
 Choice = Annotated[list[str] | None, typer.Option(help="An allowed answer. Repeat it.")]
 ReasoningEffort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
-    typer.Option(metavar="EFFORT", help="none, low, medium or high."),
+    typer.Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max."),
 ]
 
 
@@ -40,7 +40,10 @@ def serve_flag(name: str, text: str, **more: Any) -> Any:
 
 Ctx = Annotated[int | None, serve_flag("ctx", "Longest request, in tokens.")]
 KvTokens = Annotated[int | None, serve_flag("kv-tokens", "Pool shared by all requests.")]
-MaxSeqs = Annotated[int | None, serve_flag("max-seqs", "Sequences in one step. Default: 16.")]
+MaxSeqs = Annotated[
+    int | None,
+    serve_flag("max-seqs", "Sequences in one step. Default: 16; on vLLM with a GPU, 128."),
+]
 Threads = Annotated[int | None, serve_flag("threads", "Default: all usable cores.")]
 GpuLayers = Annotated[int | None, serve_flag("gpu-layers", "Default: as many as fit.")]
 NoMmap = Annotated[bool, serve_flag("no-mmap", "Read the weights instead of mapping them.")]

@@ -1,7 +1,7 @@
 """Where sequences live: in the pool, in its cache, or parked on the host.
 
 Every change is recorded as a move for the runner. Which request yields to which is the
-scheduler's business.
+business of `admission`.
 """
 
 from dataclasses import dataclass, field

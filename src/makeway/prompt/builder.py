@@ -1,6 +1,7 @@
 """Check a request against the model, and make a sequence of it."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from makeway.core.sequence import Sequence
 from makeway.core.writer import Brief, Writer
@@ -17,11 +18,15 @@ from makeway.structure.reader import OutputReader
 from makeway.structure.reasoning import Thinking
 from makeway.structure.tools.base import Calls
 
+_RECENT_PROMPTS = 4
+
 
 class SequenceBuilder:
     def __init__(self, vocabulary: Vocabulary, template: str, defaults: Sampling, ctx: int) -> None:
         self._vocabulary = vocabulary
         self._tokenizer = Tokenizer(vocabulary)
+        # Each choice of `n` has the same text, and so has a row that was measured first.
+        self._tokens_of = lru_cache(_RECENT_PROMPTS)(self._tokenizer.encode)
         self._defaults = defaults
         self._ctx = ctx
         self._bos = decode(vocabulary, [vocabulary.bos])
@@ -155,7 +160,7 @@ class SequenceBuilder:
     def _encode(self, text: str) -> list[int]:
         if len(text) > LONGEST_TOKEN * self._ctx:
             raise self._too_long(f"more than {len(text) // LONGEST_TOKEN}")
-        tokens = self._tokenizer.encode(text)
+        tokens = self._tokens_of(text)
         if not tokens:
             raise RequestError("The prompt is empty once it is tokenized.", "prompt")
         return tokens

@@ -61,7 +61,7 @@ class Backend(Protocol):
         """
 
     def tokenize(self, request: Request) -> list[int]:
-        """The request's prompt, even if it is too long."""
+        """The request's prompt, even if it is too long for the context, within reason."""
 
     def detokenize(self, tokens: list[int]) -> str: ...
 

@@ -72,7 +72,7 @@ def _text_of(part: Any) -> str:
 @dataclass(frozen=True)
 class Tools:
     shown: list[Function]
-    """All are in the prompt, so that it keeps its prefix when the choice changes."""
+    """Also those that can't be called now, so that narrowing the choice keeps the prefix."""
     callable: list[Function]
     required: bool = False
     parallel: bool = True

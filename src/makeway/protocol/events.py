@@ -62,7 +62,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
-    """A row of length 1 for each of the request's next texts."""
+    """A unit vector for each of the request's next texts."""
 
     rows: NDArray[np.float32]
 

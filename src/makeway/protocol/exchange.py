@@ -22,7 +22,7 @@ class Exchange:
         self._loop = asyncio.get_running_loop()
         self._open: dict[int, str] = {}
         self._events: asyncio.Queue[tuple[int, Event]] = asyncio.Queue()
-        self._cancelled = False
+        self.cancelled = False
         if backend not in _PREPARERS:
             _PREPARERS[backend] = {lane: ThreadPoolExecutor(4, f"makeway-{lane}") for lane in LANES}
 
@@ -34,7 +34,7 @@ class Exchange:
         await self._loop.run_in_executor(preparers, self._submit, index, request)
 
     def cancel(self) -> None:
-        self._cancelled = True
+        self.cancelled = True
         for request_id in list(self._open.values()):
             self.backend.cancel(request_id)
 
@@ -61,7 +61,7 @@ class Exchange:
     def _submit(self, index: int, request: Request) -> None:
         self.backend.generate(request, partial(self._deliver, index))
         self._open[index] = request.id
-        if self._cancelled:  # The caller left while the prompt was being prepared.
+        if self.cancelled:  # The caller left while the prompt was being prepared.
             self.backend.cancel(request.id)
 
     def _deliver(self, index: int, event: Event) -> None:

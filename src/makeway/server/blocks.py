@@ -43,11 +43,13 @@ class BlockReply(Reply):
 
     def blocks(self) -> list[Block]:
         if not self._blocks:  # Nothing was streamed.
-            answer = self.answer
-            pieces: list[Event] = [Reasoning(answer.reasoning)] if answer.reasoning else []
-            pieces += [Text(answer.text, tuple(answer.logprobs))] if answer.text else []
-            for piece in [*pieces, *answer.calls]:
-                list(self.chunks(0, piece))
+            answer, add = self.answer, self._blocks.append
+            if answer.reasoning:
+                add(Block(0, "reasoning", text=answer.reasoning))
+            if answer.text:
+                add(Block(len(self._blocks), "text", text=answer.text, logprobs=answer.logprobs))
+            for call in answer.calls:
+                add(Block(len(self._blocks), "call", call.id, call.name, call.arguments))
         return self._blocks
 
     def frame(self, chunk: Json) -> str:

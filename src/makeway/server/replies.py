@@ -79,6 +79,8 @@ class Reply(Response, ABC):
         async with _cancelled_on_disconnect(self._backend, receive) as exchange:
             for index, request in enumerate(self.requests):
                 await exchange.submit(index, request)
+                if exchange.cancelled:  # The caller has left.
+                    break
             if self._stream:
                 await self._send_stream(exchange, send)
                 return

@@ -57,7 +57,10 @@ def _arguments(function: Function) -> Schema:
         schema.get(key) for key in ("properties", "required")
     ):
         schema = _NO_PARAMETERS
-    return enforceable({**schema, "type": "object", "nullable": False}, what)
+    try:
+        return enforceable({**schema, "type": "object", "nullable": False}, what)
+    except RequestError as error:
+        raise RequestError(str(error), "tools") from None
 
 
 def _answer(lark: Lark, constraint: Constraint) -> str:

@@ -96,7 +96,7 @@ class CompletionReply(OpenAIReply):
         tried, kept = self._body.tried, self._body.kept
         for start in range(0, len(self.answers), tried):
             answers = self.answers[start : start + tried]
-            yield from answers if tried == kept else sorted(answers, key=_surprise)[:kept]
+            yield from answers if tried == kept else sorted(answers, key=self._surprise)[:kept]
 
     def _choice(self, index: int, text: Text, done: Done | None) -> Json:
         wanted = self._body.logprobs is not None
@@ -123,6 +123,6 @@ class CompletionReply(OpenAIReply):
             "text_offset": offsets,
         }
 
-
-def _surprise(answer: Answer) -> float:
-    return -fmean([each.logprob or 0.0 for each in answer.logprobs] or [float("-inf")])
+    def _surprise(self, answer: Answer) -> float:
+        own = answer.logprobs[answer.done.metrics.prompt_tokens if self._body.echo else 0 :]
+        return -fmean([each.logprob or 0.0 for each in own] or [float("-inf")])

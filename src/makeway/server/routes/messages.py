@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,9 +9,9 @@ from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from makeway.errors import RequestError
+from makeway.errors import ModelError, RequestError
 from makeway.protocol import Json
-from makeway.protocol.constraint import Schema
+from makeway.protocol.constraint import Schema, parse_answer
 from makeway.protocol.conversation import Function, ReasoningEffort
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
@@ -158,10 +157,10 @@ def count_tokens(body: MessagesBody, http: HttpRequest) -> Json:
 
 class MessageReply(BlockReply):
     def whole(self) -> Json:
-        content = []
+        content, cut_off = [], self.answer.done.finish_reason == "length"
         for block in self.blocks():
-            with suppress(ValueError):  # A call that was cut off has no arguments to give.
-                content.append(_content(block))
+            with suppress(ModelError):  # A call that was cut off has no arguments to give.
+                content += [_content(block)] if block.text or not cut_off else []
         return self._message(content, **self._ending())
 
     def first_chunks(self) -> Iterable[Json]:
@@ -220,5 +219,5 @@ def _content(block: Block) -> Json:
         return {"type": "text", "text": block.text}
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}
-    arguments = json.loads(block.text or "{}")
+    arguments = parse_answer(block.text or "{}")
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}

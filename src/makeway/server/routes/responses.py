@@ -21,6 +21,8 @@ from makeway.server.routes.transcript import Transcript, as_chat, string, text_o
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
 _SEND_ALL = "makeway stores no responses. Send the whole conversation as input."
 
+_ROLES = ("system", "developer", "user", "assistant")
+
 router = APIRouter()
 
 
@@ -147,6 +149,8 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
 
     match item.get("type") or ("message" if "role" in item else "item_reference"):
         case "message":
+            if field("role") not in _ROLES:
+                raise RequestError(f"{at}.role: It should be {' or '.join(_ROLES)}.", f"{at}.role")
             chat.say(field("role"), text_of(item.get("content"), f"{at}.content"))
         case "function_call":
             space = f"{field('namespace')}." if item.get("namespace") else ""
