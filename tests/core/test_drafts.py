@@ -84,6 +84,22 @@ def test_a_copy_takes_few_steps():
     assert len(simulation.runner.steps) < 25
 
 
+@pytest.mark.parametrize("large_tiles", [True, False])
+def test_drafts_fill_large_tiles_where_the_kernels_have_them(large_tiles):
+    def cost(tokens):
+        tiled = tokens - tokens % 16 if large_tiles else 0
+        return 0.03 + 0.04 * (tokens - tiled) + 0.022 * tiled
+
+    edited = [200 if index % 20 == 19 else token for index, token in enumerate(TEXT)]
+    simulation = Simulation(ScriptedRunner(PLAIN, copying, cost))
+    for _ in range(4):
+        simulation.runner.steps.clear()
+        simulation.add([*edited, 255], 190)
+        simulation.run()
+    sizes = [len(step[0].tokens) for step in simulation.runner.steps]
+    assert (16 * sizes.count(16) > sum(sizes) / 2) == large_tiles
+
+
 def test_a_memory_that_cannot_rewind_gets_no_drafts():
     simulation, sequence = ran(copying, [*TEXT, 255], 200, KINDS["recurrent"])
     assert (sequence.tokens[201:], drafts(simulation)) == (TEXT, 0)

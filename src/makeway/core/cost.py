@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 TILE = 4
 """The kernels multiply this many tokens at a time, so three cost as much as four."""
+LARGE_TILE = 16
+"""Some AVX-512 kernels take this many at a time, and then 16 tokens cost less than 12."""
 WIDE = 64
 """From this many tokens on, llama.cpp's attention takes a much faster path on a CPU."""
 
 _LEARNING_RATE = 0.3
 _LARGEST_SURPRISE = 4.0
 _SHAPE_RATE = 0.1
+_FIRST_LARGE_TILE_FACTOR = 0.75
+"""Hopeful, because a shape's cost is learnt only if it is tried."""
 
 
 class Work(NamedTuple):
@@ -36,7 +40,7 @@ class CostModel:
         self._cell_in_tokens = 1 / 1500
         self._narrow_factor = 4.0
         self._output_in_tokens = 0.2
-        self._shapes = [1.0] * (2 * TILE)
+        self._shapes = [1.0] * (2 * TILE) + [_FIRST_LARGE_TILE_FACTOR]
         """Narrow steps fit no line, so each `_shape_of` them has a factor."""
 
     @property
@@ -87,4 +91,6 @@ def _shape_of(tokens: int) -> int:
     """Sizes that fill their last tile alike share one, or a size never tried would seem dear."""
     if not 1 < tokens < WIDE:
         return 0
+    if not tokens % LARGE_TILE:
+        return 2 * TILE
     return tokens if tokens < TILE else TILE + tokens % TILE
