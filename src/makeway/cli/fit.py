@@ -38,7 +38,7 @@ def fit(
     on_gpu = f" ({readable_size(plan.on_gpu)} of it on the GPU)" if plan.on_gpu else ""
     lines = {
         "model": name.label,
-        "device": f"{plan.device}, {plan.threads} threads",
+        "device": f"{plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}",
         "context": f"{plan.ctx:,} tokens",
         "weights": f"{readable_size(plan.weights)}, {'mapped' if plan.mmap else 'read'}",
         "KV pool": f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens",

@@ -96,7 +96,7 @@ def _resources(count: int, settings: EngineSettings) -> dict[str, Any]:
         if places(cpus) >= count and cpus * count <= free:
             return {"num_cpus": cpus, "num_gpus": int(on_gpu)}
     raise ModelError(
-        f"Ray's {free} free CPUs can't hold {count} replicas of {settings.threads or 1} threads. "
+        f"Ray has {free} free CPUs, and each of {count} replicas needs {settings.threads or 1}. "
         "Add nodes, or lower --replicas or --threads. `serve status` shows what else runs there."
     )
 
