@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install -c constraints.txt
+KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
@@ -17,6 +18,7 @@ test: $(VENV)/installed-dev
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard kernels/tests/*.cpp kernels/tests/*.h kernels/tests/*/*.h)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -60,7 +62,7 @@ bench-vllm: $(VENV)/installed-dev
 bench-cluster: $(VENV)/installed-cluster
 	$(ISOLATED) $(BIN)/python -m benchmarks.cluster $(ARGS)
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml constraints.txt kernels/CMakeLists.txt $(KERNELS)
 	$(PYTHON) -m venv $(VENV)
 	@echo "The first install compiles llama.cpp for this CPU. That takes several minutes."
 	$(INSTALL) -e .

@@ -33,6 +33,7 @@ class Settings(TypedDict, total=False):
     threads: int | None
     gpu_layers: int | None
     no_mmap: bool
+    kernels: Literal["auto", "off"]
     chat_template: str | os.PathLike[str] | None
     batch_share: float
     batch_wait: float

@@ -15,6 +15,8 @@ from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
 if TYPE_CHECKING:
     from makeway.backends.local import LocalBackend
 
+LLAMA_CPP = "llama.cpp"
+"""What users are told where our kernels are not in use."""
 USABLE = 0.85
 """The part of the free memory that a model may take."""
 
@@ -48,6 +50,8 @@ class Fit:
     """The part of the total that is in a GPU's own memory."""
     mmap: bool
     repack: bool
+    kernels: str | None
+    """The instruction set, if our own kernels are to run."""
     warnings: tuple[str, ...]
 
     @property
@@ -70,6 +74,13 @@ class ModelFile:
     def fit(self, free: int, gpu: Gpu | None = None) -> Fit:
         return fit(self.footprint, self.settings, free, gpu)
 
+    def fit_here(self, free: int) -> Fit:
+        """With this machine's GPUs and kernels. To find those, it loads llama.cpp."""
+        from makeway.llama import kernels, library
+
+        best = kernels.best() if self.settings.kernels == "auto" else None
+        return fit(self.footprint, self.settings, free, library.gpu(), best)
+
     def open(self, free: int, flush: Callable[[], None] = lambda: None) -> "LocalBackend":
         # Imported here, so that a server's own process never loads llama.cpp.
         from makeway.backends.local import LocalBackend
@@ -84,7 +95,13 @@ class ModelFile:
         )
 
 
-def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None = None) -> Fit:
+def fit(
+    model: Footprint,
+    settings: EngineSettings,
+    free: int,
+    gpu: Gpu | None = None,
+    kernels: str | None = None,
+) -> Fit:
     if gpu and gpu.shares_memory:
         gpu = replace(gpu, free=min(gpu.free, free))
     # A slot costs little, unless it holds a whole recurrent state.
@@ -107,6 +124,9 @@ def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None =
     kv_pool = pool * model.token_bytes + states
     needed = model.weights + kv_pool + buffers - on_gpu
     fits = needed <= USABLE * free
+    # Ours reorder the weights in memory. A mapped file doesn't allow that, and llama.cpp
+    # must be able to send the CPU's layers to a GPU for large steps.
+    kernels = kernels if fits and not layers else None
     return Fit(
         free=free,
         weights=model.weights,
@@ -121,8 +141,9 @@ def fit(model: Footprint, settings: EngineSettings, free: int, gpu: Gpu | None =
         gpu_layers=layers,
         on_gpu=on_gpu,
         # Weights that are copied anyway would otherwise be in memory twice.
-        mmap=not (fits and (settings.no_mmap or (model.repacked and not layers))),
+        mmap=not (fits and (settings.no_mmap or kernels or (model.repacked and not layers))),
         repack=fits,
+        kernels=kernels,
         warnings=tuple(_warnings(model, settings, ctx, None if fits else (needed, free))),
     )
 

@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
-from makeway.backends.fit import Fit, ModelFile
+from makeway.backends.fit import LLAMA_CPP, Fit, ModelFile
 from makeway.backends.loop import Action, EngineLoop
 from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.scheduler import Scheduler
 from makeway.errors import ModelError, RequestError
-from makeway.llama import library
 from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
@@ -40,12 +40,12 @@ log = logging.getLogger("makeway.engine")
 
 class LocalBackend:
     def __init__(self, file: ModelFile, free_memory: int, flush: Action) -> None:
-        settings, fit = file.settings, file.fit(free_memory, library.gpu())
+        settings, fit = file.settings, file.fit_here(free_memory)
         for warning in fit.warnings:
             log.warning("%s: %s", file.name, warning)
-        self.info = file.info(fit)
+        self.info = replace(file.info(fit), kernels=fit.kernels or LLAMA_CPP)
         self._model = model = Model(
-            file.path, gpu_layers=fit.gpu_layers, mmap=fit.mmap, repack=fit.repack
+            file.path, gpu_layers=fit.gpu_layers, mmap=fit.mmap, repack=fit.repack, kernels=fit.kernels
         )
         with ExitStack() as on_failure:
             on_failure.callback(model.close)

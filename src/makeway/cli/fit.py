@@ -19,26 +19,28 @@ def fit(
     threads: options.Threads = None,
     gpu_layers: options.GpuLayers = None,
     no_mmap: options.NoMmap = False,
+    kernels: options.Kernels = "auto",
     as_json: options.AsJson = False,
 ) -> None:
     """Show how a model would fit this machine, without loading it."""
     settings = options.engine_settings(locals())
-    from makeway.backends.fit import ModelFile
-    from makeway.llama.library import gpu
+    from makeway.backends.fit import LLAMA_CPP, ModelFile
     from makeway.machine import available_memory, readable_size
     from makeway.models.resolve import resolve
 
     name = model_or_starter(model)
-    plan = ModelFile(name.label, resolve(name), settings).fit(available_memory(), gpu())
+    plan = ModelFile(name.label, resolve(name), settings).fit_here(available_memory())
     for warning in plan.warnings:
         say(warning)
     if as_json:
-        print(json.dumps({"model": name.label, "total": plan.total, **asdict(plan)}, indent=2))
+        fields = {"model": name.label, "total": plan.total, **asdict(plan)}
+        print(json.dumps(fields | {"kernels": plan.kernels or LLAMA_CPP}, indent=2))
         return
     on_gpu = f" ({readable_size(plan.on_gpu)} of it on the GPU)" if plan.on_gpu else ""
     lines = {
         "model": name.label,
         "device": f"{plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}",
+        "kernels": plan.kernels or LLAMA_CPP,
         "context": f"{plan.ctx:,} tokens",
         "weights": f"{readable_size(plan.weights)}, {'mapped' if plan.mmap else 'read'}",
         "KV pool": f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens",

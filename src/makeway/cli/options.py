@@ -47,6 +47,9 @@ MaxSeqs = Annotated[
 Threads = Annotated[int | None, serve_flag("threads", "Default: all usable cores.")]
 GpuLayers = Annotated[int | None, serve_flag("gpu-layers", "Default: as many as fit.")]
 NoMmap = Annotated[bool, serve_flag("no-mmap", "Read the weights instead of mapping them.")]
+Kernels = Annotated[
+    Literal["auto", "off"], serve_flag("kernels", "off: use llama.cpp's CPU kernels, not ours.")
+]
 
 
 def engine_settings(given: dict[str, Any]) -> "EngineSettings":

@@ -33,6 +33,7 @@ def serve(
     threads: options.Threads = None,
     gpu_layers: options.GpuLayers = None,
     no_mmap: options.NoMmap = False,
+    kernels: options.Kernels = "auto",
     chat_template: Annotated[Path | None, _flag("chat-template", "A Jinja file.")] = None,
     timeout: Annotated[float, _flag("timeout", "Seconds that a request may take.")] = 600,
     batch_share: Annotated[float, _flag("batch-share", "Batch work's time beside chats.")] = 0.1,

@@ -11,6 +11,7 @@ from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.library import AbortFlag, api
 from makeway.llama.model import Model
+from makeway.machine.sharing import ThreadBudget
 
 _ABORTED = 2
 
@@ -45,6 +46,7 @@ class Context:
         self._batch = api.llama_batch_ext_init(self.handle)
         self._position = ctypes.pointer(api.llama_pos())
         self._armed = False
+        self._budget, self._threads = ThreadBudget(threads), threads
 
     def step(self, plan: Plan) -> bool:
         """Returns false if it was aborted."""
@@ -53,7 +55,11 @@ class Context:
             address = self.abort.address(self._armed)
             api.llama_set_abort_callback(self.handle, self.abort.callback, address)
         self._fill_batch(plan.spans)
-        code = api.llama_process(self.handle, api.LLAMA_PROCESS_TYPE_DECODE, self._batch)
+        with self._budget.step() as threads:
+            if threads != self._threads:
+                self._threads = threads
+                api.llama_set_n_threads(self.handle, threads, threads)
+            code = api.llama_process(self.handle, api.LLAMA_PROCESS_TYPE_DECODE, self._batch)
         if code not in (0, _ABORTED):
             raise ModelError(f"llama.cpp failed with code {code}: {library.take_error()}.")
         return not code

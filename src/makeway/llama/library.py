@@ -14,6 +14,8 @@ from llama_cpp._ggml import libggml, libggml_base_path
 from makeway.machine import Gpu
 
 api: Any = llama_cpp
+ggml: Any = libggml
+ggml_base: Any = load_shared_library("ggml-base", libggml_base_path)
 
 _log = logging.getLogger("makeway.llama")
 _errors: deque[str] = deque(maxlen=8)
@@ -37,6 +39,11 @@ def start() -> None:
     api.llama_backend_init()
 
 
+def ggml_version() -> str:
+    ggml_base.ggml_version.restype = ctypes.c_char_p
+    return str(ggml_base.ggml_version().decode())
+
+
 def take_error() -> str:
     """llama.cpp says why a call failed only in its log, and the first line is the cause."""
     cause = _errors[0].split(": ", 1)[-1] if _errors else "llama.cpp gave no reason"
@@ -55,8 +62,7 @@ def gpu() -> Gpu | None:
     start()
     if not api.llama_supports_gpu_offload():
         return None
-    ggml: Any = libggml
-    base: Any = load_shared_library("ggml-base", libggml_base_path)
+    base = ggml_base
     ggml.ggml_backend_dev_get.restype = ctypes.c_void_p
     base.ggml_backend_dev_description.restype = ctypes.c_char_p
     indexes = map(ctypes.c_size_t, range(ggml.ggml_backend_dev_count()))

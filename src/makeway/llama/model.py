@@ -6,13 +6,21 @@ from pathlib import Path
 
 from makeway.errors import ModelError
 from makeway.llama import library
+from makeway.llama.kernels import place_on
 from makeway.llama.library import api
 
 
 class Model:
     def __init__(
-        self, path: Path, *, gpu_layers: int = 0, mmap: bool = True, repack: bool = True
+        self,
+        path: Path,
+        *,
+        gpu_layers: int = 0,
+        mmap: bool = True,
+        repack: bool = True,
+        kernels: str | None = None,
     ) -> None:
+        """`kernels` is an instruction set of our own kernels. Without it, llama.cpp's run."""
         library.start()
         library.take_error()
         params = api.llama_model_default_params()
@@ -20,13 +28,14 @@ class Model:
         params.use_extra_bufts = repack
         if not mmap:
             params.load_mode = api.LLAMA_LOAD_MODE_NONE
+        self._placement = kernels and place_on(kernels, params)
         self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
             raise ModelError(
                 f"Can't load {path}: {library.take_error()}. "
                 "If the file is truncated or damaged, download it again."
             )
-        self.on_cpu = not gpu_layers
+        self.on_cpu, self.kernels = not gpu_layers, kernels
         self.architecture = self.metadata("general.architecture") or ""
         self.window: int = api.llama_model_n_swa(self.handle)
         self.recurrent: bool = any(

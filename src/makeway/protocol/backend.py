@@ -28,6 +28,8 @@ class ModelInfo:
     kind: ModelKind = "chat"
     dimensions: int = 0
     """Of an embedding model's vectors."""
+    kernels: str | None = None
+    """An instruction set, or "llama.cpp". Unknown before the model is loaded, and on vLLM."""
 
 
 @dataclass(frozen=True)

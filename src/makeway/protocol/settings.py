@@ -22,6 +22,7 @@ class EngineSettings(BaseModel):
     threads: int | None = Field(None, ge=1, le=512)
     gpu_layers: int | None = Field(None, ge=-1, le=10_000)
     no_mmap: bool = False
+    kernels: Literal["auto", "off"] = "auto"
     chat_template: Path | None = None
     batch_share: float = Field(0.1, ge=0, lt=1)
     batch_wait: float = Field(0, ge=0, le=3600)

@@ -84,7 +84,8 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
             ", ".join(each.name for each in catalog.models),
             catalog.models[0].backend.info,
         )
-        log.info("Serving %s on %s (%s, context %d)", names, listener.url, info.device, info.ctx)
+        device = f"{info.device}, {info.kernels} kernels" if info.kernels else info.device
+        log.info("Serving %s on %s (%s, context %d)", names, listener.url, device, info.ctx)
         gc.freeze()  # A full collection over the imports would hold up every stream.
         _Server(app, catalog, settings.exit_when_idle).run([listener.socket])
 

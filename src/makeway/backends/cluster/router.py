@@ -42,9 +42,11 @@ class Router:
         self._replicas, self._on_close = replicas, on_close
         info = replicas[0].info
         devices = Counter(replica.info.device for replica in replicas)
+        kernels = dict.fromkeys(filter(None, (replica.info.kernels for replica in replicas)))
         self.info = replace(
             info,
             device=" + ".join(f"{count} x {device}" for device, count in devices.items()),
+            kernels=" + ".join(kernels) or None,
             ctx=min(replica.info.ctx for replica in replicas),
             max_seqs=info.max_seqs * len(replicas),
         )

@@ -12,7 +12,7 @@ from makeway.models.names import ModelName
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
 
-_LOCAL_ONLY = ("kv_tokens", "threads", "gpu_layers", "no_mmap", "batch_wait")
+_LOCAL_ONLY = ("kv_tokens", "threads", "gpu_layers", "no_mmap", "kernels", "batch_wait")
 _AT_LAUNCH = ("ctx", "chat_template", "dtype", "gpu_memory_utilization", "backend_args")
 
 log = logging.getLogger("makeway.engine")

@@ -52,6 +52,7 @@ def _state(model: Served) -> Json:
     return {
         "model": model.name,
         "device": model.backend.info.device,
+        "kernels": model.backend.info.kernels,
         **asdict(model.backend.stats()),
     }
 

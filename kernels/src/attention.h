@@ -1,0 +1,51 @@
+// Attention for a whole step, cut into pieces for the threads: by tokens, by heads, and where that
+// gives too few, by cells.
+#pragma once
+
+#include "scratch.h"
+#include "visibility.h"
+
+namespace makeway {
+
+struct AttentionProblem {
+    // Strides count floats.
+    const float* queries;
+    size_t token_stride, head_stride, slice_stride;
+    int slice_tokens;
+    // Their widths are multiples of kMostLanes.
+    Cache keys, values;
+    int heads, kv_heads;
+    float scale;
+    // 0 for none.
+    float soft_cap;
+    // For each head, the score of a cell that has no value. May be null.
+    const float* sinks;
+    // By token, then head.
+    float* out;
+};
+
+class Attention {
+  public:
+    Attention(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
+
+    void run(const AttentionProblem& problem, const Visibility& visibility);
+
+  private:
+    // One tile of tokens and a run of KV heads. Its chunks may be split into parts.
+    struct Block {
+        const TokenTile& tile;
+        int first_head, kv_heads;
+    };
+
+    void attend(const AttentionProblem& problem, const Block& block, int part, int parts,
+                char* states, int thread);
+    void finish(const AttentionProblem& problem, const Block& block, int parts,
+                size_t first_states);
+
+    const Isa& isa_;
+    ThreadPool& pool_;
+    Scratch queries_, converted_, states_;
+    std::vector<std::atomic<int>> parts_done_;
+};
+
+}  // namespace makeway

@@ -1,0 +1,234 @@
+#include "ggml/executor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "ggml/nodes.h"
+#include "ggml/slices.h"
+
+namespace makeway::ggml {
+namespace {
+
+// A smaller slice would cost more to set up and share out than to compute.
+constexpr int64_t kSliceElements = 8192;
+
+// A weight's `extra` is null while it lies as in the file, or else the address of one of these.
+char packed_mark, never_pack_mark;
+
+bool does_work(const Tensor& node) {
+    const bool is_view = node.op == kReshape || node.op == kView || node.op == kPermute ||
+                         node.op == kTranspose;
+    return node.op != kNone && !is_view && node.flags & kComputeFlag && elements_of(node);
+}
+
+int64_t slices_of(const Tensor& node) {
+    const int64_t elements = elements_of(node.op == kSetRows ? *node.src[0] : node);
+    return elements < 2 * kSliceElements ? 1
+                                         : std::min(separate_rows(node), elements / kSliceElements);
+}
+
+// Roughly, on one core.
+double cycles_of(const Tensor& node, Kind kind) {
+    const double elements = elements_of(node);
+    if (node.op == kFlashAttn) return elements * node.src[1]->ne[1] / 4;
+    if (node.op != kMulMat && node.op != kMulMatId) return elements;
+    const double columns = node.src[0]->ne[0];
+    return kind == kProduct ? (elements + 4 * node.ne[0]) * columns / 32 : elements * columns / 4;
+}
+
+const Tensor* base_of(const Tensor* tensor) { return tensor->view_src ? tensor->view_src : tensor; }
+
+}  // namespace
+
+Executor::Executor(const Setup& setup, int most_threads)
+    : setup_(setup),
+      pool_(most_threads),
+      product_(setup.isa, pool_),
+      attention_(setup.isa, pool_),
+      team_(setup.library.cpu) {
+    for (int thread = 0; thread < most_threads; thread++) single_.emplace_back(setup.library.cpu);
+}
+
+Status Executor::compute(const Graph& graph, int threads, Abort abort) {
+    graph_ = &graph, abort_ = abort, status_ = kSuccess, quantized_ = nullptr;
+    masks_.clear();
+    classify();
+    if (threads > 1 && !is_mostly_ours()) return compute_on_lent_threads(threads);
+    pool_.use(threads);
+    return compute_nodes(0, nodes_.size());
+}
+
+void Executor::classify() {
+    nodes_.clear(), kinds_.clear();
+    for (Tensor* node : std::span(graph_->nodes, graph_->n_nodes)) {
+        if (does_work(*node)) nodes_.push_back(node), kinds_.push_back(kind_of(*node));
+    }
+    settle_weights();
+}
+
+Kind Executor::kind_of(const Tensor& node) const {
+    const Tensor* first = node.src[0];
+    if (first && first->buffer && first->buffer->buft == setup_.memory &&
+        first->buffer->usage == kWeightsUsage && first->extra != &never_pack_mark) {
+        if (is_product(node)) return kProduct;
+        if (is_lookup(node)) return kLookup;
+    }
+    return is_attention(node) ? kAttention : separate_rows(node) ? kRows : kForeign;
+}
+
+// Weights are packed when a graph first multiplies with them. Only a graph shows whether a model
+// also uses them in some other way, and then they go back to the file's order for good.
+void Executor::settle_weights() {
+    bool changed = false;
+    for (size_t i = 0; i < nodes_.size(); i++) {
+        const bool reads_packed = kinds_[i] == kProduct || kinds_[i] == kLookup;
+        for (Tensor* source : std::span(nodes_[i]->src).subspan(reads_packed)) {
+            if (!source) continue;
+            Tensor& base = *const_cast<Tensor*>(base_of(source));
+            if (base.type == kF32 || base.type == kF16 || base.extra == &never_pack_mark) continue;
+            if (!base.buffer || base.buffer->buft != setup_.memory || !as_matrix(base)) continue;
+            if (base.extra == &packed_mark) unpack(*as_matrix(base), setup_.isa.panel_rows, pool_);
+            base.extra = &never_pack_mark;
+            changed = true;
+        }
+    }
+    if (changed) std::ranges::transform(nodes_, kinds_.begin(), [&](Tensor* n) { return kind_of(*n); });
+}
+
+bool Executor::is_mostly_ours() const {
+    double ours = 0, foreign = 0;
+    for (size_t i = 0; i < nodes_.size(); i++) {
+        if (kinds_[i] == kProduct) ours += cycles_of(*nodes_[i], kProduct);
+        if (kinds_[i] == kForeign) foreign += cycles_of(*nodes_[i], kForeign);
+    }
+    return foreign <= ours / 20;
+}
+
+// Nodes between two foreign ones, as one custom node of ggml's.
+struct Executor::Run {
+    Executor& executor;
+    size_t first, end;
+    Tensor node = {};
+    std::atomic<bool> over{false};
+
+    static void compute(Tensor*, int thread, int, void* userdata) {
+        Run& run = *static_cast<Run*>(userdata);
+        if (thread) return run.executor.pool_.help(thread, run.over);
+        run.executor.compute_nodes(run.first, run.end);
+        run.executor.pool_.dismiss(run.over);
+    }
+};
+
+// Large foreign nodes need ggml's own threads. So those run the graph, and are lent to our kernels.
+Status Executor::compute_on_lent_threads(int threads) {
+    std::deque<Run> runs;
+    std::vector<Tensor*> outer;
+    for (size_t i = 0; i < nodes_.size(); i++) {
+        if (kinds_[i] == kForeign || kinds_[i] == kRows) {
+            outer.push_back(nodes_[i]);
+        } else if (!runs.empty() && runs.back().end == i) {
+            runs.back().end++;
+        } else {
+            Run& run = runs.emplace_back(*this, i, i + 1);
+            const CustomParams params{Run::compute, threads, &run};
+            std::memcpy(run.node.op_params, &params, sizeof params);
+            std::ranges::fill(run.node.ne, 1);
+            run.node.op = kCustom, run.node.flags = kComputeFlag;
+            outer.push_back(&run.node);
+        }
+    }
+    pool_.use(threads, true);
+    team_.set_threads(threads);
+    team_.set_abort_callback(abort_.callback, abort_.data);
+    const Status status = team_.compute(*graph_, outer);
+    return status == kSuccess ? status_.load() : status;
+}
+
+Status Executor::compute_nodes(size_t first, size_t end) try {
+    using Clock = std::chrono::steady_clock;
+    const auto is_small = [&](size_t i) {
+        return kinds_[i] == kForeign || (kinds_[i] == kRows && slices_of(*nodes_[i]) <= 1);
+    };
+    if (first) quantized_ = nullptr;
+    for (size_t i = first, next; i < end && status_ == kSuccess; i = next) {
+        if (abort_.callback && abort_.callback(abort_.data)) return status_ = kAborted;
+        const auto begun = setup_.seconds ? Clock::now() : Clock::time_point{};
+        const Tensor& node = *nodes_[i];
+        next = i + 1;
+        if (is_small(i)) {
+            while (next < end && is_small(next)) next++;
+            leave_to_ggml(0, {&nodes_[i], next - i});
+        } else if (kinds_[i] == kRows) {
+            compute_in_slices(node);
+        } else if (kinds_[i] == kProduct) {
+            multiply(node);
+        } else if (kinds_[i] == kLookup) {
+            look_up(node);
+        } else if (!attend(node)) {
+            leave_to_ggml(0, {&nodes_[i], 1});
+        }
+        for (size_t done = i; done < next && quantized_; done++) {
+            if (nodes_[done]->view_src == base_of(quantized_)) quantized_ = nullptr;
+        }
+        if (setup_.seconds) {
+            setup_.seconds[kinds_[i]] += std::chrono::duration<double>(Clock::now() - begun).count();
+        }
+    }
+    return status_;
+} catch (const std::bad_alloc&) {
+    return status_ = kAllocFailed;
+}
+
+void Executor::multiply(const Tensor& node) {
+    Tensor &weights = *node.src[0], &input = *node.src[1];
+    const Matrix matrix = *as_matrix(weights);
+    if (!weights.extra) pack(matrix, setup_.isa.panel_rows, pool_), weights.extra = &packed_mark;
+    if (quantized_ != &input) {
+        product_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
+                           int(rows_of(input)), matrix.columns);
+        quantized_ = &input;
+    }
+    product_.multiply(matrix, static_cast<float*>(node.data));
+}
+
+bool Executor::attend(const Tensor& node) {
+    const Tensor* mask = node.src[3];
+    // A mask that the graph computes may change between layers.
+    const auto [entry, is_new] = masks_.try_emplace(mask->op == kNone ? mask : nullptr);
+    if ((is_new || !entry->first) && !entry->second.read(mask_of(node), pool_)) {
+        masks_.erase(entry);
+        return false;
+    }
+    attention_.run(attention_of(node), entry->second);
+    return true;
+}
+
+void Executor::look_up(const Tensor& node) {
+    const Tensor &table = *node.src[0], &indexes = *node.src[1];
+    const Matrix matrix = *as_matrix(table);
+    const int panel_rows = table.extra ? setup_.isa.panel_rows : matrix.rows + 1;
+    const auto to_float = setup_.library.type_traits(table.type)->to_float;
+    rows_.reserve(matrix.row_bytes(), pool_.size());
+    pool_.run(int(indexes.ne[0]), [&](int at, int thread) {
+        const auto* row = reinterpret_cast<const int32_t*>(static_cast<const char*>(indexes.data) + at * indexes.nb[0]);
+        read_row(matrix, panel_rows, *row, rows_.part<uint8_t>(thread));
+        to_float(rows_.part<uint8_t>(thread), static_cast<float*>(node.data) + at * node.ne[0], node.ne[0]);
+    });
+}
+
+void Executor::compute_in_slices(const Tensor& node) {
+    const int64_t rows = separate_rows(node);
+    const int64_t slices = std::min<int64_t>(slices_of(node), 4 * pool_.size());
+    pool_.run(int(slices), [&](int index, int thread) {
+        Slice slice(node, rows * index / slices, rows * (index + 1) / slices);
+        Tensor* nodes[] = {&slice.node};
+        leave_to_ggml(thread, nodes);
+    });
+}
+
+void Executor::leave_to_ggml(int thread, std::span<Tensor*> nodes) {
+    if (const Status status = single_[thread].compute(*graph_, nodes)) status_ = status;
+}
+
+}  // namespace makeway::ggml

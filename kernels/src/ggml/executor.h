@@ -1,0 +1,74 @@
+// Computes a step's whole graph: products and attention with our kernels, and the rest with
+// llama.cpp's code. Only one team of threads is ever at work, since two would slow each other.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "attention.h"
+#include "ggml/cpu_backend.h"
+#include "product.h"
+
+namespace makeway::ggml {
+
+enum Kind { kProduct, kAttention, kLookup, kRows, kForeign, kKinds };
+
+// What a device's executors share.
+struct Setup {
+    const Isa& isa;
+    Library library;
+    // Weights in such a buffer are ours to pack.
+    const BufferType* memory;
+    // If not null, the time of each kind of node is added up there.
+    double* seconds = nullptr;
+};
+
+struct Abort {
+    AbortCallback callback = nullptr;
+    void* data = nullptr;
+};
+
+class Executor {
+  public:
+    Executor(const Setup& setup, int most_threads);
+
+    int most_threads() const { return pool_.size(); }
+    Status compute(const Graph& graph, int threads, Abort abort);
+
+  private:
+    struct Run;
+
+    void classify();
+    Kind kind_of(const Tensor& node) const;
+    void settle_weights();
+    bool is_mostly_ours() const;
+
+    Status compute_on_lent_threads(int threads);
+    Status compute_nodes(size_t first, size_t end);
+    void multiply(const Tensor& node);
+    bool attend(const Tensor& node);
+    void look_up(const Tensor& node);
+    void compute_in_slices(const Tensor& node);
+    void leave_to_ggml(int thread, std::span<Tensor*> nodes);
+
+    const Setup& setup_;
+    ThreadPool pool_;
+    Product product_;
+    Attention attention_;
+    // One for each of our threads, and one that has threads of its own.
+    std::deque<CpuBackend> single_;
+    CpuBackend team_;
+    Scratch rows_;
+
+    // The step at hand.
+    const Graph* graph_ = nullptr;
+    Abort abort_;
+    std::vector<Tensor*> nodes_;
+    std::vector<Kind> kinds_;
+    std::atomic<Status> status_{kSuccess};
+    const Tensor* quantized_ = nullptr;
+    std::map<const Tensor*, Visibility> masks_;
+};
+
+}  // namespace makeway::ggml

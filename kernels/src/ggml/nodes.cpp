@@ -1,0 +1,102 @@
+#include "ggml/nodes.h"
+
+namespace makeway::ggml {
+namespace {
+
+enum AttentionSource { kQueries, kKeys, kValues, kMask, kSinks, kCells };
+enum AttentionParam { kScoreScale, kAlibi, kSoftCap };
+
+// Floats, in rows that are all the same distance apart.
+bool has_even_rows(const Tensor& tensor) {
+    size_t stride = tensor.nb[1];
+    for (int axis = 1; axis < 4; stride *= tensor.ne[axis++]) {
+        if (tensor.ne[axis] > 1 && tensor.nb[axis] != stride) return false;
+    }
+    return tensor.type == kF32 && tensor.nb[0] == sizeof(float);
+}
+
+bool is_dense(const Tensor& tensor) {
+    return has_even_rows(tensor) && tensor.nb[1] == tensor.ne[0] * sizeof(float);
+}
+
+bool is_cache(const Tensor& tensor) {
+    return tensor.type == kF16 && tensor.nb[0] == 2 && tensor.ne[0] % kMostLanes == 0 &&
+           tensor.ne[3] == 1;
+}
+
+Cache cache_of(const Tensor& tensor) {
+    return {static_cast<const char*>(tensor.data), tensor.nb[1], tensor.nb[2], int(tensor.ne[0])};
+}
+
+template <typename Item>
+const Item* data_of(const Tensor* tensor) {
+    return tensor ? static_cast<const Item*>(tensor->data) : nullptr;
+}
+
+}  // namespace
+
+std::optional<Matrix> as_matrix(const Tensor& tensor) {
+    if (tensor.op != kNone || rows_of(tensor) != tensor.ne[1]) return {};
+    for (int type = 0; type < kTypes; type++) {
+        if (kLayouts[type].ggml_type != tensor.type) continue;
+        return Matrix{static_cast<uint8_t*>(tensor.data), Type(type), int(tensor.ne[1]),
+                      int(tensor.ne[0])};
+    }
+    return {};
+}
+
+bool is_product(const Tensor& node) {
+    return node.op == kMulMat && as_matrix(*node.src[0]) && has_even_rows(*node.src[1]) &&
+           is_dense(node);
+}
+
+bool is_lookup(const Tensor& node) {
+    return node.op == kGetRows && as_matrix(*node.src[0]) && node.src[1]->type == kI32 &&
+           rows_of(*node.src[1]) == 1 && is_dense(node);
+}
+
+bool is_attention(const Tensor& node) {
+    if (node.op != kFlashAttn || !node.src[kMask] || float_param(node, kAlibi) != 0) return false;
+    const Tensor &queries = *node.src[kQueries], &mask = *node.src[kMask];
+    const Tensor &keys = *node.src[kKeys], &values = *node.src[kValues];
+    return queries.type == kF32 && is_cache(keys) && is_cache(values) &&
+           keys.ne[2] == values.ne[2] && mask.type == kF16 && mask.ne[2] == 1 &&
+           mask.ne[3] == queries.ne[3] && is_dense(node);
+}
+
+AttentionProblem attention_of(const Tensor& node) {
+    const Tensor& queries = *node.src[kQueries];
+    return {
+        .queries = data_of<float>(&queries),
+        .token_stride = queries.nb[1] / sizeof(float),
+        .head_stride = queries.nb[2] / sizeof(float),
+        .slice_stride = queries.nb[3] / sizeof(float),
+        .slice_tokens = int(queries.ne[1]),
+        .keys = cache_of(*node.src[kKeys]),
+        .values = cache_of(*node.src[kValues]),
+        .heads = int(queries.ne[2]),
+        .kv_heads = int(node.src[kKeys]->ne[2]),
+        .scale = float_param(node, kScoreScale),
+        .soft_cap = float_param(node, kSoftCap),
+        .sinks = data_of<float>(node.src[kSinks]),
+        .out = static_cast<float*>(node.data),
+    };
+}
+
+Mask mask_of(const Tensor& node) {
+    const Tensor &mask = *node.src[kMask], *cells = node.src[kCells];
+    const int cell_count = int(node.src[kKeys]->ne[1]);
+    return {
+        .data = data_of<uint16_t>(&mask),
+        .token_stride = mask.nb[1] / sizeof(uint16_t),
+        .slice_stride = mask.nb[3] / sizeof(uint16_t),
+        .columns = cells ? int(cells->ne[0]) : cell_count,
+        .slice_tokens = int(node.src[kQueries]->ne[1]),
+        .slices = int(node.src[kQueries]->ne[3]),
+        .cells = data_of<int32_t>(cells),
+        .cells_stride = cells ? cells->nb[1] / sizeof(int32_t) : 0,
+        .cell_count = cell_count,
+    };
+}
+
+}  // namespace makeway::ggml

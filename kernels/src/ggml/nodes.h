@@ -1,0 +1,23 @@
+// Which nodes of ggml's graph our kernels can compute, and those nodes in the kernels' own terms.
+#pragma once
+
+#include <optional>
+
+#include "attention.h"
+#include "ggml/abi.h"
+#include "packing.h"
+
+namespace makeway::ggml {
+
+// If it has the type and shape of a matrix that can be packed.
+std::optional<Matrix> as_matrix(const Tensor& tensor);
+
+// These two need their first source to be packed.
+bool is_product(const Tensor& node);
+bool is_lookup(const Tensor& node);
+
+bool is_attention(const Tensor& node);
+AttentionProblem attention_of(const Tensor& node);
+Mask mask_of(const Tensor& node);
+
+}  // namespace makeway::ggml

@@ -1,0 +1,88 @@
+// What the portable driver asks of an instruction set. Everything here is plain data: a function
+// defined in this header could be compiled for one instruction set and linked into another's code.
+#pragma once
+
+#include "layout.h"
+
+namespace makeway {
+
+// Products take this many columns at a time.
+constexpr int kInputColumns = 32;
+// The most tokens that pass over a panel together. Their sums stay in the first-level cache.
+constexpr int kStripeTokens = 72;
+constexpr int kMostLanes = 16;
+
+// 32 columns of one token, quantized: a value is `scale * code`.
+struct Input {
+    int8_t codes[kInputColumns];
+    float scale;
+    float sum;
+    // Sums start from these, which cancels the bias of unsigned weights: each half, and the whole.
+    int32_t half_start[2], start;
+};
+
+// Attention takes this many cells of the KV cache at a time.
+constexpr int kChunkCells = 32;
+
+// A token, and a bit for each cell of a chunk that it may see.
+struct Viewer {
+    int32_t token;
+    uint32_t visible;
+};
+
+struct Chunk {
+    // Past `count`, the first cell is repeated.
+    int32_t cells[kChunkCells];
+    int count;
+    int first_viewer, viewers;
+};
+
+// The running softmax of one query. Its weighted sum of values follows it in memory.
+struct alignas(64) Softmax {
+    // The weights so far, to be added up across the lanes.
+    float weights[kMostLanes];
+    // A weight is 2 to the power of the score minus this.
+    float base;
+};
+
+// Keys or values, as 16-bit floats.
+struct Cache {
+    const char* data;
+    size_t cell_stride, head_stride;
+    int width;
+};
+
+// Some chunks, for some KV heads. Queries and states are ordered by KV head, token, and the head
+// within the group. Scores are in powers of 2, so queries and `soft_cap` are scaled by log2(e).
+struct AttentionTask {
+    Cache keys, values;
+    const Chunk* chunks;
+    const Viewer* viewers;
+    int chunk_count, kv_heads, tokens, group;
+    float soft_cap;
+    const float* queries;
+    char* states;
+    size_t state_stride;
+    // Room for one chunk's keys and values as 32-bit floats.
+    float* scratch;
+};
+
+struct Isa {
+    const char* name;
+    int panel_rows, tile_tokens;
+    // Block `b` of token `t` goes to `out[b * out_stride + t]`.
+    void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, Input* out,
+                     int out_stride);
+    // One packed panel times a stripe of tokens.
+    void (*multiply[kTypes])(const uint8_t* panel, int columns, const Input* inputs, int tokens,
+                             float* out, size_t out_stride);
+    void (*attend)(const AttentionTask& task);
+    // Repeats the instruction that limits products, or attention. Returns the multiply-adds done.
+    double (*peak_integers)(int rounds);
+    double (*peak_floats)(int rounds);
+};
+
+// Those that this CPU can run, best first, and then null.
+const Isa* const* supported_isas();
+
+}  // namespace makeway

@@ -1,0 +1,55 @@
+// AVX2, and with MAKEWAY_VNNI, AVX-VNNI. docs/kernels.md says what a layer must define.
+#include <immintrin.h>
+
+#define MAKEWAY_LANES 8
+#include "micro/vectors.h"
+
+namespace makeway {
+namespace {
+
+constexpr bool kShortSums = !MAKEWAY_VNNI;
+constexpr int kCodeBias = 128;
+constexpr int kTileTokens = MAKEWAY_VNNI ? 6 : 3;
+constexpr int kTileQueries = 3;
+
+MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
+    const __m256i four = _mm256_set1_epi32(load<int32_t>(input + 4 * word));
+#if MAKEWAY_VNNI
+    return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(codes), four));
+#else
+    return Ints(_mm256_add_epi16(__m256i(sums), _mm256_maddubs_epi16(__m256i(codes), four)));
+#endif
+}
+
+MAKEWAY_INLINE Ints widen(Ints sums) {
+    return kShortSums ? Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1))) : sums;
+}
+
+MAKEWAY_INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+
+MAKEWAY_INLINE bool any(Ints flags) { return _mm256_movemask_ps(__m256(flags)); }
+
+MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
+    Floats pairs[8], fours[8];
+    MAKEWAY_UNROLL
+    for (int i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+    }
+    MAKEWAY_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const int from = i / 2 * 4 + i % 2;
+        fours[2 * i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        fours[2 * i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+    }
+    MAKEWAY_UNROLL
+    for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    }
+}
+
+}  // namespace
+}  // namespace makeway
+
+#include "micro/table.h"

@@ -1,0 +1,49 @@
+// ARM's NEON with dot products. docs/kernels.md says what a layer must define.
+#include <arm_neon.h>
+
+#define MAKEWAY_LANES 4
+#include "micro/vectors.h"
+
+namespace makeway {
+namespace {
+
+constexpr bool kShortSums = false;
+constexpr int kCodeBias = 0;
+constexpr int kTileTokens = 4;
+constexpr int kTileQueries = 4;
+
+MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
+    const int8x16_t weights = int8x16_t(codes), sixteen = vld1q_s8(input + word / 4 * 16);
+    switch (word % 4) {  // The lane must be a literal.
+        case 0:
+            return vdotq_laneq_s32(sums, weights, sixteen, 0);
+        case 1:
+            return vdotq_laneq_s32(sums, weights, sixteen, 1);
+        case 2:
+            return vdotq_laneq_s32(sums, weights, sixteen, 2);
+        default:
+            return vdotq_laneq_s32(sums, weights, sixteen, 3);
+    }
+}
+
+MAKEWAY_INLINE Ints widen(Ints sums) { return sums; }
+
+MAKEWAY_INLINE Floats load_halves(const void* from) {
+    return vcvt_f32_f16(load<float16x4_t>(from));
+}
+
+MAKEWAY_INLINE bool any(Ints flags) { return vmaxvq_u32(uint32x4_t(flags)); }
+
+MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
+    const float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
+    MAKEWAY_UNROLL
+    for (int i = 0; i < 2; i++) {
+        rows[2 * i] = vzip1q_f32(even.val[i], odd.val[i]);
+        rows[2 * i + 1] = vzip2q_f32(even.val[i], odd.val[i]);
+    }
+}
+
+}  // namespace
+}  // namespace makeway
+
+#include "micro/table.h"

@@ -1,0 +1,34 @@
+// The quantized types, and how their bytes lie in a file and in a panel.
+//
+// A panel is a few rows that are multiplied together, one row in each lane of a vector. Packing
+// only reorders their bytes: for each block, the first 32-bit word of every row, then the second,
+// and so on, and last the 16-bit floats. So it happens in place, and can be undone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace makeway {
+
+enum Type { kQ8_0, kQ4_0, kQ5_0, kQ4_K, kQ5_K, kQ6_K, kTypes };
+
+// One block of one row, as a GGUF file has it.
+struct Layout {
+    const char* name;
+    int ggml_type;
+    int columns;
+    int words_at, words;
+    int halves_at, halves;
+    int bytes = 4 * words + 2 * halves;
+};
+
+constexpr Layout kLayouts[kTypes] = {
+    {"Q8_0", 8, 32, 2, 8, 0, 1},     //
+    {"Q4_0", 2, 32, 2, 4, 0, 1},     //
+    {"Q5_0", 6, 32, 2, 5, 0, 1},     //
+    {"Q4_K", 12, 256, 4, 35, 0, 2},  //
+    {"Q5_K", 13, 256, 4, 43, 0, 2},  //
+    {"Q6_K", 14, 256, 0, 52, 208, 1},
+};
+
+}  // namespace makeway

@@ -1,0 +1,54 @@
+// A layer includes this last. It compiles the micro-kernels, and lists them as MAKEWAY_ISA.
+#pragma once
+
+#include "micro/attend.h"
+#include "micro/multiply.h"
+#include "micro/quantize.h"
+
+namespace makeway {
+namespace {
+
+// Enough independent sums to hide the latency of one.
+constexpr int kChains = 12;
+
+// Volatile, so that the compiler can neither work the loop out nor drop it.
+template <typename Vector, typename Step>
+MAKEWAY_INLINE double repeat(int rounds, Step step) {
+    static volatile Vector kept;
+    Vector sums[kChains];
+    MAKEWAY_UNROLL
+    for (Vector& sum : sums) sum = kept;
+    for (int round = 0; round < rounds; round++) {
+        MAKEWAY_UNROLL
+        for (Vector& sum : sums) sum = step(sum);
+    }
+    MAKEWAY_UNROLL
+    for (const Vector& sum : sums) kept = sum;
+    return double(rounds) * kChains * kLanes;
+}
+
+double peak_integers(int rounds) {
+    const int8_t input[kInputColumns] = {1, 2, 3, 4};
+    return 4 * repeat<Ints>(rounds, [&](Ints sum) { return dot(sum, Words(sum), input, 0); });
+}
+
+double peak_floats(int rounds) {
+    return repeat<Floats>(rounds, [](Floats sum) { return sum * 0.5f + 1; });
+}
+
+}  // namespace
+
+extern const Isa MAKEWAY_ISA;
+constexpr Isa MAKEWAY_ISA = {
+    MAKEWAY_ISA_NAME,
+    kPanelRows,
+    kTileTokens,
+    quantize,
+    {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
+     multiply<kQ6_K>},
+    attend,
+    peak_integers,
+    peak_floats,
+};
+
+}  // namespace makeway

@@ -1,0 +1,44 @@
+// Vectors of MAKEWAY_LANES lanes, on which the compiler's own operators work.
+//
+// The files of this folder are compiled once for each instruction set. All that they define has
+// internal linkage and they use no templates of the standard library, so that the linker can never
+// put one instruction set's code in the place of another's.
+#pragma once
+
+#include "isa.h"
+
+#define MAKEWAY_INLINE inline __attribute__((always_inline))
+#define MAKEWAY_UNROLL _Pragma("GCC unroll 32")
+
+namespace makeway {
+namespace {
+
+constexpr int kLanes = MAKEWAY_LANES;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+template <typename Vector>
+MAKEWAY_INLINE Vector load(const void* from) {
+    Vector vector;
+    __builtin_memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+MAKEWAY_INLINE void store(float* to, Floats vector) {
+    typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
+    *reinterpret_cast<Unaligned*>(to) = vector;
+}
+
+MAKEWAY_INLINE Floats splat(float value) { return value - Floats{}; }
+MAKEWAY_INLINE Ints splat(int32_t value) { return value - Ints{}; }
+MAKEWAY_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+MAKEWAY_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+MAKEWAY_INLINE Floats abs(Floats values) { return Floats(Words(values) & 0x7fffffff); }
+constexpr int min(int a, int b) { return a < b ? a : b; }
+
+// Adding this rounds a small float to a whole number, which then stands in its lowest bits.
+constexpr float kRounder = 12582912;
+
+}  // namespace
+}  // namespace makeway

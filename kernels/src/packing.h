@@ -1,0 +1,28 @@
+// Reorders a matrix of weights into panels, in place. `layout.h` describes the order.
+#pragma once
+
+#include "layout.h"
+#include "thread_pool.h"
+
+namespace makeway {
+
+// Once it is packed, the rows after its last whole panel still lie as in the file.
+struct Matrix {
+    uint8_t* data;
+    Type type;
+    int rows, columns;
+
+    int blocks() const { return columns / kLayouts[type].columns; }
+    size_t row_bytes() const { return size_t(blocks()) * kLayouts[type].bytes; }
+};
+
+void pack(const Matrix& matrix, int panel_rows, ThreadPool& pool);
+void unpack(const Matrix& matrix, int panel_rows, ThreadPool& pool);
+
+// The rows after the last whole panel, as a panel that is filled up with zeros.
+void pack_rest(const Matrix& packed, int panel_rows, uint8_t* panel);
+
+// One row of a packed matrix, as the file has it.
+void read_row(const Matrix& packed, int panel_rows, int row, uint8_t* out);
+
+}  // namespace makeway

@@ -1,0 +1,36 @@
+// Products of packed weights with tokens, cut into pieces for the threads.
+#pragma once
+
+#include "isa.h"
+#include "packing.h"
+#include "scratch.h"
+
+namespace makeway {
+
+class Product {
+  public:
+    Product(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
+
+    // Quantizes the tokens, once for all the matrices that follow. `stride` counts floats.
+    void set_input(const float* x, size_t stride, int tokens, int columns);
+
+    // Writes a row of `weights.rows` floats for each token.
+    void multiply(const Matrix& weights, float* out);
+
+  private:
+    struct Stripe {
+        int first_token, tokens;
+        Input* inputs;
+    };
+
+    int stripes() const { return ceil_div(tokens_, stripe_tokens_); }
+    Stripe stripe(int index);
+    void multiply_rest(const Matrix& weights, float* out);
+
+    const Isa& isa_;
+    ThreadPool& pool_;
+    int tokens_ = 0, stripe_tokens_ = 1, blocks_ = 0;
+    Scratch inputs_, last_panel_;
+};
+
+}  // namespace makeway

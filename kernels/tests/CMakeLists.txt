@@ -1,0 +1,2 @@
+add_executable(kernel_tests attention.cpp main.cpp product.cpp reference.cpp thread_pool.cpp)
+target_link_libraries(kernel_tests PRIVATE kernels)

@@ -1,0 +1,175 @@
+#include "attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "check.h"
+#include "reference.h"
+
+namespace makeway {
+namespace {
+
+constexpr uint16_t kHidden = 0xfc00, kNotANumber = 0x7e00;
+
+// For each token, the cells that it sees.
+using Sight = std::vector<std::vector<int>>;
+
+// Sequences with a shared prefix and a past of their own, as a step has them.
+Sight sequences(Random& random, int tokens, int& cells) {
+    const int prefix = random.among({0, 5, 70, 300}), window = random.among({1000, 1000, 7, 100});
+    const bool both_ways = random.one_in(4);
+    const int longest = random.among({1, 8, tokens}), deepest = tokens < 8 ? 900 : 40;
+    Sight sight;
+    for (cells = prefix; int(sight.size()) < tokens;) {
+        const int length = std::min(tokens - int(sight.size()), random.between(1, longest));
+        const int shared = random.one_in(3) ? random.between(0, prefix) : prefix;
+        std::vector<int> own(shared + random.between(0, deepest) + length);
+        for (size_t i = 0; i < own.size(); i++) own[i] = int(i) < shared ? i : cells++;
+        for (int end = int(own.size()) - length + 1; end <= int(own.size()); end++) {
+            sight.emplace_back(own.begin() + std::max(0, end - window), both_ways ? own.end() : own.begin() + end);
+        }
+    }
+    return sight;
+}
+
+// No pattern at all, and some tokens see nothing.
+Sight scattered(Random& random, int tokens, int& cells) {
+    cells = random.between(1, 200);
+    Sight sight(tokens);
+    for (auto& seen : sight) {
+        const int rarity = random.among({1, 2, 30, 100'000});
+        for (int cell = 0; cell < cells; cell++) {
+            if (random.one_in(rarity)) seen.push_back(cell);
+        }
+    }
+    return sight;
+}
+
+// In either of ggml's forms: over the whole pool, or over a list of cells for each slice.
+struct MaskData {
+    std::vector<uint16_t> values;
+    std::vector<int32_t> cells;
+    Mask mask;
+
+    MaskData(Random& random, const Sight& sight, int slices, int pool) {
+        const int tokens = int(sight.size()), each = tokens / slices, columns = pool + 3;
+        const bool listed = slices > 1 || random.one_in(2);
+        values.assign(tokens * columns, kHidden);
+        for (int slice = 0; slice < slices; slice++) {
+            std::vector<int> column_of(columns);
+            std::iota(column_of.begin(), column_of.end(), 0);
+            if (listed) std::ranges::shuffle(column_of, random.bits);
+            cells.resize((slice + 1) * columns, -1);
+            for (int token = slice * each; token < (slice + 1) * each; token++) {
+                for (const int cell : sight[token]) {
+                    values[token * columns + column_of[cell]] = 0;
+                    cells[slice * columns + column_of[cell]] = cell;
+                }
+            }
+        }
+        mask = {values.data(), size_t(columns), size_t(columns * each), listed ? columns : pool,
+                each, slices, listed ? cells.data() : nullptr, size_t(columns), pool};
+    }
+};
+
+// Cells that nobody sees hold values that would spoil any result.
+std::vector<uint16_t> random_cache(Random& random, const Sight& sight, int pool, int cell_size) {
+    std::vector<uint16_t> cache(pool * cell_size, kNotANumber);
+    for (const auto& seen : sight) {
+        for (const int cell : seen) {
+            if (cache[cell * cell_size] != kNotANumber) continue;
+            for (int i = 0; i < cell_size; i++) cache[cell * cell_size + i] = random.half(-4, 1);
+        }
+    }
+    return cache;
+}
+
+std::vector<double> reference(const AttentionProblem& problem, const float* query, int head,
+                              const std::vector<int>& seen) {
+    static const auto halves = [] {
+        std::vector<double> table;
+        for (int bits = 0; bits < 65536; bits++) table.push_back(from_half(bits));
+        return table;
+    }();
+    const auto row = [&](const Cache& cache, int cell) {
+        const int kv_head = head / (problem.heads / problem.kv_heads);
+        return reinterpret_cast<const uint16_t*>(cache.data + cell * cache.cell_stride + kv_head * cache.head_stride);
+    };
+    std::vector<double> out(problem.values.width);
+    double total = problem.sinks ? std::exp(double(problem.sinks[head])) : 0;
+    for (const int cell : seen) {
+        const uint16_t *key = row(problem.keys, cell), *value = row(problem.values, cell);
+        double score = 0;
+        for (int i = 0; i < problem.keys.width; i++) score += query[i] * halves[key[i]];
+        score *= problem.scale;
+        if (problem.soft_cap) score = problem.soft_cap * std::tanh(score / problem.soft_cap);
+        const double weight = std::exp(score);
+        total += weight;
+        for (size_t i = 0; i < out.size(); i++) out[i] += weight * halves[value[i]];
+    }
+    for (double& value : out) value = total ? value / total : 0;
+    return out;
+}
+
+}  // namespace
+
+void test_attention(const Isa& isa, unsigned seed) {
+    Random random{std::mt19937(seed)};
+    const int slices = random.among({1, 1, 1, 2, 16});
+    const int each = random.between(1, std::max(1, random.among({1, 4, 20, 150}) / slices));
+    const int tokens = slices * each, kv_heads = random.between(1, tokens > 20 ? 2 : 5);
+    const int heads = kv_heads * random.among({1, 1, 2, 3, tokens > 20 ? 4 : 8});
+    const int key_width = random.among({16, 32, 64, 64, 80, 96, 128, 192, 256});
+    const int width = random.one_in(5) ? random.among({48, 128}) : key_width;
+
+    int used;
+    Sight sight = (random.one_in(4) ? scattered : sequences)(random, tokens, used);
+    std::vector<int> places(used + random.between(0, 50));
+    std::iota(places.begin(), places.end(), 0);
+    if (random.one_in(2)) std::ranges::shuffle(places, random.bits);
+    for (auto& seen : sight) std::ranges::transform(seen, seen.begin(), [&](int c) { return places[c]; });
+    const int pool_cells = int(places.size());
+    MaskData mask(random, sight, slices, pool_cells);
+    const auto keys = random_cache(random, sight, pool_cells, kv_heads * key_width);
+    const auto values = random_cache(random, sight, pool_cells, kv_heads * width);
+    const auto cache = [&](const std::vector<uint16_t>& data, size_t size) {
+        return Cache{reinterpret_cast<const char*>(data.data()), 2 * kv_heads * size, 2 * size, int(size)};
+    };
+    std::vector<float> queries(tokens * heads * key_width), sinks(heads), out(tokens * heads * width, NAN);
+    for (float& value : queries) value = random.normal();
+    for (float& value : sinks) value = 4 * random.normal();
+    const AttentionProblem problem{
+        .queries = queries.data(),
+        .token_stride = size_t(heads * key_width),
+        .head_stride = size_t(key_width),
+        .slice_stride = size_t(each * heads * key_width),
+        .slice_tokens = each,
+        .keys = cache(keys, key_width),
+        .values = cache(values, width),
+        .heads = heads,
+        .kv_heads = kv_heads,
+        .scale = random.among({1, 1, 5, 30}) / std::sqrt(float(key_width)),
+        .soft_cap = float(random.among({0, 0, 2, 50})),
+        .sinks = random.one_in(3) ? sinks.data() : nullptr,
+        .out = out.data(),
+    };
+
+    ThreadPool pool(random.between(1, 4));
+    pool.use(random.between(1, pool.size()));
+    Visibility visibility;
+    CHECK(visibility.read(mask.mask, pool), "seed %u", seed);
+    Attention(isa, pool).run(problem, visibility);
+    for (int query = 0; query < tokens * heads; query++) {
+        const auto right = reference(problem, &queries[query * key_width], query % heads, sight[query / heads]);
+        for (int i = 0; i < width; i++) {
+            CHECK(std::abs(out[query * width + i] - right[i]) < 2e-4, "seed %u, query %d: %g, not %g",
+                  seed, query, out[query * width + i], right[i]);
+        }
+    }
+
+    mask.values[random.between(0, tokens - 1) * mask.mask.token_stride] = random.half(-2, 2);
+    CHECK(!visibility.read(mask.mask, pool), "seed %u: a bias went unnoticed", seed);
+}
+
+}  // namespace makeway

@@ -1,0 +1,17 @@
+// Stands in for the compiler's header, so that layers for newer CPUs can be tested on any x86-64.
+// SIMDe emulates the instructions. Those that its older releases lack are made of others.
+#pragma once
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#define SIMDE_NO_NATIVE
+#include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
+
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+
+#undef _mm512_maskz_cvtph_ps
+static inline simde__m512 _mm512_maskz_cvtph_ps(simde__mmask16 mask, simde__m256i halves) {
+    const simde__m256 parts[] = {simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 0)),
+                                 simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 1))};
+    return simde_mm512_maskz_mov_ps(mask, simde_mm512_loadu_ps(parts));
+}

@@ -1,0 +1,61 @@
+#include "reference.h"
+
+#include <cmath>
+
+namespace makeway {
+namespace {
+
+double half_at(const uint8_t* bytes) { return from_half(bytes[0] | bytes[1] << 8); }
+int bits(int byte, int first, int count) { return byte >> first & ((1 << count) - 1); }
+
+// `which` is 0 for a part's scale, and 1 for its minimum.
+int six_bits(const uint8_t* packed, int part, int which) {
+    if (part < 4) return bits(packed[4 * which + part], 0, 6);
+    return bits(packed[4 + part], 4 * which, 4) + 16 * bits(packed[4 * which + part - 4], 6, 2);
+}
+
+double k_weight(const uint8_t* block, int part, int code) {
+    return half_at(block) * six_bits(block + 4, part, 0) * code -
+           half_at(block + 2) * six_bits(block + 4, part, 1);
+}
+
+}  // namespace
+
+double from_half(uint16_t value) {
+    const int exponent = value >> 10 & 31, fraction = value & 1023;
+    const double size = exponent ? std::ldexp(1024 + fraction, exponent - 25) : std::ldexp(fraction, -24);
+    return value >> 15 ? -size : size;
+}
+
+double weight_at(Type type, const uint8_t* row, int column) {
+    const int i = column % 32, part = column % 256 / 32;
+    const auto block_of = [&](int columns, int bytes) { return row + column / columns * bytes; };
+    if (type == kQ8_0) {
+        const uint8_t* block = block_of(32, 34);
+        return half_at(block) * int8_t(block[2 + i]);
+    }
+    if (type == kQ4_0) {
+        const uint8_t* block = block_of(32, 18);
+        return half_at(block) * (bits(block[2 + i % 16], i / 16 * 4, 4) - 8);
+    }
+    if (type == kQ5_0) {
+        const uint8_t* block = block_of(32, 22);
+        const int low = bits(block[6 + i % 16], i / 16 * 4, 4), high = bits(block[2 + i / 8], i % 8, 1);
+        return half_at(block) * (low + 16 * high - 16);
+    }
+    if (type == kQ4_K) {
+        const uint8_t* block = block_of(256, 144);
+        return k_weight(block, part, bits(block[16 + part / 2 * 32 + i], part % 2 * 4, 4));
+    }
+    if (type == kQ5_K) {
+        const uint8_t* block = block_of(256, 176);
+        const int low = bits(block[48 + part / 2 * 32 + i], part % 2 * 4, 4);
+        return k_weight(block, part, low + 16 * bits(block[16 + i], part, 1));
+    }
+    const uint8_t* block = block_of(256, 210);
+    const int low = bits(block[part / 4 * 64 + part % 2 * 32 + i], part % 4 / 2 * 4, 4);
+    const int high = bits(block[128 + part / 4 * 32 + i], part % 4 * 2, 2);
+    return half_at(block + 208) * int8_t(block[192 + column % 256 / 16]) * (low + 16 * high - 32);
+}
+
+}  // namespace makeway

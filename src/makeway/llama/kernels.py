@@ -1,0 +1,80 @@
+"""Find our own CPU kernels, which llama.cpp uses as a device. Their source is in `kernels/`."""
+
+import ctypes
+import logging
+from functools import cache
+from importlib import metadata
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+from makeway.llama import library
+from makeway.llama.library import api
+
+KNOWN_VERSIONS = ("0.3.38", "1.0.0")
+"""Of llama-cpp-python and its ggml. The kernels rely on layouts that change between versions."""
+_FILE = "makeway.libs/kernels.so"
+_CPU_DEVICE = 0
+
+log = logging.getLogger("makeway.engine")
+
+
+@cache
+def native() -> Any:
+    """The library, or `None` if it was not built, or not for this llama.cpp."""
+    files = (each.locate_file(_FILE) for each in metadata.distributions(name="makeway"))
+    path = next((str(file) for file in files if Path(str(file)).exists()), None)
+    versions = api.__version__, library.ggml_version()
+    if not path:
+        log.warning("makeway was installed without its kernels, so llama.cpp's slower ones run.")
+        return None
+    if versions != KNOWN_VERSIONS:
+        log.warning(
+            "makeway's kernels need llama-cpp-python %s with ggml %s, not %s with %s, "
+            "so llama.cpp's slower ones run.",
+            *KNOWN_VERSIONS,
+            *versions,
+        )
+        return None
+    kernels = ctypes.CDLL(path)
+    kernels.makeway_isa_name.restype = ctypes.c_char_p
+    kernels.makeway_device.restype = ctypes.c_void_p
+    return kernels
+
+
+def instruction_sets() -> list[str]:
+    """Those that can run here, best first."""
+    names = map(native().makeway_isa_name, count()) if native() else iter(())
+    return [name.decode() for name in takewhile(bool, names)]
+
+
+def best() -> str | None:
+    return next(iter(instruction_sets()), None)
+
+
+@cache
+def device(instruction_set: str) -> int:
+    library.start()
+    ggml, base = library.ggml, library.ggml_base
+    ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
+    functions = base.ggml_backend_cpu_buffer_from_ptr, base.ggml_get_type_traits
+    imports = (ctypes.c_void_p * 3)(
+        ggml.ggml_backend_dev_by_type(_CPU_DEVICE),
+        *(ctypes.cast(function, ctypes.c_void_p) for function in functions),
+    )
+    return int(native().makeway_device(instruction_sets().index(instruction_set), imports))
+
+
+def place_on(instruction_set: str, params: Any) -> object:
+    """Set up a model's parameters. Returns what they point to, which must outlive the model."""
+    devices = (ctypes.c_void_p * 2)(device(instruction_set))
+    memory_of = library.ggml_base.ggml_backend_dev_buffer_type
+    memory_of.argtypes, memory_of.restype = [ctypes.c_void_p], ctypes.c_void_p
+    # llama.cpp would keep the embeddings apart, and so hold them twice if they are the output too.
+    pattern = ctypes.create_string_buffer(rb"^token_embd\.weight$")
+    overrides = (ctypes.c_void_p * 4)(ctypes.addressof(pattern), memory_of(devices[0]))
+    params.devices = ctypes.addressof(devices)
+    params.tensor_buft_overrides = ctypes.addressof(overrides)
+    params.n_gpu_layers = -1
+    params.load_mode = api.LLAMA_LOAD_MODE_NONE
+    return devices, pattern, overrides
