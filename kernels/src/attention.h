@@ -2,6 +2,8 @@
 // gives too few, by cells.
 #pragma once
 
+#include <span>
+
 #include "scratch.h"
 #include "visibility.h"
 
@@ -31,21 +33,26 @@ class Attention {
     void run(const AttentionProblem& problem, const Visibility& visibility);
 
   private:
-    // One tile of tokens and a run of KV heads. Its chunks may be split into parts.
+    // One tile of tokens and a run of KV heads.
     struct Block {
         const TokenTile& tile;
         int first_head, kv_heads;
     };
+    // What attention to some of a block's chunks gave. Only tokens that saw one have states.
+    struct Part {
+        char* states;
+        uint64_t tokens;
+    };
 
-    void attend(const AttentionProblem& problem, const Block& block, int part, int parts,
+    Part attend(const AttentionProblem& problem, const Block& block, int first_chunk, int end_chunk,
                 char* states, int thread);
-    void finish(const AttentionProblem& problem, const Block& block, int parts,
-                size_t first_states);
+    void finish(const AttentionProblem& problem, const Block& block, uint64_t tokens,
+                std::span<const Part> parts);
 
     const Isa& isa_;
     ThreadPool& pool_;
     Scratch queries_, converted_, states_;
-    std::vector<std::atomic<int>> parts_done_;
+    std::vector<Part> parts_;
 };
 
 }  // namespace makeway

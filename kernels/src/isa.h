@@ -21,8 +21,24 @@ struct Input {
     int32_t half_start[2], start;
 };
 
+// A CPU fetches several streams of memory faster than one, so panels are read side by side.
+constexpr int kMostStreams = 3;
+
+// Some panels times a stripe of tokens.
+struct ProductTask {
+    const uint8_t* panels[kMostStreams];
+    // For each panel, where the first token's results go.
+    float* out[kMostStreams];
+    size_t out_stride;
+    int panel_count, columns;
+    const Input* inputs;
+    int tokens;
+};
+
 // Attention takes this many cells of the KV cache at a time.
 constexpr int kChunkCells = 32;
+// The most parts that one query's cells are split into.
+constexpr int kMostParts = 128;
 
 // A token, and a bit for each cell of a chunk that it may see.
 struct Viewer {
@@ -35,7 +51,11 @@ struct Chunk {
     int32_t cells[kChunkCells];
     int count;
     int first_viewer, viewers;
+    // A bit for each viewer's token.
+    uint64_t tokens;
 };
+
+constexpr float kNoScore = -1e30f;
 
 // The running softmax of one query. Its weighted sum of values follows it in memory.
 struct alignas(64) Softmax {
@@ -69,14 +89,15 @@ struct AttentionTask {
 
 struct Isa {
     const char* name;
-    int panel_rows, tile_tokens;
+    Packing packing;
+    int tile_tokens;
     // Block `b` of token `t` goes to `out[b * out_stride + t]`.
     void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, Input* out,
                      int out_stride);
-    // One packed panel times a stripe of tokens.
-    void (*multiply[kTypes])(const uint8_t* panel, int columns, const Input* inputs, int tokens,
-                             float* out, size_t out_stride);
+    void (*multiply[kTypes])(const ProductTask& task);
     void (*attend)(const AttentionTask& task);
+    // Merges one query's states, and a score that has no value.
+    void (*finish)(const Softmax* const* states, int count, float sink, int width, float* out);
     // Repeats the instruction that limits products, or attention. Returns the multiply-adds done.
     double (*peak_integers)(int rounds);
     double (*peak_floats)(int rounds);

@@ -1,8 +1,8 @@
 // The quantized types, and how their bytes lie in a file and in a panel.
 //
-// A panel is a few rows that are multiplied together, one row in each lane of a vector. Packing
-// only reorders their bytes: for each block, the first 32-bit word of every row, then the second,
-// and so on, and last the 16-bit floats. So it happens in place, and can be undone.
+// A panel is a few rows that are multiplied together, one row in each lane of a vector. For each
+// block it has the first 32-bit word of every row, then the second, and so on, and last the 16-bit
+// floats. Nothing is added or lost, so packing happens in place, and can be undone.
 #pragma once
 
 #include <cstddef>
@@ -29,6 +29,12 @@ constexpr Layout kLayouts[kTypes] = {
     {"Q4_K", 12, 256, 4, 35, 0, 2},  //
     {"Q5_K", 13, 256, 4, 43, 0, 2},  //
     {"Q6_K", 14, 256, 0, 52, 208, 1},
+};
+
+struct Packing {
+    int panel_rows;
+    // Added to Q8_0's codes, for instructions that take unsigned weights: 0 or 128.
+    int code_bias;
 };
 
 }  // namespace makeway

@@ -7,71 +7,86 @@
 namespace makeway {
 namespace {
 
-// Calls `move(offset in the row, offset in the panel, size)` for each word and half of a row.
-template <typename Move>
-void for_each_field(const Matrix& matrix, int panel_rows, int lane, Move move) {
+// Q5_0's first word has a bit for each column, in order. Packed, column c is bit c / 4 of byte c
+// % 4.
+uint32_t spread_bits(uint32_t word) {
+    uint32_t spread = 0;
+    for (int i = 0; i < 8; i++) spread |= ((word >> 4 * i & 15) * 0x00204081 & 0x01010101) << i;
+    return spread;
+}
+
+uint32_t gather_bits(uint32_t spread) {
+    uint32_t word = 0;
+    for (int c = 0; c < 32; c++) word |= (spread >> (c % 4 * 8 + c / 4) & 1) << c;
+    return word;
+}
+
+// Copies one row into its lane of a panel, or else out of it.
+template <bool kPack>
+void copy_row(const Matrix& matrix, Packing packing, int lane, const uint8_t* from, uint8_t* to) {
     const Layout layout = kLayouts[matrix.type];
+    const size_t rows = packing.panel_rows;
+    const uint32_t bias = matrix.type == kQ8_0 ? packing.code_bias * 0x01010101u : 0;
+    const int spread_word = matrix.type == kQ5_0 ? 0 : -1;
     for (size_t start = 0, end = matrix.row_bytes(); start < end; start += layout.bytes) {
-        const size_t words = start * panel_rows, halves = words + 4 * layout.words * panel_rows;
         for (int i = 0; i < layout.words; i++) {
-            move(start + layout.words_at + 4 * i, words + 4 * (i * panel_rows + lane), 4);
+            const size_t in_row = start + layout.words_at + 4 * i;
+            const size_t in_panel = (start + 4 * i) * rows + 4 * lane;
+            uint32_t word;
+            std::memcpy(&word, from + (kPack ? in_row : in_panel), 4);
+            word = i != spread_word ? word ^ bias : kPack ? spread_bits(word) : gather_bits(word);
+            std::memcpy(to + (kPack ? in_panel : in_row), &word, 4);
         }
         for (int i = 0; i < layout.halves; i++) {
-            move(start + layout.halves_at + 2 * i, halves + 2 * (i * panel_rows + lane), 2);
+            const size_t in_row = start + layout.halves_at + 2 * i;
+            const size_t in_panel = (start + 4 * layout.words + 2 * i) * rows + 2 * lane;
+            std::memcpy(to + (kPack ? in_panel : in_row), from + (kPack ? in_row : in_panel), 2);
         }
     }
 }
 
-void to_panel(const Matrix& matrix, int panel_rows, int lane, const uint8_t* row, uint8_t* panel) {
-    for_each_field(matrix, panel_rows, lane, [=](size_t in_row, size_t in_panel, size_t size) {
-        std::memcpy(panel + in_panel, row + in_row, size);
-    });
-}
-
-void to_row(const Matrix& matrix, int panel_rows, int lane, const uint8_t* panel, uint8_t* row) {
-    for_each_field(matrix, panel_rows, lane, [=](size_t in_row, size_t in_panel, size_t size) {
-        std::memcpy(row + in_row, panel + in_panel, size);
-    });
-}
+constexpr auto to_panel = copy_row<true>, to_row = copy_row<false>;
 
 // Calls `rewrite(a copy of the panel's bytes, the panel, lane)` for each row of each whole panel.
 template <typename Rewrite>
-void rewrite_panels(const Matrix& matrix, int panel_rows, ThreadPool& pool, Rewrite rewrite) {
-    const size_t panel_bytes = panel_rows * matrix.row_bytes();
+void rewrite_panels(const Matrix& matrix, Packing packing, ThreadPool& pool, Rewrite rewrite) {
+    const size_t panel_bytes = packing.panel_rows * matrix.row_bytes();
     Scratch copies;
     copies.reserve(panel_bytes, pool.size());
-    pool.run(matrix.rows / panel_rows, [&](int index, int thread) {
+    pool.run(matrix.rows / packing.panel_rows, [&](int index, int thread) {
         uint8_t *panel = matrix.data + index * panel_bytes, *copy = copies.part<uint8_t>(thread);
         std::memcpy(copy, panel, panel_bytes);
-        for (int lane = 0; lane < panel_rows; lane++) rewrite(copy, panel, lane);
+        for (int lane = 0; lane < packing.panel_rows; lane++) rewrite(copy, panel, lane);
     });
 }
 
 }  // namespace
 
-void pack(const Matrix& matrix, int panel_rows, ThreadPool& pool) {
-    rewrite_panels(matrix, panel_rows, pool, [&](const uint8_t* rows, uint8_t* panel, int lane) {
-        to_panel(matrix, panel_rows, lane, rows + lane * matrix.row_bytes(), panel);
+void pack(const Matrix& matrix, Packing packing, ThreadPool& pool) {
+    rewrite_panels(matrix, packing, pool, [&](const uint8_t* rows, uint8_t* panel, int lane) {
+        to_panel(matrix, packing, lane, rows + lane * matrix.row_bytes(), panel);
     });
 }
 
-void unpack(const Matrix& matrix, int panel_rows, ThreadPool& pool) {
-    rewrite_panels(matrix, panel_rows, pool, [&](const uint8_t* panel, uint8_t* rows, int lane) {
-        to_row(matrix, panel_rows, lane, panel, rows + lane * matrix.row_bytes());
+void unpack(const Matrix& matrix, Packing packing, ThreadPool& pool) {
+    rewrite_panels(matrix, packing, pool, [&](const uint8_t* panel, uint8_t* rows, int lane) {
+        to_row(matrix, packing, lane, panel, rows + lane * matrix.row_bytes());
     });
 }
 
-void pack_rest(const Matrix& packed, int panel_rows, uint8_t* panel) {
-    std::memset(panel, 0, panel_rows * packed.row_bytes());
-    for (int row = packed.rows / panel_rows * panel_rows; row < packed.rows; row++) {
-        to_panel(packed, panel_rows, row % panel_rows, packed.data + row * packed.row_bytes(), panel);
+void pack_rest(const Matrix& packed, Packing packing, uint8_t* panel) {
+    std::memset(panel, 0, packing.panel_rows * packed.row_bytes());
+    for (int row = packed.rows / packing.panel_rows * packing.panel_rows; row < packed.rows;
+         row++) {
+        to_panel(packed, packing, row % packing.panel_rows, packed.data + row * packed.row_bytes(),
+                 panel);
     }
 }
 
-void read_row(const Matrix& packed, int panel_rows, int row, uint8_t* out) {
-    const int lane = row % panel_rows, first = row - lane;
-    if (first + panel_rows <= packed.rows) {
-        to_row(packed, panel_rows, lane, packed.data + first * packed.row_bytes(), out);
+void read_row(const Matrix& packed, Packing packing, int row, uint8_t* out) {
+    const int lane = row % packing.panel_rows, first = row - lane;
+    if (first + packing.panel_rows <= packed.rows) {
+        to_row(packed, packing, lane, packed.data + first * packed.row_bytes(), out);
     } else {
         std::memcpy(out, packed.data + row * packed.row_bytes(), packed.row_bytes());
     }

@@ -16,13 +16,13 @@ struct Matrix {
     size_t row_bytes() const { return size_t(blocks()) * kLayouts[type].bytes; }
 };
 
-void pack(const Matrix& matrix, int panel_rows, ThreadPool& pool);
-void unpack(const Matrix& matrix, int panel_rows, ThreadPool& pool);
+void pack(const Matrix& matrix, Packing packing, ThreadPool& pool);
+void unpack(const Matrix& matrix, Packing packing, ThreadPool& pool);
 
 // The rows after the last whole panel, as a panel that is filled up with zeros.
-void pack_rest(const Matrix& packed, int panel_rows, uint8_t* panel);
+void pack_rest(const Matrix& packed, Packing packing, uint8_t* panel);
 
 // One row of a packed matrix, as the file has it.
-void read_row(const Matrix& packed, int panel_rows, int row, uint8_t* out);
+void read_row(const Matrix& packed, Packing packing, int row, uint8_t* out);
 
 }  // namespace makeway

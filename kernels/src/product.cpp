@@ -6,7 +6,9 @@ namespace makeway {
 namespace {
 
 // Pieces take a microsecond or so at the least, or sharing them out would cost more than it saves.
-constexpr int kPieceBlocks = 256, kPieceProducts = 16'384;
+constexpr int kPieceBlocks = 256;
+// With more, the arithmetic takes longer than fetching the weights.
+constexpr int kMemoryBoundTokens = 3;
 
 }  // namespace
 
@@ -34,32 +36,39 @@ void Product::set_input(const float* x, size_t stride, int tokens, int columns) 
 }
 
 void Product::multiply(const Matrix& weights, float* out) {
-    const int panels = weights.rows / isa_.panel_rows;
-    const size_t panel_bytes = isa_.panel_rows * weights.row_bytes();
-    const int run = std::max(1, kPieceProducts / (isa_.panel_rows * weights.columns));
-    const int runs = ceil_div(panels, run);
-    pool_.run(stripes() * runs, [&](int piece, int) {
-        const Stripe part = stripe(piece / runs);
-        float* to = out + size_t(part.first_token) * weights.rows;
-        const int first = piece % runs * run;
-        for (int panel = first; panel < std::min(panels, first + run); panel++) {
-            isa_.multiply[weights.type](weights.data + panel * panel_bytes, weights.columns,
-                                        part.inputs, part.tokens, to + panel * isa_.panel_rows,
-                                        weights.rows);
+    const int width = isa_.packing.panel_rows, panels = weights.rows / width;
+    const size_t panel_bytes = width * weights.row_bytes();
+    // A piece takes one panel from each stream, and the next piece goes on from there.
+    const int wanted = tokens_ > kMemoryBoundTokens ? 1 : weights.type == kQ8_0 ? kMostStreams : 2;
+    const int streams = std::clamp(panels / (2 * pool_.size()), 1, wanted);
+    const int pieces = ceil_div(panels, streams);
+    pool_.run(stripes() * pieces, [&](int piece, int) {
+        const Stripe part = stripe(piece / pieces);
+        ProductTask task{{},          {},         size_t(weights.rows), 0, weights.columns,
+                         part.inputs, part.tokens};
+        for (int panel = piece % pieces; panel < panels; panel += pieces, task.panel_count++) {
+            task.panels[task.panel_count] = weights.data + panel * panel_bytes;
+            task.out[task.panel_count] = out + part.first_token * task.out_stride + panel * width;
         }
+        isa_.multiply[weights.type](task);
     });
-    if (weights.rows % isa_.panel_rows) multiply_rest(weights, out);
+    if (weights.rows % width) multiply_rest(weights, out);
 }
 
 void Product::multiply_rest(const Matrix& weights, float* out) {
-    const int width = isa_.panel_rows, rest = weights.rows % width;
+    const int width = isa_.packing.panel_rows, rest = weights.rows % width;
     last_panel_.reserve(width * weights.row_bytes());
-    pack_rest(weights, width, last_panel_.part<uint8_t>());
+    pack_rest(weights, isa_.packing, last_panel_.part<uint8_t>());
     pool_.run(stripes(), [&](int index, int) {
         const Stripe part = stripe(index);
         float results[kStripeTokens * 2 * kMostLanes];
-        isa_.multiply[weights.type](last_panel_.part<uint8_t>(), weights.columns, part.inputs,
-                                    part.tokens, results, width);
+        isa_.multiply[weights.type]({{last_panel_.part<uint8_t>()},
+                                     {results},
+                                     size_t(width),
+                                     1,
+                                     weights.columns,
+                                     part.inputs,
+                                     part.tokens});
         for (int t = 0; t < part.tokens; t++) {
             float* row_end = out + size_t(part.first_token + t + 1) * weights.rows;
             std::copy_n(results + t * width, rest, row_end - rest);

@@ -53,7 +53,8 @@ void ThreadPool::use(int threads, bool lent) {
     const size_t wanted = lent ? 0 : threads_ - 1;
     if (own_.size() > wanted) stop_own_threads();
     while (own_.size() < wanted) {
-        own_.emplace_back([this, thread = int(own_.size()) + 1] { help(thread, own_are_dismissed_); });
+        own_.emplace_back(
+            [this, thread = int(own_.size()) + 1] { help(thread, own_are_dismissed_); });
     }
 }
 

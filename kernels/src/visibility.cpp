@@ -13,7 +13,8 @@ constexpr int kColumnRun = 256;
 
 // Sets the bit of each token that sees a column. Eight tokens at a time make a loop over bytes,
 // which the compiler can vectorize for any CPU. Returns false if it finds a bias.
-bool read_columns(const uint16_t* first_row, size_t stride, int tokens, int columns, uint64_t* out) {
+bool read_columns(const uint16_t* first_row, size_t stride, int tokens, int columns,
+                  uint64_t* out) {
     uint16_t biased = 0;
     std::fill_n(out, columns, 0);
     for (int first = 0; first < tokens; first += 8) {
@@ -65,7 +66,8 @@ bool Visibility::find_seen(const Mask& mask, const TokenTile& tile, Workspace& r
             plain &= read_columns(rows + first, mask.token_stride, tokens, columns, seen_by);
             for (int c = 0; c < columns; c++) {
                 if (!seen_by[c]) continue;
-                const int cell = mask.cells ? mask.cells[slice * mask.cells_stride + first + c] : first + c;
+                const int cell =
+                    mask.cells ? mask.cells[slice * mask.cells_stride + first + c] : first + c;
                 if (cell < 0) continue;
                 if (!room.places[cell]) {
                     room.seen.push_back({cell, 0});
@@ -98,14 +100,15 @@ void Visibility::cut_into_chunks(std::vector<SeenCell>& seen, TokenTile& tile) {
         for (; count < most && (cells[count].tokens & some); count++) {
             some |= cells[count].tokens, all &= cells[count].tokens;
         }
-        Chunk chunk{{}, count, int(tile.viewers.size()), __builtin_popcountll(some)};
+        Chunk chunk{{}, count, int(tile.viewers.size()), __builtin_popcountll(some), some};
         for (int c = 0; c < kChunkCells; c++) chunk.cells[c] = cells[c < count ? c : 0].cell;
         tile.chunks.push_back(chunk);
         for (; some; some &= some - 1) {
             const int token = __builtin_ctzll(some);
             uint32_t visible = ~0u >> (kChunkCells - count);
             if (!(all >> token & 1)) {
-                for (int c = 0; c < count; c++) visible ^= uint32_t(~cells[c].tokens >> token & 1) << c;
+                for (int c = 0; c < count; c++)
+                    visible ^= uint32_t(~cells[c].tokens >> token & 1) << c;
             }
             tile.viewers.push_back({token, visible});
         }

@@ -16,7 +16,8 @@ struct Mask {
     const uint16_t* data;
     size_t token_stride, slice_stride;
     int columns, slice_tokens, slices;
-    // For each slice and column, the cell, or a negative number for none. If null, it is the column.
+    // For each slice and column, the cell, or a negative number for none. If null, it is the
+    // column.
     const int32_t* cells;
     size_t cells_stride;
     int cell_count;

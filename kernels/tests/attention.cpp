@@ -27,7 +27,8 @@ Sight sequences(Random& random, int tokens, int& cells) {
         std::vector<int> own(shared + random.between(0, deepest) + length);
         for (size_t i = 0; i < own.size(); i++) own[i] = int(i) < shared ? i : cells++;
         for (int end = int(own.size()) - length + 1; end <= int(own.size()); end++) {
-            sight.emplace_back(own.begin() + std::max(0, end - window), both_ways ? own.end() : own.begin() + end);
+            sight.emplace_back(own.begin() + std::max(0, end - window),
+                               both_ways ? own.end() : own.begin() + end);
         }
     }
     return sight;
@@ -68,8 +69,15 @@ struct MaskData {
                 }
             }
         }
-        mask = {values.data(), size_t(columns), size_t(columns * each), listed ? columns : pool,
-                each, slices, listed ? cells.data() : nullptr, size_t(columns), pool};
+        mask = {values.data(),
+                size_t(columns),
+                size_t(columns * each),
+                listed ? columns : pool,
+                each,
+                slices,
+                listed ? cells.data() : nullptr,
+                size_t(columns),
+                pool};
     }
 };
 
@@ -94,7 +102,8 @@ std::vector<double> reference(const AttentionProblem& problem, const float* quer
     }();
     const auto row = [&](const Cache& cache, int cell) {
         const int kv_head = head / (problem.heads / problem.kv_heads);
-        return reinterpret_cast<const uint16_t*>(cache.data + cell * cache.cell_stride + kv_head * cache.head_stride);
+        return reinterpret_cast<const uint16_t*>(cache.data + cell * cache.cell_stride +
+                                                 kv_head * cache.head_stride);
     };
     std::vector<double> out(problem.values.width);
     double total = problem.sinks ? std::exp(double(problem.sinks[head])) : 0;
@@ -128,15 +137,18 @@ void test_attention(const Isa& isa, unsigned seed) {
     std::vector<int> places(used + random.between(0, 50));
     std::iota(places.begin(), places.end(), 0);
     if (random.one_in(2)) std::ranges::shuffle(places, random.bits);
-    for (auto& seen : sight) std::ranges::transform(seen, seen.begin(), [&](int c) { return places[c]; });
+    for (auto& seen : sight)
+        std::ranges::transform(seen, seen.begin(), [&](int c) { return places[c]; });
     const int pool_cells = int(places.size());
     MaskData mask(random, sight, slices, pool_cells);
     const auto keys = random_cache(random, sight, pool_cells, kv_heads * key_width);
     const auto values = random_cache(random, sight, pool_cells, kv_heads * width);
     const auto cache = [&](const std::vector<uint16_t>& data, size_t size) {
-        return Cache{reinterpret_cast<const char*>(data.data()), 2 * kv_heads * size, 2 * size, int(size)};
+        return Cache{reinterpret_cast<const char*>(data.data()), 2 * kv_heads * size, 2 * size,
+                     int(size)};
     };
-    std::vector<float> queries(tokens * heads * key_width), sinks(heads), out(tokens * heads * width, NAN);
+    std::vector<float> queries(tokens * heads * key_width), sinks(heads),
+        out(tokens * heads * width, NAN);
     for (float& value : queries) value = random.normal();
     for (float& value : sinks) value = 4 * random.normal();
     const AttentionProblem problem{
@@ -161,10 +173,11 @@ void test_attention(const Isa& isa, unsigned seed) {
     CHECK(visibility.read(mask.mask, pool), "seed %u", seed);
     Attention(isa, pool).run(problem, visibility);
     for (int query = 0; query < tokens * heads; query++) {
-        const auto right = reference(problem, &queries[query * key_width], query % heads, sight[query / heads]);
+        const auto right =
+            reference(problem, &queries[query * key_width], query % heads, sight[query / heads]);
         for (int i = 0; i < width; i++) {
-            CHECK(std::abs(out[query * width + i] - right[i]) < 2e-4, "seed %u, query %d: %g, not %g",
-                  seed, query, out[query * width + i], right[i]);
+            CHECK(std::abs(out[query * width + i] - right[i]) < 2e-4,
+                  "seed %u, query %d: %g, not %g", seed, query, out[query * width + i], right[i]);
         }
     }
 

@@ -8,12 +8,12 @@
 
 #include "isa.h"
 
-#define CHECK(condition, ...)                                                   \
-    if (!(condition)) {                                                         \
-        std::fprintf(stderr, "%s:%d: %s: ", __FILE__, __LINE__, #condition);    \
-        std::fprintf(stderr, __VA_ARGS__);                                      \
-        std::fprintf(stderr, "\n");                                             \
-        std::_Exit(1);                                                          \
+#define CHECK(condition, ...)                                                \
+    if (!(condition)) {                                                      \
+        std::fprintf(stderr, "%s:%d: %s: ", __FILE__, __LINE__, #condition); \
+        std::fprintf(stderr, __VA_ARGS__);                                   \
+        std::fprintf(stderr, "\n");                                          \
+        std::_Exit(1);                                                       \
     }
 
 namespace makeway {
@@ -27,7 +27,9 @@ struct Random {
     int among(std::initializer_list<int> items) { return items.begin()[bits() % items.size()]; }
     float normal() { return std::normal_distribution<float>()(bits); }
     // A 16-bit float of either sign, from 2^`low` up to 2^`high`.
-    uint16_t half(int low, int high) { return (bits() & 0x83ff) | between(15 + low, 14 + high) << 10; }
+    uint16_t half(int low, int high) {
+        return (bits() & 0x83ff) | between(15 + low, 14 + high) << 10;
+    }
 };
 
 void test_product(const Isa& isa, unsigned seed);

@@ -16,7 +16,8 @@ std::vector<uint8_t> random_weights(Random& random, const Matrix& shape) {
     std::vector<uint8_t> bytes(shape.rows * shape.row_bytes());
     for (size_t start = 0; start < bytes.size(); start += layout.bytes) {
         const int extreme = random.one_in(3) ? random.among({0, 0x7f, 0x80, 0xff}) : -1;
-        for (int i = 0; i < layout.bytes; i++) bytes[start + i] = extreme < 0 ? random.bits() : extreme;
+        for (int i = 0; i < layout.bytes; i++)
+            bytes[start + i] = extreme < 0 ? random.bits() : extreme;
         for (int i = 0; i < layout.halves; i++) {
             const uint16_t scale = random.half(-15, -5);
             std::memcpy(&bytes[start + layout.halves_at + 2 * i], &scale, 2);
@@ -68,24 +69,27 @@ void test_product(const Isa& isa, unsigned seed) {
         fill_block(random, &x[at / columns * stride + at % columns]);
     }
     const int spoilt = random.one_in(4) ? random.between(0, tokens - 1) : -1;
-    if (spoilt >= 0) x[spoilt * stride + random.between(0, columns - 1)] = random.one_in(2) ? NAN : INFINITY;
+    if (spoilt >= 0)
+        x[spoilt * stride + random.between(0, columns - 1)] = random.one_in(2) ? NAN : INFINITY;
 
     ThreadPool pool(random.between(1, 3));
     pool.use(pool.size());
     std::vector<uint8_t> packed = file, row(matrix.row_bytes());
     matrix.data = packed.data();
-    pack(matrix, isa.panel_rows, pool);
+    pack(matrix, isa.packing, pool);
     Product product(isa, pool);
     product.set_input(x.data(), stride, tokens, columns);
     product.multiply(matrix, out.data());
 
     std::vector<double> weights(rows * columns);
     for (int r = 0; r < rows; r++) {
-        read_row(matrix, isa.panel_rows, r, row.data());
-        CHECK(std::equal(row.begin(), row.end(), &file[r * row.size()]), "seed %u, row %d", seed, r);
+        read_row(matrix, isa.packing, r, row.data());
+        CHECK(std::equal(row.begin(), row.end(), &file[r * row.size()]), "seed %u, row %d", seed,
+              r);
         for (int c = 0; c < columns; c++) weights[r * columns + c] = weight_at(type, row.data(), c);
     }
-    const double largest = std::abs(std::ranges::max(weights, {}, [](double w) { return std::abs(w); }));
+    const double largest =
+        std::abs(std::ranges::max(weights, {}, [](double w) { return std::abs(w); }));
     for (int t = 0; t < tokens; t++) {
         if (t == spoilt) {
             CHECK(std::isnan(out[t * rows]), "seed %u: a value that is no number got lost", seed);
@@ -102,7 +106,7 @@ void test_product(const Isa& isa, unsigned seed) {
                   out[t * rows + r], right);
         }
     }
-    unpack(matrix, isa.panel_rows, pool);
+    unpack(matrix, isa.packing, pool);
     CHECK(packed == file, "seed %u: unpacking doesn't give the file back", seed);
 }
 

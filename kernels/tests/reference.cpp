@@ -23,7 +23,8 @@ double k_weight(const uint8_t* block, int part, int code) {
 
 double from_half(uint16_t value) {
     const int exponent = value >> 10 & 31, fraction = value & 1023;
-    const double size = exponent ? std::ldexp(1024 + fraction, exponent - 25) : std::ldexp(fraction, -24);
+    const double size =
+        exponent ? std::ldexp(1024 + fraction, exponent - 25) : std::ldexp(fraction, -24);
     return value >> 15 ? -size : size;
 }
 
@@ -40,7 +41,8 @@ double weight_at(Type type, const uint8_t* row, int column) {
     }
     if (type == kQ5_0) {
         const uint8_t* block = block_of(32, 22);
-        const int low = bits(block[6 + i % 16], i / 16 * 4, 4), high = bits(block[2 + i / 8], i % 8, 1);
+        const int low = bits(block[6 + i % 16], i / 16 * 4, 4),
+                  high = bits(block[2 + i / 8], i % 8, 1);
         return half_at(block) * (low + 16 * high - 16);
     }
     if (type == kQ4_K) {

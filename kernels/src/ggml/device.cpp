@@ -58,13 +58,16 @@ Backend* make_backend(Device* device, const char*) {
 bool takes(Device* device, const Tensor* node) {
     if (node->op == kMulMat || node->op == kMulMatId) {
         const Buffer* buffer = node->src[0]->buffer;
-        if (buffer && buffer->buft == &ours(device).memory && !buffer->size) return is_product(*node);
+        if (buffer && buffer->buft == &ours(device).memory && !buffer->size)
+            return is_product(*node);
     }
     return cpu_of(device)->supports_op(cpu_of(device), node);
 }
 
 void* find_function(Registry*, const char* name) {
-    const SetThreads set_threads = [](Backend* backend, int threads) { ours(backend).threads = threads; };
+    const SetThreads set_threads = [](Backend* backend, int threads) {
+        ours(backend).threads = threads;
+    };
     const SetAbortCallback set_abort = [](Backend* backend, AbortCallback callback, void* data) {
         ours(backend).abort = {callback, data};
     };
@@ -99,7 +102,9 @@ OurDevice::OurDevice(const Isa& isa, const Library& library)
     registry.api_version = kApiVersion;
     registry.get_name = [](Registry*) { return kName; };
     registry.get_device_count = [](Registry*) { return size_t(1); };
-    registry.get_device = [](Registry* self, size_t) { return static_cast<Device*>(self->context); };
+    registry.get_device = [](Registry* self, size_t) {
+        return static_cast<Device*>(self->context);
+    };
     registry.get_proc_address = find_function;
     registry.context = static_cast<Device*>(this);
 }
@@ -123,7 +128,8 @@ MAKEWAY_EXPORT Device* makeway_device(int isa, const Library* library) {
     return new OurDevice(*supported_isas()[isa], *library);
 }
 
-// For benchmarks: from now on, add up the time of each `Kind` of node in `seconds`, or with null, don't.
+// For benchmarks: from now on, add up the time of each `Kind` of node in `seconds`, or with null,
+// don't.
 MAKEWAY_EXPORT void makeway_profile(Device* device, double* seconds) {
     ours(device).setup.seconds = seconds;
 }

@@ -17,8 +17,8 @@ constexpr int64_t kSliceElements = 8192;
 char packed_mark, never_pack_mark;
 
 bool does_work(const Tensor& node) {
-    const bool is_view = node.op == kReshape || node.op == kView || node.op == kPermute ||
-                         node.op == kTranspose;
+    const bool is_view =
+        node.op == kReshape || node.op == kView || node.op == kPermute || node.op == kTranspose;
     return node.op != kNone && !is_view && node.flags & kComputeFlag && elements_of(node);
 }
 
@@ -88,12 +88,13 @@ void Executor::settle_weights() {
             Tensor& base = *const_cast<Tensor*>(base_of(source));
             if (base.type == kF32 || base.type == kF16 || base.extra == &never_pack_mark) continue;
             if (!base.buffer || base.buffer->buft != setup_.memory || !as_matrix(base)) continue;
-            if (base.extra == &packed_mark) unpack(*as_matrix(base), setup_.isa.panel_rows, pool_);
+            if (base.extra == &packed_mark) unpack(*as_matrix(base), setup_.isa.packing, pool_);
             base.extra = &never_pack_mark;
             changed = true;
         }
     }
-    if (changed) std::ranges::transform(nodes_, kinds_.begin(), [&](Tensor* n) { return kind_of(*n); });
+    if (changed)
+        std::ranges::transform(nodes_, kinds_.begin(), [&](Tensor* n) { return kind_of(*n); });
 }
 
 bool Executor::is_mostly_ours() const {
@@ -172,7 +173,8 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
             if (nodes_[done]->view_src == base_of(quantized_)) quantized_ = nullptr;
         }
         if (setup_.seconds) {
-            setup_.seconds[kinds_[i]] += std::chrono::duration<double>(Clock::now() - begun).count();
+            setup_.seconds[kinds_[i]] +=
+                std::chrono::duration<double>(Clock::now() - begun).count();
         }
     }
     return status_;
@@ -183,7 +185,7 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
 void Executor::multiply(const Tensor& node) {
     Tensor &weights = *node.src[0], &input = *node.src[1];
     const Matrix matrix = *as_matrix(weights);
-    if (!weights.extra) pack(matrix, setup_.isa.panel_rows, pool_), weights.extra = &packed_mark;
+    if (!weights.extra) pack(matrix, setup_.isa.packing, pool_), weights.extra = &packed_mark;
     if (quantized_ != &input) {
         product_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
                            int(rows_of(input)), matrix.columns);
@@ -207,13 +209,15 @@ bool Executor::attend(const Tensor& node) {
 void Executor::look_up(const Tensor& node) {
     const Tensor &table = *node.src[0], &indexes = *node.src[1];
     const Matrix matrix = *as_matrix(table);
-    const int panel_rows = table.extra ? setup_.isa.panel_rows : matrix.rows + 1;
+    const Packing packing = table.extra ? setup_.isa.packing : Packing{matrix.rows + 1, 0};
     const auto to_float = setup_.library.type_traits(table.type)->to_float;
     rows_.reserve(matrix.row_bytes(), pool_.size());
     pool_.run(int(indexes.ne[0]), [&](int at, int thread) {
-        const auto* row = reinterpret_cast<const int32_t*>(static_cast<const char*>(indexes.data) + at * indexes.nb[0]);
-        read_row(matrix, panel_rows, *row, rows_.part<uint8_t>(thread));
-        to_float(rows_.part<uint8_t>(thread), static_cast<float*>(node.data) + at * node.ne[0], node.ne[0]);
+        const auto* row = reinterpret_cast<const int32_t*>(static_cast<const char*>(indexes.data) +
+                                                           at * indexes.nb[0]);
+        read_row(matrix, packing, *row, rows_.part<uint8_t>(thread));
+        to_float(rows_.part<uint8_t>(thread), static_cast<float*>(node.data) + at * node.ne[0],
+                 node.ne[0]);
     });
 }
 

@@ -24,7 +24,9 @@ void release(Buffer* buffer) { munmap(buffer->context, buffer->size); }
 
 #else
 
-void* reserve(size_t size) { return operator new(size, std::align_val_t(kCacheLine), std::nothrow); }
+void* reserve(size_t size) {
+    return operator new(size, std::align_val_t(kCacheLine), std::nothrow);
+}
 
 void release(Buffer* buffer) { operator delete(buffer->context, std::align_val_t(kCacheLine)); }
 

@@ -10,7 +10,8 @@ namespace {
 constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
 constexpr int kTileTokens = 4;
-constexpr int kTileQueries = 6;
+constexpr int kTileSums = 24;
+constexpr bool kPrefetchInOrder = true;
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const __m512i four = _mm512_set1_epi32(load<int32_t>(input + 4 * word));

@@ -7,9 +7,11 @@
 namespace makeway {
 namespace {
 
-// Up to this many queries read the cache as it is. For more, it pays to convert a chunk first.
-constexpr int kFewQueries = 6;
-constexpr int kTileVectors = 4;
+// One tile of queries reads the cache as it is. For more, it pays to convert a chunk first.
+constexpr int kTileQueries = 6;
+
+// A tile has a sum for each of its queries and vectors, and they must all stay in registers.
+constexpr int tile_vectors(int queries) { return 4 * queries <= kTileSums ? 4 : 2; }
 
 // One head's keys or values in a chunk. Reading them asks for those that come next.
 struct Cells {
@@ -68,6 +70,19 @@ Converted convert_values(const Cells& values, float* to) {
     return {to, values.count, values.width};
 }
 
+// Adds each factor times each vector. The fewer of the two are held, and the others pass by.
+template <int kQueries, int kVectors, typename Rows>
+MAKEWAY_INLINE void add_row(Floats (&sums)[kQueries][kVectors], const float* const* factors,
+                            const Rows& rows, int row, int at) {
+    MAKEWAY_UNROLL
+    for (int i = 0; i < kQueries * kVectors; i++) {
+        const int q = kQueries > kVectors ? i / kVectors : i % kQueries;
+        const int v = kQueries > kVectors ? i % kVectors : i / kQueries;
+        if (q == 0 && v * kLanes % 32 == 0) rows.prefetch(row, at + v * kLanes);
+        sums[q][v] += rows.read(row, at + v * kLanes) * factors[q][row];
+    }
+}
+
 // out = (out or 0) + factors x rows, for the columns of `rows` from `at` on.
 template <bool kAdd, int kQueries, int kVectors, typename Rows>
 MAKEWAY_INLINE void combine(float* const* out, const float* const* factors, const Rows& rows,
@@ -79,15 +94,8 @@ MAKEWAY_INLINE void combine(float* const* out, const float* const* factors, cons
             const int q = i / kVectors, v = i % kVectors;
             sums[q][v] = kAdd ? load<Floats>(out[q] + at + v * kLanes) : Floats{};
         }
-        for (int row = 0; row < rows.count; row++) {
-            MAKEWAY_UNROLL
-            for (int v = 0; v < kVectors; v++) {
-                if (v * kLanes % 32 == 0) rows.prefetch(row, at + v * kLanes);
-                const Floats part = rows.read(row, at + v * kLanes);
-                MAKEWAY_UNROLL
-                for (int q = 0; q < kQueries; q++) sums[q][v] += part * factors[q][row];
-            }
-        }
+        _Pragma("GCC unroll 2") for (int row = 0; row < rows.count; row++)
+            add_row(sums, factors, rows, row, at);
         MAKEWAY_UNROLL
         for (int i = 0; i < kQueries * kVectors; i++) {
             const int q = i / kVectors, v = i % kVectors;
@@ -100,31 +108,35 @@ MAKEWAY_INLINE void combine(float* const* out, const float* const* factors, cons
 }
 
 template <int kQueries>
-MAKEWAY_INLINE void score(float* const* scores, const float* const* queries, const Converted& keys) {
+MAKEWAY_INLINE void score(float* const* scores, const float* const* queries,
+                          const Converted& keys) {
     const Converted known_width{keys.data, keys.count, kChunkCells};
-    combine<false, kQueries, min(kTileVectors, kChunkVectors)>(scores, queries, known_width, 0);
+    constexpr int kVectors = min(tile_vectors(kQueries), kChunkVectors);
+    combine<false, kQueries, kVectors>(scores, queries, known_width, 0);
 }
 
 // Each dot product is left spread over a vector's lanes, and a transposition adds those up.
 template <int kQueries>
 MAKEWAY_INLINE void score(float* const* scores, const float* const* queries, const Cells& keys) {
+    constexpr int kCells = tile_vectors(kQueries);
     for (int first = 0; first < keys.count; first += kLanes) {
         Floats spread[kQueries][kLanes];
-        for (int lane = 0; lane < kLanes; lane += kTileVectors) {
-            Floats sums[kQueries][kTileVectors] = {};
+        for (int lane = 0; lane < kLanes; lane += kCells) {
+            Floats sums[kQueries][kCells] = {};
             MAKEWAY_UNROLL
-            for (int c = 0; c < kTileVectors; c++) keys.prefetch_row(first + lane + c);
+            for (int c = 0; c < kCells; c++) keys.prefetch_row(first + lane + c);
             for (int at = 0; at < keys.width; at += kLanes) {
                 MAKEWAY_UNROLL
-                for (int c = 0; c < kTileVectors; c++) {
+                for (int c = 0; c < kCells; c++) {
                     const Floats key = keys.read(first + lane + c, at);
                     MAKEWAY_UNROLL
-                    for (int q = 0; q < kQueries; q++) sums[q][c] += key * load<Floats>(queries[q] + at);
+                    for (int q = 0; q < kQueries; q++)
+                        sums[q][c] += key * load<Floats>(queries[q] + at);
                 }
             }
             MAKEWAY_UNROLL
-            for (int i = 0; i < kQueries * kTileVectors; i++) {
-                const int q = i / kTileVectors, c = i % kTileVectors;
+            for (int i = 0; i < kQueries * kCells; i++) {
+                const int q = i / kCells, c = i % kCells;
                 spread[q][lane + c] = sums[q][c];
             }
         }
@@ -155,7 +167,7 @@ struct Queries {
 };
 
 template <int kQueries, typename Rows>
-void attend_tiles(Queries& source, const Rows& keys, const Rows& values) {
+__attribute__((noinline)) void attend_tiles(Queries& source, const Rows& keys, const Rows& values) {
     const AttentionTask& task = source.task;
     alignas(64) float room[kQueries][kChunkCells] = {};
     while (source.left >= kQueries) {
@@ -174,7 +186,7 @@ void attend_tiles(Queries& source, const Rows& keys, const Rows& values) {
         for (int q = 0; q < kQueries; q++) {
             weigh(room[q], visible[q], task.soft_cap, states[q], values.width);
         }
-        combine<true, kQueries, kTileVectors>(sums, scores, values, 0);
+        combine<true, kQueries, tile_vectors(kQueries)>(sums, scores, values, 0);
     }
     if constexpr (kQueries > 1) {
         if (source.left) attend_tiles<kQueries - 1>(source, keys, values);
@@ -197,7 +209,7 @@ void attend(const AttentionTask& task) {
         const Chunk& chunk = task.chunks[step / task.kv_heads];
         Queries queries{task, task.viewers + chunk.first_viewer, step % task.kv_heads,
                         chunk.viewers * task.group};
-        if (queries.left <= kFewQueries) {
+        if (queries.left <= kTileQueries) {
             attend_tiles<kTileQueries>(queries, keys[now], values[now]);
         } else {
             const Converted wide_keys = convert_keys(keys[now], task.scratch);

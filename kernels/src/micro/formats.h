@@ -15,126 +15,117 @@ enum class Form {
     kTwoScales,  // The same, with `second` as the scale of the last 16 columns.
 };
 
-// 32 columns, with a row in each lane. A word has the codes of four columns.
-struct Weights {
-    Words codes[8];
+struct Scales {
     Floats scale, second;
 };
 
 constexpr uint32_t bytes_of(uint32_t byte) { return byte * 0x01010101; }
 
-// One block of one vector of a panel's rows.
+MAKEWAY_INLINE Words moved(Words words, int from_bit, int to_bit) {
+    return from_bit > to_bit ? words >> (from_bit - to_bit) : words << (to_bit - from_bit);
+}
+
+// 32 columns of one vector of a panel's rows. `part` says which of the block's columns those are.
 template <Type type>
-struct Block {
-    static constexpr Layout kLayout = kLayouts[type];
-    const uint8_t* data;
-    int vector;
+struct Columns {
+    const uint8_t* block;
+    int vector, part;
 
     MAKEWAY_INLINE Words word(int index) const {
-        return load<Words>(data + 4 * (index * kPanelRows + vector * kLanes));
+        return load<Words>(block + 4 * (index * kPanelRows + vector * kLanes));
     }
     MAKEWAY_INLINE Floats half(int index) const {
-        const int halves_at = 4 * kLayout.words * kPanelRows;
-        return load_halves(data + halves_at + 2 * (index * kPanelRows + vector * kLanes));
+        const int halves_at = 4 * kLayouts[type].words * kPanelRows;
+        return load_halves(block + halves_at + 2 * (index * kPanelRows + vector * kLanes));
     }
     MAKEWAY_INLINE Words nibbles(int index, int high) const {
         return word(index) >> 4 * high & bytes_of(15);
     }
 };
 
-// `part` counts a block's runs of 32 columns.
+// `codes(i)` has a byte for each of the four columns from 4i on, and a row in each lane.
 template <Type type>
 struct Format;
 
+// Packing has added the bias.
 template <>
-struct Format<kQ8_0> {
+struct Format<kQ8_0> : Columns<kQ8_0> {
     static constexpr Form kForm = Form::kBytes;
-    static MAKEWAY_INLINE void read(Block<kQ8_0> block, int, Weights& out) {
-        MAKEWAY_UNROLL
-        for (int i = 0; i < 8; i++) out.codes[i] = block.word(i) ^ bytes_of(kCodeBias);
-        out.scale = block.half(0);
-    }
+    MAKEWAY_INLINE Words codes(int i) const { return word(i); }
+    MAKEWAY_INLINE Scales scales() const { return {half(0), Floats{}}; }
 };
 
 template <>
-struct Format<kQ4_0> {
+struct Format<kQ4_0> : Columns<kQ4_0> {
     static constexpr Form kForm = Form::kOffset;
-    static MAKEWAY_INLINE void read(Block<kQ4_0> block, int, Weights& out) {
-        MAKEWAY_UNROLL
-        for (int i = 0; i < 8; i++) out.codes[i] = block.nibbles(i % 4, i / 4);
-        out.scale = block.half(0);
-        out.second = 8 * out.scale;
-    }
+    MAKEWAY_INLINE Words codes(int i) const { return nibbles(i % 4, i / 4); }
+    MAKEWAY_INLINE Scales scales() const { return {half(0), 8 * half(0)}; }
 };
 
+// Packing has put the fifth bits of `codes(i)` into bit i of the first word's bytes.
 template <>
-struct Format<kQ5_0> {
+struct Format<kQ5_0> : Columns<kQ5_0> {
     static constexpr Form kForm = Form::kOffset;
-    static MAKEWAY_INLINE void read(Block<kQ5_0> block, int, Weights& out) {
-        MAKEWAY_UNROLL
-        for (int i = 0; i < 8; i++) {
-            // The product moves four neighbouring bits to the fifth bit of four bytes.
-            const Words fifth = (block.word(0) >> 4 * i & 15) * 0x02040810 & bytes_of(16);
-            out.codes[i] = block.nibbles(1 + i % 4, i / 4) | fifth;
-        }
-        out.scale = block.half(0);
-        out.second = 16 * out.scale;
+    MAKEWAY_INLINE Words codes(int i) const {
+        return nibbles(1 + i % 4, i / 4) | (moved(word(0), i, 4) & bytes_of(16));
     }
+    MAKEWAY_INLINE Scales scales() const { return {half(0), 16 * half(0)}; }
 };
 
 // Q4_K and Q5_K begin with three words that hold a 6-bit scale and minimum for each part.
 template <Type type>
-MAKEWAY_INLINE void read_scale_and_minimum(Block<type> block, int part, Weights& out) {
-    const int shift = part % 4 * 8;
-    MAKEWAY_UNROLL
-    for (int i = 0; i < 2; i++) {
-        const Words own = block.word(i) >> shift;
-        const Words bits = part < 4 ? own & 63 : (block.word(2) >> (shift + 4 * i) & 15) | (own >> 2 & 48);
-        (i ? out.second : out.scale) = block.half(i) * to_floats(Ints(bits));
-    }
-}
-
-template <>
-struct Format<kQ4_K> {
+struct KColumns : Columns<type> {
     static constexpr Form kForm = Form::kOffset;
-    static MAKEWAY_INLINE void read(Block<kQ4_K> block, int part, Weights& out) {
-        MAKEWAY_UNROLL
-        for (int i = 0; i < 8; i++) out.codes[i] = block.nibbles(3 + part / 2 * 8 + i, part % 2);
-        read_scale_and_minimum(block, part, out);
+    MAKEWAY_INLINE Scales scales() const { return {scale(0), scale(1)}; }
+
+    MAKEWAY_INLINE Floats scale(int which) const {
+        const int at = this->part % 4 * 8;
+        const Words own = this->word(which), low = this->word(2) >> (at + 4 * which) & 15;
+        const Words bits = this->part < 4 ? own >> at & 63 : low | (own >> (at + 2) & 48);
+        return this->half(which) * to_floats(Ints(bits));
     }
 };
 
 template <>
-struct Format<kQ5_K> {
-    static constexpr Form kForm = Form::kOffset;
-    static MAKEWAY_INLINE void read(Block<kQ5_K> block, int part, Weights& out) {
-        MAKEWAY_UNROLL
-        for (int i = 0; i < 8; i++) {
-            const Words fifth = (block.word(3 + i) >> part & bytes_of(1)) << 4;
-            out.codes[i] = block.nibbles(11 + part / 2 * 8 + i, part % 2) | fifth;
-        }
-        read_scale_and_minimum(block, part, out);
+struct Format<kQ4_K> : KColumns<kQ4_K> {
+    MAKEWAY_INLINE Words codes(int i) const { return nibbles(3 + part / 2 * 8 + i, part % 2); }
+};
+
+template <>
+struct Format<kQ5_K> : KColumns<kQ5_K> {
+    MAKEWAY_INLINE Words codes(int i) const {
+        const Words fifth = moved(word(3 + i), part, 4) & bytes_of(16);
+        return nibbles(11 + part / 2 * 8 + i, part % 2) | fifth;
     }
 };
 
 // Its 6-bit codes, which are centred on 32, are read as bytes that are four times as large.
 template <>
-struct Format<kQ6_K> {
+struct Format<kQ6_K> : Columns<kQ6_K> {
     static constexpr Form kForm = Form::kTwoScales;
-    static MAKEWAY_INLINE void read(Block<kQ6_K> block, int part, Weights& out) {
+    MAKEWAY_INLINE Words codes(int i) const {
         const int side = part / 4, quarter = part % 4;
-        MAKEWAY_UNROLL
-        for (int i = 0; i < 8; i++) {
-            const Words word = block.word(side * 16 + quarter % 2 * 8 + i);
-            const Words low = (quarter < 2 ? word << 2 : word >> 2) & bytes_of(0x3c);
-            const Words high = block.word(32 + side * 8 + i) << (6 - 2 * quarter) & bytes_of(0xc0);
-            out.codes[i] = (low | high) ^ bytes_of(128 - kCodeBias);
-        }
-        const Words scales = block.word(48 + part / 2);
-        const Floats unit = block.half(0) * 0.25f;
-        out.scale = unit * to_floats(Ints(scales << (24 - part % 2 * 16)) >> 24);
-        out.second = unit * to_floats(Ints(scales << (16 - part % 2 * 16)) >> 24);
+        const Words low = moved(word(side * 16 + quarter % 2 * 8 + i), quarter / 2 * 4, 2);
+        const Words high = moved(word(32 + side * 8 + i), 2 * quarter, 6);
+        return ((low & bytes_of(0x3c)) | (high & bytes_of(0xc0))) ^ bytes_of(128 - kCodeBias);
     }
+    MAKEWAY_INLINE Scales scales() const {
+        const Words bytes = word(48 + part / 2);
+        const Floats unit = half(0) * 0.25f;
+        return {unit * to_floats(Ints(bytes << (24 - part % 2 * 16)) >> 24),
+                unit * to_floats(Ints(bytes << (16 - part % 2 * 16)) >> 24)};
+    }
+};
+
+// Any of them, once it has been read.
+template <Form form>
+struct Unpacked {
+    static constexpr Form kForm = form;
+    Words all_codes[8];
+    Scales own_scales;
+
+    MAKEWAY_INLINE Words codes(int i) const { return all_codes[i]; }
+    MAKEWAY_INLINE Scales scales() const { return own_scales; }
 };
 
 }  // namespace

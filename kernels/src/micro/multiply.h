@@ -10,28 +10,28 @@ namespace {
 constexpr int kPrefetchBytes = 3072;
 
 // Adds the products with the words from `first` up to `last`.
-template <int kTokens, int kVectors>
-MAKEWAY_INLINE void add_words(Ints (&sums)[kTokens][kVectors], const Weights* weights,
+template <int kTokens, typename Weights>
+MAKEWAY_INLINE void add_words(Ints (&sums)[kTokens][kPanelVectors], const Weights* weights,
                               const Input* inputs, int first, int last) {
     MAKEWAY_UNROLL
     for (int word = first; word < last; word++) {
         MAKEWAY_UNROLL
-        for (int t = 0; t < kTokens; t++) {
-            MAKEWAY_UNROLL
-            for (int v = 0; v < kVectors; v++) {
-                sums[t][v] = dot(sums[t][v], weights[v].codes[word], inputs[t].codes, word);
-            }
+        for (int i = 0; i < kTokens * kPanelVectors; i++) {
+            const int t = i / kPanelVectors, v = i % kPanelVectors;
+            sums[t][v] = dot(sums[t][v], weights[v].codes(word), inputs[t].codes, word);
+            pin(sums[t][v]);
         }
     }
 }
 
 // Adds 32 columns to the totals of a tile of tokens.
-template <Form form, int kTokens, int kVectors>
+template <int kTokens, typename Weights>
 MAKEWAY_INLINE void add_tile(Floats* totals, const Weights* weights, const Input* inputs) {
+    constexpr Form form = Weights::kForm;
     // Short sums of bytes have room for only 16 columns.
     constexpr bool kInHalves = form == Form::kTwoScales || (form == Form::kBytes && kShortSums);
     constexpr int kRuns = kInHalves ? 2 : 1;
-    Ints sums[kRuns][kTokens][kVectors];
+    Ints sums[kRuns][kTokens][kPanelVectors];
     MAKEWAY_UNROLL
     for (int run = 0; run < kRuns; run++) {
         MAKEWAY_UNROLL
@@ -42,32 +42,36 @@ MAKEWAY_INLINE void add_tile(Floats* totals, const Weights* weights, const Input
         }
         add_words(sums[run], weights, inputs, run * 8 / kRuns, (run + 1) * 8 / kRuns);
     }
+    Scales scales[kPanelVectors];
+    MAKEWAY_UNROLL
+    for (int v = 0; v < kPanelVectors; v++) scales[v] = weights[v].scales();
     MAKEWAY_UNROLL
     for (int t = 0; t < kTokens; t++) {
+        const float input_scale = inputs[t].scale, input_sum = inputs[t].sum;
         MAKEWAY_UNROLL
-        for (int v = 0; v < kVectors; v++) {
+        for (int v = 0; v < kPanelVectors; v++) {
             const Ints first = widen(sums[0][t][v]), last = widen(sums[kRuns - 1][t][v]);
-            const Weights& w = weights[v];
-            Floats total = totals[t * kPanelVectors + v];
+            const auto [scale, second] = scales[v];
+            Floats& total = totals[t * kPanelVectors + v];
             if (form == Form::kTwoScales) {
-                total += (to_floats(first) * w.scale + to_floats(last) * w.second) * inputs[t].scale;
+                total += (to_floats(first) * scale + to_floats(last) * second) * input_scale;
             } else {
-                total += to_floats(kInHalves ? first + last : first) * (w.scale * inputs[t].scale);
+                total += to_floats(kInHalves ? first + last : first) * (scale * input_scale);
             }
-            if (form == Form::kOffset) total -= w.second * inputs[t].sum;
-            totals[t * kPanelVectors + v] = total;
+            if (form == Form::kOffset) total -= second * input_sum;
         }
     }
 }
 
-template <Form form, int kTokens>
+template <int kTokens, typename Weights>
 MAKEWAY_INLINE void add_tokens(Floats* totals, const Weights* weights, const Input* inputs,
                                int tokens) {
     for (; tokens >= kTokens; tokens -= kTokens) {
-        add_tile<form, kTokens, kPanelVectors>(totals, weights, inputs);
+        forget_loads();
+        add_tile<kTokens>(totals, weights, inputs);
         totals += kTokens * kPanelVectors, inputs += kTokens;
     }
-    if constexpr (kTokens > 1) add_tokens<form, (kTokens + 1) / 2>(totals, weights, inputs, tokens);
+    if constexpr (kTokens > 1) add_tokens<(kTokens + 1) / 2>(totals, weights, inputs, tokens);
 }
 
 // Asks for as many bytes as one part of a block takes, some way ahead.
@@ -80,57 +84,88 @@ MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
     for (int at = 0; at < kBytes; at += 64) __builtin_prefetch(reinterpret_cast<char*>(ahead + at));
 }
 
-// One or two tokens use each weight too seldom for it to be worth a trip through memory.
-template <Type type, int kTokens>
-void multiply_few(const uint8_t* panel, int columns, const Input* inputs, Floats* out) {
+// Calls `add(totals, weights, inputs)` for each panel and each 32 columns, with a `Format` for each
+// vector of rows.
+template <Type type, bool kPrefetch, typename Add>
+MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* totals, Add add) {
     constexpr Layout layout = kLayouts[type];
-    Floats totals[kTokens * kPanelVectors] = {};
-    for (; columns; columns -= layout.columns, panel += kPanelRows * layout.bytes) {
+    const Input* inputs = task.inputs;
+    const size_t end = size_t(task.columns / layout.columns) * kPanelRows * layout.bytes;
+    for (size_t block = 0; block < end; block += kPanelRows * layout.bytes) {
         MAKEWAY_UNROLL
-        for (int part = 0; part < layout.columns / kInputColumns; part++, inputs += kTokens) {
-            prefetch_part<type>(panel, part);
-            MAKEWAY_UNROLL
-            for (int v = 0; v < kPanelVectors; v++) {
-                Weights weights;
-                Format<type>::read({panel, v}, part, weights);
-                add_tile<Format<type>::kForm, kTokens, 1>(totals + v, &weights, inputs);
+        for (int part = 0; part < layout.columns / kInputColumns; part++, inputs += tokens) {
+            _Pragma("GCC unroll 1") for (int panel = 0; panel < task.panel_count; panel++) {
+                forget_loads();
+                Format<type> weights[kPanelVectors];
+                for (int v = 0; v < kPanelVectors; v++) {
+                    weights[v].block = task.panels[panel] + block;
+                    weights[v].vector = v, weights[v].part = part;
+                }
+                if (kPrefetch) prefetch_part<type>(weights[0].block, part);
+                add(totals + panel * tokens * kPanelVectors, weights, inputs);
             }
         }
     }
-    __builtin_memcpy(out, totals, sizeof totals);
+}
+
+// Few tokens use each weight too seldom for it to be worth a trip through memory.
+template <Type type, int kTokens>
+void multiply_few(const ProductTask& task, Floats* totals) {
+    const auto add = [](auto... arguments)
+                         MAKEWAY_INLINE_LAMBDA { add_tile<kTokens>(arguments...); };
+    for_each_part<type, type != kQ8_0 || kPrefetchInOrder>(task, kTokens, totals, add);
+}
+
+// Not inlined, so that a block's eight parts share it.
+template <typename Weights>
+__attribute__((noinline)) void add_stripe(Floats* totals, const Weights* weights,
+                                          const Input* inputs, int tokens) {
+    add_tokens<kTileTokens>(totals, weights, inputs, tokens);
 }
 
 template <Type type>
-void multiply_many(const uint8_t* panel, int columns, const Input* inputs, int tokens,
-                   Floats* totals) {
-    constexpr Layout layout = kLayouts[type];
-    __builtin_memset(totals, 0, tokens * kPanelVectors * sizeof(Floats));
-    for (; columns; columns -= layout.columns, panel += kPanelRows * layout.bytes) {
-        for (int part = 0; part < layout.columns / kInputColumns; part++, inputs += tokens) {
-            prefetch_part<type>(panel, part);
-            Weights weights[kPanelVectors];
-            MAKEWAY_UNROLL
-            for (int v = 0; v < kPanelVectors; v++) Format<type>::read({panel, v}, part, weights[v]);
-            add_tokens<Format<type>::kForm, kTileTokens>(totals, weights, inputs, tokens);
-        }
-    }
+void multiply_many(const ProductTask& task, Floats* all_totals) {
+    const int tokens = task.tokens;
+    const auto add = [=](Floats* totals, const Format<type>* weights, const Input* inputs)
+                         MAKEWAY_INLINE_LAMBDA {
+                             if constexpr (type == kQ8_0) {  // There is nothing to unpack.
+                                 add_tokens<kTileTokens>(totals, weights, inputs, tokens);
+                             } else {
+                                 Unpacked<Format<type>::kForm> unpacked[kPanelVectors];
+                                 MAKEWAY_UNROLL
+                                 for (int v = 0; v < kPanelVectors; v++) {
+                                     MAKEWAY_UNROLL
+                                     for (int i = 0; i < 8; i++)
+                                         unpacked[v].all_codes[i] = weights[v].codes(i);
+                                     unpacked[v].own_scales = weights[v].scales();
+                                 }
+                                 add_stripe(totals, unpacked, inputs, tokens);
+                             }
+                         };
+    for_each_part<type, true>(task, tokens, all_totals, add);
 }
 
 template <Type type>
-void multiply(const uint8_t* panel, int columns, const Input* inputs, int tokens, float* out,
-              size_t out_stride) {
-    Floats totals[kStripeTokens * kPanelVectors];
-    if (tokens == 1) {
-        multiply_few<type, 1>(panel, columns, inputs, totals);
-    } else if (tokens == 2) {
-        multiply_few<type, 2>(panel, columns, inputs, totals);
+void multiply(const ProductTask& task) {
+    // By panel, token and vector.
+    Floats totals[kMostStreams * kStripeTokens * kPanelVectors];
+    __builtin_memset(totals, 0, task.panel_count * task.tokens * kPanelVectors * sizeof(Floats));
+    if (task.tokens == 1) {
+        multiply_few<type, 1>(task, totals);
+    } else if (task.tokens == 2) {
+        multiply_few<type, 2>(task, totals);
+    } else if (task.tokens == 3) {
+        multiply_few<type, 3>(task, totals);
     } else {
-        multiply_many<type>(panel, columns, inputs, tokens, totals);
+        multiply_many<type>(task, totals);
     }
-    for (int t = 0; t < tokens; t++) {
-        MAKEWAY_UNROLL
-        for (int v = 0; v < kPanelVectors; v++) {
-            store(out + t * out_stride + v * kLanes, totals[t * kPanelVectors + v]);
+    const Floats* total = totals;
+    for (int panel = 0; panel < task.panel_count; panel++) {
+        for (int t = 0; t < task.tokens; t++) {
+            MAKEWAY_UNROLL
+            for (int v = 0; v < kPanelVectors; v++) {
+                store(task.out[panel] + t * task.out_stride + v * kLanes, *total++);
+            }
         }
     }
 }

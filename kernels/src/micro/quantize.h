@@ -28,7 +28,8 @@ MAKEWAY_INLINE Floats full_scale(const Floats (&x)[kInputColumns]) {
     return top + (sizes[0] + sizes[1] + sizes[2] + sizes[3]) * 0;
 }
 
-MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes], Input* const (&to)[kLanes]) {
+MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
+                                    Input* const (&to)[kLanes]) {
     Floats x[kInputColumns];
     MAKEWAY_UNROLL
     for (int c = 0; c < kInputColumns; c += kLanes) {

@@ -71,5 +71,27 @@ MAKEWAY_INLINE void weigh(float (&scores)[kChunkCells], uint32_t visible, float 
     store(state->weights, total);
 }
 
+void finish(const Softmax* const* states, int count, float sink, int width, float* out) {
+    float base = sink;
+    for (int i = 0; i < count; i++) base = states[i]->base > base ? states[i]->base : base;
+    Floats fades[kMostParts], weights = {};
+    for (int i = 0; i < count; i++) {
+        fades[i] = two_to(splat(states[i]->base - base));
+        weights += fades[i] * load<Floats>(states[i]->weights);
+    }
+    // A query that sees nothing still has this weight, and so gives zeros.
+    float total = two_to(splat(sink - base))[0];
+    MAKEWAY_UNROLL
+    for (int lane = 0; lane < kLanes; lane++) total += weights[lane];
+    const float share = 1 / total;
+    for (int at = 0; at < width; at += kLanes) {
+        Floats sum = {};
+        for (int i = 0; i < count; i++) {
+            sum += fades[i] * load<Floats>(reinterpret_cast<const float*>(states[i] + 1) + at);
+        }
+        store(out + at, sum * share);
+    }
+}
+
 }  // namespace
 }  // namespace makeway

@@ -41,12 +41,13 @@ double peak_floats(int rounds) {
 extern const Isa MAKEWAY_ISA;
 constexpr Isa MAKEWAY_ISA = {
     MAKEWAY_ISA_NAME,
-    kPanelRows,
+    {kPanelRows, kCodeBias},
     kTileTokens,
     quantize,
     {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
      multiply<kQ6_K>},
     attend,
+    finish,
     peak_integers,
     peak_floats,
 };

@@ -7,7 +7,8 @@
 
 #include "isa.h"
 
-#define MAKEWAY_INLINE inline __attribute__((always_inline))
+#define MAKEWAY_INLINE_LAMBDA __attribute__((always_inline))
+#define MAKEWAY_INLINE inline MAKEWAY_INLINE_LAMBDA
 #define MAKEWAY_UNROLL _Pragma("GCC unroll 32")
 
 namespace makeway {
@@ -36,6 +37,20 @@ MAKEWAY_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(va
 MAKEWAY_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 MAKEWAY_INLINE Floats abs(Floats values) { return Floats(Words(values) & 0x7fffffff); }
 constexpr int min(int a, int b) { return a < b ? a : b; }
+
+// Has a value computed by this point. Left to itself, the compiler regroups a tile's sums until
+// they no longer fit the registers, which halves the speed.
+template <typename Vector>
+MAKEWAY_INLINE void pin([[maybe_unused]] Vector& value) {
+#if defined(__aarch64__)
+    asm volatile("" : "+w"(value));
+#elif defined(__AVX2__)
+    asm volatile("" : "+v"(value));
+#endif
+}
+
+// Has values read from memory again. The compiler would rather copy them to the stack.
+MAKEWAY_INLINE void forget_loads() { asm volatile("" : : : "memory"); }
 
 // Adding this rounds a small float to a whole number, which then stands in its lowest bits.
 constexpr float kRounder = 12582912;
