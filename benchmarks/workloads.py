@@ -1,6 +1,8 @@
 """What is measured, and the settings that llama-server may choose from."""
 
 import json
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -75,6 +77,36 @@ def copying(server: Server, prompts: Prompts) -> Figures:
     blocks = SequenceMatcher(None, text.split(), answer.text.split(), False).get_matching_blocks()
     copied = sum(block.size for block in blocks if block.size >= 3) / len(answer.text.split())
     return {"tokens/s": answer.speed, "words copied, %": 100 * copied}
+
+
+def long_prompt(server: Server, prompts: Prompts) -> Figures:
+    """Token ids, so that there are exactly 512. They share nothing with an earlier prompt."""
+    tokens = [prompts.random.randrange(300, 9000) for _ in range(512)]
+    answer = server.stream("/v1/completions", {"prompt": tokens, "max_tokens": 1})
+    return {"tokens/s": answer.prompt_tokens / (time.perf_counter() - answer.sent)}
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    spin = "import time\nend = time.time() + 600\nwhile time.time() < end: pass"
+    with subprocess.Popen([sys.executable, "-c", spin]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def chat_beside_busy_process(server: Server, prompts: Prompts) -> Figures:
+    """The chats are short, because llama-server can take seconds for each token."""
+    before = ask(server, prompts.question(), 48)
+    with busy_process():
+        beside = ask(server, prompts.question(), 48)
+    idle = fmean([before.speed, ask(server, prompts.question(), 48).speed])
+    return {
+        "tokens/s": beside.speed,
+        "tokens/s when idle": idle,
+        SPEED_KEPT: 100 * beside.speed / idle,
+    }
 
 
 def many_chats(server: Server, prompts: Prompts) -> Figures:
@@ -280,6 +312,8 @@ SLOTS = "-np 16 --cache-ram 0"
 WORKLOADS = {
     "one-chat": Workload(one_chat, 15, 8192, (*ALONE, *(f"{s} {drafting(8, 15)}" for s in ALONE))),
     "sampled-chat": Workload(sampled_chat, 15, 8192, (*ALONE, f"-np 1 {drafting(8, 15)}")),
+    "long-prompt": Workload(long_prompt, 9, 8192, (*ALONE, *(f"{s} -ub 128" for s in ALONE))),
+    "chat-beside-busy-process": Workload(chat_beside_busy_process, 5, 8192, ("-np 1",)),
     "copying": Workload(
         copying,
         12,

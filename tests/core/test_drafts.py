@@ -84,20 +84,15 @@ def test_a_copy_takes_few_steps():
     assert len(simulation.runner.steps) < 25
 
 
-@pytest.mark.parametrize("large_tiles", [True, False])
-def test_drafts_fill_large_tiles_where_the_kernels_have_them(large_tiles):
-    def cost(tokens):
-        tiled = tokens - tokens % 16 if large_tiles else 0
-        return 0.03 + 0.04 * (tokens - tiled) + 0.022 * tiled
+def test_drafts_are_longer_where_a_second_token_is_nearly_free():
+    def overlapping(tokens):
+        return max(0.008, 0.001 * tokens)
 
-    edited = [200 if index % 20 == 19 else token for index, token in enumerate(TEXT)]
-    simulation = Simulation(ScriptedRunner(PLAIN, copying, cost))
-    for _ in range(4):
-        simulation.runner.steps.clear()
-        simulation.add([*edited, 255], 190)
-        simulation.run()
-    sizes = [len(step[0].tokens) for step in simulation.runner.steps]
-    assert (16 * sizes.count(16) > sum(sizes) / 2) == large_tiles
+    request = {"prompt": [1] * 50, "tokens": 600, "temperature": 1, "seed": 0}
+    cheap, dear = (
+        ran(coin, cost=cost, **request)[0] for cost in (overlapping, lambda n: 0.008 * n)
+    )
+    assert drafts(cheap) > 300 > 30 > drafts(dear)
 
 
 def test_a_memory_that_cannot_rewind_gets_no_drafts():

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from makeway.core.plan import StepTimes
 from tests.support.scripted import KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost
 from tests.support.simulation import Simulation
 
@@ -63,7 +64,7 @@ def test_on_a_gpu_batch_work_rides_along():
     assert simulation.seconds.total() < 1.15 * 100 * gpu_cost(1)
 
 
-@pytest.mark.parametrize(("can_abort", "shortest", "longest"), [(True, 0.15, 1.5), (False, 0, 0.1)])
+@pytest.mark.parametrize(("can_abort", "shortest", "longest"), [(True, 0.15, 0.3), (False, 0, 0.1)])
 def test_batch_steps_are_large_only_where_they_can_be_aborted(can_abort, shortest, longest):
     runner = ScriptedRunner(replace(PLAIN, can_abort=can_abort))
     simulation = Simulation(runner)
@@ -115,30 +116,16 @@ def test_each_lane_is_first_come_first_served(lane):
     assert list(simulation.endings) == added
 
 
-def test_batch_steps_are_long_only_while_no_chat_interrupts():
-    simulation = Simulation(ScriptedRunner(replace(KINDS["plain"], cells=60_000, step_tokens=512)))
-    simulation.add(list(range(1, 200)) * 300, 1, "batch")
+@pytest.mark.parametrize("slowness", [0.3, 1])
+def test_the_first_batch_step_is_sized_by_the_times_that_the_runner_reports(slowness):
+    def cost(tokens):
+        return slowness * cpu_cost(tokens)
 
-    def next_size():
-        simulation.step()
-        return len(simulation.plan.spans[0].tokens)
-
-    assert [next_size() for _ in range(20)][-1] >= 384
-    chat = simulation.add([7], 2)
-    simulation.run(until=lambda: chat.writer.finished)
-    sizes = [next_size() for _ in range(70)]
-    assert sizes[0] <= 128 < 256 <= sizes[-1]
-
-
-def test_an_abort_for_another_models_chat_shortens_batch_steps():
-    simulation = Simulation(ScriptedRunner(replace(PLAIN, step_tokens=512)))
+    traits = replace(PLAIN, step_tokens=512, times=StepTimes(cost(1), cost(16), 16))
+    simulation = Simulation(ScriptedRunner(traits, cost=cost))
     simulation.add(prompt(1, 4000), 1, "batch")
-    for _ in range(5):
-        simulation.step()
-    simulation.step(abort=True)
-    wasted = len(simulation.plan.spans[0].tokens)
     simulation.step()
-    assert len(simulation.plan.spans[0].tokens) <= 128 < 256 <= wasted
+    assert simulation.outcome.seconds == pytest.approx(0.2, rel=0.2)
 
 
 def test_the_pause_that_the_architecture_page_walks_through():

@@ -3,12 +3,13 @@
 import random
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from makeway.core.plan import Cut, Plan, Span
-from makeway.llama import packing
+from makeway.core.plan import Cut, Plan, Span, StepTimes
+from makeway.llama import kernels
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from tests.support.simulation import Simulation, random_requests
@@ -19,7 +20,8 @@ class Witness:
     """A runner that keeps each output with the tokens that should have led to it."""
 
     def __init__(self, runner, rng):
-        self.runner, self.traits, self.rng = runner, runner.traits, rng
+        self.runner, self.rng = runner, rng
+        self.traits = replace(runner.traits, times=StepTimes())
         self.outputs, self.aborts = [], 0
 
     def set_abort(self, wanted):
@@ -54,10 +56,10 @@ def fresh_logits(runner, tokens):
     return rows
 
 
-def worst_error(path, seed, requests):
+def worst_error(path, seed, requests, own_kernels=True):
     rng = random.Random(seed)
     with (
-        closing(Model(path)) as model,
+        closing(Model(path, kernels=kernels.best() if own_kernels else None)) as model,
         closing(LlamaRunner(model, cells=256, slots=12, threads=1)) as runner,
     ):
         witness = Witness(runner, rng)
@@ -70,7 +72,7 @@ def worst_error(path, seed, requests):
             for _ in range(rng.randrange(15)):
                 simulation.step(abort=rng.random() < 0.3)
         simulation.run()
-        for number in range(4):  # Side by side and repetitive, so that they are packed and drafted.
+        for number in range(4):  # Side by side and repetitive, so that they are drafted.
             simulation.add([number + 9], 50, logit_bias={40: 100, 41: 99}, temperature=2, seed=seed)
         simulation.run()
         wrong_drafts = sum(s.tokens[: len(tokens)] != tokens for (s, tokens), _ in witness.outputs)
@@ -90,20 +92,8 @@ def worst_error(path, seed, requests):
 @pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
 @pytest.mark.parametrize("seed", range(3))
 def test_tiny_models_of_every_kind(architecture, seed, tmp_path):
-    assert worst_error(write_gguf(tmp_path / "tiny.gguf", architecture), seed, requests=40) < 0.01
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_packing_changes_neither_logits_nor_the_room_in_the_pool(seed, tmp_path, monkeypatch):
-    def counted(self):
-        packed.extend(due := take_due(self))
-        return due
-
-    packed, take_due = [], packing.Packing.take_due
-    monkeypatch.setattr(packing, "RUN", 2)
-    monkeypatch.setattr(packing.Packing, "take_due", counted)
-    assert worst_error(write_gguf(tmp_path / "tiny.gguf"), seed, requests=40) < 0.01
-    assert len(packed) > 40
+    path = write_gguf(tmp_path / "tiny.gguf", architecture)
+    assert worst_error(path, seed, requests=40, own_kernels=seed > 0) < 0.01
 
 
 def test_the_real_model(real_model):

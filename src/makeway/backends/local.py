@@ -45,7 +45,11 @@ class LocalBackend:
             log.warning("%s: %s", file.name, warning)
         self.info = replace(file.info(fit), kernels=fit.kernels or LLAMA_CPP)
         self._model = model = Model(
-            file.path, gpu_layers=fit.gpu_layers, mmap=fit.mmap, repack=fit.repack, kernels=fit.kernels
+            file.path,
+            gpu_layers=fit.gpu_layers,
+            mmap=fit.mmap,
+            repack=fit.repack,
+            kernels=fit.kernels,
         )
         with ExitStack() as on_failure:
             on_failure.callback(model.close)

@@ -1,66 +1,59 @@
-"""What a step costs, learnt from the steps so far.
+"""What a step costs: first as the runner reports it, then learnt from the steps so far.
 
-On a CPU a second token costs most of what the first did. On a GPU dozens ride almost free.
+A step fetches the weights once, and computes while it does. So a few tokens cost about as much
+as one, and many cost what their arithmetic does. A few is three on a CPU, and dozens on a GPU.
 """
 
+from math import hypot, sqrt
 from typing import NamedTuple
 
-TILE = 4
-"""The kernels multiply this many tokens at a time, so three cost as much as four."""
-LARGE_TILE = 16
-"""Some AVX-512 kernels take this many at a time, and then 16 tokens cost less than 12."""
-WIDE = 64
-"""From this many tokens on, llama.cpp's attention takes a much faster path on a CPU."""
+from makeway.core.plan import StepTimes
 
-_LEARNING_RATE = 0.3
+_LEARNING_RATE, _SIZE_RATE = 0.3, 0.1
 _LARGEST_SURPRISE = 4.0
-_SHAPE_RATE = 0.1
-_FIRST_LARGE_TILE_FACTOR = 0.75
-"""Hopeful, because a shape's cost is learnt only if it is tried."""
+_MOST_FREE_TOKENS = 200
+_SIZE_CLASSES = 6
 
 
 class Work(NamedTuple):
     tokens: int
-    outputs: int
-    cells: float
-    """Scanned by attention, summed over the tokens."""
-    wide: bool
+    outputs: int = 0
+    cells: int = 0
+    """That attention fetches, shared ones once."""
+    pairs: float = 0
+    """Of a token and a cell that it attends to."""
 
 
 class CostModel:
-    """A step costs a fixed time, and one for each token, output and cell that it attends to.
-
-    Each figure is a multiple of the one before, so what one kind of step shows about the
-    machine carries over to the kinds that have not been seen.
+    """Each figure is a multiple of the time for the weights or for a token, so what one kind of
+    step shows about the machine carries over to the kinds that have not been seen.
     """
 
-    def __init__(self) -> None:
-        self.fixed = 0.01
-        self._token = 0.003
-        self._cell_in_tokens = 1 / 1500
-        self._narrow_factor = 4.0
+    def __init__(self, times: StepTimes) -> None:
+        token = sqrt(max(0, times.many**2 - times.one**2) / (times.many_tokens**2 - 1))
+        self._token = min(max(token, times.one / _MOST_FREE_TOKENS), 0.9 * times.one)
+        self.fixed = sqrt(times.one**2 - self._token**2)
+        """Seconds to fetch the weights."""
+        self._cell_in_weights = 1 / 4000
         self._output_in_tokens = 0.2
-        self._shapes = [1.0] * (2 * TILE) + [_FIRST_LARGE_TILE_FACTOR]
-        """Narrow steps fit no line, so each `_shape_of` them has a factor."""
+        self._pair_in_tokens = 1 / 1500
+        self._sizes = [1.0] * _SIZE_CLASSES
+        """Corrections for small steps, because kernels differ in how well the two overlap."""
 
     @property
     def shortest_step(self) -> float:
-        return self.fixed + self._token * (1 + self._output_in_tokens)
+        return self.predict(Work(1, 1))
 
     def predict(self, work: Work) -> float:
-        return (self.fixed + sum(self._terms(work))) * self._shapes[_shape_of(work.tokens)]
+        weights, cells, *arithmetic = self._terms(work)
+        return hypot(weights + cells, sum(arithmetic)) * self._sizes[_size_class(work.tokens)]
 
-    def wide_token(self, depth: float) -> float:
-        return self._token * (1 + self._cell_in_tokens * depth)
+    def token(self, depth: float) -> float:
+        """The most seconds that a token adds to a step, `depth` into its sequence."""
+        return self._token * (1 + self._pair_in_tokens * depth)
 
     def tokens_within(self, seconds: float, depth: float) -> int:
-        """How many more tokens, each `depth` into its sequence, lengthen a step by `seconds`."""
-        attention = self._cell_in_tokens * depth
-        wide = int(seconds / self.wide_token(depth))
-        # A narrow step is mostly one of streams, so its tokens need logits.
-        each = 1 + self._output_in_tokens + attention * self._narrow_factor
-        narrow = int(seconds / self._token / each)
-        return wide if wide >= WIDE else min(WIDE - 1, narrow)
+        return int(sqrt(max(0, seconds**2 - self.fixed**2)) / self.token(depth))
 
     def learn(self, work: Work, seconds: float) -> None:
         """Share the error out among the figures by their part in the prediction.
@@ -68,29 +61,30 @@ class CostModel:
         Unlike least squares this keeps them positive, and a thousand one-token steps don't
         unlearn what a large step costs.
         """
-        tokens, outputs, wide, narrow = terms = self._terms(work)
+        weights, cells, tokens, outputs, pairs = self._terms(work)
+        fetching, computing = weights + cells, tokens + outputs + pairs
         surprise = min(max(seconds / self.predict(work), 1 / _LARGEST_SURPRISE), _LARGEST_SURPRISE)
-        if shape := _shape_of(work.tokens):
-            self._shapes[shape] *= min(max(surprise, 0.75), 1.33) ** _SHAPE_RATE
-        rate = _LEARNING_RATE / (self.fixed + sum(terms))
-        self.fixed *= surprise ** (rate * self.fixed)
-        self._token *= surprise ** (rate * (tokens + outputs + wide + narrow))
-        self._output_in_tokens *= surprise ** (rate * outputs)
-        self._cell_in_tokens *= surprise ** (rate * (wide + narrow))
-        self._narrow_factor *= surprise ** (rate * narrow)
+        if size := _size_class(work.tokens):
+            self._sizes[size] *= min(max(surprise, 0.75), 1.33) ** _SIZE_RATE
+        rate = _LEARNING_RATE / (fetching**2 + computing**2)
+        self.fixed *= surprise ** (rate * fetching * fetching)
+        self._cell_in_weights *= surprise ** (rate * fetching * cells)
+        self._token *= surprise ** (rate * computing * computing)
+        self._output_in_tokens *= surprise ** (rate * computing * outputs)
+        self._pair_in_tokens *= surprise ** (rate * computing * pairs)
 
-    def _terms(self, work: Work) -> tuple[float, float, float, float]:
-        """Seconds for the tokens, their logits, and attention in a wide or else a narrow step."""
-        outputs = work.outputs * self._output_in_tokens * self._token
-        attention = work.cells * self._cell_in_tokens * self._token
-        wide, narrow = (attention, 0.0) if work.wide else (0.0, attention * self._narrow_factor)
-        return work.tokens * self._token, outputs, wide, narrow
+    def _terms(self, work: Work) -> tuple[float, float, float, float, float]:
+        """Seconds to fetch the weights and cells, and to compute tokens, logits and attention."""
+        return (
+            self.fixed,
+            self.fixed * self._cell_in_weights * work.cells,
+            self._token * work.tokens,
+            self._token * self._output_in_tokens * work.outputs,
+            self._token * self._pair_in_tokens * work.pairs,
+        )
 
 
-def _shape_of(tokens: int) -> int:
-    """Sizes that fill their last tile alike share one, or a size never tried would seem dear."""
-    if not 1 < tokens < WIDE:
-        return 0
-    if not tokens % LARGE_TILE:
-        return 2 * TILE
-    return tokens if tokens < TILE else TILE + tokens % TILE
+def _size_class(tokens: int) -> int:
+    """2 tokens, up to 4, up to 8 and so on. One token and large steps are in class 0."""
+    size = max(0, tokens - 1).bit_length()
+    return size if size < _SIZE_CLASSES else 0

@@ -8,14 +8,16 @@ grammar has to go back. Drafts are never among a sequence's known tokens, so a p
 from dataclasses import dataclass
 from math import inf
 
-from makeway.core.cost import TILE, WIDE, CostModel
+from makeway.core.cost import CostModel, Work
 from makeway.core.guess import Guess, Guesser, Odds, as_text, with_row
 from makeway.core.pacer import HICCUP
 from makeway.core.plan import Logits, Span, Traits
 from makeway.core.sequence import Sequence, common_prefix
-from makeway.core.shaper import Step, work_of
+from makeway.core.step import Step
 
-_LEAST_CHANCE = 0.1
+MOST_DRAFTED = 64
+"""Tokens in a step of chats with drafts. A new chat may have to wait for it."""
+_LEAST_CHANCE = 0.05
 _LEAST_GAIN = 1.04
 """Below this, the cost model's errors would outweigh it."""
 _LONGEST_SHARED = 2.5
@@ -50,26 +52,21 @@ class Drafter:
                     chances.append((chance, index))
         return sorted(chances, reverse=True)
 
-    def worthwhile(self, step: Step, guesses: list[tuple[float, int]], footprint: int) -> int:
-        """How many of the guesses give the most tokens a second. `footprint` is the step's."""
-        starts, sizes = [s.start for s in step.spans], [len(s.tokens) for s in step.spans]
-
-        def seconds(drafts: int) -> float:
-            return self._cost.predict(work_of(starts, sizes, step.outputs + drafts, footprint))
-
-        expected, plain = float(step.tokens), seconds(0)
+    def worthwhile(self, step: Step, guesses: list[tuple[float, int]], work: Work) -> int:
+        """How many of the guesses give the most tokens a second. `work` is the step's own."""
+        expected, pairs, plain = float(step.tokens), work.pairs, self._cost.predict(work)
         best, best_rate = 0, _LEAST_GAIN * expected / plain
         # One chat's drafts hold up the others.
-        shared = len(sizes) > 1 and step.sequences[0].lane == "interactive"
+        shared = len(step.spans) > 1 and step.sequences[0].lane == "interactive"
         longest = max(HICCUP, _LONGEST_SHARED * plain) if shared else inf
         for drafts, (chance, index) in enumerate(guesses, 1):
             expected += chance
-            sizes[index] += 1
-            total = step.tokens + drafts
-            if total < TILE or not total % TILE:
-                time = seconds(drafts)
-                if time <= longest and expected / time > best_rate:
-                    best, best_rate = drafts, expected / time
+            pairs += step.spans[index].start
+            time = self._cost.predict(
+                Work(work.tokens + drafts, work.outputs + drafts, work.cells, pairs)
+            )
+            if time <= longest and expected / time > best_rate:
+                best, best_rate = drafts, expected / time
         return best
 
     def add(self, step: Step, guesses: list[tuple[float, int]]) -> None:
@@ -111,7 +108,9 @@ class Drafter:
         tokens, writer = sequence.tokens, sequence.writer
         # Wrong drafts are cut off again, which not every model's memory allows.
         length = min(
-            WIDE - 1, writer.max_tokens - writer.count - 1, self._traits.cut_limit - len(tokens)
+            MOST_DRAFTED - 1,
+            writer.max_tokens - writer.count - 1,
+            self._traits.cut_limit - len(tokens),
         )
         if length < 1:
             return None

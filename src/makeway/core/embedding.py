@@ -1,11 +1,11 @@
 """Schedule an embedding model. A text is read whole in one step, and leaves nothing in memory."""
 
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import groupby
 
 import numpy as np
 
-from makeway.core.cost import WIDE, CostModel, Work
+from makeway.core.cost import CostModel, Work
 from makeway.core.output import Output
 from makeway.core.pacer import Pacer
 from makeway.core.plan import Logits, Outcome, Plan, Span, Traits
@@ -15,11 +15,6 @@ from makeway.protocol.backend import Stats
 from makeway.protocol.events import Vectors
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import LANES, Lane
-
-CPU_STEP = 256
-"""Tokens. Attention spans the whole step, so on a CPU a larger one costs more for each token."""
-_FIXED_COST = 8
-"""Of a step, in tokens' worth of attention."""
 
 
 class VectorWriter(Output):
@@ -55,7 +50,7 @@ class Corpus(Sequence):
 class EmbeddingScheduler:
     def __init__(self, traits: Traits, batch_share: float) -> None:
         self._traits = traits
-        self._cost = CostModel()
+        self._cost = CostModel(traits.times)
         self._pacer = Pacer(traits, batch_share, self._cost)
         self._queues: dict[Lane, list[Corpus]] = {lane: [] for lane in LANES}
         self._spans: list[Span] = []
@@ -89,19 +84,15 @@ class EmbeddingScheduler:
         its_turn = bool(patient and urgent) and self._pacer.turn_is_due
         queue = patient if its_turn or not urgent else urgent
         size = self._pacer.turn if brief or its_turn else self._pacer.batch_step
-        on_cpu = self._traits.can_abort
-        if self._fill(queue, min(size(0), CPU_STEP) if on_cpu else size(0)) and on_cpu:
-            self._trim()
+        self._fill(queue, size(0))
         self.step = list(dict.fromkeys(self._owners))
         return Plan(spans=self._spans, abortable=self._traits.can_abort and queue is patient)
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
         if outcome.logits is None:
-            if self._spans:
-                self._pacer.note_abort()
             return []
         tokens, urgent = sum(len(s.tokens) for s in self._spans), self.step[0].lane != "batch"
-        self._cost.learn(Work(tokens, 0, 0, wide=True), outcome.seconds)
+        self._cost.learn(Work(tokens), outcome.seconds)
         contended = all(self._queues.values())
         self._pacer.account(outcome.seconds, chats=urgent, batch=not urgent, contended=contended)
         row = 0
@@ -125,21 +116,13 @@ class EmbeddingScheduler:
         running = {lane: sum(c.started for c in queue) for lane, queue in self._queues.items()}
         return Stats(running, {lane: self.queued(lane) - running[lane] for lane in LANES})
 
-    def _fill(self, queue: list[Corpus], room: int) -> bool:
-        """Take whole texts in their order, and at least one. Returns whether any are left."""
+    def _fill(self, queue: list[Corpus], room: int) -> None:
+        """Take whole texts in their order, and at least one."""
         self._spans, self._owners = [], []
         for corpus in queue[:1] if queue and queue[0].suspect else queue:
             for index in range(corpus.computed, len(corpus.texts)):
                 room -= len(corpus.texts[index])
                 if self._spans and (room < 0 or len(self._spans) == self._traits.slots):
-                    return True
+                    return
                 self._spans.append(Span(len(self._spans), 0, corpus.texts[index], 1))
                 self._owners.append(corpus)
-        return False
-
-    def _trim(self) -> None:
-        """Attention works in tiles, and one that is partly empty costs as much as a full one."""
-        totals = accumulate(len(span.tokens) for span in self._spans)
-        waste = [(-total % WIDE + _FIXED_COST) / total for total in totals]
-        count = waste.index(min(waste)) + 1
-        del self._spans[count:], self._owners[count:]

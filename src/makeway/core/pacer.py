@@ -1,15 +1,15 @@
 """How large each step may be, and when batch work gets a part of the engine's time."""
 
-from makeway.core.cost import TILE, WIDE, CostModel, Work
+from makeway.core.cost import CostModel, Work
 from makeway.core.plan import Traits
 
 LONG_STEP = 0.2
 """Seconds. Long enough to be efficient, and short enough that an abort wastes little."""
-LONGEST_STEP, _QUIET_STEPS = 1.5, 20
-"""Attention wastes less in a larger step. So batch steps grow while no chat interrupts them."""
+_FEWEST_IN_A_FULL_STEP = 64
+"""Weights are unpacked once for each step, and fewer tokens don't repay that."""
 HICCUP = 0.07
 """Seconds that a live stream may be held up at a time. A reader doesn't notice it."""
-_FEWEST_RIDERS = 8
+_FEWEST_RIDERS, _SMALLEST_CHUNK = 8, 4
 MOST_CREDIT = 1.0
 
 
@@ -21,21 +21,18 @@ class Pacer:
         self._credit = 0.0
         """Seconds of the engine that batch work has earned while chats ran."""
         self._just_had_turn = False
-        self._quiet = LONGEST_STEP * _QUIET_STEPS
-        """Seconds of batch work since a chat last interrupted it."""
-        self._proven = LONG_STEP
-        """The longest step to ask for. Until costs are learnt, it may take many times that."""
 
-    def full_step(self, depth: float, seconds: float = LONG_STEP) -> int:
+    def full_step(self, depth: float) -> int:
         """Tokens for a step that holds up no stream."""
-        return self._shaped(max(WIDE, self._cost.tokens_within(seconds, depth)))
+        return self._allowed(
+            max(_FEWEST_IN_A_FULL_STEP, self._cost.tokens_within(LONG_STEP, depth))
+        )
 
     def batch_step(self, depth: float) -> int:
         if self._traits.can_abort:
-            seconds = max(LONG_STEP, min(self._quiet / _QUIET_STEPS, self._proven))
-            return self.full_step(depth, seconds)
+            return self.full_step(depth)
         # A chat would have to wait for this step.
-        return self._shaped(self._cost.tokens_within(max(HICCUP, 3 * self._cost.fixed), depth))
+        return self._allowed(self._cost.tokens_within(max(HICCUP, 4 * self._cost.fixed), depth))
 
     def chat_step(self, streamed: int, prompts: int, depth: float) -> int:
         """Tokens for a step of chats: the streams' own, and chunks of the others' prompts."""
@@ -48,9 +45,8 @@ class Pacer:
             min(HICCUP * prompts, LONG_STEP), self._cost.shortest_step * (2 * prompts - 1)
         )
         # Where steps are slow anyway, a prompt gets as many tokens as the streams.
-        chunk = max(TILE, self._cost.tokens_within(seconds, depth), streamed * prompts)
-        chunk = min(chunk, self.full_step(depth))
-        return self._shaped(streamed + chunk, at_least=streamed + 1)
+        chunk = max(_SMALLEST_CHUNK, self._cost.tokens_within(seconds, depth), streamed * prompts)
+        return self._allowed(streamed + min(chunk, self.full_step(depth)))
 
     @property
     def turn_is_due(self) -> bool:
@@ -58,27 +54,18 @@ class Pacer:
 
     def turn(self, depth: float) -> int:
         """Tokens for a step of batch work between two steps of chats."""
-        return self._shaped(self._cost.tokens_within(self._turn_seconds - self._cost.fixed, depth))
+        return self._allowed(self._cost.tokens_within(self._turn_seconds, depth))
 
     def riders(self, chats: Work, depth: float) -> int:
         """Batch tokens that fit into a step of chats within their share. On a CPU: none."""
         seconds = self._cost.predict(chats) * self._share / (1 - self._share)
         room = self._traits.step_tokens - chats.tokens
-        tokens = min(room, self._cost.tokens_within(seconds, depth))
+        tokens = min(room, int(seconds / self._cost.token(depth)))
         return tokens if tokens >= _FEWEST_RIDERS else 0
-
-    def note_abort(self) -> None:
-        """The chat may be another model's, and then `account` never sees it."""
-        self._quiet = 0.0
 
     def account(self, seconds: float, *, chats: bool, batch: bool, contended: bool) -> None:
         """Note a step that carried chats, batch work or both, while both lanes had work or not."""
         self._just_had_turn = not chats
-        if contended or batch:
-            self._quiet = 0.0 if contended else self._quiet + seconds
-        if not chats:
-            grown = self._proven * LONGEST_STEP / max(seconds, LONGEST_STEP / 4)
-            self._proven = min(max(grown, LONG_STEP), LONGEST_STEP)
         if not contended:
             self._credit = 0.0
         elif not chats:
@@ -91,7 +78,5 @@ class Pacer:
     def _turn_seconds(self) -> float:
         return max(HICCUP, 1.5 * self._cost.shortest_step)
 
-    def _shaped(self, tokens: int, at_least: int = 1) -> int:
-        """Rounded down to whole tiles of the kernels."""
-        tile = WIDE if tokens >= WIDE else TILE if tokens >= TILE else 1
-        return min(max(tokens - tokens % tile, at_least), self._traits.step_tokens)
+    def _allowed(self, tokens: int) -> int:
+        return min(max(tokens, 1), self._traits.step_tokens)

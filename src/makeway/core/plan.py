@@ -10,8 +10,17 @@ Logits = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
+class StepTimes:
+    """Seconds for a step of one token, and for one of `many_tokens`, both at a sequence's start."""
+
+    one: float = 0.01
+    many: float = 0.04
+    many_tokens: int = 16
+
+
+@dataclass(frozen=True)
 class Traits:
-    """What a model's memory and its device allow."""
+    """What a model's memory and its device allow, and what steps cost there."""
 
     cells: int
     """Tokens that the pool holds, counting shared ones once."""
@@ -28,6 +37,11 @@ class Traits:
     token_bytes: int
     state_bytes: int
     """What a saved sequence takes besides its tokens."""
+    times: StepTimes = field(default_factory=StepTimes)
+
+    @property
+    def needs_snapshots(self) -> bool:
+        return self.cut_limit < self.cells
 
 
 @dataclass(frozen=True, slots=True)

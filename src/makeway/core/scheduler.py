@@ -3,13 +3,13 @@
 from itertools import count
 
 from makeway.core.admission import Admission
-from makeway.core.cost import WIDE, CostModel
-from makeway.core.drafter import Drafter
+from makeway.core.cost import CostModel
+from makeway.core.drafter import MOST_DRAFTED, Drafter
 from makeway.core.pacer import Pacer
 from makeway.core.plan import Outcome, Plan, Traits
 from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence, blame
-from makeway.core.shaper import Shaper, Step
+from makeway.core.step import Step
 from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Lane
 
@@ -20,10 +20,9 @@ class Scheduler:
     def __init__(self, traits: Traits, max_seqs: int, batch_share: float, host_budget: int) -> None:
         self._traits = traits
         self._max_seqs = max_seqs
-        self._cost = CostModel()
+        self._cost = CostModel(traits.times)
         self._admission = Admission(traits, max_seqs, host_budget)
         self._pacer = Pacer(traits, batch_share, self._cost)
-        self._shaper = Shaper(traits, max_seqs, self._cost)
         self._drafter = Drafter(traits, self._cost)
         self._arrivals = count()
         self._shortest_first = False
@@ -60,7 +59,7 @@ class Scheduler:
         self._admission.make_room()
         step = self._next_step(brief)
         if suspect := next((sequence for sequence in step.sequences if sequence.suspect), None):
-            step = self._shaper.extended(Step(), [suspect], step.tokens)
+            step = self._filled([suspect], None, step.tokens)
         self._step = step
         abortable = self._traits.can_abort and bool(step.spans) and self.step[-1].lane == "batch"
         return Plan(self._admission.memory.take_moves(), step.spans, abortable)
@@ -68,8 +67,6 @@ class Scheduler:
     def commit(self, outcome: Outcome) -> list[Sequence]:
         """Returns the sequences whose writers have news. Those that ended are removed."""
         if outcome.logits is None:
-            if self._step.spans:
-                self._pacer.note_abort()
             return []
         self._cost.learn(self._step.work(self._pool), outcome.seconds)
         self._pacer.account(
@@ -93,7 +90,7 @@ class Scheduler:
         for sequence in advanced:
             if sequence.writer.finished:
                 self.remove(sequence)
-        if self._shaper.needs_snapshots:
+        if self._traits.needs_snapshots:
             self._take_snapshots()
         return advanced
 
@@ -128,18 +125,18 @@ class Scheduler:
         # Batch work gets nothing while a chat that could run waits for its first token.
         waited_for = resumed or not all(chat.writer.count for chat in chats)
         if waited_for or not self._admission.has_work("batch"):
-            return self._drafted(self._chat_step(chats, resumed), chats, WIDE)
+            return self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
         if self._pacer.turn_is_due:
             turn = self._batch_step(self._pacer.turn(self._batch_depth()))
             if turn.spans:
                 return turn
-        step = self._drafted(self._chat_step(chats, resumed), chats, WIDE)
+        step = self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
         riders = self._pacer.riders(step.work(self._pool), self._batch_depth())
         if riders and len(step.spans) < self._max_seqs:
             has_drafts = step.outputs > len(step.spans)  # A newcomer might take their cells.
             resumed = None if has_drafts else self._admission.admit("batch")
-            rows = sorted(self._admission.running["batch"], key=lambda row: not row.streaming)
-            step = self._shaper.extended(step, _with_first(rows, resumed), riders)
+            rows = _in_order(self._admission.running["batch"], resumed)
+            step.fill(rows, riders, self._traits, self._max_seqs)
         return step
 
     def _chat_step(self, chats: list[Sequence], resumed: Sequence | None) -> Step:
@@ -152,9 +149,7 @@ class Scheduler:
         tokens = self._pacer.chat_step(
             streamed, len(prompts), prompts[0].computed if prompts else 0
         )
-        # Streams sit out one step at the most.
-        due = bool(streams) and not self._step.carries(streams[-1])
-        step = self._shaped(streams + prompts, resumed, tokens, all_streams=due or not prompts)
+        step = self._filled(streams + prompts, resumed, tokens)
         if prompts and step.carries(prompts[0]):
             # Every other chunk goes to the short prompts, so that a long one can't stall them.
             self._shortest_first = not self._shortest_first
@@ -163,7 +158,7 @@ class Scheduler:
     def _batch_step(self, tokens: int) -> Step:
         resumed = self._admission.admit("batch")
         rows = self._admission.running["batch"]
-        step = self._shaped(rows, resumed, tokens, all_streams=False)
+        step = self._filled(rows, resumed, tokens)
         return self._drafted(step, step.sequences, tokens)
 
     def _drafted(self, step: Step, rivals: list[Sequence], tokens: int) -> Step:
@@ -174,17 +169,13 @@ class Scheduler:
         )
         guesses = self._drafter.guesses(step)[: max(0, room)]
         if guesses and all(sequence.streaming for sequence in rivals):
-            count = self._drafter.worthwhile(step, guesses, step.footprint(self._pool))
+            count = self._drafter.worthwhile(step, guesses, step.work(self._pool))
             self._drafter.add(step, guesses[: count and self._admission.spare_cells(count)])
         return step
 
-    def _shaped(
-        self, sequences: list[Sequence], resumed: Sequence | None, tokens: int, *, all_streams: bool
-    ) -> Step:
-        step = self._shaper.best(sequences, tokens, self._pool, all_streams=all_streams)
-        if resumed and not step.carries(resumed):  # Or it might be parked again with no gain.
-            streams = [sequence for sequence in sequences if sequence.streaming]
-            return self._shaper.extended(Step(), _with_first(streams, resumed), tokens)
+    def _filled(self, sequences: list[Sequence], resumed: Sequence | None, tokens: int) -> Step:
+        step = Step()
+        step.fill(_in_order(sequences, resumed), tokens, self._traits, self._max_seqs)
         return step
 
     def _take_snapshots(self) -> None:
@@ -198,5 +189,7 @@ class Scheduler:
         return sum(sequence.computed for sequence in running) / max(1, len(running))
 
 
-def _with_first(sequences: list[Sequence], first: Sequence | None) -> list[Sequence]:
-    return [first, *(other for other in sequences if other is not first)] if first else sequences
+def _in_order(sequences: list[Sequence], resumed: Sequence | None) -> list[Sequence]:
+    """Streams before prompts. One that was just resumed leads, or it might be parked again with
+    no gain."""
+    return sorted(sequences, key=lambda each: (each is not resumed, not each.streaming))

@@ -1,12 +1,13 @@
 """A llama.cpp context, and one step on it."""
 
 import ctypes
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from makeway.core.plan import Logits, Plan, Span
+from makeway.core.plan import Logits, Plan, Span, StepTimes
 from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.library import AbortFlag, api
@@ -14,6 +15,7 @@ from makeway.llama.model import Model
 from makeway.machine.sharing import ThreadBudget
 
 _ABORTED = 2
+_TIMED_TOKENS = 16
 
 _add_token = library.keeping_gil(api.llama_batch_ext_add_token)
 _set_position = library.keeping_gil(api.llama_batch_ext_set_pos)
@@ -80,6 +82,12 @@ class Context:
                 _set_position(batch, index, pointer)
                 if position.value >= first_output:
                     _set_output(batch, index, True)
+
+
+def time_steps(step: Callable[[int], float]) -> StepTimes:
+    """`step` makes a step of so many tokens, and returns its seconds."""
+    step(1)  # Pages the weights in, or packs them.
+    return StepTimes(step(1), step(_TIMED_TOKENS), _TIMED_TOKENS)
 
 
 def rows_at(pointer: Any, count: int, width: int) -> Logits:

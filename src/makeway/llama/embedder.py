@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from makeway.core.plan import Outcome, Plan, Span, Traits
-from makeway.llama.context import Context, rows_at
+from makeway.llama.context import Context, rows_at, time_steps
 from makeway.llama.library import api
 from makeway.llama.model import Model
 
@@ -34,7 +34,8 @@ class LlamaEmbedder:
             embeddings=True,
         )
         self._width = api.llama_model_n_embd_out(model.handle)
-        self.run(Plan(spans=[Span(0, 0, [0], 1)]))  # Pages the weights in.
+        times = time_steps(lambda size: self.run(Plan(spans=[Span(0, 0, [0] * size, 1)])).seconds)
+        self.traits = replace(self.traits, times=times)
 
     def run(self, plan: Plan) -> Outcome:
         if not plan.spans:

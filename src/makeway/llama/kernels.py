@@ -44,8 +44,9 @@ def native() -> Any:
 
 def instruction_sets() -> list[str]:
     """Those that can run here, best first."""
-    names = map(native().makeway_isa_name, count()) if native() else iter(())
-    return [name.decode() for name in takewhile(bool, names)]
+    if not native():
+        return []
+    return [name.decode() for name in takewhile(bool, map(native().makeway_isa_name, count()))]
 
 
 def best() -> str | None:

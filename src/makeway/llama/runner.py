@@ -10,10 +10,9 @@ import numpy as np
 from makeway.core.plan import Copy, Cut, Forget, Load, Move, Outcome, Plan, Save, Span, Traits
 from makeway.errors import ModelError
 from makeway.llama import library
-from makeway.llama.context import Context, rows_at
+from makeway.llama.context import Context, rows_at, time_steps
 from makeway.llama.library import api
 from makeway.llama.model import Model
-from makeway.llama.packing import Packing
 from makeway.protocol.settings import STEP_TOKENS, step_outputs
 
 State: TypeAlias = "ctypes.Array[ctypes.c_uint8]"
@@ -45,21 +44,16 @@ class LlamaRunner:
         self._handle, self._memory = self._context.handle, self._context.memory
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
         self._saved: dict[int, tuple[int, State]] = {}
-        self._packing, self._packs = Packing(), model.on_cpu and self.traits.cut_limit == cells
         self._warm_up()
 
     def run(self, plan: Plan) -> Outcome:
         for move in plan.moves:
             self._move(move)
-            self._packing.note_move(move)
         if not plan.spans:
             return Outcome(None)
-        self._pack()
         started = time.perf_counter()
         if not self._context.step(plan):
             return Outcome(None)
-        if self._packs:
-            self._packing.note_step(plan.spans)
         if outputs := sum(span.outputs for span in plan.spans):
             logits = rows_at(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
         else:
@@ -72,7 +66,6 @@ class LlamaRunner:
 
     def reset(self) -> None:
         self._saved.clear()
-        self._packing = Packing()
         api.llama_memory_clear(self._memory, True)
 
     def close(self) -> None:
@@ -96,14 +89,6 @@ class LlamaRunner:
         if not api.llama_memory_seq_rm(self._memory, slot, length or -1, -1):
             raise ModelError("This model's memory can't be rewound.")
 
-    def _pack(self) -> None:
-        due = self._packing.take_due()
-        parts = [(slot, start, self._save(slot, start, end)) for slot, (start, end) in due.items()]
-        for slot, start, _ in parts:
-            self._cut(slot, start)
-        for part in parts:
-            self._load(*part)
-
     def _save(self, slot: int, start: int, end: int) -> State:
         # llama.cpp saves only whole sequences, so make one of just this part.
         api.llama_memory_seq_cp(self._memory, slot, self._scratch, start, end)
@@ -125,13 +110,17 @@ class LlamaRunner:
         self._cut(self._scratch, 0)
 
     def _warm_up(self) -> None:
-        """Two steps page the weights in, and show what a saved sequence weighs."""
-        sizes = []
-        for position in range(2):
-            self.run(Plan(spans=[Span(0, position, [0], 1)]))
-            sizes.append(api.llama_state_seq_get_size(self._handle, 0))
-        self._cut(0, 0)
-        token_bytes = sizes[1] - sizes[0]
+        """Besides their times, the first steps show what a saved sequence weighs."""
+        sizes = {}
+
+        def step(tokens: int) -> float:
+            seconds = self.run(Plan(spans=[Span(0, 0, [0] * tokens, 1)])).seconds
+            sizes[tokens] = api.llama_state_seq_get_size(self._handle, 0)
+            self._cut(0, 0)
+            return seconds
+
+        times = time_steps(step)
+        token_bytes = (sizes[times.many_tokens] - sizes[1]) // (times.many_tokens - 1)
         self.traits = replace(
-            self.traits, token_bytes=token_bytes, state_bytes=sizes[0] - token_bytes
+            self.traits, token_bytes=token_bytes, state_bytes=sizes[1] - token_bytes, times=times
         )

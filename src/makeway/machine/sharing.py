@@ -57,7 +57,7 @@ class ThreadBudget:
             self._step_ended = _off_cpu()
 
     def review(self, asleep: float) -> None:
-        """For `asleep` seconds since the last review, the engine was idle or it was not its turn."""
+        """For `asleep` seconds since the last review, the engine was idle or awaited its turn."""
         last, usage = self._window, self._read()
         self._window = usage
         seconds, others = usage.now - last.now, usage.others - last.others

@@ -1,0 +1,45 @@
+"""Cut sequences into the spans of one step."""
+
+from dataclasses import dataclass, field
+
+from makeway.core.cost import Work
+from makeway.core.plan import Span, Traits
+from makeway.core.pool import Pool
+from makeway.core.sequence import Sequence
+
+
+@dataclass(slots=True)
+class Step:
+    sequences: list[Sequence] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    """One for each sequence."""
+    tokens: int = 0
+    outputs: int = 0
+
+    def carries(self, sequence: Sequence) -> bool:
+        return sequence in self.sequences
+
+    def work(self, pool: Pool) -> Work:
+        slots = [span.slot for span in self.spans]
+        cells = pool.footprint(slots) if len(slots) > 1 else pool.length[slots[0]]
+        pairs = sum(len(span.tokens) * (span.start + len(span.tokens) / 2) for span in self.spans)
+        return Work(self.tokens, self.outputs, cells, pairs)
+
+    def fill(self, sequences: list[Sequence], tokens: int, traits: Traits, max_seqs: int) -> None:
+        """Add up to `tokens` of these sequences, in their order."""
+        limit = min(self.tokens + tokens, traits.step_tokens)
+        for sequence in sequences[: max_seqs - len(self.spans)]:
+            outputs = traits.step_outputs - self.outputs
+            if self.tokens >= limit or not outputs:
+                break
+            start = sequence.computed
+            stop = sequence.next_checkpoint if traits.needs_snapshots else len(sequence.tokens)
+            first_output = max(start, sequence.first_output)
+            end = min(start + limit - self.tokens, first_output + outputs, stop)
+            span = Span(
+                sequence.slot, start, sequence.tokens[start:end], max(0, end - first_output)
+            )
+            self.sequences.append(sequence)
+            self.spans.append(span)
+            self.tokens += end - start
+            self.outputs += span.outputs
