@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: soak bench bench-jobs bench-profile bench-quants bench-vllm bench-cluster
+.PHONY: test-sanitizers soak bench bench-kernels bench-jobs bench-profile bench-quants bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -32,6 +32,9 @@ test-install: $(VENV)/installed-dev
 test-memory: $(VENV)/installed-dev
 	$(BIN)/pytest -m memory -s $(ARGS)
 
+test-sanitizers: $(VENV)/installed-dev
+	$(BIN)/pytest -m sanitizers $(ARGS)
+
 test-vllm: $(VENV)/installed-dev
 	$(BIN)/pytest -m vllm $(ARGS)
 
@@ -49,6 +52,9 @@ bench: $(VENV)/installed-dev
 
 bench-jobs: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.jobs $(ARGS)
+
+bench-kernels: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.kernels $(ARGS)
 
 bench-profile: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.profile $(ARGS)

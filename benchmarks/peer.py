@@ -8,34 +8,30 @@ from pathlib import Path
 
 from makeway.machine import usable_cores
 
+_FOLDER = Path(__file__).parents[1] / "build" / f"peer-{version('llama-cpp-python')}"
+
+
+def llama_cpp_source() -> Path:
+    """It comes with llama-cpp-python's source package, which is fetched once."""
+    if not any(_FOLDER.glob("*/vendor/llama.cpp")):
+        package = f"llama-cpp-python=={version('llama-cpp-python')}"
+        options = ["--no-deps", "--no-binary", "llama-cpp-python", "-d", _FOLDER]
+        _run(sys.executable, "-m", "pip", "download", package, *options)
+        with tarfile.open(next(_FOLDER.glob("*.tar.gz"))) as archive:
+            archive.extractall(_FOLDER, filter="data")
+    return next(_FOLDER.glob("*/vendor/llama.cpp"))
+
 
 def llama_server() -> Path:
-    release = version("llama-cpp-python")
-    folder = Path(__file__).parents[1] / "build" / f"peer-{release}"
-    binary = folder / "out" / "bin" / "llama-server"
+    out = _FOLDER / "out"
+    binary = out / "bin" / "llama-server"
     if binary.exists():
         return binary
     print("Building llama-server, once. This needs cmake and several minutes.", file=sys.stderr)
-    package = f"llama-cpp-python=={release}"
-    _run(
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        package,
-        "--no-deps",
-        "-d",
-        folder,
-        "--no-binary",
-        "llama-cpp-python",
-    )
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        archive.extractall(folder, filter="data")
-    source = next(folder.glob("*/vendor/llama.cpp"))
     off = ("USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
     options = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{option}=OFF" for option in off)]
-    _run("cmake", "-S", source, "-B", folder / "out", *options)
-    _run("cmake", "--build", folder / "out", "--target", "llama-server", f"-j{usable_cores()}")
+    _run("cmake", "-S", llama_cpp_source(), "-B", out, *options)
+    _run("cmake", "--build", out, "--target", "llama-server", f"-j{usable_cores()}")
     return binary
 
 

@@ -1,10 +1,9 @@
-"""Where a step's time goes, by timing each node of llama.cpp's graph, and the engine's own part."""
+"""Where a step's time goes, by kind of node, and the engine's own part."""
 
 import argparse
 import ctypes
 import random
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,68 +11,71 @@ from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
-from llama_cpp._ctypes_extensions import load_shared_library
-from llama_cpp._ggml import libggml_base_path
-
 import makeway
 from benchmarks.__main__ import MODELS
 from benchmarks.prompts import Prompts
 from makeway.core.drafter import Drafter
-from makeway.core.plan import Plan, Span
+from makeway.core.plan import Copy, Cut, Plan, Span
 from makeway.core.sampler import Sampler
-from makeway.llama import context
+from makeway.llama import context, kernels
 from makeway.llama.library import api
 from makeway.llama.model import Model
+from makeway.llama.runner import LlamaRunner
 from makeway.machine import usable_cores
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 
 STREAMS, DEPTH, STORIES = 16, 64, 6
-_KINDS = {b"MUL_MAT": "matrix products", b"FLASH_ATTN_EXT": "attention"}
+_KINDS = ("products", "attention", "lookups", "rows", "other nodes")
+"""As `Kind` in kernels/src/ggml/executor.h."""
 
 
-class NodeTimer:
-    def __init__(self) -> None:
-        self.seconds: Counter[str] = Counter()
-        self.callback = api.ggml_backend_sched_eval_callback(self._on_node)
-        self._operation = load_shared_library("ggml-base", libggml_base_path).ggml_op_desc
-        self._operation.argtypes, self._operation.restype = [ctypes.c_void_p], ctypes.c_char_p
-        self._begun = 0.0
-
-    def _on_node(self, node: int, is_before: bool, _: int) -> bool:
-        now = time.perf_counter()
-        if not is_before:
-            self.seconds[_KINDS.get(self._operation(node), "the rest")] += now - self._begun
-        self._begun = time.perf_counter()
-        return True
-
-    def report(self, title: str, tokens: int) -> None:
-        total = self.seconds.total()
-        shares = ", ".join(f"{k} {v / total:.0%}" for k, v in self.seconds.most_common())
-        print(f"  {title}: {1000 * total / tokens:.1f} ms a token; {shares}", flush=True)
-        self.seconds.clear()
+@contextmanager
+def profiled(instruction_set: str) -> Iterator[dict[str, float]]:
+    """The seconds that our kernels' threads spend on each kind of node, filled in at the end."""
+    device, spent = (
+        ctypes.c_void_p(kernels.device(instruction_set)),
+        (ctypes.c_double * len(_KINDS))(),
+    )
+    seconds: dict[str, float] = {}
+    kernels.native().makeway_profile(device, spent)
+    try:
+        yield seconds
+    finally:
+        kernels.native().makeway_profile(device, None)
+        seconds.update(zip(_KINDS, spent, strict=True))
 
 
-def kernels(path: Path) -> None:
+def nodes(path: Path) -> None:
     def tokens(count: int) -> list[int]:
         return random.choices(range(300, 9000), k=count)
 
-    timer = NodeTimer()
-    sizes = {"cells": 2048, "step_tokens": 512, "threads": usable_cores(), "n_seq_max": STREAMS}
+    def report(title: str, plans: list[Plan]) -> None:
+        with profiled(kernels.best()) as seconds:
+            whole = sum(runner.run(plan).seconds for plan in plans)
+        parts = {kind: seconds[kind] for kind in _KINDS[:2]}
+        parts |= {"other nodes": sum(seconds.values()) - sum(parts.values())}
+        parts |= {"outside the graph": whole - sum(parts.values())}
+        count = sum(len(span.tokens) for plan in plans for span in plan.spans)
+        shares = ", ".join(f"{kind} {part / whole:.0%}" for kind, part in parts.items())
+        print(f"  {title}: {1000 * whole / count:.2f} ms a token; {shares}", flush=True)
+
+    def streams(count: int, depth: int, width: int = 1) -> list[Plan]:
+        starts = range(depth, depth + 8 * width, width)
+        return [Plan(spans=[Span(n, at, tokens(width), 1) for n in range(count)]) for at in starts]
+
     with (
-        closing(Model(path, mmap=False)) as model,
-        closing(context.Context(model, **sizes, cb_eval=timer.callback)) as llama,
+        closing(Model(path, kernels=kernels.best())) as model,
+        closing(LlamaRunner(model, cells=2048, slots=STREAMS, threads=usable_cores())) as runner,
     ):
-        for start in (0, 256):
-            llama.step(Plan(spans=[Span(0, start, tokens(256), 0)]))
-        timer.report("a prompt of 512 tokens", 512)
-        api.llama_memory_clear(llama.memory, False)
+        report("a prompt of 512 tokens", streams(1, 0, 64))
+        report("one stream, 512 tokens deep", streams(1, 512))
+        runner.run(Plan([Copy(0, slot, 512) for slot in range(1, STREAMS)] + [Cut(0, 512)]))
+        report(f"{STREAMS} x 4 tokens on 512 shared ones", streams(STREAMS, 512, 4))
+        runner.reset()
         for slot in range(STREAMS):
-            llama.step(Plan(spans=[Span(slot, 0, tokens(DEPTH), 0)]))
-        timer.seconds.clear()
-        for position in range(DEPTH, DEPTH + 8):
-            llama.step(Plan(spans=[Span(slot, position, tokens(1), 1) for slot in range(STREAMS)]))
-        timer.report(f"{STREAMS} streams, {DEPTH} tokens deep", 8 * STREAMS)
+            runner.run(Plan(spans=[Span(slot, 0, tokens(DEPTH), 0)]))
+        report(f"{STREAMS} streams, {DEPTH} tokens deep", streams(STREAMS, DEPTH))
 
 
 @contextmanager
@@ -132,7 +134,7 @@ def main() -> None:
     for name in parser.parse_args().model or MODELS:
         print(name)
         path, prompts = resolve(ModelName.parse(name)), Prompts(0, None)
-        kernels(path)
+        nodes(path)
         with makeway.Engine(path, kv_tokens=2048) as engine:
             outside_llama(engine, prompts)
             missed_drafts(engine, prompts)

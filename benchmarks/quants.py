@@ -1,14 +1,16 @@
-"""Speed against perplexity, for the quantizations of one model."""
+"""Speed against perplexity, for the quantizations of one model, on our kernels and llama.cpp's."""
 
 import argparse
 import math
 import time
 from contextlib import ExitStack, closing
+from itertools import product
 from statistics import fmean, median
 
 from benchmarks.prompts import Prompts
 from makeway.core.plan import Plan, Span
 from makeway.core.sampler import log_probabilities
+from makeway.llama import kernels
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
@@ -30,6 +32,10 @@ def surprises(runner: LlamaRunner, tokens: list[int]) -> list[float]:
     return found
 
 
+def perplexity(runner: LlamaRunner, texts: list[list[int]]) -> float:
+    return math.exp(fmean(each for text in texts for each in surprises(runner, text)))
+
+
 def speed(runner: LlamaRunner, sequences: int, tokens: int, steps: int) -> float:
     runner.reset()
     begun = time.perf_counter()
@@ -44,26 +50,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quants", description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--quant", action="append", help=f"default: {', '.join(QUANTS)}")
+    parser.add_argument("--rounds", type=int, default=5, help="of timing; 0 for perplexity alone")
     options = parser.parse_args()
     shapes = {"one stream": (1, 1, 24), "16 streams": (16, 1, 4), "a prompt": (1, 128, 1)}
     with ExitStack() as stack:
         runners, sizes = {}, {}
-        for quant in options.quant or QUANTS:
+        for quant, own in product(options.quant or QUANTS, (kernels.best(), None)):
             path = resolve(ModelName.parse(f"{options.model}:{quant}"))
-            model = stack.enter_context(closing(Model(path, mmap=False)))
+            model = stack.enter_context(closing(Model(path, mmap=False, kernels=own)))
             runner = LlamaRunner(model, cells=1024, slots=16, threads=usable_cores())
-            runners[quant], sizes[quant] = stack.enter_context(closing(runner)), path.stat().st_size
+            key = f"{quant}, {own or 'llama.cpp'}"
+            runners[key], sizes[key] = stack.enter_context(closing(runner)), path.stat().st_size
         passages = [Prompts(number, None).passage() for number in range(PASSAGES)]
         texts = [Vocabulary(model).encode(text, at_start=True) for text in passages]
-        speeds = {quant: {name: [] for name in shapes} for quant in runners}
-        for name, shape in list(shapes.items()) * 5:
-            for quant, runner in runners.items():
-                speeds[quant][name].append(speed(runner, *shape))
+        speeds = {key: {name: [] for name in shapes} for key in runners}
+        for name, shape in list(shapes.items()) * options.rounds:
+            for key, runner in runners.items():
+                speeds[key][name].append(speed(runner, *shape))
         print(f"Perplexity on {sum(map(len, texts))} tokens; speeds in tokens/s")
-        for quant, runner in runners.items():
-            perplexity = math.exp(fmean(s for text in texts for s in surprises(runner, text)))
-            shown = ", ".join(f"{name} {median(own):.1f}" for name, own in speeds[quant].items())
-            print(f"{quant}: {sizes[quant] / 1e6:.0f} MB, perplexity {perplexity:.2f}, {shown}")
+        for key, runner in runners.items():
+            shown = [f"{name} {median(own):.1f}" for name, own in speeds[key].items() if own]
+            quality = f"perplexity {perplexity(runner, texts):.3f}"
+            print(f"{key}: {sizes[key] / 1e6:.0f} MB", quality, *shown, sep=", ", flush=True)
 
 
 if __name__ == "__main__":

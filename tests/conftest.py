@@ -18,7 +18,7 @@ def pytest_configure():
         if name.startswith("MAKEWAY_") and name not in ("MAKEWAY_TEST_DATA", "MAKEWAY_VLLM"):
             del os.environ[name]
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        # Models on the same cores would slow each other a hundredfold.
+        # On llama.cpp's kernels, models on the same cores would slow each other many times over.
         cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
 

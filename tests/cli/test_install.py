@@ -1,11 +1,14 @@
 """The package works outside the checkout, with only the dependencies that it declares."""
 
+import json
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 import pytest
+
+from makeway.llama import kernels
 
 pytestmark = pytest.mark.install
 
@@ -27,6 +30,7 @@ def test_a_fresh_install_answers(source, tmp_path, tiny_model):
         return subprocess.run(command, cwd=tmp_path, input="", text=True, capture_output=True)
 
     try:
+        assert json.loads(run("fit", tiny_model, "--json").stdout)["kernels"] == kernels.best()
         assert "tokens/s" in run("run", "Hi", "-m", tiny_model, "--max-tokens", "3").stderr
         assert run("pull", "HuggingFaceTB/SmolLM2-135M-Instruct").returncode == 0
     finally:

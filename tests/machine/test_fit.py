@@ -29,6 +29,16 @@ def test_the_pool_takes_what_fits_in_85_percent(free):
     assert (plan.ctx, plan.warnings, plan.mmap) == (plan.kv_tokens, (), False)
 
 
+def test_our_kernels_need_all_the_weights_in_main_memory():
+    def chosen(free, gpu=None):
+        plan = fit(SEVEN_B, EngineSettings(), free, gpu, "avx2")
+        return plan.kernels, plan.mmap
+
+    assert chosen(32 * GB) == ("avx2", False)
+    assert chosen(3 * GB) == (None, True)
+    assert chosen(32 * GB, Gpu("G", 3 * GB, shares_memory=False))[0] is None
+
+
 def test_a_large_machine_is_not_filled():
     assert fit(SEVEN_B, DEFAULTS, 500 * GB).kv_tokens == 32768
 

@@ -13,16 +13,25 @@ CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 BYTES = [bytes_to_unicode()[byte] for byte in range(256)]
 
 _SQUARE = (WIDTH, WIDTH)
-_ATTENTION = dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], _SQUARE)
-_HEAD_NORMS = dict.fromkeys(["attn_q_norm", "attn_k_norm"], (WIDTH // HEADS,))
-_COMMON = dict.fromkeys(["attn_norm", "ffn_norm"], (WIDTH,))
-_COMMON |= dict.fromkeys(["ffn_gate", "ffn_up", "ffn_down"], _SQUARE)
-_POST_NORMS = dict.fromkeys(["post_attention_norm", "post_ffw_norm"], (WIDTH,))
-_CONVOLUTION = {
-    "shortconv.conv": (WIDTH, 3),
-    "shortconv.in_proj": (3 * WIDTH, WIDTH),
-    "shortconv.out_proj": _SQUARE,
-}
+
+
+def _layers(architecture, width, experts):
+    """The shapes of each layer's tensors."""
+    square, vector = (width, width), (width,)
+    common = dict.fromkeys(["attn_norm", "ffn_norm"], vector)
+    for name in ("ffn_gate", "ffn_up", "ffn_down"):
+        common |= {f"{name}_exps": (experts, *square)} if experts else {name: square}
+    if experts:
+        common["ffn_gate_inp"] = (experts, width)
+    attention = common | dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], square)
+    normed = attention | dict.fromkeys(["attn_q_norm", "attn_k_norm"], (width // HEADS,))
+    if architecture == "gemma3":
+        return [normed | dict.fromkeys(["post_attention_norm", "post_ffw_norm"], vector)] * LAYERS
+    if architecture == "lfm2":
+        convolution = {"conv": (width, 3), "in_proj": (3 * width, width), "out_proj": square}
+        recurrent = common | {f"shortconv.{name}": shape for name, shape in convolution.items()}
+        return [recurrent, normed] * (LAYERS // 2)
+    return [attention] * LAYERS
 
 
 def _weights(rng, shape):
@@ -30,22 +39,34 @@ def _weights(rng, shape):
     return rng.normal(len(shape) == 1, spread, shape).astype(np.float32)
 
 
-def write_gguf(path, architecture="llama", *, controls=CONTROLS, added=(), metadata=None, split=0):
+def write_gguf(
+    path,
+    architecture="llama",
+    *,
+    controls=CONTROLS,
+    added=(),
+    metadata=None,
+    split=0,
+    width=WIDTH,
+    experts=0,
+    tied=False,
+):
     """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers."""
     writer = GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(LAYERS)
     writer.add_context_length(1024)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(WIDTH)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(width)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
-    layers = [_ATTENTION] * LAYERS
+    layers = _layers(architecture, width, experts)
     if architecture == "gemma3":
         writer.add_sliding_window(WINDOW)
-        layers = [_ATTENTION | _HEAD_NORMS | _POST_NORMS] * LAYERS
     elif architecture == "lfm2":
         writer.add_shortconv_l_cache(3)
-        layers = [_CONVOLUTION, _ATTENTION | _HEAD_NORMS] * (LAYERS // 2)
+    if experts:  # All are used, so that no rounding can tip the choice.
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(experts)
     writer.add_head_count_kv([HEADS * ("attn_q" in layer) for layer in layers])
 
     tokens = [*BYTES, "ab", *controls, *added]
@@ -61,13 +82,10 @@ def write_gguf(path, architecture="llama", *, controls=CONTROLS, added=(), metad
         add.get(type(value), writer.add_float32)(key, value)
 
     final_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
-    shapes = {
-        "token_embd": (VOCABULARY, WIDTH),
-        "output": (VOCABULARY, WIDTH),
-        final_norm: (WIDTH,),
-    }
+    tables = ["token_embd"] if tied else ["token_embd", "output"]
+    shapes = dict.fromkeys(tables, (VOCABULARY, width)) | {final_norm: (width,)}
     for index, layer in enumerate(layers):
-        shapes |= {f"blk.{index}.{name}": shape for name, shape in (_COMMON | layer).items()}
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     rng = np.random.default_rng(0)
     for name, shape in shapes.items():
         writer.add_tensor(f"{name}.weight", _weights(rng, shape))

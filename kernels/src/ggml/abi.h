@@ -42,7 +42,7 @@ enum Op : int {
     kGlu = 98,
 };
 
-enum Status : int { kAllocFailed = -2, kSuccess = 0, kAborted = 1 };
+enum Status : int { kAllocFailed = -2, kFailed = -1, kSuccess = 0, kAborted = 1 };
 constexpr int kComputeFlag = 16, kWeightsUsage = 1, kAcceleratorDevice = 3;
 
 struct Buffer;

@@ -215,6 +215,7 @@ void Executor::look_up(const Tensor& node) {
     pool_.run(int(indexes.ne[0]), [&](int at, int thread) {
         const auto* row = reinterpret_cast<const int32_t*>(static_cast<const char*>(indexes.data) +
                                                            at * indexes.nb[0]);
+        if (*row < 0 || *row >= matrix.rows) return status_.store(kFailed);
         read_row(matrix, packing, *row, rows_.part<uint8_t>(thread));
         to_float(rows_.part<uint8_t>(thread), static_cast<float*>(node.data) + at * node.ne[0],
                  node.ne[0]);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
-constexpr int kTileTokens = 4;
+constexpr int kTileTokens = MAKEWAY_VNNI ? 8 : 4;
 constexpr int kTileSums = 24;
 constexpr bool kPrefetchInOrder = true;
 

@@ -14,7 +14,6 @@ from makeway.llama.library import api
 KNOWN_VERSIONS = ("0.3.38", "1.0.0")
 """Of llama-cpp-python and its ggml. The kernels rely on layouts that change between versions."""
 _FILE = "makeway.libs/kernels.so"
-_CPU_DEVICE = 0
 
 log = logging.getLogger("makeway.engine")
 
@@ -55,12 +54,10 @@ def best() -> str | None:
 
 @cache
 def device(instruction_set: str) -> int:
-    library.start()
-    ggml, base = library.ggml, library.ggml_base
-    ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
+    base = library.ggml_base
     functions = base.ggml_backend_cpu_buffer_from_ptr, base.ggml_get_type_traits
     imports = (ctypes.c_void_p * 3)(
-        ggml.ggml_backend_dev_by_type(_CPU_DEVICE),
+        library.cpu_device(),
         *(ctypes.cast(function, ctypes.c_void_p) for function in functions),
     )
     return int(native().makeway_device(instruction_sets().index(instruction_set), imports))

@@ -19,6 +19,7 @@ ggml_base: Any = load_shared_library("ggml-base", libggml_base_path)
 
 _log = logging.getLogger("makeway.llama")
 _errors: deque[str] = deque(maxlen=8)
+_CPU = 0
 _GPU_DEVICE_TYPES = _DISCRETE, _INTEGRATED = 1, 2
 _ERROR_LEVEL = 4
 
@@ -55,6 +56,12 @@ def keeping_gil(function: Any) -> Any:
     """For calls of a microsecond. Once the GIL is let go, a busy thread keeps it for 5 ms."""
     signature = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)
     return signature(ctypes.cast(function, ctypes.c_void_p).value or 0)
+
+
+def cpu_device() -> int:
+    start()
+    ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
+    return int(ggml.ggml_backend_dev_by_type(_CPU))
 
 
 def gpu() -> Gpu | None:

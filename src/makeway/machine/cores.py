@@ -1,4 +1,4 @@
-"""Compute threads spin while they wait for each other. One too many, or one slow, slows all."""
+"""Count the fast physical cores that this process may use. More threads would slow a step."""
 
 import os
 import subprocess
