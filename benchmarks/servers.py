@@ -49,6 +49,7 @@ class Answer:
 class Server:
     port: int
     process: psutil.Process
+    command: list[str]
     slots: int = 0
     """As set with llama-server's -np."""
     ready_after: float = 0.0
@@ -147,7 +148,7 @@ def started(command: list[str], kind: type[Server] = Server) -> Iterator[Server]
         )
         slots = int(command[command.index("-np") + 1]) if "-np" in command else 0
         try:
-            server = kind(port, psutil.Process(process.pid), slots)
+            server = kind(port, psutil.Process(process.pid), command, slots)
             while not server.is_ready():
                 if process.poll() is not None or time.perf_counter() - begun > _START_SECONDS:
                     log.seek(0)

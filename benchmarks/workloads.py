@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.prompts import Prompts
 from benchmarks.records import LABEL_SCHEMA, Record, label_instruction, make_record
-from benchmarks.servers import Answer, Server
+from benchmarks.servers import Answer, Server, started
 
 Figures = dict[str, float]
 
@@ -106,6 +106,20 @@ def chat_beside_busy_process(server: Server, prompts: Prompts) -> Figures:
         "tokens/s": beside.speed,
         "tokens/s when idle": idle,
         SPEED_KEPT: 100 * beside.speed / idle,
+    }
+
+
+def two_servers(server: Server, prompts: Prompts) -> Figures:
+    """Two of the same kind, each with one chat. Half each would be a perfect share."""
+    question = prompts.question()
+    with started(server.command) as twin, ThreadPoolExecutor(2) as clients:
+        ask(twin, "Say hello.", 8)
+        before = ask(server, prompts.question(), 128)
+        both = list(clients.map(lambda each: ask(each, question, 256).speed, (server, twin)))
+        idle = fmean([before.speed, ask(server, prompts.question(), 128).speed])
+    return {
+        "the slower one's speed against idle, %": 100 * min(both) / idle,
+        "the faster one's, %": 100 * max(both) / idle,
     }
 
 
@@ -314,6 +328,7 @@ WORKLOADS = {
     "sampled-chat": Workload(sampled_chat, 15, 8192, (*ALONE, f"-np 1 {drafting(8, 15)}")),
     "long-prompt": Workload(long_prompt, 9, 8192, (*ALONE, *(f"{s} -ub 128" for s in ALONE))),
     "chat-beside-busy-process": Workload(chat_beside_busy_process, 5, 8192, ("-np 1",)),
+    "two-servers": Workload(two_servers, 3, 8192, ()),
     "copying": Workload(
         copying,
         12,
