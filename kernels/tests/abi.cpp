@@ -14,7 +14,7 @@ using namespace makeway;
 using namespace makeway::ggml;
 
 #define SAME(ours, theirs) static_assert(size_t(ours) == size_t(theirs))
-#define AT(Ours, field, Theirs, path)                     \
+#define AT(Ours, field, Theirs, path)                    \
     SAME(offsetof(Ours, field), offsetof(Theirs, path)); \
     SAME(sizeof(Ours::field), sizeof(std::declval<Theirs>().path))
 #define FIELD(Ours, Theirs, field) AT(Ours, field, Theirs, field)
@@ -136,10 +136,10 @@ METHOD(Device, ggml_backend_device, get_buffer_type);
 METHOD(Device, ggml_backend_device, supports_op);
 METHOD(Device, ggml_backend_device, supports_buft);
 
-#define LAYOUT(ours, name, Block, weights) \
-SAME(kLayouts[ours].ggml_type, GGML_TYPE_##name); \
-SAME(kLayouts[ours].bytes, sizeof(Block)); \
-SAME(kLayouts[ours].columns, weights)
+#define LAYOUT(ours, name, Block, weights)            \
+    SAME(kLayouts[ours].ggml_type, GGML_TYPE_##name); \
+    SAME(kLayouts[ours].bytes, sizeof(Block));        \
+    SAME(kLayouts[ours].columns, weights)
 
 LAYOUT(kQ8_0, Q8_0, block_q8_0, QK8_0);
 LAYOUT(kQ4_0, Q4_0, block_q4_0, QK4_0);

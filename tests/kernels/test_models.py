@@ -16,6 +16,7 @@ from benchmarks.quants import perplexity
 from makeway.backends.fit import ModelFile
 from makeway.core.plan import Copy, Cut, Plan, Span
 from makeway.llama import kernels
+from makeway.llama.library import api
 from makeway.llama.model import Model
 from makeway.llama.quantize import quantize
 from makeway.llama.runner import LlamaRunner
@@ -53,12 +54,20 @@ def quantized(folder, quant, architecture="llama", **options):
     return folder / "model.gguf"
 
 
-def compare(path, instruction_set, tolerance=0.08):
-    """Returns the kinds of node that took time. Both sides round their inputs, each in its way."""
+def exact_logits(path):
+    """From the same weights as 32-bit floats, with which no input is rounded."""
+    params, floats = api.llama_model_quantize_default_params(), path.with_name("floats.gguf")
+    params.ftype, params.allow_requantize = api.LLAMA_FTYPE_ALL_F32, True
+    assert not api.llama_model_quantize(bytes(path), bytes(floats), params)
+    return logits(floats, None, threads=1)
+
+
+def compare(path, instruction_set):
+    """Both sides round their inputs, each in its way. Returns the kinds of node that took time."""
     with profiled(instruction_set) as seconds:
         ours = logits(path, instruction_set)
-    theirs = logits(path, None, threads=1)
-    assert (np.std(ours - theirs, axis=1) / np.std(theirs, axis=1)).max() < tolerance
+    exact, theirs = exact_logits(path), logits(path, None, threads=1)
+    assert np.std(ours - exact) < 2 * np.std(theirs - exact) + 1e-3 < 0.3 * np.std(exact)
     return {kind for kind, spent in seconds.items() if spent}
 
 
@@ -73,12 +82,12 @@ def test_every_type_runs_whole_on_our_kernels(quant, instruction_set, tmp_path):
 @pytest.mark.parametrize("architecture", ["gemma3", "lfm2"])
 def test_sliding_windows_and_hybrids(architecture, tmp_path):
     path = quantized(tmp_path, "Q4_K_M", architecture)
-    assert {"products", "attention"} <= compare(path, kernels.best(), tolerance=0.15)
+    assert {"products", "attention"} <= compare(path, kernels.best())
 
 
 @pytest.mark.parametrize(("quant", "ours"), [("F16", False), ("IQ4_NL", True), ("Q3_K_M", True)])
 def test_other_types_are_left_to_llama_cpp(quant, ours, tmp_path):
-    kinds = compare(quantized(tmp_path, quant), kernels.best(), 0.08 if ours else 0.005)
+    kinds = compare(quantized(tmp_path, quant), kernels.best())
     assert ("products" in kinds, "attention" in kinds) == (ours, True)
 
 

@@ -96,4 +96,4 @@ def test_a_header_that_is_cut_anywhere_is_a_clear_error(tiny_model, tmp_path):
 def test_the_command_prints_the_plan(real_model):
     plan = json.loads(makeway("fit", real_model, "--kv-tokens", 4096, "--json").stdout)
     assert (plan["ctx"], plan["device"], plan["kv_pool"]) == (4096, "cpu", 4096 * 30 * 768)
-    assert "143 MB, mapped" in makeway("fit", real_model).stdout
+    assert "143 MB, read" in makeway("fit", real_model).stdout

@@ -4,13 +4,18 @@
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_NATIVE
+// Inlined into the unrolled kernels, they take the compiler many minutes.
+#define SIMDE_NO_INLINE
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
 
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 
 #undef _mm512_maskz_cvtph_ps
-static inline simde__m512 _mm512_maskz_cvtph_ps(simde__mmask16 mask, simde__m256i halves) {
+SIMDE_FUNCTION_ATTRIBUTES simde__m512 _mm512_maskz_cvtph_ps(simde__mmask16 mask,
+                                                            simde__m256i halves) {
     const simde__m256 parts[] = {simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 0)),
                                  simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 1))};
     return simde_mm512_maskz_mov_ps(mask, simde_mm512_loadu_ps(parts));
