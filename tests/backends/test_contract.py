@@ -49,6 +49,7 @@ def test_it_says_what_it_serves(client, http):
 
 
 def test_a_stream_adds_up_to_the_whole_answer(client):
+    chat(client)  # So that both find it cached. Steps of other shapes may break a tie otherwise.
     whole = chat(client)
     *chunks, last = chat(client, stream=True, stream_options={"include_usage": True})
     assert "Paris" in said(whole)
