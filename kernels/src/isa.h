@@ -22,7 +22,7 @@ struct Input {
 };
 
 // A CPU fetches several streams of memory faster than one, so panels are read side by side.
-constexpr int kMostStreams = 3;
+constexpr int kMostStreams = 2;
 
 // Some panels times a stripe of tokens.
 struct ProductTask {

@@ -39,7 +39,7 @@ void Product::multiply(const Matrix& weights, float* out) {
     const int width = isa_.packing.panel_rows, panels = weights.rows / width;
     const size_t panel_bytes = width * weights.row_bytes();
     // A piece takes one panel from each stream, and the next piece goes on from there.
-    const int wanted = tokens_ > kMemoryBoundTokens ? 1 : weights.type == kQ8_0 ? kMostStreams : 2;
+    const int wanted = tokens_ > kMemoryBoundTokens ? 1 : kMostStreams;
     const int streams = std::clamp(panels / (2 * pool_.size()), 1, wanted);
     const int pieces = ceil_div(panels, streams);
     pool_.run(stripes() * pieces, [&](int piece, int) {

@@ -11,8 +11,6 @@ constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
 constexpr int kTileTokens = MAKEWAY_VNNI ? 6 : 4;
 constexpr int kTileSums = 12;
-// On Zen 3, the hardware alone fetches three streams a fifth faster.
-constexpr bool kPrefetchInOrder = false;
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const __m256i four = _mm256_set1_epi32(load<int32_t>(input + 4 * word));

@@ -11,7 +11,6 @@ constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
 constexpr int kTileTokens = MAKEWAY_VNNI ? 8 : 4;
 constexpr int kTileSums = 24;
-constexpr bool kPrefetchInOrder = true;
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const __m512i four = _mm512_set1_epi32(load<int32_t>(input + 4 * word));

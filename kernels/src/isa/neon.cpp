@@ -11,7 +11,6 @@ constexpr bool kShortSums = false;
 constexpr int kCodeBias = 0;
 constexpr int kTileTokens = 4;
 constexpr int kTileSums = 20;
-constexpr bool kPrefetchInOrder = false;
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const int8x16_t weights = int8x16_t(codes), sixteen = vld1q_s8(input + word / 4 * 16);

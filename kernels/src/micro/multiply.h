@@ -7,7 +7,7 @@
 namespace makeway {
 namespace {
 
-constexpr int kPrefetchBytes = 3072;
+constexpr int kPrefetchBytes = 8192;
 
 // Adds the products with the words from `first` up to `last`.
 template <int kTokens, typename Weights>
@@ -74,19 +74,21 @@ MAKEWAY_INLINE void add_tokens(Floats* totals, const Weights* weights, const Inp
     if constexpr (kTokens > 1) add_tokens<(kTokens + 1) / 2>(totals, weights, inputs, tokens);
 }
 
-// Asks for as many bytes as one part of a block takes, some way ahead.
+// Asks for as many bytes as one part of a block takes, some way ahead. They go to the
+// second-level cache: asking for the first makes a step of one token a third slower on Zen 4.
 template <Type type>
 MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
     constexpr Layout layout = kLayouts[type];
     constexpr int kBytes = kPanelRows * layout.bytes * kInputColumns / layout.columns;
     const uintptr_t ahead = uintptr_t(block) + part * kBytes + kPrefetchBytes;
     MAKEWAY_UNROLL
-    for (int at = 0; at < kBytes; at += 64) __builtin_prefetch(reinterpret_cast<char*>(ahead + at));
+    for (int at = 0; at < kBytes; at += 64)
+        __builtin_prefetch(reinterpret_cast<char*>(ahead + at), 0, 2);
 }
 
 // Calls `add(totals, weights, inputs)` for each panel and each 32 columns, with a `Format` for each
 // vector of rows.
-template <Type type, bool kPrefetch, typename Add>
+template <Type type, typename Add>
 MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* totals, Add add) {
     constexpr Layout layout = kLayouts[type];
     const Input* inputs = task.inputs;
@@ -101,7 +103,7 @@ MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* t
                     weights[v].block = task.panels[panel] + block;
                     weights[v].vector = v, weights[v].part = part;
                 }
-                if (kPrefetch) prefetch_part<type>(weights[0].block, part);
+                prefetch_part<type>(weights[0].block, part);
                 add(totals + panel * tokens * kPanelVectors, weights, inputs);
             }
         }
@@ -113,7 +115,7 @@ template <Type type, int kTokens>
 void multiply_few(const ProductTask& task, Floats* totals) {
     const auto add = [](auto... arguments)
                          MAKEWAY_INLINE_LAMBDA { add_tile<kTokens>(arguments...); };
-    for_each_part<type, type != kQ8_0 || kPrefetchInOrder>(task, kTokens, totals, add);
+    for_each_part<type>(task, kTokens, totals, add);
 }
 
 // Not inlined, so that a block's eight parts share it.
@@ -142,7 +144,7 @@ void multiply_many(const ProductTask& task, Floats* all_totals) {
                                  add_stripe(totals, unpacked, inputs, tokens);
                              }
                          };
-    for_each_part<type, true>(task, tokens, all_totals, add);
+    for_each_part<type>(task, tokens, all_totals, add);
 }
 
 template <Type type>
