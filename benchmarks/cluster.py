@@ -14,7 +14,7 @@ from statistics import median
 from benchmarks.prompts import Prompts
 from benchmarks.scripted_replica import TOKENS, ScriptedEngine
 from benchmarks.servers import started
-from makeway.backends.cluster.connect import connected
+from makeway.backends.ray.connect import connected
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
 from makeway.jobs.table import TableSpec
@@ -43,7 +43,7 @@ def job_rate(model: Path, replicas: int, rows: int, seed: int) -> float:
 def saturation(replicas: int, rows: int) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # Replicas import the scripted engine.
     with connected(None, replicas), tempfile.TemporaryDirectory() as folder:
-        from makeway.backends.cluster.deploy import deploy
+        from makeway.backends.ray.deploy import deploy
 
         settings = EngineSettings(threads=1)
         with closing(deploy("bench", "m", replicas, settings, lambda _: ScriptedEngine)) as router:

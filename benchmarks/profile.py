@@ -14,9 +14,9 @@ from unittest.mock import patch
 import makeway
 from benchmarks.__main__ import MODELS
 from benchmarks.prompts import Prompts
-from makeway.core.drafter import Drafter
+from makeway.core.decode.drafter import Drafter
+from makeway.core.decode.sampler import Sampler
 from makeway.core.plan import Copy, Cut, Plan, Span
-from makeway.core.sampler import Sampler
 from makeway.llama import context, kernels
 from makeway.llama.library import api
 from makeway.llama.model import Model

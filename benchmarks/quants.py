@@ -8,8 +8,8 @@ from itertools import product
 from statistics import fmean, median
 
 from benchmarks.prompts import Prompts
+from makeway.core.decode.sampler import log_probabilities
 from makeway.core.plan import Plan, Span
-from makeway.core.sampler import log_probabilities
 from makeway.llama import kernels
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner

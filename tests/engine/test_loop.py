@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from makeway.backends.loop import FRAME, EngineLoop
 from makeway.core.scheduler import Scheduler
+from makeway.engine.loop import FRAME, EngineLoop
 from makeway.errors import ModelError
 from makeway.protocol.events import Done
 from makeway.protocol.settings import EngineSettings

@@ -8,7 +8,7 @@ import pytest
 from makeway.protocol.answer import Answer
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Function, Tools
-from makeway.structure.reader import OutputReader
+from makeway.structure.parser import OutputReader
 from makeway.structure.tools import format_of
 
 PROPERTIES = {

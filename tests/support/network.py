@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from makeway.backends.cluster.connect import private_environment
+from makeway.backends.ray.connect import private_environment
 from tests.support.processes import eventually
 
 HEAD = "10.77.0.1"

@@ -72,7 +72,7 @@ def workers(pid):
     found = []
     for child in psutil.Process(pid).children():
         with suppress(psutil.Error):
-            if "makeway.backends.worker" in child.cmdline():
+            if "makeway.workers.worker" in child.cmdline():
                 found.append(child)
     return found
 

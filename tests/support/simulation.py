@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from itertools import count
 
+from makeway.core.decode.output_processor import Brief, Writer
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
-from makeway.core.writer import Brief, Writer
 from makeway.protocol.request import Sampling
 
 _ids = count()

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel, Field, ValidationError
 
-from makeway.backends.fit import ModelFile
 from makeway.errors import ModelError, RequestError
 from makeway.machine import available_memory
+from makeway.models.fit import ModelFile
 from makeway.models.names import attached_model, model_or_starter
 from makeway.models.resolve import resolve
 from makeway.protocol.answer import Answer

@@ -39,7 +39,7 @@ def batch(
     fields = options.request_fields(locals())
     from makeway.cli.batch_input import BatchInput
     from makeway.cli.batch_run import run_job
-    from makeway.cli.shared_server import connect
+    from makeway.client.shared_server import connect
     from makeway.jobs.table_input import check_fields
     from makeway.tables.output import Output
     from makeway.tables.write import check_output

@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from makeway.cli.batch_input import BatchInput
-from makeway.cli.client import Client
 from makeway.cli.output import say
 from makeway.cli.progress import Progress
+from makeway.client.http import Client
 from makeway.errors import MakewayError
 from makeway.protocol import Json
 from makeway.tables.output import Output

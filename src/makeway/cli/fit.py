@@ -24,8 +24,8 @@ def fit(
 ) -> None:
     """Show how a model would fit this machine, without loading it."""
     settings = options.engine_settings(locals())
-    from makeway.backends.fit import LLAMA_CPP, ModelFile
     from makeway.machine import available_memory, readable_size
+    from makeway.models.fit import LLAMA_CPP, ModelFile
     from makeway.models.resolve import resolve
 
     name = model_or_starter(model)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from makeway import __version__
-from makeway.cli import batch, fit, jobs, models, serve, talk
+from makeway.cli import batch, chat, fit, jobs, models, serve
 from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
 
@@ -19,8 +19,8 @@ app = typer.Typer(
 )
 for command in (
     serve.serve,
-    talk.run,
-    talk.chat,
+    chat.run,
+    chat.chat,
     batch.batch,
     models.pull,
     models.models,

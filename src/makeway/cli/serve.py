@@ -78,7 +78,7 @@ def serve(
     if ray_address and not replicas:
         raise RequestError("Say how many replicas that cluster should run, with --replicas.")
     from makeway.server import run
-    from makeway.server.access import Access, is_loopback
+    from makeway.server.http.access import Access, is_loopback
 
     if not (is_loopback(host) or api_key or no_auth):
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")

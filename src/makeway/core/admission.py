@@ -3,7 +3,7 @@
 from bisect import insort
 from operator import attrgetter
 
-from makeway.core.memory import WORTH_SHARING, Memory, Route
+from makeway.core.kv.manager import WORTH_SHARING, Memory, Route
 from makeway.core.plan import Traits
 from makeway.core.sequence import NO_SLOT, Sequence, common_prefix
 from makeway.protocol.request import LANES, Lane

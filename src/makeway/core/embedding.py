@@ -7,9 +7,9 @@ import numpy as np
 
 from makeway.core.cost import CostModel, Work
 from makeway.core.output import Output
-from makeway.core.pacer import Pacer
 from makeway.core.plan import Logits, Outcome, Plan, Span, Traits
 from makeway.core.sequence import Sequence, blame
+from makeway.core.token_budget import Pacer
 from makeway.errors import ModelError, embedding_timeout
 from makeway.protocol.backend import Stats
 from makeway.protocol.events import Vectors

@@ -4,12 +4,12 @@ from itertools import count
 
 from makeway.core.admission import Admission
 from makeway.core.cost import CostModel
-from makeway.core.drafter import MOST_DRAFTED, Drafter
-from makeway.core.pacer import Pacer
+from makeway.core.decode.drafter import MOST_DRAFTED, Drafter
+from makeway.core.kv.pool import Pool
 from makeway.core.plan import Outcome, Plan, Traits
-from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence, blame
 from makeway.core.step import Step
+from makeway.core.token_budget import Pacer
 from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Lane
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from makeway.core.host import Saved
+from makeway.core.kv.host import Saved
 from makeway.core.output import Output
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.request import Lane

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from makeway.core.cost import Work
+from makeway.core.kv.pool import Pool
 from makeway.core.plan import Span, Traits
-from makeway.core.pool import Pool
 from makeway.core.sequence import Sequence
 
 

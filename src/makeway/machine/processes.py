@@ -22,7 +22,7 @@ def end_with_parent() -> None:
 def start_kept(command: list[str], environment: Mapping[str, str], log: BinaryIO) -> Popen[bytes]:
     """A program that ends with this process, and with all that it started. See `keeper`."""
     return Popen(
-        [sys.executable, "-P", "-m", "makeway.machine.keeper", *command],
+        [sys.executable, "-P", "-m", "makeway.machine.watchdog", *command],
         stdin=PIPE,
         stdout=log,
         stderr=log,

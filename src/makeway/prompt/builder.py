@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from makeway.core.decode.output_processor import Brief, Writer
 from makeway.core.sequence import Sequence
-from makeway.core.writer import Brief, Writer
 from makeway.errors import ContextLengthError, RequestError
 from makeway.prompt.chat import ChatRenderer
 from makeway.prompt.tokenizer import LONGEST_TOKEN, Tokenizer, Vocabulary, check_ids, decode
@@ -12,9 +12,9 @@ from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
 from makeway.protocol.request import Request, Sampling, Texts
 from makeway.structure.grammar import argument_schemas, check_constraint, output_grammar
-from makeway.structure.guide import Compiler
 from makeway.structure.instruction import instruction_for
-from makeway.structure.reader import OutputReader
+from makeway.structure.matcher import Compiler
+from makeway.structure.parser import OutputReader
 from makeway.structure.reasoning import Thinking
 from makeway.structure.tools.base import Calls
 

@@ -4,26 +4,15 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from makeway import __version__
-from makeway.server.access import Access, Gate
+from makeway.server.anthropic import messages
 from makeway.server.catalog import Catalog
-from makeway.server.errors import handle_errors
-from makeway.server.request_log import RequestLog
-from makeway.server.routes import (
-    batches,
-    chat,
-    completions,
-    embeddings,
-    files,
-    generate,
-    messages,
-    owner,
-    page,
-    responses,
-    status,
-    table_jobs,
-    tokens,
-)
-from makeway.server.routes.body import BATCH_PREFIX
+from makeway.server.http.access import Access, Gate
+from makeway.server.http.body import BATCH_PREFIX
+from makeway.server.http.errors import handle_errors
+from makeway.server.http.request_log import RequestLog
+from makeway.server.native import generate, owner, status, table_jobs, tokens
+from makeway.server.openai import batches, chat, completions, embeddings, files, responses
+from makeway.server.web import page
 
 
 def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> FastAPI:

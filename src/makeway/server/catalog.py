@@ -8,7 +8,7 @@ from itertools import count
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
 from makeway.protocol.backend import Backend, ModelKind
-from makeway.server.errors import Refusal
+from makeway.server.http.errors import Refusal
 from makeway.server.job_rows import work_for
 from makeway.server.metrics import Metrics
 

@@ -17,12 +17,12 @@ from makeway.protocol.backend import Backend
 from makeway.protocol.constraint import parse_answer
 from makeway.protocol.request import Lane
 from makeway.protocol.validation import validated
-from makeway.server.errors import error_body
-from makeway.server.replies import Reply
-from makeway.server.routes.chat import ChatBody, chat_reply
-from makeway.server.routes.completions import CompletionBody, completion_reply
-from makeway.server.routes.embeddings import EmbeddingBody, EmbeddingReply
-from makeway.server.routes.responses import ResponseBody, response_reply
+from makeway.server.http.errors import error_body
+from makeway.server.http.replies import Reply
+from makeway.server.openai.chat import ChatBody, chat_reply
+from makeway.server.openai.completions import CompletionBody, completion_reply
+from makeway.server.openai.embeddings import EmbeddingBody, EmbeddingReply
+from makeway.server.openai.responses import ResponseBody, response_reply
 from makeway.tables.cells import Cell, as_text
 
 _ROUTES: dict[str, tuple[type[BaseModel], Callable[[Backend, Any, Lane], Reply]]] = {

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from makeway.backends.fleet import Fleet
 from makeway.home import home
 from makeway.jobs.store import JobStore
 from makeway.machine.processes import allow_many_connections
@@ -23,13 +22,14 @@ from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.backend import Backend
 from makeway.protocol.settings import EngineSettings
-from makeway.server.access import Access
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
-from makeway.server.listener import Listener
+from makeway.server.http.access import Access
+from makeway.server.http.listener import Listener
+from makeway.server.http.request_log import POLLED_PATHS
+from makeway.server.native.owner import Owner
 from makeway.server.record import ServerRecord, announced
-from makeway.server.request_log import POLLED_PATHS
-from makeway.server.routes.owner import Owner
+from makeway.workers.model_pool import Fleet
 
 _DRAIN_SECONDS = 3
 
@@ -104,7 +104,7 @@ def _open_elsewhere(
 
         return stack.enter_context(closing(open_vllm(name, model, engine)))
     if settings.replicas:
-        from makeway.backends.cluster.backend import open_cluster
+        from makeway.backends.ray.backend import open_cluster
 
         count, address = settings.replicas, settings.ray_address
         return stack.enter_context(open_cluster(name, model, engine, count, address, url))

@@ -3,7 +3,6 @@
 import logging
 import os
 
-from makeway.backends.supervisor import Supervisor
 from makeway.backends.vllm.connection import Connection
 from makeway.backends.vllm.launch import Launch
 from makeway.backends.vllm.server import Server
@@ -11,6 +10,7 @@ from makeway.errors import RequestError
 from makeway.models.names import ModelName
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
+from makeway.workers.supervisor import Supervisor
 
 _LOCAL_ONLY = ("kv_tokens", "threads", "gpu_layers", "no_mmap", "kernels", "batch_wait")
 _AT_LAUNCH = ("ctx", "chat_template", "dtype", "gpu_memory_utilization", "backend_args")

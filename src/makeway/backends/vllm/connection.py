@@ -7,20 +7,20 @@ import threading
 import time
 from contextlib import suppress
 
-from makeway.backends.remote import PULSE_SECONDS, STUCK_PULSES
-from makeway.backends.supervisor import Death
+from makeway.backends.vllm.admission import Gate
 from makeway.backends.vllm.bodies import Translator, encoded
-from makeway.backends.vllm.gate import Gate
-from makeway.backends.vllm.inquiry import Inquiry
+from makeway.backends.vllm.client import Inquiry
+from makeway.backends.vllm.dispatcher import Call, Traffic
 from makeway.backends.vllm.launch import Launch
 from makeway.backends.vllm.replies import Reading
 from makeway.backends.vllm.server import Server
-from makeway.backends.vllm.traffic import Call, Traffic
 from makeway.errors import MakewayError, ModelError, UnavailableError
 from makeway.models.names import ModelName
 from makeway.protocol.backend import ModelInfo, Sink, Stats
 from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
+from makeway.workers.client import PULSE_SECONDS, STUCK_PULSES
+from makeway.workers.supervisor import Death
 
 _SILENT_PULSES = 12
 

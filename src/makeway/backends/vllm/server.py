@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from makeway.backends.supervisor import Death
 from makeway.home import home
 from makeway.machine.processes import start_kept, stop_kept
+from makeway.workers.supervisor import Death
 
 _CAUSE = re.compile(r"\b(\w*(Error|Exception)|error): .+")
 _FOLLOW_UP = re.compile(r"Engine ?core initialization failed|See root cause|EngineDeadError", re.I)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from makeway.core.text import find_first
+from makeway.core.decode.stop_strings import find_first
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Schema
 from makeway.protocol.events import ToolCall

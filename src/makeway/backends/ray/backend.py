@@ -1,0 +1,34 @@
+"""From `--replicas` to a back end."""
+
+import hashlib
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+from makeway.backends.ray.connect import connected
+from makeway.backends.ray.router import Router
+from makeway.machine import usable_cores
+from makeway.models.fit import read_template
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+from makeway.protocol.settings import EngineSettings
+
+
+@contextmanager
+def open_cluster(
+    name: str, model: ModelName, settings: EngineSettings, count: int, address: str | None, url: str
+) -> Iterator[Router]:
+    """`url` is the front's own, which no other living front has."""
+    template = read_template(settings.chat_template)
+    if address in (None, "local"):  # To Ray, "local" means a new cluster that is open to the LAN.
+        address = None
+        model = ModelName(str(resolve(model)))  # Here, where the user sees its progress.
+    app = "makeway-" + hashlib.sha256(f"{socket.gethostname()} {url}".encode()).hexdigest()[:8]
+    with connected(address, max(usable_cores(), count * (settings.threads or 1))):
+        from makeway.backends.ray.deploy import deploy
+        from makeway.backends.ray.replica import NodeOpener
+
+        opener = partial(NodeOpener, name, model, settings, template)
+        with closing(deploy(app, name, count, settings, opener)) as router:
+            yield router

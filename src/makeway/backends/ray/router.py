@@ -1,0 +1,192 @@
+"""Share requests out among replicas, and move them when one is lost."""
+
+import hashlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from makeway.errors import MakewayError, UnavailableError
+from makeway.protocol.backend import Sink, Stats
+from makeway.protocol.conversation import Conversation
+from makeway.protocol.events import Done, Event, Restart
+from makeway.protocol.request import LANES, Lane, Request, Texts
+from makeway.workers.supervisor import Supervisor
+
+PREFIX = 256
+"""Characters. Requests that agree on these have one home."""
+MOVES = 2
+"""For one request. It may be what kills the replicas."""
+PATIENCE = 120
+"""Seconds for which requests wait, once no replica is up."""
+_POLL_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class _Trip:
+    request: Request
+    sink: Sink
+    replica: int | None = None
+    moves: int = 0
+    begun: bool = False
+    cancelled: bool = False
+
+
+class Router:
+    def __init__(self, replicas: Sequence[Supervisor[Any]], on_close: Callable[[], object]) -> None:
+        """The replicas are loaded."""
+        self._replicas, self._on_close = replicas, on_close
+        info = replicas[0].info
+        devices = Counter(replica.info.device for replica in replicas)
+        kernels = dict.fromkeys(filter(None, (replica.info.kernels for replica in replicas)))
+        self.info = replace(
+            info,
+            device=" + ".join(f"{count} x {device}" for device, count in devices.items()),
+            kernels=" + ".join(kernels) or None,
+            ctx=min(replica.info.ctx for replica in replicas),
+            max_seqs=info.max_seqs * len(replicas),
+        )
+        self._slack = max(2, info.max_seqs // 4)
+        self._trips: dict[str, _Trip] = {}
+        self._loads: dict[Lane, list[int]] = {lane: [0] * len(replicas) for lane in LANES}
+        self._lock = threading.Lock()
+        self._closed = False
+        self._outages: dict[int, float] = {}
+        """When each was first waited for, by the number of replicas lost until then."""
+        self._movers = {lane: ThreadPoolExecutor(4, "makeway-mover") for lane in LANES}
+        self._askers = ThreadPoolExecutor(len(replicas), "makeway-stats")
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        trip = self._trips[request.id] = _Trip(request, sink)
+        try:
+            self._send(trip)
+        except BaseException:
+            del self._trips[request.id]
+            raise
+
+    def tokenize(self, request: Request) -> list[int]:
+        return self._replicas[self._ready()[0]].tokenize(request)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        return self._replicas[self._ready()[0]].detokenize(tokens)
+
+    def cancel(self, request_id: str) -> None:
+        if trip := self._trips.get(request_id):
+            trip.cancelled = True
+            if (index := trip.replica) is not None:
+                self._replicas[index].cancel(request_id)
+
+    def stats(self) -> Stats:
+        each = tuple(self._askers.map(Supervisor.stats, self._replicas))
+
+        def by_lane(name: str) -> dict[Lane, Any]:
+            return {lane: sum(getattr(stats, name)[lane] for stats in each) for lane in LANES}
+
+        totals = ("kv_tokens", "kv_in_use", "parked_bytes", "memory_bytes", "restarts")
+        return Stats(
+            running=by_lane("running"),
+            waiting=by_lane("waiting"),
+            busy_seconds={lane: sum_ / len(each) for lane, sum_ in by_lane("busy_seconds").items()},
+            state="ready" if any(stats.state == "ready" for stats in each) else "restarting",
+            replicas=each,
+            **{name: sum(getattr(stats, name) for stats in each) for name in totals},
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            was_closed, self._closed = self._closed, True
+        if not was_closed:
+            for replica in self._replicas:
+                replica.close()
+            self._on_close()
+
+    def _send(self, trip: _Trip) -> None:
+        while True:
+            index = self._choose(trip)
+            try:
+                self._replicas[index].generate(trip.request, partial(self._deliver, trip))
+                break
+            except BaseException as error:
+                self._leave(trip)
+                if not self._may_move(trip, error):
+                    raise
+                trip.moves += 1
+        if trip.cancelled:  # It may have come while the request was on its way.
+            self._replicas[index].cancel(trip.request.id)
+
+    def _choose(self, trip: _Trip) -> int:
+        """Each prefix ranks the replicas, so losing one moves only the prefixes that it had."""
+        prefix, ready = _prefix(trip.request), self._ready()
+        ranked = sorted(ready, key=lambda i: hashlib.sha256(f"{i} {prefix!a}".encode()).digest())
+        with self._lock:
+            loads = self._loads[trip.request.lane]
+            least = min(loads[index] for index in ready)
+            trip.replica = next(index for index in ranked if loads[index] < least + self._slack)
+            loads[trip.replica] += 1
+            return trip.replica
+
+    def _leave(self, trip: _Trip) -> None:
+        with self._lock:
+            if trip.replica is not None:
+                self._loads[trip.request.lane][trip.replica] -= 1
+            trip.replica = None
+
+    def _ready(self) -> list[int]:
+        while True:
+            if self._closed:
+                raise UnavailableError("The engine is closed.")
+            if ready := [i for i, replica in enumerate(self._replicas) if replica.process]:
+                return ready
+            losses = sum(replica.restarts for replica in self._replicas)
+            since = self._outages.setdefault(losses, time.monotonic())
+            if time.monotonic() - since > PATIENCE:
+                raise UnavailableError(f"No replica of {self.info.name} is up. See `ray status`.")
+            time.sleep(_POLL_SECONDS)
+
+    def _deliver(self, trip: _Trip, event: Event) -> None:
+        if not isinstance(event, Done):
+            trip.begun = True
+            trip.sink(event)
+            return
+        self._leave(trip)
+        if self._may_move(trip, event.error):
+            trip.moves += 1
+            self._movers[trip.request.lane].submit(self._move, trip)
+        else:
+            self._end(trip, event)
+
+    def _may_move(self, trip: _Trip, error: BaseException | None) -> bool:
+        seen = trip.begun and trip.request.streamed
+        is_over = seen or trip.cancelled or self._closed or trip.moves >= MOVES
+        return isinstance(error, UnavailableError) and not is_over
+
+    def _move(self, trip: _Trip) -> None:
+        if trip.begun:
+            trip.sink(Restart())
+        try:
+            self._send(trip)
+        except MakewayError as error:
+            self._end(trip, Done("error", error=error))
+
+    def _end(self, trip: _Trip, done: Done) -> None:
+        del self._trips[trip.request.id]
+        trip.sink(done)
+
+
+def _prefix(request: Request) -> str:
+    """It ends with the first user message at the latest, so a chat's turns all have the same."""
+    prompt = request.prompt
+    if isinstance(prompt, Texts):
+        return request.id
+    if not isinstance(prompt, Conversation):
+        return str(prompt[:PREFIX])[:PREFIX]
+    text = ""
+    for message in prompt.messages:
+        text += (message.content or "")[:PREFIX]
+        if message.role == "user":
+            break
+    return text[:PREFIX]

@@ -1,0 +1,1 @@
+"""Reach a running server, and start the shared one if there is none."""

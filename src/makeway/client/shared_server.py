@@ -1,0 +1,119 @@
+"""Find the server that the commands share, or start it."""
+
+import os
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx2
+from filelock import FileLock
+
+from makeway.cli.output import say
+from makeway.client.http import Client
+from makeway.errors import MakewayError, ModelError
+from makeway.home import home
+from makeway.machine.processes import how_it_ended
+from makeway.models.names import ModelName, attached_model, model_or_starter
+from makeway.models.resolve import resolve
+from makeway.server.record import ServerRecord, running_server
+
+IDLE_SECONDS = 300
+_POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 3
+
+
+def connect(url: str | None, model: str | None, fallback: str | None = None) -> Client:
+    """`fallback` is the model to start a server with, if none is named."""
+    if url:
+        return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
+    lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
+    with _remark_if_slow("Waiting for another command that is starting the server."):
+        held = lock.acquire()
+    with held:
+        with _remark_if_slow("Waiting for the server to be ready. `makeway stop` ends it."):
+            running = _ready_server()
+        named = attached_model if os.environ.get("MAKEWAY_BACKEND_URL") else model_or_starter
+        record = running or _start(named(model or fallback))
+    client = Client(record.url, record.api_key, None)
+    client.first_model = record.model
+    client.model = _served_name(client, record, model) if running else None
+    return client
+
+
+def _served_name(client: Client, record: ServerRecord, model: str | None) -> str | None:
+    """Adds the model to the server, if it isn't there yet."""
+    served = client.get("/v1/models")["data"]
+    names = [each["id"] for each in served if each["kind"] == "chat"]
+    model = model or os.environ.get("MAKEWAY_MODEL") or None
+    if model in names or (names and model is None):
+        return model
+    wanted = model_or_starter(model)
+    if str(wanted) == record.model:  # It may be on vLLM, and have no GGUF file.
+        name, kind = served[0]["id"], served[0]["kind"]
+    else:
+        body = {"name": wanted.label, "path": str(resolve(wanted))}
+        owner = {"Owner-Token": record.owner_token}
+        with _remark_if_slow(f"Loading {wanted.label}."):
+            added = client.post("/internal/models", body, headers=owner)
+        name, kind = added["name"], added["kind"]
+    if kind != "chat":
+        raise ModelError(f"{wanted.label} is an embedding model, which can't write text.")
+    return str(name)
+
+
+@contextmanager
+def _remark_if_slow(message: str) -> Iterator[None]:
+    timer = threading.Timer(_PATIENCE_SECONDS, say, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _ready_server() -> ServerRecord | None:
+    """Waits while a server is loading or ending."""
+    with httpx2.Client(trust_env=False, verify=False) as http:
+        while record := running_server():
+            with suppress(httpx2.TransportError):
+                http.get(f"{record.url}/health")
+                return record
+            time.sleep(_POLL_SECONDS)
+    return None
+
+
+def _start(model: ModelName) -> ServerRecord:
+    if not (os.environ.get("MAKEWAY_BACKEND") == "vllm" or os.environ.get("MAKEWAY_BACKEND_URL")):
+        resolve(model)  # Here, where the user sees its progress and its errors.
+    label = model.label or "vLLM's model"
+    say(f"Starting a server for {label}. It ends after {IDLE_SECONDS // 60} idle minutes.")
+    command = [sys.executable, "-P", "-m", "makeway", "serve", str(model)]
+    command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]
+    environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
+    environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)  # Arguments are public.
+    log_path = home() / "server.log"
+    with log_path.open("wb") as log:
+        server = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            # Out of reach of this terminal's Ctrl-C.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+        )
+    while server.poll() is None:
+        if record := _ready_server():
+            return record
+        time.sleep(_POLL_SECONDS)
+    if not server.returncode:  # Another was first, and may have ended since.
+        return _ready_server() or _start(model)
+    last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+    if server.returncode < 0 or not last_line:
+        raise MakewayError(f"The server {how_it_ended(server.returncode)} while it started.")
+    raise MakewayError(last_line.removeprefix("makeway: "))

@@ -1,0 +1,1 @@
+"""From logits to text: sampling, stop strings and speculative drafts."""

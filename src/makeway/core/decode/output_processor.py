@@ -1,0 +1,195 @@
+"""Write one request's answer: logits in, tokens and events out."""
+
+import codecs
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from makeway.core.decode.sampler import Sampler, log_probabilities, most_likely
+from makeway.core.decode.stop_strings import TextStream
+from makeway.core.output import Output
+from makeway.core.plan import Logits
+from makeway.errors import MakewayError, ModelError
+from makeway.protocol.events import FinishReason, Logprob, Piece, Text, ToolCall
+from makeway.protocol.guards import BlankRun, Guard
+from makeway.protocol.request import Sampling
+
+_IMPOSSIBLE = -9999.0
+"""OpenAI's stand-in for minus infinity, which JSON lacks."""
+
+
+class Guide(Protocol):
+    """A grammar. Its methods raise if it can't go on."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether nothing but the end may follow."""
+
+    def restrict(self, logits: Logits) -> None: ...
+
+    def accept(self, token: int) -> None: ...
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next."""
+
+
+class Reader(Protocol):
+    """Tells reasoning and tool calls from the answer."""
+
+    @property
+    def is_thinking(self) -> bool: ...
+
+    @property
+    def is_answering(self) -> bool: ...
+
+    def push(self, text: str) -> list[Piece]: ...
+
+    def flush(self) -> list[Piece]: ...
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A request with everything settled that the model decides."""
+
+    prompt: list[int]
+    sampling: Sampling
+    max_tokens: int
+    end_tokens: frozenset[int]
+    spell: Callable[[int], bytes]
+    silent_tokens: frozenset[int] = frozenset()
+    """Control tokens, which add nothing to the text."""
+    logprobs: int | None = None
+    echo: str | None = None
+    skip_first_space: bool = False
+    """SentencePiece begins each turn's first word with a space that is not part of the text."""
+    guide: Guide | None = None
+    constrained: bool = False
+    """Whether the guide governs the answer's text, and not only tool calls."""
+    reader: Reader | None = None
+
+
+class Writer(Output):
+    def __init__(self, brief: Brief) -> None:
+        super().__init__(len(brief.prompt), brief.sampling.timeout)
+        self._brief = brief
+        self._sampler = Sampler(brief.sampling, brief.prompt)
+        self.max_tokens, self.is_greedy = brief.max_tokens, not brief.sampling.temperature
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._text = TextStream(brief.sampling.stop or ())
+        self._called_tool = False
+        self._blank_run = BlankRun()
+        self._guard: Guard | None = None
+        scored = brief.echo is not None and brief.logprobs is not None
+        self._prompt_logprobs = [Logprob(brief.spell(brief.prompt[0]), None)] if scored else []
+        self.unscored = len(brief.prompt) - 1 if scored else 0
+        self.opening = self._forced()[: max(0, brief.max_tokens - 1)]
+        """Forced from the start, so computed along with the prompt, and sent after it."""
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self._text.stopped_by or self._guard
+
+    def advance(self, rows: Logits) -> list[int]:
+        try:
+            return [token for row in rows for token in self._read(row)]
+        except MakewayError as error:
+            self.fail(error)
+        except Exception as error:  # Whatever it is, it must end this request and no other.
+            self.fail(ModelError(f"Writing the answer failed: {error!r}"))
+        return []
+
+    def finish(self, reason: FinishReason) -> None:
+        if not self._text.stopped_by:
+            self._route(self._decoder.decode(b"", final=True), final=True)
+            self._emit(self._text.flush())
+        if self._text.stopped_by:
+            # `stop` promises a valid answer, which one that was cut short need not be.
+            reason = "length" if self._brief.constrained else "stop"
+        self.finished = "tool_calls" if reason == "stop" and self._called_tool else reason
+
+    def cut_off(self, guard: Guard) -> None:
+        self._guard = guard
+        self.finish("length")
+
+    def _read(self, logits: Logits) -> list[int]:
+        brief = self._brief
+        scores = None if brief.logprobs is None else log_probabilities(logits)
+        if self.unscored and scores is not None:
+            self._prompt_logprobs.append(self._logprob(brief.prompt[-self.unscored], scores))
+            self.unscored -= 1
+            return []
+        if not self.count:
+            self._emit(Text(brief.echo or "", tuple(self._prompt_logprobs)))
+            self._write_all(self.opening)
+        if not brief.max_tokens:
+            self.finish("length")
+        if self.finished:
+            return []
+        if brief.guide:
+            brief.guide.restrict(logits)
+        token = self._sampler.choose(logits)
+        self._write(token, None if scores is None else self._logprob(token, scores))
+        return [token] if self.finished else [token, *self._write_all(self._forced())]
+
+    def _forced(self) -> list[int]:
+        """They need no step each. But then they have no logits, and so no log probabilities."""
+        guide = self._brief.guide
+        return guide.forced() if guide and self._brief.logprobs is None else []
+
+    def _write_all(self, tokens: list[int]) -> list[int]:
+        for index, token in enumerate(tokens):
+            if self.finished:
+                return tokens[:index]
+            self._write(token, None)
+        return tokens
+
+    def _write(self, token: int, logprob: Logprob | None) -> None:
+        brief = self._brief
+        self.count += 1
+        if token in brief.end_tokens:
+            self.finish("stop")
+            return
+        self._sampler.accept(token)
+        if brief.guide:
+            brief.guide.accept(token)
+        utf8 = b"" if token in brief.silent_tokens else brief.spell(token)
+        if brief.skip_first_space and self.count == 1:
+            utf8 = utf8.removeprefix(b" ")
+        text = self._decoder.decode(utf8)
+        self._route(text, logprob)
+        if self._text.stopped_by or (brief.guide and brief.guide.complete):
+            self.finish("stop")
+        elif self._blank_run.is_too_long(text):
+            self.cut_off("whitespace")
+        elif self.count >= brief.max_tokens:
+            self.finish("length")
+
+    def _route(self, text: str, logprob: Logprob | None = None, *, final: bool = False) -> None:
+        """Stop strings and log probabilities are the answer's alone."""
+        reader = self._brief.reader
+        pieces: list[Piece] = [Text(text)]
+        if reader:
+            pieces = reader.push(text) + (reader.flush() if final else [])
+            self.reasoning_count += reader.is_thinking and not final
+        if logprob and (not reader or reader.is_answering):
+            self._text.note(logprob)
+        for piece in pieces:
+            if self._text.stopped_by:
+                return
+            if isinstance(piece, Text):
+                self._emit(self._text.push(piece.text))
+                continue
+            if isinstance(piece, ToolCall) and not self._called_tool:
+                self._called_tool = True
+                self._emit(self._text.flush())
+            self._pieces.append(piece)
+
+    def _emit(self, text: Text) -> None:
+        if text.text or text.logprobs:
+            self._pieces.append(text)
+
+    def _logprob(self, token: int, scores: Logits) -> Logprob:
+        def entry(token: int, top: tuple[Logprob, ...] = ()) -> Logprob:
+            return Logprob(self._brief.spell(token), max(_IMPOSSIBLE, float(scores[token])), top)
+
+        return entry(token, tuple(map(entry, most_likely(scores, self._brief.logprobs or 0))))

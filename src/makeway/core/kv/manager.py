@@ -1,0 +1,172 @@
+"""Where sequences live: in the pool, in its cache, or parked on the host.
+
+Every change is recorded as a move for the runner. Which request yields to which is the
+business of `admission`.
+"""
+
+from dataclasses import dataclass, field
+
+from makeway.core.kv.host import Host, Saved
+from makeway.core.kv.pool import Pool
+from makeway.core.plan import Copy, Cut, Load, Move, Traits
+from makeway.core.sequence import NO_SLOT, Sequence, common_prefix
+from makeway.protocol.request import Lane
+
+WORTH_SHARING = 8
+"""The shortest prefix that is worth a wait or a snapshot."""
+_SHORT_ROW = 128
+_LOAD_SPEEDUP = 50
+"""A modest guess at how much faster loading a token is than computing it."""
+
+
+@dataclass
+class Route:
+    """The way to a sequence's first `length` tokens without computing them."""
+
+    source: int = NO_SLOT
+    shared: int = 0
+    """Cells to share with `source`. The parts of `saved` follow them."""
+    length: int = 0
+    saved: Saved = field(default_factory=list)
+
+    @property
+    def parts(self) -> Saved:
+        return [part for part in self.saved if self.shared <= part.start < self.length]
+
+    @property
+    def peak(self) -> int:
+        """The last part is loaded whole, even if only its beginning is wanted."""
+        return max([self.length, *(part.end for part in self.parts)])
+
+
+class Memory:
+    def __init__(self, traits: Traits, host_budget: int) -> None:
+        self._traits = traits
+        self.moves: list[Move] = []
+        self.pool = Pool(traits.slots)
+        self.host = Host(traits, host_budget, self.moves)
+        self.free_slots = list(reversed(range(traits.slots)))
+        self._tokens: dict[int, list[int]] = {}
+        self._cache: dict[int, Lane] = {}
+        """Slots that no request owns, least recently used first."""
+
+    def take_moves(self) -> list[Move]:
+        moves = self.moves[:]
+        self.moves.clear()
+        return moves
+
+    def route(self, sequence: Sequence) -> Route:
+        best, fork = Route(), 0
+        for slot, tokens in self._tokens.items():
+            common, usable = self._match(sequence, tokens, self.pool.length[slot])
+            fork = max(fork, common)
+            if usable > best.length:
+                best = Route(slot, usable, usable)
+        in_pool = best
+        for saved in [sequence.saved] if sequence.saved else self.host.cache:
+            _, usable = self._match(sequence, saved[-1].tokens, saved[-1].end)
+            # Parts are loaded whole, so a passing likeness to a long chat isn't worth it.
+            gain = usable - best.length
+            if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
+                best = Route(in_pool.source, self._joint(in_pool, saved), usable, saved)
+        if fork - best.length >= WORTH_SHARING:
+            sequence.checkpoints.add(fork)  # Out of reach now, but not for the next one.
+        return best
+
+    def enter(self, sequence: Sequence, route: Route) -> None:
+        """Give a sequence a slot with the shared cells of its route. That takes no room."""
+        sequence.slot = self._share(route.source, route.shared, sequence.tokens)
+        sequence.computed = route.shared
+        if route.shared and route.source in self._cache:
+            self._cache[route.source] = self._cache.pop(route.source)
+        if route.saved and not sequence.saved:
+            sequence.saved = self.host.borrow(route.saved, keep=route.length < route.saved[-1].end)
+
+    def restore(self, sequence: Sequence, route: Route) -> None:
+        """Load the rest of the route, once there is room for it."""
+        for part in route.parts:
+            self.moves.append(Load(part.key, sequence.slot))
+            self.pool.extend(sequence.slot, part.end - part.start)
+        if route.peak > route.length:
+            self._cut(sequence.slot, route.length)
+        sequence.computed = route.length
+        self.host.release(sequence.saved)
+        sequence.saved = []
+
+    def park(self, sequence: Sequence) -> None:
+        sequence.saved = self._save(sequence.slot)
+        self._drop(sequence.slot)
+        sequence.slot, sequence.computed = NO_SLOT, 0
+
+    def retire(self, sequence: Sequence) -> None:
+        """What an ended sequence computed becomes cache."""
+        self.host.release(sequence.saved)
+        if sequence.computed and not self._is_spent_row(sequence):
+            self._cache[sequence.slot] = sequence.lane
+        elif sequence.slot != NO_SLOT:
+            self._drop(sequence.slot)
+        sequence.slot, sequence.saved = NO_SLOT, []
+
+    def take_back(self, sequence: Sequence, tokens: int) -> None:
+        sequence.computed -= tokens
+        self._cut(sequence.slot, sequence.computed)
+
+    def snapshot(self, sequence: Sequence) -> None:
+        self._cache[self._share(sequence.slot, sequence.computed, sequence.tokens)] = sequence.lane
+
+    def evict(self, *, keep_chats: bool) -> bool:
+        """Drop the oldest cached slot that stands in the way. Returns whether there was one."""
+        owned = [slot for slot in self._tokens if slot not in self._cache]
+        for slot, lane in self._cache.items():
+            if not self.free_slots or self.pool.overlap(slot, owned) < self.pool.length[slot]:
+                if keep_chats and lane == "interactive" and (saved := self._save(slot)):
+                    self.host.keep(saved)
+                del self._cache[slot]
+                self._drop(slot)
+                return True
+        return False
+
+    def _is_spent_row(self, sequence: Sequence) -> bool:
+        """A short row under an instruction that stays in the pool. Hardly any is asked again.
+
+        They would slow a job, because a ragged step scans the pool up to its last cell in use.
+        """
+        if sequence.lane != "batch":
+            return False
+        shared = max(self.pool.forks(sequence.slot), default=0)
+        return sequence.computed - shared < min(_SHORT_ROW, shared)
+
+    def _match(self, sequence: Sequence, held: list[int], length: int) -> tuple[int, int]:
+        """The tokens in common with `held[:length]`, and those of them that can be had."""
+        common = common_prefix(sequence.tokens, held, min(length, sequence.first_output))
+        return common, common if common == length or length <= self._traits.cut_limit else 0
+
+    def _joint(self, in_pool: Route, saved: Saved) -> int:
+        """The last position at which saved parts can continue what the pool has."""
+        if not in_pool.length or self.pool.length[in_pool.source] > self._traits.cut_limit:
+            return 0
+        return max(part.start for part in saved if part.start <= in_pool.length)
+
+    def _share(self, source: int, length: int, tokens: list[int]) -> int:
+        slot = self.free_slots.pop()
+        self._tokens[slot] = tokens
+        if length:
+            self.moves.append(Copy(source, slot, length))
+            self.pool.copy(source, slot, length)
+        return slot
+
+    def _save(self, slot: int) -> Saved:
+        length = self.pool.length[slot]
+        if not length:
+            return []
+        forks = self.pool.forks(slot) if length <= self._traits.cut_limit else []
+        return self.host.save(slot, self._tokens[slot][:length], forks)
+
+    def _cut(self, slot: int, length: int) -> None:
+        self.moves.append(Cut(slot, length))
+        self.pool.cut(slot, length)
+
+    def _drop(self, slot: int) -> None:
+        self._cut(slot, 0)
+        del self._tokens[slot]
+        self.free_slots.append(slot)

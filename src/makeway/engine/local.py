@@ -1,0 +1,165 @@
+"""A model that runs in this process."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from makeway.core.embedding import EmbeddingScheduler
+from makeway.core.scheduler import Scheduler
+from makeway.engine.loop import Action, EngineLoop
+from makeway.errors import ModelError, RequestError
+from makeway.llama.embedder import LlamaEmbedder
+from makeway.llama.model import Model
+from makeway.llama.runner import LlamaRunner
+from makeway.llama.vocabulary import Vocabulary
+from makeway.models.fit import LLAMA_CPP, Fit, ModelFile
+from makeway.prompt.builder import SequenceBuilder
+from makeway.prompt.corpus import CorpusBuilder
+from makeway.prompt.template import family_format
+from makeway.prompt.tokenizer import check_ids, decode
+from makeway.protocol.backend import Sink, Stats, check_queue, check_request
+from makeway.protocol.request import Request, Sampling
+from makeway.protocol.settings import EngineSettings
+from makeway.protocol.validation import validated
+
+DEFAULT_TEMPERATURE = 0.7
+_RECOMMENDATIONS = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+}
+
+log = logging.getLogger("makeway.engine")
+
+
+class LocalBackend:
+    def __init__(self, file: ModelFile, free_memory: int, flush: Action) -> None:
+        settings, fit = file.settings, file.fit_here(free_memory)
+        for warning in fit.warnings:
+            log.warning("%s: %s", file.name, warning)
+        self.info = replace(file.info(fit), kernels=fit.kernels or LLAMA_CPP)
+        self._model = model = Model(
+            file.path,
+            gpu_layers=fit.gpu_layers,
+            mmap=fit.mmap,
+            repack=fit.repack,
+            kernels=fit.kernels,
+        )
+        with ExitStack() as on_failure:
+            on_failure.callback(model.close)
+            self._vocabulary = vocabulary = Vocabulary(model)
+            self._builder: CorpusBuilder | SequenceBuilder
+            if self.info.kind == "embedding":
+                self._builder = CorpusBuilder(vocabulary, self.info)
+                self.loop = _embedding_loop(model, fit, settings, flush)
+            else:
+                self._builder = _sequence_builder(model, vocabulary, file, fit)
+                self.loop = _writing_loop(model, fit, settings, flush)
+            on_failure.pop_all()
+        self._state = threading.Condition()
+        self._preparing = 0
+        self._closed = False
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        submitted = time.perf_counter()
+        check_request(request, self.info)
+        check_queue(request.lane, self.loop.queued(request.lane))
+        with self._loaded():
+            sequence = self._builder.build(request)
+            self.loop.submit(sequence, sink, submitted, streamed=request.streamed)
+
+    def tokenize(self, request: Request) -> list[int]:
+        with self._loaded():
+            return self._builder.tokenize(request)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        with self._loaded():
+            check_ids(self._vocabulary, tokens, "tokens")
+            return decode(self._vocabulary, tokens)
+
+    def cancel(self, request_id: str) -> None:
+        self.loop.cancel(request_id)
+
+    def stats(self) -> Stats:
+        return self.loop.stats()
+
+    def close(self) -> None:
+        if self.loop.is_current_thread:  # The garbage collector may call from there.
+            threading.Thread(target=self.close).start()
+            return
+        with self._state:
+            if self._closed:
+                return
+            self._closed = True
+            # Prompts that are being prepared still read the model's vocabulary.
+            self._state.wait_for(lambda: not self._preparing)
+        self.loop.close()
+        self._model.close()
+
+    @contextmanager
+    def _loaded(self) -> Iterator[None]:
+        with self._state:
+            if self._closed:
+                raise ModelError("The engine is closed.")
+            self._preparing += 1
+        try:
+            yield
+        finally:
+            with self._state:
+                self._preparing -= 1
+                self._state.notify_all()
+
+
+def _writing_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
+    return EngineLoop(
+        partial(LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads),
+        lambda traits: Scheduler(traits, settings.max_seqs, settings.batch_share, fit.host_budget),
+        settings,
+        flush,
+    )
+
+
+def _embedding_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
+    return EngineLoop(
+        partial(LlamaEmbedder, model, cells=fit.kv_tokens, threads=fit.threads),
+        lambda traits: EmbeddingScheduler(traits, settings.batch_share),
+        settings,
+        flush,
+    )
+
+
+def _sequence_builder(
+    model: Model, vocabulary: Vocabulary, file: ModelFile, fit: Fit
+) -> SequenceBuilder:
+    if not model.can_write:
+        raise ModelError(
+            f"{file.path} is a {model.architecture} model, which can't generate text, "
+            "and it names no pooling for embeddings."
+        )
+    template = file.template or _own_template(model, vocabulary, file.name)
+    builder = SequenceBuilder(vocabulary, template, _recommended_sampling(model), fit.ctx)
+    if file.template:
+        _ = builder.chat.template  # The user's own file should fail now, not later.
+    return builder
+
+
+def _own_template(model: Model, vocabulary: Vocabulary, name: str) -> str:
+    hints = f"{model.architecture} {model.metadata('general.name')} {name}"
+    return model.metadata("tokenizer.chat_template") or family_format(
+        vocabulary.controls | vocabulary.added, hints
+    )
+
+
+def _recommended_sampling(model: Model) -> Sampling:
+    sampling = Sampling(temperature=DEFAULT_TEMPERATURE)
+    for setting, key in _RECOMMENDATIONS.items():
+        with suppress(RequestError):  # A file's bad advice is no reason to refuse the model.
+            advice = {setting: model.metadata(f"general.sampling.{key}")}
+            sampling = validated(Sampling, advice).over(sampling)
+    return sampling

@@ -1,0 +1,263 @@
+"""The engine's thread: plan, run, commit."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+
+from makeway.core.embedding import EmbeddingScheduler
+from makeway.core.plan import Runner, Traits
+from makeway.core.scheduler import Scheduler
+from makeway.core.sequence import Sequence
+from makeway.engine.request_state import Stopwatch, Ticket
+from makeway.errors import ModelError, UnavailableError
+from makeway.protocol.backend import Sink, Stats
+from makeway.protocol.request import LANES, Lane
+from makeway.protocol.settings import EngineSettings
+
+FRAME = 0.07
+"""Seconds. A lone stream is sent this often at most: each sending takes a core from the step."""
+
+Action = Callable[[], None]
+
+log = logging.getLogger("makeway.engine")
+
+
+class EngineLoop:
+    """Steps hold no lock: other threads post messages, and read counts up to a step old."""
+
+    def __init__(
+        self,
+        create_runner: Callable[[], Runner],
+        create_scheduler: Callable[[Traits], Scheduler | EmbeddingScheduler],
+        settings: EngineSettings,
+        flush: Action = lambda: None,
+    ) -> None:
+        """`flush` is called after each round of events, so that they can be sent together."""
+        self._settings = settings
+        self._flush = flush
+        # A SimpleQueue may be used from a finalizer, as when a stream is dropped.
+        self._inbox: queue.SimpleQueue[Ticket | Action | None] = queue.SimpleQueue()
+        self._tickets: dict[str, Ticket] = {}
+        self._chats: dict[str, Ticket] = {}
+        self._news: dict[str, Ticket] = {}
+        """Streams whose text goes with the next sending."""
+        self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
+        self._gather_until = 0.0
+        self._held = self._ended_since_sent = False
+        self._sent = 0.0
+        self._turn: tuple[bool, Action] | None = None
+        self._stopped: ModelError | None = None
+        self._posting = threading.Lock()
+        self.steps = 0
+        """Odd while a step runs. One odd number for minutes means that the step hangs."""
+        ready: Future[None] = Future()
+        self._thread = threading.Thread(
+            target=self._main,
+            args=(create_runner, create_scheduler, ready),
+            name="makeway-engine",
+            daemon=True,
+        )
+        self._thread.start()
+        try:
+            ready.result()
+        except BaseException:
+            self.close()
+            raise
+
+    def queued(self, lane: Lane) -> int:
+        return self._scheduler.queued(lane)
+
+    def submit(self, sequence: Sequence, sink: Sink, submitted: float, *, streamed: bool) -> None:
+        limit = self._settings.time_limit(sequence.writer.timeout)
+        with self._posting:
+            if self._stopped:
+                raise self._stopped
+            self._inbox.put(Ticket(sequence, sink, submitted, limit, streamed))
+        if sequence.lane == "interactive":
+            self._runner.set_abort(True)
+
+    def cancel(self, request_id: str) -> None:
+        self._inbox.put(partial(self._cancel, request_id))
+
+    def hold(self, held: bool) -> None:
+        """While held, the engine steps only when it is given a turn: another model has work."""
+        self._inbox.put(partial(self._set_held, held))
+        if held:
+            self._runner.set_abort(True)
+
+    def take_turn(self, brief: bool, when_done: Action) -> None:
+        self._inbox.put(partial(setattr, self, "_turn", (brief, when_done)))
+
+    def stats(self) -> Stats:
+        return replace(self._scheduler.stats(), busy_seconds=dict(self._busy_seconds))
+
+    def close(self) -> None:
+        self._inbox.put(None)
+        self._thread.join()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._stopped is None
+
+    @property
+    def is_current_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def _main(
+        self,
+        create_runner: Callable[[], Runner],
+        create_scheduler: Callable[[Traits], Scheduler | EmbeddingScheduler],
+        ready: Future[None],
+    ) -> None:
+        try:
+            self._runner = create_runner()
+        except Exception as error:
+            ready.set_exception(error)
+            return
+        self._scheduler = create_scheduler(self._runner.traits)
+        ready.set_result(None)
+        reason = "The engine is closed."
+        try:
+            while self._read_inbox():
+                turn, self._turn = self._turn, None
+                self.steps += 1
+                started = time.perf_counter()
+                self._step(brief=bool(turn and turn[0]))
+                self.steps += 1
+                if turn:
+                    turn[1]()
+                if turn or not self._events_can_wait(time.perf_counter() - started):
+                    self._send()
+        except Exception as error:
+            log.exception("The engine stopped.")
+            reason = f"The engine stopped after an internal error: {error!r}"
+        finally:
+            self._end_all(UnavailableError(reason))
+            self._runner.close()
+
+    def _step(self, *, brief: bool) -> None:
+        watch = Stopwatch()
+        plan = self._scheduler.plan(brief=brief)
+        carried = [self._tickets[sequence.id] for sequence in self._scheduler.step]
+        for ticket in carried:
+            ticket.started = ticket.started or watch.started
+        try:
+            outcome = self._runner.run(plan)
+        except Exception as error:
+            log.warning("A step failed, so its requests run again one by one: %s", error)
+            self._runner.reset()
+            advanced = self._scheduler.recover(error)
+        else:
+            advanced = self._scheduler.commit(outcome)
+        for sequence in advanced:
+            ticket = self._tickets[sequence.id]
+            if sequence.writer.finished or not ticket.first_token:
+                self._report(ticket)
+            elif ticket.streamed:
+                self._news[sequence.id] = ticket
+        self._charge(watch.read(), carried)
+
+    def _events_can_wait(self, step_seconds: float) -> bool:
+        """Whether they may go with those of the next step, which will be like this one."""
+        if len(self._tickets) != 1 or self._ended_since_sent:
+            return False
+        (ticket,) = self._tickets.values()
+        has_begun = bool(ticket.first_token and ticket.first_token < self._sent)
+        return has_begun and time.perf_counter() + step_seconds < self._sent + FRAME
+
+    def _send(self) -> None:
+        for ticket in list(self._news.values()):
+            self._report(ticket)
+        self._sent, self._ended_since_sent = time.perf_counter(), False
+        self._flush()
+
+    def _charge(self, seconds: float, carried: list[Ticket]) -> None:
+        """A chat's time runs while it waits too. Batch work pays only for its own steps."""
+        if carried:
+            self._busy_seconds[carried[0].sequence.lane] += seconds
+        rows = [ticket for ticket in carried if ticket.sequence.lane == "batch"]
+        for ticket in [*self._chats.values(), *rows]:
+            ticket.time_left -= seconds
+            if ticket.time_left <= 0 and not ticket.sequence.writer.finished:
+                self._scheduler.remove(ticket.sequence)
+                ticket.sequence.writer.cut_off("timeout")
+                self._report(ticket)
+
+    def _read_inbox(self) -> bool:
+        """Wait until a step is due. Returns whether to go on."""
+        while True:
+            # Cleared before looking, so that a chat is either seen here or aborts the next step.
+            self._runner.set_abort(False)
+            patience = self._patience()
+            if patience == 0 and self._inbox.empty():
+                return True
+            try:
+                message = self._inbox.get(timeout=patience)
+            except queue.Empty:
+                continue
+            if message is None:
+                return False
+            self._send()  # The next step may be long, or may not come.
+            if isinstance(message, Ticket):
+                self._add(message)
+            else:
+                message()
+
+    def _patience(self) -> float | None:
+        """Seconds until the next step, or `None` if that depends on the inbox."""
+        if self._turn:
+            return 0
+        if self._held or self._scheduler.idle:
+            return None
+        if self._chats or self._scheduler.queued("batch") >= self._settings.max_seqs:
+            self._gather_until = 0
+        return max(0, self._gather_until - time.monotonic())
+
+    def _add(self, ticket: Ticket) -> None:
+        if not self._tickets:
+            self._gather_until = time.monotonic() + self._settings.batch_wait
+        self._tickets[ticket.sequence.id] = ticket
+        if ticket.sequence.lane == "interactive":
+            self._chats[ticket.sequence.id] = ticket
+        self._scheduler.add(ticket.sequence)
+
+    def _cancel(self, request_id: str) -> None:
+        if ticket := self._tickets.get(request_id):
+            self._scheduler.remove(ticket.sequence)
+            ticket.sequence.writer.finish("cancelled")
+            self._report(ticket)
+            self._send()
+
+    def _set_held(self, held: bool) -> None:
+        self._held = held
+        if held:
+            self._scheduler.pause_batch()
+
+    def _report(self, ticket: Ticket) -> None:
+        writer = ticket.sequence.writer
+        self._news.pop(ticket.sequence.id, None)
+        if writer.count and not ticket.first_token:
+            ticket.first_token = time.perf_counter()
+        for piece in writer.take_pieces():
+            ticket.sink(piece)
+        if writer.finished:
+            del self._tickets[ticket.sequence.id]
+            self._chats.pop(ticket.sequence.id, None)
+            ticket.sink(ticket.done())
+            self._ended_since_sent = True
+
+    def _end_all(self, error: ModelError) -> None:
+        with self._posting:
+            self._stopped = error
+        while not self._inbox.empty():
+            if isinstance(message := self._inbox.get(), Ticket):
+                self._tickets[message.sequence.id] = message
+        for ticket in list(self._tickets.values()):
+            ticket.sequence.writer.fail(error)
+            self._report(ticket)
+        self._flush()

@@ -1,0 +1,208 @@
+"""Choose the sizes that the user left open, so that a model fits the machine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from makeway.errors import ModelError, RequestError
+from makeway.machine import Gpu, readable_size, usable_cores
+from makeway.models.footprint import Footprint
+from makeway.models.header import fingerprint, read_header
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
+
+if TYPE_CHECKING:
+    from makeway.engine.local import LocalBackend
+
+LLAMA_CPP = "llama.cpp"
+"""What users are told where our kernels are not in use."""
+USABLE = 0.85
+"""The part of the free memory that a model may take."""
+
+_LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
+_ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 4_096, 2_048
+_PROCESSES = 125 * 10**6
+"""Python and its libraries, in the server and in the model's process."""
+_VOCABULARY_ENTRY = 700
+"""Bytes for a token in the tokenizer, the grammar's trie and a step's logits."""
+_CPU_STEP = 192
+_SMALLEST_HOST_BUDGET = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Sizes are in bytes, wherever the layers are."""
+
+    free: int
+    weights: int
+    kv_pool: int
+    buffers: int
+    host_budget: int
+    """For parked requests and for chats that a job pushed out of the pool. Taken only if needed."""
+    ctx: int
+    kv_tokens: int
+    slots: int
+    threads: int
+    device: str
+    gpu_layers: int
+    on_gpu: int
+    """The part of the total that is in a GPU's own memory."""
+    mmap: bool
+    repack: bool
+    kernels: str | None
+    """The instruction set, if our own kernels are to run."""
+    warnings: tuple[str, ...]
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.kv_pool + self.buffers
+
+
+class ModelFile:
+    """What can be known of a model before it is loaded."""
+
+    def __init__(
+        self, name: str, path: Path, settings: EngineSettings, template: str | None = None
+    ) -> None:
+        """`template` is the text of a chat template whose file is on another machine."""
+        self.name, self.path, self.settings = name, path, settings
+        self.template = template or read_template(settings.chat_template)
+        self.footprint = Footprint.of(read_header(path))
+        self._fingerprint = fingerprint(path, self.template)
+
+    def fit(self, free: int, gpu: Gpu | None = None) -> Fit:
+        return fit(self.footprint, self.settings, free, gpu)
+
+    def fit_here(self, free: int) -> Fit:
+        """With this machine's GPUs and kernels. To find those, it loads llama.cpp."""
+        from makeway.llama import kernels, library
+
+        best = kernels.best() if self.settings.kernels == "auto" else None
+        return fit(self.footprint, self.settings, free, library.gpu(), best)
+
+    def open(self, free: int, flush: Callable[[], None] = lambda: None) -> "LocalBackend":
+        # Imported here, so that a server's own process never loads llama.cpp.
+        from makeway.engine.local import LocalBackend
+
+        return LocalBackend(self, free, flush)
+
+    def info(self, fit: Fit) -> ModelInfo:
+        kind, max_seqs = self.footprint.kind, self.settings.max_seqs
+        dimensions = self.footprint.dimensions if kind == "embedding" else 0
+        return ModelInfo(
+            self.name, fit.device, fit.ctx, max_seqs, self._fingerprint, kind, dimensions
+        )
+
+
+def fit(
+    model: Footprint,
+    settings: EngineSettings,
+    free: int,
+    gpu: Gpu | None = None,
+    kernels: str | None = None,
+) -> Fit:
+    if gpu and gpu.shares_memory:
+        gpu = replace(gpu, free=min(gpu.free, free))
+    # A slot costs little, unless it holds a whole recurrent state.
+    slots = min(255, settings.max_seqs + 8 if model.state_bytes else 2 * settings.max_seqs + 32)
+    buffers = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
+    states, every_layer = slots * model.state_bytes, len(model.layers) + 1
+    ctx, pool = _context_and_pool(model, settings, USABLE * free - model.weights - buffers - states)
+    layers, on_gpu, device = 0, 0, "cpu"
+    if gpu and settings.gpu_layers != 0:
+        scratch = STEP_TOKENS * model.activations + step_outputs(slots) * 4 * model.vocabulary
+        room = USABLE * gpu.free - scratch - buffers * gpu.shares_memory
+        # All layers with a small pool are much faster than some with a large one.
+        spare = max(room - model.weights - states, _SMALLEST_GPU_POOL * model.token_bytes)
+        gpu_ctx, gpu_pool = _context_and_pool(model, settings, spare)
+        layers, taken = _offload(model, settings, gpu_pool, slots, room)
+        if layers:
+            ctx, pool, buffers = gpu_ctx, gpu_pool, buffers + scratch
+            on_gpu = 0 if gpu.shares_memory else taken + scratch
+            device = gpu.name + f" ({layers} of {every_layer} layers)" * (layers < every_layer)
+    kv_pool = pool * model.token_bytes + states
+    needed = model.weights + kv_pool + buffers - on_gpu
+    fits = needed <= USABLE * free
+    # Ours reorder the weights in memory. A mapped file doesn't allow that, and llama.cpp
+    # must be able to send the CPU's layers to a GPU for large steps.
+    kernels = kernels if fits and not layers else None
+    return Fit(
+        free=free,
+        weights=model.weights,
+        kv_pool=kv_pool,
+        buffers=buffers,
+        host_budget=max(_SMALLEST_HOST_BUDGET, min(2 * kv_pool, int(USABLE * free) - needed)),
+        ctx=ctx,
+        kv_tokens=pool,
+        slots=slots,
+        threads=settings.threads or usable_cores(),
+        device=device,
+        gpu_layers=layers,
+        on_gpu=on_gpu,
+        # Weights that are copied anyway would otherwise be in memory twice.
+        mmap=not (fits and (settings.no_mmap or kernels or (model.repacked and not layers))),
+        repack=fits,
+        kernels=kernels,
+        warnings=tuple(_warnings(model, settings, ctx, None if fits else (needed, free))),
+    )
+
+
+def _context_and_pool(model: Footprint, settings: EngineSettings, spare: float) -> tuple[int, int]:
+    if model.kind == "embedding":  # Its pool is one step, and positions past its own don't exist.
+        ctx = min(settings.ctx or _LONGEST_DEFAULT_TEXT, model.trained_ctx or _LONGEST_DEFAULT_TEXT)
+        return ctx, max(ctx, STEP_TOKENS)
+    ctx = settings.ctx or min(model.trained_ctx or _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_CTX)
+    affordable = max(_SMALLEST_POOL, int(spare) // max(1, model.token_bytes) // 256 * 256)
+    pool = settings.kv_tokens or max(settings.ctx or 0, min(max(ctx, _ROOMY_POOL), affordable))
+    if settings.ctx and settings.ctx > pool:
+        raise RequestError(
+            f"A request of {settings.ctx} tokens (--ctx) can't fit in a pool of {pool} "
+            "(--kv-tokens). Raise the pool, or leave one of them out.",
+            "ctx",
+        )
+    return min(ctx, pool), pool
+
+
+def _offload(
+    model: Footprint, settings: EngineSettings, pool: int, slots: int, room: float
+) -> tuple[int, int]:
+    """How many layers go to the GPU, and their bytes. llama.cpp starts with the output's."""
+    sizes = [model.weights - sum(layer.weights for layer in model.layers)]
+    sizes += [n.weights + pool * n.token_bytes + slots * n.state_bytes for n in model.layers[::-1]]
+    if settings.gpu_layers is None:
+        count = sum(sum(sizes[: n + 1]) <= room for n in range(len(sizes)))
+    else:
+        count = len(sizes) if settings.gpu_layers < 0 else min(settings.gpu_layers, len(sizes))
+    return count, sum(sizes[:count])
+
+
+def _warnings(
+    model: Footprint, settings: EngineSettings, ctx: int, shortage: tuple[int, int] | None
+) -> list[str]:
+    warnings = []
+    if shortage:
+        needed, free = map(readable_size, shortage)
+        warnings.append(
+            f"The model needs {needed}, with {readable_size(model.weights)} of weights, and only "
+            f"{free} is free. It runs from the mapped file, which can be very slow. "
+            "Try a smaller quantization or --kv-tokens."
+        )
+    if ctx > model.trained_ctx > 0:
+        warnings.append(f"The model was trained on only {model.trained_ctx} tokens of context.")
+    if settings.threads and settings.threads > (cores := usable_cores()):
+        warnings.append(f"{settings.threads} threads on {cores} usable cores can be very slow.")
+    return warnings
+
+
+def read_template(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise ModelError(f"Can't read the chat template {path}: {reason}.") from None
+    if "messages" not in text:
+        raise ModelError(f"{path} is no chat template: it never uses `messages`.")
+    return text

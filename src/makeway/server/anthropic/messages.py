@@ -1,0 +1,223 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Literal, get_args
+
+from fastapi import APIRouter
+from fastapi import Request as HttpRequest
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from makeway.errors import ModelError, RequestError
+from makeway.protocol import Json
+from makeway.protocol.constraint import Schema, parse_answer
+from makeway.protocol.conversation import Function, ReasoningEffort
+from makeway.protocol.events import Text
+from makeway.protocol.guards import Guard
+from makeway.protocol.request import Request, StopStrings
+from makeway.server.http.blocks import Block, BlockReply
+from makeway.server.http.body import Body
+from makeway.server.http.errors import anthropic_error
+from makeway.server.http.replies import Reply
+from makeway.server.openai.chat import chat_request
+from makeway.server.openai.tools import MAX_TOOLS, without_hosted
+from makeway.server.openai.transcript import Transcript, as_chat, string, text_of, unsupported
+
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+"""It differs in every call of an agent, so nothing after it would ever be in the cache."""
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+_STOP_REASONS = {"tool_calls": "tool_use", "length": "max_tokens"}
+_DELTAS = {
+    "text": ("text_delta", "text"),
+    "reasoning": ("thinking_delta", "thinking"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+router = APIRouter()
+
+
+class Turn(BaseModel):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Json]
+
+
+class Tool(Function):
+    parameters: Schema | None = Field(alias="input_schema")
+
+
+class Choice(BaseModel):
+    type: Literal["auto", "any", "none", "tool"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class Thinking(BaseModel):
+    type: str
+
+
+class Format(BaseModel):
+    type: Literal["json_schema"]
+    definition: Schema = Field(alias="schema")
+
+
+class OutputConfig(BaseModel):
+    effort: ReasoningEffort | None = None
+    format: Format | None = None
+
+
+class MessagesBody(Body):
+    """Fields that are not listed mean what they do in a chat request."""
+
+    model_config = ConfigDict(extra="allow")
+
+    messages: list[Turn] = Field(min_length=1)
+    system: str | list[Json] | None = None
+    stop_sequences: StopStrings | None = None
+    tools: list[Tool] | None = Field(None, max_length=MAX_TOOLS)
+    tool_choice: Choice | None = None
+    thinking: Thinking | None = None
+    output_config: OutputConfig | None = None
+    output_format: Format | None = None
+    stream: bool | None = None
+
+    _skip_hosted = field_validator("tools", mode="before")(without_hosted)
+
+    def request(self, http: HttpRequest) -> Request:
+        config, choice = (
+            self.output_config or OutputConfig(),
+            self.tool_choice or Choice(type="auto"),
+        )
+        form = config.format or self.output_format
+        # Here thinking is off unless it is asked for.
+        thinks = self.thinking is not None and self.thinking.type != "disabled"
+        named = {"type": "function", "function": {"name": choice.name}}
+        fields = {
+            "messages": self._messages(),
+            "stop": self.stop_sequences,
+            "tools": [{"type": "function", "function": t.model_dump()} for t in self.tools or ()],
+            "tool_choice": _CHOICES.get(choice.type, named),
+            "parallel_tool_calls": not choice.disable_parallel_tool_use,
+            "response_format": form and form.model_dump(by_alias=True),
+            "reasoning_effort": config.effort or "medium" if thinks else "none",
+        }
+        return chat_request(as_chat(self.model_extra, fields), self.lane(http))
+
+    def _messages(self) -> list[Json]:
+        chat = Transcript()
+        chat.say("system", _BILLING_LINE.sub("", text_of(self.system or "", "system")))
+        for index, turn in enumerate(self.messages):
+            if isinstance(turn.content, str):
+                chat.say(turn.role, turn.content)
+            else:
+                _add_blocks(chat, turn.role, turn.content, f"messages.{index}.content")
+        return chat.messages
+
+
+def _add_blocks(chat: Transcript, role: str, blocks: list[Json], at: str) -> None:
+    texts: list[str] = []
+    for index, block in enumerate(blocks):
+        _add_block(chat, block, f"{at}.{index}", texts)
+    if texts:
+        chat.say(role, "\n".join(texts))
+
+
+def _add_block(chat: Transcript, block: Json, at: str, texts: list[str]) -> None:
+    def field(name: str) -> str:
+        return string(block.get(name), f"{at}.{name}")
+
+    match block.get("type"):
+        case "text":
+            texts.append(field("text"))
+        case "thinking":
+            chat.think(field("thinking"))
+        case "tool_use":
+            chat.call(field("id"), field("name"), block.get("input"))
+        case "tool_result":
+            text = text_of(block.get("content") or "", f"{at}.content")
+            chat.result(field("tool_use_id"), f"Error: {text}" if block.get("is_error") else text)
+        case other if other != "redacted_thinking":
+            raise unsupported(other, at)
+
+
+@router.post("/messages")
+async def create(body: MessagesBody, http: HttpRequest) -> Reply:
+    if body.messages[-1].role == "assistant":
+        message = (
+            "messages: Continuing the assistant's message is not supported. End with the user's."
+        )
+        raise RequestError(message, "messages")
+    return MessageReply(body.backend(http), body.request(http), stream=body.stream)
+
+
+@router.post("/messages/count_tokens")
+def count_tokens(body: MessagesBody, http: HttpRequest) -> Json:
+    return {"input_tokens": len(body.backend(http).tokenize(body.request(http)))}
+
+
+class MessageReply(BlockReply):
+    def whole(self) -> Json:
+        content, cut_off = [], self.answer.done.finish_reason == "length"
+        for block in self.blocks():
+            with suppress(ModelError):  # A call that was cut off has no arguments to give.
+                content += [_content(block)] if block.text or not cut_off else []
+        return self._message(content, **self._ending())
+
+    def first_chunks(self) -> Iterable[Json]:
+        message = self._message([], stop_reason=None, stop_sequence=None)
+        return [{"type": "message_start", "message": message}]
+
+    def keep_alive(self) -> str:
+        return self.frame({"type": "ping"})
+
+    def opened(self, block: Block) -> Iterable[Json]:
+        yield {
+            "type": "content_block_start",
+            "index": block.index,
+            "content_block": _content(block),
+        }
+
+    def grew(self, block: Block, piece: Text) -> Iterable[Json]:
+        kind, key = _DELTAS[block.kind]
+        delta = {"type": kind, key: piece.text}
+        yield {"type": "content_block_delta", "index": block.index, "delta": delta}
+
+    def closed(self, block: Block) -> Iterable[Json]:
+        yield {"type": "content_block_stop", "index": block.index}
+
+    def last_chunks(self) -> Iterable[Json]:
+        yield {"type": "message_delta", "delta": self._ending(), "usage": self._usage()}
+        yield {"type": "message_stop"}
+
+    def error_chunks(self, error: Exception) -> Iterable[Json]:
+        return [anthropic_error(error)[1]]
+
+    def _message(self, content: list[Json], **ending: Any) -> Json:
+        head = {"id": f"msg_{self.id}", "type": "message", "role": "assistant", "model": self.model}
+        return head | {"content": content, **ending, "usage": self._usage()}
+
+    def _ending(self) -> Json:
+        done, stops = self.answer.done, self.requests[0].sampling.stop or ()
+        if done.finish_reason == "stop" and done.stop_reason in stops:
+            return {"stop_reason": "stop_sequence", "stop_sequence": done.stop_reason}
+        reason = _STOP_REASONS.get(done.finish_reason, "end_turn")
+        guard = {"guard": done.stop_reason} if done.stop_reason in get_args(Guard) else {}
+        return {"stop_reason": reason, "stop_sequence": None, **guard}
+
+    def _usage(self) -> Json:
+        metrics = self.answer.done.metrics
+        return {
+            "input_tokens": metrics.prompt_tokens - metrics.cached_tokens,
+            "cache_read_input_tokens": metrics.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": metrics.tokens,
+        }
+
+
+def _content(block: Block) -> Json:
+    if block.kind == "text":
+        return {"type": "text", "text": block.text}
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": block.text, "signature": ""}
+    arguments = parse_answer(block.text or "{}")
+    return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}

@@ -1,0 +1,1 @@
+"""What all protocols share: access, errors, logging, and sending a reply."""

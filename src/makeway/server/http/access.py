@@ -1,0 +1,104 @@
+"""Who may use the server, and how much they may send."""
+
+import ipaddress
+import secrets
+import socket
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from makeway.server.http.errors import Refusal, error_response
+
+MAX_BODY_BYTES = 32 * 2**20
+MAX_UPLOAD_BYTES = 256 * 2**20
+_OPEN_PATHS = ("/health", "/")
+_PAGE_FILES = "/page/"
+_UPLOAD_PATHS = ("/v1/files", "/internal/page/uploads")
+
+
+@dataclass(frozen=True)
+class Access:
+    api_key: str | None = None
+    hosts: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()
+
+
+def is_loopback(host: str) -> bool:
+    return host == "localhost" or (_is_address(host) and ipaddress.ip_address(host).is_loopback)
+
+
+class Gate:
+    """Any web page can send requests to a loopback port, and can point its own name at it."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+        self._hosts = {name.lower() for name in ("localhost", socket.gethostname(), *access.hosts)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = MutableHeaders(scope=scope)
+        limit = MAX_UPLOAD_BYTES if scope["path"].endswith(_UPLOAD_PATHS) else MAX_BODY_BYTES
+        try:
+            self._check_sender(headers)
+            self._check_key(headers, scope["path"])
+            _check_size(int(headers.get("content-length", 0)), limit)
+        except Refusal as refusal:
+            return await error_response(refusal, scope["path"])(scope, receive, send)
+        # `curl -d` calls its body a form. With the origin checked, it is safe to read it anyway.
+        if not headers.get("content-type", "").startswith("multipart/"):
+            headers["content-type"] = "application/json"
+        return await self._app(scope, _limited(receive, limit), send)
+
+    def _check_sender(self, headers: Headers) -> None:
+        host, origin = headers.get("host", "localhost"), headers.get("origin")
+        name = _host_name(host)
+        if not (_is_address(name) or self._hosts & {name, "*"}):
+            raise Refusal(403, f"Requests for host {name!r} are refused. See --allow-host.")
+        own = (None, f"http://{host}", f"https://{host}")
+        if origin not in own and not {origin, "*"} & set(self._access.origins):
+            raise Refusal(403, f"Requests from {origin} are refused. See --allow-origin.")
+
+    def _check_key(self, headers: Headers, path: str) -> None:
+        if self._access.api_key and path not in _OPEN_PATHS and not path.startswith(_PAGE_FILES):
+            bearer = headers.get("authorization", "").partition(" ")[2].strip()
+            given = (key.encode("latin-1") for key in (bearer, headers.get("x-api-key", "")))
+            if not any(secrets.compare_digest(key, self._access.api_key.encode()) for key in given):
+                message = "The API key is missing or wrong. Send 'Authorization: Bearer KEY'."
+                raise Refusal(401, message, "invalid_api_key")
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    size = 0
+
+    async def counting() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        _check_size(size, limit)
+        return message
+
+    return counting
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(413, f"The body is larger than the limit of {limit >> 20} MiB.")
+
+
+def _host_name(header: str) -> str:
+    try:
+        return urlsplit(f"//{header}").hostname or header
+    except ValueError:
+        return header
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,96 @@
+"""Errors in OpenAI's shape, or in Anthropic's on its routes."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from makeway.errors import (
+    ContextLengthError,
+    MakewayError,
+    OverloadedError,
+    RequestError,
+    UnavailableError,
+)
+from makeway.jobs.store import NoSuchJob
+from makeway.protocol import Json
+from makeway.protocol.validation import describe
+from makeway.server.http.encoding import json_response
+
+_STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
+    (ContextLengthError, 400, "context_length_exceeded"),
+    (NoSuchJob, 404, None),
+    (RequestError, 400, None),
+    (OverloadedError, 429, "rate_limit_exceeded"),
+    (UnavailableError, 503, "model_unavailable"),
+    (Exception, 500, None),
+]
+
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(status, message)
+        self.code = code
+
+
+def error_body(error: Exception) -> tuple[int, Json]:
+    if isinstance(error, RequestValidationError):
+        error = _from_findings(error)
+    if isinstance(error, RecursionError):
+        error = RequestError("The request is nested too deeply.")
+    if isinstance(error, HTTPException):
+        status, code, message = error.status_code, getattr(error, "code", None), error.detail
+    else:
+        status, code = next(row[1:] for row in _STATUS_AND_CODE if isinstance(error, row[0]))
+        known = isinstance(error, MakewayError)
+        message = str(error) if known else "An internal error occurred. See the server's log."
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    param = getattr(error, "param", None)
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def anthropic_error(error: Exception) -> tuple[int, Json]:
+    status, body = error_body(error)
+    kind = _ANTHROPIC_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    # Agents match on these words, to shorten their history and try again.
+    opening = "prompt is too long: " if isinstance(error, ContextLengthError) else ""
+    cause = {"type": kind, "message": opening + body["error"]["message"]}
+    return status, {"type": "error", "error": cause}
+
+
+def error_response(error: Exception, path: str) -> Response:
+    status, body = anthropic_error(error) if "/v1/messages" in path else error_body(error)
+    response = json_response(body, status)
+    response.headers.update(getattr(error, "headers", None) or {})
+    if status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        if type(error) is HTTPException and error.status_code in (404, 405):
+            error.detail = f"There is no route {request.method} {request.url.path}."
+        return error_response(error, request.scope["path"])
+
+    for kind in (MakewayError, RequestValidationError, HTTPException, RecursionError, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _from_findings(error: RequestValidationError) -> RequestError:
+    findings = error.errors()
+    first = findings[0]
+    if first["type"] == "json_invalid":
+        reason, position = first["ctx"]["error"], first["loc"][1]
+        return RequestError(f"The body is not valid JSON: {reason} (character {position}).")
+    if tuple(first["loc"]) == ("body",) and first["type"] != "value_error":
+        return RequestError("The body must be a JSON object.")
+    return describe([{**finding, "loc": finding["loc"][1:]} for finding in findings])

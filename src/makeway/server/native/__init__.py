@@ -1,0 +1,1 @@
+"""makeway's own routes, and the private ones behind its commands."""

@@ -1,0 +1,52 @@
+"""`/generate`: raw text in, text and metrics out."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Literal
+
+from fastapi import APIRouter
+from fastapi import Request as HttpRequest
+
+from makeway.protocol import Json
+from makeway.protocol.constraint import ANY_OBJECT, ConstraintFields, Schema
+from makeway.protocol.events import Done, Event, Text
+from makeway.protocol.request import Request, Sampling
+from makeway.server.http.body import Body
+from makeway.server.http.replies import Reply
+
+_DEFAULTS = Sampling(max_tokens=128, temperature=0.7)
+
+router = APIRouter()
+
+
+class GenerateBody(Body, Sampling, ConstraintFields):
+    prompt: str
+    format: Literal["raw", "json"] | None = None
+    json_schema: Schema | None = None
+    stream: bool | None = None
+
+
+@router.post("/generate")
+async def generate(body: GenerateBody, http: HttpRequest) -> Reply:
+    schema = ANY_OBJECT if body.format == "json" and not body.json_schema else body.json_schema
+    lane, constraint = body.lane(http, "batch"), body.constraint(schema)
+    request = Request(body.prompt, body.over(_DEFAULTS), lane, constraint=constraint)
+    return GenerateReply(body.backend(http), [request], stream=body.stream)
+
+
+class GenerateReply(Reply):
+    def whole(self) -> Json:
+        answer = self.answers[0]
+        return {
+            "text": answer.text,
+            "structured_data": answer.data(self.requests[0].constraint),
+            "finish_reason": answer.done.finish_reason,
+            "stop_reason": answer.done.stop_reason,
+            "metrics": asdict(answer.done.metrics),
+        }
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        if isinstance(event, Done):
+            yield self.whole() | {"text": ""}
+        elif isinstance(event, Text):
+            yield {"text": event.text}

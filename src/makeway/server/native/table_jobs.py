@@ -1,0 +1,96 @@
+"""The routes behind `makeway batch`. They are private, and may change with any release."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from makeway.errors import RequestError
+from makeway.jobs import control
+from makeway.jobs.store import Job
+from makeway.jobs.table import TableSpec
+from makeway.protocol import Json
+from makeway.protocol.validation import validated
+from makeway.server.http.encoding import json_response
+
+router = APIRouter(prefix="/internal/jobs", include_in_schema=False)
+
+
+class NewJob(BaseModel):
+    spec: TableSpec
+    source: str
+    target: str
+    input: str
+    model: str | None = None
+
+
+class Rows(BaseModel):
+    rows: list[list[Any]]
+
+
+class Start(BaseModel):
+    target: str
+
+
+@router.post("")
+def find_or_create(body: NewJob, http: Request) -> Json:
+    """A job whose status is `uploading` wants its rows. Any other has them already."""
+    model = http.app.state.catalog.find(body.model, "chat").backend.info
+    job = control.find_or_create(
+        http.app.state.jobs,
+        body.spec,
+        model,
+        source=body.source,
+        name=body.source,
+        rows_digest=body.input,
+        target=body.target,
+    )
+    return progress_of(job, http)
+
+
+@router.post("/{job_id}/rows")
+def add_rows(job_id: str, body: Rows, http: Request) -> Json:
+    job = _job(job_id, http)
+    spec = validated(TableSpec, job.spec)
+    if any(len(cells) != len(spec.columns) for cells in body.rows):
+        raise RequestError("Each row needs one cell for each column.")
+    http.app.state.jobs.add_rows(job, [(spec.digest(cells), cells) for cells in body.rows])
+    return {}
+
+
+@router.post("/{job_id}/start")
+def start(job_id: str, body: Start, http: Request) -> Json:
+    job = http.app.state.jobs.start(_job(job_id, http), body.target)
+    http.app.state.catalog.wake_runners()
+    return progress_of(job, http)
+
+
+@router.post("/{job_id}/pause")
+def pause(job_id: str, http: Request) -> Json:
+    job = http.app.state.jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
+    http.app.state.catalog.wake_runners()
+    return progress_of(job, http)
+
+
+@router.get("/{job_id}")
+def progress(job_id: str, http: Request) -> Json:
+    return progress_of(_job(job_id, http), http)
+
+
+@router.get("/{job_id}/results")
+def results(job_id: str, after: int, http: Request) -> Response:
+    return json_response({"results": http.app.state.jobs.results_page(_job(job_id, http), after)})
+
+
+def _job(job_id: str, http: Request) -> Job:
+    job: Job = http.app.state.jobs.get(job_id)
+    if job.kind != "job":
+        raise RequestError(f"{job_id} is a batch. Use /v1/batches.")
+    return job
+
+
+def progress_of(job: Job, http: Request) -> Json:
+    counts = {"total": job.total, "done": job.done, "failed": job.failed}
+    models = [m for m in http.app.state.catalog.models if m.backend.info.fingerprint == job.model]
+    problem = models[0].runner.problem if models else f"This server doesn't have {job.model_name}."
+    return {"id": job.id, "status": job.status, "problem": problem, **counts}

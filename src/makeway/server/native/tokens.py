@@ -1,0 +1,53 @@
+"""`/tokenize` and `/detokenize`. They take the field names of vLLM and of llama-server."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from fastapi import Request as HttpRequest
+from pydantic import AliasChoices, ConfigDict, Field, StrictInt
+
+from makeway.errors import RequestError
+from makeway.protocol import Json
+from makeway.protocol.request import Request
+from makeway.protocol.validation import validated
+from makeway.server.http.body import Body
+from makeway.server.openai.chat import ChatBody, chat_request
+
+router = APIRouter()
+
+
+class TokenizeBody(Body):
+    """With `messages`, the other fields are those of a chat request."""
+
+    model_config = ConfigDict(extra="allow")
+    model_kind = None
+
+    prompt: str | None = Field(None, validation_alias=AliasChoices("prompt", "content"))
+    messages: list[Json] | None = None
+    add_special_tokens: Literal[True] = Field(
+        True, validation_alias=AliasChoices("add_special_tokens", "add_special")
+    )
+    add_generation_prompt: Literal[True] = True
+
+
+class DetokenizeBody(Body):
+    model_kind = None
+
+    tokens: list[StrictInt]
+
+
+@router.post("/tokenize")
+def tokenize(body: TokenizeBody, http: HttpRequest) -> Json:
+    if (body.prompt is None) == (body.messages is None):
+        raise RequestError("Give either prompt or messages.", "prompt")
+    backend, request = body.backend(http), Request(body.prompt or "")
+    if body.messages is not None:
+        chat = validated(ChatBody, {**(body.model_extra or {}), "messages": body.messages})
+        request = chat_request(chat, "interactive")
+    tokens = backend.tokenize(request) if request.prompt else []
+    return {"tokens": tokens, "count": len(tokens), "max_model_len": backend.info.ctx}
+
+
+@router.post("/detokenize")
+def detokenize(body: DetokenizeBody, http: HttpRequest) -> Json:
+    return dict.fromkeys(["prompt", "content"], body.backend(http).detokenize(body.tokens))

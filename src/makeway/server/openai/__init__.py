@@ -1,0 +1,1 @@
+"""OpenAI's API: chat, completions, responses, embeddings, files, batches and models."""

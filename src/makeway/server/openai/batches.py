@@ -1,0 +1,112 @@
+"""OpenAI's Batch API."""
+
+from contextlib import suppress
+from typing import Annotated, cast
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field
+
+from makeway.errors import RequestError
+from makeway.jobs import batches
+from makeway.jobs.batch_output import result_file_id
+from makeway.jobs.store import Job, JobStore, NoSuchJob
+from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo
+from makeway.server.http.errors import Refusal
+from makeway.server.openai.files import LONGEST_LIFETIME, files_of, find_file, page_of
+
+router = APIRouter()
+
+
+class Expiry(BaseModel):
+    seconds: int = Field(ge=1, le=LONGEST_LIFETIME)
+
+
+class NewBatch(BaseModel):
+    input_file_id: str = Field(pattern=r"^[\w-]{1,64}$")
+    endpoint: str
+    completion_window: str = Field("24h", pattern=r"^\w{1,16}$")
+    """Reported back, but never enforced: a slow machine's work is not thrown away."""
+    metadata: dict[str, Annotated[str, Field(max_length=512)]] | None = Field(None, max_length=16)
+    output_expires_after: Expiry | None = None
+
+
+@router.post("/batches")
+def create(body: NewBatch, http: Request) -> Json:
+    if body.endpoint not in batches.ENDPOINTS:
+        raise RequestError(f"endpoint must be {' or '.join(batches.ENDPOINTS)}.", "endpoint")
+    file = find_file(body.input_file_id, http)
+    if file["purpose"] != "batch":
+        raise RequestError("The input file must be uploaded with purpose 'batch'.", "input_file_id")
+    store: JobStore = http.app.state.jobs
+    path, expiry = files_of(http).path(file), body.output_expires_after
+
+    def model_of(name: object) -> ModelInfo:
+        served = http.app.state.catalog.find(name, batches.ENDPOINTS[body.endpoint])
+        return cast(ModelInfo, served.backend.info)
+
+    def has_model(name: object) -> bool:
+        with suppress(Refusal):
+            return not name or model_of(name).name == model.name
+        return False
+
+    model = model_of(batches.first_model(path))
+    spec = body.model_dump(exclude={"output_expires_after"})
+    spec["output_lifetime"] = expiry and expiry.seconds
+    job = store.create(
+        "batch", spec, name=file["filename"], model=model.fingerprint, model_name=model.name
+    )
+    job = batches.load(store, job, path, has_model)
+    http.app.state.catalog.wake_runners()
+    return _describe(job)
+
+
+@router.get("/batches")
+def list_batches(
+    http: Request, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
+) -> Json:
+    listed = [_describe(job) for job in http.app.state.jobs.listed() if job.kind == "batch"]
+    return page_of(listed, after, limit, newest_first=True)
+
+
+@router.get("/batches/{batch_id}")
+def retrieve(batch_id: str, http: Request) -> Json:
+    return _describe(_batch(batch_id, http))
+
+
+@router.post("/batches/{batch_id}/cancel")
+def cancel(batch_id: str, http: Request) -> Json:
+    job = http.app.state.jobs.change(
+        _batch(batch_id, http), "cancelling", only_from=["in_progress"]
+    )
+    if job.status not in ("cancelling", "cancelled"):
+        raise Refusal(400, f"The batch is {job.status}, so it can't be cancelled.")
+    http.app.state.catalog.wake_runners()
+    return _describe(job)
+
+
+def _batch(batch_id: str, http: Request) -> Job:
+    job: Job = http.app.state.jobs.get(batch_id)
+    if job.kind != "batch":
+        raise NoSuchJob(batch_id)
+    return job
+
+
+def _describe(job: Job) -> Json:
+    errors = job.spec.get("errors")
+    batch = {
+        "id": job.id,
+        "object": "batch",
+        "model": job.model_name,
+        "status": job.status,
+        **{
+            key: job.spec[key]
+            for key in ("input_file_id", "endpoint", "completion_window", "metadata")
+        },
+        **{f"{status}_at": when for status, when in job.times.items()},
+        "request_counts": {"total": job.total, "completed": job.done, "failed": job.failed},
+        "output_file_id": result_file_id(job, "output"),
+        "error_file_id": result_file_id(job, "error"),
+        "errors": errors and {"object": "list", "data": errors},
+    }
+    return {key: value for key, value in batch.items() if value is not None}

@@ -1,0 +1,142 @@
+"""What OpenAI's chat and completion routes share."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from makeway.errors import RequestError
+from makeway.protocol import Json
+from makeway.protocol.backend import Backend
+from makeway.protocol.constraint import ANY_OBJECT, Constraint, ConstraintFields, Schema
+from makeway.protocol.request import Request, Sampling
+from makeway.server.http.body import Body
+from makeway.server.http.replies import Reply
+
+MAX_CHOICES = 128
+
+_OTHER_SERVERS_FIELDS = (
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
+    *("json_schema", "min_tokens", "stop_token_ids", "bad_words", "use_beam_search", "mirostat"),
+    *("dry_multiplier", "xtc_probability", "dynatemp_range", "chat_template"),
+    *("continue_final_message", "truncate_prompt_tokens"),
+)
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class NamedSchema(BaseModel):
+    description: str | None = None
+    definition: Schema = Field(alias="schema", default=ANY_OBJECT)
+
+
+class ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+    definition: Schema = Field(alias="schema", default=ANY_OBJECT)
+    """Where llama.cpp's clients put it."""
+
+    def wanted_schema(self) -> Schema | None:
+        if self.type == "text":
+            return None
+        if self.json_schema is None:
+            if self.type == "json_schema" and "definition" not in self.model_fields_set:
+                raise RequestError("response_format needs its json_schema.", "response_format")
+            return self.definition
+        about = self.json_schema.description
+        return ({"description": about} if about else {}) | self.json_schema.definition
+
+
+class OpenAIBody(Body, Sampling, ConstraintFields):
+    """Unknown fields are accepted, except for those that are known to change the answer."""
+
+    model_config = ConfigDict(extra="allow")
+    unsupported: ClassVar[tuple[str, ...]] = ()
+
+    n: int | None = Field(None, ge=1, le=MAX_CHOICES)
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    response_format: ResponseFormat | None = None
+    repeat_penalty: float | None = Field(None, ge=0.01, le=100)
+    """llama.cpp's and Ollama's name for `repetition_penalty`."""
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _no_stop(cls, stop: Any) -> Any:
+        return None if stop == "" else stop
+
+    @model_validator(mode="after")
+    def _refuse_unsupported(self) -> Self:
+        for name in (*self.unsupported, *_OTHER_SERVERS_FIELDS):
+            if (self.model_extra or {}).get(name):
+                raise ValueError(
+                    f"{name} is not supported, and ignoring it would change the answer"
+                )
+        return self
+
+    def wanted_form(self) -> Constraint | None:
+        return self.constraint(
+            self.response_format.wanted_schema() if self.response_format else None
+        )
+
+    def sampling(self, max_tokens: int | None) -> Sampling:
+        sampling = self.over(Sampling(repetition_penalty=self.repeat_penalty))
+        return sampling.model_copy(update={"max_tokens": max_tokens})
+
+
+def choices_of(request: Request, count: int) -> list[Request]:
+    """A choice is a request of its own. The prefix cache computes their prompt once."""
+    return [
+        replace(request, id=f"{request.id}-{index}", sampling=request.sampling.for_choice(index))
+        for index in range(count)
+    ]
+
+
+class OpenAIReply(Reply):
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(
+        self, backend: Backend, requests: list[Request], body: OpenAIBody, per_prompt: int
+    ) -> None:
+        super().__init__(backend, requests, stream=body.stream)
+        self._per_prompt = per_prompt
+        self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        self._created = int(time.time())
+
+    @property
+    def _head(self) -> Json:
+        return {"id": f"{self.id_prefix}-{self.id}", "created": self._created, "model": self.model}
+
+    def envelope(self, choices: list[Json]) -> Json:
+        return {**self._head, "object": self.whole_object, "choices": choices, **self._totals()}
+
+    def chunk(self, *choices: Json) -> Json:
+        return {**self._head, "object": self.chunk_object, "choices": choices}
+
+    def last_chunks(self) -> Iterable[Json]:
+        return [self.chunk() | self._totals()] if self._with_usage else []
+
+    def _totals(self) -> Json:
+        metrics = [answer.done.metrics for answer in self.answers]
+        prompts = [
+            metrics[at:][: self._per_prompt] for at in range(0, len(metrics), self._per_prompt)
+        ]
+        prompt_tokens = sum(choices[0].prompt_tokens for choices in prompts)
+        cached_tokens = sum(min(each.cached_tokens for each in choices) for choices in prompts)
+        completion_tokens = sum(each.tokens for each in metrics)
+        usage = {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": cached_tokens},
+            "completion_tokens_details": {
+                "reasoning_tokens": sum(answer.done.reasoning_tokens for answer in self.answers)
+            },
+        }
+        return {"usage": usage, "metrics": asdict(metrics[0])}

@@ -1,0 +1,128 @@
+"""OpenAI's text completions."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from fastapi import APIRouter
+from fastapi import Request as HttpRequest
+from pydantic import Field, StrictInt, field_validator
+
+from makeway.errors import RequestError
+from makeway.protocol import Json
+from makeway.protocol.answer import Answer
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Done, Event, Logprob, Text
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
+from makeway.server.http.replies import Reply
+from makeway.server.openai.common import MAX_CHOICES, OpenAIBody, OpenAIReply, choices_of
+
+MAX_ANSWERS = 2048
+
+router = APIRouter()
+
+
+class CompletionBody(OpenAIBody):
+    unsupported = ("suffix", "tools")
+
+    prompt: list[str | list[StrictInt]] = Field(min_length=1)
+    max_tokens: int | None = Field(None, ge=0)
+    logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
+    echo: bool | None = None
+    best_of: int | None = Field(None, ge=0, le=MAX_CHOICES)
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _as_many(cls, prompt: Any) -> Any:
+        is_ids = isinstance(prompt, list) and prompt and isinstance(prompt[0], int)
+        return [prompt] if isinstance(prompt, str) or is_ids else prompt
+
+    @property
+    def kept(self) -> int:
+        return self.n or 1
+
+    @property
+    def tried(self) -> int:
+        return max(self.best_of or 0, self.kept)
+
+
+@router.post("/completions")
+async def complete(body: CompletionBody, http: HttpRequest) -> Reply:
+    return completion_reply(body.backend(http), body, body.lane(http))
+
+
+def completion_reply(backend: Backend, body: CompletionBody, lane: Lane) -> Reply:
+    ranked = body.tried > body.kept
+    if ranked and body.stream:
+        raise RequestError("best_of can't be streamed: the best is known at the end.", "best_of")
+    if len(body.prompt) * body.tried > MAX_ANSWERS:
+        raise RequestError(f"One request may ask for at most {MAX_ANSWERS} answers.", "prompt")
+    sampling, form = body.sampling(body.max_tokens), body.wanted_form()
+    logprobs = body.logprobs or 0 if ranked else body.logprobs
+    requests = [
+        choice
+        for prompt in body.prompt
+        for choice in choices_of(
+            Request(prompt, sampling, lane, logprobs, bool(body.echo), form), body.tried
+        )
+    ]
+    return CompletionReply(backend, requests, body)
+
+
+class CompletionReply(OpenAIReply):
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def __init__(self, backend: Backend, requests: list[Request], body: CompletionBody) -> None:
+        super().__init__(backend, requests, body, per_prompt=body.tried)
+        self._body = body
+        self._offsets = [0] * len(requests)
+
+    def whole(self) -> Json:
+        return self.envelope(
+            [
+                self._choice(index, Text(answer.text, tuple(answer.logprobs)), answer.done)
+                for index, answer in enumerate(self._best_answers())
+            ]
+        )
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        if isinstance(event, Done):
+            yield self.chunk(self._choice(index, Text(""), event))
+        elif isinstance(event, Text):
+            yield self.chunk(self._choice(index, event, None))
+
+    def _best_answers(self) -> Iterable[Answer]:
+        tried, kept = self._body.tried, self._body.kept
+        for start in range(0, len(self.answers), tried):
+            answers = self.answers[start : start + tried]
+            yield from answers if tried == kept else sorted(answers, key=self._surprise)[:kept]
+
+    def _choice(self, index: int, text: Text, done: Done | None) -> Json:
+        wanted = self._body.logprobs is not None
+        return {
+            "index": index,
+            "text": text.text,
+            "logprobs": self._logprobs(index, text.logprobs) if wanted else None,
+            "finish_reason": done and done.finish_reason,
+            "stop_reason": done and done.stop_reason,
+        }
+
+    def _logprobs(self, index: int, logprobs: Sequence[Logprob]) -> Json:
+        offsets = []
+        for each in logprobs:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += sum(byte & 0xC0 != 0x80 for byte in each.utf8)  # Characters.
+        return {
+            "tokens": [each.token for each in logprobs],
+            "token_logprobs": [each.logprob for each in logprobs],
+            "top_logprobs": [
+                None if each.logprob is None else {t.token: t.logprob for t in (*each.top, each)}
+                for each in logprobs
+            ],
+            "text_offset": offsets,
+        }
+
+    def _surprise(self, answer: Answer) -> float:
+        own = answer.logprobs[answer.done.metrics.prompt_tokens if self._body.echo else 0 :]
+        return -fmean([each.logprob or 0.0 for each in own] or [float("-inf")])

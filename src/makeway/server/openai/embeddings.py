@@ -1,0 +1,79 @@
+"""OpenAI's embeddings."""
+
+import asyncio
+import base64
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import pydantic_core
+from fastapi import APIRouter
+from fastapi import Request as HttpRequest
+from pydantic import Field, field_validator
+
+from makeway.protocol import Json
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Event
+from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
+from makeway.server.http.body import Body
+from makeway.server.http.encoding import to_json
+from makeway.server.http.replies import Reply
+
+MAX_TEXTS = 2048
+
+router = APIRouter()
+
+
+class EmbeddingBody(Body):
+    model_kind = "embedding"
+
+    input: list[str] = Field(min_length=1, max_length=MAX_TEXTS)
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = Field(None, ge=1)
+    truncate: bool | None = None
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _as_texts(cls, given: Any) -> Any:
+        if isinstance(given, list) and given and isinstance(given[0], int | list):
+            raise ValueError(
+                "Send text. Token ids may be another tokenizer's, which would give wrong vectors. "
+                "In LangChain, set check_embedding_ctx_length=False"
+            )
+        return [given] if isinstance(given, str) else given
+
+
+@router.post("/embeddings")
+async def embed(body: EmbeddingBody, http: HttpRequest) -> Reply:
+    lane = body.lane(http, embedding_lane(len(body.input)))
+    return EmbeddingReply(body.backend(http), body, lane)
+
+
+class EmbeddingReply(Reply):
+    def __init__(self, backend: Backend, body: EmbeddingBody, lane: Lane) -> None:
+        texts = Texts(body.input, bool(body.truncate), body.dimensions)
+        request = Request(texts, Sampling(timeout=body.timeout), lane)
+        super().__init__(backend, [request], stream=False)
+        self._as_base64 = body.encoding_format == "base64"
+
+    def whole(self) -> Json:
+        return {"data": list(self._items()), **self._rest()}
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        return ()
+
+    async def encoded(self) -> bytes:
+        """Vector by vector and on another thread, or a million numbers would stall every stream."""
+        data = await asyncio.to_thread(b",".join, map(pydantic_core.to_json, self._items()))
+        return b'{"data":[%s],%s' % (data, to_json(self._rest())[1:].encode())
+
+    def _items(self) -> Iterator[Json]:
+        rows = (row for vectors in self.answers[0].vectors for row in vectors.rows)
+        for index, row in enumerate(rows):
+            vector = base64.b64encode(row.tobytes()).decode() if self._as_base64 else row.tolist()
+            yield {"object": "embedding", "index": index, "embedding": vector}
+
+    def _rest(self) -> Json:
+        tokens = self.answers[0].done.metrics.prompt_tokens
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "model": self.model, "usage": usage}

@@ -1,0 +1,133 @@
+"""An answer as a response of OpenAI's Responses API, and as its events."""
+
+import time
+from collections.abc import Iterable
+from itertools import count
+from typing import Any
+
+from makeway.protocol import Json
+from makeway.protocol.backend import Backend
+from makeway.protocol.events import Text
+from makeway.protocol.request import Request
+from makeway.server.http.blocks import Block, BlockReply
+from makeway.server.http.errors import error_body
+from makeway.server.openai.chat import scored_tokens
+
+_ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
+_STREAMS = {"reasoning": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+
+
+class ResponseReply(BlockReply):
+    def __init__(
+        self,
+        backend: Backend,
+        request: Request,
+        settings: Json,
+        namespaces: dict[str, str],
+        *,
+        stream: bool | None,
+    ) -> None:
+        """`settings` are those of the request, which a response repeats."""
+        super().__init__(backend, request, stream=stream)
+        self._settings, self._namespaces = settings, namespaces
+        self._created = int(time.time())
+        self._numbers = count()
+
+    def whole(self) -> Json:
+        done, output = self.answer.done, [self._item(block) for block in self.blocks()]
+        usage = {
+            "input_tokens": done.metrics.prompt_tokens,
+            "input_tokens_details": {
+                "cached_tokens": done.metrics.cached_tokens,
+                "cache_write_tokens": 0,
+            },
+            "output_tokens": done.metrics.tokens,
+            "output_tokens_details": {"reasoning_tokens": done.reasoning_tokens},
+            "total_tokens": done.metrics.prompt_tokens + done.metrics.tokens,
+        }
+        return self._response(
+            "incomplete" if self._cut_off else "completed",
+            output=output,
+            usage=usage,
+            incomplete_details={"reason": "max_output_tokens"} if self._cut_off else None,
+            stop_reason=done.stop_reason,
+        )
+
+    def first_chunks(self) -> Iterable[Json]:
+        for name in ("created", "in_progress"):
+            yield self._event(name, response=self._response("in_progress"))
+
+    def keep_alive(self) -> str:
+        """Agents count only events as signs of life. Clients accept this one before any output."""
+        if self._blocks:
+            return super().keep_alive()
+        return self.frame(self._event("in_progress", response=self._response("in_progress")))
+
+    def opened(self, block: Block) -> Iterable[Json]:
+        item = self._item(block) | {"status": "in_progress"}
+        parts, item = item.get("content", []), item | {"content": []} if "content" in item else item
+        yield self._event("output_item.added", output_index=block.index, item=item)
+        for part in parts:
+            yield self._event("content_part.added", **self._place(block), part=part)
+
+    def grew(self, block: Block, piece: Text) -> Iterable[Json]:
+        scores = {"logprobs": scored_tokens(piece.logprobs)} if block.kind == "text" else {}
+        name = f"{_STREAMS[block.kind]}.delta"
+        yield self._event(name, **self._place(block), delta=piece.text, **scores)
+
+    def closed(self, block: Block) -> Iterable[Json]:
+        item, place = self._item(block), self._place(block)
+        parts = item.get("content", [])
+        whole = parts[0] if parts else item
+        fields = {k: whole[k] for k in ("text", "logprobs", "name", "arguments") if k in whole}
+        yield self._event(f"{_STREAMS[block.kind]}.done", **place, **fields)
+        for part in parts:
+            yield self._event("content_part.done", **place, part=part)
+        yield self._event("output_item.done", output_index=block.index, item=item)
+
+    def last_chunks(self) -> Iterable[Json]:
+        response = self.whole()
+        return [self._event(response["status"], response=response)]
+
+    def error_chunks(self, error: Exception) -> Iterable[Json]:
+        body = error_body(error)[1]
+        cause = {"code": "server_error", "message": body["error"]["message"]}
+        yield self._event("failed", response=self._response("failed", error=cause))
+        # OpenAI's client raises only on an `error` key.
+        yield self._event("") | body["error"] | body | {"type": "error"}
+
+    @property
+    def _cut_off(self) -> bool:
+        return self.answer.done.finish_reason == "length"
+
+    def _response(self, status: str, **fields: Any) -> Json:
+        head = {"id": f"resp_{self.id}", "object": "response", "created_at": self._created}
+        empty: Json = {"output": [], "error": None, "incomplete_details": None}
+        return head | {"model": self.model, "status": status} | self._settings | empty | fields
+
+    def _event(self, name: str, /, **fields: Any) -> Json:
+        return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
+
+    def _place(self, block: Block) -> Json:
+        place = {"item_id": self._item_id(block), "output_index": block.index}
+        return place if block.kind == "call" else place | {"content_index": 0}
+
+    def _item_id(self, block: Block) -> str:
+        return f"{_ID_PREFIXES[block.kind]}_{self.id}{block.index}"
+
+    def _item(self, block: Block) -> Json:
+        cut_off = self._cut_off and block is self.blocks()[-1]
+        item: Json = {
+            "id": self._item_id(block),
+            "status": "incomplete" if cut_off else "completed",
+        }
+        if block.kind == "call":
+            call = {"call_id": block.call_id, "name": block.name, "arguments": block.text}
+            if space := self._namespaces.get(block.name or ""):
+                call |= {"namespace": space, "name": (block.name or "")[len(space) + 1 :]}
+            return item | {"type": "function_call", **call}
+        part: Json = {"type": _STREAMS[block.kind], "text": block.text}
+        if block.kind == "reasoning":
+            return item | {"type": "reasoning", "summary": [], "content": [part]}
+        part |= {"annotations": [], "logprobs": scored_tokens(block.logprobs)}
+        return item | {"type": "message", "role": "assistant", "content": [part]}

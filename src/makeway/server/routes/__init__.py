@@ -1,1 +1,0 @@
-"""Each route translates one protocol to requests, and events back."""

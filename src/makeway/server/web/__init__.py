@@ -1,0 +1,1 @@
+"""The web page: its files, its routes, and the jobs that it starts."""

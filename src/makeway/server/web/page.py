@@ -1,0 +1,61 @@
+"""The web page's files. They need no key, so nothing else may be served under their paths."""
+
+from importlib.resources import files
+from pathlib import PurePath
+
+from fastapi import APIRouter, FastAPI, Response
+
+from makeway.server.http.errors import Refusal
+from makeway.server.web import job_routes
+
+# Not left to `mimetypes`: Windows may call a script plain text, which browsers refuse to run.
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # Together, these make the browser refuse to parse any string as HTML.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_FILES = {
+    file.name: file
+    for file in (files(__package__) / "static").iterdir()
+    if PurePath(file.name).suffix in _MEDIA_TYPES
+}
+
+router = APIRouter(include_in_schema=False)
+
+
+def add_to(app: FastAPI) -> None:
+    app.include_router(router)
+    app.include_router(job_routes.router)
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+def index() -> Response:
+    return page_file("index.html")
+
+
+@router.get("/page/{name}")
+def page_file(name: str) -> Response:
+    if name not in _FILES:
+        raise Refusal(404, f"The page has no file {name!r}.")
+    media_type = _MEDIA_TYPES[PurePath(name).suffix]
+    return Response(_FILES[name].read_bytes(), headers=_HEADERS, media_type=media_type)

@@ -1,0 +1,1 @@
+"""Models in other processes: their lifetimes, and how they share the cores and the memory."""

@@ -1,0 +1,78 @@
+"""A model that runs in a child process, for as long as that process lives."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from makeway.workers.client import Opener, Remote
+from makeway.workers.pipe import Pipe
+from makeway.workers.supervisor import Death
+
+WORKER_ENVIRONMENT = {
+    "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
+    "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, for weights that are read.
+}
+
+log = logging.getLogger("makeway.engine")
+
+
+class Child(Remote):
+    def __init__(self, opener: Opener) -> None:
+        super().__init__(opener)
+        self._process = process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "makeway.workers.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**WORKER_ENVIRONMENT, **os.environ},
+            start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._pipe = Pipe(cast(IO[bytes], process.stdout), cast(IO[bytes], process.stdin))
+        self._threads = [
+            threading.Thread(target=target, name="makeway-child", daemon=True)
+            for target in (self._read, self._write, self._relay_log)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def hold(self, held: bool) -> None:
+        self._post("", "hold", held)
+
+    def take_turn(self, brief: bool) -> Future[Any]:
+        return self._call(next(self._keys), "take_turn", brief)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def _death(self) -> Death:
+        return Death.of(self._process.wait())
+
+    def _disconnect(self) -> None:
+        for thread in self._threads:
+            thread.join()
+        with suppress(OSError), self._process:  # Closes the pipes, and waits.
+            pass
+        self._process.wait()
+
+    def _read(self) -> None:
+        try:
+            for frame in self._pipe:
+                self._receive(frame)
+        finally:
+            self._gone.set()
+
+    def _write(self) -> None:
+        """A thread of its own, because writing to a process that hangs would block."""
+        for frame in iter(self._outbox.get, None):
+            self._pipe.write(frame)
+
+    def _relay_log(self) -> None:
+        for line in cast(IO[bytes], self._process.stderr):
+            log.warning("%s", line.decode(errors="replace").rstrip())

@@ -1,0 +1,153 @@
+"""One life of a `worker.Worker` in another process, whatever carries the frames there."""
+
+import pickle
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING, Any, cast
+
+from makeway.errors import MakewayError, ModelError, UnavailableError
+from makeway.protocol.backend import ModelInfo, Sink, Stats
+from makeway.protocol.events import Done, Event
+from makeway.protocol.request import Request
+from makeway.workers.supervisor import Death
+
+if TYPE_CHECKING:
+    from makeway.engine.local import LocalBackend
+
+PULSE_SECONDS = 1.0
+SILENT_PULSES = 20
+"""Pulses are counted, and not timed, so that a machine's sleep doesn't look like a hang."""
+STUCK_PULSES = 300
+"""For one step or one prompt. Generous, because weights may have to come from the disk."""
+_LOADING_SECONDS = 1800
+_STATS_SECONDS = 0.2
+
+Opener = Callable[[Callable[[], None]], "LocalBackend"]
+"""Is pickled, and loads the model over there. It takes the function that sends events on."""
+
+
+class Remote(ABC):
+    """A subclass sends what is in `_outbox`, calls `_receive`, and sets `_gone` at the end."""
+
+    def __init__(self, opener: Opener) -> None:
+        self._opener = opener
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._gone = threading.Event()
+        self._keys = map(str, count())
+        self._calls: dict[str, Future[Any]] = {}
+        self._sinks: dict[str, Sink] = {}
+        self._lock = threading.Lock()
+        self._error: MakewayError | None = None
+        self._stats, self._steps = Stats(), 0
+        self._pulse: Future[Any] | None = None
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def _death(self) -> Death:
+        """Why it is gone."""
+
+    @abstractmethod
+    def _disconnect(self) -> None:
+        """After this, `_receive` is not called again."""
+
+    def load(self) -> ModelInfo:
+        loaded = self._call(next(self._keys), "load", self._opener)
+        for _ in range(10 * _LOADING_SECONDS):
+            if loaded.done() or self._gone.is_set():
+                break
+            with suppress(TimeoutError):
+                loaded.exception(0.1)
+        else:
+            raise ModelError(f"The model did not load within {_LOADING_SECONDS // 60} minutes.")
+        if not loaded.done():
+            ending = self._death().how
+            raise ModelError(f"The model's process {ending} while it loaded. Is memory short?")
+        return cast(ModelInfo, loaded.result())
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        self._call(request.id, "generate", request, sink=sink).result()
+
+    def tokenize(self, request: Request) -> list[int]:
+        return cast(list[int], self._call(next(self._keys), "tokenize", request).result())
+
+    def detokenize(self, tokens: list[int]) -> str:
+        return cast(str, self._call(next(self._keys), "detokenize", tokens).result())
+
+    def cancel(self, request_id: str) -> None:
+        if accepted := self._calls.get(request_id):  # Or the cancellation might overtake it.
+            accepted.add_done_callback(lambda _: self._post(request_id, "cancel"))
+        elif request_id in self._sinks:
+            self._post(request_id, "cancel")
+
+    def stats(self) -> Stats:
+        with suppress(TimeoutError, MakewayError):
+            self._stats, self._steps = self._feel_pulse().result(_STATS_SECONDS)
+        return self._stats
+
+    def wait(self) -> Death:
+        """Until the process dies or hangs."""
+        ages: Counter[str] = Counter()
+        while True:
+            pulse = self._feel_pulse()
+            if self._gone.wait(PULSE_SECONDS):
+                return self._death()
+            if pulse.done():
+                self._stats, self._steps = pulse.result()
+            pending = [*self._calls, *[f"step {self._steps}"] * (self._steps % 2)]
+            silence = [] if pulse.done() else ["silence"]
+            ages = Counter({name: ages[name] + 1 for name in pending + silence})
+            if ages["silence"] >= SILENT_PULSES or max(ages.values(), default=0) >= STUCK_PULSES:
+                return Death("hung", by_fault=True)
+
+    def end(self, error: MakewayError) -> None:
+        """Free everything, and give `error` to the requests that are left."""
+        self.kill()
+        self._outbox.put(None)
+        self._disconnect()
+        with self._lock:
+            self._error = error
+        for key, call in self._calls.items():
+            self._sinks.pop(key, None)
+            call.set_exception(error)
+        for sink in self._sinks.values():
+            sink(Done("error", error=error))
+
+    def _feel_pulse(self) -> Future[Any]:
+        """One at a time, so that they don't pile up before a process that hangs."""
+        if self._pulse is None or self._pulse.done():
+            self._pulse = self._call(next(self._keys), "pulse")
+        return self._pulse
+
+    def _post(self, *message: Any) -> None:
+        self._outbox.put(pickle.dumps(message))
+
+    def _call(self, key: str, *message: Any, sink: Sink | None = None) -> Future[Any]:
+        frame, call = pickle.dumps((key, *message)), Future[Any]()
+        with self._lock:
+            if self._error:
+                raise UnavailableError(str(self._error))
+            self._calls[key] = call
+            if sink:
+                self._sinks[key] = sink
+        self._outbox.put(frame)
+        return call
+
+    def _receive(self, frame: bytes) -> None:
+        for key, value in pickle.loads(frame):  # Both ends are ours, so pickle is safe.
+            # A request's first event may overtake the word that it was accepted.
+            call = self._calls.pop(key, None)
+            if call and isinstance(value, MakewayError):
+                self._sinks.pop(key, None)
+                call.set_exception(value)
+            elif call:
+                call.set_result(value)
+            if isinstance(value, Event):
+                (self._sinks.pop(key) if isinstance(value, Done) else self._sinks[key])(value)

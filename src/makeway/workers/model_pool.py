@@ -1,0 +1,88 @@
+"""The models that share this machine's cores and memory, each in a child process."""
+
+import logging
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+from makeway import machine
+from makeway.errors import MakewayError
+from makeway.models.fit import USABLE, Fit, ModelFile
+from makeway.protocol.settings import EngineSettings
+from makeway.workers.child import Child
+from makeway.workers.supervisor import Supervisor
+from makeway.workers.time_slicer import Turns
+
+log = logging.getLogger("makeway.engine")
+
+
+class Fleet:
+    def __init__(self, settings: EngineSettings, idle_unload: float | None) -> None:
+        self._settings = settings
+        self._models: list[Supervisor[Child]] = []
+        self._fits: dict[Supervisor[Child], Fit] = {}
+        self._turns = Turns(self._models, settings.batch_share)
+        self._making_room = threading.Lock()
+        self._closed = threading.Event()
+        if idle_unload:
+            threading.Thread(target=self._unload_idle, args=(idle_unload,), daemon=True).start()
+
+    def add(
+        self, name: str, path: Path, settings: EngineSettings | None = None
+    ) -> Supervisor[Child]:
+        """It is loaded on demand."""
+        settings = settings or self._settings
+        file = ModelFile(name, path, settings)
+        model: Supervisor[Child] = Supervisor(
+            file.info(file.fit(machine.available_memory())),
+            # Read again each time, because a pull may have replaced the file.
+            lambda: self._start(model, ModelFile(name, path, settings)),
+            self._turns.on_request,
+        )
+        self._models.append(model)
+        return model
+
+    def load_another(self, name: str, path: Path) -> Supervisor[Child]:
+        # The template was meant for the first ones.
+        model = self.add(name, path, self._settings.model_copy(update={"chat_template": None}))
+        try:
+            model.load()
+        except MakewayError:
+            model.close()
+            self._models.remove(model)
+            raise
+        return model
+
+    def close(self) -> None:
+        self._closed.set()
+        self._turns.close()
+        for model in self._models:
+            model.close()
+
+    def _start(self, model: Supervisor[Child], file: ModelFile) -> Child:
+        with self._making_room:
+            self._fits.pop(model, None)
+            idle = sorted((m for m in self._models if m.is_idle), key=lambda m: m.last_used)
+            wanted = file.fit(self._free() + sum(self._fits[other].total for other in idle))
+            for other in idle:
+                if wanted.total > USABLE * self._free() and other.unload():
+                    log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
+            free = self._free()
+            self._fits[model] = file.fit(free)
+            return Child(partial(file.open, free))
+
+    def _free(self) -> int:
+        """The system counts mapped weights as free, and can't know what a loading model takes."""
+        claimed = sum(
+            fit.weights * fit.mmap if model.process else fit.total
+            for model, fit in self._fits.items()
+            if model.state != "unloaded"
+        )
+        return max(0, machine.available_memory() - claimed)
+
+    def _unload_idle(self, seconds: float) -> None:
+        while not self._closed.wait(min(1, seconds / 4)):
+            for model in self._models:
+                if time.monotonic() - model.last_used > seconds and model.unload():
+                    log.info("Unloaded %s after %g idle seconds.", model.info.name, seconds)

@@ -1,0 +1,284 @@
+"""Keep a model available, in a process that may die, hang or be unloaded."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from makeway.errors import CrashError, MakewayError, ModelError, UnavailableError
+from makeway.machine.processes import how_it_ended
+from makeway.protocol.backend import ModelInfo, Sink, State, Stats
+from makeway.protocol.events import Done, Event
+from makeway.protocol.request import Request
+from makeway.workers.quarantine import Suspects
+
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
+_PATIENCE = 5.0
+"""Seconds. A request waits for a restart that is due within these, and is refused otherwise."""
+_FROM_OUTSIDE = (-9, -15)
+
+log = logging.getLogger("makeway.engine")
+
+
+class Death(NamedTuple):
+    how: str
+    by_fault: bool
+    """As against a kill from outside, which says nothing about the requests."""
+    ours: bool = True
+    """Whether we can start it again, or must wait for its owner to."""
+
+    @staticmethod
+    def of(status: int) -> "Death":
+        return Death(how_it_ended(status), by_fault=status not in _FROM_OUTSIDE)
+
+
+class Process(Protocol):
+    """One life of a model. One thread starts it, and calls `load`, `wait` and `end` in turn."""
+
+    def load(self) -> ModelInfo: ...
+
+    def wait(self) -> Death: ...
+
+    def end(self, error: MakewayError) -> None: ...
+
+    def kill(self) -> None: ...
+
+    def generate(self, request: Request, sink: Sink) -> None: ...
+
+    def tokenize(self, request: Request) -> list[int]: ...
+
+    def detokenize(self, tokens: list[int]) -> str: ...
+
+    def cancel(self, request_id: str) -> None: ...
+
+    def stats(self) -> Stats: ...
+
+
+AnyProcess = TypeVar("AnyProcess", bound=Process)
+
+
+@dataclass(slots=True)
+class Flight:
+    request: Request
+    on_stand: bool
+    answering: bool = False
+
+
+class Supervisor(Generic[AnyProcess]):
+    def __init__(
+        self,
+        info: ModelInfo,
+        start: Callable[[], AnyProcess],
+        on_request: Callable[[Request], None] = lambda _: None,
+        *,
+        has_siblings: bool = False,
+    ) -> None:
+        """With siblings, a request had better go to one of them than wait for a restart."""
+        self._has_siblings = has_siblings
+        self.info = info
+        self.process: AnyProcess | None = None
+        """Only while it is ready for requests."""
+        self.flights: dict[str, Flight] = {}
+        self.last_used = time.monotonic()
+        self._start, self._on_request = start, on_request
+        self._changed = threading.Condition()
+        self._living: AnyProcess | None = None
+        self._wanted = self._closed = False
+        self._callers = self._restarts = self._failures_in_a_row = 0
+        self._down = self._owner_waits = False
+        self._restart_at = 0.0
+        self._load_error: MakewayError | None = None
+        self._suspects = Suspects()
+        # It lives as long as the model may: Linux ends a child with the thread that started it.
+        self._thread = threading.Thread(target=self._main, name="makeway-supervisor", daemon=True)
+        self._thread.start()
+
+    def preload(self) -> None:
+        """For the model's owner, who then calls `load` and is told of a failure directly."""
+        with self._changed:
+            self._wanted = self._owner_waits = True
+            self._changed.notify_all()
+
+    def load(self) -> None:
+        """Raises the cause itself, for the model's owner."""
+        self._owner_waits = True
+        try:
+            with self._running():
+                return
+        except UnavailableError as error:
+            raise self._load_error or error from None
+        finally:
+            self._owner_waits = False
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        self._suspects.check(request)
+        flight = Flight(request, self._suspects.take_stand(request))
+        try:
+            with self._running() as process:
+                self.flights[request.id] = flight
+                self._on_request(request)
+                process.generate(request, partial(self._deliver, flight, sink))
+        except BaseException:
+            self._land(flight)
+            raise
+
+    def tokenize(self, request: Request) -> list[int]:
+        with self._running() as process:
+            return process.tokenize(request)
+
+    def detokenize(self, tokens: list[int]) -> str:
+        with self._running() as process:
+            return process.detokenize(tokens)
+
+    def cancel(self, request_id: str) -> None:
+        if process := self.process:
+            process.cancel(request_id)
+
+    def stats(self) -> Stats:
+        process = self.process
+        stats = process.stats() if process else Stats()
+        return replace(stats, state=self.state, restarts=self._restarts)
+
+    @property
+    def state(self) -> State:
+        if self.process:
+            return "ready"
+        if self._closed or not self._wanted:
+            return "unloaded"
+        return "restarting" if self._down else "loading"
+
+    @property
+    def restarts(self) -> int:
+        return self._restarts
+
+    @property
+    def is_idle(self) -> bool:
+        return bool(self.process) and not (self.flights or self._callers)
+
+    def unload(self) -> bool:
+        """Only if it is idle. Returns once its memory is free."""
+        with self._changed:
+            process = self.process
+            if not (process and self.is_idle):
+                return False
+            self._wanted, self.process = False, None
+            process.kill()
+            self._changed.wait_for(lambda: self._living is not process)
+            return True
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed, self.process = True, None
+            if self._living:
+                self._living.kill()
+            self._changed.notify_all()
+        self._thread.join()
+
+    @contextmanager
+    def _running(self) -> Iterator[AnyProcess]:
+        with self._changed:
+            self._callers += 1
+        try:
+            yield self._wait_until_ready()
+        finally:
+            with self._changed:
+                self._callers -= 1
+                self.last_used = time.monotonic()
+
+    def _wait_until_ready(self) -> AnyProcess:
+        with self._changed:
+            while not self.process:
+                if self._closed:
+                    raise UnavailableError("The engine is closed.")
+                if self._has_siblings and not self._owner_waits:
+                    raise UnavailableError(f"A replica of {self.info.name} was just lost.")
+                due = self._restart_at - time.monotonic()
+                if due > _PATIENCE or (self._load_error and due > 0):
+                    cause = "could not be loaded" if self._load_error else "keeps crashing"
+                    raise UnavailableError(
+                        f"{self.info.name} {cause}, and is tried again in {max(0, due):.0f} s. "
+                        "See the server's log."
+                    )
+                if not self._wanted:
+                    self._wanted = True
+                    self._changed.notify_all()
+                self._changed.wait()
+            return self.process
+
+    def _deliver(self, flight: Flight, sink: Sink, event: Event) -> None:
+        flight.answering = True
+        if isinstance(event, Done):
+            self.last_used = time.monotonic()
+            self._land(flight)
+            if not event.error:
+                self._failures_in_a_row = 0
+                self._suspects.clear(flight.request)
+        sink(event)
+
+    def _land(self, flight: Flight) -> None:
+        self.flights.pop(flight.request.id, None)
+        if flight.on_stand:
+            self._suspects.leave_stand()
+
+    def _main(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._wanted or self._closed)
+                if self._changed.wait_for(
+                    lambda: self._closed, self._restart_at - time.monotonic()
+                ):
+                    return
+            ending: MakewayError = UnavailableError("The engine is closed.")
+            try:
+                ending = self._live() or ending
+            except Exception as error:
+                self._note_load_error(error)
+            if self._living:
+                self._living.end(ending)
+            with self._changed:
+                self._living = None
+                self._changed.notify_all()
+
+    def _live(self) -> CrashError | None:
+        process = self._living = self._start()
+        if self._closed:
+            return None
+        self.info = process.load()
+        with self._changed:
+            if self._closed:
+                return None
+            self.process, self._load_error, self._down = process, None, False
+            self.last_used = time.monotonic()
+            self._changed.notify_all()
+        death = process.wait()
+        with self._changed:
+            if self.process is None:  # Unloaded or closed.
+                return None
+            self.process = None
+            self._restarts += 1
+            delay = self._back_off()
+        if death.by_fault:
+            self._suspects.blame([flight.request for flight in list(self.flights.values())])
+        sequel = "is restarting" if death.ours else "is being waited for"
+        log.error("The process of %s %s. Trying again in %g s.", self.info.name, death.how, delay)
+        return CrashError(f"The model's process {death.how}, and {sequel}. Try again.")
+
+    def _note_load_error(self, error: Exception) -> None:
+        with self._changed:
+            known = error if isinstance(error, MakewayError) else ModelError(repr(error))
+            self._load_error, silent = known, self._owner_waits or self._closed
+            self._wanted = bool(self._restarts)  # One that never ran waits for a request.
+            self._back_off()
+            self._changed.notify_all()
+        if not silent:
+            log.error("Can't load %s: %s", self.info.name, known)
+
+    def _back_off(self) -> float:
+        delay: float = min(FIRST_BACKOFF * 2 ** min(self._failures_in_a_row, 16), LONGEST_BACKOFF)
+        self._failures_in_a_row += 1
+        self._down, self._restart_at = True, time.monotonic() + delay
+        return delay

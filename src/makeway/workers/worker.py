@@ -1,0 +1,124 @@
+"""The far end of a `remote.Remote`. As a program, it is the process of a `child.Child`.
+
+It takes `(key, method, *arguments)`, and sends lists of `(key, value)`. A value is a call's
+result, an error, or an event of the request with that key.
+"""
+
+import gc
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import psutil
+
+from makeway.errors import MakewayError, ModelError, RequestError
+from makeway.machine.processes import end_with_parent
+from makeway.protocol.backend import Stats
+from makeway.protocol.request import LANES, Request
+from makeway.workers.client import Opener
+from makeway.workers.pipe import Pipe
+
+log = logging.getLogger("makeway.engine")
+
+
+class Worker:
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        self._send = send
+        self._unsent: list[tuple[str, Any]] = []
+        """Only the engine's thread touches these."""
+        self._preparers = {lane: ThreadPoolExecutor(4) for lane in LANES}
+        sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
+
+    def handle(self, frame: bytes) -> None:
+        """Does nothing slow, so that its caller sees at once when the server is gone."""
+        key, method, *arguments = pickle.loads(frame)
+        getattr(self, method)(key, *arguments)
+
+    def load(self, key: str, opener: Opener) -> None:
+        def load() -> Any:
+            self._backend = opener(self._flush)
+            gc.freeze()  # A full collection over the imports would hold up a step.
+            return self._backend.info
+
+        self._preparers["batch"].submit(self._answer, key, load)
+
+    def generate(self, key: str, request: Request) -> None:
+        call = partial(self._backend.generate, request, partial(self._queue, key))
+        self._preparers[request.lane].submit(self._answer, key, call)
+
+    def tokenize(self, key: str, request: Request) -> None:
+        call = partial(self._backend.tokenize, request)
+        self._preparers[request.lane].submit(self._answer, key, call)
+
+    def detokenize(self, key: str, tokens: list[int]) -> None:
+        call = partial(self._backend.detokenize, tokens)
+        self._preparers["interactive"].submit(self._answer, key, call)
+
+    def cancel(self, key: str) -> None:
+        self._backend.cancel(key)
+
+    def hold(self, _: str, held: bool) -> None:
+        self._backend.loop.hold(held)
+
+    def take_turn(self, key: str, brief: bool) -> None:
+        self._backend.loop.take_turn(brief, partial(self._queue, key, None))
+
+    def pulse(self, key: str) -> None:
+        self._end_if_broken()
+        self._answer(key, lambda: (self._stats(), self._backend.loop.steps))
+
+    def _stats(self) -> Stats:
+        return replace(self._backend.stats(), memory_bytes=psutil.Process().memory_info().rss)
+
+    def _end_if_broken(self) -> None:
+        """As a crash, so that the server restarts the model and jobs run their rows again."""
+        if not self._backend.loop.is_alive:
+            os._exit(1)
+
+    def _answer(self, key: str, call: Callable[[], Any]) -> None:
+        try:
+            value = call()
+        except MakewayError as error:
+            value = error
+        except RecursionError:
+            value = RequestError("The request is nested too deeply.")
+        except Exception as error:
+            log.exception("A call failed.")
+            value = ModelError(
+                f"An internal {type(error).__name__} occurred. See the server's log."
+            )
+        self._send(pickle.dumps([(key, value)]))
+
+    def _queue(self, key: str, value: Any) -> None:
+        self._unsent.append((key, value))
+
+    def _flush(self) -> None:
+        if self._unsent:
+            self._end_if_broken()
+            self._send(pickle.dumps(self._unsent))
+            self._unsent.clear()
+
+
+def main() -> None:
+    end_with_parent()
+    outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Nothing else may write into the pipe.
+    logging.basicConfig(format="%(message)s")
+    pipe = Pipe(sys.stdin.buffer, outgoing)
+    worker = Worker(pipe.write)
+    try:
+        for frame in pipe:
+            worker.handle(frame)
+    except Exception:
+        log.exception("The model's process failed.")
+    os._exit(0)  # Without waiting for a step or a prompt.
+
+
+if __name__ == "__main__":
+    main()

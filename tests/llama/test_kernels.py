@@ -1,0 +1,168 @@
+"""Whole models give the same logits on our kernels as on llama.cpp's."""
+
+import logging
+import threading
+from contextlib import closing, contextmanager
+
+import httpx2
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType, GGUFReader
+
+import makeway
+from benchmarks.profile import profiled
+from benchmarks.prompts import Prompts
+from benchmarks.quants import perplexity
+from makeway.core.plan import Copy, Cut, Plan, Span
+from makeway.llama import kernels
+from makeway.llama.library import api
+from makeway.llama.model import Model
+from makeway.llama.quantize import quantize
+from makeway.llama.runner import LlamaRunner
+from makeway.llama.vocabulary import Vocabulary
+from makeway.models.fit import ModelFile
+from makeway.protocol.settings import EngineSettings
+from tests.support.processes import serving
+from tests.support.tiny import VOCABULARY, write_gguf
+
+TOKENS = np.random.default_rng(0).integers(256, size=400).tolist()
+STEPS = [
+    Plan(spans=[Span(0, 0, TOKENS[:150], 3)]),
+    Plan(spans=[Span(0, 150, TOKENS[150:151], 1)]),
+    Plan([Copy(0, 1, 151), Copy(0, 2, 151)], [Span(s, 151, TOKENS[s:][:2], 2) for s in range(3)]),
+    Plan(spans=[Span(1, 153, [7], 1), Span(3, 0, TOKENS[200:297], 1), Span(2, 153, [8, 9], 2)]),
+]
+
+
+@contextmanager
+def running(path, instruction_set, threads=3):
+    with (
+        closing(Model(path, kernels=instruction_set, mmap=False)) as model,
+        closing(LlamaRunner(model, cells=1024, slots=4, threads=threads)) as runner,
+    ):
+        yield model, runner
+
+
+def logits(path, instruction_set, threads=3):
+    with running(path, instruction_set, threads) as (_, runner):
+        return np.concatenate([runner.run(plan).logits.copy() for plan in STEPS])
+
+
+def quantized(folder, quant, architecture="llama", **options):
+    source = write_gguf(folder / "source.gguf", architecture, width=256, **options)
+    quantize(str(source), str(folder / "model.gguf"), quant)
+    return folder / "model.gguf"
+
+
+def exact_logits(path):
+    """From the same weights as 32-bit floats, with which no input is rounded."""
+    params, floats = api.llama_model_quantize_default_params(), path.with_name("floats.gguf")
+    params.ftype, params.allow_requantize = api.LLAMA_FTYPE_ALL_F32, True
+    assert not api.llama_model_quantize(bytes(path), bytes(floats), params)
+    return logits(floats, None, threads=1)
+
+
+def compare(path, instruction_set):
+    """Both sides round their inputs, each in its way. Returns the kinds of node that took time."""
+    with profiled(instruction_set) as seconds:
+        ours = logits(path, instruction_set)
+    exact, theirs = exact_logits(path), logits(path, None, threads=1)
+    assert np.std(ours - exact) < 2 * np.std(theirs - exact) + 1e-3 < 0.3 * np.std(exact)
+    return {kind for kind, spent in seconds.items() if spent}
+
+
+@pytest.mark.parametrize("instruction_set", kernels.instruction_sets())
+@pytest.mark.parametrize("quant", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K"])
+def test_every_type_runs_whole_on_our_kernels(quant, instruction_set, tmp_path):
+    path = quantized(tmp_path, quant)
+    assert GGMLQuantizationType[quant[:4]] in {t.tensor_type for t in GGUFReader(path).tensors}
+    assert compare(path, instruction_set) == {"products", "attention", "lookups", "rows"}
+
+
+@pytest.mark.parametrize("architecture", ["gemma3", "lfm2"])
+def test_sliding_windows_and_hybrids(architecture, tmp_path):
+    path = quantized(tmp_path, "Q4_K_M", architecture)
+    assert {"products", "attention"} <= compare(path, kernels.best())
+
+
+@pytest.mark.parametrize(("quant", "ours"), [("F16", False), ("IQ4_NL", True), ("Q3_K_M", True)])
+def test_other_types_are_left_to_llama_cpp(quant, ours, tmp_path):
+    kinds = compare(quantized(tmp_path, quant), kernels.best())
+    assert ("products" in kinds, "attention" in kinds) == (ours, True)
+
+
+def test_experts_are_left_to_llama_cpp(tmp_path):
+    path = quantized(tmp_path, "Q4_0", experts=4)
+    assert {"products", "attention"} <= compare(path, kernels.best())
+
+
+def test_embeddings_that_are_the_output_too_are_held_once(tmp_path, caplog):
+    path = quantized(tmp_path, "Q8_0", tied=True)
+    with caplog.at_level(logging.DEBUG, "makeway.llama"):
+        logits(path, kernels.best())
+    (buffer,) = (line.split() for line in caplog.messages if "model buffer size" in line)
+    weights = sum(tensor.n_bytes for tensor in GGUFReader(path).tensors)
+    assert float(buffer[-2]) == pytest.approx(weights / 2**20, abs=0.011)
+    compare(path, kernels.best())
+
+
+@pytest.mark.parametrize("quant", ["Q8_0", "F16"], ids=["our threads", "lent threads"])
+def test_an_aborted_step_leaves_no_trace(quant, tmp_path):
+    with running(quantized(tmp_path, quant), kernels.best()) as (_, runner):
+        plan = Plan([Cut(0, 0)], [Span(0, 0, TOKENS, 1)], abortable=True)
+        whole = runner.run(plan)
+        expected, aborts = whole.logits.copy(), 0
+        for share in np.linspace(0, 0.6, 8):
+            timer = threading.Timer(share * whole.seconds, runner.set_abort, [True])
+            timer.start()
+            aborts += runner.run(plan).logits is None
+            timer.join()
+            runner.set_abort(False)
+            assert np.array_equal(runner.run(plan).logits, expected)
+    assert aborts
+    assert expected.shape == (1, VOCABULARY)
+
+
+def test_perplexity_is_that_of_llama_cpp(real_model):
+    found = []
+    for instruction_set in (kernels.best(), None):
+        with running(real_model, instruction_set, threads=1) as (model, runner):
+            passages = (Prompts(number, None).passage() for number in range(8))
+            texts = [Vocabulary(model).encode(text, at_start=True) for text in passages]
+            found.append(perplexity(runner, texts))
+    assert found[0] == pytest.approx(found[1], rel=0.01)
+
+
+def test_an_embedding_model(embedding_model):
+    texts = [Prompts(number, None).prose(1 + number) for number in range(20)]
+    with (
+        makeway.Engine(embedding_model) as ours,
+        makeway.Engine(embedding_model, kernels="off") as theirs,
+    ):
+        with profiled(kernels.best()) as unused:
+            expected = theirs.embed(texts)
+        with profiled(kernels.best()) as seconds:
+            assert (ours.embed(texts) * expected).sum(axis=1).min() > 0.998
+    assert min(seconds["products"], seconds["attention"]) > 0 == sum(unused.values())
+
+
+@pytest.mark.parametrize("setting", ["auto", "off"])
+def test_the_server_names_its_kernels(setting, tiny_model, home):
+    name = kernels.best() if setting == "auto" else "llama.cpp"
+    with serving(home, tiny_model, "--kernels", setting) as server:
+        assert httpx2.get(f"{server.url}/health", trust_env=False).json()["kernels"] == name
+    assert f"(cpu, {name} kernels, context" in (home / "serve.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("KNOWN_VERSIONS", ("0.1", "0.1"), "need llama-cpp-python 0.1"), ("_FILE", "no", "without")],
+)
+def test_without_fitting_kernels_llama_cpps_run(
+    name, value, message, tiny_model, monkeypatch, caplog
+):
+    monkeypatch.setattr(kernels, name, value)
+    monkeypatch.setattr(kernels, "native", kernels.native.__wrapped__)
+    with closing(ModelFile("tiny", tiny_model, EngineSettings()).open(10**10)) as backend:
+        assert backend.info.kernels == "llama.cpp"
+    assert message in caplog.text

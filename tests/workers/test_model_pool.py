@@ -1,0 +1,165 @@
+"""Real child processes, with the supervisor in this one."""
+
+import os
+import queue
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from makeway import machine
+from makeway.errors import CrashError, RequestError, UnavailableError
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store import JobStore
+from makeway.protocol.events import Done
+from makeway.protocol.request import Request, Sampling
+from makeway.protocol.settings import EngineSettings
+from makeway.server.job_rows import work_for
+from makeway.workers import child, client, supervisor
+from makeway.workers.model_pool import Fleet
+from makeway.workers.quarantine import Suspects
+from tests.jobs.test_runner import outcome, submit
+from tests.support.processes import eventually, workers
+
+
+@pytest.fixture
+def fleet(monkeypatch):
+    monkeypatch.setattr(supervisor, "FIRST_BACKOFF", 0.01)
+    with closing(Fleet(EngineSettings(threads=1), idle_unload=None)) as fleet:
+        yield fleet
+
+
+def ask(model, prompt="a", tokens=3, lane="interactive"):
+    ending, sampling = queue.SimpleQueue(), Sampling(max_tokens=tokens, ignore_eos=True)
+    model.generate(Request(prompt, sampling, lane), lambda e: isinstance(e, Done) and ending.put(e))
+    return lambda: ending.get(timeout=60)
+
+
+@pytest.fixture
+def poison(monkeypatch):
+    """As when llama.cpp fails an assertion on one prompt."""
+    call = child.Child._call
+
+    def deadly(self, key, method, *arguments, **keywords):
+        if method == "generate" and "poison" in repr(arguments[0].prompt):
+            self._process.send_signal(signal.SIGABRT)
+        return call(self, key, method, *arguments, **keywords)
+
+    monkeypatch.setattr(child.Child, "_call", deadly)
+
+
+def test_a_process_that_hangs_is_replaced(fleet, tiny_model, monkeypatch):
+    monkeypatch.setattr(client, "PULSE_SECONDS", 0.1)
+    model = fleet.add("m", tiny_model)
+    model.load()
+    workers(os.getpid())[0].suspend()
+    assert model.stats().state == "ready"
+    with pytest.raises(CrashError, match="hung"):
+        ask(model)
+    assert ask(model)().finish_reason == "length"
+    assert model.stats().restarts == 1
+
+
+def test_a_step_that_never_ends_is_a_hang_too(fleet, real_model, monkeypatch):
+    monkeypatch.setattr(client, "PULSE_SECONDS", 0.005)
+    monkeypatch.setattr(client, "SILENT_PULSES", 10**6)
+    model = fleet.add("m", real_model)
+    model.load()
+    done = ask(model, "word " * 3000)
+    monkeypatch.setattr(client, "STUCK_PULSES", 4)
+    assert "hung" in str(done().error)
+
+
+def test_a_request_that_keeps_killing_it_is_refused(fleet, tiny_model, poison):
+    model = fleet.add("m", tiny_model)
+    for _ in range(3):
+        with pytest.raises(CrashError, match="SIGABRT"):
+            ask(model, "poison")
+    with pytest.raises(RequestError, match="crashed the model's process 3 times"):
+        ask(model, "poison")
+    assert ask(model)().finish_reason == "length"
+
+
+def test_a_chat_that_is_retried_beside_the_culprit_is_not_blamed():
+    suspects, guilty, innocent = Suspects(), Request("poison"), Request("Hi")
+    for _ in range(2):
+        assert not suspects.take_stand(guilty)
+        suspects.blame([guilty, innocent])
+    assert suspects.take_stand(guilty)
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(suspects.take_stand, innocent)
+        assert wait([waiting], 0.05).not_done
+        suspects.blame([guilty])
+        suspects.leave_stand()
+        assert waiting.result()
+    suspects.check(innocent)
+    with pytest.raises(RequestError, match="crashed"):
+        suspects.check(guilty)
+
+
+def test_a_model_that_never_loaded_is_tried_again_only_on_demand(
+    fleet, tiny_model, tmp_path, caplog
+):
+    path = shutil.copy(tiny_model, tmp_path / "m.gguf")
+    model = fleet.add("m", path)
+    path.unlink()
+    with pytest.raises(UnavailableError, match="could not be loaded"):
+        ask(model)
+    assert model.stats().state == "unloaded"
+    eventually(lambda: "Can't load m" in caplog.text)
+
+
+def test_a_row_that_keeps_killing_it_fails_alone(fleet, tiny_model, poison, tmp_path):
+    model, store = fleet.add("m", tiny_model), JobStore(tmp_path)
+    texts = [f"{letter} row" for letter in "abcxyz"] + ["poison"]
+    job = submit(store, texts, model=model.info.fingerprint, fields={"choice": ["yes"]})
+    with closing(JobRunner(store, model, partial(work_for, model))):
+        *answers, error = outcome(store, job)
+    assert answers == ["yes"] * 6
+    assert "crashed the model's process" in error
+
+
+def test_restarts_back_off_until_the_model_loads_again(fleet, tiny_model, tmp_path):
+    path = shutil.copy(tiny_model, tmp_path / "m.gguf")
+    model = fleet.add("m", path)
+    model.load()
+    path.unlink()
+    workers(os.getpid())[0].kill()
+    eventually(lambda: model._failures_in_a_row > 5)
+    with pytest.raises(UnavailableError, match="could not be loaded"):
+        ask(model)
+    assert model.stats().state == "restarting"
+    shutil.copy(tiny_model, path)
+    eventually(lambda: model.stats().state == "ready")
+
+
+def test_the_least_recently_used_idle_model_makes_room(fleet, tiny_model, monkeypatch):
+    models = [fleet.add(name, tiny_model) for name in "abc"]
+    monkeypatch.setattr(
+        machine, "available_memory", lambda: 400e6 - 140e6 * len(workers(os.getpid()))
+    )
+    for index in (0, 1, 0, 2):
+        assert ask(models[index])().finish_reason == "length"
+    assert [model.stats().state for model in models] == ["ready", "unloaded", "ready"]
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_a_chat_has_right_of_way_over_another_models_batch_work(tiny_model, real_model, share):
+    with closing(Fleet(EngineSettings(batch_share=share, ctx=1024), idle_unload=None)) as fleet:
+        talker, labeller = fleet.add("talker", real_model), fleet.add("labeller", tiny_model)
+        talker.load()
+        rows = [ask(labeller, str(n), 1000, "batch") for n in range(16)]
+        chat = ask(talker, tokens=150)
+        eventually(lambda: any(flight.answering for flight in list(talker.flights.values())))
+        before = labeller.stats().busy_seconds["batch"]
+        eventually(lambda: talker.stats().kv_in_use > 60)
+        during = labeller.stats().busy_seconds["batch"] - before
+        assert talker.flights
+        assert bool(during) == bool(share)
+        assert chat().metrics.tokens == 150
+        metrics = [row().metrics for row in rows]
+        assert {each.tokens for each in metrics} == {1000}
+        assert any(each.preemptions for each in metrics)
