@@ -116,7 +116,7 @@ def missed_drafts(engine: makeway.Engine, prompts: Prompts) -> None:
     for seed in range(STORIES):
         with (
             timing(context.Context, "step") as steps,
-            timing(Drafter, "guesses") as guessing,
+            timing(Drafter, "proposals") as guessing,
             timing(Drafter, "worthwhile") as weighing,
         ):
             story = engine.generate(prompts.question(), max_tokens=128, ignore_eos=True, seed=seed)

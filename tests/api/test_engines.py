@@ -18,7 +18,7 @@ ENDLESS = {"ignore_eos": True, "max_tokens": 1500}
 
 @pytest.mark.parametrize(
     ("keywords", "checked"),
-    [(options.Settings, EngineSettings), (options.Options, options.Call)],
+    [(options.Settings, EngineSettings), (options.Options, options.CallOptions)],
 )
 def test_the_typed_keywords_are_those_that_are_checked(keywords, checked):
     names = {field.alias or name for name, field in checked.model_fields.items()}
@@ -62,7 +62,7 @@ def test_a_copy_is_the_same_with_drafts_and_takes_fewer_steps(real_model, monkey
             return [result.text for result in results], engine._backend.loop.steps
 
     texts, steps = run()
-    monkeypatch.setattr("makeway.core.decode.drafter.Drafter._guess", lambda *_: None)
+    monkeypatch.setattr("makeway.core.decode.drafter.Drafter._propose", lambda *_: None)
     plain_texts, plain_steps = run()
     assert texts == plain_texts
     assert texts[0].endswith("as far as the ")

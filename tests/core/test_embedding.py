@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from makeway.core.embedding import Corpus, EmbeddingScheduler, VectorWriter
+from makeway.core.embedding import EmbeddingOutputProcessor, EmbeddingScheduler, EmbeddingSequence
 from makeway.core.plan import Outcome
 from tests.support.scripted import PLAIN
 
@@ -11,7 +11,9 @@ POISON = 0
 
 
 def corpus(name, lane, texts):
-    return Corpus(name, lane, [], VectorWriter(texts, None, None), texts=texts)
+    return EmbeddingSequence(
+        name, lane, [], EmbeddingOutputProcessor(texts, None, None), texts=texts
+    )
 
 
 def run(plan):
@@ -34,7 +36,7 @@ def test_random_schedules(seed):
             everyone.append(corpus(str(number), rng.choice(["interactive", "batch"]), texts))
             scheduler.add(everyone[-1])
         plan = scheduler.plan()
-        urgent = any(c.lane == "interactive" and not c.writer.finished for c in everyone)
+        urgent = any(c.lane == "interactive" and not c.output.finished for c in everyone)
         assert all(c.lane == ("interactive" if urgent else "batch") for c in scheduler.step)
         if any(span.tokens[0] == POISON for span in plan.spans):
             scheduler.recover(RuntimeError("poison"))
@@ -44,8 +46,8 @@ def test_random_schedules(seed):
             break
     for each in everyone:
         firsts = [text[0] for text in each.texts]
-        assert each.writer.finished == ("error" if POISON in firsts else "stop")
-        found = [round(x / y) for piece in each.writer.take_pieces() for x, y in piece.rows]
+        assert each.output.finished == ("error" if POISON in firsts else "stop")
+        found = [round(x / y) for piece in each.output.take_pieces() for x, y in piece.rows]
         assert found == firsts[: len(found) if POISON in firsts else None]
 
 
@@ -57,7 +59,7 @@ def test_requests_share_steps_and_batch_work_keeps_its_share():
         scheduler.add(each)
     shared = 0
     for _ in range(2000):
-        if not people[-1].writer.finished:
+        if not people[-1].output.finished:
             shared += len(scheduler.commit(run(scheduler.plan()))) > 1
     assert shared > 50
     assert job.computed / (job.computed + 1200) == pytest.approx(0.2, abs=0.05)

@@ -14,7 +14,7 @@ def prompt(mark, length):
 def flooded(runner, length=20, **settings):
     simulation = Simulation(runner, **settings)
     rows = [simulation.add(prompt(mark, length), 150, "batch") for mark in range(1, 21)]
-    simulation.run(until=lambda: rows[3].writer.count > 3)
+    simulation.run(until=lambda: rows[3].output.count > 3)
     return simulation, rows
 
 
@@ -23,11 +23,11 @@ def test_a_chat_starts_at_once_when_batch_work_holds_every_slot_and_cell(kind):
     runner = ScriptedRunner(replace(KINDS[kind], cells=256, slots=6))
     simulation, rows = flooded(runner)
     chat = simulation.add(prompt(99, 200), 5)
-    while not chat.writer.count:
+    while not chat.output.count:
         simulation.step()
         assert simulation.scheduler.step == [chat]
     simulation.run()
-    assert [row.writer.count for row in rows] == [150] * 20
+    assert [row.output.count for row in rows] == [150] * 20
     assert rows[0].preemptions == 1
     assert simulation.moves["Load"]
     assert runner.computed == 204 + 20 * 169, "nothing is computed twice"
@@ -36,7 +36,7 @@ def test_a_chat_starts_at_once_when_batch_work_holds_every_slot_and_cell(kind):
 def test_paused_work_stays_in_the_pool_while_there_is_room():
     simulation, _ = flooded(ScriptedRunner())
     chat = simulation.add(prompt(99, 50), 5)
-    simulation.run(until=lambda: chat.writer.finished)
+    simulation.run(until=lambda: chat.output.finished)
     assert not simulation.moves["Save"]
 
 
@@ -45,7 +45,7 @@ def test_on_a_cpu_batch_work_takes_short_turns_within_its_share(share):
     simulation, _ = flooded(ScriptedRunner(), batch_share=share)
     chat = simulation.add(prompt(99, 10), 900)
     simulation.seconds.clear()
-    while not chat.writer.finished:
+    while not chat.output.finished:
         simulation.step()
         assert simulation.outcome.seconds < 0.12
     assert set(simulation.seconds) <= {"batch", "interactive"}
@@ -59,7 +59,7 @@ def test_on_a_gpu_batch_work_rides_along():
     simulation, _ = flooded(runner, length=700)
     chat = simulation.add(prompt(99, 10), 100)
     simulation.seconds.clear()
-    simulation.run(until=lambda: chat.writer.finished)
+    simulation.run(until=lambda: chat.output.finished)
     assert simulation.seconds["batch+interactive"] > 0.8 * simulation.seconds.total()
     assert simulation.seconds.total() < 1.15 * 100 * gpu_cost(1)
 
@@ -77,7 +77,7 @@ def test_batch_steps_are_large_only_where_they_can_be_aborted(can_abort, shortes
 def test_a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt():
     simulation = Simulation(ScriptedRunner())
     stream = simulation.add(prompt(1, 300), 500)
-    simulation.run(until=lambda: stream.writer.count > 5)
+    simulation.run(until=lambda: stream.output.count > 5)
     long = simulation.add(prompt(2, 3000), 1)
     for _ in range(10):
         simulation.step()
@@ -86,7 +86,7 @@ def test_a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt():
     short = simulation.add(prompt(3, 20), 1)
     simulation.step()
     simulation.step()
-    assert short.writer.finished
+    assert short.output.finished
 
 
 @pytest.mark.parametrize("slowness", [1, 4, 15])
@@ -95,8 +95,8 @@ def test_the_last_of_a_crowd_of_chats_is_not_starved_by_the_streams(slowness):
     simulation.add(prompt(99, 200), 20)
     simulation.run()
     chats = [simulation.add(prompt(mark, 28), 96) for mark in range(1, 17)]
-    simulation.run(until=lambda: all(chat.writer.count for chat in chats))
-    assert chats[0].writer.count < 16
+    simulation.run(until=lambda: all(chat.output.count for chat in chats))
+    assert chats[0].output.count < 16
 
 
 def test_a_short_prompt_does_not_wait_behind_a_long_one_for_its_prefix():
@@ -104,7 +104,7 @@ def test_a_short_prompt_does_not_wait_behind_a_long_one_for_its_prefix():
     oldest = simulation.add(prompt(1, 1500), 1)
     simulation.add(prompt(2, 50) + prompt(3, 2000), 1)
     short = simulation.add(prompt(2, 50) + prompt(4, 5), 1)
-    simulation.run(until=lambda: short.writer.finished)
+    simulation.run(until=lambda: short.output.finished)
     assert oldest.computed < 500
 
 
@@ -121,8 +121,8 @@ def test_the_first_batch_step_is_sized_by_the_times_that_the_runner_reports(slow
     def cost(tokens):
         return slowness * cpu_cost(tokens)
 
-    traits = replace(PLAIN, step_tokens=512, times=StepTimes(cost(1), cost(16), 16))
-    simulation = Simulation(ScriptedRunner(traits, cost=cost))
+    capabilities = replace(PLAIN, step_tokens=512, times=StepTimes(cost(1), cost(16), 16))
+    simulation = Simulation(ScriptedRunner(capabilities, cost=cost))
     simulation.add(prompt(1, 4000), 1, "batch")
     simulation.step()
     assert simulation.outcome.seconds == pytest.approx(0.2, rel=0.2)
@@ -150,7 +150,7 @@ def test_two_requests_that_outgrow_the_pool_both_finish_without_thrashing():
     simulation = Simulation(runner)
     older, newer = (simulation.add(prompt(mark, 20), 380) for mark in (1, 2))
     simulation.run()
-    assert (older.writer.count, newer.writer.count) == (380, 380)
+    assert (older.output.count, newer.output.count) == (380, 380)
     assert (older.preemptions, newer.preemptions) == (0, 1)
     assert runner.computed == 2 * 399
 
@@ -160,7 +160,7 @@ def test_a_full_pool_gives_up_cache_then_the_newest_batch_work_then_the_newest_c
     simulation.add(prompt(9, 100), 1, "batch")
     simulation.run()
     rows = [simulation.add(prompt(mark, 50), 50, "batch") for mark in (1, 2)]
-    simulation.run(until=lambda: rows[1].writer.count)
+    simulation.run(until=lambda: rows[1].output.count)
     chats = [simulation.add(prompt(mark, 20), 300) for mark in (3, 4)]
     for expected in (rows[1], rows[0], chats[1]):
         simulation.run(until=lambda: simulation.scheduler.stats().parked_bytes and expected.saved)  # noqa: B023
@@ -174,6 +174,6 @@ def test_over_its_budget_parked_work_is_recomputed_but_not_lost():
     simulation = Simulation(runner, host_budget=100)
     both = [simulation.add(prompt(mark, 20), 380) for mark in (1, 2)]
     simulation.run()
-    assert [sequence.writer.count for sequence in both] == [380, 380]
+    assert [sequence.output.count for sequence in both] == [380, 380]
     assert not simulation.moves["Save"]
     assert runner.computed > 2 * 399

@@ -23,20 +23,20 @@ def undisturbed(request, model):
 def checked_step(simulation, live, rng, max_seqs, budget):
     scheduler, runner = simulation.scheduler, simulation.runner
     chats = [sequence for sequence in live if sequence.lane == "interactive"]
-    unanswered = [chat for chat in chats if not chat.writer.count]
+    unanswered = [chat for chat in chats if not chat.output.count]
     simulation.step(abort=rng.random() < 0.1)
 
-    memory = scheduler._admission.memory
-    if not memory.moves:
-        assert memory.pool.used == runner.used
-        assert memory.pool.length == [len(cells) for cells in runner.slots.values()]
-    assert memory.host.used <= budget
+    kv = scheduler._admission.kv
+    if not kv.moves:
+        assert kv.pool.used == runner.used
+        assert kv.pool.length == [len(cells) for cells in runner.slots.values()]
+    assert kv.host.used <= budget
     assert bool(scheduler.step) == bool(live)
     assert len(scheduler.step) <= max_seqs
     if "batch" in simulation.lanes:
         # Only other chats may keep a chat from its first token.
         assert all(chat.slot < 0 and chat is not chats[0] for chat in unanswered)
-        assert simulation.plan.abortable == runner.traits.can_abort
+        assert simulation.plan.abortable == runner.capabilities.can_abort
     else:
         assert not simulation.plan.abortable
     loaded = {move.slot for move in simulation.plan.moves if isinstance(move, Load)}
@@ -49,9 +49,9 @@ def checked_step(simulation, live, rng, max_seqs, budget):
 @pytest.mark.parametrize("seed", range(12))
 def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
     rng = random.Random(f"{kind} {cells} {seed}")
-    traits = replace(KINDS[kind], cells=cells, step_tokens=rng.choice([16, 64, 128]))
+    capabilities = replace(KINDS[kind], cells=cells, step_tokens=rng.choice([16, 64, 128]))
     runner = ScriptedRunner(
-        traits, [noise, habits][seed % 2], cost=rng.choice([cpu_cost, gpu_cost])
+        capabilities, [noise, habits][seed % 2], cost=rng.choice([cpu_cost, gpu_cost])
     )
     max_seqs, budget = rng.choice([1, 3, 8]), rng.choice([0, 1500, 10**6, 10**6])
     simulation = Simulation(runner, max_seqs, rng.choice([0, 0.1, 0.5]), budget)
@@ -68,15 +68,15 @@ def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
             simulation.scheduler.remove(cancelled)
             del requests[cancelled]
         checked_step(simulation, live, rng, max_seqs, budget)
-        live = [sequence for sequence in live if not sequence.writer.finished]
+        live = [sequence for sequence in live if not sequence.output.finished]
     simulation.run()
 
     for sequence, request in requests.items():
         assert simulation.endings[sequence] == 1
         assert (sequence.tokens, simulation.text(sequence)) == undisturbed(request, runner.model)
-    memory = simulation.scheduler._admission.memory
+    kv = simulation.scheduler._admission.kv
     assert simulation.scheduler.stats().kv_in_use == 0
-    assert set(runner.saved) == {part.key for saved in memory.host.cache for part in saved}
-    while memory.evict(keep_chats=False):
+    assert set(runner.saved) == {part.key for saved in kv.host.cache for part in saved}
+    while kv.evict(keep_chats=False):
         simulation.run()
     assert runner.used == 0

@@ -23,7 +23,7 @@ class Rig:
     def __init__(self, runner, **settings):
         self.runner, self.texts = runner, []
         chosen = EngineSettings(**settings)
-        scheduler = Scheduler(runner.traits, chosen.max_seqs, chosen.batch_share, 10**6)
+        scheduler = Scheduler(runner.capabilities, chosen.max_seqs, chosen.batch_share, 10**6)
         self.loop = EngineLoop(lambda: runner, lambda _: scheduler, chosen)
 
     def submit(self, *arguments, streamed=True, **keywords):
@@ -69,14 +69,14 @@ def test_a_cancelled_request_frees_its_memory(rig, phase):
     engine = rig(ScriptedRunner(sleep=0.01), max_seqs=1)
     first, first_done = engine.submit([1] * (3000 if phase == "prefill" else 5), 1000)
     second, second_done = engine.submit([2], 1000)
-    eventually(lambda: first.writer.count if phase == "decode" else first.computed)
+    eventually(lambda: first.output.count if phase == "decode" else first.computed)
     for cancelled, done in [(second, second_done), (first, first_done)][
         :: 1 if phase == "waiting" else -1
     ]:
         engine.loop.cancel(cancelled.id)
         assert done().finish_reason == "cancelled"
     assert engine.loop.stats().kv_in_use == 0
-    assert first.writer.count == 0 or phase != "prefill"
+    assert first.output.count == 0 or phase != "prefill"
 
 
 def crashing(context):

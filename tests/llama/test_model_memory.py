@@ -21,7 +21,7 @@ class Witness:
 
     def __init__(self, runner, rng):
         self.runner, self.rng = runner, rng
-        self.traits = replace(runner.traits, times=StepTimes())
+        self.capabilities = replace(runner.capabilities, times=StepTimes())
         self.outputs, self.aborts = [], 0
 
     def set_abort(self, wanted):
@@ -76,9 +76,9 @@ def worst_error(path, seed, requests, own_kernels=True):
             simulation.add([number + 9], 50, logit_bias={40: 100, 41: 99}, temperature=2, seed=seed)
         simulation.run()
         wrong_drafts = sum(s.tokens[: len(tokens)] != tokens for (s, tokens), _ in witness.outputs)
-        assert bool(wrong_drafts) == bool(runner.traits.cut_limit)
+        assert bool(wrong_drafts) == bool(runner.capabilities.cut_limit)
         assert min(simulation.moves[move] for move in ("Copy", "Save", "Load")) > 0
-        assert bool(witness.aborts) == runner.traits.can_abort
+        assert bool(witness.aborts) == runner.capabilities.can_abort
 
         runner.reset()
         fresh = {sequence: fresh_logits(runner, sequence.tokens) for sequence in simulation.endings}

@@ -81,7 +81,7 @@ def test_the_header_predicts_what_llama_cpp_keeps(tmp_path, architecture):
         closing(Model(path)) as model,
         closing(LlamaRunner(model, cells=256, slots=4, threads=1)) as runner,
     ):
-        assert predicted.token_bytes == pytest.approx(runner.traits.token_bytes, rel=0.03)
+        assert predicted.token_bytes == pytest.approx(runner.capabilities.token_bytes, rel=0.03)
         assert bool(predicted.state_bytes) == model.recurrent
     assert predicted.weights == pytest.approx(path.stat().st_size, rel=0.03)
 

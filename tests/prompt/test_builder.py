@@ -65,13 +65,13 @@ def test_a_model_without_bos_gets_none(builder):
 
 def test_the_templates_end_of_turn_ends_the_answer_even_if_the_file_does_not_list_it(builder):
     template = "{% for m in messages %}{{ m.content }}<done>{% endfor %}"
-    brief = builder(template, controls=["<eos>", "<done>"]).build(chat("?")).writer._brief
-    assert brief.end_tokens == {257, 258}
+    params = builder(template, controls=["<eos>", "<done>"]).build(chat("?")).output._params
+    assert params.end_tokens == {257, 258}
 
 
 def test_an_end_of_turn_that_is_no_token_is_a_stop_string(builder):
-    brief = builder(controls=["<eos>"]).build(chat("?")).writer._brief
-    assert brief.sampling.stop == ["<|im_end|>"]
+    params = builder(controls=["<eos>"]).build(chat("?")).output._params
+    assert params.sampling.stop == ["<|im_end|>"]
 
 
 def test_checkpoints_are_the_ends_of_the_first_and_last_message(builder):

@@ -33,18 +33,18 @@ class Puppet:
 
     def prompt(self, *arguments, **keywords):
         sequence = self.start(*arguments, **keywords)
-        return self.decode(sequence.tokens[: sequence.writer.prompt_tokens])
+        return self.decode(sequence.tokens[: sequence.output.prompt_tokens])
 
     def decode(self, tokens):
         return b"".join(map(self.vocabulary.spell, tokens)).decode()
 
     def say(self, text, *arguments, **keywords):
         """Once it is forced off its script, the model ends as soon as it may."""
-        writer = self.start(*arguments, **keywords).writer
-        script, said = [*Tokenizer(self.vocabulary).encode(text)], list(writer.opening)
+        output = self.start(*arguments, **keywords).output
+        script, said = [*Tokenizer(self.vocabulary).encode(text)], list(output.opening)
         answer = Answer()
         answer.steps = 0
-        while not writer.finished and answer.steps < 2000:
+        while not output.finished and answer.steps < 2000:
             logits = np.zeros((1, VOCABULARY), np.float32)
             logits[0, [self.vocabulary.eos, *b'"}]']] = [5, 4, 3, 2]
             done, wanted = self.decode_bytes(said), self.decode_bytes(script)
@@ -55,12 +55,12 @@ class Puppet:
                 logits[
                     0, max(starts, key=lambda t: len(self.vocabulary.spell(t)), default=rest[0])
                 ] = 9
-            said += writer.advance(logits)
+            said += output.advance(logits)
             answer.steps += 1
-        for piece in writer.take_pieces():
+        for piece in output.take_pieces():
             answer.add(piece)
-        answer.add(Done(writer.finished, writer.stop_reason, error=writer.error))
-        answer.writer = writer
+        answer.add(Done(output.finished, output.stop_reason, error=output.error))
+        answer.output = output
         return answer
 
     def decode_bytes(self, tokens):

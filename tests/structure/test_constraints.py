@@ -17,7 +17,7 @@ ANSWER = '{"sentiment": "poor", "urgent": true}'
 def test_forced_tokens_take_no_step_but_count(puppet):
     answer = puppet().say(ANSWER, LABEL)
     assert (answer.text, answer.done.finish_reason) == (ANSWER, "stop")
-    assert (answer.steps, answer.writer.count) == (2, len(ANSWER))
+    assert (answer.steps, answer.output.count) == (2, len(ANSWER))
 
 
 @pytest.mark.parametrize("limit", [1, 5, 20, len(ANSWER) - 1])
@@ -38,24 +38,24 @@ def test_a_stop_string_within_a_constraint_is_no_clean_stop(puppet):
 
 
 def test_a_model_that_prefers_newlines_gets_none(puppet):
-    writer = puppet().start(Constraint("json", ANY_OBJECT)).writer
+    output = puppet().start(Constraint("json", ANY_OBJECT)).output
     for _ in range(2):
         logits = np.zeros((1, VOCABULARY), np.float32)
         logits[0, [*b"\n }"]] = [9, 8, 7]
-        if not writer.finished:
-            writer.advance(logits)
-    assert ("".join(piece.text for piece in writer.take_pieces()), writer.finished) == (
+        if not output.finished:
+            output.advance(logits)
+    assert ("".join(piece.text for piece in output.take_pieces()), output.finished) == (
         "{}",
         "stop",
     )
 
 
 def test_a_matcher_error_is_an_error(puppet):
-    writer = puppet().start(Constraint("regex", "[a-z]+")).writer
-    writer._brief.guide._matcher.consume_token(ord("7"))
-    writer.advance(np.zeros((1, VOCABULARY), np.float32))
-    assert writer.finished == "error"
-    assert isinstance(writer.error, ModelError)
+    output = puppet().start(Constraint("regex", "[a-z]+")).output
+    output._params.matcher._matcher.consume_token(ord("7"))
+    output.advance(np.zeros((1, VOCABULARY), np.float32))
+    assert output.finished == "error"
+    assert isinstance(output.error, ModelError)
 
 
 @pytest.mark.parametrize(

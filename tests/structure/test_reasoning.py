@@ -40,7 +40,7 @@ def test_thinking_is_told_from_the_answer(model):
         f"{model.thought}Four", sampling=Sampling(stop="STOP"), reasoning_effort="low"
     )
     assert (answer.reasoning, answer.text) == (THOUGHT, "Four")
-    assert len(THOUGHT) <= answer.writer.reasoning_count < answer.writer.count - 4
+    assert len(THOUGHT) <= answer.output.reasoning_count < answer.output.count - 4
 
 
 def test_a_constraint_starts_after_the_thinking(model):

@@ -132,11 +132,11 @@ OPENAPI = {
 def test_a_random_model_writes_only_valid_answers(puppet, schema):
     model, rng = puppet(), np.random.default_rng(0)
     for _ in range(25):
-        writer = model.start(Constraint("json", schema)).writer
-        while not writer.finished:
-            writer.advance(rng.normal(size=(1, VOCABULARY)).astype(np.float32))
-        text = "".join(piece.text for piece in writer.take_pieces())
-        assert writer.finished == "stop"
+        output = model.start(Constraint("json", schema)).output
+        while not output.finished:
+            output.advance(rng.normal(size=(1, VOCABULARY)).astype(np.float32))
+        text = "".join(piece.text for piece in output.take_pieces())
+        assert output.finished == "stop"
         jsonschema.validate(json.loads(text), schema)
         if "$defs" in schema:
             Household.model_validate_json(text)

@@ -8,7 +8,7 @@ import pytest
 from makeway.protocol.answer import Answer
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Function, Tools
-from makeway.structure.parser import OutputReader
+from makeway.structure.parser import ChatOutputParser
 from makeway.structure.tools import format_of
 
 PROPERTIES = {
@@ -94,15 +94,15 @@ def test_the_grammar_allows_what_the_template_renders(model):
 
 
 def test_every_split_into_chunks_reads_the_same(model):
-    thinking, turn = model.start(tools=TOOLS).writer._brief.reader._thinking, model.turn
+    thinking, turn = model.start(tools=TOOLS).output._params.parser._thinking, model.turn
     positions = range(1, len(turn))
     splits = [*combinations(positions, 1), *combinations(positions[::7], 2), positions]
     for cuts in splits:
-        reader, answer = OutputReader(thinking, model.builder._calls(TOOLS, None)), Answer()
+        parser, answer = ChatOutputParser(thinking, model.builder._calls(TOOLS, None)), Answer()
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-            for piece in reader.push(turn[start:end]):
+            for piece in parser.push(turn[start:end]):
                 answer.add(piece)
-        assert (parsed(answer), answer.text, reader.flush()) == (model.calls, "", []), cuts
+        assert (parsed(answer), answer.text, parser.flush()) == (model.calls, "", []), cuts
 
 
 def test_a_plain_answer_stays_text(model):

@@ -7,11 +7,11 @@ from itertools import count
 
 import numpy as np
 
-from makeway.core.plan import Copy, Cut, Forget, Load, Outcome, Save, Traits
+from makeway.core.plan import Capabilities, Copy, Cut, Forget, Load, Outcome, Save
 
 VOCABULARY = 256
 
-PLAIN = Traits(
+PLAIN = Capabilities(
     cells=4096,
     slots=24,
     step_tokens=256,
@@ -50,8 +50,8 @@ def habits(context):
 
 
 class ScriptedRunner:
-    def __init__(self, traits=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
-        self.traits, self.model, self.cost, self.sleep = traits, model, cost, sleep
+    def __init__(self, capabilities=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
+        self.capabilities, self.model, self.cost, self.sleep = capabilities, model, cost, sleep
         self.abort = False
         self.computed = 0  # Wrong drafts are left out.
         self._drafted = set()
@@ -60,7 +60,7 @@ class ScriptedRunner:
         self.reset()
 
     def reset(self):
-        self.slots = {slot: [] for slot in range(self.traits.slots)}  # Of (cell, token).
+        self.slots = {slot: [] for slot in range(self.capabilities.slots)}  # Of (cell, token).
         self.saved = {}
 
     def set_abort(self, wanted):
@@ -82,11 +82,11 @@ class ScriptedRunner:
         if not plan.spans:
             return Outcome(None)
         size = sum(len(span.tokens) for span in plan.spans)
-        assert size <= self.traits.step_tokens
-        assert sum(span.outputs for span in plan.spans) <= self.traits.step_outputs
+        assert size <= self.capabilities.step_tokens
+        assert sum(span.outputs for span in plan.spans) <= self.capabilities.step_outputs
         assert len({span.slot for span in plan.spans}) == len(plan.spans)
-        assert self.traits.can_abort or not plan.abortable
-        assert self.used + size <= self.traits.cells
+        assert self.capabilities.can_abort or not plan.abortable
+        assert self.used + size <= self.capabilities.cells
         if self.sleep:
             time.sleep(self.sleep)
         if plan.abortable and self.abort:
@@ -110,7 +110,7 @@ class ScriptedRunner:
     def _may_take_part(self, slot, start, end):
         length = len(self.slots[slot])
         assert 0 <= start < end <= length
-        assert (start, end) == (0, length) or length <= self.traits.cut_limit
+        assert (start, end) == (0, length) or length <= self.capabilities.cut_limit
 
     def _move(self, move):
         match move:
@@ -132,6 +132,6 @@ class ScriptedRunner:
                 prefix, part = self.saved[key]
                 assert self.tokens(slot) == prefix
                 self._append(slot, part)
-                assert self.used <= self.traits.cells
+                assert self.used <= self.capabilities.cells
             case Forget(key):
                 del self.saved[key]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import count
 
-from makeway.core.decode.output_processor import Brief, Writer
+from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
 from makeway.protocol.request import Sampling
@@ -15,16 +15,18 @@ def spell(token):
     return bytes([token % 256])
 
 
-def sequence(prompt, max_tokens, lane="interactive", checkpoints=(), brief=None, **sampling):
-    fields = {"end_tokens": frozenset(), "spell": spell, **(brief or {})}
-    writer = Writer(Brief(list(prompt), Sampling(**sampling), max_tokens, **fields))
-    return Sequence(str(next(_ids)), lane, list(prompt), writer, set(checkpoints))
+def sequence(prompt, max_tokens, lane="interactive", checkpoints=(), params=None, **sampling):
+    fields = {"end_tokens": frozenset(), "spell": spell, **(params or {})}
+    output = TextOutputProcessor(
+        GenerationParams(list(prompt), Sampling(**sampling), max_tokens, **fields)
+    )
+    return Sequence(str(next(_ids)), lane, list(prompt), output, set(checkpoints))
 
 
 class Simulation:
     def __init__(self, runner, max_seqs=16, batch_share=0.1, host_budget=10**9):
         self.runner = runner
-        self.scheduler = Scheduler(runner.traits, max_seqs, batch_share, host_budget)
+        self.scheduler = Scheduler(runner.capabilities, max_seqs, batch_share, host_budget)
         self.pieces = defaultdict(list)
         self.endings = Counter()
         self.seconds = Counter()
@@ -46,8 +48,8 @@ class Simulation:
         if self.outcome.logits is not None:
             self.seconds[self.lanes] += self.outcome.seconds
         for advanced in self.scheduler.commit(self.outcome):
-            self.pieces[advanced] += advanced.writer.take_pieces()
-            self.endings[advanced] += bool(advanced.writer.finished)
+            self.pieces[advanced] += advanced.output.take_pieces()
+            self.endings[advanced] += bool(advanced.output.finished)
 
     @property
     def lanes(self):

@@ -8,7 +8,7 @@ import pytest
 from makeway.errors import MakewayError
 from makeway.jobs.table import TableSpec
 from makeway.tables.cells import ABSENT, from_moment
-from makeway.tables.output import Output
+from makeway.tables.output import OutputFile
 
 SCHEMA = {"properties": {"Text": {}, "error": {}, "tags": {}}}
 FIELDS = {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}}
@@ -73,7 +73,7 @@ def test_text_that_a_sheet_cannot_hold(tmp_path):
 
 
 def write(path, text, **options):
-    output = Output(path, **{"overwrite": False, **options})
+    output = OutputFile(path, **{"overwrite": False, **options})
     with output.reserved(), output.writing() as draft:
         draft.write_text(text)
 
@@ -95,7 +95,7 @@ def test_only_our_own_unedited_file_is_replaced(tmp_path):
 
 
 def test_a_file_that_appears_during_the_job_is_not_replaced(tmp_path):
-    output = Output(tmp_path / "o.csv", overwrite=False)
+    output = OutputFile(tmp_path / "o.csv", overwrite=False)
     with (
         pytest.raises(MakewayError, match="didn't write it"),
         output.reserved(),

@@ -19,17 +19,17 @@ from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
 from makeway.server.job_rows import work_for
 from makeway.workers import child, client, supervisor
-from makeway.workers.model_pool import Fleet
-from makeway.workers.quarantine import Suspects
+from makeway.workers.model_pool import ModelPool
+from makeway.workers.quarantine import CrashQuarantine
 from tests.jobs.test_runner import outcome, submit
 from tests.support.processes import eventually, workers
 
 
 @pytest.fixture
-def fleet(monkeypatch):
+def pool(monkeypatch):
     monkeypatch.setattr(supervisor, "FIRST_BACKOFF", 0.01)
-    with closing(Fleet(EngineSettings(threads=1), idle_unload=None)) as fleet:
-        yield fleet
+    with closing(ModelPool(EngineSettings(threads=1), idle_unload=None)) as pool:
+        yield pool
 
 
 def ask(model, prompt="a", tokens=3, lane="interactive"):
@@ -41,19 +41,19 @@ def ask(model, prompt="a", tokens=3, lane="interactive"):
 @pytest.fixture
 def poison(monkeypatch):
     """As when llama.cpp fails an assertion on one prompt."""
-    call = child.Child._call
+    call = child.ChildWorker._call
 
     def deadly(self, key, method, *arguments, **keywords):
         if method == "generate" and "poison" in repr(arguments[0].prompt):
             self._process.send_signal(signal.SIGABRT)
         return call(self, key, method, *arguments, **keywords)
 
-    monkeypatch.setattr(child.Child, "_call", deadly)
+    monkeypatch.setattr(child.ChildWorker, "_call", deadly)
 
 
-def test_a_process_that_hangs_is_replaced(fleet, tiny_model, monkeypatch):
-    monkeypatch.setattr(client, "PULSE_SECONDS", 0.1)
-    model = fleet.add("m", tiny_model)
+def test_a_process_that_hangs_is_replaced(pool, tiny_model, monkeypatch):
+    monkeypatch.setattr(client, "HEARTBEAT_SECONDS", 0.1)
+    model = pool.add("m", tiny_model)
     model.load()
     workers(os.getpid())[0].suspend()
     assert model.stats().state == "ready"
@@ -63,18 +63,18 @@ def test_a_process_that_hangs_is_replaced(fleet, tiny_model, monkeypatch):
     assert model.stats().restarts == 1
 
 
-def test_a_step_that_never_ends_is_a_hang_too(fleet, real_model, monkeypatch):
-    monkeypatch.setattr(client, "PULSE_SECONDS", 0.005)
-    monkeypatch.setattr(client, "SILENT_PULSES", 10**6)
-    model = fleet.add("m", real_model)
+def test_a_step_that_never_ends_is_a_hang_too(pool, real_model, monkeypatch):
+    monkeypatch.setattr(client, "HEARTBEAT_SECONDS", 0.005)
+    monkeypatch.setattr(client, "SILENT_HEARTBEATS", 10**6)
+    model = pool.add("m", real_model)
     model.load()
     done = ask(model, "word " * 3000)
-    monkeypatch.setattr(client, "STUCK_PULSES", 4)
+    monkeypatch.setattr(client, "STUCK_HEARTBEATS", 4)
     assert "hung" in str(done().error)
 
 
-def test_a_request_that_keeps_killing_it_is_refused(fleet, tiny_model, poison):
-    model = fleet.add("m", tiny_model)
+def test_a_request_that_keeps_killing_it_is_refused(pool, tiny_model, poison):
+    model = pool.add("m", tiny_model)
     for _ in range(3):
         with pytest.raises(CrashError, match="SIGABRT"):
             ask(model, "poison")
@@ -84,27 +84,27 @@ def test_a_request_that_keeps_killing_it_is_refused(fleet, tiny_model, poison):
 
 
 def test_a_chat_that_is_retried_beside_the_culprit_is_not_blamed():
-    suspects, guilty, innocent = Suspects(), Request("poison"), Request("Hi")
+    quarantine, guilty, innocent = CrashQuarantine(), Request("poison"), Request("Hi")
     for _ in range(2):
-        assert not suspects.take_stand(guilty)
-        suspects.blame([guilty, innocent])
-    assert suspects.take_stand(guilty)
+        assert not quarantine.isolate(guilty)
+        quarantine.blame([guilty, innocent])
+    assert quarantine.isolate(guilty)
     with ThreadPoolExecutor(1) as thread:
-        waiting = thread.submit(suspects.take_stand, innocent)
+        waiting = thread.submit(quarantine.isolate, innocent)
         assert wait([waiting], 0.05).not_done
-        suspects.blame([guilty])
-        suspects.leave_stand()
+        quarantine.blame([guilty])
+        quarantine.release()
         assert waiting.result()
-    suspects.check(innocent)
+    quarantine.check(innocent)
     with pytest.raises(RequestError, match="crashed"):
-        suspects.check(guilty)
+        quarantine.check(guilty)
 
 
 def test_a_model_that_never_loaded_is_tried_again_only_on_demand(
-    fleet, tiny_model, tmp_path, caplog
+    pool, tiny_model, tmp_path, caplog
 ):
     path = shutil.copy(tiny_model, tmp_path / "m.gguf")
-    model = fleet.add("m", path)
+    model = pool.add("m", path)
     path.unlink()
     with pytest.raises(UnavailableError, match="could not be loaded"):
         ask(model)
@@ -112,8 +112,8 @@ def test_a_model_that_never_loaded_is_tried_again_only_on_demand(
     eventually(lambda: "Can't load m" in caplog.text)
 
 
-def test_a_row_that_keeps_killing_it_fails_alone(fleet, tiny_model, poison, tmp_path):
-    model, store = fleet.add("m", tiny_model), JobStore(tmp_path)
+def test_a_row_that_keeps_killing_it_fails_alone(pool, tiny_model, poison, tmp_path):
+    model, store = pool.add("m", tiny_model), JobStore(tmp_path)
     texts = [f"{letter} row" for letter in "abcxyz"] + ["poison"]
     job = submit(store, texts, model=model.info.fingerprint, fields={"choice": ["yes"]})
     with closing(JobRunner(store, model, partial(work_for, model))):
@@ -122,9 +122,9 @@ def test_a_row_that_keeps_killing_it_fails_alone(fleet, tiny_model, poison, tmp_
     assert "crashed the model's process" in error
 
 
-def test_restarts_back_off_until_the_model_loads_again(fleet, tiny_model, tmp_path):
+def test_restarts_back_off_until_the_model_loads_again(pool, tiny_model, tmp_path):
     path = shutil.copy(tiny_model, tmp_path / "m.gguf")
-    model = fleet.add("m", path)
+    model = pool.add("m", path)
     model.load()
     path.unlink()
     workers(os.getpid())[0].kill()
@@ -136,8 +136,8 @@ def test_restarts_back_off_until_the_model_loads_again(fleet, tiny_model, tmp_pa
     eventually(lambda: model.stats().state == "ready")
 
 
-def test_the_least_recently_used_idle_model_makes_room(fleet, tiny_model, monkeypatch):
-    models = [fleet.add(name, tiny_model) for name in "abc"]
+def test_the_least_recently_used_idle_model_makes_room(pool, tiny_model, monkeypatch):
+    models = [pool.add(name, tiny_model) for name in "abc"]
     monkeypatch.setattr(
         machine, "available_memory", lambda: 400e6 - 140e6 * len(workers(os.getpid()))
     )
@@ -148,16 +148,16 @@ def test_the_least_recently_used_idle_model_makes_room(fleet, tiny_model, monkey
 
 @pytest.mark.parametrize("share", [0, 0.3])
 def test_a_chat_has_right_of_way_over_another_models_batch_work(tiny_model, real_model, share):
-    with closing(Fleet(EngineSettings(batch_share=share, ctx=1024), idle_unload=None)) as fleet:
-        talker, labeller = fleet.add("talker", real_model), fleet.add("labeller", tiny_model)
+    with closing(ModelPool(EngineSettings(batch_share=share, ctx=1024), idle_unload=None)) as pool:
+        talker, labeller = pool.add("talker", real_model), pool.add("labeller", tiny_model)
         talker.load()
         rows = [ask(labeller, str(n), 1000, "batch") for n in range(16)]
         chat = ask(talker, tokens=150)
-        eventually(lambda: any(flight.answering for flight in list(talker.flights.values())))
+        eventually(lambda: any(active.answering for active in list(talker.requests.values())))
         before = labeller.stats().busy_seconds["batch"]
         eventually(lambda: talker.stats().kv_in_use > 60)
         during = labeller.stats().busy_seconds["batch"] - before
-        assert talker.flights
+        assert talker.requests
         assert bool(during) == bool(share)
         assert chat().metrics.tokens == 150
         metrics = [row().metrics for row in rows]

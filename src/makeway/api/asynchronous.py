@@ -10,7 +10,7 @@ from typing import Self, Unpack
 from makeway.api.embedding import Embedding, EmbedOptions, Matrix
 from makeway.api.options import (
     RETRY_SECONDS,
-    Call,
+    CallOptions,
     ModelArgument,
     Options,
     Prompt,
@@ -48,7 +48,7 @@ class AsyncEngine:
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "AsyncStream":
         """The answer starts with the first read. Closing or dropping the stream cancels it."""
-        return AsyncStream(self, Call.of(options, "interactive"), prompt)
+        return AsyncStream(self, CallOptions.of(options, "interactive"), prompt)
 
     async def generate_batch(
         self,
@@ -59,7 +59,7 @@ class AsyncEngine:
         **options: Unpack[Options],
     ) -> list[Result]:
         """One result for each prompt, in order. Callbacks run on the event loop."""
-        call = Call.of(options, "batch")
+        call = CallOptions.of(options, "batch")
         await asyncio.to_thread(check_constraint, call.form)
         collector = Collector(call, on_text, on_result)
         exchange = await self._exchange()
@@ -133,7 +133,7 @@ async def _submit_patiently(exchange: Exchange, index: int, request: Request) ->
 class AsyncStream(StreamState):
     """An answer's text, piece by piece."""
 
-    def __init__(self, engine: AsyncEngine, call: Call, prompt: Prompt) -> None:
+    def __init__(self, engine: AsyncEngine, call: CallOptions, prompt: Prompt) -> None:
         super().__init__(call)
         self._engine = engine
         self._request = call.request(prompt)

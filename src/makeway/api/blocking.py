@@ -10,7 +10,7 @@ from typing import Self, Unpack
 from makeway.api.embedding import Embedding, EmbedOptions, Matrix
 from makeway.api.options import (
     RETRY_SECONDS,
-    Call,
+    CallOptions,
     ModelArgument,
     Options,
     Prompt,
@@ -44,7 +44,7 @@ class Engine:
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "Stream":
         """Start an answer. Closing or dropping the stream cancels it."""
-        return Stream(self, self._backend, Call.of(options, "interactive"), prompt)
+        return Stream(self, self._backend, CallOptions.of(options, "interactive"), prompt)
 
     def generate_batch(
         self,
@@ -55,34 +55,37 @@ class Engine:
         **options: Unpack[Options],
     ) -> list[Result]:
         """One result for each prompt, in order. Callbacks run on the calling thread."""
-        call = Call.of(options, "batch")
+        call = CallOptions.of(options, "batch")
         check_constraint(call.form)
         collector = Collector(call, on_text, on_result)
-        flight = _Flight(self._backend)
+        exchange = _BlockingExchange(self._backend)
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    flight.submit_patiently(index, call.request(prompt, streamed=bool(on_text)))
+                    exchange.submit_patiently(index, call.request(prompt, streamed=bool(on_text)))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
-                while len(flight.open) >= batch_window(self._backend.info) or flight.ready:
-                    collector.add(*flight.next_event())
-            while flight.open:
-                collector.add(*flight.next_event())
+                while len(exchange.open) >= batch_window(self._backend.info) or exchange.ready:
+                    collector.add(*exchange.next_event())
+            while exchange.open:
+                collector.add(*exchange.next_event())
         finally:
-            flight.cancel()
+            exchange.cancel()
         return collector.results
 
     def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
         """A unit vector for each text, in order."""
-        embedding, flight = Embedding(texts, options, self._backend.info), _Flight(self._backend)
+        embedding, exchange = (
+            Embedding(texts, options, self._backend.info),
+            _BlockingExchange(self._backend),
+        )
         try:
             for index, request in enumerate(embedding.requests):
-                flight.submit_patiently(index, request)
-            while flight.open:
-                embedding.add(*flight.next_event())
+                exchange.submit_patiently(index, request)
+            while exchange.open:
+                embedding.add(*exchange.next_event())
         finally:
-            flight.cancel()
+            exchange.cancel()
         return embedding.vectors
 
     def close(self) -> None:
@@ -99,12 +102,12 @@ class Engine:
 class Stream(StreamState):
     """An answer's text, piece by piece."""
 
-    def __init__(self, engine: Engine, backend: Backend, call: Call, prompt: Prompt) -> None:
+    def __init__(self, engine: Engine, backend: Backend, call: CallOptions, prompt: Prompt) -> None:
         super().__init__(call)
         self._engine = engine  # A stream keeps its engine alive.
-        self._flight = _Flight(backend)
-        self._cancel = weakref.finalize(self, self._flight.cancel)
-        self._flight.submit(0, call.request(prompt))
+        self._exchange = _BlockingExchange(backend)
+        self._cancel = weakref.finalize(self, self._exchange.cancel)
+        self._exchange.submit(0, call.request(prompt))
 
     def __iter__(self) -> Self:
         return self
@@ -112,7 +115,7 @@ class Stream(StreamState):
     def __next__(self) -> str:
         try:
             while not self._ended:
-                if text := self._take(self._flight.next_event()[1]):
+                if text := self._take(self._exchange.next_event()[1]):
                     return text
         except KeyboardInterrupt:
             self.close()
@@ -130,7 +133,7 @@ class Stream(StreamState):
         self.close()
 
 
-class _Flight:
+class _BlockingExchange:
     """Requests in flight, and their events in order of arrival."""
 
     def __init__(self, backend: Backend) -> None:

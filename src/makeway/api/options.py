@@ -76,7 +76,7 @@ class _Messages(BaseModel):
     messages: list[Message]
 
 
-class Call(Sampling, ConstraintFields):
+class CallOptions(Sampling, ConstraintFields):
     """Checked options, which make a request of each prompt."""
 
     raw: bool = False
@@ -88,8 +88,8 @@ class Call(Sampling, ConstraintFields):
     chat_template_kwargs: dict[str, Any] | None = None
 
     @staticmethod
-    def of(options: Options, lane: Lane) -> "Call":
-        call = validated(Call, {"priority": lane, **options})
+    def of(options: Options, lane: Lane) -> "CallOptions":
+        call = validated(CallOptions, {"priority": lane, **options})
         if call.raw and call.system is not None:
             raise RequestError("A raw prompt has no system message. Leave one out.", "system")
         return call

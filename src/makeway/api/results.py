@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from makeway.api.options import Call
+from makeway.api.options import CallOptions
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.answer import Answer
 from makeway.protocol.events import Done, Event, FinishReason, Logprob, Metrics, Text
@@ -29,7 +29,7 @@ OnText = Callable[[int, str], object]
 OnResult = Callable[[int, Result], object]
 
 
-def result_of(answer: Answer, call: Call) -> Result:
+def result_of(answer: Answer, call: CallOptions) -> Result:
     done, data = answer.done, None
     try:
         data = call.data(answer)
@@ -50,7 +50,7 @@ def result_of(answer: Answer, call: Call) -> Result:
 class StreamState:
     """What blocking and async streams have in common."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: CallOptions) -> None:
         self._call = call
         self._answer = Answer()
         self._ended = False
@@ -74,7 +74,9 @@ class StreamState:
 class Collector:
     """Gathers a batch's events into results, in the order of the inputs."""
 
-    def __init__(self, call: Call, on_text: OnText | None, on_result: OnResult | None) -> None:
+    def __init__(
+        self, call: CallOptions, on_text: OnText | None, on_result: OnResult | None
+    ) -> None:
         self._call = call
         self._on_text = on_text
         self._on_result = on_result

@@ -13,7 +13,7 @@ def batch(
     source: Annotated[
         Path, typer.Argument(metavar="INPUT", help="CSV, TSV, xlsx, JSON, JSONL or plain lines.")
     ],
-    output: options.OutputFile,
+    output: options.OutputPath,
     prompt: Annotated[str | None, typer.Option(help="What to ask, with {column} in it.")] = None,
     prompt_file: Annotated[Path | None, typer.Option(help="Read the prompt from here.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook.")] = None,
@@ -41,7 +41,7 @@ def batch(
     from makeway.cli.batch_run import run_job
     from makeway.client.shared_server import connect
     from makeway.jobs.table_input import check_fields
-    from makeway.tables.output import Output
+    from makeway.tables.output import OutputFile
     from makeway.tables.write import check_output
 
     template = _template(prompt, prompt_file)
@@ -51,7 +51,7 @@ def batch(
         source, template, sheet, limit, system=system, fields=fields, truncate=truncate
     )
     check_output(output, rows.count)
-    destination = Output(output, overwrite=overwrite, source=source)
+    destination = OutputFile(output, overwrite=overwrite, source=source)
     with destination.reserved():
         failed = run_job(connect(server, model), rows, destination)
     if failed:

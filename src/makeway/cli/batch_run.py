@@ -11,7 +11,7 @@ from makeway.cli.progress import Progress
 from makeway.client.http import Client
 from makeway.errors import MakewayError
 from makeway.protocol import Json
-from makeway.tables.output import Output
+from makeway.tables.output import OutputFile
 
 _JOBS = "/internal/jobs"
 _POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS = 1.0, 0.2, 16
@@ -19,7 +19,7 @@ _POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS = 1.0, 0.2, 16
 _GO_ON = "Finished rows are kept: run the same command to go on."
 
 
-def run_job(client: Client, rows: BatchInput, output: Output) -> int:
+def run_job(client: Client, rows: BatchInput, output: OutputFile) -> int:
     """Returns how many rows failed."""
     target = {"target": str(output.path)}
     about = {"spec": rows.spec.model_dump(), "source": rows.source, "input": rows.digest, **target}

@@ -61,18 +61,18 @@ def cancel(job_id: JobId) -> None:
 
 
 @app.command()
-def export(job_id: JobId, output: options.OutputFile, overwrite: options.Overwrite = False) -> None:
+def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwrite = False) -> None:
     """Write the rows that are finished so far."""
     from makeway.cli.batch_input import input_path
     from makeway.jobs.batch_output import output_lines
     from makeway.jobs.table import TableSpec
-    from makeway.tables.output import Output
+    from makeway.tables.output import OutputFile
     from makeway.tables.write import check_output
 
     store = _store()
     job = store.get(job_id)
     check_output(output, job.done + job.failed)
-    destination = Output(output, overwrite=overwrite, source=input_path(job.name))
+    destination = OutputFile(output, overwrite=overwrite, source=input_path(job.name))
     if job.kind == "batch" and destination.kind != ".jsonl":
         raise RequestError("A batch of the API is exported in OpenAI's format. Name a .jsonl file.")
     with destination.reserved(), destination.writing() as draft:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-OutputFile = Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx or .jsonl.")]
+OutputPath = Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx or .jsonl.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output, whatever it is.")]
 Model = Annotated[
     str | None,

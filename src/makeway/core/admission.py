@@ -3,8 +3,8 @@
 from bisect import insort
 from operator import attrgetter
 
-from makeway.core.kv.manager import WORTH_SHARING, Memory, Route
-from makeway.core.plan import Traits
+from makeway.core.kv.manager import WORTH_SHARING, CacheHit, KVCacheManager
+from makeway.core.plan import Capabilities
 from makeway.core.sequence import NO_SLOT, Sequence, common_prefix
 from makeway.protocol.request import LANES, Lane
 
@@ -15,11 +15,11 @@ by_arrival = attrgetter("arrival")
 
 
 class Admission:
-    def __init__(self, traits: Traits, max_seqs: int, host_budget: int) -> None:
-        self._traits = traits
+    def __init__(self, capabilities: Capabilities, max_seqs: int, host_budget: int) -> None:
+        self._capabilities = capabilities
         self._max_seqs = max_seqs
         self._host_budget = host_budget
-        self.memory = Memory(traits, host_budget)
+        self.kv = KVCacheManager(capabilities, host_budget)
         self.waiting: dict[Lane, list[Sequence]] = {lane: [] for lane in LANES}
         self.running: dict[Lane, list[Sequence]] = {lane: [] for lane in LANES}
         """The sequences in the pool, whether or not they are in this step. Oldest first."""
@@ -35,7 +35,7 @@ class Admission:
     def remove(self, sequence: Sequence) -> None:
         queues = self.waiting if sequence.slot == NO_SLOT else self.running
         queues[sequence.lane].remove(sequence)
-        self.memory.retire(sequence)
+        self.kv.retire(sequence)
 
     def admit(self, lane: Lane) -> Sequence | None:
         """Let a lane's waiting sequences in, in order. Returns the one that resumed, if any.
@@ -45,46 +45,46 @@ class Admission:
         places = self._max_seqs - len(self.running[lane])
         for sequence in self.waiting[lane][:places]:
             ahead = self.residents if lane == "batch" else self.running[lane][:]
-            route = self.memory.route(sequence)
-            if self._follows(sequence, route, ahead):
+            hit = self.kv.find_hit(sequence)
+            if self._follows(sequence, hit, ahead):
                 continue
-            if ahead and not self._fits(sequence, route, ahead):
+            if ahead and not self._fits(sequence, hit, ahead):
                 break
-            self._let_in(sequence, route)
+            self._let_in(sequence, hit)
             if sequence.started:
                 return sequence
-            sequence.cached_tokens = route.length
+            sequence.cached_tokens = hit.length
         return None
 
     def make_room(self, extra_cells: int = 0) -> None:
         """Free cells for every resident's gap, and a slot for whoever comes next."""
-        memory = self.memory
+        kv = self.kv
         while True:
             residents = self.residents
-            needed = memory.pool.used + sum(sequence.gap for sequence in residents) + extra_cells
-            if needed <= self._traits.cells and memory.free_slots:
+            needed = kv.pool.used + sum(sequence.gap for sequence in residents) + extra_cells
+            if needed <= self._capabilities.cells and kv.free_slots:
                 return
-            if not memory.evict(keep_chats=self.has_work("batch")):
+            if not kv.evict(keep_chats=self.has_work("batch")):
                 self._park(residents[-1])
 
     def spare_cells(self, wanted: int) -> int:
         """Cells beyond the residents' gaps. Only the cache yields them."""
         gaps = sum(sequence.gap for sequence in self.residents)
-        while (spare := self._traits.cells - self.memory.pool.used - gaps) < wanted:
-            if not self.memory.evict(keep_chats=self.has_work("batch")):
+        while (spare := self._capabilities.cells - self.kv.pool.used - gaps) < wanted:
+            if not self.kv.evict(keep_chats=self.has_work("batch")):
                 return max(0, spare)
         return wanted
 
     def start_over(self) -> None:
         """The runner has lost its memory. The tokens are known, so nothing else is lost."""
-        self.memory = Memory(self._traits, self._host_budget)
+        self.kv = KVCacheManager(self._capabilities, self._host_budget)
         for lane in LANES:
             self.waiting[lane] = sorted(self.running[lane] + self.waiting[lane], key=by_arrival)
             self.running[lane] = []
             for sequence in self.waiting[lane]:
                 sequence.slot, sequence.computed, sequence.saved = NO_SLOT, 0, []
 
-    def _follows(self, sequence: Sequence, route: Route, ahead: list[Sequence]) -> bool:
+    def _follows(self, sequence: Sequence, hit: CacheHit, ahead: list[Sequence]) -> bool:
         """Whether another sequence is about to compute a prefix that this one needs."""
         for leader in ahead:
             if leader.streaming:
@@ -92,28 +92,30 @@ class Admission:
             common = common_prefix(sequence.tokens, leader.tokens, sequence.first_output)
             # Once a snapshot is planned there, it is worth waiting for the last few tokens too.
             least = 1 if common in leader.checkpoints else WORTH_SHARING
-            if common > leader.computed and common - route.length >= least:
+            if common > leader.computed and common - hit.length >= least:
                 leader.checkpoints.add(common)
                 return True
         return False
 
-    def _fits(self, sequence: Sequence, route: Route, ahead: list[Sequence]) -> bool:
-        pool, slots = self.memory.pool, [other.slot for other in ahead]
+    def _fits(self, sequence: Sequence, hit: CacheHit, ahead: list[Sequence]) -> bool:
+        pool, slots = self.kv.pool, [other.slot for other in ahead]
         taken = pool.footprint(slots) + sum(other.gap + HEADROOM for other in ahead)
-        shared = min(route.shared, pool.overlap(route.source, slots)) if route.shared else 0
-        needed = max(len(sequence.tokens), route.peak) - shared + HEADROOM
-        return taken + needed <= self._traits.cells and len(ahead) + 1 < self._traits.slots
+        shared = min(hit.shared, pool.overlap(hit.source, slots)) if hit.shared else 0
+        needed = max(len(sequence.tokens), hit.peak) - shared + HEADROOM
+        return (
+            taken + needed <= self._capabilities.cells and len(ahead) + 1 < self._capabilities.slots
+        )
 
-    def _let_in(self, sequence: Sequence, route: Route) -> None:
+    def _let_in(self, sequence: Sequence, hit: CacheHit) -> None:
         self.waiting[sequence.lane].remove(sequence)
         insort(self.running[sequence.lane], sequence, key=by_arrival)
-        self.memory.enter(sequence, route)
-        self.make_room(extra_cells=max(0, route.peak - len(sequence.tokens)))
-        self.memory.restore(sequence, route)
+        self.kv.enter(sequence, hit)
+        self.make_room(extra_cells=max(0, hit.peak - len(sequence.tokens)))
+        self.kv.restore(sequence, hit)
 
     def _park(self, sequence: Sequence) -> None:
         self.running[sequence.lane].remove(sequence)
         insort(self.waiting[sequence.lane], sequence, key=by_arrival)
-        self.memory.park(sequence)
+        self.kv.park(sequence)
         if sequence.started:
             sequence.pause()

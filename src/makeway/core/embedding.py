@@ -6,10 +6,10 @@ from itertools import groupby
 import numpy as np
 
 from makeway.core.cost import CostModel, Work
-from makeway.core.output import Output
-from makeway.core.plan import Logits, Outcome, Plan, Span, Traits
+from makeway.core.output import OutputProcessor
+from makeway.core.plan import Capabilities, Logits, Outcome, Plan, Span
 from makeway.core.sequence import Sequence, blame
-from makeway.core.token_budget import Pacer
+from makeway.core.token_budget import TokenBudget
 from makeway.errors import ModelError, embedding_timeout
 from makeway.protocol.backend import Stats
 from makeway.protocol.events import Vectors
@@ -17,7 +17,7 @@ from makeway.protocol.guards import Guard
 from makeway.protocol.request import LANES, Lane
 
 
-class VectorWriter(Output):
+class EmbeddingOutputProcessor(OutputProcessor):
     def __init__(
         self, texts: list[list[int]], dimensions: int | None, timeout: float | None
     ) -> None:
@@ -41,20 +41,20 @@ class VectorWriter(Output):
 
 
 @dataclass(eq=False, slots=True)
-class Corpus(Sequence):
+class EmbeddingSequence(Sequence):
     """Its `computed` counts texts."""
 
     texts: list[list[int]] = field(default_factory=list)
 
 
 class EmbeddingScheduler:
-    def __init__(self, traits: Traits, batch_share: float) -> None:
-        self._traits = traits
-        self._cost = CostModel(traits.times)
-        self._pacer = Pacer(traits, batch_share, self._cost)
-        self._queues: dict[Lane, list[Corpus]] = {lane: [] for lane in LANES}
+    def __init__(self, capabilities: Capabilities, batch_share: float) -> None:
+        self._capabilities = capabilities
+        self._cost = CostModel(capabilities.times)
+        self._budget = TokenBudget(capabilities, batch_share, self._cost)
+        self._queues: dict[Lane, list[EmbeddingSequence]] = {lane: [] for lane in LANES}
         self._spans: list[Span] = []
-        self._owners: list[Corpus] = []
+        self._owners: list[EmbeddingSequence] = []
         """One for each span."""
         self.step: list[Sequence] = []
 
@@ -66,27 +66,27 @@ class EmbeddingScheduler:
         return len(self._queues[lane])
 
     def add(self, sequence: Sequence) -> None:
-        assert isinstance(sequence, Corpus)
+        assert isinstance(sequence, EmbeddingSequence)
         if sequence.lane == "interactive":
             self.pause_batch()
         self._queues[sequence.lane].append(sequence)
 
     def pause_batch(self) -> None:
-        for corpus in self._queues["batch"][:1]:
-            corpus.pause()
+        for sequence in self._queues["batch"][:1]:
+            sequence.pause()
 
     def remove(self, sequence: Sequence) -> None:
-        assert isinstance(sequence, Corpus)
+        assert isinstance(sequence, EmbeddingSequence)
         self._queues[sequence.lane].remove(sequence)
 
-    def plan(self, *, brief: bool = False) -> Plan:
+    def plan(self, *, short: bool = False) -> Plan:
         urgent, patient = self._queues["interactive"], self._queues["batch"]
-        its_turn = bool(patient and urgent) and self._pacer.turn_is_due
+        its_turn = bool(patient and urgent) and self._budget.turn_is_due
         queue = patient if its_turn or not urgent else urgent
-        size = self._pacer.turn if brief or its_turn else self._pacer.batch_step
+        size = self._budget.turn if short or its_turn else self._budget.batch_step
         self._fill(queue, size(0))
         self.step = list(dict.fromkeys(self._owners))
-        return Plan(spans=self._spans, abortable=self._traits.can_abort and queue is patient)
+        return Plan(spans=self._spans, abortable=self._capabilities.can_abort and queue is patient)
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
         if outcome.logits is None:
@@ -94,35 +94,35 @@ class EmbeddingScheduler:
         tokens, urgent = sum(len(s.tokens) for s in self._spans), self.step[0].lane != "batch"
         self._cost.learn(Work(tokens), outcome.seconds)
         contended = all(self._queues.values())
-        self._pacer.account(outcome.seconds, chats=urgent, batch=not urgent, contended=contended)
+        self._budget.account(outcome.seconds, chats=urgent, batch=not urgent, contended=contended)
         row = 0
-        for corpus, spans in groupby(self._owners):
+        for sequence, spans in groupby(self._owners):
             count = len(list(spans))
-            corpus.writer.advance(outcome.logits[row : row + count])
-            corpus.computed += count
-            corpus.started, corpus.paused, corpus.suspect = True, False, False
+            sequence.output.advance(outcome.logits[row : row + count])
+            sequence.computed += count
+            sequence.started, sequence.paused, sequence.suspect = True, False, False
             row += count
-            if corpus.writer.finished:
-                self.remove(corpus)
+            if sequence.output.finished:
+                self.remove(sequence)
         return self.step
 
     def recover(self, error: Exception) -> list[Sequence]:
         failed = blame(self.step, error)
-        for corpus in failed:
-            self.remove(corpus)
+        for sequence in failed:
+            self.remove(sequence)
         return failed
 
     def stats(self) -> Stats:
         running = {lane: sum(c.started for c in queue) for lane, queue in self._queues.items()}
         return Stats(running, {lane: self.queued(lane) - running[lane] for lane in LANES})
 
-    def _fill(self, queue: list[Corpus], room: int) -> None:
+    def _fill(self, queue: list[EmbeddingSequence], room: int) -> None:
         """Take whole texts in their order, and at least one."""
         self._spans, self._owners = [], []
-        for corpus in queue[:1] if queue and queue[0].suspect else queue:
-            for index in range(corpus.computed, len(corpus.texts)):
-                room -= len(corpus.texts[index])
-                if self._spans and (room < 0 or len(self._spans) == self._traits.slots):
+        for sequence in queue[:1] if queue and queue[0].suspect else queue:
+            for index in range(sequence.computed, len(sequence.texts)):
+                room -= len(sequence.texts[index])
+                if self._spans and (room < 0 or len(self._spans) == self._capabilities.slots):
                     return
-                self._spans.append(Span(len(self._spans), 0, corpus.texts[index], 1))
-                self._owners.append(corpus)
+                self._spans.append(Span(len(self._spans), 0, sequence.texts[index], 1))
+                self._owners.append(sequence)

@@ -10,7 +10,7 @@ from makeway.protocol.events import FinishReason, Piece, Text
 from makeway.protocol.guards import Guard
 
 
-class Output(ABC):
+class OutputProcessor(ABC):
     def __init__(self, prompt_tokens: int, timeout: float | None) -> None:
         self.prompt_tokens, self.timeout = prompt_tokens, timeout
         self.unscored = 0

@@ -19,7 +19,7 @@ class StepTimes:
 
 
 @dataclass(frozen=True)
-class Traits:
+class Capabilities:
     """What a model's memory and its device allow, and what steps cost there."""
 
     cells: int
@@ -114,7 +114,7 @@ class Outcome:
 
 class Runner(Protocol):
     @property
-    def traits(self) -> Traits: ...
+    def capabilities(self) -> Capabilities: ...
 
     def run(self, plan: Plan) -> Outcome: ...
 

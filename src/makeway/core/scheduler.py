@@ -5,11 +5,11 @@ from itertools import count
 from makeway.core.admission import Admission
 from makeway.core.cost import CostModel
 from makeway.core.decode.drafter import MOST_DRAFTED, Drafter
-from makeway.core.kv.pool import Pool
-from makeway.core.plan import Outcome, Plan, Traits
+from makeway.core.kv.pool import KVPool
+from makeway.core.plan import Capabilities, Outcome, Plan
 from makeway.core.sequence import Sequence, blame
 from makeway.core.step import Step
-from makeway.core.token_budget import Pacer
+from makeway.core.token_budget import TokenBudget
 from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Lane
 
@@ -17,13 +17,15 @@ from makeway.protocol.request import LANES, Lane
 class Scheduler:
     """Call `plan`, run the plan, then `commit` or `recover`. Add and remove only in between."""
 
-    def __init__(self, traits: Traits, max_seqs: int, batch_share: float, host_budget: int) -> None:
-        self._traits = traits
+    def __init__(
+        self, capabilities: Capabilities, max_seqs: int, batch_share: float, host_budget: int
+    ) -> None:
+        self._capabilities = capabilities
         self._max_seqs = max_seqs
-        self._cost = CostModel(traits.times)
-        self._admission = Admission(traits, max_seqs, host_budget)
-        self._pacer = Pacer(traits, batch_share, self._cost)
-        self._drafter = Drafter(traits, self._cost)
+        self._cost = CostModel(capabilities.times)
+        self._admission = Admission(capabilities, max_seqs, host_budget)
+        self._budget = TokenBudget(capabilities, batch_share, self._cost)
+        self._drafter = Drafter(capabilities, self._cost)
         self._arrivals = count()
         self._shortest_first = False
         self._step = Step()
@@ -35,7 +37,7 @@ class Scheduler:
 
     @property
     def idle(self) -> bool:
-        return not (self._admission.memory.moves or any(map(self._admission.has_work, LANES)))
+        return not (self._admission.kv.moves or any(map(self._admission.has_work, LANES)))
 
     def queued(self, lane: Lane) -> int:
         return len(self._admission.waiting[lane])
@@ -54,22 +56,24 @@ class Scheduler:
         self._admission.remove(sequence)
         self._drafter.forget(sequence)
 
-    def plan(self, *, brief: bool = False) -> Plan:
-        """With `brief`, chats on another model are waiting for this step to end."""
+    def plan(self, *, short: bool = False) -> Plan:
+        """With `short`, chats on another model are waiting for this step to end."""
         self._admission.make_room()
-        step = self._next_step(brief)
+        step = self._next_step(short)
         if suspect := next((sequence for sequence in step.sequences if sequence.suspect), None):
             step = self._filled([suspect], None, step.tokens)
         self._step = step
-        abortable = self._traits.can_abort and bool(step.spans) and self.step[-1].lane == "batch"
-        return Plan(self._admission.memory.take_moves(), step.spans, abortable)
+        abortable = (
+            self._capabilities.can_abort and bool(step.spans) and self.step[-1].lane == "batch"
+        )
+        return Plan(self._admission.kv.take_moves(), step.spans, abortable)
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
-        """Returns the sequences whose writers have news. Those that ended are removed."""
+        """Returns the sequences that have new output. Those that ended are removed."""
         if outcome.logits is None:
             return []
         self._cost.learn(self._step.work(self._pool), outcome.seconds)
-        self._pacer.account(
+        self._budget.account(
             outcome.seconds,
             chats=self.step[0].lane == "interactive",
             batch=self.step[-1].lane == "batch",
@@ -83,14 +87,14 @@ class Scheduler:
             if span.outputs:
                 rows = outcome.logits[row : row + span.outputs]
                 if wrong := self._drafter.advance(sequence, span, rows):
-                    self._admission.memory.take_back(sequence, wrong)
+                    self._admission.kv.take_back(sequence, wrong)
                 sequence.suspect = False
                 row += span.outputs
                 advanced.append(sequence)
         for sequence in advanced:
-            if sequence.writer.finished:
+            if sequence.output.finished:
                 self.remove(sequence)
-        if self._traits.needs_snapshots:
+        if self._capabilities.needs_snapshots:
             self._take_snapshots()
         return advanced
 
@@ -107,36 +111,36 @@ class Scheduler:
         return Stats(
             running={lane: len(admission.running[lane]) for lane in LANES},
             waiting={lane: len(admission.waiting[lane]) for lane in LANES},
-            kv_tokens=self._traits.cells,
+            kv_tokens=self._capabilities.cells,
             kv_in_use=self._pool.footprint([s.slot for s in admission.residents]),
-            parked_bytes=admission.memory.host.used,
+            parked_bytes=admission.kv.host.used,
         )
 
     @property
-    def _pool(self) -> Pool:
-        return self._admission.memory.pool
+    def _pool(self) -> KVPool:
+        return self._admission.kv.pool
 
-    def _next_step(self, brief: bool) -> Step:
+    def _next_step(self, short: bool) -> Step:
         resumed = self._admission.admit("interactive")
         chats = self._admission.running["interactive"]
         if not chats:
-            size = self._pacer.turn if brief else self._pacer.batch_step
+            size = self._budget.turn if short else self._budget.batch_step
             return self._batch_step(size(self._batch_depth()))
         # Batch work gets nothing while a chat that could run waits for its first token.
-        waited_for = resumed or not all(chat.writer.count for chat in chats)
+        waited_for = resumed or not all(chat.output.count for chat in chats)
         if waited_for or not self._admission.has_work("batch"):
             return self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
-        if self._pacer.turn_is_due:
-            turn = self._batch_step(self._pacer.turn(self._batch_depth()))
+        if self._budget.turn_is_due:
+            turn = self._batch_step(self._budget.turn(self._batch_depth()))
             if turn.spans:
                 return turn
         step = self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
-        riders = self._pacer.riders(step.work(self._pool), self._batch_depth())
+        riders = self._budget.riders(step.work(self._pool), self._batch_depth())
         if riders and len(step.spans) < self._max_seqs:
             has_drafts = step.outputs > len(step.spans)  # A newcomer might take their cells.
             resumed = None if has_drafts else self._admission.admit("batch")
             rows = _in_order(self._admission.running["batch"], resumed)
-            step.fill(rows, riders, self._traits, self._max_seqs)
+            step.fill(rows, riders, self._capabilities, self._max_seqs)
         return step
 
     def _chat_step(self, chats: list[Sequence], resumed: Sequence | None) -> Step:
@@ -146,7 +150,7 @@ class Scheduler:
             # A short prompt may be waiting for a long one to reach their fork.
             prompts.sort(key=lambda chat: chat.next_checkpoint - chat.computed)
         streamed = sum(chat.gap for chat in streams)
-        tokens = self._pacer.chat_step(
+        tokens = self._budget.chat_step(
             streamed, len(prompts), prompts[0].computed if prompts else 0
         )
         step = self._filled(streams + prompts, resumed, tokens)
@@ -163,25 +167,26 @@ class Scheduler:
 
     def _drafted(self, step: Step, rivals: list[Sequence], tokens: int) -> Step:
         """With as many drafts as pay, up to `tokens` in all. A rival's prompt comes first."""
-        traits = self._traits
+        capabilities = self._capabilities
         room = min(
-            min(tokens, traits.step_tokens) - step.tokens, traits.step_outputs - step.outputs
+            min(tokens, capabilities.step_tokens) - step.tokens,
+            capabilities.step_outputs - step.outputs,
         )
-        guesses = self._drafter.guesses(step)[: max(0, room)]
-        if guesses and all(sequence.streaming for sequence in rivals):
-            count = self._drafter.worthwhile(step, guesses, step.work(self._pool))
-            self._drafter.add(step, guesses[: count and self._admission.spare_cells(count)])
+        proposals = self._drafter.proposals(step)[: max(0, room)]
+        if proposals and all(sequence.streaming for sequence in rivals):
+            count = self._drafter.worthwhile(step, proposals, step.work(self._pool))
+            self._drafter.add(step, proposals[: count and self._admission.spare_cells(count)])
         return step
 
     def _filled(self, sequences: list[Sequence], resumed: Sequence | None, tokens: int) -> Step:
         step = Step()
-        step.fill(_in_order(sequences, resumed), tokens, self._traits, self._max_seqs)
+        step.fill(_in_order(sequences, resumed), tokens, self._capabilities, self._max_seqs)
         return step
 
     def _take_snapshots(self) -> None:
         for sequence in self.step:
-            if sequence.computed in sequence.checkpoints and not sequence.writer.finished:
-                self._admission.memory.snapshot(sequence)
+            if sequence.computed in sequence.checkpoints and not sequence.output.finished:
+                self._admission.kv.snapshot(sequence)
                 self._admission.make_room()
 
     def _batch_depth(self) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from makeway.core.kv.host import Saved
-from makeway.core.output import Output
+from makeway.core.output import OutputProcessor
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.request import Lane
 
@@ -17,7 +17,7 @@ class Sequence:
     lane: Lane
     tokens: list[int]
     """The tokens known: the prompt, then the answer so far."""
-    writer: Output
+    output: OutputProcessor
     checkpoints: set[int] = field(default_factory=set)
     """Lengths that others will want to share. Memory that can't be cut is snapshotted there."""
 
@@ -38,12 +38,12 @@ class Sequence:
 
     @property
     def first_output(self) -> int:
-        """The first position whose logits the writer needs. What precedes it may be reused."""
-        return len(self.tokens) - 1 - self.writer.unscored
+        """The first position whose logits are needed. What precedes it may be reused."""
+        return len(self.tokens) - 1 - self.output.unscored
 
     @property
     def streaming(self) -> bool:
-        return self.writer.count > 0 and self.gap <= SHORT_GAP
+        return self.output.count > 0 and self.gap <= SHORT_GAP
 
     @property
     def next_checkpoint(self) -> int:
@@ -60,7 +60,7 @@ def blame(step: list[Sequence], error: Exception) -> list[Sequence]:
     """A step failed. Its sequences run again one by one, and only one that fails alone ends."""
     if len(step) == 1 and step[0].suspect:
         known = isinstance(error, MakewayError)
-        step[0].writer.fail(ModelError(str(error) if known else repr(error)))
+        step[0].output.fail(ModelError(str(error) if known else repr(error)))
         return step
     for sequence in step:
         sequence.suspect = True

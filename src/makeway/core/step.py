@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from makeway.core.cost import Work
-from makeway.core.kv.pool import Pool
-from makeway.core.plan import Span, Traits
+from makeway.core.kv.pool import KVPool
+from makeway.core.plan import Capabilities, Span
 from makeway.core.sequence import Sequence
 
 
@@ -19,21 +19,25 @@ class Step:
     def carries(self, sequence: Sequence) -> bool:
         return sequence in self.sequences
 
-    def work(self, pool: Pool) -> Work:
+    def work(self, pool: KVPool) -> Work:
         slots = [span.slot for span in self.spans]
         cells = pool.footprint(slots) if len(slots) > 1 else pool.length[slots[0]]
         pairs = sum(len(span.tokens) * (span.start + len(span.tokens) / 2) for span in self.spans)
         return Work(self.tokens, self.outputs, cells, pairs)
 
-    def fill(self, sequences: list[Sequence], tokens: int, traits: Traits, max_seqs: int) -> None:
+    def fill(
+        self, sequences: list[Sequence], tokens: int, capabilities: Capabilities, max_seqs: int
+    ) -> None:
         """Add up to `tokens` of these sequences, in their order."""
-        limit = min(self.tokens + tokens, traits.step_tokens)
+        limit = min(self.tokens + tokens, capabilities.step_tokens)
         for sequence in sequences[: max_seqs - len(self.spans)]:
-            outputs = traits.step_outputs - self.outputs
+            outputs = capabilities.step_outputs - self.outputs
             if self.tokens >= limit or not outputs:
                 break
             start = sequence.computed
-            stop = sequence.next_checkpoint if traits.needs_snapshots else len(sequence.tokens)
+            stop = (
+                sequence.next_checkpoint if capabilities.needs_snapshots else len(sequence.tokens)
+            )
             first_output = max(start, sequence.first_output)
             end = min(start + limit - self.tokens, first_output + outputs, stop)
             span = Span(

@@ -18,7 +18,7 @@ from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.models.fit import LLAMA_CPP, Fit, ModelFile
 from makeway.prompt.builder import SequenceBuilder
-from makeway.prompt.corpus import CorpusBuilder
+from makeway.prompt.embedding import EmbeddingSequenceBuilder
 from makeway.prompt.template import family_format
 from makeway.prompt.tokenizer import check_ids, decode
 from makeway.protocol.backend import Sink, Stats, check_queue, check_request
@@ -54,9 +54,9 @@ class LocalBackend:
         with ExitStack() as on_failure:
             on_failure.callback(model.close)
             self._vocabulary = vocabulary = Vocabulary(model)
-            self._builder: CorpusBuilder | SequenceBuilder
+            self._builder: EmbeddingSequenceBuilder | SequenceBuilder
             if self.info.kind == "embedding":
-                self._builder = CorpusBuilder(vocabulary, self.info)
+                self._builder = EmbeddingSequenceBuilder(vocabulary, self.info)
                 self.loop = _embedding_loop(model, fit, settings, flush)
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, fit)
@@ -119,7 +119,9 @@ class LocalBackend:
 def _writing_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
     return EngineLoop(
         partial(LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads),
-        lambda traits: Scheduler(traits, settings.max_seqs, settings.batch_share, fit.host_budget),
+        lambda capabilities: Scheduler(
+            capabilities, settings.max_seqs, settings.batch_share, fit.host_budget
+        ),
         settings,
         flush,
     )
@@ -128,7 +130,7 @@ def _writing_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Actio
 def _embedding_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
     return EngineLoop(
         partial(LlamaEmbedder, model, cells=fit.kv_tokens, threads=fit.threads),
-        lambda traits: EmbeddingScheduler(traits, settings.batch_share),
+        lambda capabilities: EmbeddingScheduler(capabilities, settings.batch_share),
         settings,
         flush,
     )

@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 
 from makeway.core.embedding import EmbeddingScheduler
-from makeway.core.plan import Runner, Traits
+from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
-from makeway.engine.request_state import Stopwatch, Ticket
+from makeway.engine.request_state import RequestState, Stopwatch
 from makeway.errors import ModelError, UnavailableError
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.request import LANES, Lane
@@ -33,7 +33,7 @@ class EngineLoop:
     def __init__(
         self,
         create_runner: Callable[[], Runner],
-        create_scheduler: Callable[[Traits], Scheduler | EmbeddingScheduler],
+        create_scheduler: Callable[[Capabilities], Scheduler | EmbeddingScheduler],
         settings: EngineSettings,
         flush: Action = lambda: None,
     ) -> None:
@@ -41,10 +41,10 @@ class EngineLoop:
         self._settings = settings
         self._flush = flush
         # A SimpleQueue may be used from a finalizer, as when a stream is dropped.
-        self._inbox: queue.SimpleQueue[Ticket | Action | None] = queue.SimpleQueue()
-        self._tickets: dict[str, Ticket] = {}
-        self._chats: dict[str, Ticket] = {}
-        self._news: dict[str, Ticket] = {}
+        self._inbox: queue.SimpleQueue[RequestState | Action | None] = queue.SimpleQueue()
+        self._requests: dict[str, RequestState] = {}
+        self._chats: dict[str, RequestState] = {}
+        self._news: dict[str, RequestState] = {}
         """Streams whose text goes with the next sending."""
         self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         self._gather_until = 0.0
@@ -73,11 +73,11 @@ class EngineLoop:
         return self._scheduler.queued(lane)
 
     def submit(self, sequence: Sequence, sink: Sink, submitted: float, *, streamed: bool) -> None:
-        limit = self._settings.time_limit(sequence.writer.timeout)
+        limit = self._settings.time_limit(sequence.output.timeout)
         with self._posting:
             if self._stopped:
                 raise self._stopped
-            self._inbox.put(Ticket(sequence, sink, submitted, limit, streamed))
+            self._inbox.put(RequestState(sequence, sink, submitted, limit, streamed))
         if sequence.lane == "interactive":
             self._runner.set_abort(True)
 
@@ -90,8 +90,8 @@ class EngineLoop:
         if held:
             self._runner.set_abort(True)
 
-    def take_turn(self, brief: bool, when_done: Action) -> None:
-        self._inbox.put(partial(setattr, self, "_turn", (brief, when_done)))
+    def take_turn(self, short: bool, when_done: Action) -> None:
+        self._inbox.put(partial(setattr, self, "_turn", (short, when_done)))
 
     def stats(self) -> Stats:
         return replace(self._scheduler.stats(), busy_seconds=dict(self._busy_seconds))
@@ -111,7 +111,7 @@ class EngineLoop:
     def _main(
         self,
         create_runner: Callable[[], Runner],
-        create_scheduler: Callable[[Traits], Scheduler | EmbeddingScheduler],
+        create_scheduler: Callable[[Capabilities], Scheduler | EmbeddingScheduler],
         ready: Future[None],
     ) -> None:
         try:
@@ -119,7 +119,7 @@ class EngineLoop:
         except Exception as error:
             ready.set_exception(error)
             return
-        self._scheduler = create_scheduler(self._runner.traits)
+        self._scheduler = create_scheduler(self._runner.capabilities)
         ready.set_result(None)
         reason = "The engine is closed."
         try:
@@ -127,7 +127,7 @@ class EngineLoop:
                 turn, self._turn = self._turn, None
                 self.steps += 1
                 started = time.perf_counter()
-                self._step(brief=bool(turn and turn[0]))
+                self._step(short=bool(turn and turn[0]))
                 self.steps += 1
                 if turn:
                     turn[1]()
@@ -140,12 +140,12 @@ class EngineLoop:
             self._end_all(UnavailableError(reason))
             self._runner.close()
 
-    def _step(self, *, brief: bool) -> None:
+    def _step(self, *, short: bool) -> None:
         watch = Stopwatch()
-        plan = self._scheduler.plan(brief=brief)
-        carried = [self._tickets[sequence.id] for sequence in self._scheduler.step]
-        for ticket in carried:
-            ticket.started = ticket.started or watch.started
+        plan = self._scheduler.plan(short=short)
+        carried = [self._requests[sequence.id] for sequence in self._scheduler.step]
+        for state in carried:
+            state.started = state.started or watch.started
         try:
             outcome = self._runner.run(plan)
         except Exception as error:
@@ -155,38 +155,38 @@ class EngineLoop:
         else:
             advanced = self._scheduler.commit(outcome)
         for sequence in advanced:
-            ticket = self._tickets[sequence.id]
-            if sequence.writer.finished or not ticket.first_token:
-                self._report(ticket)
-            elif ticket.streamed:
-                self._news[sequence.id] = ticket
+            state = self._requests[sequence.id]
+            if sequence.output.finished or not state.first_token:
+                self._report(state)
+            elif state.streamed:
+                self._news[sequence.id] = state
         self._charge(watch.read(), carried)
 
     def _events_can_wait(self, step_seconds: float) -> bool:
         """Whether they may go with those of the next step, which will be like this one."""
-        if len(self._tickets) != 1 or self._ended_since_sent:
+        if len(self._requests) != 1 or self._ended_since_sent:
             return False
-        (ticket,) = self._tickets.values()
-        has_begun = bool(ticket.first_token and ticket.first_token < self._sent)
+        (state,) = self._requests.values()
+        has_begun = bool(state.first_token and state.first_token < self._sent)
         return has_begun and time.perf_counter() + step_seconds < self._sent + FRAME
 
     def _send(self) -> None:
-        for ticket in list(self._news.values()):
-            self._report(ticket)
+        for state in list(self._news.values()):
+            self._report(state)
         self._sent, self._ended_since_sent = time.perf_counter(), False
         self._flush()
 
-    def _charge(self, seconds: float, carried: list[Ticket]) -> None:
+    def _charge(self, seconds: float, carried: list[RequestState]) -> None:
         """A chat's time runs while it waits too. Batch work pays only for its own steps."""
         if carried:
             self._busy_seconds[carried[0].sequence.lane] += seconds
-        rows = [ticket for ticket in carried if ticket.sequence.lane == "batch"]
-        for ticket in [*self._chats.values(), *rows]:
-            ticket.time_left -= seconds
-            if ticket.time_left <= 0 and not ticket.sequence.writer.finished:
-                self._scheduler.remove(ticket.sequence)
-                ticket.sequence.writer.cut_off("timeout")
-                self._report(ticket)
+        rows = [state for state in carried if state.sequence.lane == "batch"]
+        for state in [*self._chats.values(), *rows]:
+            state.time_left -= seconds
+            if state.time_left <= 0 and not state.sequence.output.finished:
+                self._scheduler.remove(state.sequence)
+                state.sequence.output.cut_off("timeout")
+                self._report(state)
 
     def _read_inbox(self) -> bool:
         """Wait until a step is due. Returns whether to go on."""
@@ -203,7 +203,7 @@ class EngineLoop:
             if message is None:
                 return False
             self._send()  # The next step may be long, or may not come.
-            if isinstance(message, Ticket):
+            if isinstance(message, RequestState):
                 self._add(message)
             else:
                 message()
@@ -218,19 +218,19 @@ class EngineLoop:
             self._gather_until = 0
         return max(0, self._gather_until - time.monotonic())
 
-    def _add(self, ticket: Ticket) -> None:
-        if not self._tickets:
+    def _add(self, state: RequestState) -> None:
+        if not self._requests:
             self._gather_until = time.monotonic() + self._settings.batch_wait
-        self._tickets[ticket.sequence.id] = ticket
-        if ticket.sequence.lane == "interactive":
-            self._chats[ticket.sequence.id] = ticket
-        self._scheduler.add(ticket.sequence)
+        self._requests[state.sequence.id] = state
+        if state.sequence.lane == "interactive":
+            self._chats[state.sequence.id] = state
+        self._scheduler.add(state.sequence)
 
     def _cancel(self, request_id: str) -> None:
-        if ticket := self._tickets.get(request_id):
-            self._scheduler.remove(ticket.sequence)
-            ticket.sequence.writer.finish("cancelled")
-            self._report(ticket)
+        if state := self._requests.get(request_id):
+            self._scheduler.remove(state.sequence)
+            state.sequence.output.finish("cancelled")
+            self._report(state)
             self._send()
 
     def _set_held(self, held: bool) -> None:
@@ -238,26 +238,26 @@ class EngineLoop:
         if held:
             self._scheduler.pause_batch()
 
-    def _report(self, ticket: Ticket) -> None:
-        writer = ticket.sequence.writer
-        self._news.pop(ticket.sequence.id, None)
-        if writer.count and not ticket.first_token:
-            ticket.first_token = time.perf_counter()
-        for piece in writer.take_pieces():
-            ticket.sink(piece)
-        if writer.finished:
-            del self._tickets[ticket.sequence.id]
-            self._chats.pop(ticket.sequence.id, None)
-            ticket.sink(ticket.done())
+    def _report(self, state: RequestState) -> None:
+        output = state.sequence.output
+        self._news.pop(state.sequence.id, None)
+        if output.count and not state.first_token:
+            state.first_token = time.perf_counter()
+        for piece in output.take_pieces():
+            state.sink(piece)
+        if output.finished:
+            del self._requests[state.sequence.id]
+            self._chats.pop(state.sequence.id, None)
+            state.sink(state.done())
             self._ended_since_sent = True
 
     def _end_all(self, error: ModelError) -> None:
         with self._posting:
             self._stopped = error
         while not self._inbox.empty():
-            if isinstance(message := self._inbox.get(), Ticket):
-                self._tickets[message.sequence.id] = message
-        for ticket in list(self._tickets.values()):
-            ticket.sequence.writer.fail(error)
-            self._report(ticket)
+            if isinstance(message := self._inbox.get(), RequestState):
+                self._requests[message.sequence.id] = message
+        for state in list(self._requests.values()):
+            state.sequence.output.fail(error)
+            self._report(state)
         self._flush()

@@ -12,7 +12,7 @@ _LONGEST_IDLE_STEP = 1.0
 
 
 @dataclass(slots=True)
-class Ticket:
+class RequestState:
     sequence: Sequence
     sink: Sink
     submitted: float
@@ -23,21 +23,21 @@ class Ticket:
     first_token: float | None = None
 
     def done(self) -> Done:
-        now, sequence, writer = time.perf_counter(), self.sequence, self.sequence.writer
+        now, sequence, output = time.perf_counter(), self.sequence, self.sequence.output
         started = self.started or now
         metrics = Metrics(
             queue_time=started - self.submitted,
             generation_time=now - started,
-            tokens=writer.count,
-            tps=writer.count / (now - started) if writer.count else 0.0,
-            prompt_tokens=writer.prompt_tokens,
-            cached_tokens=min(sequence.cached_tokens, writer.prompt_tokens),
+            tokens=output.count,
+            tps=output.count / (now - started) if output.count else 0.0,
+            prompt_tokens=output.prompt_tokens,
+            cached_tokens=min(sequence.cached_tokens, output.prompt_tokens),
             ttft=(self.first_token or now) - self.submitted,
             preemptions=sequence.preemptions,
             peak_rss_bytes=peak_memory(),
         )
-        reason = writer.finished or "error"
-        return Done(reason, writer.stop_reason, metrics, writer.error, writer.reasoning_count)
+        reason = output.finished or "error"
+        return Done(reason, output.stop_reason, metrics, output.error, output.reasoning_count)
 
 
 class Stopwatch:

@@ -22,12 +22,12 @@ from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
 
 POLL_SECONDS = 0.5
-"""Other processes change jobs too, as `makeway jobs cancel` does."""
+"""Other processes change jobs too, as `makeway active_jobs cancel` does."""
 ALONE_AFTER, FAILED_AFTER = 2, 4
 """Crashes. A row that was in flight for these runs alone, to show whether it is the cause."""
 _RETRY_SECONDS = 30
 
-log = logging.getLogger("makeway.jobs")
+log = logging.getLogger("makeway.active_jobs")
 
 
 class Task(Protocol):
@@ -52,12 +52,12 @@ class Work(Protocol):
 
 
 @dataclass(eq=False)
-class _Feed:
+class _ActiveJob:
     job: Job
     work: Work
     rows: deque[Row] = field(default_factory=deque)
     read_up_to: int = -1
-    flying: dict[int, "_Flight"] = field(default_factory=dict)
+    in_flight: dict[int, "_RunningRow"] = field(default_factory=dict)
     crashes: Counter[int] = field(default_factory=Counter)
 
     def is_suspect(self, position: int) -> bool:
@@ -65,8 +65,8 @@ class _Feed:
 
 
 @dataclass(eq=False)
-class _Flight:
-    feed: _Feed
+class _RunningRow:
+    active: _ActiveJob
     row: Row
     task: Task
     open: int
@@ -79,9 +79,9 @@ class JobRunner:
         self._work_for = work_for
         # Rows in flight: enough to fill the engine, and few, so that jobs take turns.
         self._window = 2 * backend.info.max_seqs
-        self._feeds: dict[int, _Feed] = {}
-        self._turns: deque[_Feed] = deque()
-        self._landed: queue.SimpleQueue[_Flight | None] = queue.SimpleQueue()
+        self._active_jobs: dict[int, _ActiveJob] = {}
+        self._turns: deque[_ActiveJob] = deque()
+        self._ended: queue.SimpleQueue[_RunningRow | None] = queue.SimpleQueue()
         self._unsaved: list[Finished] = []
         self._refresh_at = self._fill_at = 0.0
         self._finalize_at: dict[str, float] = {}
@@ -95,11 +95,11 @@ class JobRunner:
 
     @property
     def busy(self) -> bool:
-        return bool(self._feeds or self._unsaved)
+        return bool(self._active_jobs or self._unsaved)
 
     def wake(self) -> None:
         self._refresh_at = 0.0
-        self._landed.put(None)
+        self._ended.put(None)
 
     def close(self) -> None:
         """Rows in flight are dropped. They have no result, so they run again next time."""
@@ -163,128 +163,135 @@ class JobRunner:
                 self._finalize_at[job.id] = time.monotonic() + _RETRY_SECONDS
 
     def _keep_only(self, jobs: dict[int, Job]) -> None:
-        for number in self._feeds.keys() - jobs.keys():
-            for flight in self._feeds.pop(number).flying.values():
-                self._cancel(flight)
+        for number in self._active_jobs.keys() - jobs.keys():
+            for running in self._active_jobs.pop(number).in_flight.values():
+                self._cancel(running)
         for number, job in jobs.items():
-            feed = self._feeds.get(number)
-            if feed is None:
-                self._feeds[number] = _Feed(job, self._work_for(job))
-            elif feed.job.run != job.run:  # Resumed, so rows that were passed may be open again.
-                feed.job, feed.work, feed.read_up_to = job, self._work_for(job), -1
-                feed.rows.clear()
-        known = [feed for feed in self._turns if feed in self._feeds.values()]
-        self._turns = deque([*(feed for feed in self._feeds.values() if feed not in known), *known])
+            active = self._active_jobs.get(number)
+            if active is None:
+                self._active_jobs[number] = _ActiveJob(job, self._work_for(job))
+            elif active.job.run != job.run:  # Resumed, so rows that were passed may be open again.
+                active.job, active.work, active.read_up_to = job, self._work_for(job), -1
+                active.rows.clear()
+        known = [active for active in self._turns if active in self._active_jobs.values()]
+        self._turns = deque(
+            [*(active for active in self._active_jobs.values() if active not in known), *known]
+        )
         self._awake.keep(bool(jobs))
         if not jobs and self._lock.is_locked:
             self._lock.release()
 
     def _fill(self) -> None:
-        feeds = self._feeds.values()
-        room = self._window - sum(len(feed.flying) for feed in feeds)
-        if any(feed.is_suspect(row) for feed in feeds if feed.crashes for row in feed.flying):
+        active_jobs = self._active_jobs.values()
+        room = self._window - sum(len(active.in_flight) for active in active_jobs)
+        if any(
+            active.is_suspect(row)
+            for active in active_jobs
+            if active.crashes
+            for row in active.in_flight
+        ):
             return
         while room > 0 and self._turns:
-            feed = self._turns[0]
-            if not (feed.rows or self._read_page(feed)):
+            active = self._turns[0]
+            if not (active.rows or self._read_page(active)):
                 self._turns.popleft()
                 continue
-            alone = feed.is_suspect(feed.rows[0].position)
-            if (alone and room < self._window) or not self._launch(feed, feed.rows[0]):
+            alone = active.is_suspect(active.rows[0].position)
+            if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
                 return
-            feed.rows.popleft()
+            active.rows.popleft()
             self._turns.rotate(-1)
             room = 0 if alone else room - 1
 
-    def _read_page(self, feed: _Feed) -> bool:
-        page = self._store.pending(feed.job, feed.read_up_to)
+    def _read_page(self, active: _ActiveJob) -> bool:
+        page = self._store.pending(active.job, active.read_up_to)
         if page:
-            feed.read_up_to = page[-1].position
+            active.read_up_to = page[-1].position
             # Rows in flight may land before their turn comes here, so leave them out now.
-            waiting = [row for row in page if row.position not in feed.flying]
-            feed.rows += sorted(waiting, key=lambda row: feed.work.prefix(row.content))
-        return bool(feed.rows) or (bool(page) and self._read_page(feed))
+            waiting = [row for row in page if row.position not in active.in_flight]
+            active.rows += sorted(waiting, key=lambda row: active.work.prefix(row.content))
+        return bool(active.rows) or (bool(page) and self._read_page(active))
 
-    def _launch(self, feed: _Feed, row: Row) -> bool:
+    def _start_row(self, active: _ActiveJob, row: Row) -> bool:
         """Returns false if the engine can take no more just now."""
-        flight = None
+        running = None
         try:
-            if feed.crashes[row.position] >= FAILED_AFTER:
+            if active.crashes[row.position] >= FAILED_AFTER:
                 raise ModelError(f"This row crashed the model's process {FAILED_AFTER} times.")
-            task = feed.work.task(row.content)
-            flight = _Flight(feed, row, task, len(task.requests))
+            task = active.work.task(row.content)
+            running = _RunningRow(active, row, task, len(task.requests))
             for index, request in enumerate(task.requests):
-                self._backend.generate(request, partial(self._deliver, flight, index))
+                self._backend.generate(request, partial(self._deliver, running, index))
         except Exception as error:
-            if flight:
-                self._cancel(flight)
+            if running:
+                self._cancel(running)
             if isinstance(error, CrashError):
-                feed.crashes[row.position] += 1
+                active.crashes[row.position] += 1
             elif isinstance(error, UnavailableError):
                 raise
             if isinstance(error, OverloadedError | CrashError):
                 return False
-            feed.crashes.pop(row.position, None)
-            self._unsaved.append(Finished(feed.job.number, row, True, feed.work.failure(error)))
+            active.crashes.pop(row.position, None)
+            self._unsaved.append(Finished(active.job.number, row, True, active.work.failure(error)))
         else:
-            feed.flying[row.position] = flight
+            active.in_flight[row.position] = running
         return True
 
-    def _deliver(self, flight: _Flight, index: int, event: Event) -> None:
+    def _deliver(self, running: _RunningRow, index: int, event: Event) -> None:
         """On the back end's thread. The runner wakes only when a whole row is done."""
-        flight.task.answers[index].add(event)
+        running.task.answers[index].add(event)
         if isinstance(event, Done):
-            flight.open -= 1
-            if not flight.open:
-                self._landed.put(flight)
+            running.open -= 1
+            if not running.open:
+                self._ended.put(running)
 
     def _collect(self) -> None:
         try:
-            landed = [self._landed.get(timeout=0 if self._unsaved else POLL_SECONDS)]
+            ended = [self._ended.get(timeout=0 if self._unsaved else POLL_SECONDS)]
         except queue.Empty:
             return
-        while not self._landed.empty():
-            landed.append(self._landed.get())
-        for flight in filter(None, landed):
-            self._land(flight)
+        while not self._ended.empty():
+            ended.append(self._ended.get())
+        for running in filter(None, ended):
+            self._end_row(running)
 
-    def _land(self, flight: _Flight) -> None:
-        feed, row = flight.feed, flight.row
-        del feed.flying[row.position]
-        endings = [answer.done for answer in flight.task.answers]
+    def _end_row(self, running: _RunningRow) -> None:
+        active, row = running.active, running.row
+        del active.in_flight[row.position]
+        endings = [answer.done for answer in running.task.answers]
         crashed = any(isinstance(done.error, UnavailableError) for done in endings)
         if crashed or any(isinstance(done.error, OverloadedError) for done in endings):
             if crashed:
-                feed.crashes[row.position] += 1
+                active.crashes[row.position] += 1
             else:
                 self._fill_at = time.monotonic() + POLL_SECONDS
-            feed.rows.appendleft(row)
-            if feed not in self._turns and feed in self._feeds.values():
-                self._turns.append(feed)
+            active.rows.appendleft(row)
+            if active not in self._turns and active in self._active_jobs.values():
+                self._turns.append(active)
         # A model that was reloaded may come from a file that was replaced.
-        elif feed.job.model == self._backend.info.fingerprint and all(
+        elif active.job.model == self._backend.info.fingerprint and all(
             done.finish_reason != "cancelled" for done in endings
         ):
-            feed.crashes.pop(row.position, None)
-            self._unsaved.append(Finished(feed.job.number, row, *_result(flight)))
+            active.crashes.pop(row.position, None)
+            self._unsaved.append(Finished(active.job.number, row, *_result(running)))
 
     def _save(self) -> None:
         if self._unsaved:
             self._store.record(self._unsaved)
             self._unsaved = []
-            if not any(feed.flying or feed.rows for feed in self._feeds.values()):
+            if not any(active.in_flight or active.rows for active in self._active_jobs.values()):
                 self._refresh_at = 0.0  # A batch may be ready for its output files.
 
-    def _cancel(self, flight: _Flight) -> None:
-        for request in flight.task.requests:
+    def _cancel(self, running: _RunningRow) -> None:
+        for request in running.task.requests:
             self._backend.cancel(request.id)
 
 
-def _result(flight: _Flight) -> tuple[bool, Any]:
+def _result(running: _RunningRow) -> tuple[bool, Any]:
     try:
-        for answer in flight.task.answers:
+        for answer in running.task.answers:
             if answer.done.error:
                 raise answer.done.error
-        return flight.task.result()
+        return running.task.result()
     except Exception as error:
-        return True, flight.feed.work.failure(error)
+        return True, running.active.work.failure(error)

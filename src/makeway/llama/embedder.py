@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from makeway.core.plan import Outcome, Plan, Span, Traits
+from makeway.core.plan import Capabilities, Outcome, Plan, Span
 from makeway.llama.context import Context, rows_at, time_steps
 from makeway.llama.library import api
 from makeway.llama.model import Model
@@ -15,7 +15,7 @@ _TEXTS_IN_A_STEP = 64
 
 class LlamaEmbedder:
     def __init__(self, model: Model, *, cells: int, threads: int) -> None:
-        self.traits = Traits(
+        self.capabilities = Capabilities(
             cells=cells,
             slots=_TEXTS_IN_A_STEP,
             step_tokens=cells,
@@ -35,7 +35,7 @@ class LlamaEmbedder:
         )
         self._width = api.llama_model_n_embd_out(model.handle)
         times = time_steps(lambda size: self.run(Plan(spans=[Span(0, 0, [0] * size, 1)])).seconds)
-        self.traits = replace(self.traits, times=times)
+        self.capabilities = replace(self.capabilities, times=times)
 
     def run(self, plan: Plan) -> Outcome:
         if not plan.spans:

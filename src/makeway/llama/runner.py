@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from makeway.core.plan import Copy, Cut, Forget, Load, Move, Outcome, Plan, Save, Span, Traits
+from makeway.core.plan import Capabilities, Copy, Cut, Forget, Load, Move, Outcome, Plan, Save, Span
 from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.context import Context, rows_at, time_steps
@@ -20,7 +20,7 @@ State: TypeAlias = "ctypes.Array[ctypes.c_uint8]"
 
 class LlamaRunner:
     def __init__(self, model: Model, *, cells: int, slots: int, threads: int) -> None:
-        self.traits = Traits(
+        self.capabilities = Capabilities(
             cells=cells,
             slots=slots,
             step_tokens=min(STEP_TOKENS, cells),
@@ -39,7 +39,7 @@ class LlamaRunner:
             step_tokens=STEP_TOKENS,
             threads=threads,
             n_seq_max=slots + 1,
-            n_outputs_max=self.traits.step_outputs,
+            n_outputs_max=self.capabilities.step_outputs,
         )
         self._handle, self._memory = self._context.handle, self._context.memory
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
@@ -121,6 +121,9 @@ class LlamaRunner:
 
         times = time_steps(step)
         token_bytes = (sizes[times.many_tokens] - sizes[1]) // (times.many_tokens - 1)
-        self.traits = replace(
-            self.traits, token_bytes=token_bytes, state_bytes=sizes[1] - token_bytes, times=times
+        self.capabilities = replace(
+            self.capabilities,
+            token_bytes=token_bytes,
+            state_bytes=sizes[1] - token_bytes,
+            times=times,
         )

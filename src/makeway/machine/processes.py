@@ -19,8 +19,10 @@ def end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def start_kept(command: list[str], environment: Mapping[str, str], log: BinaryIO) -> Popen[bytes]:
-    """A program that ends with this process, and with all that it started. See `keeper`."""
+def start_watched(
+    command: list[str], environment: Mapping[str, str], log: BinaryIO
+) -> Popen[bytes]:
+    """A program that ends with this process, and with all that it started. See `watchdog`."""
     return Popen(
         [sys.executable, "-P", "-m", "makeway.machine.watchdog", *command],
         stdin=PIPE,
@@ -31,9 +33,9 @@ def start_kept(command: list[str], environment: Mapping[str, str], log: BinaryIO
     )
 
 
-def stop_kept(keeper: Popen[bytes]) -> None:
-    with keeper:  # Closes its stdin, and waits.
-        keeper.terminate()  # A fork of this process may hold that pipe open.
+def stop_watched(watchdog: Popen[bytes]) -> None:
+    with watchdog:  # Closes its stdin, and waits.
+        watchdog.terminate()  # A fork of this process may hold that pipe open.
 
 
 def free_port() -> int:

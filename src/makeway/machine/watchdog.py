@@ -16,7 +16,7 @@ from functools import partial
 _GRACE_SECONDS = 5
 
 
-def keep(command: list[str]) -> int:
+def watch(command: list[str]) -> int:
     over = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     program = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
@@ -36,7 +36,7 @@ def keep(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    status = keep(sys.argv[1:])
+    status = watch(sys.argv[1:])
     if status < 0:  # Our parent should see the same ending.
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

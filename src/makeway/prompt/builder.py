@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from makeway.core.decode.output_processor import Brief, Writer
+from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
 from makeway.core.sequence import Sequence
 from makeway.errors import ContextLengthError, RequestError
 from makeway.prompt.chat import ChatRenderer
@@ -13,8 +13,8 @@ from makeway.protocol.conversation import Conversation, Tools
 from makeway.protocol.request import Request, Sampling, Texts
 from makeway.structure.grammar import argument_schemas, check_constraint, output_grammar
 from makeway.structure.instruction import instruction_for
-from makeway.structure.matcher import Compiler
-from makeway.structure.parser import OutputReader
+from makeway.structure.matcher import GrammarCompiler
+from makeway.structure.parser import ChatOutputParser
 from makeway.structure.reasoning import Thinking
 from makeway.structure.tools.base import Calls
 
@@ -34,32 +34,32 @@ class SequenceBuilder:
         self.chat = ChatRenderer(template, self._tokenizer, bos=self._bos, eos=eos)
         self._special = vocabulary.added | vocabulary.controls
         self._silent = frozenset(vocabulary.controls.values()) - set(vocabulary.added.values())
-        self._compiler = Compiler(
+        self._compiler = GrammarCompiler(
             lambda: vocabulary.grammar_tokenizer(sorted(self._turn_ends())), self._special
         )
 
     def build(self, request: Request) -> Sequence:
         prompt = request.prompt
         tokens, thinking = self._prompt(request)
-        brief, checkpoints = self._brief(request, tokens), set()
+        params, checkpoints = self._params(request, tokens), set()
         if isinstance(prompt, Conversation):
-            brief = self._for_chat(brief, request.constraint, thinking, prompt.tools)
+            params = self._for_chat(params, request.constraint, thinking, prompt.tools)
             # A job's row has no next turn, and its snapshots would push out the instruction's.
             if request.lane == "interactive" or len(prompt.messages) > 2:
                 checkpoints = _message_boundaries(tokens, self._turn_ends())
         else:
-            brief = self._guided(brief, request.constraint, None, None)
+            params = self._constrained(params, request.constraint, None, None)
             if request.echo:
                 # Log probabilities have offsets into the text, so then it must spell every token.
                 as_given = isinstance(prompt, str) and request.logprobs is None
-                brief = replace(
-                    brief, echo=str(prompt) if as_given else decode(self._vocabulary, tokens)
+                params = replace(
+                    params, echo=str(prompt) if as_given else decode(self._vocabulary, tokens)
                 )
-        if brief.sampling.ignore_eos:
-            brief = replace(brief, end_tokens=frozenset())
-        writer = Writer(brief)
+        if params.sampling.ignore_eos:
+            params = replace(params, end_tokens=frozenset())
+        output = TextOutputProcessor(params)
         return Sequence(
-            request.id, request.lane, brief.prompt + writer.opening, writer, checkpoints
+            request.id, request.lane, params.prompt + output.opening, output, checkpoints
         )
 
     def tokenize(self, request: Request) -> list[int]:
@@ -85,32 +85,32 @@ class SequenceBuilder:
 
     def _for_chat(
         self,
-        brief: Brief,
+        params: GenerationParams,
         constraint: Constraint | None,
         thinking: Thinking | None,
         tools: Tools | None,
-    ) -> Brief:
-        brief = replace(
-            self._guided(brief, constraint, thinking, tools),
-            sampling=self._chat_sampling(brief.sampling, thinking),
+    ) -> GenerationParams:
+        params = replace(
+            self._constrained(params, constraint, thinking, tools),
+            sampling=self._chat_sampling(params.sampling, thinking),
             end_tokens=self._turn_ends(),
             skip_first_space=self._vocabulary.spaces_words and not constraint,
         )
         if not (thinking or tools):
-            return brief
+            return params
         markers = "".join(self.chat.tool_format.tokens if tools else ())
         if thinking:
             markers += thinking.style.opening + thinking.style.closing + thinking.style.gap
         audible = {token for spelling, token in self._special.items() if spelling in markers}
-        reader = OutputReader(thinking, self._calls(tools, constraint))
-        return replace(brief, reader=reader, silent_tokens=self._silent - audible)
+        parser = ChatOutputParser(thinking, self._calls(tools, constraint))
+        return replace(params, parser=parser, silent_tokens=self._silent - audible)
 
-    def _brief(self, request: Request, tokens: list[int]) -> Brief:
+    def _params(self, request: Request, tokens: list[int]) -> GenerationParams:
         sampling, room = request.sampling.over(self._defaults), self._ctx - len(tokens)
         check_ids(self._vocabulary, sampling.logit_bias or (), "logit_bias")
         if room < 1:
             raise self._too_long(str(len(tokens)))
-        return Brief(
+        return GenerationParams(
             prompt=tokens,
             sampling=sampling,
             max_tokens=room if sampling.max_tokens is None else min(room, sampling.max_tokens),
@@ -120,20 +120,20 @@ class SequenceBuilder:
             logprobs=request.logprobs,
         )
 
-    def _guided(
+    def _constrained(
         self,
-        brief: Brief,
+        params: GenerationParams,
         constraint: Constraint | None,
         thinking: Thinking | None,
         tools: Tools | None,
-    ) -> Brief:
+    ) -> GenerationParams:
         if not (constraint or tools):
-            return brief
+            return params
         lark = self._compiler.lark()
         grammar = output_grammar(lark, constraint, thinking, tools, self.chat.tool_format)
-        guide = self._compiler.guide(grammar)
+        matcher = self._compiler.matcher(grammar)
         return replace(
-            brief, guide=guide, constrained=bool(constraint), end_tokens=self._turn_ends()
+            params, matcher=matcher, constrained=bool(constraint), end_tokens=self._turn_ends()
         )
 
     def _calls(self, tools: Tools | None, constraint: Constraint | None) -> Calls | None:

@@ -6,7 +6,7 @@ from starlette.middleware.cors import CORSMiddleware
 from makeway import __version__
 from makeway.server.anthropic import messages
 from makeway.server.catalog import Catalog
-from makeway.server.http.access import Access, Gate
+from makeway.server.http.access import Access, AccessMiddleware
 from makeway.server.http.body import BATCH_PREFIX
 from makeway.server.http.errors import handle_errors
 from makeway.server.http.request_log import RequestLog
@@ -35,7 +35,7 @@ def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> Fast
         app.include_router(router)
     page.add_to(app)
     handle_errors(app)
-    app.add_middleware(Gate, access=access)
+    app.add_middleware(AccessMiddleware, access=access)
     if access.origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=access.origins, allow_methods=["*"], allow_headers=["*"]

@@ -10,7 +10,7 @@ from makeway.jobs.store import JobStore
 from makeway.protocol.backend import Backend, ModelKind
 from makeway.server.http.errors import Refusal
 from makeway.server.job_rows import work_for
-from makeway.server.metrics import Metrics
+from makeway.server.metrics import PrometheusMetrics
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Served:
 class Catalog:
     def __init__(self, jobs: JobStore) -> None:
         self.jobs = jobs
-        self.metrics = Metrics()
+        self.metrics = PrometheusMetrics()
         self.models: list[Served] = []
         self.adding = threading.Lock()
 

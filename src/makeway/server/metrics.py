@@ -32,7 +32,7 @@ _READ = {
 }
 
 
-class Metrics(Collector):
+class PrometheusMetrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._backends: list[Backend] = []
@@ -75,7 +75,7 @@ class Metrics(Collector):
 
 
 class _Observed:
-    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+    def __init__(self, backend: Backend, metrics: PrometheusMetrics) -> None:
         self._backend, self._metrics = backend, metrics
         self.tokenize, self.detokenize = backend.tokenize, backend.detokenize
         self.cancel, self.stats, self.close = backend.cancel, backend.stats, backend.close

@@ -29,7 +29,7 @@ from makeway.server.http.listener import Listener
 from makeway.server.http.request_log import POLLED_PATHS
 from makeway.server.native.owner import Owner
 from makeway.server.record import ServerRecord, announced
-from makeway.workers.model_pool import Fleet
+from makeway.workers.model_pool import ModelPool
 
 _DRAIN_SECONDS = 3
 
@@ -65,14 +65,14 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
                 return
         catalog = Catalog(JobStore(home()))
         stack.callback(catalog.stop_runners)
-        fleet = stack.enter_context(closing(Fleet(engine, settings.idle_unload)))
+        pool = stack.enter_context(closing(ModelPool(engine, settings.idle_unload)))
         (name, model), *others = models.items()
         elsewhere = _open_elsewhere(stack, name, model, engine, settings, listener.url)
         paths = {name: resolve(model) for name, model in (others if elsewhere else models.items())}
-        local = [fleet.add(name, path) for name, path in paths.items()]
+        local = [pool.add(name, path) for name, path in paths.items()]
         if not elsewhere:
             local[0].preload()
-        app = create_app(catalog, settings.access, Owner(token, fleet.load_another))
+        app = create_app(catalog, settings.access, Owner(token, pool.load_another))
         if elsewhere:
             catalog.add(elsewhere, str(model))
         else:

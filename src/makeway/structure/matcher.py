@@ -15,7 +15,7 @@ _CACHED_GRAMMARS = 64
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
-class Compiler:
+class GrammarCompiler:
     """Compiles on the caller's thread, without the GIL."""
 
     def __init__(
@@ -30,8 +30,8 @@ class Compiler:
     def lark(self) -> Lark:
         return Lark(self._tokenizer()[1])
 
-    def guide(self, grammar: str) -> "GrammarGuide":
-        return GrammarGuide(self._compiled(grammar).deep_copy())
+    def matcher(self, grammar: str) -> "LlguidanceMatcher":
+        return LlguidanceMatcher(self._compiled(grammar).deep_copy())
 
     def _tokenizer(self) -> tuple[LLTokenizer, dict[str, int]]:
         with self._lock:  # Takes about a second, so it waits for the first grammar.
@@ -49,7 +49,7 @@ class Compiler:
         return matcher
 
 
-class GrammarGuide:
+class LlguidanceMatcher:
     def __init__(self, matcher: LLMatcher) -> None:
         self._matcher = matcher
 

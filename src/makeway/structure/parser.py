@@ -11,7 +11,7 @@ _State = Callable[[], bool]
 """Reads from the buffer, and returns whether the next state should have a look."""
 
 
-class OutputReader:
+class ChatOutputParser:
     def __init__(self, thinking: Thinking | None, calls: Calls | None) -> None:
         self._thinking = thinking
         self._calls = calls

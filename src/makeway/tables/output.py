@@ -12,7 +12,7 @@ from makeway.errors import MakewayError, RequestError
 from makeway.home import home, publish, write_private
 
 
-class Output:
+class OutputFile:
     def __init__(self, path: Path, *, overwrite: bool, source: Path | None = None) -> None:
         self._shown = path
         self.path = path.resolve()

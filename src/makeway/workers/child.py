@@ -9,9 +9,9 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from makeway.workers.client import Opener, Remote
+from makeway.workers.client import Opener, WorkerClient
 from makeway.workers.pipe import Pipe
-from makeway.workers.supervisor import Death
+from makeway.workers.supervisor import ProcessExit
 
 WORKER_ENVIRONMENT = {
     "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
@@ -22,7 +22,7 @@ WORKER_ENVIRONMENT = {
 log = logging.getLogger("makeway.engine")
 
 
-class Child(Remote):
+class ChildWorker(WorkerClient):
     def __init__(self, opener: Opener) -> None:
         super().__init__(opener)
         self._process = process = subprocess.Popen(
@@ -45,14 +45,14 @@ class Child(Remote):
     def hold(self, held: bool) -> None:
         self._post("", "hold", held)
 
-    def take_turn(self, brief: bool) -> Future[Any]:
-        return self._call(next(self._keys), "take_turn", brief)
+    def take_turn(self, short: bool) -> Future[Any]:
+        return self._call(next(self._keys), "take_turn", short)
 
     def kill(self) -> None:
         self._process.kill()
 
-    def _death(self) -> Death:
-        return Death.of(self._process.wait())
+    def _process_exit(self) -> ProcessExit:
+        return ProcessExit.of(self._process.wait())
 
     def _disconnect(self) -> None:
         for thread in self._threads:

@@ -15,15 +15,15 @@ from makeway.errors import MakewayError, ModelError, UnavailableError
 from makeway.protocol.backend import ModelInfo, Sink, Stats
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
-from makeway.workers.supervisor import Death
+from makeway.workers.supervisor import ProcessExit
 
 if TYPE_CHECKING:
     from makeway.engine.local import LocalBackend
 
-PULSE_SECONDS = 1.0
-SILENT_PULSES = 20
-"""Pulses are counted, and not timed, so that a machine's sleep doesn't look like a hang."""
-STUCK_PULSES = 300
+HEARTBEAT_SECONDS = 1.0
+SILENT_HEARTBEATS = 20
+"""Heartbeats are counted, and not timed, so that a machine's sleep doesn't look like a hang."""
+STUCK_HEARTBEATS = 300
 """For one step or one prompt. Generous, because weights may have to come from the disk."""
 _LOADING_SECONDS = 1800
 _STATS_SECONDS = 0.2
@@ -32,7 +32,7 @@ Opener = Callable[[Callable[[], None]], "LocalBackend"]
 """Is pickled, and loads the model over there. It takes the function that sends events on."""
 
 
-class Remote(ABC):
+class WorkerClient(ABC):
     """A subclass sends what is in `_outbox`, calls `_receive`, and sets `_gone` at the end."""
 
     def __init__(self, opener: Opener) -> None:
@@ -45,13 +45,13 @@ class Remote(ABC):
         self._lock = threading.Lock()
         self._error: MakewayError | None = None
         self._stats, self._steps = Stats(), 0
-        self._pulse: Future[Any] | None = None
+        self._heartbeat: Future[Any] | None = None
 
     @abstractmethod
     def kill(self) -> None: ...
 
     @abstractmethod
-    def _death(self) -> Death:
+    def _process_exit(self) -> ProcessExit:
         """Why it is gone."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class Remote(ABC):
         else:
             raise ModelError(f"The model did not load within {_LOADING_SECONDS // 60} minutes.")
         if not loaded.done():
-            ending = self._death().how
+            ending = self._process_exit().how
             raise ModelError(f"The model's process {ending} while it loaded. Is memory short?")
         return cast(ModelInfo, loaded.result())
 
@@ -89,23 +89,26 @@ class Remote(ABC):
 
     def stats(self) -> Stats:
         with suppress(TimeoutError, MakewayError):
-            self._stats, self._steps = self._feel_pulse().result(_STATS_SECONDS)
+            self._stats, self._steps = self._send_heartbeat().result(_STATS_SECONDS)
         return self._stats
 
-    def wait(self) -> Death:
+    def wait(self) -> ProcessExit:
         """Until the process dies or hangs."""
         ages: Counter[str] = Counter()
         while True:
-            pulse = self._feel_pulse()
-            if self._gone.wait(PULSE_SECONDS):
-                return self._death()
-            if pulse.done():
-                self._stats, self._steps = pulse.result()
+            heartbeat = self._send_heartbeat()
+            if self._gone.wait(HEARTBEAT_SECONDS):
+                return self._process_exit()
+            if heartbeat.done():
+                self._stats, self._steps = heartbeat.result()
             pending = [*self._calls, *[f"step {self._steps}"] * (self._steps % 2)]
-            silence = [] if pulse.done() else ["silence"]
+            silence = [] if heartbeat.done() else ["silence"]
             ages = Counter({name: ages[name] + 1 for name in pending + silence})
-            if ages["silence"] >= SILENT_PULSES or max(ages.values(), default=0) >= STUCK_PULSES:
-                return Death("hung", by_fault=True)
+            if (
+                ages["silence"] >= SILENT_HEARTBEATS
+                or max(ages.values(), default=0) >= STUCK_HEARTBEATS
+            ):
+                return ProcessExit("hung", by_fault=True)
 
     def end(self, error: MakewayError) -> None:
         """Free everything, and give `error` to the requests that are left."""
@@ -120,11 +123,11 @@ class Remote(ABC):
         for sink in self._sinks.values():
             sink(Done("error", error=error))
 
-    def _feel_pulse(self) -> Future[Any]:
+    def _send_heartbeat(self) -> Future[Any]:
         """One at a time, so that they don't pile up before a process that hangs."""
-        if self._pulse is None or self._pulse.done():
-            self._pulse = self._call(next(self._keys), "pulse")
-        return self._pulse
+        if self._heartbeat is None or self._heartbeat.done():
+            self._heartbeat = self._call(next(self._keys), "heartbeat")
+        return self._heartbeat
 
     def _post(self, *message: Any) -> None:
         self._outbox.put(pickle.dumps(message))

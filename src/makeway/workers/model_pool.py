@@ -10,19 +10,19 @@ from makeway import machine
 from makeway.errors import MakewayError
 from makeway.models.fit import USABLE, Fit, ModelFile
 from makeway.protocol.settings import EngineSettings
-from makeway.workers.child import Child
+from makeway.workers.child import ChildWorker
 from makeway.workers.supervisor import Supervisor
-from makeway.workers.time_slicer import Turns
+from makeway.workers.time_slicer import TimeSlicer
 
 log = logging.getLogger("makeway.engine")
 
 
-class Fleet:
+class ModelPool:
     def __init__(self, settings: EngineSettings, idle_unload: float | None) -> None:
         self._settings = settings
-        self._models: list[Supervisor[Child]] = []
-        self._fits: dict[Supervisor[Child], Fit] = {}
-        self._turns = Turns(self._models, settings.batch_share)
+        self._models: list[Supervisor[ChildWorker]] = []
+        self._fits: dict[Supervisor[ChildWorker], Fit] = {}
+        self._slicer = TimeSlicer(self._models, settings.batch_share)
         self._making_room = threading.Lock()
         self._closed = threading.Event()
         if idle_unload:
@@ -30,20 +30,20 @@ class Fleet:
 
     def add(
         self, name: str, path: Path, settings: EngineSettings | None = None
-    ) -> Supervisor[Child]:
+    ) -> Supervisor[ChildWorker]:
         """It is loaded on demand."""
         settings = settings or self._settings
         file = ModelFile(name, path, settings)
-        model: Supervisor[Child] = Supervisor(
+        model: Supervisor[ChildWorker] = Supervisor(
             file.info(file.fit(machine.available_memory())),
             # Read again each time, because a pull may have replaced the file.
             lambda: self._start(model, ModelFile(name, path, settings)),
-            self._turns.on_request,
+            self._slicer.on_request,
         )
         self._models.append(model)
         return model
 
-    def load_another(self, name: str, path: Path) -> Supervisor[Child]:
+    def load_another(self, name: str, path: Path) -> Supervisor[ChildWorker]:
         # The template was meant for the first ones.
         model = self.add(name, path, self._settings.model_copy(update={"chat_template": None}))
         try:
@@ -56,11 +56,11 @@ class Fleet:
 
     def close(self) -> None:
         self._closed.set()
-        self._turns.close()
+        self._slicer.close()
         for model in self._models:
             model.close()
 
-    def _start(self, model: Supervisor[Child], file: ModelFile) -> Child:
+    def _start(self, model: Supervisor[ChildWorker], file: ModelFile) -> ChildWorker:
         with self._making_room:
             self._fits.pop(model, None)
             idle = sorted((m for m in self._models if m.is_idle), key=lambda m: m.last_used)
@@ -70,7 +70,7 @@ class Fleet:
                     log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
             free = self._free()
             self._fits[model] = file.fit(free)
-            return Child(partial(file.open, free))
+            return ChildWorker(partial(file.open, free))
 
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""

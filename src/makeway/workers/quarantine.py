@@ -14,11 +14,11 @@ _REFUSED_SECONDS, _LONGEST_WAIT = 600, 60
 _MOST_REMEMBERED = 20_000
 
 
-class Suspects:
+class CrashQuarantine:
     def __init__(self) -> None:
         self._crashes: Counter[bytes] = Counter()
         self._refused_until: dict[bytes, float] = {}
-        self._stand = threading.Lock()
+        self._isolation = threading.Lock()
 
     def blame(self, in_flight: Collection[Request]) -> None:
         if len(self._crashes) > _MOST_REMEMBERED:
@@ -32,14 +32,14 @@ class Suspects:
             if self._crashes[digest] >= CRASHES and stands_out:
                 self._refused_until[digest] = time.monotonic() + _REFUSED_SECONDS
 
-    def take_stand(self, request: Request) -> bool:
+    def isolate(self, request: Request) -> bool:
         """Chats under suspicion run one at a time, to tell them apart. Jobs do this themselves."""
         suspected = self._crashes and self._crashes[_digest(request)] >= CRASHES - 1
         wanted = bool(suspected) and request.lane == "interactive"
-        return wanted and self._stand.acquire(timeout=_LONGEST_WAIT)
+        return wanted and self._isolation.acquire(timeout=_LONGEST_WAIT)
 
-    def leave_stand(self) -> None:
-        self._stand.release()
+    def release(self) -> None:
+        self._isolation.release()
 
     def clear(self, request: Request) -> None:
         if self._crashes:

@@ -14,7 +14,7 @@ from makeway.machine.processes import how_it_ended
 from makeway.protocol.backend import ModelInfo, Sink, State, Stats
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
-from makeway.workers.quarantine import Suspects
+from makeway.workers.quarantine import CrashQuarantine
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 _PATIENCE = 5.0
@@ -24,7 +24,7 @@ _FROM_OUTSIDE = (-9, -15)
 log = logging.getLogger("makeway.engine")
 
 
-class Death(NamedTuple):
+class ProcessExit(NamedTuple):
     how: str
     by_fault: bool
     """As against a kill from outside, which says nothing about the requests."""
@@ -32,8 +32,8 @@ class Death(NamedTuple):
     """Whether we can start it again, or must wait for its owner to."""
 
     @staticmethod
-    def of(status: int) -> "Death":
-        return Death(how_it_ended(status), by_fault=status not in _FROM_OUTSIDE)
+    def of(status: int) -> "ProcessExit":
+        return ProcessExit(how_it_ended(status), by_fault=status not in _FROM_OUTSIDE)
 
 
 class Process(Protocol):
@@ -41,7 +41,7 @@ class Process(Protocol):
 
     def load(self) -> ModelInfo: ...
 
-    def wait(self) -> Death: ...
+    def wait(self) -> ProcessExit: ...
 
     def end(self, error: MakewayError) -> None: ...
 
@@ -62,9 +62,9 @@ AnyProcess = TypeVar("AnyProcess", bound=Process)
 
 
 @dataclass(slots=True)
-class Flight:
+class ActiveRequest:
     request: Request
-    on_stand: bool
+    isolated: bool
     answering: bool = False
 
 
@@ -82,7 +82,7 @@ class Supervisor(Generic[AnyProcess]):
         self.info = info
         self.process: AnyProcess | None = None
         """Only while it is ready for requests."""
-        self.flights: dict[str, Flight] = {}
+        self.requests: dict[str, ActiveRequest] = {}
         self.last_used = time.monotonic()
         self._start, self._on_request = start, on_request
         self._changed = threading.Condition()
@@ -92,7 +92,7 @@ class Supervisor(Generic[AnyProcess]):
         self._down = self._owner_waits = False
         self._restart_at = 0.0
         self._load_error: MakewayError | None = None
-        self._suspects = Suspects()
+        self._quarantine = CrashQuarantine()
         # It lives as long as the model may: Linux ends a child with the thread that started it.
         self._thread = threading.Thread(target=self._main, name="makeway-supervisor", daemon=True)
         self._thread.start()
@@ -115,15 +115,15 @@ class Supervisor(Generic[AnyProcess]):
             self._owner_waits = False
 
     def generate(self, request: Request, sink: Sink) -> None:
-        self._suspects.check(request)
-        flight = Flight(request, self._suspects.take_stand(request))
+        self._quarantine.check(request)
+        active = ActiveRequest(request, self._quarantine.isolate(request))
         try:
             with self._running() as process:
-                self.flights[request.id] = flight
+                self.requests[request.id] = active
                 self._on_request(request)
-                process.generate(request, partial(self._deliver, flight, sink))
+                process.generate(request, partial(self._deliver, active, sink))
         except BaseException:
-            self._land(flight)
+            self._forget(active)
             raise
 
     def tokenize(self, request: Request) -> list[int]:
@@ -157,7 +157,7 @@ class Supervisor(Generic[AnyProcess]):
 
     @property
     def is_idle(self) -> bool:
-        return bool(self.process) and not (self.flights or self._callers)
+        return bool(self.process) and not (self.requests or self._callers)
 
     def unload(self) -> bool:
         """Only if it is idle. Returns once its memory is free."""
@@ -209,20 +209,20 @@ class Supervisor(Generic[AnyProcess]):
                 self._changed.wait()
             return self.process
 
-    def _deliver(self, flight: Flight, sink: Sink, event: Event) -> None:
-        flight.answering = True
+    def _deliver(self, active: ActiveRequest, sink: Sink, event: Event) -> None:
+        active.answering = True
         if isinstance(event, Done):
             self.last_used = time.monotonic()
-            self._land(flight)
+            self._forget(active)
             if not event.error:
                 self._failures_in_a_row = 0
-                self._suspects.clear(flight.request)
+                self._quarantine.clear(active.request)
         sink(event)
 
-    def _land(self, flight: Flight) -> None:
-        self.flights.pop(flight.request.id, None)
-        if flight.on_stand:
-            self._suspects.leave_stand()
+    def _forget(self, active: ActiveRequest) -> None:
+        self.requests.pop(active.request.id, None)
+        if active.isolated:
+            self._quarantine.release()
 
     def _main(self) -> None:
         while True:
@@ -254,18 +254,20 @@ class Supervisor(Generic[AnyProcess]):
             self.process, self._load_error, self._down = process, None, False
             self.last_used = time.monotonic()
             self._changed.notify_all()
-        death = process.wait()
+        process_exit = process.wait()
         with self._changed:
             if self.process is None:  # Unloaded or closed.
                 return None
             self.process = None
             self._restarts += 1
             delay = self._back_off()
-        if death.by_fault:
-            self._suspects.blame([flight.request for flight in list(self.flights.values())])
-        sequel = "is restarting" if death.ours else "is being waited for"
-        log.error("The process of %s %s. Trying again in %g s.", self.info.name, death.how, delay)
-        return CrashError(f"The model's process {death.how}, and {sequel}. Try again.")
+        if process_exit.by_fault:
+            self._quarantine.blame([active.request for active in list(self.requests.values())])
+        sequel = "is restarting" if process_exit.ours else "is being waited for"
+        log.error(
+            "The process of %s %s. Trying again in %g s.", self.info.name, process_exit.how, delay
+        )
+        return CrashError(f"The model's process {process_exit.how}, and {sequel}. Try again.")
 
     def _note_load_error(self, error: Exception) -> None:
         with self._changed:

@@ -7,26 +7,26 @@ import threading
 import time
 from contextlib import suppress
 
-from makeway.core.token_budget import HICCUP, MOST_CREDIT
+from makeway.core.token_budget import LONGEST_STALL, MOST_CREDIT
 from makeway.errors import MakewayError
 from makeway.protocol.request import Request
-from makeway.workers.child import Child
-from makeway.workers.supervisor import Flight, Supervisor
+from makeway.workers.child import ChildWorker
+from makeway.workers.supervisor import ActiveRequest, Supervisor
 
 _EMPTY_STEP = 0.001
 _LONGEST_WAIT = 5.0
 """Seconds. A model that hangs in its turn must not stop the others."""
 
 
-class Turns:
-    def __init__(self, models: list[Supervisor[Child]], batch_share: float) -> None:
+class TimeSlicer:
+    def __init__(self, models: list[Supervisor[ChildWorker]], batch_share: float) -> None:
         self._models = models
         self._share = batch_share
         self._credit = 0.0
         """Seconds that models with only batch work have earned while chats ran."""
-        self._last_turn: dict[Child, float] = {}
-        self._waited_for: set[Child] = set()
-        self._stepping_batch: Child | None = None
+        self._last_turn: dict[ChildWorker, float] = {}
+        self._waited_for: set[ChildWorker] = set()
+        self._stepping_batch: ChildWorker | None = None
         self._aborting = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
@@ -46,7 +46,7 @@ class Turns:
     def _main(self) -> None:
         while self._wake.wait() and not self._closed:
             self._wake.clear()
-            held: set[Child] = set()
+            held: set[ChildWorker] = set()
             while len(busy := self._busy()) > 1:
                 for child in busy.keys() - held:
                     child.hold(True)
@@ -56,24 +56,24 @@ class Turns:
                 child.hold(False)
             self._credit, self._last_turn = 0.0, {}
 
-    def _busy(self) -> dict[Child, list[Flight]]:
+    def _busy(self) -> dict[ChildWorker, list[ActiveRequest]]:
         """The models with work, each with its chats."""
-        flights = {model.process: list(model.flights.values()) for model in self._models}
+        requests = {model.process: list(model.requests.values()) for model in self._models}
         return {
-            child: [flight for flight in own if flight.request.lane == "interactive"]
-            for child, own in flights.items()
+            child: [active for active in own if active.request.lane == "interactive"]
+            for child, own in requests.items()
             if child and own and child not in self._waited_for
         }
 
-    def _give_turn(self, busy: dict[Child, list[Flight]]) -> None:
+    def _give_turn(self, busy: dict[ChildWorker, list[ActiveRequest]]) -> None:
         chatting = [child for child in busy if busy[child]]
         others = [child for child in busy if not busy[child]]
-        streaming = all(flight.answering for chats in busy.values() for flight in chats)
-        batch_turn = bool(others) and streaming and (not chatting or self._credit >= HICCUP)
+        streaming = all(active.answering for chats in busy.values() for active in chats)
+        batch_turn = bool(others) and streaming and (not chatting or self._credit >= LONGEST_STALL)
         child = min(others if batch_turn else chatting, key=lambda c: self._last_turn.get(c, 0))
         self._stepping_batch = child if batch_turn else None
         self._last_turn[child] = started = time.perf_counter()
-        self._step(child, brief=bool(chatting))
+        self._step(child, short=bool(chatting))
         with self._aborting:  # Or a late abort would hold a model that was just let go.
             self._stepping_batch = None
         seconds = time.perf_counter() - started
@@ -83,15 +83,15 @@ class Turns:
         if seconds < _EMPTY_STEP:  # Its request is still being prepared.
             time.sleep(_EMPTY_STEP)
 
-    def _step(self, child: Child, *, brief: bool) -> None:
+    def _step(self, child: ChildWorker, *, short: bool) -> None:
         with suppress(MakewayError):
-            turn = child.take_turn(brief)
+            turn = child.take_turn(short)
             try:
                 turn.result(_LONGEST_WAIT)
             except TimeoutError:
                 self._waited_for.add(child)
                 turn.add_done_callback(lambda _: self._rejoin(child))
 
-    def _rejoin(self, child: Child) -> None:
+    def _rejoin(self, child: ChildWorker) -> None:
         self._waited_for.discard(child)
         self._wake.set()

@@ -1,4 +1,4 @@
-"""The far end of a `remote.Remote`. As a program, it is the process of a `child.Child`.
+"""Run a model for a `WorkerClient` in another process. As a program, this is a `ChildWorker`.
 
 It takes `(key, method, *arguments)`, and sends lists of `(key, value)`. A value is a call's
 result, an error, or an event of the request with that key.
@@ -66,10 +66,10 @@ class Worker:
     def hold(self, _: str, held: bool) -> None:
         self._backend.loop.hold(held)
 
-    def take_turn(self, key: str, brief: bool) -> None:
-        self._backend.loop.take_turn(brief, partial(self._queue, key, None))
+    def take_turn(self, key: str, short: bool) -> None:
+        self._backend.loop.take_turn(short, partial(self._queue, key, None))
 
-    def pulse(self, key: str) -> None:
+    def heartbeat(self, key: str) -> None:
         self._end_if_broken()
         self._answer(key, lambda: (self._stats(), self._backend.loop.steps))
 

@@ -21,8 +21,8 @@ from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
 from makeway.server.job_rows import work_for
 from makeway.workers import supervisor
-from makeway.workers.child import Child
-from makeway.workers.supervisor import Death, Supervisor
+from makeway.workers.child import ChildWorker
+from makeway.workers.supervisor import ProcessExit, Supervisor
 from tests.jobs.test_runner import outcome, submit
 from tests.support.processes import eventually, workers
 
@@ -44,7 +44,7 @@ class Life:
 
     def wait(self):
         self._dead.wait()
-        return Death("was lost", by_fault=False)
+        return ProcessExit("was lost", by_fault=False)
 
     def end(self, error):
         for sink in self.sinks.values():
@@ -140,7 +140,7 @@ def test_a_request_is_not_moved_for_ever(router):
 
 def test_a_job_uses_all_replicas_and_outlives_one(tiny_model, home):
     file = ModelFile("m", tiny_model, EngineSettings(threads=1, max_seqs=2))
-    start = partial(Child, partial(file.open, 2**32))
+    start = partial(ChildWorker, partial(file.open, 2**32))
     texts = [f"row {number}" for number in range(60)]
     with routed([Supervisor(INFO, start) for _ in range(2)]) as router:
         store = JobStore(home)

@@ -14,7 +14,7 @@ import makeway
 from makeway.backends.vllm import connection
 from makeway.backends.vllm.bodies import Translator
 from makeway.backends.vllm.model_facts import ModelFacts
-from makeway.backends.vllm.replies import Reading, error_of
+from makeway.backends.vllm.replies import ReplyParser, error_of
 from makeway.client.shared_server import connect
 from makeway.errors import UnavailableError
 from makeway.machine.processes import free_port
@@ -128,8 +128,8 @@ def test_an_attached_vllm_may_go_and_come_back(stand_in, running):
 
 
 def test_a_vllm_that_hangs_in_good_health_is_replaced(stand_in, monkeypatch):
-    monkeypatch.setattr(connection, "PULSE_SECONDS", 0.02)
-    monkeypatch.setattr(connection, "STUCK_PULSES", 40)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(connection, "STUCK_HEARTBEATS", 40)
     stand_in.stall.write_text("France")
     with makeway.Engine(REAL_MODEL, backend="vllm") as engine:
         with pytest.raises(UnavailableError, match="hung"):
@@ -240,11 +240,11 @@ def test_reasoning_and_two_calls_are_told_apart():
 
     deltas = [{"reasoning": "Hm."}, call(0, name="a"), call(0, arguments="{}")]
     deltas += [call(1, name="b", arguments='{"x"'), call(1, arguments=": 1}")]
-    reading, answer = Reading(Request("")), Answer()
+    parser, answer = ReplyParser(Request("")), Answer()
     for choice in [*({"delta": delta} for delta in deltas), {"finish_reason": "stop"}]:
-        for piece in reading.take({"choices": [choice]}):
+        for piece in parser.take({"choices": [choice]}):
             answer.add(piece)
-    assert (answer.reasoning, answer.text, reading.done().finish_reason) == (
+    assert (answer.reasoning, answer.text, parser.done().finish_reason) == (
         "Hm.",
         "",
         "tool_calls",

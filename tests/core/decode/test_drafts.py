@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from makeway.core.decode.ngram_proposer import Guesser, as_text, with_row
+from makeway.core.decode.ngram_proposer import NgramProposer, as_text, with_row
 from tests.support.scripted import KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost, habits
 from tests.support.simulation import Simulation
 
@@ -30,8 +30,8 @@ def coin(context):
 ODDS = [0.6, 0.2, 0.1, 0.07, 0.03]
 
 
-def ran(model, prompt, tokens, traits=PLAIN, cost=cpu_cost, **more):
-    simulation = Simulation(ScriptedRunner(traits, model, cost))
+def ran(model, prompt, tokens, capabilities=PLAIN, cost=cpu_cost, **more):
+    simulation = Simulation(ScriptedRunner(capabilities, model, cost))
     sequence = simulation.add(prompt, tokens, **more)
     simulation.run()
     return simulation, sequence
@@ -55,27 +55,27 @@ def drafts(simulation):
     ],
 )
 def test_the_longest_match_makes_the_guess(own, rows, guess):
-    guesser = Guesser()
-    guesser.text = own
-    assert guesser.guess(rows, 4) == guess
+    proposer = NgramProposer()
+    proposer.text = own
+    assert proposer.propose(rows, 4) == guess
 
 
 @pytest.mark.parametrize("edited", ["?l", "??l", "k?l", "m"], ids=["1:1", "2:1", "insert", "cut"])
 def test_a_copy_is_taken_up_one_token_after_an_edit(edited):
-    source, guesser = "abcdefghijklmnopqrstuvwxyz", Guesser()
-    guesser.text = f"{source} 0123456789 l! m! {source[:10]}"
-    assert guesser.guess("", 3).tokens == "klm"
-    guesser.text += edited
-    assert guesser.guess("", 3).tokens == source.partition(edited[-1])[2][:3]
+    source, proposer = "abcdefghijklmnopqrstuvwxyz", NgramProposer()
+    proposer.text = f"{source} 0123456789 l! m! {source[:10]}"
+    assert proposer.propose("", 3).tokens == "klm"
+    proposer.text += edited
+    assert proposer.propose("", 3).tokens == source.partition(edited[-1])[2][:3]
 
 
 def test_a_copy_that_broke_off_long_ago_is_not_taken_up():
-    guesser = Guesser()
-    guesser.text = "abcdefghijklmnopqrstuvwxyz abcdefghij"
+    proposer = NgramProposer()
+    proposer.text = "abcdefghijklmnopqrstuvwxyz abcdefghij"
     for token in "ABCDEFGHIJu":
-        guesser.guess("", 3)
-        guesser.text += token
-    assert guesser.guess("", 3) is None
+        proposer.propose("", 3)
+        proposer.text += token
+    assert proposer.propose("", 3) is None
 
 
 def test_a_copy_takes_few_steps():
@@ -130,7 +130,7 @@ def test_guesses_that_miss_cost_under_two_percent(seed):
 
     request = {"prompt": [1], "tokens": 400, "temperature": 1, "seed": seed}
     with_drafts, without = (
-        ran(fickle, traits=KINDS[k], **request)[0] for k in ("plain", "recurrent")
+        ran(fickle, capabilities=KINDS[k], **request)[0] for k in ("plain", "recurrent")
     )
     assert with_drafts.seconds.total() < 1.02 * without.seconds.total()
 
@@ -138,7 +138,7 @@ def test_guesses_that_miss_cost_under_two_percent(seed):
 def test_the_same_guesses_pay_where_tokens_are_nearly_free():
     request = {"prompt": [1] * 300, "tokens": 400, "temperature": 1, "seed": 0, "cost": gpu_cost}
     with_drafts, without = (
-        ran(coin, traits=KINDS[k], **request)[0] for k in ("plain", "recurrent")
+        ran(coin, capabilities=KINDS[k], **request)[0] for k in ("plain", "recurrent")
     )
     assert with_drafts.seconds.total() < 0.8 * without.seconds.total()
 
@@ -160,7 +160,7 @@ def test_nothing_past_a_stop_string_or_the_limit_is_sent():
     stop = as_text(TEXT[100:103])
     simulation, sequence = ran(copying, [*TEXT, 255], 200, stop=[stop])
     assert simulation.text(sequence) == as_text(TEXT[:100])
-    simulation, sequence = ran(copying, [*TEXT, 255], 77, brief={"logprobs": 1})
+    simulation, sequence = ran(copying, [*TEXT, 255], 77, params={"logprobs": 1})
     assert simulation.text(sequence) == as_text(TEXT[:77])
     assert sum(len(piece.logprobs) for piece in simulation.pieces[sequence]) == 77
     assert drafts(simulation) > 50
@@ -194,31 +194,31 @@ def test_a_constrained_row_is_paused_while_it_holds_drafts(seed):
         "seed": seed,
     }
     plain = Simulation(ScriptedRunner(KINDS["recurrent"], habits))
-    expected = plain.add(**request, brief={"guide": Fussy()})
+    expected = plain.add(**request, params={"matcher": Fussy()})
     plain.run()
-    simulation, guide = (
+    simulation, matcher = (
         Simulation(ScriptedRunner(replace(PLAIN, cells=200), habits, gpu_cost)),
         Fussy(),
     )
-    row, dropped = simulation.add(**request, brief={"guide": guide}), 0
-    while not row.writer.finished:
+    row, dropped = simulation.add(**request, params={"matcher": matcher}), 0
+    while not row.output.finished:
         simulation.step()
         simulation.step(abort=True)
         if any(span.outputs > 1 for span in simulation.plan.spans) and dropped < 5:
             dropped += 1
             chat = simulation.add([200 + dropped] * 190, 2)
-            simulation.run(until=lambda chat=chat: chat.writer.finished)
+            simulation.run(until=lambda chat=chat: chat.output.finished)
     assert (dropped, simulation.moves["Load"] >= 5) == (5, True)
     assert row.tokens == expected.tokens
-    assert guide.accepted == row.tokens[40:]
+    assert matcher.accepted == row.tokens[40:]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_that_ride_leave_the_drafts_their_cells(seed):
-    rng, traits = random.Random(seed), replace(PLAIN, cells=700, slots=64)
-    simulation = Simulation(ScriptedRunner(traits, copying, gpu_cost), batch_share=0.5)
+    rng, capabilities = random.Random(seed), replace(PLAIN, cells=700, slots=64)
+    simulation = Simulation(ScriptedRunner(capabilities, copying, gpu_cost), batch_share=0.5)
     chat = simulation.add([*TEXT, 255], 400)
-    while not chat.writer.finished:
+    while not chat.output.finished:
         simulation.add([*rng.choices(range(128, 255), k=60), 255], 1, "batch")
         simulation.step()
     assert chat.tokens[201:] == TEXT * 2

@@ -3,22 +3,24 @@ import random
 import numpy as np
 import pytest
 
-from makeway.core.decode.output_processor import Brief, Writer
+from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
 from makeway.protocol.request import Sampling
 
 
-def write(tokens, max_tokens=99, stop=None, **brief):
+def write(tokens, max_tokens=99, stop=None, **params):
     """A model that says these tokens, then its end token."""
     spellings = [t if isinstance(t, bytes) else t.encode() for t in [*tokens, "<end>"]]
     sampling = Sampling(temperature=0, stop=stop)
     ends = frozenset([len(tokens)])
-    writer = Writer(Brief([0], sampling, max_tokens, ends, spellings.__getitem__, **brief))
+    output = TextOutputProcessor(
+        GenerationParams([0], sampling, max_tokens, ends, spellings.__getitem__, **params)
+    )
     pieces = []
     for row in np.eye(len(spellings), dtype=np.float32):
-        if not writer.finished:
-            writer.advance(row[None])
-            pieces += writer.take_pieces()
-    return writer, pieces
+        if not output.finished:
+            output.advance(row[None])
+            pieces += output.take_pieces()
+    return output, pieces
 
 
 def texts(pieces):
@@ -34,17 +36,17 @@ def test_a_character_that_is_cut_off_is_marked():
 
 
 def test_no_part_of_a_stop_string_is_sent():
-    writer, pieces = write(["ok ", "E", "N", "Dx", "more"], stop=["END"], logprobs=0)
+    output, pieces = write(["ok ", "E", "N", "Dx", "more"], stop=["END"], logprobs=0)
     assert texts(pieces) == ["ok "]
     assert [logprob.token for logprob in pieces[0].logprobs] == ["ok "]
-    assert (writer.finished, writer.stop_reason, writer.count) == ("stop", "END", 4)
+    assert (output.finished, output.stop_reason, output.count) == ("stop", "END", 4)
 
 
 @pytest.mark.parametrize(("max_tokens", "reason"), [(2, "length"), (3, "stop")])
 def test_text_that_only_began_like_a_stop_string_is_released(max_tokens, reason):
-    writer, pieces = write(["ok E", "N"], max_tokens, stop=["END"])
+    output, pieces = write(["ok E", "N"], max_tokens, stop=["END"])
     assert texts(pieces) == ["ok ", "EN"]
-    assert (writer.finished, writer.stop_reason) == (reason, None)
+    assert (output.finished, output.stop_reason) == (reason, None)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -31,7 +31,7 @@ def test_choices_compute_their_prompt_once(simulation):
 def test_a_prefix_is_shared_with_a_running_request():
     simulation = Simulation(ScriptedRunner())
     row = simulation.add([*INSTRUCTION, 200], 100, "batch")
-    simulation.run(until=lambda: row.writer.count)
+    simulation.run(until=lambda: row.output.count)
     chat = simulation.add([*INSTRUCTION, 201], 1)
     simulation.step()
     assert chat.cached_tokens == 300
@@ -98,12 +98,12 @@ def test_parked_work_stores_its_prefix_once_and_shares_it_again():
     runner = ScriptedRunner(replace(PLAIN, cells=1024))
     simulation = Simulation(runner, batch_share=0)
     rows = [simulation.add(INSTRUCTION + [100 + row] * 10, 40, "batch") for row in range(8)]
-    simulation.run(until=lambda: all(row.writer.count for row in rows))
+    simulation.run(until=lambda: all(row.output.count for row in rows))
     held = runner.used
     chat = simulation.add([250] * 1000, 2)
     simulation.step()
     assert simulation.scheduler.stats().parked_bytes == held * PLAIN.token_bytes
-    simulation.run(until=lambda: chat.writer.finished and all(row.slot >= 0 for row in rows))
+    simulation.run(until=lambda: chat.output.finished and all(row.slot >= 0 for row in rows))
     assert len({runner.slots[row.slot][0] for row in rows}) == 1
     simulation.run()
     assert runner.computed == 300 + 8 * 49 + 1001

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from makeway.errors import ModelError
 from makeway.home import home
-from makeway.machine.processes import free_port, start_kept, stop_kept
+from makeway.machine.processes import free_port, start_watched, stop_watched
 
 _START_SECONDS = 120
 
@@ -97,8 +97,8 @@ def _start_private(cpus: int, stack: ExitStack) -> str:
     ]
     command += [f"--{name}={value}" for name, value in options.items()]
     with log.open("wb") as output:
-        head = start_kept(command, os.environ | private, output)
-    stack.callback(stop_kept, head)
+        head = start_watched(command, os.environ | private, output)
+    stack.callback(stop_watched, head)
     deadline = time.monotonic() + _START_SECONDS
     while "Ray runtime started" not in (said := log.read_text(errors="replace")):
         if head.poll() is not None or time.monotonic() > deadline:

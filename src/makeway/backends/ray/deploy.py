@@ -12,7 +12,7 @@ import ray
 from ray import serve
 
 from makeway.backends.ray.replica import Replica
-from makeway.backends.ray.replica_client import Link
+from makeway.backends.ray.replica_client import ReplicaClient
 from makeway.backends.ray.router import Router
 from makeway.errors import ModelError
 from makeway.protocol.backend import ModelInfo
@@ -63,14 +63,14 @@ def deploy(
                 f"Ray can't start a replica: {cause}. Each node needs this version of makeway."
             ) from None
         first: dict[str, str] = {}
-        replicas: list[Supervisor[Link]] = []
+        replicas: list[Supervisor[ReplicaClient]] = []
 
         def check(info: ModelInfo) -> None:
             if first.setdefault("fingerprint", info.fingerprint) != info.fingerprint:
                 raise ModelError(f"The nodes hold different files for {name}. Give all the same.")
 
         for handle in handles:
-            start = partial(Link, handle, opener(resources["num_cpus"]), check)
+            start = partial(ReplicaClient, handle, opener(resources["num_cpus"]), check)
             replicas.append(Supervisor(ModelInfo(name, "", 0, 0, ""), start, has_siblings=True))
             stack.callback(replicas[-1].close)
             replicas[-1].preload()

@@ -14,13 +14,13 @@ from makeway.errors import MakewayError
 from makeway.protocol.backend import ModelInfo, Sink
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request
-from makeway.workers.client import Opener, Remote
-from makeway.workers.supervisor import Death
+from makeway.workers.client import Opener, WorkerClient
+from makeway.workers.supervisor import ProcessExit
 
 _RETRY_SECONDS = 0.5
 
 
-class Link(Remote):
+class ReplicaClient(WorkerClient):
     def __init__(
         self, handle: DeploymentHandle[Any], opener: Opener, check: Callable[[ModelInfo], None]
     ) -> None:
@@ -53,8 +53,8 @@ class Link(Remote):
         if self._stream:
             self._stream.cancel()
 
-    def _death(self) -> Death:
-        return Death("was lost", by_fault=True)
+    def _process_exit(self) -> ProcessExit:
+        return ProcessExit("was lost", by_fault=True)
 
     def _disconnect(self) -> None:
         # Ray may need long to notice a dead node, so the threads are not waited for.

@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.05
 
 
 @dataclass(eq=False)
-class _Trip:
+class _RoutedRequest:
     request: Request
     sink: Sink
     replica: int | None = None
@@ -51,7 +51,7 @@ class Router:
             max_seqs=info.max_seqs * len(replicas),
         )
         self._slack = max(2, info.max_seqs // 4)
-        self._trips: dict[str, _Trip] = {}
+        self._requests: dict[str, _RoutedRequest] = {}
         self._loads: dict[Lane, list[int]] = {lane: [0] * len(replicas) for lane in LANES}
         self._lock = threading.Lock()
         self._closed = False
@@ -61,11 +61,11 @@ class Router:
         self._askers = ThreadPoolExecutor(len(replicas), "makeway-stats")
 
     def generate(self, request: Request, sink: Sink) -> None:
-        trip = self._trips[request.id] = _Trip(request, sink)
+        routed = self._requests[request.id] = _RoutedRequest(request, sink)
         try:
-            self._send(trip)
+            self._send(routed)
         except BaseException:
-            del self._trips[request.id]
+            del self._requests[request.id]
             raise
 
     def tokenize(self, request: Request) -> list[int]:
@@ -75,9 +75,9 @@ class Router:
         return self._replicas[self._ready()[0]].detokenize(tokens)
 
     def cancel(self, request_id: str) -> None:
-        if trip := self._trips.get(request_id):
-            trip.cancelled = True
-            if (index := trip.replica) is not None:
+        if routed := self._requests.get(request_id):
+            routed.cancelled = True
+            if (index := routed.replica) is not None:
                 self._replicas[index].cancel(request_id)
 
     def stats(self) -> Stats:
@@ -104,36 +104,36 @@ class Router:
                 replica.close()
             self._on_close()
 
-    def _send(self, trip: _Trip) -> None:
+    def _send(self, routed: _RoutedRequest) -> None:
         while True:
-            index = self._choose(trip)
+            index = self._choose(routed)
             try:
-                self._replicas[index].generate(trip.request, partial(self._deliver, trip))
+                self._replicas[index].generate(routed.request, partial(self._deliver, routed))
                 break
             except BaseException as error:
-                self._leave(trip)
-                if not self._may_move(trip, error):
+                self._leave(routed)
+                if not self._may_move(routed, error):
                     raise
-                trip.moves += 1
-        if trip.cancelled:  # It may have come while the request was on its way.
-            self._replicas[index].cancel(trip.request.id)
+                routed.moves += 1
+        if routed.cancelled:  # It may have come while the request was on its way.
+            self._replicas[index].cancel(routed.request.id)
 
-    def _choose(self, trip: _Trip) -> int:
+    def _choose(self, routed: _RoutedRequest) -> int:
         """Each prefix ranks the replicas, so losing one moves only the prefixes that it had."""
-        prefix, ready = _prefix(trip.request), self._ready()
+        prefix, ready = _prefix(routed.request), self._ready()
         ranked = sorted(ready, key=lambda i: hashlib.sha256(f"{i} {prefix!a}".encode()).digest())
         with self._lock:
-            loads = self._loads[trip.request.lane]
+            loads = self._loads[routed.request.lane]
             least = min(loads[index] for index in ready)
-            trip.replica = next(index for index in ranked if loads[index] < least + self._slack)
-            loads[trip.replica] += 1
-            return trip.replica
+            routed.replica = next(index for index in ranked if loads[index] < least + self._slack)
+            loads[routed.replica] += 1
+            return routed.replica
 
-    def _leave(self, trip: _Trip) -> None:
+    def _leave(self, routed: _RoutedRequest) -> None:
         with self._lock:
-            if trip.replica is not None:
-                self._loads[trip.request.lane][trip.replica] -= 1
-            trip.replica = None
+            if routed.replica is not None:
+                self._loads[routed.request.lane][routed.replica] -= 1
+            routed.replica = None
 
     def _ready(self) -> list[int]:
         while True:
@@ -147,34 +147,34 @@ class Router:
                 raise UnavailableError(f"No replica of {self.info.name} is up. See `ray status`.")
             time.sleep(_POLL_SECONDS)
 
-    def _deliver(self, trip: _Trip, event: Event) -> None:
+    def _deliver(self, routed: _RoutedRequest, event: Event) -> None:
         if not isinstance(event, Done):
-            trip.begun = True
-            trip.sink(event)
+            routed.begun = True
+            routed.sink(event)
             return
-        self._leave(trip)
-        if self._may_move(trip, event.error):
-            trip.moves += 1
-            self._movers[trip.request.lane].submit(self._move, trip)
+        self._leave(routed)
+        if self._may_move(routed, event.error):
+            routed.moves += 1
+            self._movers[routed.request.lane].submit(self._move, routed)
         else:
-            self._end(trip, event)
+            self._end(routed, event)
 
-    def _may_move(self, trip: _Trip, error: BaseException | None) -> bool:
-        seen = trip.begun and trip.request.streamed
-        is_over = seen or trip.cancelled or self._closed or trip.moves >= MOVES
+    def _may_move(self, routed: _RoutedRequest, error: BaseException | None) -> bool:
+        seen = routed.begun and routed.request.streamed
+        is_over = seen or routed.cancelled or self._closed or routed.moves >= MOVES
         return isinstance(error, UnavailableError) and not is_over
 
-    def _move(self, trip: _Trip) -> None:
-        if trip.begun:
-            trip.sink(Restart())
+    def _move(self, routed: _RoutedRequest) -> None:
+        if routed.begun:
+            routed.sink(Restart())
         try:
-            self._send(trip)
+            self._send(routed)
         except MakewayError as error:
-            self._end(trip, Done("error", error=error))
+            self._end(routed, Done("error", error=error))
 
-    def _end(self, trip: _Trip, done: Done) -> None:
-        del self._trips[trip.request.id]
-        trip.sink(done)
+    def _end(self, routed: _RoutedRequest, done: Done) -> None:
+        del self._requests[routed.request.id]
+        routed.sink(done)
 
 
 def _prefix(request: Request) -> str:

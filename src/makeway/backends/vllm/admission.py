@@ -8,7 +8,7 @@ KV_FOR_BATCH = 0.75
 """No batch request starts beyond this part of vLLM's KV cache."""
 
 
-class Gate:
+class BatchAdmission:
     """Requests are known by their ids. There is no I/O here."""
 
     def __init__(self, slots: int, kv_tokens: int, batch_share: float) -> None:
@@ -36,7 +36,7 @@ class Gate:
         for keys in (self._unanswered, *self.running.values()):
             keys.discard(key)
 
-    def note_reading(self, share_in_use: float) -> None:
+    def note_kv_usage(self, share_in_use: float) -> None:
         self.kv_in_use = int(share_in_use * self._kv_tokens)
         self._uncounted = {k: n for k, n in self._uncounted.items() if k in self._unanswered}
 

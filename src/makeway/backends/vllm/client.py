@@ -35,7 +35,7 @@ def parsed(response: httpx2.Response) -> Any:
         return response.text
 
 
-class Inquiry:
+class VllmClient:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._http = httpx2.Client(**client_options(server), timeout=60)

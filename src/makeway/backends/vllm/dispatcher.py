@@ -10,10 +10,10 @@ from functools import partial
 
 import httpx2
 
-from makeway.backends.vllm.admission import Gate
+from makeway.backends.vllm.admission import BatchAdmission
 from makeway.backends.vllm.bodies import EMBEDDINGS
 from makeway.backends.vllm.client import client_options, parsed
-from makeway.backends.vllm.replies import Reading, error_of
+from makeway.backends.vllm.replies import ReplyParser, error_of
 from makeway.backends.vllm.server import Server
 from makeway.errors import (
     CrashError,
@@ -31,45 +31,51 @@ _RETRY_SECONDS = 0.5
 
 
 @dataclass(eq=False)
-class Call:
+class UpstreamRequest:
     request: Request
     sink: Sink
     route: str
     body: bytes
     time_limit: float
-    reading: Reading
+    parser: ReplyParser
     accepted: Future[None] = field(default_factory=Future)
     """A chat is accepted by vLLM itself, so that its faults are known before a stream begins."""
     task: asyncio.Task[None] | None = None
 
 
-class Traffic:
-    def __init__(self, server: Server, gate: Gate, ctx: int, is_down: Callable[[], bool]) -> None:
+class Dispatcher:
+    def __init__(
+        self, server: Server, admission: BatchAdmission, ctx: int, is_down: Callable[[], bool]
+    ) -> None:
         """`is_down` asks vLLM. If it is, `end` will follow."""
         self._http = httpx2.AsyncClient(
             **client_options(server), timeout=httpx2.Timeout(None, connect=30)
         )
-        self._gate, self._ctx, self._is_down = gate, ctx, is_down
-        self._calls: dict[str, Call] = {}
+        self._admission, self._ctx, self._is_down = admission, ctx, is_down
+        self._calls: dict[str, UpstreamRequest] = {}
         self._error: MakewayError | None = None
         self.busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         """vLLM's steps can't be seen, so time is shared by the number of requests."""
         self._counted_until = time.perf_counter()
         self.chunks = 0
 
-    def add(self, call: Call) -> None:
-        gate, request = self._gate, call.request
+    def add(self, call: UpstreamRequest) -> None:
+        admission, request = self._admission, call.request
         try:
             check_queue(
                 request.lane,
-                len(gate.waiting if request.lane == "batch" else gate.running[request.lane]),
+                len(
+                    admission.waiting
+                    if request.lane == "batch"
+                    else admission.running[request.lane]
+                ),
             )
         except OverloadedError as error:
             call.accepted.set_exception(error)
             return
         self._count_time()
         self._calls[request.id] = call
-        gate.add(request.id, request.lane, len(call.body) // _BYTES_IN_A_TOKEN)
+        admission.add(request.id, request.lane, len(call.body) // _BYTES_IN_A_TOKEN)
         if request.lane == "batch" or call.route == EMBEDDINGS:  # Their replies may take long.
             _accept(call)
         if request.lane == "batch":
@@ -84,9 +90,9 @@ class Traffic:
             else:
                 self._finish(call, None)
 
-    def note_reading(self, kv_share: float) -> None:
+    def note_kv_usage(self, kv_share: float) -> None:
         self._count_time()
-        self._gate.note_reading(kv_share)
+        self._admission.note_kv_usage(kv_share)
         self._release()
 
     async def end(self, error: MakewayError) -> None:
@@ -98,18 +104,18 @@ class Traffic:
         await self._http.aclose()
 
     def _release(self) -> None:
-        for key in () if self._error else self._gate.release():
+        for key in () if self._error else self._admission.release():
             self._start(self._calls[key])
 
-    def _start(self, call: Call) -> None:
+    def _start(self, call: UpstreamRequest) -> None:
         call.task = asyncio.create_task(self._carry(call))
         # Not in the task itself, which may be cancelled before it has begun.
         call.task.add_done_callback(partial(self._finish, call))
 
-    def _finish(self, call: Call, task: asyncio.Task[None] | None) -> None:
+    def _finish(self, call: UpstreamRequest, task: asyncio.Task[None] | None) -> None:
         self._count_time()
         del self._calls[call.request.id]
-        self._gate.remove(call.request.id)
+        self._admission.remove(call.request.id)
         failure = task.exception() if task and not task.cancelled() else self._error
         if failure and not isinstance(failure, MakewayError):
             failure = ModelError(f"vLLM's reply can't be read: {failure!r}")
@@ -118,18 +124,18 @@ class Traffic:
             call.accepted.set_exception(failure)
         else:
             _accept(call)
-            call.sink(call.reading.done(failure))
+            call.sink(call.parser.done(failure))
         self._release()
 
-    async def _carry(self, call: Call) -> None:
-        call.reading.start()
+    async def _carry(self, call: UpstreamRequest) -> None:
+        call.parser.start()
         try:
             async with asyncio.timeout(call.time_limit):
                 await self._send_patiently(call)
         except TimeoutError:
             if call.route == EMBEDDINGS:
                 raise embedding_timeout() from None
-            call.reading.guard = "timeout"
+            call.parser.guard = "timeout"
         except (httpx2.HTTPError, ModelError, OverloadedError) as error:
             if await asyncio.to_thread(self._is_down):
                 await asyncio.Future()  # Or a job would use up its retries before the restart.
@@ -137,16 +143,16 @@ class Traffic:
                 raise
             raise CrashError(f"The connection to vLLM broke: {error!r}. Try again.") from None
 
-    async def _send_patiently(self, call: Call) -> None:
+    async def _send_patiently(self, call: UpstreamRequest) -> None:
         while True:
             try:
                 return await self._send(call)
             except OverloadedError:
-                if call.request.lane == "interactive" or call.reading.has_begun:
+                if call.request.lane == "interactive" or call.parser.has_begun:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _send(self, call: Call) -> None:
+    async def _send(self, call: UpstreamRequest) -> None:
         async with self._http.stream("POST", call.route, content=call.body) as response:
             if not response.is_success:
                 await response.aread()
@@ -161,32 +167,32 @@ class Traffic:
                 for line in lines:
                     if line.startswith(b"data: {"):
                         self._take(call, json.loads(line.removeprefix(b"data: ")))
-                    if call.reading.guard:
+                    if call.parser.guard:
                         return None
-        if not call.reading.is_complete:
+        if not call.parser.is_complete:
             raise CrashError("vLLM broke off the answer. Try again.")
         return None
 
-    def _take(self, call: Call, chunk: Json) -> None:
+    def _take(self, call: UpstreamRequest, chunk: Json) -> None:
         if "error" in chunk:
             code = chunk["error"].get("code") if isinstance(chunk["error"], dict) else None
             raise error_of(code if isinstance(code, int) else 500, chunk, self._ctx)
         self.chunks += 1
-        had_begun = call.reading.has_begun
-        for piece in call.reading.take(chunk):
+        had_begun = call.parser.has_begun
+        for piece in call.parser.take(chunk):
             call.sink(piece)
-        if call.reading.has_begun and not had_begun:
+        if call.parser.has_begun and not had_begun:
             self._count_time()
-            self._gate.answered(call.request.id)
+            self._admission.answered(call.request.id)
             self._release()
 
     def _count_time(self) -> None:
         since, self._counted_until = self._counted_until, time.perf_counter()
-        total = sum(map(len, self._gate.running.values()))
-        for lane, keys in self._gate.running.items():
+        total = sum(map(len, self._admission.running.values()))
+        for lane, keys in self._admission.running.items():
             self.busy_seconds[lane] += (self._counted_until - since) * len(keys) / max(1, total)
 
 
-def _accept(call: Call) -> None:
+def _accept(call: UpstreamRequest) -> None:
     if not call.accepted.done():
         call.accepted.set_result(None)

@@ -51,7 +51,7 @@ def error_of(status: int, reply: Any, ctx: int) -> MakewayError:
     return RequestError(f"vLLM refuses this request: {message}", details.get("param"))
 
 
-class Reading:
+class ReplyParser:
     """One request's reply, chunk by chunk."""
 
     def __init__(self, request: Request) -> None:

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from makeway.home import home
-from makeway.machine.processes import start_kept, stop_kept
-from makeway.workers.supervisor import Death
+from makeway.machine.processes import start_watched, stop_watched
+from makeway.workers.supervisor import ProcessExit
 
 _CAUSE = re.compile(r"\b(\w*(Error|Exception)|error): .+")
 _FOLLOW_UP = re.compile(r"Engine ?core initialization failed|See root cause|EngineDeadError", re.I)
@@ -32,7 +32,7 @@ class Server:
     def __str__(self) -> str:
         return f"vLLM at {urlsplit(self.url).netloc.rpartition('@')[2]}"
 
-    def death(self, seconds: float) -> Death | None:
+    def process_exit(self, seconds: float) -> ProcessExit | None:
         """How its process ended, if it does within that time."""
         return None
 
@@ -57,14 +57,14 @@ class OwnServer(Server):
             path.replace(path.with_suffix(".log.1"))  # It may say why the last one ended.
         log.info("Starting vLLM, which can take minutes. Its log is %s.", path)
         self._log = path.open("a+b")
-        self._keeper = start_kept(command, environment, self._log)
+        self._watchdog = start_watched(command, environment, self._log)
 
     def __str__(self) -> str:
         return "vLLM"
 
-    def death(self, seconds: float) -> Death | None:
+    def process_exit(self, seconds: float) -> ProcessExit | None:
         with suppress(subprocess.TimeoutExpired):
-            return Death.of(self._keeper.wait(seconds))
+            return ProcessExit.of(self._watchdog.wait(seconds))
         return None
 
     def cause(self) -> str:
@@ -76,10 +76,10 @@ class OwnServer(Server):
 
     def memory(self) -> int:
         with suppress(psutil.Error):
-            family = psutil.Process(self._keeper.pid).children(recursive=True)
+            family = psutil.Process(self._watchdog.pid).children(recursive=True)
             return sum(process.memory_info().rss for process in family)
         return 0
 
     def stop(self) -> None:
-        stop_kept(self._keeper)
+        stop_watched(self._watchdog)
         self._log.close()

@@ -1,6 +1,6 @@
 """Add guessed tokens to a step where that pays, and check them in the same step.
 
-The writer still chooses every token, from its true logits. A right guess only means that the next
+The sampler still chooses every token, from its true logits. A right guess only means that the next
 logits are there already. So drafts change no distribution, and neither the random generator nor the
 grammar has to go back. Drafts are never among a sequence's known tokens, so a pause drops them.
 """
@@ -9,11 +9,17 @@ from dataclasses import dataclass
 from math import inf
 
 from makeway.core.cost import CostModel, Work
-from makeway.core.decode.ngram_proposer import Guess, Guesser, Odds, as_text, with_row
-from makeway.core.plan import Logits, Span, Traits
+from makeway.core.decode.ngram_proposer import (
+    AcceptanceRates,
+    NgramProposer,
+    Proposal,
+    as_text,
+    with_row,
+)
+from makeway.core.plan import Capabilities, Logits, Span
 from makeway.core.sequence import Sequence, common_prefix
 from makeway.core.step import Step
-from makeway.core.token_budget import HICCUP
+from makeway.core.token_budget import LONGEST_STALL
 
 MOST_DRAFTED = 64
 """Tokens in a step of chats with drafts. A new chat may have to wait for it."""
@@ -25,41 +31,41 @@ _END_OF_PROMPT = 4
 
 
 @dataclass(slots=True)
-class _Memory:
-    guesser: Guesser
-    odds: Odds
-    guess: Guess | None = None
+class _DraftState:
+    proposer: NgramProposer
+    rates: AcceptanceRates
+    proposal: Proposal | None = None
 
 
 class Drafter:
-    def __init__(self, traits: Traits, cost: CostModel) -> None:
-        self._traits, self._cost = traits, cost
-        self._odds = {greedy: Odds() for greedy in (False, True)}
-        self._memories: dict[Sequence, _Memory] = {}
+    def __init__(self, capabilities: Capabilities, cost: CostModel) -> None:
+        self._capabilities, self._cost = capabilities, cost
+        self._rates = {greedy: AcceptanceRates() for greedy in (False, True)}
+        self._states: dict[Sequence, _DraftState] = {}
         self._rows = ""
 
-    def guesses(self, step: Step) -> list[tuple[float, int]]:
+    def proposals(self, step: Step) -> list[tuple[float, int]]:
         """For each guessed token, the chance that it will be of use, and its span. Best first."""
         chances = []
         for index, (sequence, span) in enumerate(zip(step.sequences, step.spans, strict=True)):
-            if sequence.streaming and span.outputs and (memory := self._guess(sequence)):
-                assert memory.guess
+            if sequence.streaming and span.outputs and (state := self._propose(sequence)):
+                assert state.proposal
                 chance = 1.0
-                for position in range(len(memory.guess.tokens)):
-                    chance *= memory.odds.chance(memory.guess, position)
+                for position in range(len(state.proposal.tokens)):
+                    chance *= state.rates.chance(state.proposal, position)
                     if chance < _LEAST_CHANCE:
                         break
                     chances.append((chance, index))
         return sorted(chances, reverse=True)
 
-    def worthwhile(self, step: Step, guesses: list[tuple[float, int]], work: Work) -> int:
+    def worthwhile(self, step: Step, proposals: list[tuple[float, int]], work: Work) -> int:
         """How many of the guesses give the most tokens a second. `work` is the step's own."""
         expected, pairs, plain = float(step.tokens), work.pairs, self._cost.predict(work)
         best, best_rate = 0, _LEAST_GAIN * expected / plain
         # One chat's drafts hold up the others.
         shared = len(step.spans) > 1 and step.sequences[0].lane == "interactive"
-        longest = max(HICCUP, _LONGEST_SHARED * plain) if shared else inf
-        for drafts, (chance, index) in enumerate(guesses, 1):
+        longest = max(LONGEST_STALL, _LONGEST_SHARED * plain) if shared else inf
+        for drafts, (chance, index) in enumerate(proposals, 1):
             expected += chance
             pairs += step.spans[index].start
             time = self._cost.predict(
@@ -69,57 +75,57 @@ class Drafter:
                 best, best_rate = drafts, expected / time
         return best
 
-    def add(self, step: Step, guesses: list[tuple[float, int]]) -> None:
-        for _, index in guesses:
-            span, guess = step.spans[index], self._memories[step.sequences[index]].guess
-            assert guess
-            span.tokens.append(ord(guess.tokens[span.outputs - 1]))
+    def add(self, step: Step, proposals: list[tuple[float, int]]) -> None:
+        for _, index in proposals:
+            span, proposal = step.spans[index], self._states[step.sequences[index]].proposal
+            assert proposal
+            span.tokens.append(ord(proposal.tokens[span.outputs - 1]))
             span.outputs += 1
-        step.tokens += len(guesses)
-        step.outputs += len(guesses)
+        step.tokens += len(proposals)
+        step.outputs += len(proposals)
 
     def advance(self, sequence: Sequence, span: Span, rows: Logits) -> int:
-        """Have the writer take a span's logits. Returns how many of its drafts were wrong."""
-        known, writer = len(sequence.tokens), sequence.writer
+        """Pass a span's logits to the output processor. Returns how many drafts were wrong."""
+        known, output = len(sequence.tokens), sequence.output
         drafts = span.start + len(span.tokens) - known
-        memory = self._memories.get(sequence)
-        if not (memory and memory.guess):
-            sequence.tokens += writer.advance(rows)
+        state = self._states.get(sequence)
+        if not (state and state.proposal):
+            sequence.tokens += output.advance(rows)
             return 0
-        guess, memory.guess, written = memory.guess, None, ""
+        proposal, state.proposal, written = state.proposal, None, ""
         while True:
-            position, tokens = len(written), writer.advance(rows[len(written) :][:1])
+            position, tokens = len(written), output.advance(rows[len(written) :][:1])
             sequence.tokens += tokens
             written += as_text(tokens)
-            # Also where nothing was drafted, so learning the odds costs no step.
-            if tokens and position < len(guess.tokens):
-                memory.odds.note(guess, position, written[position] == guess.tokens[position])
-            if writer.finished or not guess.tokens[:drafts].startswith(written):
-                return drafts - common_prefix(written, guess.tokens, drafts)
+            # Also where nothing was drafted, so that learning the rates costs no step.
+            if tokens and position < len(proposal.tokens):
+                state.rates.note(proposal, position, written[position] == proposal.tokens[position])
+            if output.finished or not proposal.tokens[:drafts].startswith(written):
+                return drafts - common_prefix(written, proposal.tokens, drafts)
 
     def forget(self, sequence: Sequence) -> None:
-        self._memories.pop(sequence, None)
-        writer = sequence.writer
-        if sequence.lane == "batch" and writer.count and self._traits.cut_limit:
-            answer = sequence.tokens[max(0, writer.prompt_tokens - _END_OF_PROMPT) :]
+        self._states.pop(sequence, None)
+        output = sequence.output
+        if sequence.lane == "batch" and output.count and self._capabilities.cut_limit:
+            answer = sequence.tokens[max(0, output.prompt_tokens - _END_OF_PROMPT) :]
             self._rows = with_row(self._rows, as_text(answer))
 
-    def _guess(self, sequence: Sequence) -> _Memory | None:
-        tokens, writer = sequence.tokens, sequence.writer
+    def _propose(self, sequence: Sequence) -> _DraftState | None:
+        tokens, output = sequence.tokens, sequence.output
         # Wrong drafts are cut off again, which not every model's memory allows.
         length = min(
             MOST_DRAFTED - 1,
-            writer.max_tokens - writer.count - 1,
-            self._traits.cut_limit - len(tokens),
+            output.max_tokens - output.count - 1,
+            self._capabilities.cut_limit - len(tokens),
         )
         if length < 1:
             return None
-        memory = self._memories.get(sequence)
-        if memory is None:
-            memory = self._memories[sequence] = _Memory(
-                Guesser(), Odds(self._odds[writer.is_greedy])
+        state = self._states.get(sequence)
+        if state is None:
+            state = self._states[sequence] = _DraftState(
+                NgramProposer(), AcceptanceRates(self._rates[output.is_greedy])
             )
-        memory.guesser.text += as_text(tokens[len(memory.guesser.text) :])
+        state.proposer.text += as_text(tokens[len(state.proposer.text) :])
         rows = self._rows if sequence.lane == "batch" else ""
-        memory.guess = memory.guesser.guess(rows, length)
-        return memory if memory.guess else None
+        state.proposal = state.proposer.propose(rows, length)
+        return state if state.proposal else None

@@ -21,7 +21,7 @@ _LONGEST_EDIT, _EDIT_STEPS, _RESUMED = 4, 8, 4
 """A match near that place, soon after the copy broke off, counts as this much longer."""
 
 
-class Guess(NamedTuple):
+class Proposal(NamedTuple):
     tokens: str
     match: int
     """How many tokens before it are the same here as where it was found."""
@@ -32,24 +32,24 @@ def as_text(tokens: Iterable[int]) -> str:
     return "".join(map(chr, tokens))
 
 
-class Odds:
+class AcceptanceRates:
     """How often a guessed token was right, by its source and the length of the match before it."""
 
-    def __init__(self, others: "Odds | None" = None) -> None:
+    def __init__(self, others: "AcceptanceRates | None" = None) -> None:
         """`others` stands in until a sequence has a record of its own."""
         self._others = others
         self._hits = [0.0] * (2 * len(_FIRST_CHANCES))
         self._tries = self._hits[:]
 
-    def chance(self, guess: Guess, position: int) -> float:
-        return self._chance(_class_of(guess, position))
+    def chance(self, proposal: Proposal, position: int) -> float:
+        return self._chance(_class_of(proposal, position))
 
-    def note(self, guess: Guess, position: int, hit: bool) -> None:
-        kind, memory = _class_of(guess, position), _OWN_MEMORY if self._others else _OTHERS_MEMORY
-        self._hits[kind] = self._hits[kind] * memory + hit
-        self._tries[kind] = self._tries[kind] * memory + 1
+    def note(self, proposal: Proposal, position: int, hit: bool) -> None:
+        kind, kv = _class_of(proposal, position), _OWN_MEMORY if self._others else _OTHERS_MEMORY
+        self._hits[kind] = self._hits[kind] * kv + hit
+        self._tries[kind] = self._tries[kind] * kv + 1
         if self._others:
-            self._others.note(guess, position, hit)
+            self._others.note(proposal, position, hit)
 
     def _chance(self, kind: int) -> float:
         prior, weight = _FIRST_CHANCES[kind // 2], _FIRST_WEIGHT
@@ -58,11 +58,11 @@ class Odds:
         return (self._hits[kind] + prior * weight) / (self._tries[kind] + weight)
 
 
-def _class_of(guess: Guess, position: int) -> int:
-    return 2 * _CLASS_OF[min(guess.match + position, LONGEST_MATCH)] + guess.from_rows
+def _class_of(proposal: Proposal, position: int) -> int:
+    return 2 * _CLASS_OF[min(proposal.match + position, LONGEST_MATCH)] + proposal.from_rows
 
 
-class Guesser:
+class NgramProposer:
     """Follows one sequence: its prompt, and its answer so far."""
 
     def __init__(self) -> None:
@@ -71,17 +71,17 @@ class Guesser:
         """How far back the text was that the latest copy came from."""
         self._steps_left = 0
 
-    def guess(self, rows: str, length: int) -> Guess | None:
+    def propose(self, rows: str, length: int) -> Proposal | None:
         """The sequence's own text wins over earlier `rows` that match as well."""
         own = self.text
         match, end = self._own_match()
         longer, row_end = _longest_match(own, rows, max(SHORTEST_MATCH, match + 1))
         if longer and (tokens := rows[row_end : row_end + length].partition(_END_OF_ROW)[0]):
-            return Guess(tokens, longer, from_rows=True)
+            return Proposal(tokens, longer, from_rows=True)
         if not match:
             return None
         tokens = own[end : end + length]  # If that reaches the present, it is a loop, and goes on.
-        return Guess((tokens * (length // len(tokens) + 1))[:length], match, from_rows=False)
+        return Proposal((tokens * (length // len(tokens) + 1))[:length], match, from_rows=False)
 
     def _own_match(self) -> tuple[int, int]:
         own = self.text

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from makeway.core.decode.sampler import Sampler, log_probabilities, most_likely
-from makeway.core.decode.stop_strings import TextStream
-from makeway.core.output import Output
+from makeway.core.decode.stop_strings import StopStringFilter
+from makeway.core.output import OutputProcessor
 from makeway.core.plan import Logits
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.events import FinishReason, Logprob, Piece, Text, ToolCall
@@ -18,7 +18,7 @@ _IMPOSSIBLE = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks."""
 
 
-class Guide(Protocol):
+class GrammarMatcher(Protocol):
     """A grammar. Its methods raise if it can't go on."""
 
     @property
@@ -33,7 +33,7 @@ class Guide(Protocol):
         """The tokens that must come next."""
 
 
-class Reader(Protocol):
+class OutputParser(Protocol):
     """Tells reasoning and tool calls from the answer."""
 
     @property
@@ -48,7 +48,7 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class Brief:
+class GenerationParams:
     """A request with everything settled that the model decides."""
 
     prompt: list[int]
@@ -62,27 +62,27 @@ class Brief:
     echo: str | None = None
     skip_first_space: bool = False
     """SentencePiece begins each turn's first word with a space that is not part of the text."""
-    guide: Guide | None = None
+    matcher: GrammarMatcher | None = None
     constrained: bool = False
-    """Whether the guide governs the answer's text, and not only tool calls."""
-    reader: Reader | None = None
+    """Whether the grammar governs the answer's text, and not only tool calls."""
+    parser: OutputParser | None = None
 
 
-class Writer(Output):
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(len(brief.prompt), brief.sampling.timeout)
-        self._brief = brief
-        self._sampler = Sampler(brief.sampling, brief.prompt)
-        self.max_tokens, self.is_greedy = brief.max_tokens, not brief.sampling.temperature
+class TextOutputProcessor(OutputProcessor):
+    def __init__(self, params: GenerationParams) -> None:
+        super().__init__(len(params.prompt), params.sampling.timeout)
+        self._params = params
+        self._sampler = Sampler(params.sampling, params.prompt)
+        self.max_tokens, self.is_greedy = params.max_tokens, not params.sampling.temperature
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._text = TextStream(brief.sampling.stop or ())
+        self._text = StopStringFilter(params.sampling.stop or ())
         self._called_tool = False
         self._blank_run = BlankRun()
         self._guard: Guard | None = None
-        scored = brief.echo is not None and brief.logprobs is not None
-        self._prompt_logprobs = [Logprob(brief.spell(brief.prompt[0]), None)] if scored else []
-        self.unscored = len(brief.prompt) - 1 if scored else 0
-        self.opening = self._forced()[: max(0, brief.max_tokens - 1)]
+        scored = params.echo is not None and params.logprobs is not None
+        self._prompt_logprobs = [Logprob(params.spell(params.prompt[0]), None)] if scored else []
+        self.unscored = len(params.prompt) - 1 if scored else 0
+        self.opening = self._forced()[: max(0, params.max_tokens - 1)]
         """Forced from the start, so computed along with the prompt, and sent after it."""
 
     @property
@@ -100,11 +100,11 @@ class Writer(Output):
 
     def finish(self, reason: FinishReason) -> None:
         if not self._text.stopped_by:
-            self._route(self._decoder.decode(b"", final=True), final=True)
+            self._hit(self._decoder.decode(b"", final=True), final=True)
             self._emit(self._text.flush())
         if self._text.stopped_by:
             # `stop` promises a valid answer, which one that was cut short need not be.
-            reason = "length" if self._brief.constrained else "stop"
+            reason = "length" if self._params.constrained else "stop"
         self.finished = "tool_calls" if reason == "stop" and self._called_tool else reason
 
     def cut_off(self, guard: Guard) -> None:
@@ -112,29 +112,29 @@ class Writer(Output):
         self.finish("length")
 
     def _read(self, logits: Logits) -> list[int]:
-        brief = self._brief
-        scores = None if brief.logprobs is None else log_probabilities(logits)
+        params = self._params
+        scores = None if params.logprobs is None else log_probabilities(logits)
         if self.unscored and scores is not None:
-            self._prompt_logprobs.append(self._logprob(brief.prompt[-self.unscored], scores))
+            self._prompt_logprobs.append(self._logprob(params.prompt[-self.unscored], scores))
             self.unscored -= 1
             return []
         if not self.count:
-            self._emit(Text(brief.echo or "", tuple(self._prompt_logprobs)))
+            self._emit(Text(params.echo or "", tuple(self._prompt_logprobs)))
             self._write_all(self.opening)
-        if not brief.max_tokens:
+        if not params.max_tokens:
             self.finish("length")
         if self.finished:
             return []
-        if brief.guide:
-            brief.guide.restrict(logits)
+        if params.matcher:
+            params.matcher.restrict(logits)
         token = self._sampler.choose(logits)
         self._write(token, None if scores is None else self._logprob(token, scores))
         return [token] if self.finished else [token, *self._write_all(self._forced())]
 
     def _forced(self) -> list[int]:
         """They need no step each. But then they have no logits, and so no log probabilities."""
-        guide = self._brief.guide
-        return guide.forced() if guide and self._brief.logprobs is None else []
+        matcher = self._params.matcher
+        return matcher.forced() if matcher and self._params.logprobs is None else []
 
     def _write_all(self, tokens: list[int]) -> list[int]:
         for index, token in enumerate(tokens):
@@ -144,34 +144,34 @@ class Writer(Output):
         return tokens
 
     def _write(self, token: int, logprob: Logprob | None) -> None:
-        brief = self._brief
+        params = self._params
         self.count += 1
-        if token in brief.end_tokens:
+        if token in params.end_tokens:
             self.finish("stop")
             return
         self._sampler.accept(token)
-        if brief.guide:
-            brief.guide.accept(token)
-        utf8 = b"" if token in brief.silent_tokens else brief.spell(token)
-        if brief.skip_first_space and self.count == 1:
+        if params.matcher:
+            params.matcher.accept(token)
+        utf8 = b"" if token in params.silent_tokens else params.spell(token)
+        if params.skip_first_space and self.count == 1:
             utf8 = utf8.removeprefix(b" ")
         text = self._decoder.decode(utf8)
-        self._route(text, logprob)
-        if self._text.stopped_by or (brief.guide and brief.guide.complete):
+        self._hit(text, logprob)
+        if self._text.stopped_by or (params.matcher and params.matcher.complete):
             self.finish("stop")
         elif self._blank_run.is_too_long(text):
             self.cut_off("whitespace")
-        elif self.count >= brief.max_tokens:
+        elif self.count >= params.max_tokens:
             self.finish("length")
 
-    def _route(self, text: str, logprob: Logprob | None = None, *, final: bool = False) -> None:
+    def _hit(self, text: str, logprob: Logprob | None = None, *, final: bool = False) -> None:
         """Stop strings and log probabilities are the answer's alone."""
-        reader = self._brief.reader
+        parser = self._params.parser
         pieces: list[Piece] = [Text(text)]
-        if reader:
-            pieces = reader.push(text) + (reader.flush() if final else [])
-            self.reasoning_count += reader.is_thinking and not final
-        if logprob and (not reader or reader.is_answering):
+        if parser:
+            pieces = parser.push(text) + (parser.flush() if final else [])
+            self.reasoning_count += parser.is_thinking and not final
+        if logprob and (not parser or parser.is_answering):
             self._text.note(logprob)
         for piece in pieces:
             if self._text.stopped_by:
@@ -190,6 +190,6 @@ class Writer(Output):
 
     def _logprob(self, token: int, scores: Logits) -> Logprob:
         def entry(token: int, top: tuple[Logprob, ...] = ()) -> Logprob:
-            return Logprob(self._brief.spell(token), max(_IMPOSSIBLE, float(scores[token])), top)
+            return Logprob(self._params.spell(token), max(_IMPOSSIBLE, float(scores[token])), top)
 
-        return entry(token, tuple(map(entry, most_likely(scores, self._brief.logprobs or 0))))
+        return entry(token, tuple(map(entry, most_likely(scores, self._params.logprobs or 0))))

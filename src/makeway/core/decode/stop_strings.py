@@ -24,7 +24,7 @@ def find_first(text: str, markers: Sequence[str]) -> tuple[int, str | None]:
     return safe, None
 
 
-class TextStream:
+class StopStringFilter:
     def __init__(self, stop: Sequence[str]) -> None:
         self._stop = stop
         self._held = ""

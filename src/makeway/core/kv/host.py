@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 
-from makeway.core.plan import Forget, Move, Save, Traits
+from makeway.core.plan import Capabilities, Forget, Move, Save
 
 _SHORT_CHAT, MOST_SHORT_CHATS = 256, 16
 
@@ -30,9 +30,9 @@ once, and only the parts that the pool lacks are loaded again.
 """
 
 
-class Host:
-    def __init__(self, traits: Traits, budget: int, moves: list[Move]) -> None:
-        self._traits = traits
+class HostCache:
+    def __init__(self, capabilities: Capabilities, budget: int, moves: list[Move]) -> None:
+        self._capabilities = capabilities
         self._budget = budget
         self._moves = moves
         self._keys = count()
@@ -43,7 +43,7 @@ class Host:
 
     def save(self, slot: int, tokens: list[int], forks: list[int]) -> Saved:
         """Save a slot that holds `tokens`. Returns nothing if the budget doesn't allow it."""
-        saved = self._known_parts(tokens) if len(tokens) <= self._traits.cut_limit else []
+        saved = self._known_parts(tokens) if len(tokens) <= self._capabilities.cut_limit else []
         start = saved[-1].end if saved else 0
         ends = sorted(end for end in {*forks, len(tokens)} if end > start)
         fresh = [
@@ -100,4 +100,7 @@ class Host:
         return chain
 
     def _size(self, part: Part) -> int:
-        return self._traits.state_bytes + (part.end - part.start) * self._traits.token_bytes
+        return (
+            self._capabilities.state_bytes
+            + (part.end - part.start) * self._capabilities.token_bytes
+        )

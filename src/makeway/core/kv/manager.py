@@ -6,9 +6,9 @@ business of `admission`.
 
 from dataclasses import dataclass, field
 
-from makeway.core.kv.host import Host, Saved
-from makeway.core.kv.pool import Pool
-from makeway.core.plan import Copy, Cut, Load, Move, Traits
+from makeway.core.kv.host import HostCache, Saved
+from makeway.core.kv.pool import KVPool
+from makeway.core.plan import Capabilities, Copy, Cut, Load, Move
 from makeway.core.sequence import NO_SLOT, Sequence, common_prefix
 from makeway.protocol.request import Lane
 
@@ -20,7 +20,7 @@ _LOAD_SPEEDUP = 50
 
 
 @dataclass
-class Route:
+class CacheHit:
     """The way to a sequence's first `length` tokens without computing them."""
 
     source: int = NO_SLOT
@@ -39,13 +39,13 @@ class Route:
         return max([self.length, *(part.end for part in self.parts)])
 
 
-class Memory:
-    def __init__(self, traits: Traits, host_budget: int) -> None:
-        self._traits = traits
+class KVCacheManager:
+    def __init__(self, capabilities: Capabilities, host_budget: int) -> None:
+        self._capabilities = capabilities
         self.moves: list[Move] = []
-        self.pool = Pool(traits.slots)
-        self.host = Host(traits, host_budget, self.moves)
-        self.free_slots = list(reversed(range(traits.slots)))
+        self.pool = KVPool(capabilities.slots)
+        self.host = HostCache(capabilities, host_budget, self.moves)
+        self.free_slots = list(reversed(range(capabilities.slots)))
         self._tokens: dict[int, list[int]] = {}
         self._cache: dict[int, Lane] = {}
         """Slots that no request owns, least recently used first."""
@@ -55,41 +55,41 @@ class Memory:
         self.moves.clear()
         return moves
 
-    def route(self, sequence: Sequence) -> Route:
-        best, fork = Route(), 0
+    def find_hit(self, sequence: Sequence) -> CacheHit:
+        best, fork = CacheHit(), 0
         for slot, tokens in self._tokens.items():
             common, usable = self._match(sequence, tokens, self.pool.length[slot])
             fork = max(fork, common)
             if usable > best.length:
-                best = Route(slot, usable, usable)
+                best = CacheHit(slot, usable, usable)
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
             _, usable = self._match(sequence, saved[-1].tokens, saved[-1].end)
             # Parts are loaded whole, so a passing likeness to a long chat isn't worth it.
             gain = usable - best.length
             if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
-                best = Route(in_pool.source, self._joint(in_pool, saved), usable, saved)
+                best = CacheHit(in_pool.source, self._joint(in_pool, saved), usable, saved)
         if fork - best.length >= WORTH_SHARING:
             sequence.checkpoints.add(fork)  # Out of reach now, but not for the next one.
         return best
 
-    def enter(self, sequence: Sequence, route: Route) -> None:
+    def enter(self, sequence: Sequence, hit: CacheHit) -> None:
         """Give a sequence a slot with the shared cells of its route. That takes no room."""
-        sequence.slot = self._share(route.source, route.shared, sequence.tokens)
-        sequence.computed = route.shared
-        if route.shared and route.source in self._cache:
-            self._cache[route.source] = self._cache.pop(route.source)
-        if route.saved and not sequence.saved:
-            sequence.saved = self.host.borrow(route.saved, keep=route.length < route.saved[-1].end)
+        sequence.slot = self._share(hit.source, hit.shared, sequence.tokens)
+        sequence.computed = hit.shared
+        if hit.shared and hit.source in self._cache:
+            self._cache[hit.source] = self._cache.pop(hit.source)
+        if hit.saved and not sequence.saved:
+            sequence.saved = self.host.borrow(hit.saved, keep=hit.length < hit.saved[-1].end)
 
-    def restore(self, sequence: Sequence, route: Route) -> None:
+    def restore(self, sequence: Sequence, hit: CacheHit) -> None:
         """Load the rest of the route, once there is room for it."""
-        for part in route.parts:
+        for part in hit.parts:
             self.moves.append(Load(part.key, sequence.slot))
             self.pool.extend(sequence.slot, part.end - part.start)
-        if route.peak > route.length:
-            self._cut(sequence.slot, route.length)
-        sequence.computed = route.length
+        if hit.peak > hit.length:
+            self._cut(sequence.slot, hit.length)
+        sequence.computed = hit.length
         self.host.release(sequence.saved)
         sequence.saved = []
 
@@ -139,11 +139,11 @@ class Memory:
     def _match(self, sequence: Sequence, held: list[int], length: int) -> tuple[int, int]:
         """The tokens in common with `held[:length]`, and those of them that can be had."""
         common = common_prefix(sequence.tokens, held, min(length, sequence.first_output))
-        return common, common if common == length or length <= self._traits.cut_limit else 0
+        return common, common if common == length or length <= self._capabilities.cut_limit else 0
 
-    def _joint(self, in_pool: Route, saved: Saved) -> int:
+    def _joint(self, in_pool: CacheHit, saved: Saved) -> int:
         """The last position at which saved parts can continue what the pool has."""
-        if not in_pool.length or self.pool.length[in_pool.source] > self._traits.cut_limit:
+        if not in_pool.length or self.pool.length[in_pool.source] > self._capabilities.cut_limit:
             return 0
         return max(part.start for part in saved if part.start <= in_pool.length)
 
@@ -159,7 +159,7 @@ class Memory:
         length = self.pool.length[slot]
         if not length:
             return []
-        forks = self.pool.forks(slot) if length <= self._traits.cut_limit else []
+        forks = self.pool.forks(slot) if length <= self._capabilities.cut_limit else []
         return self.host.save(slot, self._tokens[slot][:length], forks)
 
     def _cut(self, slot: int, length: int) -> None:

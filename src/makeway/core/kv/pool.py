@@ -3,7 +3,7 @@
 import numpy as np
 
 
-class Pool:
+class KVPool:
     """Slots only ever share a prefix, so one number for each pair describes all sharing."""
 
     def __init__(self, slots: int) -> None:

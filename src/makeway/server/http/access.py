@@ -29,7 +29,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or (_is_address(host) and ipaddress.ip_address(host).is_loopback)
 
 
-class Gate:
+class AccessMiddleware:
     """Any web page can send requests to a loopback port, and can point its own name at it."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:

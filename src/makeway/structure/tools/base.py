@@ -21,7 +21,7 @@ class CallParser(Protocol):
 
 @dataclass(frozen=True)
 class Calls:
-    """What a reader needs to know."""
+    """What the output parser needs to find and read a request's tool calls."""
 
     openings: tuple[str, ...]
     after_text: bool

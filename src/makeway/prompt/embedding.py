@@ -1,26 +1,26 @@
 """Check and tokenize texts to embed."""
 
-from makeway.core.embedding import Corpus, VectorWriter
+from makeway.core.embedding import EmbeddingOutputProcessor, EmbeddingSequence
 from makeway.errors import ContextLengthError, RequestError
 from makeway.prompt.tokenizer import LONGEST_TOKEN, Vocabulary
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.request import Request, Texts
 
 
-class CorpusBuilder:
+class EmbeddingSequenceBuilder:
     def __init__(self, vocabulary: Vocabulary, info: ModelInfo) -> None:
         self._vocabulary = vocabulary
         self._info = info
         self._before, self._after = vocabulary.frame()
         self._room = info.ctx - len(self._before) - len(self._after)
 
-    def build(self, request: Request) -> Corpus:
+    def build(self, request: Request) -> EmbeddingSequence:
         wanted = request.prompt
         assert isinstance(wanted, Texts)
         numbered = enumerate(wanted.texts, wanted.first_index)
         texts = [self._fitted(text, index, wanted.truncate) for index, text in numbered]
-        writer = VectorWriter(texts, wanted.dimensions, request.sampling.timeout)
-        return Corpus(request.id, request.lane, [], writer, texts=texts)
+        output = EmbeddingOutputProcessor(texts, wanted.dimensions, request.sampling.timeout)
+        return EmbeddingSequence(request.id, request.lane, [], output, texts=texts)
 
     def tokenize(self, request: Request) -> list[int]:
         if not isinstance(request.prompt, str):
