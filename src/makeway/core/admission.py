@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from makeway.core.kv.manager import WORTH_SHARING, CacheHit, KVCacheManager
 from makeway.core.plan import Capabilities
-from makeway.core.sequence import NO_SLOT, Sequence, common_prefix
+from makeway.core.sequence import NO_SLOT, Sequence
 from makeway.protocol.request import LANES, Lane
 
 HEADROOM = 16
@@ -89,7 +89,7 @@ class Admission:
         for leader in ahead:
             if leader.streaming:
                 continue
-            common = common_prefix(sequence.tokens, leader.tokens, sequence.first_output)
+            common = sequence.key.common(leader.key, sequence.first_output)
             # Once a snapshot is planned there, it is worth waiting for the last few tokens too.
             least = 1 if common in leader.checkpoints else WORTH_SHARING
             if common > leader.computed and common - hit.length >= least:

@@ -2,13 +2,35 @@
 
 from dataclasses import dataclass, field
 
-from makeway.core.kv.host import Saved
+from makeway.core.cache_key import CacheKey, Extras
 from makeway.core.output import OutputProcessor
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.request import Lane
 
 NO_SLOT = -1
 SHORT_GAP = 32
+
+
+@dataclass(eq=False)
+class SavedPart:
+    """The state of the positions of `prefix` from `start` on, in host memory."""
+
+    id: int
+    start: int
+    prefix: CacheKey
+    users: int = 0
+
+    @property
+    def end(self) -> int:
+        return len(self.prefix.tokens)
+
+
+Saved = list[SavedPart]
+"""Consecutive parts from position 0.
+
+A sequence is saved in parts, split where others fork from it. So a shared prefix is stored
+once, and only the parts that the pool lacks are loaded again.
+"""
 
 
 @dataclass(eq=False, slots=True)
@@ -20,6 +42,7 @@ class Sequence:
     output: OutputProcessor
     checkpoints: set[int] = field(default_factory=set)
     """Lengths that others will want to share. Memory that can't be cut is snapshotted there."""
+    key_extras: Extras = frozenset()
 
     computed: int = 0
     slot: int = NO_SLOT
@@ -31,6 +54,10 @@ class Sequence:
     """It was in a step that failed, so it runs alone until it is cleared."""
     cached_tokens: int = 0
     preemptions: int = 0
+
+    @property
+    def key(self) -> CacheKey:
+        return CacheKey(self.tokens, self.key_extras)
 
     @property
     def gap(self) -> int:
@@ -65,15 +92,3 @@ def blame(step: list[Sequence], error: Exception) -> list[Sequence]:
     for sequence in step:
         sequence.suspect = True
     return []
-
-
-def common_prefix(a: list[int] | str, b: list[int] | str, limit: int) -> int:
-    """Compares slices, because that runs at C speed."""
-    low, high = 0, min(len(a), len(b), limit)
-    while low < high:
-        middle = (low + high + 1) // 2
-        if a[low:middle] == b[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low

@@ -8,6 +8,7 @@ grammar has to go back. Drafts are never among a sequence's known tokens, so a p
 from dataclasses import dataclass
 from math import inf
 
+from makeway.core.cache_key import common_prefix
 from makeway.core.cost import CostModel, Work
 from makeway.core.decode.ngram_proposer import (
     AcceptanceRates,
@@ -17,7 +18,7 @@ from makeway.core.decode.ngram_proposer import (
     with_row,
 )
 from makeway.core.plan import Capabilities, Logits, Span
-from makeway.core.sequence import Sequence, common_prefix
+from makeway.core.sequence import Sequence
 from makeway.core.step import Step
 from makeway.core.token_budget import LONGEST_STALL
 

@@ -1,33 +1,12 @@
 """Sequences saved in host memory, within a byte budget."""
 
-from dataclasses import dataclass
 from itertools import count
 
+from makeway.core.cache_key import CacheKey
 from makeway.core.plan import Capabilities, Forget, Move, Save
+from makeway.core.sequence import Saved, SavedPart
 
 _SHORT_CHAT, MOST_SHORT_CHATS = 256, 16
-
-
-@dataclass(eq=False)
-class Part:
-    """The state of `tokens[start:]`."""
-
-    key: int
-    start: int
-    tokens: list[int]
-    users: int = 0
-
-    @property
-    def end(self) -> int:
-        return len(self.tokens)
-
-
-Saved = list[Part]
-"""Consecutive parts from position 0.
-
-A sequence is saved in parts, split where others fork from it. So a shared prefix is stored
-once, and only the parts that the pool lacks are loaded again.
-"""
 
 
 class HostCache:
@@ -35,19 +14,20 @@ class HostCache:
         self._capabilities = capabilities
         self._budget = budget
         self._moves = moves
-        self._keys = count()
-        self._parts: list[Part] = []
+        self._ids = count()
+        self._parts: list[SavedPart] = []
         self.used = 0
         self.cache: list[Saved] = []
         """Finished chats, oldest first. They yield to anything newer."""
 
-    def save(self, slot: int, tokens: list[int], forks: list[int]) -> Saved:
-        """Save a slot that holds `tokens`. Returns nothing if the budget doesn't allow it."""
-        saved = self._known_parts(tokens) if len(tokens) <= self._capabilities.cut_limit else []
+    def save(self, slot: int, key: CacheKey, forks: list[int]) -> Saved:
+        """Save a slot that holds all of `key`. Returns nothing if the budget doesn't allow it."""
+        length = len(key.tokens)
+        saved = self._known_parts(key) if length <= self._capabilities.cut_limit else []
         start = saved[-1].end if saved else 0
-        ends = sorted(end for end in {*forks, len(tokens)} if end > start)
+        ends = sorted(end for end in {*forks, length} if end > start)
         fresh = [
-            Part(next(self._keys), begin, tokens[:end])
+            SavedPart(next(self._ids), begin, key.prefix(end))
             for begin, end in zip([start, *ends], ends, strict=False)
         ]
         size = sum(map(self._size, fresh))
@@ -60,7 +40,7 @@ class HostCache:
             return []
         for part in fresh:
             part.users = 1
-            self._moves.append(Save(slot, part.start, part.end, part.key))
+            self._moves.append(Save(slot, part.start, part.end, part.id))
         self._parts += fresh
         self.used += size
         return saved + fresh
@@ -88,18 +68,18 @@ class HostCache:
             if not part.users:
                 self._parts.remove(part)
                 self.used -= self._size(part)
-                self._moves.append(Forget(part.key))
+                self._moves.append(Forget(part.id))
 
-    def _known_parts(self, tokens: list[int]) -> Saved:
+    def _known_parts(self, key: CacheKey) -> Saved:
         chain: Saved = []
         end = 0
         for part in sorted(self._parts, key=lambda part: (part.start, part.end)):
-            if part.start == end and part.tokens == tokens[: part.end]:
+            if part.start == end and part.prefix == key.prefix(part.end):
                 chain.append(part)
                 end = part.end
         return chain
 
-    def _size(self, part: Part) -> int:
+    def _size(self, part: SavedPart) -> int:
         return (
             self._capabilities.state_bytes
             + (part.end - part.start) * self._capabilities.token_bytes

@@ -6,10 +6,11 @@ business of `admission`.
 
 from dataclasses import dataclass, field
 
-from makeway.core.kv.host import HostCache, Saved
+from makeway.core.cache_key import CacheKey
+from makeway.core.kv.host import HostCache
 from makeway.core.kv.pool import KVPool
 from makeway.core.plan import Capabilities, Copy, Cut, Load, Move
-from makeway.core.sequence import NO_SLOT, Sequence, common_prefix
+from makeway.core.sequence import NO_SLOT, Saved, Sequence
 from makeway.protocol.request import Lane
 
 WORTH_SHARING = 8
@@ -46,7 +47,7 @@ class KVCacheManager:
         self.pool = KVPool(capabilities.slots)
         self.host = HostCache(capabilities, host_budget, self.moves)
         self.free_slots = list(reversed(range(capabilities.slots)))
-        self._tokens: dict[int, list[int]] = {}
+        self._keys: dict[int, CacheKey] = {}
         self._cache: dict[int, Lane] = {}
         """Slots that no request owns, least recently used first."""
 
@@ -57,14 +58,14 @@ class KVCacheManager:
 
     def find_hit(self, sequence: Sequence) -> CacheHit:
         best, fork = CacheHit(), 0
-        for slot, tokens in self._tokens.items():
-            common, usable = self._match(sequence, tokens, self.pool.length[slot])
+        for slot, key in self._keys.items():
+            common, usable = self._match(sequence, key, self.pool.length[slot])
             fork = max(fork, common)
             if usable > best.length:
                 best = CacheHit(slot, usable, usable)
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
-            _, usable = self._match(sequence, saved[-1].tokens, saved[-1].end)
+            _, usable = self._match(sequence, saved[-1].prefix, saved[-1].end)
             # Parts are loaded whole, so a passing likeness to a long chat isn't worth it.
             gain = usable - best.length
             if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
@@ -75,7 +76,7 @@ class KVCacheManager:
 
     def enter(self, sequence: Sequence, hit: CacheHit) -> None:
         """Give a sequence a slot with the shared cells of its route. That takes no room."""
-        sequence.slot = self._share(hit.source, hit.shared, sequence.tokens)
+        sequence.slot = self._share(hit.source, hit.shared, sequence.key)
         sequence.computed = hit.shared
         if hit.shared and hit.source in self._cache:
             self._cache[hit.source] = self._cache.pop(hit.source)
@@ -85,7 +86,7 @@ class KVCacheManager:
     def restore(self, sequence: Sequence, hit: CacheHit) -> None:
         """Load the rest of the route, once there is room for it."""
         for part in hit.parts:
-            self.moves.append(Load(part.key, sequence.slot))
+            self.moves.append(Load(part.id, sequence.slot))
             self.pool.extend(sequence.slot, part.end - part.start)
         if hit.peak > hit.length:
             self._cut(sequence.slot, hit.length)
@@ -112,11 +113,11 @@ class KVCacheManager:
         self._cut(sequence.slot, sequence.computed)
 
     def snapshot(self, sequence: Sequence) -> None:
-        self._cache[self._share(sequence.slot, sequence.computed, sequence.tokens)] = sequence.lane
+        self._cache[self._share(sequence.slot, sequence.computed, sequence.key)] = sequence.lane
 
     def evict(self, *, keep_chats: bool) -> bool:
         """Drop the oldest cached slot that stands in the way. Returns whether there was one."""
-        owned = [slot for slot in self._tokens if slot not in self._cache]
+        owned = [slot for slot in self._keys if slot not in self._cache]
         for slot, lane in self._cache.items():
             if not self.free_slots or self.pool.overlap(slot, owned) < self.pool.length[slot]:
                 if keep_chats and lane == "interactive" and (saved := self._save(slot)):
@@ -136,9 +137,9 @@ class KVCacheManager:
         shared = max(self.pool.forks(sequence.slot), default=0)
         return sequence.computed - shared < min(_SHORT_ROW, shared)
 
-    def _match(self, sequence: Sequence, held: list[int], length: int) -> tuple[int, int]:
-        """The tokens in common with `held[:length]`, and those of them that can be had."""
-        common = common_prefix(sequence.tokens, held, min(length, sequence.first_output))
+    def _match(self, sequence: Sequence, held: CacheKey, length: int) -> tuple[int, int]:
+        """The positions in common with the first `length` of `held`, and how many can be reused."""
+        common = sequence.key.common(held, min(length, sequence.first_output))
         return common, common if common == length or length <= self._capabilities.cut_limit else 0
 
     def _joint(self, in_pool: CacheHit, saved: Saved) -> int:
@@ -147,9 +148,9 @@ class KVCacheManager:
             return 0
         return max(part.start for part in saved if part.start <= in_pool.length)
 
-    def _share(self, source: int, length: int, tokens: list[int]) -> int:
+    def _share(self, source: int, length: int, key: CacheKey) -> int:
         slot = self.free_slots.pop()
-        self._tokens[slot] = tokens
+        self._keys[slot] = key
         if length:
             self.moves.append(Copy(source, slot, length))
             self.pool.copy(source, slot, length)
@@ -160,7 +161,7 @@ class KVCacheManager:
         if not length:
             return []
         forks = self.pool.forks(slot) if length <= self._capabilities.cut_limit else []
-        return self.host.save(slot, self._tokens[slot][:length], forks)
+        return self.host.save(slot, self._keys[slot].prefix(length), forks)
 
     def _cut(self, slot: int, length: int) -> None:
         self.moves.append(Cut(slot, length))
@@ -168,5 +169,5 @@ class KVCacheManager:
 
     def _drop(self, slot: int) -> None:
         self._cut(slot, 0)
-        del self._tokens[slot]
+        del self._keys[slot]
         self.free_slots.append(slot)

@@ -1,0 +1,38 @@
+"""What decides whether two sequences may share cells of the KV cache.
+
+Cells are shared only up to the first position at which the keys differ in any way.
+"""
+
+from dataclasses import dataclass
+
+Extras = frozenset[tuple[int, bytes]]
+"""Digests of what changes the cells but doesn't show in the tokens, each with the first position
+that it changes. An adapter's stands at 0, and an image's where its placeholder tokens begin."""
+
+
+@dataclass(frozen=True, slots=True)
+class CacheKey:
+    tokens: list[int]
+    """In a sequence's own key this is the sequence's list, so the key grows with it."""
+    extras: Extras = frozenset()
+
+    def common(self, other: "CacheKey", limit: int) -> int:
+        """How many positions from the start, up to `limit`, are the same in both."""
+        differing = (position for position, _ in self.extras ^ other.extras)
+        return common_prefix(self.tokens, other.tokens, min([limit, *differing]))
+
+    def prefix(self, length: int) -> "CacheKey":
+        extras = frozenset(extra for extra in self.extras if extra[0] < length)
+        return CacheKey(self.tokens[:length], extras)
+
+
+def common_prefix(a: list[int] | str, b: list[int] | str, limit: int) -> int:
+    """Compares slices, because that runs at C speed."""
+    low, high = 0, min(len(a), len(b), limit)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
