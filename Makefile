@@ -6,7 +6,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
-.PHONY: serve test lint test-reference test-install test-memory test-vllm record-vllm test-cluster
+.PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
 .PHONY: test-sanitizers soak bench bench-kernels bench-jobs bench-profile bench-quants bench-vllm bench-cluster
 
 serve: $(VENV)/installed
@@ -21,6 +21,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS) $(wildcard kernels/tests/*.cpp kernels/tests/*.h kernels/tests/*/*.h)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate.py --check
+
+generate: $(VENV)/installed
+	$(BIN)/python scripts/generate.py
 
 test-reference: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'

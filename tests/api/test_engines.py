@@ -8,7 +8,6 @@ import pytest
 
 import makeway
 from makeway.api import options
-from makeway.protocol.settings import EngineSettings
 from tests.support.processes import eventually
 from tests.support.tiny import write_gguf
 
@@ -16,13 +15,9 @@ FRANCE = "What is the capital of France?"
 ENDLESS = {"ignore_eos": True, "max_tokens": 1500}
 
 
-@pytest.mark.parametrize(
-    ("keywords", "checked"),
-    [(options.Settings, EngineSettings), (options.Options, options.CallOptions)],
-)
-def test_the_typed_keywords_are_those_that_are_checked(keywords, checked):
-    names = {field.alias or name for name, field in checked.model_fields.items()}
-    assert set(keywords.__annotations__) == names
+def test_the_typed_keywords_are_those_that_are_checked():
+    names = {field.alias or name for name, field in options.CallOptions.model_fields.items()}
+    assert set(options.Options.__annotations__) == names
 
 
 def test_a_full_batch_queue_refuses_batch_work_but_not_chats(tiny_model, monkeypatch):

@@ -5,15 +5,16 @@ import signal
 import socket
 import subprocess
 import sys
-from inspect import signature
+from dataclasses import fields
 from typing import get_args
 
 import httpx2
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from makeway.cli import options
-from makeway.cli.serve import serve
+from makeway.cli.main import app
 from makeway.protocol.conversation import ReasoningEffort
 from makeway.protocol.settings import EngineSettings
 from makeway.server.record import running_server
@@ -129,8 +130,22 @@ def test_the_options_repeat_the_protocol_rightly():
     """They can't import it, because --help would then load pydantic."""
     efforts = get_args(get_args(options.ReasoningEffort)[0])[0]
     assert get_args(efforts) == get_args(ReasoningEffort)
-    defaults = {name: flag.default for name, flag in signature(serve).parameters.items()}
-    assert options.engine_settings(defaults) == EngineSettings()
+
+
+def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):
+    served = []
+    monkeypatch.setattr("makeway.server.run.serve", lambda _, engine, __: served.append(engine))
+    monkeypatch.setattr("makeway.cli.serve._start_log", lambda _: None)
+    local = {"ctx": 64, "kv_tokens": 128, "max_seqs": 3, "threads": 5, "gpu_layers": -1}
+    local |= {"no_mmap": True, "kernels": "off", "chat_template": tmp_path, "batch_wait": 2.5}
+    remote = {"backend": "vllm", "backend_url": "http://a", "dtype": "half", "timeout": 9}
+    values = local | remote | {"batch_share": 0.5, "gpu_memory_utilization": 0.25}
+    assert {*values, "backend_args"} == {each.name for each in fields(EngineSettings)}
+    flags = [f"--{k.replace('_', '-')}" + f"={v}" * (v is not True) for k, v in values.items()]
+    variables = {f"MAKEWAY_{name.upper()}": str(value) for name, value in values.items()}
+    for arguments, environment in (([], {}), (flags, {}), ([], variables)):
+        CliRunner().invoke(app, ["serve", str(tmp_path), *arguments], env=environment)
+    assert served == [EngineSettings(), EngineSettings(**values), EngineSettings(**values)]
 
 
 def test_help_loads_nothing_heavy():

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Self, Unpack
 
 from makeway.api.embedding import Embedding, EmbedOptions, Matrix
+from makeway.api.keywords import Settings
 from makeway.api.options import (
     RETRY_SECONDS,
     CallOptions,
     ModelArgument,
     Options,
     Prompt,
-    Settings,
     batch_window,
     check_many,
     open_backend,

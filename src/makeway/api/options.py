@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -24,25 +24,6 @@ RETRY_SECONDS = 0.05
 
 ModelArgument = str | os.PathLike[str] | None
 Prompt = str | Sequence[Mapping[str, Any]]
-
-
-class Settings(TypedDict, total=False):
-    ctx: int | None
-    kv_tokens: int | None
-    max_seqs: int
-    threads: int | None
-    gpu_layers: int | None
-    no_mmap: bool
-    kernels: Literal["auto", "off"]
-    chat_template: str | os.PathLike[str] | None
-    batch_share: float
-    batch_wait: float
-    timeout: float
-    backend: Literal["local", "vllm"] | None
-    backend_url: str | None
-    dtype: str | None
-    gpu_memory_utilization: float | None
-    backend_args: Sequence[str]
 
 
 class Options(TypedDict, total=False):

@@ -2,28 +2,24 @@
 
 import json
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from makeway.cli import options
+from makeway.cli.engine_flags import engine_settings, with_engine_flags
 from makeway.cli.output import printable, say
 from makeway.models.names import model_or_starter
 
 
+@with_engine_flags(only_sizing=True)
 def fit(
     model: Annotated[str | None, typer.Argument(help="It is pulled first, if need be.")] = None,
-    ctx: options.Ctx = None,
-    kv_tokens: options.KvTokens = None,
-    max_seqs: options.MaxSeqs = None,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    no_mmap: options.NoMmap = False,
-    kernels: options.Kernels = "auto",
     as_json: options.AsJson = False,
+    **engine_flags: Any,
 ) -> None:
     """Show how a model would fit this machine, without loading it."""
-    settings = options.engine_settings(locals())
+    settings = engine_settings(engine_flags)
     from makeway.machine import available_memory, readable_size
     from makeway.models.fit import LLAMA_CPP, ModelFile
     from makeway.models.resolve import resolve

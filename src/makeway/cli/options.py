@@ -9,7 +9,7 @@ import typer
 from makeway.errors import RequestError
 
 if TYPE_CHECKING:
-    from makeway.protocol.settings import EngineSettings
+    pass
 
 FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
 
@@ -31,35 +31,6 @@ ReasoningEffort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
     typer.Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max."),
 ]
-
-
-def serve_flag(name: str, text: str, **more: Any) -> Any:
-    variable = f"MAKEWAY_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, show_envvar=False, help=text, **more)
-
-
-Ctx = Annotated[int | None, serve_flag("ctx", "Longest request, in tokens.")]
-KvTokens = Annotated[int | None, serve_flag("kv-tokens", "Pool shared by all requests.")]
-MaxSeqs = Annotated[
-    int | None,
-    serve_flag("max-seqs", "Sequences in one step. Default: 16; on vLLM with a GPU, 128."),
-]
-Threads = Annotated[int | None, serve_flag("threads", "Default: all usable cores.")]
-GpuLayers = Annotated[int | None, serve_flag("gpu-layers", "Default: as many as fit.")]
-NoMmap = Annotated[bool, serve_flag("no-mmap", "Read the weights instead of mapping them.")]
-Kernels = Annotated[
-    Literal["auto", "off"], serve_flag("kernels", "off: use llama.cpp's CPU kernels, not ours.")
-]
-
-
-def engine_settings(given: dict[str, Any]) -> "EngineSettings":
-    from makeway.protocol.settings import EngineSettings
-    from makeway.protocol.validation import validated
-
-    return validated(
-        EngineSettings,
-        {k: given[k] for k in EngineSettings.model_fields if given.get(k) is not None},
-    )
 
 
 def request_fields(given: dict[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
-from makeway.cli import options
-from makeway.cli.options import serve_flag as _flag
+from makeway.cli.engine_flags import engine_settings, with_engine_flags
+from makeway.cli.engine_flags import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
 from makeway.models.names import ModelName, attached_model, model_or_starter
@@ -19,51 +19,57 @@ _STOP_SECONDS = 15
 _LOG_BYTES = 32 * 2**20
 
 
+@with_engine_flags()
 def serve(
     models: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[[NAME=]MODEL ...]",
+            metavar="[NAME=]MODEL",
             help="A .gguf file, a folder of safetensors, or org/repo[:QUANT] on the hub.",
         ),
     ] = None,
-    ctx: options.Ctx = None,
-    kv_tokens: options.KvTokens = None,
-    max_seqs: options.MaxSeqs = None,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    no_mmap: options.NoMmap = False,
-    kernels: options.Kernels = "auto",
-    chat_template: Annotated[Path | None, _flag("chat-template", "A Jinja file.")] = None,
-    timeout: Annotated[float, _flag("timeout", "Seconds that a request may take.")] = 600,
-    batch_share: Annotated[float, _flag("batch-share", "Batch work's time beside chats.")] = 0.1,
-    batch_wait: Annotated[float, _flag("batch-wait", "Seconds to gather batch requests.")] = 0,
     host: Annotated[str, _flag("host", "Address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, _flag("port", "0 takes a free one.", min=0, max=65535)] = 8000,
-    api_key: Annotated[str | None, _flag("api-key", "Require this key.")] = None,
-    no_auth: Annotated[bool, _flag("no-auth", "Serve the network without a key.")] = False,
-    allow_host: Annotated[list[str] | None, _flag("allow-host", "Accept this Host.")] = None,
-    allow_origin: Annotated[list[str] | None, _flag("allow-origin", "Accept this Origin.")] = None,
+    port: Annotated[
+        int, _flag("port", "Port to listen on; 0 takes a free one.", min=0, max=65535)
+    ] = 8000,
+    api_key: Annotated[
+        str | None,
+        _flag("api-key", "Require this key on every route but /health and the page's files."),
+    ] = None,
+    no_auth: Annotated[
+        bool, _flag("no-auth", "Allow a --host beyond loopback without a key.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        _flag(
+            "allow-host",
+            "Accept this Host header, besides addresses, localhost and the machine's name. "
+            "Repeat it, or give *.",
+        ),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        _flag("allow-origin", "Let this web origin call the server. Repeat it, or give *."),
+    ] = None,
     log_file: Annotated[Path | None, _flag("log-file", "Also log to this file.")] = None,
     idle_unload: Annotated[
-        float | None, _flag("idle-unload", "Unload a model after this many idle seconds.", min=0)
+        float | None,
+        _flag(
+            "idle-unload",
+            "Unload a model after this many idle seconds. A request reloads it.",
+            min=0,
+        ),
     ] = None,
     exit_when_idle: Annotated[
-        float | None, _flag("exit-when-idle", "End after this many idle seconds.", min=0)
-    ] = None,
-    backend: Annotated[
-        Literal["local", "vllm"] | None, _flag("backend", "What runs the first model.")
-    ] = None,
-    backend_url: Annotated[str | None, _flag("backend-url", "Attach to this vLLM.")] = None,
-    dtype: Annotated[str | None, _flag("dtype", "For vLLM: the weights' type.")] = None,
-    gpu_memory_utilization: Annotated[
-        float | None, _flag("gpu-memory-utilization", "For vLLM: its share of the GPU.")
+        float | None,
+        _flag("exit-when-idle", "End after this many seconds without a request or a job.", min=0),
     ] = None,
     replicas: Annotated[
         int | None, _flag("replicas", "Run the first model this many times, with Ray.", min=1)
     ] = None,
     ray_address: Annotated[str | None, _flag("ray-address", "Use this Ray cluster.")] = None,
     only_if_first: Annotated[bool, typer.Option("--only-if-first", hidden=True)] = False,
+    **engine_flags: Any,
 ) -> None:
     """Serve models over HTTP.
 
@@ -72,7 +78,7 @@ def serve(
     given = models or []
     models = list(takewhile(lambda argument: not argument.startswith("-"), given))
     backend_args = given[len(models) :]
-    engine = options.engine_settings({**locals(), "backend_args": backend_args})
+    engine = engine_settings(engine_flags | {"backend_args": backend_args})
     if engine.uses_vllm and (replicas or ray_address):
         raise RequestError("Replicas run the local engine. Leave out either them or vLLM.")
     if ray_address and not replicas:
@@ -87,7 +93,7 @@ def serve(
     settings = run.ServerSettings(
         host, port, access, idle_unload, exit_when_idle, replicas, ray_address, only_if_first
     )
-    run.serve(_named(models or [None], attached=bool(backend_url)), engine, settings)
+    run.serve(_named(models or [None], attached=bool(engine.backend_url)), engine, settings)
 
 
 def _named(arguments: Sequence[str | None], *, attached: bool) -> dict[str, ModelName]:

@@ -120,7 +120,7 @@ def _writing_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Actio
     return EngineLoop(
         partial(LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads),
         lambda capabilities: Scheduler(
-            capabilities, settings.max_seqs, settings.batch_share, fit.host_budget
+            capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
         ),
         settings,
         flush,

@@ -88,7 +88,7 @@ class ModelFile:
         return LocalBackend(self, free, flush)
 
     def info(self, fit: Fit) -> ModelInfo:
-        kind, max_seqs = self.footprint.kind, self.settings.max_seqs
+        kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step
         dimensions = self.footprint.dimensions if kind == "embedding" else 0
         return ModelInfo(
             self.name, fit.device, fit.ctx, max_seqs, self._fingerprint, kind, dimensions
@@ -105,7 +105,9 @@ def fit(
     if gpu and gpu.shares_memory:
         gpu = replace(gpu, free=min(gpu.free, free))
     # A slot costs little, unless it holds a whole recurrent state.
-    slots = min(255, settings.max_seqs + 8 if model.state_bytes else 2 * settings.max_seqs + 32)
+    slots = min(
+        255, settings.seqs_in_step + 8 if model.state_bytes else 2 * settings.seqs_in_step + 32
+    )
     buffers = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
     states, every_layer = slots * model.state_bytes, len(model.layers) + 1
     ctx, pool = _context_and_pool(model, settings, USABLE * free - model.weights - buffers - states)

@@ -1,11 +1,24 @@
-"""How an engine is set up. `None` leaves the choice to the machine and the model."""
+"""The engine's settings. Each is declared here alone: its flag, its environment variable and its
+Python keyword follow from that, and `make generate` writes its reference and its type hint.
 
+This module must not import pydantic, which would slow `makeway --help`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from makeway.errors import RequestError
 
 STEP_TOKENS = 512
+DEFAULT_MAX_SEQS = 16
+
+Runtime = Literal["local", "started vLLM", "attached vLLM"]
+_LOCAL: tuple[Runtime, ...] = ("local",)
+_STARTED_VLLM: tuple[Runtime, ...] = ("started vLLM",)
+_ATTACHED_VLLM: tuple[Runtime, ...] = ("attached vLLM",)
 
 
 def step_outputs(slots: int) -> int:
@@ -13,40 +26,161 @@ def step_outputs(slots: int) -> int:
     return min(max(64, slots + 1), STEP_TOKENS)
 
 
-class EngineSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+def _about(
+    description: str,
+    runtimes: tuple[Runtime, ...] = _LOCAL + _STARTED_VLLM + _ATTACHED_VLLM,
+    *,
+    sizing: bool = False,
+    flag: bool = True,
+    **limits: Any,
+) -> dict[str, Any]:
+    """A setting has an effect in `runtimes`. `makeway fit` takes those that matter for `sizing`.
 
-    ctx: int | None = Field(None, ge=2, le=2**24)
-    kv_tokens: int | None = Field(None, ge=2, le=2**24)
-    max_seqs: int = Field(16, ge=1, le=128)
-    threads: int | None = Field(None, ge=1, le=512)
-    gpu_layers: int | None = Field(None, ge=-1, le=10_000)
-    no_mmap: bool = False
-    kernels: Literal["auto", "off"] = "auto"
-    chat_template: Path | None = None
-    batch_share: float = Field(0.1, ge=0, lt=1)
-    batch_wait: float = Field(0, ge=0, le=3600)
-    timeout: float = Field(600, gt=0)
-    backend: Literal["local", "vllm"] | None = None
-    backend_url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
-    dtype: str | None = Field(None, pattern=r"^\w+$")
-    gpu_memory_utilization: float | None = Field(None, gt=0, le=1)
-    backend_args: tuple[str, ...] = ()
+    `limits` are arguments of pydantic's `Field`.
+    """
+    return {"help": description, "runtimes": runtimes, "sizing": sizing, "flag": flag, **limits}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings:
+    """`None` leaves the choice to the machine and the model. `validated` checks the limits."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
+
+    ctx: int | None = field(
+        default=None,
+        metadata=_about(
+            "Longest request, prompt and answer together, in tokens. "
+            "Default: the model's, at most 32,768 and the pool.",
+            _LOCAL + _STARTED_VLLM,
+            sizing=True,
+            ge=2,
+            le=2**24,
+        ),
+    )
+    kv_tokens: int | None = field(
+        default=None,
+        metadata=_about(
+            "Tokens in the KV pool that all requests share. "
+            "Default: 16,384 or the context; less if that doesn't fit.",
+            _LOCAL,
+            sizing=True,
+            ge=2,
+            le=2**24,
+        ),
+    )
+    max_seqs: int | None = field(
+        default=None,
+        metadata=_about(
+            f"Sequences in one step, at most 128. Default: {DEFAULT_MAX_SEQS}; "
+            "on vLLM with a GPU, 128.",
+            sizing=True,
+            ge=1,
+            le=128,
+        ),
+    )
+    threads: int | None = field(
+        default=None,
+        metadata=_about(
+            "Compute threads. Default: the usable physical cores.",
+            _LOCAL,
+            sizing=True,
+            ge=1,
+            le=512,
+        ),
+    )
+    gpu_layers: int | None = field(
+        default=None,
+        metadata=_about(
+            "Layers on the GPU; -1 is all. "
+            "Default: as many as fit, if llama.cpp was built for a GPU.",
+            _LOCAL,
+            sizing=True,
+            ge=-1,
+            le=10_000,
+        ),
+    )
+    no_mmap: bool = field(
+        default=False,
+        metadata=_about(
+            "Read the weights instead of mapping them, on llama.cpp's kernels too.",
+            _LOCAL,
+            sizing=True,
+        ),
+    )
+    kernels: Literal["auto", "off"] = field(
+        default="auto",
+        metadata=_about(
+            "With off, llama.cpp's CPU kernels run instead of ours.", _LOCAL, sizing=True
+        ),
+    )
+    chat_template: Path | None = field(
+        default=None,
+        metadata=_about(
+            "A Jinja file to use instead of the model's template.", _LOCAL + _STARTED_VLLM
+        ),
+    )
+    timeout: float = field(default=600, metadata=_about("Seconds that a request may take.", gt=0))
+    batch_share: float = field(
+        default=0.1,
+        metadata=_about("Batch work's part of the time while chats stream.", ge=0, lt=1),
+    )
+    batch_wait: float = field(
+        default=0,
+        metadata=_about(
+            "Seconds for which an idle engine gathers batch requests.", _LOCAL, ge=0, le=3600
+        ),
+    )
+    backend: Literal["local", "vllm"] | None = field(
+        default=None, metadata=_about("What runs the first model. Default: local.")
+    )
+    backend_url: str | None = field(
+        default=None,
+        metadata=_about(
+            "Attach to the vLLM that runs at this URL.",
+            _ATTACHED_VLLM,
+            pattern=r"^https?://[^/\s]+",
+        ),
+    )
+    dtype: str | None = field(
+        default=None,
+        metadata=_about("For vLLM: the type of the weights.", _STARTED_VLLM, pattern=r"^\w+$"),
+    )
+    gpu_memory_utilization: float | None = field(
+        default=None,
+        metadata=_about("For vLLM: its share of the GPU's memory.", _STARTED_VLLM, gt=0, le=1),
+    )
+    backend_args: tuple[str, ...] = field(
+        default=(),
+        metadata=_about(
+            "For vLLM: further arguments. On the command line they follow --.",
+            _STARTED_VLLM,
+            flag=False,
+        ),
+    )
+
+    def __post_init__(self) -> None:
+        if not self.uses_vllm and (wrong := self.without_effect()):
+            raise RequestError(f"{wrong[0]} is only for vLLM. Choose that with --backend vllm.")
+
+    @property
+    def runtime(self) -> Runtime:
+        if self.backend_url and self.backend != "local":
+            return "attached vLLM"
+        return "started vLLM" if self.backend == "vllm" else "local"
 
     @property
     def uses_vllm(self) -> bool:
-        return self.backend == "vllm" or self.backend_url is not None
+        return self.runtime != "local"
+
+    @property
+    def seqs_in_step(self) -> int:
+        return self.max_seqs or DEFAULT_MAX_SEQS
 
     def time_limit(self, wanted: float | None) -> float:
         return min(wanted or self.timeout, self.timeout)
 
-    def changed(self, *names: str) -> list[str]:
-        """Those of these settings that are not at their defaults."""
-        return [n for n in names if getattr(self, n) != EngineSettings.model_fields[n].default]
-
-    @model_validator(mode="after")
-    def _check_backend(self) -> Self:
-        wrong = self.changed("backend_url", "dtype", "gpu_memory_utilization", "backend_args")
-        if wrong and (self.backend == "local" or not self.uses_vllm):
-            raise ValueError(f"{wrong[0]} is only for vLLM. Choose that with --backend vllm")
-        return self
+    def without_effect(self) -> list[str]:
+        """The settings that were changed, and that mean nothing to what runs the model."""
+        changed = (each for each in fields(self) if getattr(self, each.name) != each.default)
+        return [each.name for each in changed if self.runtime not in each.metadata["runtimes"]]

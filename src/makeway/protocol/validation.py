@@ -4,16 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from makeway.errors import RequestError
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model")
 
 
 def validated(kind: type[Model], fields: Mapping[str, Any]) -> Model:
+    """`kind` is a pydantic model or a dataclass."""
     try:
-        return kind.model_validate(fields)
+        if issubclass(kind, BaseModel):
+            return kind.model_validate(fields)
+        return TypeAdapter(kind).validate_python(fields)
     except ValidationError as error:
         raise describe(error.errors()) from None
 
@@ -23,7 +26,7 @@ def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
     finding = max(findings, key=lambda finding: len(finding["loc"]))
     param = ".".join(str(part) for part in finding["loc"] if _is_field(part))
     problem = finding["msg"].removeprefix("Value error, ")
-    if finding["type"] == "extra_forbidden":
+    if finding["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         problem = "There is no such setting"
     message = f"{param}: {problem}" if param else problem
     return RequestError(message.rstrip(".") + ".", param or None)

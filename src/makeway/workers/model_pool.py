@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class ModelPool:
 
     def load_another(self, name: str, path: Path) -> Supervisor[ChildWorker]:
         # The template was meant for the first ones.
-        model = self.add(name, path, self._settings.model_copy(update={"chat_template": None}))
+        model = self.add(name, path, replace(self._settings, chat_template=None))
         try:
             model.load()
         except MakewayError:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import ray
@@ -84,6 +84,6 @@ class NodeOpener:
         threads = self.settings.threads or max(
             1, int(min(self.cpus, share * machine.usable_cores()))
         )
-        settings = self.settings.model_copy(update={"threads": threads})
+        settings = replace(self.settings, threads=threads)
         file = ModelFile(self.name, resolve(self.model), settings, self.template)
         return file.open(int(share * machine.available_memory()), flush)

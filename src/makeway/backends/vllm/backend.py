@@ -12,29 +12,26 @@ from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
 from makeway.workers.supervisor import Supervisor
 
-_LOCAL_ONLY = ("kv_tokens", "threads", "gpu_layers", "no_mmap", "kernels", "batch_wait")
-_AT_LAUNCH = ("ctx", "chat_template", "dtype", "gpu_memory_utilization", "backend_args")
-
 log = logging.getLogger("makeway.engine")
 
 
 def open_vllm(name: str, model: ModelName, settings: EngineSettings) -> Supervisor[Connection]:
     """Returns once it is ready. Attached, an empty `name` and `model` mean its first model."""
     url = settings.backend_url
-    if ignored := settings.changed(*_LOCAL_ONLY, *(_AT_LAUNCH if url else ())):
+    if ignored := settings.without_effect():
         whose = "a vLLM that is already running" if url else "vLLM"
         log.warning("These settings have no effect on %s: %s.", whose, ", ".join(ignored))
     if model.quant and not url:
         raise RequestError(f"vLLM takes a repo or a folder as it is. Leave out :{model.quant}.")
-    if url and "max_seqs" not in settings.model_fields_set:
-        log.info("vLLM gets %d batch requests at once. See --max-seqs.", settings.max_seqs)
+    if url and not settings.max_seqs:
+        log.info("vLLM gets %d batch requests at once. See --max-seqs.", settings.seqs_in_step)
     launch = None if url else Launch(model, settings)
 
     def start() -> Connection:
         server = launch.start() if launch else Server(str(url), os.environ.get("VLLM_API_KEY"))
         return Connection(server, name, model, settings, launch)
 
-    backend = Supervisor(ModelInfo(name or "vLLM", "vllm", 0, settings.max_seqs, ""), start)
+    backend = Supervisor(ModelInfo(name or "vLLM", "vllm", 0, settings.seqs_in_step, ""), start)
     try:
         backend.load()
     except BaseException:

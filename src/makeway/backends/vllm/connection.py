@@ -38,7 +38,7 @@ class Connection:
     ) -> None:
         self._server, self._name, self._model, self._settings = server, name, model, settings
         self._launch = launch
-        self._slots = launch.slots if launch else settings.max_seqs
+        self._slots = launch.slots if launch else settings.seqs_in_step
         self._client = VllmClient(server)
         self._over = threading.Event()
         self._killed = False

@@ -85,7 +85,7 @@ def _program() -> str:
 
 
 def _batch_slots(settings: EngineSettings, given: dict[str, str], on_gpu: bool) -> int:
-    wanted = settings.max_seqs if "max_seqs" in settings.model_fields_set or not on_gpu else None
+    wanted = settings.max_seqs if on_gpu else settings.seqs_in_step
     if total := _number(given, "--max-num-seqs"):
         return max(1, min(wanted or total, total * 3 // 4))
     return wanted or _GPU_SEQS
