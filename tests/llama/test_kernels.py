@@ -14,6 +14,7 @@ from benchmarks.profile import profiled
 from benchmarks.prompts import Prompts
 from benchmarks.quants import perplexity
 from makeway.core.plan import Copy, Cut, Plan, Span
+from makeway.engine.local import LocalBackend
 from makeway.llama import kernels
 from makeway.llama.library import api
 from makeway.llama.model import Model
@@ -163,6 +164,6 @@ def test_without_fitting_kernels_llama_cpps_run(
 ):
     monkeypatch.setattr(kernels, name, value)
     monkeypatch.setattr(kernels, "native", kernels.native.__wrapped__)
-    with closing(ModelFile("tiny", tiny_model, EngineSettings()).open(10**10)) as backend:
+    with closing(LocalBackend(ModelFile("tiny", tiny_model, EngineSettings()), 10**10)) as backend:
         assert backend.info.kernels == "llama.cpp"
     assert message in caplog.text

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from makeway.engine.local import LocalBackend
 from makeway.errors import ModelError
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
@@ -50,7 +51,7 @@ def test_weights_that_do_not_fit_are_mapped_with_a_warning():
 
 
 def test_such_a_model_still_loads(tiny_model, caplog):
-    with closing(ModelFile("tiny", tiny_model, DEFAULTS).open(10**6)) as backend:
+    with closing(LocalBackend(ModelFile("tiny", tiny_model, DEFAULTS), 10**6)) as backend:
         assert backend.stats().kv_tokens == 2048
     assert "only 1 MB is free" in caplog.text
 

@@ -17,7 +17,7 @@ from makeway.api.options import (
     Prompt,
     batch_window,
     check_many,
-    open_backend,
+    open_model,
 )
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import ModelError, OverloadedError, RequestError
@@ -111,15 +111,14 @@ class AsyncEngine:
             if self._closed:
                 raise ModelError("The engine is closed.")
             if self._backend is None:
-                self._backend = open_backend(self._model, self._settings)
-                weakref.finalize(self, self._backend.close)
+                self._backend, self._close = open_model(self, self._model, self._settings)
             return self._backend
 
     def _unload(self) -> None:
         with self._loading:
             self._closed = True
             if self._backend:
-                self._backend.close()
+                self._close()
 
 
 async def _submit_patiently(exchange: Exchange, index: int, request: Request) -> None:

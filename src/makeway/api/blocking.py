@@ -17,7 +17,7 @@ from makeway.api.options import (
     Prompt,
     batch_window,
     check_many,
-    open_backend,
+    open_model,
 )
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import OverloadedError, RequestError
@@ -33,8 +33,7 @@ class Engine:
     """A model in this process. Any number of threads may call it, and they share its steps."""
 
     def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
-        self._backend = open_backend(model, validated(EngineSettings, settings))
-        self._close = weakref.finalize(self, self._backend.close)
+        self._backend, self._close = open_model(self, model, validated(EngineSettings, settings))
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
         with self.stream(prompt, **options) as stream:

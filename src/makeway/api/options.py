@@ -1,17 +1,17 @@
 """The keywords of the Python API, and what they become."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, TypedDict
 
 from pydantic import BaseModel, Field, ValidationError
 
+from makeway.backends.factory import open_backend
 from makeway.errors import ModelError, RequestError
-from makeway.machine import available_memory
-from makeway.models.fit import ModelFile
-from makeway.models.names import attached_model, model_or_starter
-from makeway.models.resolve import resolve
+from makeway.models.names import model_or_starter
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import Constraint, ConstraintFields, Schema
@@ -135,10 +135,10 @@ def batch_window(model: ModelInfo) -> int:
     return 4 * model.max_seqs
 
 
-def open_backend(model: ModelArgument, settings: EngineSettings) -> Backend:
-    name = attached_model(model) if settings.backend_url else model_or_starter(model)
-    if settings.uses_vllm:
-        from makeway.backends.vllm.backend import open_vllm
-
-        return open_vllm(name.label, name, settings)
-    return ModelFile(name.label, resolve(name), settings).open(available_memory())
+def open_model(
+    engine: object, model: ModelArgument, settings: EngineSettings
+) -> tuple[Backend, Callable[[], object]]:
+    """The back end, and the function that closes it. Dropping `engine` closes it too."""
+    name, stack = model_or_starter(model, attached=bool(settings.backend_url)), ExitStack()
+    backend = stack.enter_context(open_backend(name.label, name, settings))
+    return backend, weakref.finalize(engine, stack.close)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from makeway.cli import options
+from makeway.cli.output import say
 from makeway.errors import RequestError
 
 
@@ -53,7 +54,7 @@ def batch(
     check_output(output, rows.count)
     destination = OutputFile(output, overwrite=overwrite, source=source)
     with destination.reserved():
-        failed = run_job(connect(server, model), rows, destination)
+        failed = run_job(connect(server, model, say), rows, destination)
     if failed:
         raise typer.Exit(options.SOME_ROWS_FAILED)
 

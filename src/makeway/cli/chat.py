@@ -37,7 +37,7 @@ def run(
     if not text:
         raise RequestError("The prompt is empty. Give it as an argument, or pipe it in.")
     messages = [*_opening(system), {"role": "user", "content": text}]
-    _answer(connect(server, model), {"messages": messages, **settings}, [])
+    _answer(connect(server, model, say), {"messages": messages, **settings}, [])
 
 
 def chat(
@@ -56,7 +56,7 @@ def chat(
     from makeway.client.shared_server import connect
 
     # Kept, so that a server that ended during a long silence comes back with the same model.
-    earlier = connect(server, model).first_model
+    earlier = connect(server, model, say).first_model
     say("Ctrl-C stops an answer, /clear starts over, and /exit or Ctrl-D leaves.")
     messages = _opening(system)
     while (line := _read_line()) not in (None, "/exit", "/quit"):
@@ -66,7 +66,9 @@ def chat(
             asked = [*messages, {"role": "user", "content": line}]
             pieces: list[str] = []
             try:
-                _answer(connect(server, model, earlier), {"messages": asked, **settings}, pieces)
+                _answer(
+                    connect(server, model, say, earlier), {"messages": asked, **settings}, pieces
+                )
             except KeyboardInterrupt:
                 say("Stopped.")
             except MakewayError as error:

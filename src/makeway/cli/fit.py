@@ -20,12 +20,13 @@ def fit(
 ) -> None:
     """Show how a model would fit this machine, without loading it."""
     settings = engine_settings(engine_flags)
+    from makeway.engine.local import fit_here
     from makeway.machine import available_memory, readable_size
     from makeway.models.fit import LLAMA_CPP, ModelFile
     from makeway.models.resolve import resolve
 
     name = model_or_starter(model)
-    plan = ModelFile(name.label, resolve(name), settings).fit_here(available_memory())
+    plan = fit_here(ModelFile(name.label, resolve(name), settings), available_memory())
     for warning in plan.warnings:
         say(warning)
     if as_json:

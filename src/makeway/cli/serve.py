@@ -13,7 +13,7 @@ from makeway.cli.engine_flags import engine_settings, with_engine_flags
 from makeway.cli.engine_flags import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
-from makeway.models.names import ModelName, attached_model, model_or_starter
+from makeway.models.names import ModelName, model_or_starter
 
 _STOP_SECONDS = 15
 _LOG_BYTES = 32 * 2**20
@@ -102,7 +102,7 @@ def _named(arguments: Sequence[str | None], *, attached: bool) -> dict[str, Mode
         alias = None
         if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
             alias, argument = argument.split("=", 1)
-        model = attached_model(argument) if attached and not models else model_or_starter(argument)
+        model = model_or_starter(argument, attached=attached and not models)
         if (name := alias or model.label) in models:
             raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
         models[name] = model

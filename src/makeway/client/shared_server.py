@@ -6,18 +6,17 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import httpx2
 from filelock import FileLock
 
-from makeway.cli.output import say
 from makeway.client.http import Client
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
 from makeway.machine.processes import how_it_ended
-from makeway.models.names import ModelName, attached_model, model_or_starter
+from makeway.models.names import ModelName, model_or_starter
 from makeway.models.resolve import resolve
 from makeway.server.record import ServerRecord, running_server
 
@@ -25,26 +24,28 @@ IDLE_SECONDS = 300
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 3
 
+Say = Callable[[str], None]
 
-def connect(url: str | None, model: str | None, fallback: str | None = None) -> Client:
-    """`fallback` is the model to start a server with, if none is named."""
+
+def connect(url: str | None, model: str | None, say: Say, fallback: str | None = None) -> Client:
+    """`say` tells the user of waits. A server starts with `fallback` if no model is named."""
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
     lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
-    with _remark_if_slow("Waiting for another command that is starting the server."):
+    with _remark_if_slow(say, "Waiting for another command that is starting the server."):
         held = lock.acquire()
     with held:
-        with _remark_if_slow("Waiting for the server to be ready. `makeway stop` ends it."):
+        with _remark_if_slow(say, "Waiting for the server to be ready. `makeway stop` ends it."):
             running = _ready_server()
-        named = attached_model if os.environ.get("MAKEWAY_BACKEND_URL") else model_or_starter
-        record = running or _start(named(model or fallback))
+        attached = bool(os.environ.get("MAKEWAY_BACKEND_URL"))
+        record = running or _start(model_or_starter(model or fallback, attached=attached), say)
     client = Client(record.url, record.api_key, None)
     client.first_model = record.model
-    client.model = _served_name(client, record, model) if running else None
+    client.model = _served_name(client, record, model, say) if running else None
     return client
 
 
-def _served_name(client: Client, record: ServerRecord, model: str | None) -> str | None:
+def _served_name(client: Client, record: ServerRecord, model: str | None, say: Say) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
     served = client.get("/v1/models")["data"]
     names = [each["id"] for each in served if each["kind"] == "chat"]
@@ -57,7 +58,7 @@ def _served_name(client: Client, record: ServerRecord, model: str | None) -> str
     else:
         body = {"name": wanted.label, "path": str(resolve(wanted))}
         owner = {"Owner-Token": record.owner_token}
-        with _remark_if_slow(f"Loading {wanted.label}."):
+        with _remark_if_slow(say, f"Loading {wanted.label}."):
             added = client.post("/internal/models", body, headers=owner)
         name, kind = added["name"], added["kind"]
     if kind != "chat":
@@ -66,7 +67,7 @@ def _served_name(client: Client, record: ServerRecord, model: str | None) -> str
 
 
 @contextmanager
-def _remark_if_slow(message: str) -> Iterator[None]:
+def _remark_if_slow(say: Say, message: str) -> Iterator[None]:
     timer = threading.Timer(_PATIENCE_SECONDS, say, [message])
     timer.start()
     try:
@@ -86,7 +87,7 @@ def _ready_server() -> ServerRecord | None:
     return None
 
 
-def _start(model: ModelName) -> ServerRecord:
+def _start(model: ModelName, say: Say) -> ServerRecord:
     if not (os.environ.get("MAKEWAY_BACKEND") == "vllm" or os.environ.get("MAKEWAY_BACKEND_URL")):
         resolve(model)  # Here, where the user sees its progress and its errors.
     label = model.label or "vLLM's model"
@@ -112,7 +113,7 @@ def _start(model: ModelName) -> ServerRecord:
             return record
         time.sleep(_POLL_SECONDS)
     if not server.returncode:  # Another was first, and may have ended since.
-        return _ready_server() or _start(model)
+        return _ready_server() or _start(model, say)
     last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
     if server.returncode < 0 or not last_line:
         raise MakewayError(f"The server {how_it_ended(server.returncode)} while it started.")

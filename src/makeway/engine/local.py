@@ -12,6 +12,7 @@ from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.scheduler import Scheduler
 from makeway.engine.loop import Action, EngineLoop
 from makeway.errors import ModelError, RequestError
+from makeway.llama import kernels, library
 from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
@@ -38,9 +39,15 @@ _RECOMMENDATIONS = {
 log = logging.getLogger("makeway.engine")
 
 
+def fit_here(file: ModelFile, free_memory: int) -> Fit:
+    """With this machine's GPUs and kernels, which only llama.cpp can find."""
+    best = kernels.best() if file.settings.kernels == "auto" else None
+    return file.fit(free_memory, library.gpu(), best)
+
+
 class LocalBackend:
-    def __init__(self, file: ModelFile, free_memory: int, flush: Action) -> None:
-        settings, fit = file.settings, file.fit_here(free_memory)
+    def __init__(self, file: ModelFile, free_memory: int, flush: Action = lambda: None) -> None:
+        settings, fit = file.settings, fit_here(file, free_memory)
         for warning in fit.warnings:
             log.warning("%s: %s", file.name, warning)
         self.info = replace(file.info(fit), kernels=fit.kernels or LLAMA_CPP)

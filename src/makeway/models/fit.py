@@ -1,9 +1,7 @@
 """Choose the sizes that the user left open, so that a model fits the machine."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from makeway.errors import ModelError, RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
@@ -11,9 +9,6 @@ from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
-
-if TYPE_CHECKING:
-    from makeway.engine.local import LocalBackend
 
 LLAMA_CPP = "llama.cpp"
 """What users are told where our kernels are not in use."""
@@ -71,21 +66,8 @@ class ModelFile:
         self.footprint = Footprint.of(read_header(path))
         self._fingerprint = fingerprint(path, self.template)
 
-    def fit(self, free: int, gpu: Gpu | None = None) -> Fit:
-        return fit(self.footprint, self.settings, free, gpu)
-
-    def fit_here(self, free: int) -> Fit:
-        """With this machine's GPUs and kernels. To find those, it loads llama.cpp."""
-        from makeway.llama import kernels, library
-
-        best = kernels.best() if self.settings.kernels == "auto" else None
-        return fit(self.footprint, self.settings, free, library.gpu(), best)
-
-    def open(self, free: int, flush: Callable[[], None] = lambda: None) -> "LocalBackend":
-        # Imported here, so that a server's own process never loads llama.cpp.
-        from makeway.engine.local import LocalBackend
-
-        return LocalBackend(self, free, flush)
+    def fit(self, free: int, gpu: Gpu | None = None, kernels: str | None = None) -> Fit:
+        return fit(self.footprint, self.settings, free, gpu, kernels)
 
     def info(self, fit: Fit) -> ModelInfo:
         kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step

@@ -49,17 +49,15 @@ class ModelName:
         return f"{self.source}:{self.quant}" if self.quant else self.source
 
 
-def model_or_starter(given: str | os.PathLike[str] | None) -> ModelName:
+def model_or_starter(given: str | os.PathLike[str] | None, *, attached: bool = False) -> ModelName:
+    """An `attached` vLLM has its own names, which are no paths or repos. Empty means its first."""
+    if attached:
+        return ModelName(os.fspath(given or ""))
     chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
     if chosen is not None:
         return ModelName.parse(chosen)
     print(f"No model was named, so this is {STARTER}: a small one, to start with.", file=sys.stderr)
     return ModelName(STARTER)
-
-
-def attached_model(given: str | os.PathLike[str] | None) -> ModelName:
-    """A running server's name for a model, which need not be a path or a repo. Empty: its first."""
-    return ModelName(os.fspath(given or ""))
 
 
 def _exists(text: str) -> bool:

@@ -5,27 +5,27 @@ from starlette.middleware.cors import CORSMiddleware
 
 from makeway import __version__
 from makeway.server.anthropic import messages
-from makeway.server.catalog import Catalog
 from makeway.server.http.access import Access, AccessMiddleware
 from makeway.server.http.body import BATCH_PREFIX
 from makeway.server.http.errors import handle_errors
 from makeway.server.http.request_log import RequestLog
+from makeway.server.http.state import App, ServerState
 from makeway.server.native import generate, owner, status, table_jobs, tokens
-from makeway.server.openai import batches, chat, completions, embeddings, files, responses
+from makeway.server.openai import batches, chat, completions, embeddings, files, models, responses
 from makeway.server.web import page
 
 
-def create_app(catalog: Catalog, access: Access, its_owner: owner.Owner) -> FastAPI:
+def create_app(state: ServerState, access: Access) -> FastAPI:
     # FastAPI's documentation pages load their scripts from outside.
-    app = FastAPI(title="makeway", version=__version__, docs_url=None, redoc_url=None)
-    app.state.catalog, app.state.jobs, app.state.owner = catalog, catalog.jobs, its_owner
+    app = App(title="makeway", version=__version__, docs_url=None, redoc_url=None)
+    app.server_state = state
     for router in (
         chat.router,
         completions.router,
         responses.router,
         messages.router,
         embeddings.router,
-        status.models_router,
+        models.router,
         files.router,
         batches.router,
     ):

@@ -1,23 +1,25 @@
 """The models that a server has, and which one a name means."""
 
-import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
+from makeway.errors import RequestError
+from makeway.jobs.runner import JobRunner, Work
+from makeway.jobs.store import Job, JobStore
 from makeway.protocol.backend import Backend, ModelKind
-from makeway.server.http.errors import Refusal
-from makeway.server.job_rows import work_for
 from makeway.server.metrics import PrometheusMetrics
+
+
+class ModelNotFound(RequestError):
+    pass
 
 
 @dataclass(frozen=True)
 class Served:
     backend: Backend
     runner: JobRunner
-    source: str
     added_later: bool
 
     @property
@@ -26,17 +28,15 @@ class Served:
 
 
 class Catalog:
-    def __init__(self, jobs: JobStore) -> None:
-        self.jobs = jobs
+    def __init__(self, jobs: JobStore, work_for: Callable[[Backend, Job], Work]) -> None:
+        self._jobs, self._work_for = jobs, work_for
         self.metrics = PrometheusMetrics()
         self.models: list[Served] = []
-        self.adding = threading.Lock()
 
-    def add(self, backend: Backend, source: str, *, later: bool = False) -> Served:
+    def add(self, backend: Backend, *, later: bool = False) -> None:
         backend = self.metrics.observed(backend)
-        runner = JobRunner(self.jobs, backend, partial(work_for, backend))
-        self.models.append(Served(backend, runner, source, later))
-        return self.models[-1]
+        runner = JobRunner(self._jobs, backend, partial(self._work_for, backend))
+        self.models.append(Served(backend, runner, later))
 
     def free_name(self, name: str) -> str:
         taken = {model.name for model in self.models}
@@ -58,7 +58,7 @@ class Catalog:
         names = ", ".join(model.name for model in models)
         message = f"There is no {kind} model {name!r} here. Choose one of: {names}."
         missing = f"This server has no {kind} model. Its owner can name one to `makeway serve`."
-        raise Refusal(404, message if models else missing, "model_not_found")
+        raise ModelNotFound(message if models else missing)
 
     def wake_runners(self) -> None:
         for model in self.models:

@@ -9,25 +9,27 @@ import signal
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from makeway.backends.factory import Replicas, open_backend
 from makeway.home import home
 from makeway.jobs.store import JobStore
 from makeway.machine.processes import allow_many_connections
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.protocol.backend import Backend
 from makeway.protocol.settings import EngineSettings
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
 from makeway.server.http.access import Access
 from makeway.server.http.listener import Listener
 from makeway.server.http.request_log import POLLED_PATHS
-from makeway.server.native.owner import Owner
+from makeway.server.http.state import ServerState
+from makeway.server.job_rows import work_for
 from makeway.server.record import ServerRecord, announced
 from makeway.workers.model_pool import ModelPool
 
@@ -63,22 +65,19 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
             log.warning("Another server was here first; `run` and `chat` will use that one.")
             if settings.only_if_first:
                 return
-        catalog = Catalog(JobStore(home()))
+        jobs = JobStore(home())
+        catalog = Catalog(jobs, work_for)
         stack.callback(catalog.stop_runners)
         pool = stack.enter_context(closing(ModelPool(engine, settings.idle_unload)))
         (name, model), *others = models.items()
-        elsewhere = _open_elsewhere(stack, name, model, engine, settings, listener.url)
-        paths = {name: resolve(model) for name, model in (others if elsewhere else models.items())}
-        local = [pool.add(name, path) for name, path in paths.items()]
-        if not elsewhere:
-            local[0].preload()
-        app = create_app(catalog, settings.access, Owner(token, pool.load_another))
-        if elsewhere:
-            catalog.add(elsewhere, str(model))
-        else:
-            local[0].load()
-        for backend, path in zip(local, paths.values(), strict=True):
-            catalog.add(backend, str(path))
+        on_demand = [pool.add(name, resolve(model)) for name, model in others]
+        count, state = settings.replicas, ServerState(catalog, jobs, pool, token)
+        replicas = Replicas(count, settings.ray_address, listener.url) if count else None
+        with ThreadPoolExecutor(1) as meanwhile:  # The routes are built while the model loads.
+            app = meanwhile.submit(create_app, state, settings.access)
+            first = open_backend(name, model, engine, pool=pool, replicas=replicas)
+            for backend in (stack.enter_context(first), *on_demand):
+                catalog.add(backend)
         listener.listen()
         names, info = (
             ", ".join(each.name for each in catalog.models),
@@ -87,28 +86,7 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
         device = f"{info.device}, {info.kernels} kernels" if info.kernels else info.device
         log.info("Serving %s on %s (%s, context %d)", names, listener.url, device, info.ctx)
         gc.freeze()  # A full collection over the imports would hold up every stream.
-        _Server(app, catalog, settings.exit_when_idle).run([listener.socket])
-
-
-def _open_elsewhere(
-    stack: ExitStack,
-    name: str,
-    model: ModelName,
-    engine: EngineSettings,
-    settings: ServerSettings,
-    url: str,
-) -> Backend | None:
-    """The first model, if vLLM or Ray is to run it. They are imported only then."""
-    if engine.uses_vllm:
-        from makeway.backends.vllm.backend import open_vllm
-
-        return stack.enter_context(closing(open_vllm(name, model, engine)))
-    if settings.replicas:
-        from makeway.backends.ray.backend import open_cluster
-
-        count, address = settings.replicas, settings.ray_address
-        return stack.enter_context(open_cluster(name, model, engine, count, address, url))
-    return None
+        _Server(app.result(), catalog, settings.exit_when_idle).run([listener.socket])
 
 
 class _Server(uvicorn.Server):

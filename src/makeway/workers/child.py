@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from makeway.workers.client import Opener, WorkerClient
+from makeway.workers.client import WorkerClient
+from makeway.workers.opener import Opener
 from makeway.workers.pipe import Pipe
 from makeway.workers.supervisor import ProcessExit
 

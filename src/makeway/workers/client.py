@@ -5,20 +5,17 @@ import queue
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from makeway.errors import MakewayError, ModelError, UnavailableError
 from makeway.protocol.backend import ModelInfo, Sink, Stats
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
+from makeway.workers.opener import Opener
 from makeway.workers.supervisor import ProcessExit
-
-if TYPE_CHECKING:
-    from makeway.engine.local import LocalBackend
 
 HEARTBEAT_SECONDS = 1.0
 SILENT_HEARTBEATS = 20
@@ -27,9 +24,6 @@ STUCK_HEARTBEATS = 300
 """For one step or one prompt. Generous, because weights may have to come from the disk."""
 _LOADING_SECONDS = 1800
 _STATS_SECONDS = 0.2
-
-Opener = Callable[[Callable[[], None]], "LocalBackend"]
-"""Is pickled, and loads the model over there. It takes the function that sends events on."""
 
 
 class WorkerClient(ABC):

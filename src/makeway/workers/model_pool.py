@@ -12,6 +12,7 @@ from makeway.errors import MakewayError
 from makeway.models.fit import USABLE, Fit, ModelFile
 from makeway.protocol.settings import EngineSettings
 from makeway.workers.child import ChildWorker
+from makeway.workers.opener import open_local
 from makeway.workers.supervisor import Supervisor
 from makeway.workers.time_slicer import TimeSlicer
 
@@ -22,6 +23,7 @@ class ModelPool:
     def __init__(self, settings: EngineSettings, idle_unload: float | None) -> None:
         self._settings = settings
         self._models: list[Supervisor[ChildWorker]] = []
+        self._paths: dict[Supervisor[ChildWorker], Path] = {}
         self._fits: dict[Supervisor[ChildWorker], Fit] = {}
         self._slicer = TimeSlicer(self._models, settings.batch_share)
         self._making_room = threading.Lock()
@@ -41,8 +43,12 @@ class ModelPool:
             lambda: self._start(model, ModelFile(name, path, settings)),
             self._slicer.on_request,
         )
+        self._paths[model] = path
         self._models.append(model)
         return model
+
+    def find(self, path: Path) -> Supervisor[ChildWorker] | None:
+        return next((model for model in self._models if self._paths[model] == path), None)
 
     def load_another(self, name: str, path: Path) -> Supervisor[ChildWorker]:
         # The template was meant for the first ones.
@@ -52,6 +58,7 @@ class ModelPool:
         except MakewayError:
             model.close()
             self._models.remove(model)
+            del self._paths[model]
             raise
         return model
 
@@ -71,7 +78,7 @@ class ModelPool:
                     log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
             free = self._free()
             self._fits[model] = file.fit(free)
-            return ChildWorker(partial(file.open, free))
+            return ChildWorker(partial(open_local, file, free))
 
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""

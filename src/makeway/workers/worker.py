@@ -21,7 +21,7 @@ from makeway.errors import MakewayError, ModelError, RequestError
 from makeway.machine.processes import end_with_parent
 from makeway.protocol.backend import Stats
 from makeway.protocol.request import LANES, Request
-from makeway.workers.client import Opener
+from makeway.workers.opener import Opener
 from makeway.workers.pipe import Pipe
 
 log = logging.getLogger("makeway.engine")

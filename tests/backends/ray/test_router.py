@@ -22,6 +22,7 @@ from makeway.protocol.settings import EngineSettings
 from makeway.server.job_rows import work_for
 from makeway.workers import supervisor
 from makeway.workers.child import ChildWorker
+from makeway.workers.opener import open_local
 from makeway.workers.supervisor import ProcessExit, Supervisor
 from tests.jobs.test_runner import outcome, submit
 from tests.support.processes import eventually, workers
@@ -140,7 +141,7 @@ def test_a_request_is_not_moved_for_ever(router):
 
 def test_a_job_uses_all_replicas_and_outlives_one(tiny_model, home):
     file = ModelFile("m", tiny_model, EngineSettings(threads=1, max_seqs=2))
-    start = partial(ChildWorker, partial(file.open, 2**32))
+    start = partial(ChildWorker, partial(open_local, file, 2**32))
     texts = [f"row {number}" for number in range(60)]
     with routed([Supervisor(INFO, start) for _ in range(2)]) as router:
         store = JobStore(home)

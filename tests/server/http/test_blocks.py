@@ -11,6 +11,7 @@ from makeway.protocol.events import Done, Reasoning, Text, ToolCall
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog, Served
 from makeway.server.http.access import Access
+from makeway.server.http.state import ServerState
 from tests.support.scripted_backend import ScriptedBackend
 from tests.support.wire import user
 
@@ -35,9 +36,9 @@ def backend():
 
 @pytest.fixture
 def clients(backend, tmp_path):
-    catalog = Catalog(JobStore(tmp_path))
-    catalog.models.append(Served(backend, None, "", False))
-    with TestClient(create_app(catalog, Access(), None), "http://localhost") as http:
+    state = ServerState(Catalog(None, None), JobStore(tmp_path), pool=None, owner_token="")
+    state.catalog.models.append(Served(backend, None, False))
+    with TestClient(create_app(state, Access()), "http://localhost") as http:
         common = {"api_key": "none", "http_client": http, "max_retries": 0}
         yield (
             openai.OpenAI(base_url="http://localhost/v1", **common).responses,

@@ -18,7 +18,7 @@ from makeway.errors import ModelError
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
 from makeway.workers.child import WORKER_ENVIRONMENT
-from makeway.workers.client import Opener
+from makeway.workers.opener import Opener
 from makeway.workers.supervisor import Supervisor
 
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}

@@ -13,6 +13,7 @@ from makeway.models.fit import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings
+from makeway.workers.opener import open_local
 from makeway.workers.worker import Worker
 
 if TYPE_CHECKING:
@@ -86,4 +87,4 @@ class NodeOpener:
         )
         settings = replace(self.settings, threads=threads)
         file = ModelFile(self.name, resolve(self.model), settings, self.template)
-        return file.open(int(share * machine.available_memory()), flush)
+        return open_local(file, int(share * machine.available_memory()), flush)

@@ -14,7 +14,8 @@ from makeway.errors import MakewayError
 from makeway.protocol.backend import ModelInfo, Sink
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request
-from makeway.workers.client import Opener, WorkerClient
+from makeway.workers.client import WorkerClient
+from makeway.workers.opener import Opener
 from makeway.workers.supervisor import ProcessExit
 
 _RETRY_SECONDS = 0.5

@@ -8,6 +8,7 @@ from pydantic import BaseModel, model_validator
 from makeway.protocol.backend import Backend, ModelKind
 from makeway.protocol.request import Lane
 from makeway.protocol.validation import check_depth
+from makeway.server.http.state import state_of
 
 BATCH_PREFIX = "/batch/v1"
 MAX_DEPTH = 100
@@ -28,8 +29,7 @@ class Body(BaseModel):
         return body
 
     def backend(self, http: Request) -> Backend:
-        backend: Backend = http.app.state.catalog.find(self.model, self.model_kind).backend
-        return backend
+        return state_of(http).catalog.find(self.model, self.model_kind).backend
 
     def lane(self, http: Request, default: Lane = "interactive") -> Lane:
         patient = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)

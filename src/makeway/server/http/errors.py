@@ -14,11 +14,13 @@ from makeway.errors import (
 from makeway.jobs.store import NoSuchJob
 from makeway.protocol import Json
 from makeway.protocol.validation import describe
+from makeway.server.catalog import ModelNotFound
 from makeway.server.http.encoding import json_response
 
 _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (ContextLengthError, 400, "context_length_exceeded"),
     (NoSuchJob, 404, None),
+    (ModelNotFound, 404, "model_not_found"),
     (RequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
     (UnavailableError, 503, "model_unavailable"),

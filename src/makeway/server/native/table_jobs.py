@@ -12,6 +12,7 @@ from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.protocol.validation import validated
 from makeway.server.http.encoding import json_response
+from makeway.server.http.state import state_of
 
 router = APIRouter(prefix="/internal/jobs", include_in_schema=False)
 
@@ -35,9 +36,9 @@ class Start(BaseModel):
 @router.post("")
 def find_or_create(body: NewJob, http: Request) -> Json:
     """A job whose status is `uploading` wants its rows. Any other has them already."""
-    model = http.app.state.catalog.find(body.model, "chat").backend.info
+    model = state_of(http).catalog.find(body.model, "chat").backend.info
     job = control.find_or_create(
-        http.app.state.jobs,
+        state_of(http).jobs,
         body.spec,
         model,
         source=body.source,
@@ -54,21 +55,21 @@ def add_rows(job_id: str, body: Rows, http: Request) -> Json:
     spec = validated(TableSpec, job.spec)
     if any(len(cells) != len(spec.columns) for cells in body.rows):
         raise RequestError("Each row needs one cell for each column.")
-    http.app.state.jobs.add_rows(job, [(spec.digest(cells), cells) for cells in body.rows])
+    state_of(http).jobs.add_rows(job, [(spec.digest(cells), cells) for cells in body.rows])
     return {}
 
 
 @router.post("/{job_id}/start")
 def start(job_id: str, body: Start, http: Request) -> Json:
-    job = http.app.state.jobs.start(_job(job_id, http), body.target)
-    http.app.state.catalog.wake_runners()
+    job = state_of(http).jobs.start(_job(job_id, http), body.target)
+    state_of(http).catalog.wake_runners()
     return progress_of(job, http)
 
 
 @router.post("/{job_id}/pause")
 def pause(job_id: str, http: Request) -> Json:
-    job = http.app.state.jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
-    http.app.state.catalog.wake_runners()
+    job = state_of(http).jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
+    state_of(http).catalog.wake_runners()
     return progress_of(job, http)
 
 
@@ -79,11 +80,11 @@ def progress(job_id: str, http: Request) -> Json:
 
 @router.get("/{job_id}/results")
 def results(job_id: str, after: int, http: Request) -> Response:
-    return json_response({"results": http.app.state.jobs.results_page(_job(job_id, http), after)})
+    return json_response({"results": state_of(http).jobs.results_page(_job(job_id, http), after)})
 
 
 def _job(job_id: str, http: Request) -> Job:
-    job: Job = http.app.state.jobs.get(job_id)
+    job = state_of(http).jobs.get(job_id)
     if job.kind != "job":
         raise RequestError(f"{job_id} is a batch. Use /v1/batches.")
     return job
@@ -91,6 +92,6 @@ def _job(job_id: str, http: Request) -> Job:
 
 def progress_of(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed}
-    models = [m for m in http.app.state.catalog.models if m.backend.info.fingerprint == job.model]
+    models = [m for m in state_of(http).catalog.models if m.backend.info.fingerprint == job.model]
     problem = models[0].runner.problem if models else f"This server doesn't have {job.model_name}."
     return {"id": job.id, "status": job.status, "problem": problem, **counts}

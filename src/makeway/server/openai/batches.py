@@ -1,7 +1,7 @@
 """OpenAI's Batch API."""
 
 from contextlib import suppress
-from typing import Annotated, cast
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
@@ -9,10 +9,12 @@ from pydantic import BaseModel, Field
 from makeway.errors import RequestError
 from makeway.jobs import batches
 from makeway.jobs.batch_output import result_file_id
-from makeway.jobs.store import Job, JobStore, NoSuchJob
+from makeway.jobs.store import Job, NoSuchJob
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
+from makeway.server.catalog import ModelNotFound
 from makeway.server.http.errors import Refusal
+from makeway.server.http.state import state_of
 from makeway.server.openai.files import LONGEST_LIFETIME, files_of, find_file, page_of
 
 router = APIRouter()
@@ -38,15 +40,14 @@ def create(body: NewBatch, http: Request) -> Json:
     file = find_file(body.input_file_id, http)
     if file["purpose"] != "batch":
         raise RequestError("The input file must be uploaded with purpose 'batch'.", "input_file_id")
-    store: JobStore = http.app.state.jobs
+    store = state_of(http).jobs
     path, expiry = files_of(http).path(file), body.output_expires_after
 
-    def model_of(name: object) -> ModelInfo:
-        served = http.app.state.catalog.find(name, batches.ENDPOINTS[body.endpoint])
-        return cast(ModelInfo, served.backend.info)
+    def model_of(name: Any) -> ModelInfo:
+        return state_of(http).catalog.find(name, batches.ENDPOINTS[body.endpoint]).backend.info
 
     def has_model(name: object) -> bool:
-        with suppress(Refusal):
+        with suppress(ModelNotFound):
             return not name or model_of(name).name == model.name
         return False
 
@@ -57,7 +58,7 @@ def create(body: NewBatch, http: Request) -> Json:
         "batch", spec, name=file["filename"], model=model.fingerprint, model_name=model.name
     )
     job = batches.load(store, job, path, has_model)
-    http.app.state.catalog.wake_runners()
+    state_of(http).catalog.wake_runners()
     return _describe(job)
 
 
@@ -65,7 +66,7 @@ def create(body: NewBatch, http: Request) -> Json:
 def list_batches(
     http: Request, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
 ) -> Json:
-    listed = [_describe(job) for job in http.app.state.jobs.listed() if job.kind == "batch"]
+    listed = [_describe(job) for job in state_of(http).jobs.listed() if job.kind == "batch"]
     return page_of(listed, after, limit, newest_first=True)
 
 
@@ -76,17 +77,17 @@ def retrieve(batch_id: str, http: Request) -> Json:
 
 @router.post("/batches/{batch_id}/cancel")
 def cancel(batch_id: str, http: Request) -> Json:
-    job = http.app.state.jobs.change(
+    job = state_of(http).jobs.change(
         _batch(batch_id, http), "cancelling", only_from=["in_progress"]
     )
     if job.status not in ("cancelling", "cancelled"):
         raise Refusal(400, f"The batch is {job.status}, so it can't be cancelled.")
-    http.app.state.catalog.wake_runners()
+    state_of(http).catalog.wake_runners()
     return _describe(job)
 
 
 def _batch(batch_id: str, http: Request) -> Job:
-    job: Job = http.app.state.jobs.get(batch_id)
+    job = state_of(http).jobs.get(batch_id)
     if job.kind != "batch":
         raise NoSuchJob(batch_id)
     return job

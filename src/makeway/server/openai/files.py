@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse
 from makeway.jobs.files import File, FileStore
 from makeway.protocol import Json
 from makeway.server.http.errors import Refusal
+from makeway.server.http.state import state_of
 
 Purpose = Literal["batch", "assistants", "fine-tune", "vision", "user_data"]
 LONGEST_LIFETIME = 30 * 24 * 3600
@@ -63,7 +64,7 @@ def delete(file_id: str, http: Request) -> Json:
 
 
 def files_of(http: Request) -> FileStore:
-    return FileStore(http.app.state.jobs.database)
+    return FileStore(state_of(http).jobs.database)
 
 
 def find_file(file_id: str, http: Request) -> File:

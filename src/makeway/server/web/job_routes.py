@@ -11,6 +11,7 @@ from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.server.http.encoding import json_response
+from makeway.server.http.state import state_of
 from makeway.server.native.table_jobs import progress_of
 from makeway.server.web.jobs import Order, PageJobs, Source, is_trial
 
@@ -35,7 +36,7 @@ def preview(source: Source, http: Request) -> Response:
 
 @router.post("/jobs")
 def start(order: Order, http: Request) -> Response:
-    catalog = http.app.state.catalog
+    catalog = state_of(http).catalog
     job = _jobs(http).start(order, catalog.find(order.model, "chat").backend.info)
     catalog.wake_runners()
     return json_response(_describe(job, http))
@@ -71,7 +72,7 @@ def resume(job_id: str, http: Request) -> Response:
 def delete(job_id: str, http: Request) -> Response:
     jobs = _jobs(http)
     jobs.store.delete(jobs.get(job_id))
-    http.app.state.catalog.wake_runners()
+    state_of(http).catalog.wake_runners()
     return json_response({})
 
 
@@ -92,11 +93,11 @@ def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Re
 
 
 def _jobs(http: Request) -> PageJobs:
-    return PageJobs(http.app.state.jobs)
+    return PageJobs(state_of(http).jobs)
 
 
 def _changed(job: Job, http: Request) -> Response:
-    http.app.state.catalog.wake_runners()
+    state_of(http).catalog.wake_runners()
     return json_response(_describe(job, http))
 
 

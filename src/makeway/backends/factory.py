@@ -1,0 +1,58 @@
+"""Open the back end that the settings ask for. Every front opens its model through here.
+
+Each back end is imported only when it is chosen, since vLLM and Ray may not be installed, and a
+server's own process must not load llama.cpp.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from makeway.machine import available_memory
+from makeway.models.fit import ModelFile
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+from makeway.protocol.backend import Backend
+from makeway.protocol.settings import EngineSettings
+from makeway.workers.model_pool import ModelPool
+
+
+@dataclass(frozen=True)
+class Replicas:
+    count: int
+    ray_address: str | None
+    front_url: str
+    """Tells this server's replicas from others in the same cluster."""
+
+
+@contextmanager
+def open_backend(
+    name: str,
+    model: ModelName,
+    settings: EngineSettings,
+    *,
+    pool: ModelPool | None = None,
+    replicas: Replicas | None = None,
+) -> Iterator[Backend]:
+    """Gives it loaded. A local model runs in a process of `pool`, or without one, in this one."""
+    if settings.uses_vllm:
+        from makeway.backends.vllm.backend import open_vllm
+
+        with closing(open_vllm(name, model, settings)) as vllm:
+            yield vllm
+    elif replicas:
+        from makeway.backends.ray.backend import open_cluster
+
+        count, address, url = replicas.count, replicas.ray_address, replicas.front_url
+        with open_cluster(name, model, settings, count, address, url) as cluster:
+            yield cluster
+    elif pool:
+        with closing(pool.add(name, resolve(model), settings)) as supervised:
+            supervised.load()
+            yield supervised
+    else:
+        from makeway.engine.local import LocalBackend
+
+        file = ModelFile(name, resolve(model), settings)
+        with closing(LocalBackend(file, available_memory())) as local:
+            yield local

@@ -1,0 +1,29 @@
+"""What the routes share for the server's life, and how a route gets at it."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import cast
+
+from fastapi import FastAPI, Request
+
+from makeway.jobs.store import JobStore
+from makeway.server.catalog import Catalog
+from makeway.workers.model_pool import ModelPool
+
+
+@dataclass(frozen=True)
+class ServerState:
+    catalog: Catalog
+    jobs: JobStore
+    pool: ModelPool
+    owner_token: str
+    """In a file that only the server's owner can read."""
+    adding_model: threading.Lock = field(default_factory=threading.Lock)
+
+
+class App(FastAPI):
+    server_state: ServerState
+
+
+def state_of(http: Request) -> ServerState:
+    return cast(App, http.app).server_state

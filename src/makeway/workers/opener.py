@@ -1,0 +1,18 @@
+"""Tell a worker how to load its model, from a process that never imports llama.cpp itself."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from makeway.models.fit import ModelFile
+
+if TYPE_CHECKING:
+    from makeway.engine.local import LocalBackend
+
+Opener = Callable[[Callable[[], None]], "LocalBackend"]
+"""It is pickled, and called in the worker with the function that sends a step's events on."""
+
+
+def open_local(file: ModelFile, free_memory: int, flush: Callable[[], None]) -> "LocalBackend":
+    from makeway.engine.local import LocalBackend
+
+    return LocalBackend(file, free_memory, flush)
