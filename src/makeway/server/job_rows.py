@@ -13,7 +13,7 @@ from makeway.jobs.runner import Work
 from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import parse_answer
 from makeway.protocol.request import Lane
 from makeway.protocol.validation import validated
@@ -25,7 +25,7 @@ from makeway.server.openai.embeddings import EmbeddingBody, EmbeddingReply
 from makeway.server.openai.responses import ResponseBody, response_reply
 from makeway.tables.cells import Cell, as_text
 
-_ROUTES: dict[str, tuple[type[BaseModel], Callable[[Backend, Any, Lane], Reply]]] = {
+_ROUTES: dict[str, tuple[type[BaseModel], Callable[[ModelInfo, Any, Lane], Reply]]] = {
     "/v1/chat/completions": (ChatBody, chat_reply),
     "/v1/completions": (CompletionBody, completion_reply),
     "/v1/responses": (ResponseBody, response_reply),
@@ -43,7 +43,7 @@ def work_for(backend: Backend, job: Job) -> Work:
 
 def _reply(backend: Backend, route: str, body: Json) -> Reply:
     shape, reply = _ROUTES[route]
-    return reply(backend, validated(shape, body | {"stream": False}), "batch")
+    return reply(backend.info, validated(shape, body | {"stream": False}), "batch")
 
 
 def _prefix(body: Json) -> str:

@@ -5,28 +5,29 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, get_args
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from makeway.errors import ModelError, RequestError
 from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import Schema, parse_answer
-from makeway.protocol.conversation import Function, ReasoningEffort
+from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
-from makeway.protocol.request import Request, StopStrings
+from makeway.protocol.request import Lane, Request, StopStrings
 from makeway.server.http.blocks import Block, BlockReply
-from makeway.server.http.body import Body
 from makeway.server.http.errors import anthropic_error
-from makeway.server.http.replies import Reply
-from makeway.server.openai.chat import chat_request
-from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, as_chat, string, text_of, unsupported
+from makeway.server.http.sending import respond
+from makeway.server.openai.chat import ChatOptions
+from makeway.server.openai.common import ResponseFormat
+from makeway.server.openai.tools import MAX_TOOLS, Mode, named_tool, offered_tools, without_hosted
+from makeway.server.openai.transcript import Transcript, string, text_of, unsupported
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 """It differs in every call of an agent, so nothing after it would ever be in the cache."""
-_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+_MODES: dict[str, Mode] = {"auto": "auto", "any": "required", "none": "none"}
 _STOP_REASONS = {"tool_calls": "tool_use", "length": "max_tokens"}
 _DELTAS = {
     "text": ("text_delta", "text"),
@@ -66,11 +67,7 @@ class OutputConfig(BaseModel):
     format: Format | None = None
 
 
-class MessagesBody(Body):
-    """Fields that are not listed mean what they do in a chat request."""
-
-    model_config = ConfigDict(extra="allow")
-
+class MessagesBody(ChatOptions):
     messages: list[Turn] = Field(min_length=1)
     system: str | list[Json] | None = None
     stop_sequences: StopStrings | None = None
@@ -79,31 +76,29 @@ class MessagesBody(Body):
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
     output_format: Format | None = None
-    stream: bool | None = None
 
     _skip_hosted = field_validator("tools", mode="before")(without_hosted)
 
-    def request(self, http: HttpRequest) -> Request:
-        config, choice = (
-            self.output_config or OutputConfig(),
-            self.tool_choice or Choice(type="auto"),
-        )
+    def request(self, lane: Lane) -> Request:
+        config = self.output_config or OutputConfig()
         form = config.format or self.output_format
         # Here thinking is off unless it is asked for.
         thinks = self.thinking is not None and self.thinking.type != "disabled"
-        named = {"type": "function", "function": {"name": choice.name}}
-        fields = {
-            "messages": self._messages(),
-            "stop": self.stop_sequences,
-            "tools": [{"type": "function", "function": t.model_dump()} for t in self.tools or ()],
-            "tool_choice": _CHOICES.get(choice.type, named),
-            "parallel_tool_calls": not choice.disable_parallel_tool_use,
-            "response_format": form and form.model_dump(by_alias=True),
-            "reasoning_effort": config.effort or "medium" if thinks else "none",
-        }
-        return chat_request(as_chat(self.model_extra, fields), self.lane(http))
+        options = self.overridden(
+            stop=self.stop_sequences,
+            response_format=form and ResponseFormat(type=form.type, schema=form.definition),
+            reasoning_effort=config.effort or "medium" if thinks else "none",
+        )
+        return options.chat_request(self._messages(), self._tools(), lane)
 
-    def _messages(self) -> list[Json]:
+    def _tools(self) -> Tools | None:
+        functions, choice = self.tools or (), self.tool_choice or Choice(type="auto")
+        if choice.type == "tool":
+            return named_tool(functions, choice.name)
+        parallel = not choice.disable_parallel_tool_use
+        return offered_tools(functions, _MODES[choice.type], None, parallel=parallel)
+
+    def _messages(self) -> list[Message]:
         chat = Transcript()
         chat.say("system", _BILLING_LINE.sub("", text_of(self.system or "", "system")))
         for index, turn in enumerate(self.messages):
@@ -141,21 +136,24 @@ def _add_block(chat: Transcript, block: Json, at: str, texts: list[str]) -> None
 
 
 @router.post("/messages")
-async def create(body: MessagesBody, http: HttpRequest) -> Reply:
+async def create(body: MessagesBody, http: HttpRequest) -> Response:
     if body.messages[-1].role == "assistant":
         message = (
             "messages: Continuing the assistant's message is not supported. End with the user's."
         )
         raise RequestError(message, "messages")
-    return MessageReply(body.backend(http), body.request(http), stream=body.stream)
+    return respond(MessageReply, body, http)
 
 
 @router.post("/messages/count_tokens")
 def count_tokens(body: MessagesBody, http: HttpRequest) -> Json:
-    return {"input_tokens": len(body.backend(http).tokenize(body.request(http)))}
+    return {"input_tokens": len(body.backend(http).tokenize(body.request(body.lane(http))))}
 
 
 class MessageReply(BlockReply):
+    def __init__(self, model: ModelInfo, body: MessagesBody, lane: Lane) -> None:
+        super().__init__(model, body.request(lane), stream=body.stream)
+
     def whole(self) -> Json:
         content, cut_off = [], self.answer.done.finish_reason == "length"
         for block in self.blocks():

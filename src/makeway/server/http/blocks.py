@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from makeway.protocol import Json
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import Request
 from makeway.server.http.encoding import to_json
@@ -27,8 +27,8 @@ class Block:
 class BlockReply(Reply):
     closing = b""
 
-    def __init__(self, backend: Backend, request: Request, *, stream: bool | None) -> None:
-        super().__init__(backend, [request], stream=stream)
+    def __init__(self, model: ModelInfo, request: Request, *, stream: bool | None) -> None:
+        super().__init__(model, [request], stream=stream)
         self.answer = self.answers[0]
         self._blocks: list[Block] = []
 

@@ -31,6 +31,10 @@ class Body(BaseModel):
     def backend(self, http: Request) -> Backend:
         return state_of(http).catalog.find(self.model, self.model_kind).backend
 
-    def lane(self, http: Request, default: Lane = "interactive") -> Lane:
+    def lane(self, http: Request) -> Lane:
         patient = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)
-        return self.priority or ("batch" if patient else default)
+        return self.priority or ("batch" if patient else self.default_lane)
+
+    @property
+    def default_lane(self) -> Lane:
+        return "interactive"

@@ -4,15 +4,17 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
 
 from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import ANY_OBJECT, ConstraintFields, Schema
 from makeway.protocol.events import Done, Event, Text
-from makeway.protocol.request import Request, Sampling
+from makeway.protocol.request import Lane, Request, Sampling
 from makeway.server.http.body import Body
 from makeway.server.http.replies import Reply
+from makeway.server.http.sending import respond
 
 _DEFAULTS = Sampling(max_tokens=128, temperature=0.7)
 
@@ -25,16 +27,23 @@ class GenerateBody(Body, Sampling, ConstraintFields):
     json_schema: Schema | None = None
     stream: bool | None = None
 
+    @property
+    def default_lane(self) -> Lane:
+        return "batch"
+
 
 @router.post("/generate")
-async def generate(body: GenerateBody, http: HttpRequest) -> Reply:
-    schema = ANY_OBJECT if body.format == "json" and not body.json_schema else body.json_schema
-    lane, constraint = body.lane(http, "batch"), body.constraint(schema)
-    request = Request(body.prompt, body.over(_DEFAULTS), lane, constraint=constraint)
-    return GenerateReply(body.backend(http), [request], stream=body.stream)
+async def generate(body: GenerateBody, http: HttpRequest) -> Response:
+    return respond(GenerateReply, body, http)
 
 
 class GenerateReply(Reply):
+    def __init__(self, model: ModelInfo, body: GenerateBody, lane: Lane) -> None:
+        schema = ANY_OBJECT if body.format == "json" and not body.json_schema else body.json_schema
+        form = body.constraint(schema)
+        request = Request(body.prompt, body.over(_DEFAULTS), lane, constraint=form)
+        super().__init__(model, [request], stream=body.stream)
+
     def whole(self) -> Json:
         answer = self.answers[0]
         return {

@@ -11,7 +11,7 @@ from makeway.protocol import Json
 from makeway.protocol.request import Request
 from makeway.protocol.validation import validated
 from makeway.server.http.body import Body
-from makeway.server.openai.chat import ChatBody, chat_request
+from makeway.server.openai.chat import ChatBody
 
 router = APIRouter()
 
@@ -43,7 +43,7 @@ def tokenize(body: TokenizeBody, http: HttpRequest) -> Json:
     backend, request = body.backend(http), Request(body.prompt or "")
     if body.messages is not None:
         chat = validated(ChatBody, {**(body.model_extra or {}), "messages": body.messages})
-        request = chat_request(chat, "interactive")
+        request = chat.request("interactive")
     tokens = backend.tokenize(request) if request.prompt else []
     return {"tokens": tokens, "count": len(tokens), "max_model_len": backend.info.ctx}
 

@@ -1,62 +1,94 @@
 """OpenAI's chat completions."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
-from makeway.protocol.backend import Backend
-from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
 from makeway.server.http.replies import Reply
+from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody, OpenAIReply, choices_of
-from makeway.server.openai.tools import ToolFields
+from makeway.server.openai.tools import (
+    MAX_TOOLS,
+    Mode,
+    Tool,
+    ToolChoice,
+    named_tool,
+    offered_tools,
+    without_hosted,
+)
 
 router = APIRouter()
 
 
-class ChatBody(OpenAIBody, ToolFields):
+class ChatOptions(OpenAIBody):
+    """A chat's fields besides its messages and tools. Responses and Messages take them too."""
+
     unsupported = ("audio", "web_search_options", "functions")
 
-    messages: list[Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     modalities: list[Literal["text"]] | None = None
     reasoning_effort: ReasoningEffort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+
+    def chat_request(self, messages: list[Message], tools: Tools | None, lane: Lane) -> Request:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
+        return Request(
+            Conversation(messages, self.chat_template_kwargs or {}, tools, self.reasoning_effort),
+            self.sampling(self.max_completion_tokens or self.max_tokens),
+            lane,
+            logprobs=self.top_logprobs or 0 if self.logprobs else None,
+            constraint=self.wanted_form(),
+        )
+
+    def overridden(self, **own: Any) -> Self:
+        """With the values of another protocol's own fields, where the caller gave those."""
+        if (self.n or 1) > 1:
+            raise RequestError("n is not supported: this route gives one answer.", "n")
+        return self.model_copy(update={k: v for k, v in own.items() if v is not None})
+
+
+class ChatBody(ChatOptions):
+    messages: list[Message] = Field(min_length=1)
+    tools: list[Tool] | None = Field(None, max_length=MAX_TOOLS)
+    tool_choice: Mode | ToolChoice | None = None
+
+    _skip_hosted = field_validator("tools", mode="before")(without_hosted)
+
+    def request(self, lane: Lane) -> Request:
+        return self.chat_request(self.messages, self._tools(), lane)
+
+    def _tools(self) -> Tools | None:
+        functions = [tool.function for tool in self.tools or ()]
+        choice, parallel = self.tool_choice or "auto", self.parallel_tool_calls is not False
+        if isinstance(choice, str):
+            return offered_tools(functions, choice, None, parallel=parallel)
+        if allowed := choice.allowed_tools:
+            names = [tool.function.name for tool in allowed.tools]
+            return offered_tools(functions, allowed.mode, names, parallel=parallel)
+        return named_tool(functions, choice.function.name if choice.function else None)
 
 
 @router.post("/chat/completions")
-async def chat(body: ChatBody, http: HttpRequest) -> Reply:
-    return chat_reply(body.backend(http), body, body.lane(http))
+async def chat(body: ChatBody, http: HttpRequest) -> Response:
+    return respond(chat_reply, body, http)
 
 
-def chat_reply(backend: Backend, body: ChatBody, lane: Lane) -> Reply:
-    return ChatReply(backend, choices_of(chat_request(body, lane), body.n or 1), body)
-
-
-def chat_request(body: ChatBody, lane: Lane) -> Request:
-    if body.top_logprobs and not body.logprobs:
-        raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-    return Request(
-        Conversation(
-            body.messages,
-            body.chat_template_kwargs or {},
-            body.offered_tools(),
-            body.reasoning_effort,
-        ),
-        body.sampling(body.max_completion_tokens or body.max_tokens),
-        lane,
-        logprobs=body.top_logprobs or 0 if body.logprobs else None,
-        constraint=body.wanted_form(),
-    )
+def chat_reply(model: ModelInfo, body: ChatBody, lane: Lane) -> Reply:
+    return ChatReply(model, choices_of(body.request(lane), body.n or 1), body)
 
 
 class ChatReply(OpenAIReply):
@@ -64,8 +96,8 @@ class ChatReply(OpenAIReply):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, backend: Backend, requests: list[Request], body: ChatBody) -> None:
-        super().__init__(backend, requests, body, per_prompt=len(requests))
+    def __init__(self, model: ModelInfo, requests: list[Request], body: ChatBody) -> None:
+        super().__init__(model, requests, body, per_prompt=len(requests))
         self._with_logprobs = body.logprobs
         self._opened: set[int] = set()
 

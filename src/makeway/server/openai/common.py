@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import ANY_OBJECT, Constraint, ConstraintFields, Schema
 from makeway.protocol.request import Request, Sampling
 from makeway.server.http.body import Body
@@ -102,9 +102,9 @@ class OpenAIReply(Reply):
     chunk_object: ClassVar[str]
 
     def __init__(
-        self, backend: Backend, requests: list[Request], body: OpenAIBody, per_prompt: int
+        self, model: ModelInfo, requests: list[Request], body: OpenAIBody, per_prompt: int
     ) -> None:
-        super().__init__(backend, requests, stream=body.stream)
+        super().__init__(model, requests, stream=body.stream)
         self._per_prompt = per_prompt
         self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
         self._created = int(time.time())

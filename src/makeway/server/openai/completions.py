@@ -4,17 +4,18 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
 from pydantic import Field, StrictInt, field_validator
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Done, Event, Logprob, Text
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
 from makeway.server.http.replies import Reply
+from makeway.server.http.sending import respond
 from makeway.server.openai.common import MAX_CHOICES, OpenAIBody, OpenAIReply, choices_of
 
 MAX_ANSWERS = 2048
@@ -47,11 +48,11 @@ class CompletionBody(OpenAIBody):
 
 
 @router.post("/completions")
-async def complete(body: CompletionBody, http: HttpRequest) -> Reply:
-    return completion_reply(body.backend(http), body, body.lane(http))
+async def complete(body: CompletionBody, http: HttpRequest) -> Response:
+    return respond(completion_reply, body, http)
 
 
-def completion_reply(backend: Backend, body: CompletionBody, lane: Lane) -> Reply:
+def completion_reply(model: ModelInfo, body: CompletionBody, lane: Lane) -> Reply:
     ranked = body.tried > body.kept
     if ranked and body.stream:
         raise RequestError("best_of can't be streamed: the best is known at the end.", "best_of")
@@ -66,15 +67,15 @@ def completion_reply(backend: Backend, body: CompletionBody, lane: Lane) -> Repl
             Request(prompt, sampling, lane, logprobs, bool(body.echo), form), body.tried
         )
     ]
-    return CompletionReply(backend, requests, body)
+    return CompletionReply(model, requests, body)
 
 
 class CompletionReply(OpenAIReply):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
-    def __init__(self, backend: Backend, requests: list[Request], body: CompletionBody) -> None:
-        super().__init__(backend, requests, body, per_prompt=body.tried)
+    def __init__(self, model: ModelInfo, requests: list[Request], body: CompletionBody) -> None:
+        super().__init__(model, requests, body, per_prompt=body.tried)
         self._body = body
         self._offsets = [0] * len(requests)
 

@@ -6,17 +6,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import pydantic_core
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
 from pydantic import Field, field_validator
 
 from makeway.protocol import Json
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Event
 from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
 from makeway.server.http.body import Body
 from makeway.server.http.encoding import to_json
 from makeway.server.http.replies import Reply
+from makeway.server.http.sending import respond
 
 MAX_TEXTS = 2048
 
@@ -42,18 +43,21 @@ class EmbeddingBody(Body):
             )
         return [given] if isinstance(given, str) else given
 
+    @property
+    def default_lane(self) -> Lane:
+        return embedding_lane(len(self.input))
+
 
 @router.post("/embeddings")
-async def embed(body: EmbeddingBody, http: HttpRequest) -> Reply:
-    lane = body.lane(http, embedding_lane(len(body.input)))
-    return EmbeddingReply(body.backend(http), body, lane)
+async def embed(body: EmbeddingBody, http: HttpRequest) -> Response:
+    return respond(EmbeddingReply, body, http)
 
 
 class EmbeddingReply(Reply):
-    def __init__(self, backend: Backend, body: EmbeddingBody, lane: Lane) -> None:
+    def __init__(self, model: ModelInfo, body: EmbeddingBody, lane: Lane) -> None:
         texts = Texts(body.input, bool(body.truncate), body.dimensions)
         request = Request(texts, Sampling(timeout=body.timeout), lane)
-        super().__init__(backend, [request], stream=False)
+        super().__init__(model, [request], stream=False)
         self._as_base64 = body.encoding_format == "base64"
 
     def whole(self) -> Json:

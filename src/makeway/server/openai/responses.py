@@ -2,21 +2,22 @@
 
 from typing import Any, Literal, Self
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
-from makeway.protocol.backend import Backend
-from makeway.protocol.conversation import Function, ReasoningEffort
-from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane
-from makeway.server.http.body import Body
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
+from makeway.protocol.request import Lane, Request
 from makeway.server.http.replies import Reply
-from makeway.server.openai.chat import ChatBody, chat_request
+from makeway.server.http.sending import respond
+from makeway.server.openai.chat import ChatOptions
+from makeway.server.openai.common import NamedSchema, ResponseFormat
 from makeway.server.openai.responses_reply import ResponseReply
-from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, as_chat, string, text_of, unsupported
+from makeway.server.openai.tools import MAX_TOOLS, Mode, named_tool, offered_tools, without_hosted
+from makeway.server.openai.transcript import Transcript, string, text_of, unsupported
 
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
 _SEND_ALL = "makeway stores no responses. Send the whole conversation as input."
@@ -41,14 +42,14 @@ class Choice(BaseModel):
     _skip_hosted = field_validator("tools", mode="before")(without_hosted)
 
 
-class Format(BaseModel):
+class Format(NamedSchema):
     model_config = ConfigDict(extra="allow")
 
     type: Literal["text", "json_object", "json_schema"] = "text"
 
     @model_validator(mode="after")
     def _has_schema(self) -> Self:
-        if self.type == "json_schema" and "schema" not in (self.model_extra or {}):
+        if self.type == "json_schema" and "definition" not in self.model_fields_set:
             raise ValueError("A json_schema format needs its schema, beside its type")
         return self
 
@@ -61,22 +62,16 @@ class ReasoningSettings(BaseModel):
     effort: ReasoningEffort | None = None
 
 
-class ResponseBody(Body):
-    """Fields that are not listed mean what they do in a chat request."""
-
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-
+class ResponseBody(ChatOptions):
     input: str | list[Json]
     instructions: str | None = None
     max_output_tokens: int | None = Field(None, ge=1)
     tools: list[FunctionTool] | None = Field(None, max_length=MAX_TOOLS)
-    tool_choice: Literal["auto", "none", "required"] | Choice | None = None
+    tool_choice: Mode | Choice | None = None
     text: TextSettings | None = None
     reasoning: ReasoningSettings | None = None
     include: list[str] | None = None
-    top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     metadata: dict[str, str] | None = None
-    stream: bool | None = None
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -93,31 +88,28 @@ class ResponseBody(Body):
                 raise ValueError(f"{name} is not supported: {_SEND_ALL}")
         return body
 
-    def as_chat(self) -> ChatBody:
-        form = self.text.format.model_dump() if self.text and self.text.format else None
-        wants_scores = "message.output_text.logprobs" in (self.include or ())
-        fields = {
-            "messages": self._messages(),
-            "max_completion_tokens": self.max_output_tokens,
-            "tools": list(map(_chat_tool, self.tools or ())),
-            "tool_choice": self._chat_choice(),
-            "response_format": form and {"type": form["type"], "json_schema": form},
-            "reasoning_effort": self.reasoning and self.reasoning.effort,
-            "logprobs": wants_scores or bool(self.top_logprobs),
-            "top_logprobs": self.top_logprobs,
-        }
-        return as_chat(self.model_extra, fields)
+    def request(self, lane: Lane) -> Request:
+        form = self.text.format if self.text else None
+        options = self.overridden(
+            max_completion_tokens=self.max_output_tokens,
+            response_format=form and ResponseFormat(type=form.type, json_schema=form),
+            reasoning_effort=self.reasoning and self.reasoning.effort,
+            logprobs="message.output_text.logprobs" in (self.include or ())
+            or bool(self.top_logprobs),
+        )
+        return options.chat_request(self._messages(), self._tools(), lane)
 
-    def _chat_choice(self) -> Json | str | None:
-        choice = self.tool_choice
-        if not isinstance(choice, Choice):
-            return choice
+    def _tools(self) -> Tools | None:
+        functions, choice = self.tools or (), self.tool_choice or "auto"
+        parallel = self.parallel_tool_calls is not False
+        if isinstance(choice, str):
+            return offered_tools(functions, choice, None, parallel=parallel)
         if choice.type == "function":
-            return {"type": "function", "function": {"name": choice.name}}
-        allowed = {"mode": choice.mode, "tools": list(map(_chat_tool, choice.tools))}
-        return {"type": "allowed_tools", "allowed_tools": allowed}
+            return named_tool(functions, choice.name)
+        names = [tool.name for tool in choice.tools]
+        return offered_tools(functions, choice.mode, names, parallel=parallel)
 
-    def _messages(self) -> list[Json]:
+    def _messages(self) -> list[Message]:
         chat = Transcript()
         chat.say("system", self.instructions or "")
         if isinstance(self.input, str):
@@ -137,10 +129,6 @@ def _flattened(tool: Any) -> list[Any]:
             functions = (each for each in inner if isinstance(each, dict))
             return [f | {"name": f"{space}.{f.get('name')}", "namespace": space} for f in functions]
     return [tool]
-
-
-def _chat_tool(tool: FunctionTool) -> Json:
-    return {"type": "function", "function": tool.model_dump()}
 
 
 def _add_item(chat: Transcript, item: Json, at: str) -> None:
@@ -166,23 +154,25 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
 
 
 @router.post("/responses")
-async def respond(body: ResponseBody, http: HttpRequest) -> Reply:
-    return response_reply(body.backend(http), body, body.lane(http))
+async def create(body: ResponseBody, http: HttpRequest) -> Response:
+    return respond(response_reply, body, http)
 
 
-def response_reply(backend: Backend, body: ResponseBody, lane: Lane) -> Reply:
-    chat, choice = body.as_chat(), body.tool_choice or "auto"
+def response_reply(model: ModelInfo, body: ResponseBody, lane: Lane) -> Reply:
+    request, choice = body.request(lane), body.tool_choice or "auto"
     form = (body.text and body.text.format) or Format()
     settings = {
         "instructions": body.instructions,
         "max_output_tokens": body.max_output_tokens,
         "metadata": body.metadata or {},
-        "parallel_tool_calls": chat.parallel_tool_calls is not False,
-        "temperature": chat.temperature,
-        "top_p": chat.top_p,
-        "text": {"format": form.model_dump()},
+        "parallel_tool_calls": body.parallel_tool_calls is not False,
+        "temperature": body.temperature,
+        "top_p": body.top_p,
+        "text": {
+            "format": {"type": form.type} | form.model_dump(by_alias=True, exclude_unset=True)
+        },
         "tools": [tool.model_dump() for tool in body.tools or ()],
         "tool_choice": choice if isinstance(choice, str) else choice.model_dump(exclude_unset=True),
     }
     spaces = {tool.name: tool.namespace for tool in body.tools or () if tool.namespace}
-    return ResponseReply(backend, chat_request(chat, lane), settings, spaces, stream=body.stream)
+    return ResponseReply(model, request, settings, spaces, stream=body.stream)

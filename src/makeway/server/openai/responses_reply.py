@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from makeway.protocol import Json
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Text
 from makeway.protocol.request import Request
 from makeway.server.http.blocks import Block, BlockReply
@@ -20,7 +20,7 @@ _STREAMS = {"reasoning": "reasoning_text", "text": "output_text", "call": "funct
 class ResponseReply(BlockReply):
     def __init__(
         self,
-        backend: Backend,
+        model: ModelInfo,
         request: Request,
         settings: Json,
         namespaces: dict[str, str],
@@ -28,7 +28,7 @@ class ResponseReply(BlockReply):
         stream: bool | None,
     ) -> None:
         """`settings` are those of the request, which a response repeats."""
-        super().__init__(backend, request, stream=stream)
+        super().__init__(model, request, stream=stream)
         self._settings, self._namespaces = settings, namespaces
         self._created = int(time.time())
         self._numbers = count()

@@ -1,13 +1,15 @@
 """OpenAI's fields for tools."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel
 
 from makeway.errors import RequestError
 from makeway.protocol.conversation import Function, Tools
 
+Mode = Literal["auto", "none", "required"]
 MAX_TOOLS = 512
 _HOSTED = (
     *("web_search", "web_fetch", "file_search", "tool_search", "code_interpreter"),
@@ -52,33 +54,28 @@ class ToolChoice(BaseModel):
     allowed_tools: AllowedTools | None = None
 
 
-class ToolFields(BaseModel):
-    tools: list[Tool] | None = Field(None, max_length=MAX_TOOLS)
-    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
-    parallel_tool_calls: bool | None = None
+def offered_tools(
+    offered: Iterable[Function], mode: Mode, only: list[str] | None, *, parallel: bool
+) -> Tools | None:
+    """`only` names those that may be called, if not all may."""
+    # Without a protocol's own fields, which the template would show to the model.
+    shown = [
+        Function.model_construct(name=f.name, description=f.description, parameters=f.parameters)
+        for f in offered
+    ]
+    functions = {function.name: function for function in shown}
+    if len(functions) < len(shown):
+        raise RequestError("Two tools have the same name.", "tools")
+    if mode == "none" or (mode == "auto" and only is None and not functions):
+        return None
+    names = list(functions) if only is None else only
+    missing = [repr(name) for name in names if name not in functions]
+    if missing or not names:
+        wanted = ", ".join(missing) or "a tool"
+        raise RequestError(f"tool_choice needs {wanted} to be among the tools.", "tool_choice")
+    return Tools(shown, [functions[name] for name in names], mode == "required", parallel)
 
-    _skip_hosted = field_validator("tools", mode="before")(without_hosted)
 
-    def offered_tools(self) -> Tools | None:
-        functions = {tool.function.name: tool.function for tool in self.tools or ()}
-        if len(functions) < len(self.tools or ()):
-            raise RequestError("Two tools have the same name.", "tools")
-        choice, parallel = self.tool_choice or "auto", self.parallel_tool_calls is not False
-        if choice == "none" or (choice == "auto" and not functions):
-            return None
-        if isinstance(choice, str):
-            names, required = list(functions), choice == "required"
-        elif choice.allowed_tools:
-            names = [tool.function.name for tool in choice.allowed_tools.tools]
-            required = choice.allowed_tools.mode == "required"
-        else:
-            names, required, parallel = (
-                [choice.function.name] if choice.function else [],
-                True,
-                False,
-            )
-        missing = [repr(name) for name in names if name not in functions]
-        if missing or not names:
-            wanted = ", ".join(missing) or "a tool"
-            raise RequestError(f"tool_choice needs {wanted} to be among the tools.", "tool_choice")
-        return Tools(list(functions.values()), [functions[n] for n in names], required, parallel)
+def named_tool(offered: Iterable[Function], name: str | None) -> Tools | None:
+    """Exactly one call, of this tool."""
+    return offered_tools(offered, "required", [name] if name else [], parallel=False)

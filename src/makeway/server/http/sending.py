@@ -1,0 +1,143 @@
+"""Run a reply's requests, and send the result over HTTP, whole or as server-sent events.
+
+However the sending ends, no request is left running, and a stream that fails says so.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from typing import TypeVar
+
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from makeway.errors import MakewayError, RequestError
+from makeway.protocol import Json
+from makeway.protocol.backend import Backend, ModelInfo
+from makeway.protocol.events import Done, Event
+from makeway.protocol.exchange import Exchange
+from makeway.protocol.request import Lane
+from makeway.server.http.body import Body
+from makeway.server.http.replies import Reply
+
+KEEP_ALIVE = 10
+"""Seconds. Proxies and clients give up on a silent stream, and batch work may wait for long."""
+MAX_BACKLOG = 4096
+"""Events that may wait for a client that has stopped reading."""
+_LAST_WRITE = 120
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+log = logging.getLogger("makeway.server")
+
+
+AnyBody = TypeVar("AnyBody", bound=Body)
+
+
+def respond(
+    translate: Callable[[ModelInfo, AnyBody, Lane], Reply], body: AnyBody, http: HttpRequest
+) -> Response:
+    backend = body.backend(http)
+    return _ReplyResponse(backend, translate(backend.info, body, body.lane(http)))
+
+
+class _ReplyResponse(Response):
+    def __init__(self, backend: Backend, reply: Reply) -> None:
+        super().__init__()
+        self._backend, self._reply = backend, reply
+        self._writing = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._reply.id, scope["reply"] = scope["id"], self._reply
+        async with _cancelled_on_disconnect(self._backend, receive) as exchange:
+            for index, request in enumerate(self._reply.requests):
+                await exchange.submit(index, request)
+                if exchange.cancelled:  # The caller has left.
+                    break
+            if self._reply.streamed:
+                await self._send_stream(exchange, send)
+                return
+            async for index, event in exchange:
+                self._record(index, event)
+        await Response(await self._reply.encoded(), media_type="application/json")(
+            scope, receive, send
+        )
+
+    def _record(self, index: int, event: Event) -> None:
+        self._reply.answers[index].add(event)
+        if isinstance(event, Done) and event.error:
+            raise event.error
+
+    async def _send_stream(self, exchange: Exchange, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        await _write(send, self._frames(self._reply.first_chunks()))
+        unsent: list[Json] = []
+        try:
+            async with self._watched(exchange, send):
+                async for index, event in exchange:
+                    self._record(index, event)
+                    unsent += self._reply.chunks(index, event)
+                    if not exchange.ready and len(exchange):
+                        frames, unsent, self._writing = self._frames(unsent), [], True
+                        await _write(send, frames)
+                        self._writing = False
+            unsent += self._reply.last_chunks()
+        except Exception as error:  # To clients, a stream that just closes looks complete.
+            exchange.cancel()
+            if not isinstance(error, MakewayError):
+                log.exception("A stream failed.")
+            unsent += self._reply.error_chunks(error)
+        with suppress(TimeoutError):
+            ending = self._frames(unsent) + self._reply.closing
+            await asyncio.wait_for(_write(send, ending, more=False), _LAST_WRITE)
+
+    def _frames(self, chunks: Iterable[Json]) -> bytes:
+        return "".join(map(self._reply.frame, chunks)).encode()
+
+    @asynccontextmanager
+    async def _watched(self, exchange: Exchange, send: Send) -> AsyncIterator[None]:
+        async def watch() -> None:
+            for second in count(1):
+                await asyncio.sleep(1)
+                if self._writing and exchange.backlog > MAX_BACKLOG:
+                    deadline.reschedule(0)
+                    break
+                if not (self._writing or second % KEEP_ALIVE):
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(_write(send, self._reply.keep_alive().encode()), 1)
+
+        watcher = asyncio.create_task(watch())
+        try:
+            async with asyncio.timeout(None) as deadline:
+                yield
+        except TimeoutError:
+            raise RequestError("The answer was cancelled, because it was not being read.") from None
+        finally:
+            watcher.cancel()
+
+
+@asynccontextmanager
+async def _cancelled_on_disconnect(backend: Backend, receive: Receive) -> AsyncIterator[Exchange]:
+    exchange = Exchange(backend)
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        exchange.cancel()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        yield exchange
+    finally:
+        watcher.cancel()
+        exchange.cancel()
+
+
+async def _write(send: Send, body: bytes, *, more: bool = True) -> None:
+    await send({"type": "http.response.body", "body": body, "more_body": more})
