@@ -61,6 +61,8 @@ class Handler(BaseHTTPRequestHandler):
         if stall and Path(stall).exists() and Path(stall).read_text() in json.dumps(reply["body"]):
             reply = reply | {"lines": reply["lines"][:1], "cut_off": True}
         self.send_response(reply["status"])
+        if "".join(reply["lines"]).startswith("data: "):
+            self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
         with suppress(OSError):
             self.wfile.write("".join(reply["lines"]).encode())
@@ -77,6 +79,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(503)
             return
         self.send_response(response.status)
+        self.send_header("Content-Type", response.getheader("Content-Type", "text/plain"))
         self.end_headers()
         lines, cut_off = [], False
         try:

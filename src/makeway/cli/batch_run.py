@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from makeway.cli.batch_input import BatchInput
 from makeway.cli.output import say
-from makeway.cli.progress import Progress
+from makeway.cli.progress import JobProgress
 from makeway.client.http import Client
 from makeway.errors import MakewayError
 from makeway.protocol import Json
@@ -49,7 +49,7 @@ def _follow(client: Client, path: str, job: Json) -> Json:
     if job["done"]:
         say(f"{job['done']:,} of {job['total']:,} rows are already done.")
     troubled_since = None
-    with closing(Progress(job["done"])) as progress:
+    with JobProgress(job["done"], job["total"]) as progress:
         while job["status"] == "in_progress":
             left = job["total"] - job["done"] - job["failed"]
             time.sleep(_POLL_SECONDS if left > _LAST_ROWS else _LAST_POLL_SECONDS)
@@ -57,7 +57,7 @@ def _follow(client: Client, path: str, job: Json) -> Json:
                 job = client.get(path)
             except MakewayError as error:
                 raise MakewayError(f"{str(error).rstrip('.')}. {_GO_ON}") from None
-            progress.show(job["done"] + job["failed"], job["failed"], job["total"])
+            progress.show(job["done"] + job["failed"], job["failed"])
             troubled_since = (troubled_since or time.monotonic()) if job["problem"] else None
             if troubled_since and time.monotonic() - troubled_since > 2:
                 raise MakewayError(f"{job['problem']} {_GO_ON}")

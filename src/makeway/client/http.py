@@ -37,14 +37,13 @@ class Client:
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         body = {"model": self.model, **body, **streaming}
         with self._request("POST", "/v1/chat/completions", content=json.dumps(body)) as response:
-            for line in response.iter_lines():
-                if line == "data: [DONE]":
+            for event in httpx2.EventSource(response):
+                if event.data == "[DONE]":
                     return
-                if line.startswith("data: "):
-                    chunk = json.loads(line.removeprefix("data: "))
-                    if "error" in chunk:
-                        raise MakewayError(chunk["error"]["message"])
-                    yield chunk
+                chunk = json.loads(event.data)
+                if "error" in chunk:
+                    raise MakewayError(chunk["error"]["message"])
+                yield chunk
         raise MakewayError(f"The server at {self._url} broke off its answer.")
 
     def _json(self, method: str, path: str, **more: Any) -> Json:

@@ -6,14 +6,15 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
+from wakepy import keep
 
 from makeway.errors import CrashError, MakewayError, ModelError, OverloadedError, UnavailableError
-from makeway.jobs.awake import Awake
 from makeway.jobs.control import finalize
 from makeway.jobs.store import ENDING, Finished, Job, JobStore, Row
 from makeway.protocol.answer import Answer
@@ -86,8 +87,8 @@ class JobRunner:
         self._refresh_at = self._fill_at = 0.0
         self._finalize_at: dict[str, float] = {}
         self._closing = False
-        self._lock = self._model_lock()
-        self._awake = Awake()
+        self._while_busy = ExitStack()
+        """Holds the model's lock, and keeps the machine from idle sleep."""
         self.problem: str | None = None
         """Why jobs can't go on just now, as when the disk is full."""
         self._thread = threading.Thread(target=self._main, name="makeway-jobs", daemon=True)
@@ -140,9 +141,10 @@ class JobRunner:
             job.number: job for job in active if job.status == "in_progress" and job.model == model
         }
         try:
-            if ours and not self._lock.is_locked:
-                self._lock = self._model_lock()
-                self._lock.acquire(timeout=0)
+            if ours and not self._active_jobs:
+                self._while_busy.close()
+                self._while_busy.enter_context(self._model_lock().acquire(timeout=0))
+                self._while_busy.enter_context(keep.running(on_fail="pass"))
         except Timeout:
             ours = {}
         self._keep_only(ours)
@@ -177,9 +179,8 @@ class JobRunner:
         self._turns = deque(
             [*(active for active in self._active_jobs.values() if active not in known), *known]
         )
-        self._awake.keep(bool(jobs))
-        if not jobs and self._lock.is_locked:
-            self._lock.release()
+        if not jobs:
+            self._while_busy.close()
 
     def _fill(self) -> None:
         active_jobs = self._active_jobs.values()

@@ -1,10 +1,10 @@
 """Short questions to a vLLM, asked from the caller's thread."""
 
-import re
 from contextlib import suppress
 from typing import Any, Literal
 
 import httpx2
+from prometheus_client.parser import text_string_to_metric_families
 
 from makeway.backends.vllm.bodies import CHAT, EMBEDDINGS, encoded
 from makeway.backends.vllm.replies import error_of
@@ -13,8 +13,7 @@ from makeway.errors import MakewayError, ModelError, UnavailableError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelKind
 
-_KV_SIZE = re.compile(r'\b(kv_cache_size_tokens|num_gpu_blocks|block_size)="(\d+)"')
-_KV_USAGE = re.compile(r"^vllm:(?:kv|gpu)_cache_usage_perc\{.*\} (\S+)$", re.M)
+_KV_USAGE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
 
 
 def client_options(server: Server) -> dict[str, Any]:
@@ -70,12 +69,14 @@ class VllmClient:
 
     def kv_cache(self) -> tuple[int, float]:
         """Its size in tokens, and the part in use. Zeros where vLLM doesn't say."""
-        text = ""
-        with suppress(httpx2.HTTPError):
+        samples = []
+        with suppress(httpx2.HTTPError, ValueError):
             text = self._http.get("/metrics", timeout=5).text
-        sizes = {name: int(number) for name, number in _KV_SIZE.findall(text)}
+            samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+        config = next((s.labels for s in samples if s.name == "vllm:cache_config_info"), {})
+        sizes = {name: int(value) for name, value in config.items() if value.isdecimal()}
         blocks = sizes.get("num_gpu_blocks", 0) * sizes.get("block_size", 0)
-        usage = max(map(float, _KV_USAGE.findall(text)), default=0.0)
+        usage = max((s.value for s in samples if s.name in _KV_USAGE), default=0.0)
         return sizes.get("kv_cache_size_tokens", blocks), usage
 
     def tokenize(self, fields: Json) -> list[int]:

@@ -160,15 +160,12 @@ class Dispatcher:
             _accept(call)
             if call.route == EMBEDDINGS:
                 return self._take(call, json.loads(await response.aread()))
-            # Lines of bytes, because text would be split at Unicode's other line breaks too.
-            unread = b""
-            async for data in response.aiter_bytes():
-                *lines, unread = (unread + data).split(b"\n")
-                for line in lines:
-                    if line.startswith(b"data: {"):
-                        self._take(call, json.loads(line.removeprefix(b"data: ")))
-                    if call.parser.guard:
-                        return None
+            # The event that echoes a prompt with its log probabilities can be of any size.
+            async for event in httpx2.EventSource(response, max_event_size=None):
+                if event.data.startswith("{"):
+                    self._take(call, json.loads(event.data))
+                if call.parser.guard:
+                    return None
         if not call.parser.is_complete:
             raise CrashError("vLLM broke off the answer. Try again.")
         return None
