@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import httpx2
 import openai
@@ -12,10 +11,37 @@ from tests.support.tiny import write_gguf
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
+ALLOWED_SKIPS = {
+    "needs an x86-64 CPU": "An ARM machine runs its own kernels natively, and can't build x86's.",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--strict-skips", action="store_true", help="fail on an unlisted skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_unlisted((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_unlisted((yield), collector.config)
+
+
+def _failed_if_unlisted(report, config):
+    """A test that skips for want of a tool or of data would let CI pass without having run it."""
+    if report.skipped and config.getoption("strict_skips") and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason not in ALLOWED_SKIPS:
+            report.outcome, report.longrepr = "failed", f"Not in ALLOWED_SKIPS: {reason}"
+    return report
+
 
 def pytest_configure():
     for name in list(os.environ):
-        if name.startswith("MAKEWAY_") and name not in ("MAKEWAY_TEST_DATA", "MAKEWAY_VLLM"):
+        if name.startswith("MAKEWAY_") and name != "MAKEWAY_VLLM":
             del os.environ[name]
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
         # On llama.cpp's kernels, models on the same cores would slow each other many times over.
@@ -53,13 +79,6 @@ def embedding_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     return write_gguf(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
-
-
-@pytest.fixture(scope="session")
-def test_data():
-    if not os.environ.get("MAKEWAY_TEST_DATA"):
-        pytest.skip("MAKEWAY_TEST_DATA doesn't name the folder of public test data")
-    return Path(os.environ["MAKEWAY_TEST_DATA"])
 
 
 @pytest.fixture

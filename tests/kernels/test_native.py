@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.peer import llama_cpp_source
 from makeway.llama import kernels
 from makeway.machine import usable_cores
+from tests.support.sdists import llama_cpp_source
 
 SOURCE = Path(__file__).parents[2] / "kernels"
 CMAKE = Path(sys.executable).with_name("cmake")
@@ -68,6 +68,7 @@ def test_newer_x86_instruction_sets_in_emulation(tmp_path):
     assert run(tests, 90).split() == ["avx512-vnni", "avx512", "avx-vnni"]
 
 
+@on_x86
 @needs("qemu-aarch64", "aarch64-linux-gnu-g++")
 def test_arm_in_emulation(tmp_path):
     cross = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]

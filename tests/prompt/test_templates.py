@@ -2,6 +2,7 @@ import pytest
 
 from makeway.errors import ModelError, RequestError
 from makeway.prompt.template import ChatTemplate, family_format
+from tests.support import sdists
 
 CHAT = [
     {"role": "system", "content": "Be brief."},
@@ -48,8 +49,8 @@ def test_a_model_without_a_template_gets_its_familys(tokens, name, expected):
     assert template(family_format(tokens, name)).render(CHAT) == expected
 
 
-def test_real_templates_keep_every_message(test_data):
-    paths = sorted((test_data / "templates").glob("*.jinja"))
+def test_real_templates_keep_every_message():
+    paths = sorted(sdists.templates().glob("*.jinja"))
     assert paths
     for path in paths:
         for role in ("system", "developer"):

@@ -3,6 +3,7 @@
 import pytest
 
 from makeway.prompt.template import ChatTemplate
+from tests.support import sdists
 
 pytestmark = pytest.mark.reference
 
@@ -38,12 +39,12 @@ CASES = [
 ]
 
 
-def test_every_template_renders_as_in_transformers(test_data):
+def test_every_template_renders_as_in_transformers():
     from jinja2 import TemplateError
     from transformers import LlamaTokenizer
 
     reference, compared = LlamaTokenizer(), 0
-    paths = sorted((test_data / "templates").glob("*.jinja"))
+    paths = sorted(sdists.templates().glob("*.jinja"))
     for path in paths:
         ours = ChatTemplate(path.read_text(), bos_token="<s>", eos_token="</s>")
         for messages, variables in CASES:

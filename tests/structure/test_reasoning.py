@@ -2,6 +2,7 @@ import pytest
 
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.request import Sampling
+from tests.support import sdists
 
 THINK = ["<think>", "</think>"]
 HARMONY = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>"]
@@ -26,11 +27,9 @@ NUMBER = Constraint("json", {"type": "integer"})
 
 
 @pytest.fixture(params=MODELS)
-def model(request, puppet, test_data):
+def model(request, puppet):
     frame, controls, added = MODELS[request.param]
-    model = puppet(
-        (test_data / "templates" / f"{request.param}.jinja").read_text(), controls, added
-    )
+    model = puppet((sdists.templates() / f"{request.param}.jinja").read_text(), controls, added)
     model.thought = frame.format(THOUGHT)
     return model
 

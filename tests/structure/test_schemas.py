@@ -15,6 +15,7 @@ from makeway.protocol.constraint import Constraint
 from makeway.protocol.request import Sampling
 from makeway.structure.keywords import _ZOD_EMAIL
 from makeway.structure.schema import enforceable
+from tests.support import sdists
 from tests.support.tiny import VOCABULARY
 
 BYTES = LLTokenizer("byte")
@@ -28,9 +29,9 @@ def allows(schema, instance):
     return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
 
 
-def test_no_invalid_instance_of_the_standard_suite_is_allowed(test_data):
+def test_no_invalid_instance_of_the_standard_suite_is_allowed():
     accepted = refused = invalid = valid = 0
-    for path in sorted((test_data / "json-schema-tests").glob("*.json")):
+    for path in sorted(sdists.schema_suite().glob("*.json")):
         for group in json.loads(path.read_text()):
             schema = (
                 group["schema"]

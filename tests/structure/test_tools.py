@@ -10,6 +10,7 @@ from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Function, Tools
 from makeway.structure.parser import ChatOutputParser
 from makeway.structure.tools import format_of
+from tests.support import sdists
 
 PROPERTIES = {
     "city": {"type": "string"},
@@ -63,9 +64,9 @@ def history(calls):
 
 
 @pytest.fixture(params=FORMATS)
-def model(request, puppet, test_data):
+def model(request, puppet):
     kind, controls, added = FORMATS[request.param]
-    source = (test_data / "templates" / f"{request.param}.jinja").read_text()
+    source = (sdists.templates() / f"{request.param}.jinja").read_text()
     assert type(format_of(source)).__name__ == kind
     model = puppet(source, controls, added)
     model.calls = CALLS[:1] if kind == "Llama3" else CALLS

@@ -25,7 +25,7 @@ from makeway.protocol.request import Request
 from tests.backends.conftest import ON_VLLM
 from tests.backends.test_contract import CAPITAL, check_job
 from tests.conftest import EMBEDDING_MODEL, REAL_MODEL
-from tests.support import processes, vllm_stand_in
+from tests.support import processes, sdists, vllm_stand_in
 from tests.support.processes import eventually, is_gone, serving
 
 BRIEF = {"temperature": 0, "max_tokens": 12}
@@ -148,8 +148,8 @@ def test_a_vllm_that_hangs_in_good_health_is_replaced(stand_in, monkeypatch):
         ("meta-llama-Llama-3.1-8B-Instruct", "llama3_json", None),
     ],
 )
-def test_parsers_follow_the_template(test_data, tmp_path, template, tools, reasoning):
-    text = (test_data / "templates" / f"{template}.jinja").read_text()
+def test_parsers_follow_the_template(tmp_path, template, tools, reasoning):
+    text = (sdists.templates() / f"{template}.jinja").read_text()
     facts = ModelFacts(ModelName(str(tmp_path)), text)
     assert (facts.tool_parser, facts.reasoning_parser) == (tools, reasoning)
 
