@@ -1,4 +1,7 @@
-"""Where makeway keeps its files, and how it writes them."""
+"""Find the folder where makeway keeps its files, and write files there.
+
+A file appears whole or not at all, even after a power cut.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""The Python front."""
+"""The Python API: `Engine` and `AsyncEngine`. Only what `makeway` itself exports is public."""
 
 from makeway.api.asynchronous import AsyncEngine, AsyncStream
 from makeway.api.blocking import Engine, Stream

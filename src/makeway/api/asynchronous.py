@@ -1,4 +1,7 @@
-"""The engine for asyncio."""
+"""`AsyncEngine`, the Python API for asyncio.
+
+It never blocks the event loop, and cancelling a task cancels its requests.
+"""
 
 import asyncio
 import threading

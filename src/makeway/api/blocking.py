@@ -1,4 +1,7 @@
-"""The engine for threads."""
+"""`Engine`, the Python API for ordinary and threaded programs.
+
+However a call ends, Ctrl-C included, it leaves no request running.
+"""
 
 import queue
 import time

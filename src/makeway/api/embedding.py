@@ -1,4 +1,7 @@
-"""From `embed`'s arguments to requests, and from their events to one array."""
+"""Turn the arguments of `embed` into requests, and their events into one array.
+
+The array's rows are in the order of the texts, however the requests finish.
+"""
 
 from collections.abc import Iterable
 from typing import TypedDict

@@ -1,4 +1,7 @@
-"""The keywords of the Python API, and what they become."""
+"""Check the keywords of the Python API, and turn them and a prompt into a request.
+
+An unknown keyword is an error, and is never ignored.
+"""
 
 import os
 import weakref

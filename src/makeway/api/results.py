@@ -1,4 +1,7 @@
-"""What the Python API returns."""
+"""Build the Python API's results from a request's events.
+
+In a batch, a prompt that fails gets a result with its error, and the others go on.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

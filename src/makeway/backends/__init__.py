@@ -1,1 +1,1 @@
-"""Implementations of the back-end protocol."""
+"""The back ends that run a model outside this machine's engine, and the factory for all."""

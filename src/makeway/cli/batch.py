@@ -1,4 +1,7 @@
-"""`batch`."""
+"""The `batch` command: ask a model about every row of a file.
+
+The input and the output's path are checked before any model loads.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The command's input file, as it is sent to the server."""
+"""Read the input file of `batch`, and cut it into the bodies that go to the server."""
 
 import json
 import re

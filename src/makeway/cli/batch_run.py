@@ -1,4 +1,7 @@
-"""Hand a job to the server, follow it, and write its output."""
+"""Hand a job to the server, follow its progress, and write its output.
+
+However this command ends, the finished rows stay in the server's store.
+"""
 
 import time
 from collections.abc import Iterator

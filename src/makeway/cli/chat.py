@@ -1,4 +1,7 @@
-"""`run` and `chat`."""
+"""The `run` and `chat` commands: stream answers from the shared server to the terminal.
+
+Only the answer goes to stdout.
+"""
 
 import sys
 import time

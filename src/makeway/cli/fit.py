@@ -1,4 +1,4 @@
-"""`fit`."""
+"""The `fit` command: print the sizes that `serve` would choose, without loading the model."""
 
 import json
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`jobs`. These commands read the store itself, so they need no server and load no model."""
+"""The `jobs` commands. They open the store directly, so they need no server and load no model."""
 
 import json
 from datetime import datetime

@@ -1,3 +1,8 @@
+"""The `makeway` program: its commands, and their exit statuses.
+
+An expected error is one line on stderr, and never a traceback.
+"""
+
 import io
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`pull`, `models` and `rm`."""
+"""The `pull`, `models` and `rm` commands, which manage the models on this machine."""
 
 import json
 from contextlib import suppress

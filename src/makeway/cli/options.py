@@ -1,4 +1,4 @@
-"""The options and exit statuses that commands share."""
+"""The options and exit statuses that several commands share."""
 
 import json
 from pathlib import Path

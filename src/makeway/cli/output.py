@@ -1,4 +1,4 @@
-"""Results go to stdout, and everything else through here."""
+"""Write messages for the user to stderr, so that stdout holds only results."""
 
 import re
 import sys

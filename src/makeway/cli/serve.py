@@ -1,4 +1,7 @@
-"""`serve` and `stop`."""
+"""The `serve` and `stop` commands.
+
+A server never listens beyond loopback without a key, unless the user says `--no-auth`.
+"""
 
 import os
 import re

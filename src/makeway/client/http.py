@@ -1,4 +1,4 @@
-"""The commands' side of the HTTP API."""
+"""Call a makeway server over HTTP. Its refusals and lost connections become our own errors."""
 
 import json
 from collections.abc import Iterator

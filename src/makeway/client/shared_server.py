@@ -1,4 +1,7 @@
-"""Find the server that the commands share, or start it."""
+"""Find the server that all commands share, or start it in the background.
+
+Commands that start at the same moment get one server between them.
+"""
 
 import os
 import secrets

@@ -1,4 +1,7 @@
-"""Which sequences are in the pool, and who leaves it when it is full."""
+"""Decide which sequences are in the KV pool, and which are preempted when it is full.
+
+Room is taken from the cache first, then from the newest batch request, then from the newest chat.
+"""
 
 from bisect import insort
 from operator import attrgetter
@@ -9,7 +12,7 @@ from makeway.core.sequence import NO_SLOT, Sequence
 from makeway.protocol.request import LANES, Lane
 
 HEADROOM = 16
-"""Cells for each sequence to grow into. Without it, one is let in only to be parked again."""
+"""Free cells that each sequence needs to be admitted. Without them it would be parked at once."""
 
 by_arrival = attrgetter("arrival")
 
@@ -68,7 +71,7 @@ class Admission:
                 self._park(residents[-1])
 
     def spare_cells(self, wanted: int) -> int:
-        """Cells beyond the residents' gaps. Only the cache yields them."""
+        """Up to `wanted` cells that no running sequence needs. Only cache is evicted."""
         gaps = sum(sequence.gap for sequence in self.residents)
         while (spare := self._capabilities.cells - self.kv.pool.used - gaps) < wanted:
             if not self.kv.evict(keep_chats=self.has_work("batch")):

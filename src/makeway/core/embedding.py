@@ -1,4 +1,7 @@
-"""Schedule an embedding model. A text is read whole in one step, and leaves nothing in memory."""
+"""Schedule an embedding model, with the same two lanes as a chat model.
+
+A text is read whole in one step, and leaves nothing in the KV cache.
+"""
 
 from dataclasses import dataclass, field
 from itertools import groupby

@@ -1,4 +1,7 @@
-"""What a request has produced and how it ended, be it text or vectors."""
+"""The base of the output processors, for text and for vectors.
+
+It holds what a request has produced and not yet sent, and how the request ended.
+"""
 
 from abc import ABC, abstractmethod
 from itertools import groupby

@@ -1,4 +1,7 @@
-"""What the scheduler asks of a runner, and what the runner reports."""
+"""The interface between the scheduler and a model runner: plans go in, and outcomes come out.
+
+Both are plain data, so tests can put a scripted runner in llama.cpp's place.
+"""
 
 from dataclasses import dataclass, field
 from typing import Protocol

@@ -1,4 +1,7 @@
-"""Decide whose turn it is, and take in what a step gave."""
+"""Plan each step, and take in its outcome.
+
+Chats come first. Batch work has the engine when no chat runs, and a fixed share of it otherwise.
+"""
 
 from itertools import count
 
@@ -137,7 +140,7 @@ class Scheduler:
         step = self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
         riders = self._budget.riders(step.work(self._pool), self._batch_depth())
         if riders and len(step.spans) < self._max_seqs:
-            has_drafts = step.outputs > len(step.spans)  # A newcomer might take their cells.
+            has_drafts = step.outputs > len(step.spans)  # An admitted row might take their cells.
             resumed = None if has_drafts else self._admission.admit("batch")
             rows = _in_order(self._admission.running["batch"], resumed)
             step.fill(rows, riders, self._capabilities, self._max_seqs)
@@ -166,7 +169,7 @@ class Scheduler:
         return self._drafted(step, step.sequences, tokens)
 
     def _drafted(self, step: Step, rivals: list[Sequence], tokens: int) -> Step:
-        """With as many drafts as pay, up to `tokens` in all. A rival's prompt comes first."""
+        """Add the drafts that pay, up to `tokens` in all, unless a rival still reads its prompt."""
         capabilities = self._capabilities
         room = min(
             min(tokens, capabilities.step_tokens) - step.tokens,
@@ -195,6 +198,6 @@ class Scheduler:
 
 
 def _in_order(sequences: list[Sequence], resumed: Sequence | None) -> list[Sequence]:
-    """Streams before prompts. One that was just resumed leads, or it might be parked again with
-    no gain."""
+    """Streams before prompts. A sequence that was just restored comes first, or it might be
+    parked again before it has made a step."""
     return sorted(sequences, key=lambda each: (each is not resumed, not each.streaming))

@@ -1,4 +1,4 @@
-"""One request, as the scheduler sees it."""
+"""One request as the scheduler sees it: its tokens, and how many of them are computed."""
 
 from dataclasses import dataclass, field
 
@@ -51,7 +51,7 @@ class Sequence:
     started: bool = False
     paused: bool = False
     suspect: bool = False
-    """It was in a step that failed, so it runs alone until it is cleared."""
+    """It was in a step that failed, so it runs alone until it has produced a token."""
     cached_tokens: int = 0
     preemptions: int = 0
 

@@ -1,4 +1,7 @@
-"""Cut sequences into the spans of one step."""
+"""Build one step's batch: a span of tokens from each of some sequences.
+
+A step stays within the runner's limits on tokens, logits and sequences.
+"""
 
 from dataclasses import dataclass, field
 

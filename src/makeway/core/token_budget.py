@@ -1,4 +1,7 @@
-"""How large each step may be, and when batch work gets a part of the engine's time."""
+"""Decide how many tokens a step may have, and when batch work gets a turn beside chats.
+
+Limits are set in seconds, and the cost model turns them into tokens.
+"""
 
 from makeway.core.cost import CostModel, Work
 from makeway.core.plan import Capabilities

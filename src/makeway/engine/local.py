@@ -1,4 +1,7 @@
-"""A model that runs in this process."""
+"""Load a model into this process, and offer it as a `Backend`.
+
+Prompts are prepared on the caller's thread, so that they never hold up a step.
+"""
 
 import logging
 import threading

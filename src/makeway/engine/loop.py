@@ -1,4 +1,8 @@
-"""The engine's thread: plan, run, commit."""
+"""The engine's thread, which plans a step, runs it and commits it, over and over.
+
+Only this thread touches the scheduler and the runner. Every request that it takes gets exactly one
+`Done`, even if the thread fails.
+"""
 
 import logging
 import queue
@@ -163,7 +167,7 @@ class EngineLoop:
         self._charge(watch.read(), carried)
 
     def _events_can_wait(self, step_seconds: float) -> bool:
-        """Whether they may go with those of the next step, which will be like this one."""
+        """Whether a lone stream's events may be sent with the next step's, within one frame."""
         if len(self._requests) != 1 or self._ended_since_sent:
             return False
         (state,) = self._requests.values()
@@ -177,7 +181,7 @@ class EngineLoop:
         self._flush()
 
     def _charge(self, seconds: float, carried: list[RequestState]) -> None:
-        """A chat's time runs while it waits too. Batch work pays only for its own steps."""
+        """Count a step against the time limits of all chats, and of the batch rows in it."""
         if carried:
             self._busy_seconds[carried[0].sequence.lane] += seconds
         rows = [state for state in carried if state.sequence.lane == "batch"]
@@ -214,7 +218,7 @@ class EngineLoop:
             return 0
         if self._held or self._scheduler.idle:
             return None
-        if self._chats or self._scheduler.queued("batch") >= self._settings.max_seqs:
+        if self._chats or self._scheduler.queued("batch") >= self._settings.seqs_in_step:
             self._gather_until = 0
         return max(0, self._gather_until - time.monotonic())
 

@@ -1,4 +1,4 @@
-"""A request's times, while the engine has it."""
+"""What the engine's loop keeps for each request: where its events go, and its times."""
 
 import time
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class RequestState:
     submitted: float
     time_left: float
     streamed: bool
-    """Otherwise nobody reads along, and the text can wait for the end."""
+    """If not, the text after the first piece is sent only when the request ends."""
     started: float | None = None
     first_token: float | None = None
 

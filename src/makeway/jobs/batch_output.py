@@ -1,4 +1,4 @@
-"""A batch's results, as OpenAI's output files."""
+"""Write a batch's results as the output and error files of OpenAI's Batch API."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""OpenAI's batches: from an input file to a job's rows."""
+"""Check an input file of OpenAI's Batch API, and store its lines as a job's rows.
+
+One faulty line fails the whole batch, before any row runs.
+"""
 
 import json
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""What the commands and the web page both do to a job."""
+"""Create, cancel and finalize jobs, for the commands and the web page alike."""
 
 from makeway.errors import RequestError
 from makeway.jobs.batch_output import store_results

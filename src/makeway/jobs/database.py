@@ -1,4 +1,7 @@
-"""The SQLite file that holds jobs and the list of uploaded files."""
+"""Open and migrate the SQLite file that holds jobs and the list of uploaded files.
+
+A commit survives a power cut, and a file from a newer makeway is left untouched.
+"""
 
 import os
 import secrets

@@ -1,4 +1,7 @@
-"""The files of OpenAI's Files API. The content is on disk, and the list in the database."""
+"""Store the files of OpenAI's Files API: their content on disk, and their list in the database.
+
+The list names a file only once its content is whole on disk.
+"""
 
 import os
 import time

@@ -1,4 +1,7 @@
-"""Feed the rows of every job to the batch lane, and store each result as it comes."""
+"""Feed the rows of a model's jobs to the batch lane, and store each result as it comes.
+
+A file lock lets only one process run a model's jobs, so no row runs twice at once.
+"""
 
 import logging
 import queue
@@ -208,7 +211,7 @@ class JobRunner:
         page = self._store.pending(active.job, active.read_up_to)
         if page:
             active.read_up_to = page[-1].position
-            # Rows in flight may land before their turn comes here, so leave them out now.
+            # Rows that are in flight now may be finished by their turn, so leave them out.
             waiting = [row for row in page if row.position not in active.in_flight]
             active.rows += sorted(waiting, key=lambda row: active.work.prefix(row.content))
         return bool(active.rows) or (bool(page) and self._read_page(active))

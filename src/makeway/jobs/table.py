@@ -1,4 +1,8 @@
-"""A job over a table: what each row asks, and how its answer becomes cells."""
+"""Describe a job over a table: the request that each row makes, and the cells that its answer
+fills.
+
+Stored jobs hold this description and digests of it, so neither may change its meaning.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,7 @@
-"""Check the whole of a job's input, before any model loads."""
+"""Read and check the whole of a job's input, before any model loads.
+
+The file is read again for its rows, and a change between the two readings is an error.
+"""
 
 import hashlib
 import json

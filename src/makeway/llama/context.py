@@ -1,4 +1,7 @@
-"""A llama.cpp context, and one step on it."""
+"""Own a llama.cpp context, and run one step on it.
+
+A step is one micro-batch, so it happens whole or not at all.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -97,6 +100,6 @@ def rows_at(pointer: Any, count: int, width: int) -> Logits:
 
 @lru_cache(256)
 def _view(address: int, count: int, width: int) -> Logits:
-    """The buffer seldom moves, and after a step even this little Python runs from cold caches."""
+    """Cached, because the buffer seldom moves, and Python runs slowly just after a step."""
     floats = (ctypes.c_float * (count * width)).from_address(address)
     return np.frombuffer(memoryview(floats), np.float32).reshape(count, width)

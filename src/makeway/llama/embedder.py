@@ -1,4 +1,4 @@
-"""Carry out an embedding model's plans: a row for each span."""
+"""The runner of an embedding model: it gives one vector for each span of a plan."""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Find our own CPU kernels, which llama.cpp uses as a device. Their source is in `kernels/`."""
+"""Load our own CPU kernels, which llama.cpp uses as a device. Their source is in `kernels/`.
+
+They are used only with the version of llama.cpp whose private layouts they know.
+"""
 
 import ctypes
 import logging

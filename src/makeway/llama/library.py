@@ -1,4 +1,4 @@
-"""Load llama.cpp once, and keep its log off the terminal."""
+"""Load llama.cpp once, and find its devices. Its log is kept off the terminal."""
 
 import ctypes
 import logging

@@ -1,4 +1,4 @@
-"""A model's weights and metadata."""
+"""Load a GGUF file's weights into llama.cpp, and read its metadata."""
 
 import ctypes
 import os

@@ -1,4 +1,7 @@
-"""Carry out the scheduler's plans on a llama.cpp context."""
+"""The runner of a chat model: it carries out the scheduler's plans on a llama.cpp context.
+
+Its `Capabilities` allow only the moves that are safe for this model's kind of memory.
+"""
 
 import ctypes
 import time

@@ -1,4 +1,4 @@
-"""A model's tokenizer."""
+"""Tokenize and spell tokens with a model's own vocabulary, through llama.cpp."""
 
 import ctypes
 import re

@@ -1,4 +1,4 @@
-"""What this process may use of the machine."""
+"""Find out how many cores and how much memory this process may use, and manage processes."""
 
 from makeway.machine.cores import usable_cores
 from makeway.machine.memory import Gpu, available_memory, peak_memory, readable_size

@@ -1,4 +1,4 @@
-"""The files in which Linux tells a process its limits. Elsewhere they are simply missing."""
+"""Read the files in which Linux tells a process its limits. Elsewhere they read as empty."""
 
 from pathlib import Path, PurePosixPath
 

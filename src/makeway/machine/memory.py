@@ -1,3 +1,5 @@
+"""Measure the memory that is available to this process, within its cgroup's limits."""
+
 import re
 import sys
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Limits and lifetimes of processes."""
+"""Start processes that must end with this one, and raise this one's limit on connections."""
 
 import ctypes
 import signal

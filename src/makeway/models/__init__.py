@@ -1,1 +1,1 @@
-"""From a model's name to a GGUF file on this machine."""
+"""Turn a model's name into a GGUF file on this machine, and fit that model to the machine."""

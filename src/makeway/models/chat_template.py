@@ -1,4 +1,4 @@
-"""Where a Hugging Face folder keeps its chat template."""
+"""Find a Hugging Face model's chat template, in any of the three files that may hold it."""
 
 from typing import Any
 

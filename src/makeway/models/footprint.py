@@ -1,4 +1,4 @@
-"""How much memory a model takes, from its header."""
+"""Estimate from a GGUF header how much memory a model's weights, cache and steps take."""
 
 import platform
 from collections import defaultdict

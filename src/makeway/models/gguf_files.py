@@ -1,4 +1,4 @@
-"""Pick and check GGUF files."""
+"""Choose among a repo's GGUF files by quantization, and check that all parts of one are there."""
 
 import re
 from collections.abc import Iterable

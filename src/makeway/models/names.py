@@ -1,4 +1,7 @@
-"""What a user means by MODEL."""
+"""Parse the MODEL that a user names: a path or a repo, with an optional quantization.
+
+A path that exists wins over a repo of the same name.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""Find, download or convert the GGUF file that a model's name stands for."""
+"""Find, download or convert the GGUF file that a model's name stands for.
+
+A model that was pulled is used without asking the hub again.
+"""
 
 import hashlib
 import sys

@@ -1,4 +1,7 @@
-"""Check a request against the model, and make a sequence of it."""
+"""Check a request against the model, and build its sequence, grammar and output processor.
+
+Whatever can be wrong with a request is found here, before the engine's loop has it.
+"""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -25,7 +28,7 @@ class SequenceBuilder:
     def __init__(self, vocabulary: Vocabulary, template: str, defaults: Sampling, ctx: int) -> None:
         self._vocabulary = vocabulary
         self._tokenizer = Tokenizer(vocabulary)
-        # Each choice of `n` has the same text, and so has a row that was measured first.
+        # The same text comes again for each choice of `n`, and after `--truncate` measured it.
         self._tokens_of = lru_cache(_RECENT_PROMPTS)(self._tokenizer.encode)
         self._defaults = defaults
         self._ctx = ctx

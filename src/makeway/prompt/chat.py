@@ -1,4 +1,7 @@
-"""From a conversation to the text of a prompt."""
+"""Render a conversation, with its tools and format instruction, as the text of a prompt.
+
+All of the user's text is masked first, so that only the template makes control tokens.
+"""
 
 import re
 from functools import cached_property

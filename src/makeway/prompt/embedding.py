@@ -1,4 +1,7 @@
-"""Check and tokenize texts to embed."""
+"""Check and tokenize the texts of an embedding request.
+
+A text that is too long is refused, unless the request asks for it to be cut.
+"""
 
 from makeway.core.embedding import EmbeddingOutputProcessor, EmbeddingSequence
 from makeway.errors import ContextLengthError, RequestError

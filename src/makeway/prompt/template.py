@@ -1,4 +1,7 @@
-"""Render a model's chat template as transformers does. A template is code from a stranger."""
+"""Render a model's chat template as transformers does.
+
+A template is code from a stranger, so it runs in Jinja's sandbox.
+"""
 
 import json
 from collections.abc import Container, Mapping

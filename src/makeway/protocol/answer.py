@@ -1,4 +1,4 @@
-"""Put a request's events back together."""
+"""Join a request's events into its whole answer, for callers that don't stream."""
 
 from dataclasses import replace
 from typing import Any

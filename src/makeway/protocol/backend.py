@@ -1,4 +1,7 @@
-"""The one interface between the fronts and whatever runs the model."""
+"""The one interface between the fronts and whatever runs the model.
+
+A request that a back end accepts gets exactly one `Done`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

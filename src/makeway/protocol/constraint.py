@@ -1,4 +1,7 @@
-"""The form that an answer must have."""
+"""The form that an answer must have: a schema, a regex, a choice or a grammar.
+
+At most one applies.
+"""
 
 import json
 import math

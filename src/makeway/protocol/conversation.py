@@ -1,4 +1,4 @@
-"""A chat's messages and tools, in OpenAI's shape."""
+"""A chat's messages and tools, in OpenAI's shape. Every protocol is translated into these."""
 
 import json
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Talk to a back end from an event loop, without blocking it."""
+"""Submit requests to a back end and read their events, without blocking an event loop."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""What ends an answer that would not end by itself. The text so far is kept."""
+"""The guards that end an answer which would not end by itself. Its text so far is kept."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Turn pydantic's findings into one readable error."""
+"""Validate input with pydantic, and turn its findings into one error that names the field."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,1 +1,1 @@
-"""The HTTP front."""
+"""The HTTP server. It has a folder for each protocol, and each only translates."""

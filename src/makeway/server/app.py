@@ -1,4 +1,4 @@
-"""The routes, put together."""
+"""Put the routes and the middleware together into one ASGI application."""
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware

@@ -1,4 +1,7 @@
-"""The models that a server has, and which one a name means."""
+"""List the models that a server has, and find the one that a request's name means.
+
+No name makes it download or open anything.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""A job's rows, as requests to the same routes that clients use."""
+"""Turn a job's rows into requests, and their answers into stored results.
+
+A row goes through the same translation as a client's request, so both get the same answer.
+"""
 
 import json
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""Prometheus metrics, taken from the events of any back end."""
+"""Collect Prometheus metrics from the events and the statistics of any back end."""
 
 import time
 from collections.abc import Iterator

@@ -49,7 +49,7 @@ def announced(record: ServerRecord) -> Iterator[bool]:
 
 
 def _record_lock() -> FileLock:
-    """Held around every change and look, so that a look is never mistaken for a server."""
+    """Checking for a server takes its lock for a moment. This hides that from other checks."""
     return FileLock(home() / "record.lock")
 
 

@@ -1,4 +1,7 @@
-"""The server's life: take the port, load the model, serve, and end."""
+"""Run a server from start to end: take the port, load the first model, serve, and shut down.
+
+At shutdown, a request that can't finish in time gets an error, and not a dead connection.
+"""
 
 import asyncio
 import gc
@@ -48,7 +51,7 @@ class ServerSettings:
     replicas: int | None
     ray_address: str | None
     only_if_first: bool
-    """A background server that no command can find would only take memory."""
+    """End at once if another server runs, since no command would find this one."""
 
 
 def serve(models: dict[str, ModelName], engine: EngineSettings, settings: ServerSettings) -> None:
@@ -117,7 +120,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         async def end_requests() -> None:
             await asyncio.sleep(_DRAIN_SECONDS)
-            await asyncio.to_thread(self._catalog.end_models)  # They get an error, not a dead line.
+            await asyncio.to_thread(self._catalog.end_models)  # Open requests get an error.
 
         deadline = asyncio.create_task(end_requests())
         await asyncio.to_thread(self._catalog.stop_runners)  # Their rows would slow the others.

@@ -1,4 +1,4 @@
-"""One grammar for a request's whole output: free thinking, then an answer or tool calls."""
+"""Build one grammar for a request's whole output: free thinking, then an answer or tool calls."""
 
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Constraint, Schema

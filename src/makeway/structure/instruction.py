@@ -1,4 +1,7 @@
-"""Tell the model what is wanted. A grammar alone makes it write valid nonsense."""
+"""Describe the wanted form of an answer in words, for the prompt.
+
+A grammar alone makes a model write valid nonsense.
+"""
 
 import json
 from typing import Any

@@ -1,4 +1,7 @@
-"""What becomes of each JSON Schema keyword."""
+"""Rewrite, drop or refuse each keyword of one level of a JSON schema.
+
+A keyword that restricts values is never dropped unless it can have no effect.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Put a grammar together, in llguidance's dialect of Lark."""
+"""Assemble a grammar from parts, in llguidance's dialect of Lark."""
 
 import json
 import re

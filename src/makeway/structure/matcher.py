@@ -1,4 +1,7 @@
-"""Hold a model to a grammar, through llguidance."""
+"""Compile grammars with llguidance, and mask the logits of tokens that a grammar forbids.
+
+llguidance reports errors only through a flag, so every call is followed by a check.
+"""
 
 import threading
 from collections.abc import Callable, Mapping

@@ -1,4 +1,7 @@
-"""Take a model's text apart into reasoning, answer and tool calls, however it is split."""
+"""Split a model's streamed text into reasoning, answer and tool calls.
+
+The result is the same however the text is cut into pieces.
+"""
 
 from collections.abc import Callable
 

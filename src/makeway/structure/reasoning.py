@@ -1,4 +1,4 @@
-"""How models mark their thinking."""
+"""The markers that models put around their reasoning, and how to switch reasoning on or off."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A cell is a JSON value, so that it passes through a job unchanged."""
+"""The types of a table and its cells. A cell is a JSON value, so a job stores it unchanged."""
 
 import datetime
 import json

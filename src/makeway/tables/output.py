@@ -1,4 +1,7 @@
-"""An output file that appears whole, and replaces nothing of value."""
+"""Write a job's output file.
+
+It appears whole, and without `--overwrite` it replaces only an unedited file of our own.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Open a file of any supported kind."""
+"""Open a table of any supported kind, with the reader that its extension calls for."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A prompt with `{column}` in it. All other braces stay as they were typed."""
+"""Fill a prompt's `{column}` placeholders from a row. All other braces stay as they were typed."""
 
 import re
 from difflib import get_close_matches

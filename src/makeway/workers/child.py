@@ -1,4 +1,7 @@
-"""A model that runs in a child process, for as long as that process lives."""
+"""Start a `Worker` in a child process, and talk to it through a pipe.
+
+A failed assertion in llama.cpp ends that process, and not the server.
+"""
 
 import logging
 import os

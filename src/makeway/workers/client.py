@@ -1,4 +1,7 @@
-"""One life of a `worker.Worker` in another process, whatever carries the frames there."""
+"""Call a `Worker` in another process and receive its events, whatever carries the messages.
+
+A heartbeat finds a process that hangs. When the process ends, every open request gets an error.
+"""
 
 import pickle
 import queue
@@ -46,7 +49,7 @@ class WorkerClient(ABC):
 
     @abstractmethod
     def _process_exit(self) -> ProcessExit:
-        """Why it is gone."""
+        """How the process ended."""
 
     @abstractmethod
     def _disconnect(self) -> None:
@@ -76,7 +79,7 @@ class WorkerClient(ABC):
         return cast(str, self._call(next(self._keys), "detokenize", tokens).result())
 
     def cancel(self, request_id: str) -> None:
-        if accepted := self._calls.get(request_id):  # Or the cancellation might overtake it.
+        if accepted := self._calls.get(request_id):  # Cancel only once the worker has it.
             accepted.add_done_callback(lambda _: self._post(request_id, "cancel"))
         elif request_id in self._sinks:
             self._post(request_id, "cancel")
@@ -118,7 +121,7 @@ class WorkerClient(ABC):
             sink(Done("error", error=error))
 
     def _send_heartbeat(self) -> Future[Any]:
-        """One at a time, so that they don't pile up before a process that hangs."""
+        """Only one is open at a time, so that they don't pile up while a process hangs."""
         if self._heartbeat is None or self._heartbeat.done():
             self._heartbeat = self._call(next(self._keys), "heartbeat")
         return self._heartbeat
@@ -139,7 +142,7 @@ class WorkerClient(ABC):
 
     def _receive(self, frame: bytes) -> None:
         for key, value in pickle.loads(frame):  # Both ends are ours, so pickle is safe.
-            # A request's first event may overtake the word that it was accepted.
+            # A request's first event may come before the reply that it was accepted.
             call = self._calls.pop(key, None)
             if call and isinstance(value, MakewayError):
                 self._sinks.pop(key, None)

@@ -1,4 +1,7 @@
-"""The models that share this machine's cores and memory, each in a child process."""
+"""Keep the models that share this machine, each in a child process that is started on demand.
+
+When memory is short, idle models are unloaded, least recently used first.
+"""
 
 import logging
 import threading

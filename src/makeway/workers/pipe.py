@@ -1,4 +1,4 @@
-"""Frames of bytes between the server and a model's process."""
+"""Send messages between the server and a model's process, each with its length in front."""
 
 import threading
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Find the request that keeps crashing a model, so that a client's retries can't hurt others."""
+"""Find and refuse the request that keeps crashing a model, so that retries can't hurt others."""
 
 import hashlib
 import threading
@@ -27,13 +27,13 @@ class CrashQuarantine:
         self._crashes.update(digests)
         counts = sorted(self._crashes[digest] for digest in digests)
         for digest in digests:
-            # Clients retry together, so the innocent may have been there every time too.
+            # Clients retry together, so a harmless request may have been in every crash too.
             stands_out = len(counts) == 1 or self._crashes[digest] > counts[-2]
             if self._crashes[digest] >= CRASHES and stands_out:
                 self._refused_until[digest] = time.monotonic() + _REFUSED_SECONDS
 
     def isolate(self, request: Request) -> bool:
-        """Chats under suspicion run one at a time, to tell them apart. Jobs do this themselves."""
+        """Wait until no other suspected chat runs. Jobs isolate their own suspected rows."""
         suspected = self._crashes and self._crashes[_digest(request)] >= CRASHES - 1
         wanted = bool(suspected) and request.lane == "interactive"
         return wanted and self._isolation.acquire(timeout=_LONGEST_WAIT)

@@ -1,4 +1,7 @@
-"""Keep a model available, in a process that may die, hang or be unloaded."""
+"""Keep a model available, though its process may die, hang or be unloaded.
+
+It restarts the process with a growing delay. Callers wait for a restart that is near.
+"""
 
 import logging
 import threading
@@ -27,7 +30,7 @@ log = logging.getLogger("makeway.engine")
 class ProcessExit(NamedTuple):
     how: str
     by_fault: bool
-    """As against a kill from outside, which says nothing about the requests."""
+    """False after a kill from outside, for which no request is to blame."""
     ours: bool = True
     """Whether we can start it again, or must wait for its owner to."""
 
@@ -37,7 +40,7 @@ class ProcessExit(NamedTuple):
 
 
 class Process(Protocol):
-    """One life of a model. One thread starts it, and calls `load`, `wait` and `end` in turn."""
+    """A model's process. One thread starts it, and calls `load`, `wait` and `end` in turn."""
 
     def load(self) -> ModelInfo: ...
 
@@ -77,7 +80,7 @@ class Supervisor(Generic[AnyProcess]):
         *,
         has_siblings: bool = False,
     ) -> None:
-        """With siblings, a request had better go to one of them than wait for a restart."""
+        """A model with sibling replicas refuses requests during a restart, so that they move."""
         self._has_siblings = has_siblings
         self.info = info
         self.process: AnyProcess | None = None
@@ -104,7 +107,7 @@ class Supervisor(Generic[AnyProcess]):
             self._changed.notify_all()
 
     def load(self) -> None:
-        """Raises the cause itself, for the model's owner."""
+        """For the model's owner: a failure raises its real cause, which clients don't get."""
         self._owner_waits = True
         try:
             with self._running():

@@ -1,6 +1,7 @@
-"""Models take turns step by step, while more than one has work.
+"""Let models take turns step by step, while more than one has work.
 
-Two teams of compute threads on the same cores would slow each other many times over.
+Only one computes at a time, because two teams of threads on the same cores slow each other many
+times over. A chat on one model has right of way over batch work on another.
 """
 
 import threading
@@ -74,7 +75,7 @@ class TimeSlicer:
         self._stepping_batch = child if batch_turn else None
         self._last_turn[child] = started = time.perf_counter()
         self._step(child, short=bool(chatting))
-        with self._aborting:  # Or a late abort would hold a model that was just let go.
+        with self._aborting:  # Otherwise a late abort could hold a model that is free again.
             self._stepping_batch = None
         seconds = time.perf_counter() - started
         if chatting and others:

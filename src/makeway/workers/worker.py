@@ -77,7 +77,7 @@ class Worker:
         return replace(self._backend.stats(), memory_bytes=psutil.Process().memory_info().rss)
 
     def _end_if_broken(self) -> None:
-        """As a crash, so that the server restarts the model and jobs run their rows again."""
+        """If the engine's thread has failed, exit: the server then restarts the model."""
         if not self._backend.loop.is_alive:
             os._exit(1)
 

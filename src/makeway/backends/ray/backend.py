@@ -1,4 +1,7 @@
-"""From `--replicas` to a back end."""
+"""Connect to Ray and deploy the replicas that `--replicas` asks for.
+
+When the server ends, its replicas are removed, and so is a Ray that it started.
+"""
 
 import hashlib
 import socket

@@ -1,4 +1,7 @@
-"""Join the user's Ray cluster, or start a private one on this machine."""
+"""Join the user's Ray cluster, or start a private one on this machine.
+
+A private one listens on loopback, needs a token, and contacts nothing outside.
+"""
 
 import importlib.util
 import logging

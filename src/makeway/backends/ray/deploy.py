@@ -1,4 +1,7 @@
-"""Have Ray Serve run the replicas. Ray must be connected."""
+"""Have a connected Ray Serve run the replicas, and put a router before them.
+
+All replicas must hold the same model file, so that any of them may answer a request.
+"""
 
 import logging
 import secrets

@@ -1,4 +1,7 @@
-"""What runs on a node: a whole engine, inside a Ray Serve replica."""
+"""The code that runs on a Ray node: one `Worker` with a whole engine, inside a Serve replica.
+
+A replica serves one connection from the server, and then ends, so no state outlives a fault.
+"""
 
 import asyncio
 import os

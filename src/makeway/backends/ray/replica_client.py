@@ -1,4 +1,7 @@
-"""The front's end of one life of a replica."""
+"""The server's connection to one Ray replica, until that replica is lost.
+
+Messages reach the replica in the order in which they were sent.
+"""
 
 import asyncio
 import threading

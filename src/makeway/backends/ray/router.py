@@ -1,4 +1,8 @@
-"""Share requests out among replicas, and move them when one is lost."""
+"""Share requests out among replicas, and move them to another when theirs is lost.
+
+Requests with the same prefix go to the same replica, unless it is much busier than the others. A
+stream that has begun is never moved, because its text can't be taken back.
+"""
 
 import hashlib
 import threading
@@ -18,9 +22,9 @@ from makeway.protocol.request import LANES, Lane, Request, Texts
 from makeway.workers.supervisor import Supervisor
 
 PREFIX = 256
-"""Characters. Requests that agree on these have one home."""
+"""Characters. Requests that agree on these go to the same replica."""
 MOVES = 2
-"""For one request. It may be what kills the replicas."""
+"""The most times that one request is moved, since it may be what kills the replicas."""
 PATIENCE = 120
 """Seconds for which requests wait, once no replica is up."""
 _POLL_SECONDS = 0.05

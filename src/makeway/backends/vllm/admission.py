@@ -1,4 +1,7 @@
-"""Which batch requests may go to vLLM. Once they run there, no chat can displace them."""
+"""Decide when batch requests may go to vLLM.
+
+vLLM never displaces running work, so batch requests wait here, and leave room for chats.
+"""
 
 from collections import OrderedDict
 
@@ -53,7 +56,7 @@ class BatchAdmission:
         chats, rows = self.running["interactive"], self.running["batch"]
         if chats and not self._share:
             return False
-        if not rows:  # One always may, so that neither chats nor its own size starve it.
+        if not rows:  # One row may always run, so that batch work can't starve.
             return True
         taken = self.kv_in_use + sum(self._uncounted.values()) + tokens
         return (

@@ -1,4 +1,4 @@
-"""Start a vLLM or attach to one, and keep it available."""
+"""Start a vLLM or attach to a running one, under a supervisor that keeps it available."""
 
 import logging
 import os

@@ -1,4 +1,7 @@
-"""From our request to vLLM's."""
+"""Translate our requests into the bodies of vLLM's HTTP API.
+
+As on the local engine, users' text never becomes a control token.
+"""
 
 import json
 import re

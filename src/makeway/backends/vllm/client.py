@@ -1,4 +1,4 @@
-"""Short questions to a vLLM, asked from the caller's thread."""
+"""Ask a vLLM short questions from the caller's thread: its health, model, metrics and tokens."""
 
 from contextlib import suppress
 from typing import Any, Literal

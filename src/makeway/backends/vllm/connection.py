@@ -1,4 +1,4 @@
-"""One life of a vLLM, as its supervisor sees it."""
+"""One vLLM as a `Process` for a supervisor, from its start until it dies or stops answering."""
 
 import asyncio
 import hashlib

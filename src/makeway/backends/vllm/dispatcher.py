@@ -1,4 +1,7 @@
-"""The requests that are with vLLM or wait for it. It all happens on one event loop."""
+"""Send requests to vLLM when `admission` allows, and pass their events on.
+
+Everything runs on one event loop, so nothing here takes a lock.
+"""
 
 import asyncio
 import json
@@ -39,7 +42,7 @@ class UpstreamRequest:
     time_limit: float
     parser: ReplyParser
     accepted: Future[None] = field(default_factory=Future)
-    """A chat is accepted by vLLM itself, so that its faults are known before a stream begins."""
+    """For a chat this waits for vLLM's status, so that a refusal comes before a stream begins."""
     task: asyncio.Task[None] | None = None
 
 
@@ -138,7 +141,7 @@ class Dispatcher:
             call.parser.guard = "timeout"
         except (httpx2.HTTPError, ModelError, OverloadedError) as error:
             if await asyncio.to_thread(self._is_down):
-                await asyncio.Future()  # Or a job would use up its retries before the restart.
+                await asyncio.Future()  # Wait for `end`, or a job would use up its retries.
             if isinstance(error, MakewayError):
                 raise
             raise CrashError(f"The connection to vLLM broke: {error!r}. Try again.") from None

@@ -1,4 +1,7 @@
-"""The command that starts the user's own vLLM, set up to let chats in."""
+"""Build the command that starts the user's vLLM, with flags that leave room for chats.
+
+A flag that the user gave wins over ours, except for the address and the key.
+"""
 
 import json
 import os

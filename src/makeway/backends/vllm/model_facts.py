@@ -1,4 +1,4 @@
-"""What vLLM must be told about a model, as far as its small files give that away."""
+"""Read a model's config and template, to choose vLLM's tool and reasoning parsers."""
 
 import json
 from contextlib import suppress
@@ -32,7 +32,7 @@ class ModelFacts:
 
     @property
     def reasoning_parser(self) -> str | None:
-        """A parser takes the whole answer of a model that doesn't think for its thinking."""
+        """None unless the model surely reasons, or its whole answer would count as thinking."""
         if "</think>" not in self._template:
             return None
         if "enable_thinking" in self._template:

@@ -1,4 +1,7 @@
-"""From vLLM's replies to our events and errors."""
+"""Translate vLLM's replies into our events and errors.
+
+Finish reasons and guards mean the same as on the local engine.
+"""
 
 import base64
 import re

@@ -1,4 +1,7 @@
-"""A vLLM's address, and its process if we started it."""
+"""A vLLM's address, and its process and log if we started it.
+
+A vLLM that we started ends when we do.
+"""
 
 import logging
 import os

@@ -63,7 +63,7 @@ class Drafter:
         """How many of the guesses give the most tokens a second. `work` is the step's own."""
         expected, pairs, plain = float(step.tokens), work.pairs, self._cost.predict(work)
         best, best_rate = 0, _LEAST_GAIN * expected / plain
-        # One chat's drafts hold up the others.
+        # One chat's drafts make the step longer for all chats, so that is limited.
         shared = len(step.spans) > 1 and step.sequences[0].lane == "interactive"
         longest = max(LONGEST_STALL, _LONGEST_SHARED * plain) if shared else inf
         for drafts, (chance, index) in enumerate(proposals, 1):

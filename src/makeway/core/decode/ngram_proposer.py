@@ -1,4 +1,4 @@
-"""Guess an answer's next tokens: what followed when its last few were seen before.
+"""Propose an answer's next tokens: what followed when its last few were seen before.
 
 Tokens are kept as the characters of a string. Searching that runs at C speed, and needs no index.
 """
@@ -36,7 +36,7 @@ class AcceptanceRates:
     """How often a guessed token was right, by its source and the length of the match before it."""
 
     def __init__(self, others: "AcceptanceRates | None" = None) -> None:
-        """`others` stands in until a sequence has a record of its own."""
+        """`others` are all sequences' rates, which count until this one has enough of its own."""
         self._others = others
         self._hits = [0.0] * (2 * len(_FIRST_CHANCES))
         self._tries = self._hits[:]

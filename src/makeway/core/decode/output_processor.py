@@ -1,4 +1,8 @@
-"""Write one request's answer: logits in, tokens and events out."""
+"""Turn one request's logits into tokens, and its tokens into text, reasoning and tool calls.
+
+All of a request's decoding state lives here, so preempting its sequence loses nothing. A fault here
+ends this request and no other.
+"""
 
 import codecs
 from collections.abc import Callable

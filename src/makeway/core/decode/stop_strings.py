@@ -1,4 +1,7 @@
-"""Hold text back until it is known not to be part of a stop string."""
+"""Find stop strings in streamed text.
+
+Text is held back while it may be the start of one, so no part of a stop string is ever sent.
+"""
 
 from collections import deque
 from collections.abc import Sequence

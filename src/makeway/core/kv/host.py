@@ -1,4 +1,7 @@
-"""Sequences saved in host memory, within a byte budget."""
+"""Keep track of the KV state that is saved in host memory, for parked requests and idle chats.
+
+It stays within a byte budget, and a prefix that several sequences share is saved once.
+"""
 
 from itertools import count
 

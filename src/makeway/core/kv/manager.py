@@ -1,7 +1,7 @@
-"""Where sequences live: in the pool, in its cache, or parked on the host.
+"""Manage the KV cache: find cache hits, and give sequences slots, park them and restore them.
 
-Every change is recorded as a move for the runner. Which request yields to which is the
-business of `admission`.
+Every change is recorded as a move, so the runner's memory always matches this picture of it.
+`admission` decides which request yields to which.
 """
 
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ _LOAD_SPEEDUP = 50
 
 @dataclass
 class CacheHit:
-    """The way to a sequence's first `length` tokens without computing them."""
+    """Where a sequence's first `length` tokens can be had without computing them."""
 
     source: int = NO_SLOT
     shared: int = 0
@@ -66,16 +66,17 @@ class KVCacheManager:
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
             _, usable = self._match(sequence, saved[-1].prefix, saved[-1].end)
-            # Parts are loaded whole, so a passing likeness to a long chat isn't worth it.
+            # Parts are loaded whole, so a short match with a long chat isn't worth loading.
             gain = usable - best.length
             if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
                 best = CacheHit(in_pool.source, self._joint(in_pool, saved), usable, saved)
+        # This memory can't be cut there. A snapshot lets the next such request share the prefix.
         if fork - best.length >= WORTH_SHARING:
-            sequence.checkpoints.add(fork)  # Out of reach now, but not for the next one.
+            sequence.checkpoints.add(fork)
         return best
 
     def enter(self, sequence: Sequence, hit: CacheHit) -> None:
-        """Give a sequence a slot with the shared cells of its route. That takes no room."""
+        """Give a sequence a slot with the shared cells of its cache hit. That takes no room."""
         sequence.slot = self._share(hit.source, hit.shared, sequence.key)
         sequence.computed = hit.shared
         if hit.shared and hit.source in self._cache:
@@ -84,7 +85,7 @@ class KVCacheManager:
             sequence.saved = self.host.borrow(hit.saved, keep=hit.length < hit.saved[-1].end)
 
     def restore(self, sequence: Sequence, hit: CacheHit) -> None:
-        """Load the rest of the route, once there is room for it."""
+        """Load the parts of the hit that are in host memory, once there is room for it."""
         for part in hit.parts:
             self.moves.append(Load(part.id, sequence.slot))
             self.pool.extend(sequence.slot, part.end - part.start)
@@ -100,7 +101,7 @@ class KVCacheManager:
         sequence.slot, sequence.computed = NO_SLOT, 0
 
     def retire(self, sequence: Sequence) -> None:
-        """What an ended sequence computed becomes cache."""
+        """Keep an ended sequence's cells as prefix cache, if they may be used again."""
         self.host.release(sequence.saved)
         if sequence.computed and not self._is_spent_row(sequence):
             self._cache[sequence.slot] = sequence.lane
@@ -130,7 +131,7 @@ class KVCacheManager:
     def _is_spent_row(self, sequence: Sequence) -> bool:
         """A short row under an instruction that stays in the pool. Hardly any is asked again.
 
-        They would slow a job, because a ragged step scans the pool up to its last cell in use.
+        Keeping them would slow a job, because a step's mask reaches to the last cell in use.
         """
         if sequence.lane != "batch":
             return False

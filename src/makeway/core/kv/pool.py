@@ -1,4 +1,7 @@
-"""Count the KV pool's cells exactly, shared ones once."""
+"""Count the cells of the KV pool that are in use.
+
+The count is exact, with shared cells counted once, so a planned step never runs out of cells.
+"""
 
 import numpy as np
 

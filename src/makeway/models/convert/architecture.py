@@ -1,4 +1,4 @@
-"""A model's shape: what config.json says, in GGUF's terms."""
+"""Translate a model's config.json into GGUF's terms. What is not known to convert is refused."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""A BERT that sentence-transformers has made an embedding model of."""
+"""Convert a BERT embedding model in the layout of sentence-transformers."""
 
 import json
 from typing import Any

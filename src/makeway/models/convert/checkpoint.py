@@ -1,4 +1,4 @@
-"""Read a folder of Hugging Face files."""
+"""Read the settings and tensors of a Hugging Face folder."""
 
 import json
 from dataclasses import dataclass

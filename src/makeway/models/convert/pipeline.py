@@ -1,4 +1,7 @@
-"""Write the tensors as they are, one at a time, and then have llama.cpp quantize them."""
+"""Convert a folder into a GGUF file, and have llama.cpp quantize that.
+
+Tensors are written one at a time, so the model is never in memory whole.
+"""
 
 import subprocess
 import sys

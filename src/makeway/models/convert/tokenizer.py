@@ -1,4 +1,4 @@
-"""Carry a tokenizer over, but only one that llama.cpp is known to reproduce."""
+"""Convert a tokenizer for GGUF. One that llama.cpp is not known to reproduce is refused."""
 
 import re
 from typing import Any

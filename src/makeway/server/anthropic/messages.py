@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API, translated into a chat request and back."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Who may use the server, and how much they may send."""
+"""Check each request's host, origin, key and size, before any route sees it."""
 
 import ipaddress
 import secrets
@@ -30,7 +30,7 @@ def is_loopback(host: str) -> bool:
 
 
 class AccessMiddleware:
-    """Any web page can send requests to a loopback port, and can point its own name at it."""
+    """Any web page can call a loopback port, even under its own host name, so both are checked."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app

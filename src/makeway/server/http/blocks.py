@@ -1,4 +1,4 @@
-"""Replies in which an answer is a list of blocks, as in the Responses and Messages APIs."""
+"""The base of replies whose answer is a list of blocks, as in the Responses and Messages APIs."""
 
 from abc import abstractmethod
 from collections.abc import Iterable

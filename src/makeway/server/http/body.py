@@ -1,4 +1,4 @@
-"""What the bodies of all requests to a model share."""
+"""The fields that choose a model and a lane, which every request to a model has."""
 
 from typing import Any, ClassVar
 

@@ -1,4 +1,4 @@
-"""JSON as the routes send it: compact, and in ASCII, so that half a surrogate pair can't fail."""
+"""Encode JSON for the routes. It is ASCII, so that half a surrogate pair can't make it fail."""
 
 import json
 

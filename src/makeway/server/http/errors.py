@@ -1,4 +1,7 @@
-"""Errors in OpenAI's shape, or in Anthropic's on its routes."""
+"""Turn exceptions into error replies: in OpenAI's shape, or in Anthropic's on its routes.
+
+The text of an unexpected exception stays in the log, and never reaches the client.
+"""
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError

@@ -1,4 +1,4 @@
-"""The server's socket."""
+"""Bind the server's socket. That is done before the model loads, so a taken port shows at once."""
 
 import errno
 import socket
@@ -10,8 +10,6 @@ _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Listener:
-    """Bound before the model loads, so that a taken port is known at once."""
-
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -1,4 +1,7 @@
-"""One line for each request, with an id that the client gets too. It never holds text or keys."""
+"""Log one line for each request, with an id that the client gets too.
+
+The line never holds prompts, answers or keys.
+"""
 
 import logging
 import time

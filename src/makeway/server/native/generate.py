@@ -1,4 +1,4 @@
-"""`/generate`: raw text in, text and metrics out."""
+"""The `/generate` route: raw text in, and text and metrics out. It refuses unknown fields."""
 
 from collections.abc import Iterable
 from dataclasses import asdict

@@ -1,4 +1,7 @@
-"""How the owner's command line adds a model. The API key is not enough for that."""
+"""The private route by which the owner's commands add a model.
+
+It opens a path, so it needs the owner's token, and the API key is not enough.
+"""
 
 import secrets
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What is being served, and how busy it is."""
+"""The `/health` and `/metrics` routes. They answer whatever state the models are in."""
 
 import asyncio
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""OpenAI's Batch API."""
+"""OpenAI's Batch API. A batch is a job in the same store as those of `makeway batch`."""
 
 from contextlib import suppress
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""OpenAI's chat completions."""
+"""OpenAI's chat completions, translated into requests and back. Each of `n` is a request."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self

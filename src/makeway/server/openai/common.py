@@ -1,4 +1,7 @@
-"""What OpenAI's chat and completion routes share."""
+"""The fields and the reply's envelope that OpenAI's chat and completion routes share.
+
+A field that is known to change the answer is obeyed or refused, and never ignored.
+"""
 
 import time
 from collections.abc import Iterable

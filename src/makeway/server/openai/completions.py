@@ -1,4 +1,4 @@
-"""OpenAI's text completions."""
+"""OpenAI's text completions, translated into a request for each prompt and choice."""
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean

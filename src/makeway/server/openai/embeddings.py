@@ -1,4 +1,4 @@
-"""OpenAI's embeddings."""
+"""OpenAI's embeddings, translated into one request for all the texts."""
 
 import asyncio
 import base64

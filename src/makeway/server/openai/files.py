@@ -1,4 +1,4 @@
-"""OpenAI's Files API."""
+"""OpenAI's Files API, which holds the inputs and outputs of batches."""
 
 from functools import partial
 from operator import itemgetter

@@ -1,4 +1,7 @@
-"""OpenAI's Responses API, without stored state."""
+"""OpenAI's Responses API, translated into a chat request.
+
+No response is stored, so a request that refers to an earlier one is refused.
+"""
 
 from typing import Any, Literal, Self
 

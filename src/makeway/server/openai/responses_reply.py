@@ -1,4 +1,4 @@
-"""An answer as a response of OpenAI's Responses API, and as its events."""
+"""Write an answer as a response of OpenAI's Responses API, or as its stream of events."""
 
 import time
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""OpenAI's fields for tools."""
+"""Turn a request's tools and tool choice into the functions that the model sees and may call."""
 
 import logging
 from collections.abc import Iterable

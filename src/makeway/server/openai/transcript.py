@@ -1,4 +1,4 @@
-"""Gather another protocol's items into the messages of a chat."""
+"""Gather the items of a Responses or Messages request into the messages of a chat."""
 
 from typing import Any
 

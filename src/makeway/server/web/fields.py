@@ -1,4 +1,4 @@
-"""The fields that a person wants in each answer, as a JSON schema."""
+"""Build a JSON schema from the fields that a person lists in the page's form."""
 
 from typing import Literal
 

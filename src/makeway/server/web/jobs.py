@@ -1,4 +1,7 @@
-"""The jobs of the web page: from an uploaded file, by way of a trial, to a full run."""
+"""Preview an uploaded file, and start its trial or its full job, for the web page.
+
+The page never sees the command line's jobs.
+"""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""The web page's files. They need no key, so nothing else may be served under their paths."""
+"""Serve the web page's static files.
+
+They need no key, so nothing else may be served under their paths.
+"""
 
 from importlib.resources import files
 from pathlib import PurePath

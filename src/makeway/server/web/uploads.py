@@ -1,4 +1,7 @@
-"""Files on their way from the web page to a job, or back. None stays for long."""
+"""Hold the files that are on their way from the web page to a job, or back.
+
+Only a few are kept, and none for long.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""What a tool format provides, and the parser for those that write arguments as JSON."""
+"""The interface of a tool format, and the parser for formats that write arguments as JSON."""
 
 import re
 import secrets
