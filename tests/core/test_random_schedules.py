@@ -76,7 +76,7 @@ def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
         assert (sequence.tokens, simulation.text(sequence)) == undisturbed(request, runner.model)
     kv = simulation.scheduler._admission.kv
     assert simulation.scheduler.stats().kv_in_use == 0
-    assert set(runner.saved) == {part.key for saved in kv.host.cache for part in saved}
+    assert set(runner.saved) == {part.id for saved in kv.host.cache for part in saved}
     while kv.evict(keep_chats=False):
         simulation.run()
     assert runner.used == 0

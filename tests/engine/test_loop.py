@@ -23,7 +23,7 @@ class Rig:
     def __init__(self, runner, **settings):
         self.runner, self.texts = runner, []
         chosen = EngineSettings(**settings)
-        scheduler = Scheduler(runner.capabilities, chosen.max_seqs, chosen.batch_share, 10**6)
+        scheduler = Scheduler(runner.capabilities, chosen.seqs_in_step, chosen.batch_share, 10**6)
         self.loop = EngineLoop(lambda: runner, lambda _: scheduler, chosen)
 
     def submit(self, *arguments, streamed=True, **keywords):

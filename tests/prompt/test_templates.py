@@ -51,7 +51,10 @@ def test_a_model_without_a_template_gets_its_familys(tokens, name, expected):
 
 def test_real_templates_keep_every_message():
     paths = sorted(sdists.templates().glob("*.jinja"))
-    assert paths
+    # These are for speech or translation, or need tools or reasoning in every conversation.
+    special = ("-tts", "translategemma", "-tool_use", "firefunction", "K2-Horizon")
+    paths = [path for path in paths if not any(name in path.name for name in special)]
+    assert len(paths) > 60
     for path in paths:
         for role in ("system", "developer"):
             text = template(path.read_text()).render([{**CHAT[0], "role": role}, *CHAT[1:]])

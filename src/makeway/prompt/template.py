@@ -6,6 +6,7 @@ A template is code from a stranger, so it runs in Jinja's sandbox.
 import json
 from collections.abc import Container, Mapping
 from datetime import datetime
+from functools import cached_property
 from importlib.resources import files
 from typing import Any, NoReturn
 
@@ -46,7 +47,7 @@ class ChatTemplate:
             raise ModelError(f"The chat template is not valid: line {line}: {error}") from None
 
     def render(self, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
-        if "developer" not in self.source:
+        if not self._shows_developer:
             messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
         try:
             return self._render(messages, variables or {})
@@ -55,6 +56,15 @@ class ChatTemplate:
             if alternating == messages:
                 raise
             return self._render(alternating, variables or {})
+
+    @cached_property
+    def _shows_developer(self) -> bool:
+        """Some templates have the word, and still refuse or drop such a message."""
+        probe = [{"role": "developer", "content": "Xyzzy"}, {"role": "user", "content": "Hi"}]
+        try:
+            return "developer" in self.source and "Xyzzy" in self._render(probe, {})
+        except RequestError:
+            return False
 
     def _render(self, messages: Messages, variables: Mapping[str, Any]) -> str:
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}

@@ -184,7 +184,7 @@ def test_commands_use_the_model_that_vllm_has(stand_in, running, tmp_path, monke
         start()
     monkeypatch.setenv(*("MAKEWAY_BACKEND_URL", url) if attached else ("MAKEWAY_BACKEND", "vllm"))
     try:
-        clients = [connect(None, None if attached else str(folder)) for _ in range(2)]
+        clients = [connect(None, None if attached else str(folder), print) for _ in range(2)]
         assert len(clients[1].get("/v1/models")["data"]) == 1
     finally:
         processes.makeway("stop")
