@@ -37,7 +37,7 @@ def make_record(prompts: Prompts) -> Record:
 
 
 def label_instruction(prompts: Prompts) -> str:
-    """About 750 tokens. It names JSON and the fields, so both servers get the same prompt."""
+    """About 750 tokens. It names the fields itself, since both servers must get the same prompt."""
     return (
         f"Background notes: {prompts.prose(72)}\n\n"
         "Read the customer's message and answer in JSON with these fields: product (laptop, "

@@ -251,7 +251,8 @@ def label(server: Server, system: str, record: Record) -> tuple[Answer, float]:
     """The answer, and the share of its fields that are right. An invalid one is an error."""
     messages = [{"role": "system", "content": system}, {"role": "user", "content": record.text}]
     form = {"type": "json_schema", "json_schema": {"name": "label", "schema": LABEL_SCHEMA}}
-    answer = server.chat(messages, max_tokens=200, response_format=form, service_tier="flex")
+    settings = {"response_format": form, "format_instruction": False, "service_tier": "flex"}
+    answer = server.chat(messages, max_tokens=200, **settings)
     fields = json.loads(answer.text)
     jsonschema.validate(fields, LABEL_SCHEMA)
     return answer, fmean(fields[name] == truth for name, truth in record.truth.items())

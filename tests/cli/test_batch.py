@@ -35,6 +35,24 @@ def jobs():
     return json.loads(makeway("jobs", "list", "--json").stdout)
 
 
+def test_what_was_assumed_and_skipped_is_said(tmp_path, tiny_model):
+    (tmp_path / "in.csv").write_bytes("Avis\n\nid;text\n1;Très déçu\n2; \n3\n".encode("cp1252"))
+    command = ["batch", "in.csv", "--choice", "yes", "-m", tiny_model, "-o", "out.csv"]
+    done = makeway(*command)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.splitlines()[0] == (
+        "Assumed: the encoding cp1252 (--encoding); semicolons between cells (--separator); "
+        "the header in line 3, with 1 line above it skipped (--header-row); "
+        "empty cells at the end of the short line 6."
+    )
+    assert "1 rows done, 0 failed, 2 skipped as empty" in done.stderr
+    cells = [(row["text"], row["output"], row["error"]) for row in read("out.csv")]
+    assert cells == [("Très déçu", "yes", ""), (" ", "", ""), ("", "", "")]
+    told = makeway(*command, "--encoding", "cp1250", "--separator", ";", "--header-row", 3)
+    assert told.stderr.startswith("Assumed: empty cells")
+    assert read("out.csv")[0]["text"] == "Trčs déçu"
+
+
 def test_from_a_spreadsheet_to_a_spreadsheet(tmp_path, real_model, monkeypatch):
     monkeypatch.setenv("MAKEWAY_CTX", "256")
     rows = [

@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -164,6 +165,27 @@ def test_a_full_disk_holds_the_job_and_loses_nothing(store, run, monkeypatch):
     pages[0] = 10**6
     assert outcome(store, job) == [text.upper() for text in texts]
     assert len(backend.asked) == 2000
+
+
+def test_an_empty_row_is_skipped_and_not_asked(store, run):
+    run(backend := ScriptedBackend())
+    for texts in (["a", "", " \n", None], [None, "a"]):
+        job = submit(store, texts, key="same")
+        assert outcome(store, job) == ["A" if text == "a" else None for text in texts]
+        job = store.get(job.id)
+        assert (job.done, job.skipped, job.failed) == (len(texts), len(texts) - 1, 0)
+    assert backend.asked == ["a"]
+
+
+def test_a_store_of_format_1_opens_whole_and_goes_on(store, run):
+    store.database.folder.mkdir()
+    with closing(sqlite3.connect(store.database.path)) as db:
+        db.executescript((Path(__file__).with_name("format_1.sql")).read_text())
+    (job,) = store.listed()
+    assert (job.total, job.done, job.failed, job.skipped) == (3, 1, 0, 0)
+    run(backend := ScriptedBackend())
+    assert outcome(store, job) == ["stored", "B", None]
+    assert backend.asked == ["b"]
 
 
 def test_the_store_is_private(store):

@@ -1,44 +1,16 @@
-import datetime
 import json
 
-import openpyxl
 import pytest
 
 from makeway.cli import batch_input
-from makeway.cli.batch_input import BatchInput
 from makeway.errors import RequestError
 from makeway.tables.template import RowTemplate
+from tests.support.tables import prompts, saved
 
 TEMPLATE = "{Zip Code}: {text}"
 CLEAN = 'zip code,text\n00123,"Café, ""fine""\nreally"\n04567,naïve; €5\n'
 EXPECTED = ['00123: Café, "fine"\nreally', "04567: naïve; €5"]
 RECORDS = [{"zip code": prompt[:5], "text": prompt[7:]} for prompt in EXPECTED]
-
-
-def prompts(path, template=TEMPLATE, sheet=None):
-    rows = BatchInput(path, template, sheet, None)
-    return [
-        rows.spec.prompt.fill(cells)
-        for chunk in rows.chunks()
-        for cells in json.loads(chunk)["rows"]
-    ]
-
-
-def saved(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tmp_path / name
-
-
-def workbook(tmp_path, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-        sheet["A4"].number_format = "00000"
-    book.save(tmp_path / "in.xlsx")
-    return tmp_path / "in.xlsx"
 
 
 SEMICOLONS = 'zip code;text\n00123;"Café, ""fine""\nreally"\n04567;"naïve; €5"\n'
@@ -69,7 +41,7 @@ AS_SAVED = {
 
 @pytest.mark.parametrize("name", AS_SAVED)
 def test_files_as_people_save_them(tmp_path, name):
-    assert prompts(saved(tmp_path, name, AS_SAVED[name])) == EXPECTED
+    assert prompts(saved(tmp_path, name, AS_SAVED[name]), TEMPLATE) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -103,33 +75,6 @@ def test_a_json_array_larger_than_the_window(tmp_path):
     assert prompts(saved(tmp_path, "big.json", json.dumps(texts, indent=1)), None) == texts
 
 
-def test_a_sheet_reads_as_it_looks(tmp_path):
-    rows = [
-        ["Report"],
-        [],
-        ["Zip code", "Text", "When"],
-        [123, 2.0, datetime.date(2024, 3, 1)],
-        ["x", None, datetime.datetime(2024, 3, 1, 9, 30)],
-    ]
-    path = workbook(tmp_path, Notes=[["Read me"]], Data=rows)
-    assert prompts(path, "{zip code}|{text}|{when}") == [
-        "00123|2|2024-03-01",
-        "x||2024-03-01 09:30:00",
-    ]
-
-
-def test_sheets_that_cannot_be_read_say_why(tmp_path):
-    path = workbook(tmp_path, One=[["text"], ["a"]], Two=[["text", "n"], ["=1+1", 1]])
-    assert prompts(path, None, sheet="one") == ["a"]
-    for sheet, cause in [
-        (None, "--sheet: One, Two"),
-        ("Three", "It has: One, Two"),
-        ("Two", "row 2 has a formula"),
-    ]:
-        with pytest.raises(RequestError, match=cause):
-            prompts(path, None, sheet)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -139,10 +84,9 @@ def test_sheets_that_cannot_be_read_say_why(tmp_path):
         ("a.csv", "id,txet\n1,a\n", "The columns are: id, txet. Did you mean"),
         ("a.csv", "Text,TEXT\n1,a\n", "Columns 1 and 2"),
         ("a.csv", "id,text\n", "no rows"),
-        ("a.csv", "", "no rows"),
-        ("a.csv", "text\né\n".encode() + "é\n".encode("cp1252"), "line 3 is not UTF-8"),
-        ("a.csv", "text\nздравствуйте\n".encode("cp1251"), "line 2 is neither"),
-        ("a.csv", b"text\nsome words\nand more\0", "line 3 holds binary"),
+        ("a.csv", "\n \n", "no rows"),
+        ("a.csv", ("text\n" + "é\n" * 200).encode() + "é\n".encode("cp1252"), "line 202 is not utf-8"),
+        ("a.csv", b"text\nsome words\nand more\0", "line 3 is not utf-8 text"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b"\n{"text": "c"}\n', "line 2: .*not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n\n{"other": "b"}\n', "line 3: it has no 'text'"),
         ("a.json", '[\n"a",\n5]', "line 3: a row must be"),

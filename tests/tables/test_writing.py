@@ -40,7 +40,9 @@ def test_a_clash_of_names_loses_no_column(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", " =1"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", " =1", "+A1", "-B2/C2", "@A1"]
+)
 def test_model_text_is_never_a_formula(tmp_path, text):
     rows = [([text], {"text": text})]
     assert written(tmp_path / "o.csv", rows, from_csv=True)[1] == [text, f"'{text}", ""]
@@ -70,6 +72,19 @@ def test_text_that_a_sheet_cannot_hold(tmp_path):
     assert written(tmp_path / "o.xlsx", [(["a\x1b"], {})])[1][0][0] == "a_x001B_"
     with pytest.raises(MakewayError, match="Row 2 has more than"):
         written(tmp_path / "o.xlsx", [(["a" * 40_000], {})])
+
+
+def test_jsonl_is_json_whatever_a_stored_job_holds(tmp_path):
+    rows = [([float("nan"), [float("inf")], "NaN \ud83d"], {})]
+    (record,) = written(tmp_path / "o.jsonl", rows, "abc")
+    assert [record[key] for key in "abc"] == [None, ["Infinity"], "NaN \ud83d"]
+
+
+def test_more_columns_than_a_sheet_has(tmp_path):
+    rows, columns = [([1] * 16_383, {})], [""] * 16_383
+    assert len(written(tmp_path / "o.jsonl", rows, columns)[0]) == 16_385
+    with pytest.raises(MakewayError, match="16,384 columns, not 16,385"):
+        written(tmp_path / "o.xlsx", rows, columns)
 
 
 def write(path, text, **options):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from makeway.jobs.table_input import TableInput
+from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import plain_name
 
 MAX_ROWS = 2_000_000
@@ -14,9 +15,10 @@ MAX_ROWS = 2_000_000
 
 class BatchInput(TableInput):
     def __init__(
-        self, path: Path, template: str | None, sheet: str | None, limit: int | None, **spec: Any
+        self, path: Path, template: str | None, options: ReadOptions, limit: int | None, **spec: Any
     ) -> None:
-        super().__init__(path, template, sheet, limit, max_rows=MAX_ROWS, **spec)
+        super().__init__(path, template, options, limit, max_rows=MAX_ROWS, **spec)
+        sheet = options.sheet
         self.source = str(path.resolve()) + (f" [{plain_name(sheet)}]" if sheet else "")
 
     def chunks(self) -> Iterator[bytes]:

@@ -41,7 +41,9 @@ def run_job(client: Client, rows: BatchInput, output: OutputFile) -> int:
             job = client.post(f"{path}/pause", {})
         say(f"Paused at {job['done']:,} of {rows.count:,} rows. Run the same command to go on.")
         raise
-    say(f"Wrote {output.path}: {job['done']:,} rows done, {job['failed']:,} failed.")
+    skipped = f", {job['skipped']:,} skipped as empty" if job.get("skipped") else ""
+    done = job["done"] - job.get("skipped", 0)
+    say(f"Wrote {output.path}: {done:,} rows done, {job['failed']:,} failed{skipped}.")
     if first_error:
         say(f"The first failure is in row {first_error[0]}")
         say("The same command retries only these. See also --truncate and --max-tokens.")

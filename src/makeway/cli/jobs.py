@@ -29,6 +29,7 @@ def list_jobs(as_json: options.AsJson = False) -> None:
         say("No jobs yet.")
     for job in jobs:
         rows = f"{job['done']:,}/{job['total']:,} done, {job['failed']:,} failed"
+        rows += f", {job['skipped']:,} skipped" if job["skipped"] else ""
         print(
             printable(
                 f"{job['id']:23}  {job['status']:11}  {job['created']}  {rows}  {job['name']}"
@@ -107,6 +108,7 @@ def _summary(job: "Job") -> dict[str, Any]:
         "model": job.model_name,
         "created": datetime.fromtimestamp(job.times["created"]).isoformat(" ", "minutes"),
         "total": job.total,
-        "done": job.done,
+        "done": job.done - job.skipped,
         "failed": job.failed,
+        "skipped": job.skipped,
     }

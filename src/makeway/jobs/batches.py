@@ -10,7 +10,6 @@ from typing import Any
 
 from makeway.jobs.store import Job, JobStore
 from makeway.protocol.backend import ModelKind
-from makeway.tables.encoding import marked_encoding
 
 CHAT = "/v1/chat/completions"
 TABLE_ENDPOINTS = (CHAT, "/v1/completions")
@@ -92,7 +91,7 @@ def _parsed(line: str) -> Any:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as file:
-        encoding = marked_encoding(file.read(4)) or "utf-8"
+        encoding = json.detect_encoding(file.read(4))
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     with path.open(encoding=encoding, errors=errors) as text:
         yield from ((number, line) for number, line in enumerate(text, 1) if line.strip())

@@ -63,6 +63,7 @@ MIGRATIONS = {
             expires_at INTEGER
         )""",
     ],
+    "skipped rows": ["ALTER TABLE jobs ADD COLUMN skipped INTEGER NOT NULL DEFAULT 0"],
 }
 _BUSY_SECONDS = 120
 

@@ -19,7 +19,7 @@ from wakepy import keep
 
 from makeway.errors import CrashError, MakewayError, ModelError, OverloadedError, UnavailableError
 from makeway.jobs.control import finalize
-from makeway.jobs.store import ENDING, Finished, Job, JobStore, Row
+from makeway.jobs.store import ENDING, SKIPPED, Finished, Job, JobStore, Row
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
@@ -50,7 +50,8 @@ class Work(Protocol):
     def prefix(self, row: Any) -> str:
         """Text that sorts rows with a shared prefix next to each other."""
 
-    def task(self, row: Any) -> Task: ...
+    def task(self, row: Any) -> Task | None:
+        """`None` if the row has nothing to ask."""
 
     def failure(self, error: Exception) -> Any: ...
 
@@ -222,7 +223,9 @@ class JobRunner:
         try:
             if active.crashes[row.position] >= FAILED_AFTER:
                 raise ModelError(f"This row crashed the model's process {FAILED_AFTER} times.")
-            task = active.work.task(row.content)
+            if not (task := active.work.task(row.content)):
+                self._unsaved.append(Finished(active.job.number, row, False, SKIPPED))
+                return True
             running = _RunningRow(active, row, task, len(task.requests))
             for index, request in enumerate(task.requests):
                 self._backend.generate(request, partial(self._deliver, running, index))

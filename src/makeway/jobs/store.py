@@ -7,6 +7,7 @@ counts, under the row's own key, so nothing can lose it or count it twice.
 import json
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ Status = Literal[
     "cancelled",
     "failed",
 ]
+SKIPPED = {"skipped": True}
+"""The result of a row that has nothing to ask."""
 ENDING: tuple[Status, ...] = ("finalizing", "cancelling")
 
 _PAGE_ROWS, _PAGE_BYTES = 2048, 8 * 2**20
@@ -61,6 +64,8 @@ class Job:
     total: int
     done: int
     failed: int
+    skipped: int
+    """Those of the rows that are done which had nothing to ask, and so have no answer."""
 
 
 class Row(NamedTuple):
@@ -144,9 +149,11 @@ class JobStore:
                 db.execute("DELETE FROM results WHERE job = ? AND failed", (job.number,))
             db.execute(
                 """UPDATE jobs SET run = run + 1, failed = 0, target = :target,
-                done = (SELECT count(*) FROM results WHERE job = :job AND position >= 0)
+                done = (SELECT count(*) FROM results WHERE job = :job AND position >= 0),
+                skipped = (SELECT count(*) FROM results
+                    WHERE job = :job AND position >= 0 AND content = :skipped)
                 WHERE number = :job""",
-                {"job": job.number, "target": target},
+                {"job": job.number, "target": target, "skipped": json.dumps(SKIPPED)},
             )
             _set_status(db, job.number, "in_progress")
             _notice_completion(db, job.number)
@@ -225,17 +232,15 @@ class JobStore:
 
 
 def _record(db: sqlite3.Connection, number: int, finished: list[Finished]) -> None:
-    for failed, count in ((False, "done"), (True, "failed")):
-        added = db.executemany(
-            "INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)",
-            [
-                (number, each.row.position, each.row.digest, failed, json.dumps(each.result))
-                for each in finished
-                if each.failed == failed
-            ],
-        ).rowcount
-        if added > 0:
-            db.execute(f"UPDATE jobs SET {count} = {count} + ? WHERE number = ?", (added, number))
+    counts = Counter[str]()
+    for each in finished:
+        values = number, each.row.position, each.row.digest, each.failed, json.dumps(each.result)
+        if db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", values).rowcount:
+            counts.update(done=not each.failed, failed=each.failed, skipped=each.result == SKIPPED)
+    db.execute(
+        "UPDATE jobs SET done = done + ?, failed = failed + ?, skipped = skipped + ? WHERE number = ?",
+        (counts["done"], counts["failed"], counts["skipped"], number),
+    )
     _notice_completion(db, number)
 
 

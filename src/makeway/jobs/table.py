@@ -56,7 +56,12 @@ class TableSpec(BaseModel):
         """`--truncate` is left out: adding it keeps the rows that fitted."""
         return _digest([model, source, self.template, self.system, self.fields]).hex()
 
+    def skips(self, cells: list[Cell]) -> bool:
+        return bool(self.prompt and self.prompt.has_nothing_to_ask(cells))
+
     def digest(self, cells: list[Cell]) -> bytes:
+        if self.skips(cells):  # So that it takes over no answer that a stored job made up.
+            return _digest(None)
         return _digest(self.prompt.fill(cells) if self.prompt else self.request(cells))
 
     def request(self, cells: list[Cell]) -> tuple[str, Json]:

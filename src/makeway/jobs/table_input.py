@@ -16,6 +16,7 @@ from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields
 from makeway.protocol.validation import validated
+from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import (
     ABSENT,
     MAX_ROW_CHARACTERS,
@@ -34,9 +35,9 @@ def check_fields(fields: Json) -> None:
     """So that a bad schema is one error now, and not one for every row."""
     validated(ConstraintFields, fields)
     if form := fields.get("response_format"):
-        from makeway.structure.schema import enforceable
+        from makeway.structure.schema import compiled
 
-        enforceable(form["json_schema"]["schema"])
+        compiled(form["json_schema"]["schema"])
 
 
 class TableInput:
@@ -46,7 +47,7 @@ class TableInput:
         self,
         path: Path,
         template: str | None,
-        sheet: str | None,
+        options: ReadOptions,
         limit: int | None,
         *,
         max_rows: int,
@@ -54,7 +55,7 @@ class TableInput:
     ) -> None:
         self._path, self._limit, self._max_rows = path, limit, max_rows
         self._table = read_table(
-            path, names_in(template) if template else {"text", "prompt"}, sheet
+            path, names_in(template) if template else {"text", "prompt"}, options
         )
         columns = self._table.columns
         if not columns:
@@ -65,6 +66,7 @@ class TableInput:
         self.spec = TableSpec(columns=columns, template=template, from_csv=from_csv, **spec)
         _ = self.spec.prompt, self.spec.truncated_column
         self.count, self.digest = self._check()
+        self.assumptions = self._table.assumptions
 
     def groups(self) -> Iterator[list[list[Cell]]]:
         """The rows, as many at a time as suit one request or transaction."""
@@ -72,7 +74,7 @@ class TableInput:
         group: list[list[Cell]] = []
         for _, cells in islice(self._table.rows(), self._limit):
             group.append(cells)
-            encoded = json.dumps(cells).encode()
+            encoded = self._encoded(cells)
             digest.update(encoded)
             size += len(encoded)
             if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
@@ -87,7 +89,7 @@ class TableInput:
         for count, (line, cells) in enumerate(self._table.rows(), 1):
             if count > self._max_rows:
                 raise too_many_rows(self._path, self._max_rows)
-            encoded = json.dumps(cells).encode()
+            encoded = self._encoded(cells)
             too_long = len(encoded) > 6 * MAX_ROW_CHARACTERS and "The row is too long."
             if fault := too_long or self._fault(cells):
                 raise RequestError(f"{self._path}, {self._table.unit} {line}: {fault}")
@@ -96,6 +98,10 @@ class TableInput:
         if not count:
             raise no_rows(self._path)
         return min(count, self._limit or count), digest.hexdigest()
+
+    def _encoded(self, cells: list[Cell]) -> bytes:
+        """With a mark for skipped rows, so that a stored job which answered them is replaced."""
+        return json.dumps(cells).encode() + b"-" * self.spec.skips(cells)
 
     def _fault(self, cells: list[Cell]) -> str | None:
         if self.spec.prompt is None:

@@ -89,7 +89,9 @@ class TableWork:
             self.spec.prompt.fill(row) if self.spec.prompt else _prefix(self.spec.request(row)[1])
         )
 
-    def task(self, row: list[Cell]) -> "_TableTask":
+    def task(self, row: list[Cell]) -> "_TableTask | None":
+        if self.spec.skips(row):
+            return None
         column = self.spec.truncated_column
         fitted = row if column is None else self._fitted(row, column)
         reply = _reply(self.backend, *self.spec.request(fitted))

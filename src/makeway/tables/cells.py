@@ -2,12 +2,15 @@
 
 import datetime
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from makeway.errors import RequestError
+from makeway.tables.assumptions import Assumptions
+from makeway.tables.number_formats import shown
 
 Cell = Any
 Row = tuple[int, list[Cell]]
@@ -29,12 +32,31 @@ class Table:
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
     """Each has one cell for each column."""
+    assumptions: Assumptions
     unit: str = "line"
     delimited: bool = False
 
 
-def from_moment(moment: datetime.date | datetime.time) -> Cell:
-    return {_TAG: type(moment).__name__, "iso": moment.isoformat()}
+def from_moment(moment: datetime.date | datetime.time, pattern: str | None = None) -> Cell:
+    return {_TAG: type(moment).__name__, "iso": moment.isoformat(), "format": pattern}
+
+
+def from_number(number: float, pattern: str) -> Cell:
+    """Digits that are padded with zeros, as in a postal code, are text."""
+    if isinstance(number, int) and re.fullmatch("00+", pattern):
+        return shown(number, pattern)
+    return {_TAG: "number", "value": number, "format": pattern}
+
+
+def number_format(cell: Cell) -> str | None:
+    return cell.get("format") if isinstance(cell, dict) and _TAG in cell else None
+
+
+def as_value(cell: Cell) -> Cell:
+    """For a file that holds no formats: a number with all its digits, and a date as text."""
+    if isinstance(cell, dict) and cell.get(_TAG) == "number":
+        return cell["value"]
+    return cell if as_moment(cell) is None else as_text(cell)
 
 
 def as_moment(cell: Cell) -> datetime.date | datetime.time | None:
@@ -43,10 +65,13 @@ def as_moment(cell: Cell) -> datetime.date | datetime.time | None:
 
 
 def as_text(cell: Cell) -> str:
+    """What a person sees, and so what the model reads."""
     if isinstance(cell, str):
         return cell
     if cell is None or cell == ABSENT:
         return ""
+    if isinstance(cell, dict) and cell.get(_TAG) == "number":
+        return shown(cell["value"], cell["format"])
     moment = as_moment(cell)
     return json.dumps(cell, ensure_ascii=False) if moment is None else str(moment)
 
@@ -58,6 +83,11 @@ def is_blank(cell: Cell) -> bool:
 def plain_name(name: str) -> str:
     """Stray case and spaces don't make another column."""
     return " ".join(name.split()).casefold()
+
+
+def without_nan(constant: str) -> Cell:
+    """For Python's additions to JSON. To pandas, NaN is an empty cell."""
+    return None if constant == "NaN" else constant
 
 
 def no_rows(path: Path) -> RequestError:

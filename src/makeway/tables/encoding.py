@@ -1,82 +1,78 @@
-"""Work out how a text file is encoded."""
+"""Read a file as text. A byte that doesn't belong to its encoding is an error with its line."""
 
 import codecs
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
+
+import chardet
 
 from makeway.errors import RequestError
 from makeway.tables.cells import MAX_ROW_CHARACTERS
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_CHUNK = 2**20
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_OTHER_SCRIPT = re.compile("[\udc80-\udcff]{6}")
+_LIKELY = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
+)
+"""What spreadsheets write. With every encoding to choose from, short files are often misread."""
+_WESTERN_PRIOR = 3
+"""A few accents in English text fit several encodings about equally, and cp1252 is the usual one."""
+_SAMPLE_LINES = 100
+_LINE_BYTES = 512
+_TELLING = re.compile(rb"[^\t-\r -~]")
+_KINDS = {"image": "a picture", "audio": "sound", "video": "a video", "pdf": "a PDF"}
 
-
-def marked_encoding(start: bytes) -> str | None:
-    """The one that a byte order mark names."""
-    return next((name for bom, name in _BOMS.items() if start.startswith(bom)), None)
+# Text never holds NUL, so one search finds both binary data and bytes that can't be decoded.
+codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def detect_encoding(path: Path) -> str:
-    """Reads the whole file, because one odd byte at its end decides."""
+    """Judged by the lines that are not plain ASCII, which the others would drown."""
     with path.open("rb") as file:
-        start = file.read(4096)
-    encoding = marked_encoding(start)
-    if encoding is None and start.count(0) > len(start) // 4:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    encoding = encoding or _utf8_or_windows(path)
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
-    with path.open("rb") as file:
-        while True:
-            chunk = file.read(_CHUNK)
-            try:
-                text = decoder.decode(chunk, final=not chunk)
-            except UnicodeDecodeError as error:
-                line += error.object[: error.start].count(b"\n")
-                raise _unreadable(path, line, f"is not valid {error.encoding}") from None
-            if "\0" in text:
-                line += text.count("\n", 0, text.index("\0"))
-                raise _unreadable(path, line, "holds binary data")
-            if not chunk:
-                return encoding
-            line += text.count("\n")
+        lines = iter(partial(file.readline, _LINE_BYTES), b"")
+        start = file.readline(16)  # It shows a picture for what it is.
+        sample = start + b"".join(islice(filter(_TELLING.search, lines), _SAMPLE_LINES))
+    found = max(
+        chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False),
+        key=lambda each: each["confidence"] * (_WESTERN_PRIOR if each["encoding"] == "cp1252" else 1),
+    )
+    group, _, kind = (found["mime_type"] or "").partition("/")
+    if group != "text" and kind != "octet-stream":
+        what = _KINDS.get(group) or _KINDS.get(kind) or "a binary file"
+        raise RequestError(f"{path} is {what} ({found['mime_type']}), not a table or text.")
+    is_plain = sample.isascii() and not (found["encoding"] or "").startswith("utf")
+    return "utf-8" if is_plain else found["encoding"] or "utf-8"
 
 
-def lines_of(file: TextIO, path: Path) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
-        if len(line) > MAX_ROW_CHARACTERS:
-            raise RequestError(f"{path}, line {number}: over {MAX_ROW_CHARACTERS:,} characters.")
-        yield line
+def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+    """Pass what is read to `checked`."""
+    try:
+        name = codecs.lookup(encoding).name
+        return path.open(
+            encoding="utf-8-sig" if name == "utf-8" else name, errors="makeway.nul", newline=newline
+        )
+    except LookupError:
+        raise RequestError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
 
 
-def _utf8_or_windows(path: Path) -> str:
-    first_bad, bad_bytes, characters, line = 0, 0, 0, 1
-    with path.open(encoding="utf-8", errors="surrogateescape") as file:
-        while text := file.read(_CHUNK):
-            if not text.isascii():
-                if run := _OTHER_SCRIPT.search(text):
-                    line += text.count("\n", 0, run.start())
-                    raise _unreadable(path, line, "is neither UTF-8 nor Western European text")
-                if not first_bad and (bad := _UNDECODED.search(text)):
-                    first_bad = line + text.count("\n", 0, bad.start())
-                bad_bytes += len(_UNDECODED.findall(text))
-                characters += len(_DECODED.findall(text))
-            line += text.count("\n")
-    # Now and then, Windows-1252 is valid UTF-8 by accident, as in "Spaß…".
-    if first_bad and bad_bytes < 10 * characters:
-        raise _unreadable(path, first_bad, "is not UTF-8, though other parts of the file are")
-    return "cp1252" if first_bad else "utf-8"
+def checked(text: str, file: TextIO, first_line: int) -> str:
+    if "\0" in text:
+        line = first_line + text.count("\n", 0, text.index("\0"))
+        raise RequestError(
+            f"{file.name}, line {line} is not {file.encoding.removesuffix('-sig')} text. "
+            "Save the file again as UTF-8, or name its encoding with --encoding."
+        )
+    return text
 
 
-def _unreadable(path: Path, line: int, problem: str) -> RequestError:
-    return RequestError(f"{path}, line {line} {problem}. Save the file again as UTF-8 text.")
+def lines_of(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
+    with open_text(path, encoding, newline) as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), ""), 1):
+            if len(line) > MAX_ROW_CHARACTERS:
+                raise RequestError(
+                    f"{path}, line {number}: over {MAX_ROW_CHARACTERS:,} characters."
+                )
+            yield checked(line, file, number)

@@ -1,41 +1,46 @@
-"""JSON lines, and JSON arrays of any size."""
+"""Read JSON lines, and JSON lists of any size. A file that is one object is held in memory."""
 
 import json
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from makeway.errors import RequestError
-from makeway.tables.cells import ABSENT, MAX_ROW_CHARACTERS, Row, Table
-from makeway.tables.encoding import detect_encoding
+from makeway.tables.assumptions import Assumptions
+from makeway.tables.cells import ABSENT, MAX_ROW_CHARACTERS, Row, Table, without_nan
+from makeway.tables.encoding import checked, open_text
+from makeway.tables.json_layouts import rows_of
 
 MAX_COLUMNS = 2000
 _CHUNK = 2**18
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
-def read_json(path: Path) -> Table:
-    encoding = detect_encoding(path)
+def read_json(path: Path, encoding: str, wanted: set[str], assumptions: Assumptions) -> Table:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        with open_text(path, encoding) as file:
+            values = _Values(file, path)
+            for line, value in values.read(lambda whole: rows_of(whole, path, wanted, assumptions)):
+                if not isinstance(value, dict | str):
+                    raise RequestError(
+                        f"{path}, line {line}: a row must be an object or a string, "
+                        "so that its cells have names."
+                    )
+                yield line, value if isinstance(value, dict) else {"text": value}
+
     columns: dict[str, None] = {}
-    for line, record in _records(path, encoding):
+    for line, record in records():
         columns.update(dict.fromkeys(record))
         if len(columns) > MAX_COLUMNS:
             raise RequestError(f"{path}, line {line}: over {MAX_COLUMNS} different keys so far.")
 
     def rows() -> Iterator[Row]:
-        for line, record in _records(path, encoding):
+        for line, record in records():
             yield line, [record.get(column, ABSENT) for column in columns]
 
-    return Table(list(columns), rows)
-
-
-def _records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    with path.open(encoding=encoding) as file:
-        for line, value in _Values(file, path).read():
-            if not isinstance(value, dict | str):
-                raise RequestError(f"{path}, line {line}: a row must be an object or a string.")
-            yield line, value if isinstance(value, dict) else {"text": value}
+    return Table(list(columns), rows, assumptions)
 
 
 class _Values:
@@ -44,19 +49,19 @@ class _Values:
     def __init__(self, file: TextIO, path: Path) -> None:
         self._file, self._path = file, path
         self._text, self._at, self._line = "", 0, 1
-        self._decode = json.JSONDecoder().raw_decode
+        self._decode = json.JSONDecoder(parse_constant=without_nan, parse_float=_finite).raw_decode
 
-    def read(self) -> Iterator[tuple[int, Any]]:
+    def read(self, unpack: Callable[[dict[str, Any]], list[Any]]) -> Iterator[tuple[int, Any]]:
+        """`unpack` finds the rows of a file that is one object."""
         if self._peek() == "[":
             yield from self._array()
             if self._peek():
                 raise self._fault("there is more after the end of the list")
         elif self._peek():
             line, first = self._value()
-            wrapped = _wrapped_rows(first) if self._path.suffix.lower() == ".json" else None
-            yield from (
-                (line, row) for row in (wrapped if wrapped and not self._peek() else [first])
-            )
+            is_whole = isinstance(first, dict) and not self._peek()
+            is_json = self._path.suffix.lower() == ".json"
+            yield from ((line, row) for row in (unpack(first) if is_whole and is_json else [first]))
         while self._peek():
             yield self._value()
 
@@ -77,7 +82,10 @@ class _Values:
             except json.JSONDecodeError as error:
                 cut_off = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
                 if len(self._text) - self._at > MAX_ROW_CHARACTERS:
-                    raise self._fault(f"a row has over {MAX_ROW_CHARACTERS:,} characters") from None
+                    raise self._fault(
+                        f"one value has over {MAX_ROW_CHARACTERS:,} characters. "
+                        "Save a large table as a list of objects"
+                    ) from None
                 if not (cut_off and self._read_more()):
                     raise self._fault(
                         f"the row that starts here is not valid JSON: {error.msg}"
@@ -101,7 +109,8 @@ class _Values:
         self._at = to
 
     def _read_more(self) -> bool:
-        more = self._file.read(_CHUNK)
+        line = self._line + self._text.count("\n", self._at)
+        more = checked(self._file.read(_CHUNK), self._file, line)
         self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 
@@ -109,8 +118,5 @@ class _Values:
         return RequestError(f"{self._path}, line {self._line}: {problem}.")
 
 
-def _wrapped_rows(value: Any) -> list[Any] | None:
-    """As in `{"data": [...]}`."""
-    inner = value.values() if isinstance(value, dict) else ()
-    lists = [each for each in inner if isinstance(each, list) and each]
-    return lists[0] if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else None
+def _finite(literal: str) -> float | str:
+    return number if math.isfinite(number := float(literal)) else literal

@@ -1,108 +1,117 @@
-"""Excel workbooks."""
+"""Read a table from an Excel workbook: choose the sheet, find its header, and fill merged cells."""
 
-import datetime
-import re
-import warnings
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Any
-
-from openpyxl import load_workbook
-from openpyxl.utils.escape import unescape
 
 from makeway.errors import RequestError
-from makeway.tables import grid
-from makeway.tables.cells import Cell, Row, Table, as_text, from_moment, no_rows, plain_name
+from makeway.tables import header as headers
+from makeway.tables.assumptions import Assumptions, ReadOptions
+from makeway.tables.cells import Cell, Row, Table, as_text, no_rows, plain_name
+from makeway.tables.workbook import UNCALCULATED, Merge, Workbook
 
 
-def sheets_of(path: Path) -> dict[str, bool]:
-    """Their names, and whether each is visible."""
-    with closing(_open(path)) as book:
-        return {sheet.title: sheet.sheet_state == "visible" for sheet in book.worksheets}
+def sheets_with_rows(path: Path) -> list[str]:
+    """The visible ones. Those that have only a title or a header come last."""
+    book = Workbook(path)
+    sizes = {name: len(_top(book, name)) for name, visible in book.visible.items() if visible}
+    return sorted(filter(sizes.get, sizes), key=lambda name: sizes[name] < 2)
 
 
-def read_xlsx(path: Path, wanted: set[str], sheet: str | None) -> Table:
-    sheets = sheets_of(path)
-    names = [
-        n for n, shown in sheets.items() if (plain_name(n) == plain_name(sheet) if sheet else shown)
-    ]
-    if not names:
-        raise RequestError(f"{path} has no sheet {sheet!r}. It has: {', '.join(sheets)}.")
-    tops = {name: top for name in names if (top := grid.sample(_rows(path, name)))}
-    headers = {name: grid.find_header(top, wanted) for name, top in tops.items()}
-    if not headers:
-        raise no_rows(path)
-    most = max(grid.matches(cells, wanted) for _, cells in headers.values())
-    fitting = [name for name, (_, cells) in headers.items() if grid.matches(cells, wanted) == most]
-    if len(fitting) > 1:
-        raise RequestError(
-            f"{path} has several sheets. Choose one with --sheet: {', '.join(fitting)}."
-        )
-    name = fitting[0]
-    number, cells = headers[name]
-    width = max(grid.extent(row) for at, row in tops[name] if at >= number)
-    columns = [as_text(cell) for cell in (cells + [None] * width)[:width]]
+def read_xlsx(
+    path: Path, wanted: set[str], options: ReadOptions, assumptions: Assumptions
+) -> Table:
+    book = Workbook(path)
+    name = _choose_sheet(book, wanted, options.sheet)
+    if options.sheet is None and sum(book.visible.values()) > 1:
+        assumptions.add(f"the sheet {name!r}", "--sheet")
+    if options.header_row is None:
+        top = _top(book, name)
+        index = headers.find_header(top, wanted)
+        header, below = top[index], top[index + 1 :]
+        headers.note_title(assumptions, "row", top[:index], header)
+    else:
+        rows = _without_formulas(book.rows(name))
+        header, below = headers.given_header(rows, options.header_row, f"{path}, row")
+    width = max(headers.extent(cells) for _, cells in (header, *below))
+    columns = [as_text(cell) for cell in _padded(header[1], width)]
     used = [index for index, column in enumerate(columns) if plain_name(column) in wanted]
+    merges = [merge for merge in book.merges(name) if merge.top > header[0]]
 
-    def rows() -> Iterator[Row]:
-        body = grid.body(_rows(path, name), (number, list(columns)), None, f"{path}, row")
-        return _with_all_results(body, path, name, used)
-
-    return Table(columns, rows, unit="row")
-
-
-def _with_all_results(
-    rows: Iterator[Row], path: Path, sheet: str, used: list[int]
-) -> Iterator[Row]:
-    """A formula that no spreadsheet has calculated reads as an empty cell."""
-    formulas = _rows(path, sheet, results=False)  # Read only if such a cell turns up.
-    for number, cells in rows:
-        if empty := [index for index in used if cells[index] is None]:
-            written = next(row for at, row in formulas if at == number)
-            if any(index < len(written) and written[index] for index in empty):
+    def body() -> Iterator[Row]:
+        own = (row for row in book.rows(name) if row[0] > header[0] and row[1])
+        for number, cells in _with_merges(own, merges, width):
+            if headers.filled(_calculated(cells[width:])):
+                raise RequestError(
+                    f"{path}, row {number} has {len(cells)} cells, but the header has {width}. "
+                    "Name every column."
+                )
+            if any(cells[index] is UNCALCULATED for index in used):
                 raise RequestError(
                     f"{path}, row {number} has a formula without its result. "
                     "Open the file in a spreadsheet and save it."
                 )
+            if headers.filled(cells := _calculated(cells[:width])):
+                yield number, cells
+
+    return Table(columns, body, assumptions, unit="row")
+
+
+def _choose_sheet(book: Workbook, wanted: set[str], given: str | None) -> str:
+    names = [
+        name
+        for name, visible in book.visible.items()
+        if (visible if given is None else plain_name(name) == plain_name(given))
+    ]
+    if given is not None and not names:
+        raise RequestError(
+            f"{book.path} has no sheet {given!r}. It has: {', '.join(book.visible)}."
+        )
+    scores = {
+        name: (headers.matches(top[headers.find_header(top, wanted)][1], wanted), len(top) > 1)
+        for name in names
+        if (top := _top(book, name))
+    }
+    fitting = [name for name, score in scores.items() if score == max(scores.values())]
+    if not fitting:
+        raise no_rows(book.path)
+    if len(fitting) > 1:
+        raise RequestError(
+            f"{book.path} has several sheets. Choose one with --sheet: {', '.join(fitting)}."
+        )
+    return fitting[0]
+
+
+def _top(book: Workbook, sheet: str) -> list[Row]:
+    top = headers.sample(_without_formulas(book.rows(sheet)))
+    width = max((len(cells) for _, cells in top), default=0)
+    return [(number, _padded(cells, width)) for number, cells in top]
+
+
+def _without_formulas(rows: Iterator[Row]) -> Iterator[Row]:
+    return ((n, ["=" if cell is UNCALCULATED else cell for cell in cells]) for n, cells in rows)
+
+
+def _with_merges(rows: Iterator[Row], merges: list[Merge], width: int) -> Iterator[Row]:
+    """A merged cell's value is stored only in its corner, and seen in all of it."""
+    waiting = deque(merges)
+    begun: dict[Merge, Cell] = {}
+    for number, cells in rows:
+        cells += [None] * (width - len(cells))
+        begun = {merge: value for merge, value in begun.items() if merge.bottom >= number}
+        while waiting and waiting[0].top <= number:
+            merge = waiting.popleft()
+            if merge.top == number and merge.left < width:
+                begun[merge] = cells[merge.left]
+        for merge, value in begun.items():
+            for column in range(merge.left, min(merge.right + 1, width)):
+                cells[column] = value
         yield number, cells
 
 
-def _rows(path: Path, sheet: str, *, results: bool = True) -> Iterator[Row]:
-    with closing(_open(path, results=results)) as book:
-        book[sheet].reset_dimensions()  # Some programs write wrong ones.
-        try:
-            for number, cells in enumerate(book[sheet].iter_rows(), 1):
-                yield number, [_cell(cell) for cell in cells]
-        except Exception as error:  # Whatever the XML or ZIP parser raises.
-            raise RequestError(f"{path} is damaged: {error}.") from None
+def _calculated(cells: list[Cell]) -> list[Cell]:
+    return [None if cell is UNCALCULATED else cell for cell in cells]
 
 
-def _open(path: Path, *, results: bool = True) -> Any:
-    warnings.filterwarnings("ignore", module="openpyxl")
-    try:
-        return load_workbook(path, read_only=True, data_only=results)
-    except OSError:
-        raise
-    except Exception as error:
-        raise RequestError(
-            f"{path} is not an xlsx workbook, or is damaged or has a password ({error})."
-        ) from None
-
-
-def _cell(cell: Any) -> Cell:
-    """The value that a person sees."""
-    value = cell.value
-    if value is None and getattr(cell, "data_type", "n") in ("s", "str", "inlineStr"):
-        return ""
-    if isinstance(value, str):
-        return unescape(value)
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return from_moment(value.date())
-    if isinstance(value, datetime.date | datetime.time):
-        return from_moment(value)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        value = int(value)
-    if type(value) is int and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    return value if isinstance(value, int | float | None) else str(value)
+def _padded(cells: list[Cell], width: int) -> list[Cell]:
+    return (cells + [None] * width)[:width]

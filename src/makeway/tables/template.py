@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from makeway.errors import RequestError
-from makeway.tables.cells import Cell, as_text, plain_name
+from makeway.tables.cells import Cell, as_text, is_blank, plain_name
 
 _BRACED = re.compile(r"\{([^{}\n]+)\}")
 _LIKE_A_NAME = re.compile(r"\s*[^\W\d][\w .-]*")
@@ -50,6 +50,9 @@ class RowTemplate:
         if not self.used:
             choices = ", ".join(f"{{{column}}}" for column in columns if column)
             raise RequestError(f"The prompt names no column. Put one of these in it: {choices}.")
+
+    def has_nothing_to_ask(self, cells: list[Cell]) -> bool:
+        return all(is_blank(cells[column]) for column in self.used)
 
     def fill(self, cells: list[Cell]) -> str:
         return "".join(p if isinstance(p, str) else _for_prompt(cells[p]) for p in self._parts)

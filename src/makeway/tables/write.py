@@ -6,34 +6,51 @@ import json
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from makeway.errors import MakewayError, RequestError
-from makeway.tables.cells import ABSENT, Cell, as_moment, as_text, plain_name
+from makeway.tables.cells import (
+    ABSENT,
+    Cell,
+    as_moment,
+    as_text,
+    as_value,
+    number_format,
+    plain_name,
+    without_nan,
+)
 
 KINDS = (".csv", ".tsv", ".xlsx", ".jsonl")
-_SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_DATA = re.compile(r"[+\-@]?[\w .,/-]*")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def check_output(path: Path, rows: int) -> None:
+def check_output(path: Path, rows: int = 0, columns: int = 0) -> None:
     if path.suffix.lower() not in KINDS:
         raise RequestError(f"The output's name must end in one of {', '.join(KINDS)}.")
     if path.suffix.lower() == ".xlsx" and rows > _SHEET_ROWS:
         raise RequestError(f"A sheet holds {_SHEET_ROWS:,} rows, not {rows:,}. Write CSV or JSONL.")
+    if path.suffix.lower() == ".xlsx" and columns > _SHEET_COLUMNS:
+        raise RequestError(
+            f"A sheet holds {_SHEET_COLUMNS:,} columns, not {columns:,}. Write CSV or JSONL."
+        )
 
 
 def distinct(kept: list[str], added: list[str]) -> list[str]:
     """`kept` as they are, then `added`, numbered where a name is taken."""
-    names, taken = list(kept), set(map(plain_name, kept))
+    names, taken, numbers = list(kept), set(map(plain_name, kept)), Counter[str]()
     for name in added:
-        numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
-        names.append(next(n for n in (name, *numbered) if plain_name(n) not in taken))
-        taken.add(plain_name(names[-1]))
+        free = name
+        while plain_name(free) in taken:
+            numbers[plain_name(name)] += 1
+            free = f"{name}_{numbers[plain_name(name)] + 1}"
+        names.append(free)
+        taken.add(plain_name(free))
     return names
 
 
@@ -47,6 +64,7 @@ def write_table(
     from_csv: bool,
 ) -> None:
     """The first `own` columns are the user's. If they came from CSV, they go back unchanged."""
+    check_output(Path(f"output{kind}"), columns=len(columns))
     if kind == ".jsonl":
         _write_jsonl(draft, columns, rows)
     elif kind == ".xlsx":
@@ -56,17 +74,20 @@ def write_table(
 
 
 def _write_jsonl(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
-    keys: list[str] = []
-    for column in columns:  # A sheet may have two columns of one name, but an object can't.
-        keys.append(distinct([*keys, *columns], [column])[-1] if column in keys else column)
+    # A sheet may have two columns of one name, but an object can't.
+    firsts = {column: at for at, column in reversed(list(enumerate(columns)))}
+    repeats = [column for at, column in enumerate(columns) if firsts[column] != at]
+    renamed = iter(distinct(columns, repeats)[len(columns) :])
+    keys = [column if firsts[column] == at else next(renamed) for at, column in enumerate(columns)]
     with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         for cells in rows:
-            record = {
-                key: cell if as_moment(cell) is None else as_text(cell)
-                for key, cell in zip(keys, cells, strict=True)
-                if cell != ABSENT
-            }
-            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+            pairs = zip(keys, map(as_value, cells), strict=True)
+            line = json.dumps(
+                {key: cell for key, cell in pairs if cell != ABSENT}, ensure_ascii=False
+            )
+            if "NaN" in line or "Infinity" in line:  # Stored jobs may hold these.
+                line = json.dumps(json.loads(line, parse_constant=without_nan), ensure_ascii=False)
+            file.write(line + "\n")
 
 
 def _write_delimited(
@@ -78,11 +99,10 @@ def _write_delimited(
     from_csv: bool,
 ) -> None:
     def inert(index: int, cell: Cell) -> str:
-        text = as_text(cell)
+        text = as_text(as_value(cell))
         if (from_csv and index < own) or not isinstance(cell, str) or not _FORMULA.match(text):
             return text
-        harmless = _DATA.fullmatch(text) if index < own else re.fullmatch(r"[+-]?\d+(\.\d+)?", text)
-        return text if harmless else f"'{text}"
+        return text if _NUMBER.fullmatch(text) else f"'{text}"
 
     all_ascii = True
     with tempfile.TemporaryFile(dir=draft.parent) as body:
@@ -109,8 +129,10 @@ def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> 
     sheet = book.create_sheet("Results")
 
     def sheet_cell(cell: Cell, number: int) -> Any:
-        if (moment := as_moment(cell)) is not None:
-            return moment
+        if (moment := as_moment(cell)) is not None or number_format(cell):
+            formatted = WriteOnlyCell(sheet, as_value(cell) if moment is None else moment)
+            formatted.number_format = number_format(cell) or formatted.number_format
+            return formatted
         # Excel keeps 15 digits of a number.
         if cell is None or (isinstance(cell, int | float) and abs(cell) < 10**15):
             return cell

@@ -40,6 +40,16 @@ def fits_the_width(page):
     return boxes.evaluate_all("boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)")
 
 
+def test_what_was_assumed_and_skipped_is_shown(page):
+    drop(page, "avis.csv", "id;avis\n1;Bon, merci\n2;\n3;Cher, hélas\n")
+    expect(page.locator("#file-preview th")).to_have_text(["id", "avis"])
+    expect(page.locator("#file-assumed")).to_have_text("Assumed: semicolons between cells.")
+    page.get_by_label("Prompt", exact=True).fill("Good or bad? {avis}")
+    add_field(page, "mood", "good, bad")
+    press(page, "Start 3 rows")
+    expect(page.locator(".job .counts")).to_have_text("3 of 3 rows · 1 skipped as empty")
+
+
 def test_from_a_dropped_file_to_a_download_on_a_phone(page, server):
     page.set_viewport_size({"width": 360, "height": 700})
     cities = ["Rome", "Paris", "Rome", "Paris"]

@@ -91,7 +91,7 @@ def _job(job_id: str, http: Request) -> Job:
 
 
 def progress_of(job: Job, http: Request) -> Json:
-    counts = {"total": job.total, "done": job.done, "failed": job.failed}
+    counts = {"total": job.total, "done": job.done, "failed": job.failed, "skipped": job.skipped}
     models = [m for m in state_of(http).catalog.models if m.backend.info.fingerprint == job.model]
     problem = models[0].runner.problem if models else f"This server doesn't have {job.model_name}."
     return {"id": job.id, "status": job.status, "problem": problem, **counts}

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import is_zipfile
 
 from pydantic import BaseModel, Field
 
@@ -19,6 +20,7 @@ from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.server.web.fields import WantedField, response_format
 from makeway.server.web.uploads import Uploads
+from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import Cell, as_text, no_rows, too_many_rows
 from makeway.tables.read import WORKBOOKS, read_table
 from makeway.tables.template import names_in
@@ -58,6 +60,7 @@ class Preview(BaseModel):
     columns: list[str] = []
     rows: list[list[str]] = []
     count: int = 0
+    assumed: str | None = None
     problem: str | None = None
 
 
@@ -90,7 +93,7 @@ class PageJobs:
             rows = TableInput(
                 path,
                 order.prompt,
-                order.sheet,
+                ReadOptions(order.sheet),
                 TRIAL_ROWS if order.trial else None,
                 max_rows=MAX_ROWS,
                 system=order.system or None,
@@ -178,12 +181,12 @@ def is_trial(job: Job) -> bool:
 
 
 def _read_into(preview: Preview, path: Path, source: Source) -> None:
-    if path.suffix in WORKBOOKS:
-        from makeway.tables.read_xlsx import sheets_of  # Slow to import.
+    if path.suffix in WORKBOOKS and is_zipfile(path):
+        from makeway.tables.read_xlsx import sheets_with_rows  # Slow to import.
 
-        preview.sheets = [name for name, visible in sheets_of(path).items() if visible]
+        preview.sheets = sheets_with_rows(path)
         preview.sheet = source.sheet or next(iter(preview.sheets), None)
-    table = read_table(path, names_in(source.prompt), preview.sheet)
+    table = read_table(path, names_in(source.prompt), ReadOptions(preview.sheet))
     preview.columns = table.columns
     count = 0
     for count, (_, cells) in enumerate(table.rows(), 1):
@@ -193,7 +196,7 @@ def _read_into(preview: Preview, path: Path, source: Source) -> None:
             raise too_many_rows(path, MAX_ROWS)
     if not count:
         raise no_rows(path)
-    preview.count = count
+    preview.count, preview.assumed = count, table.assumptions.sentence(with_options=False)
 
 
 def _shown(cells: list[Cell]) -> list[str]:

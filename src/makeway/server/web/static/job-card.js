@@ -76,7 +76,7 @@ export class JobCard {
   }
 
   get summary() {
-    const { done, failed, total, problem } = this.job;
+    const { done, failed, skipped, total, problem } = this.job;
     const rate = this.#pace.rowsPerSecond;
     const left = rate
       ? `about ${duration((total - done - failed) / rate)} left`
@@ -84,6 +84,7 @@ export class JobCard {
     const parts = [
       `${number(done + failed)} of ${counted(total, "row")}`,
       failed && `${number(failed)} failed`,
+      skipped && `${number(skipped)} skipped as empty`,
       this.isRunning && !problem && left,
     ];
     return parts.filter(Boolean).join(" · ");

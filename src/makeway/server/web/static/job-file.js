@@ -114,13 +114,13 @@ function setSource(chosen) {
   byId("file-name").textContent = chosen?.name ?? "";
   byId("file-size").textContent = "Reading…";
   byId("sheet").hidden = true;
-  byId("file-problem").textContent = "";
+  byId("file-problem").textContent = byId("file-assumed").textContent = "";
   byId("file-preview").replaceChildren();
   form.onPreview(null);
 }
 
 function show(preview) {
-  const { sheets, sheet, columns, count, problem } = preview;
+  const { sheets, sheet, columns, count, assumed, problem } = preview;
   source.sheet = sheet;
   save("source", described(source));
   byId("sheet").replaceChildren(
@@ -131,6 +131,7 @@ function show(preview) {
     ? ""
     : `${counted(count, "row")}, ${counted(columns.length, "column")}`;
   byId("file-problem").textContent = problem ?? "";
+  byId("file-assumed").textContent = assumed ?? "";
   byId("file-preview").replaceChildren(columns.length ? fileTable(preview) : "");
   form.onPreview(preview);
 }

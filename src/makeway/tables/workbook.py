@@ -1,0 +1,197 @@
+"""Read the cells of an xlsx file, as a person sees them. The cost follows the filled cells.
+
+openpyxl refuses strict files and some writers' styles, and pads rows to their last formatted cell.
+python-calamine gives no number formats. So this reads the XML, by local names.
+"""
+
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, NamedTuple
+from xml.etree.ElementTree import Element, ParseError, iterparse, parse
+from zipfile import BadZipFile, ZipFile
+
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
+from openpyxl.utils import column_index_from_string, range_boundaries
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
+
+from makeway.errors import RequestError
+from makeway.tables.cells import Cell, Row, from_moment, from_number
+
+UNCALCULATED = object()
+"""A formula that was saved without its result."""
+
+_FORMATS = {**dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd"), **BUILTIN_FORMATS}
+"""The others are dates in East Asian locales."""
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
+"""Only what XML can't hold is ever escaped, so anything else that looks like this is text."""
+_MERGE = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"']")
+_DAMAGE = (BadZipFile, ParseError, zlib.error, LookupError, ValueError, EOFError, RuntimeError)
+
+
+class Merge(NamedTuple):
+    top: int
+    bottom: int
+    left: int
+    right: int
+    """Rows count from 1, and columns from 0."""
+
+
+class Workbook:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        book = dict(self._related("").values()).get("officeDocument", "xl/workbook.xml")
+        related, root = self._related(book), self._xml(book)
+        self._parts = dict(related.values())
+        self._sheets: dict[str, str] = {}
+        self.visible: dict[str, bool] = {}
+        """By the name of each sheet that has cells, as against a chart."""
+        for sheet in root.iterfind(".//{*}sheet"):
+            link = next((value for key, value in sheet.items() if key.endswith("}id")), "")
+            if related.get(link, ("", ""))[0] == "worksheet":
+                name = _unescaped(sheet.get("name", ""))
+                self._sheets[name] = related[link][1]
+                self.visible[name] = sheet.get("state", "visible") == "visible"
+        is_mac = any(e.get("date1904") in ("1", "true") for e in root.iterfind("{*}workbookPr"))
+        self._epoch = MAC_EPOCH if is_mac else WINDOWS_EPOCH
+
+    def rows(self, sheet: str) -> Iterator[Row]:
+        """Each ends with its last filled cell."""
+        number = 0
+        with self._open(self._sheets[sheet]) as file:
+            for row in _elements(file, "row"):
+                number = int(row.get("r") or number + 1)
+                cells: list[Cell] = []
+                column = 0
+                for element in row:
+                    letters = element.get("r", "").rstrip("0123456789")
+                    column = column_index_from_string(letters) if letters else column + 1
+                    if len(element) and (cell := self._cell(element)) not in (None, ""):
+                        cells += [None] * (column - len(cells))
+                        cells[column - 1] = cell
+                yield number, cells
+
+    def merges(self, sheet: str) -> list[Merge]:
+        """They are listed after the rows. Searching for them is much quicker than parsing."""
+        found, tail = set(), b""
+        with self._open(self._sheets[sheet]) as file:
+            for chunk in iter(partial(file.read, 2**20), b""):
+                found.update(_MERGE.findall(tail + chunk))
+                tail = chunk[-256:]
+            boxes = [[int(edge or 0) for edge in range_boundaries(ref.decode())] for ref in found]
+        return sorted(Merge(top, bottom, left - 1, right - 1) for left, top, right, bottom in boxes)
+
+    def _cell(self, element: Element) -> Cell:
+        kind = element.get("t", "n")
+        children = {_name(child): child for child in element}
+        if "is" in children:
+            return _text(children["is"])
+        value = children["v"].text if "v" in children else None
+        if not value:
+            is_empty_text = kind == "str" and "v" in children
+            return UNCALCULATED if "f" in children and not is_empty_text else None
+        if kind == "s":
+            return self._strings[int(value)]
+        if kind == "b":
+            return value in ("1", "true")
+        pattern = self._formats.get(int(element.get("s") or 0), "General")
+        if kind == "d":
+            return _moment(from_ISO8601(value), pattern)  # type: ignore[no-untyped-call]
+        return self._number(value, pattern) if kind == "n" else _unescaped(value)
+
+    def _number(self, text: str, pattern: str) -> Cell:
+        # A spreadsheet shows 15 digits, which hides the noise of binary fractions.
+        number = int(text) if text.lstrip("-").isdecimal() else float(f"{float(text):.15g}")
+        if isinstance(number, float) and number.is_integer() and abs(number) < 2**53:
+            number = int(number)
+        if pattern == "General":
+            return number
+        if not is_date_format(pattern):
+            return from_number(number, pattern)
+        try:
+            moment = from_excel(number, self._epoch, is_timedelta_format(pattern))  # type: ignore[no-untyped-call]
+        except OverflowError:
+            return number
+        return _moment(moment, pattern)
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        with self._open(self._parts["sharedStrings"]) as file:
+            return list(map(_text, _elements(file, "si")))
+
+    @cached_property
+    def _formats(self) -> dict[int, str]:
+        """By style."""
+        if "styles" not in self._parts:
+            return {}
+        root = self._xml(self._parts["styles"])
+        own = root.iterfind("{*}numFmts/{*}numFmt")
+        known = _FORMATS | {int(e.get("numFmtId", 0)): e.get("formatCode", "") for e in own}
+        styles = enumerate(root.iterfind("{*}cellXfs/{*}xf"))
+        return {at: known.get(int(e.get("numFmtId", 0))) or "General" for at, e in styles}
+
+    def _related(self, part: str) -> dict[str, tuple[str, str]]:
+        """By id, the kind and the name of each part that this one refers to."""
+        folder, name = posixpath.split(part)
+        return {
+            link.get("Id", ""): (
+                link.get("Type", "").rpartition("/")[2],
+                posixpath.normpath(posixpath.join(folder, link.get("Target", ""))).lstrip("/"),
+            )
+            for link in self._xml(posixpath.join(folder, "_rels", f"{name}.rels"))
+        }
+
+    def _xml(self, part: str) -> Element:
+        with self._open(part) as file:
+            return parse(file).getroot()
+
+    @contextmanager
+    def _open(self, part: str) -> Iterator[IO[bytes]]:
+        try:
+            with ZipFile(self.path) as archive:
+                names = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+                with archive.open(names[part.lower()]) as file:
+                    yield file
+        except _DAMAGE as error:
+            raise RequestError(
+                f"{self.path} is not an xlsx workbook, or is damaged or has a password ({error})."
+            ) from None
+
+
+def _elements(file: IO[bytes], name: str) -> Iterator[Element]:
+    """Each is dropped once it was used, so that memory doesn't grow with the file."""
+    parent = None
+    for event, element in iterparse(file, ("start", "end")):
+        if event == "start":
+            parent = element if element.tag.endswith(("sheetData", "sst")) else parent
+        elif _name(element) == name and parent is not None:
+            yield element
+            parent.clear()
+
+
+def _name(element: Element) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+def _text(string: Element) -> str:
+    """Without `rPh`, which is a guide to pronunciation."""
+    runs = (child for child in string if _name(child) in ("t", "r"))
+    return _unescaped("".join(e.text or "" for run in runs for e in run.iter() if _name(e) == "t"))
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+
+
+def _moment(moment: date | time | timedelta, pattern: str) -> Cell:
+    if isinstance(moment, timedelta):
+        minutes, seconds = divmod(round(abs(moment.total_seconds())), 60)
+        return f"{'-' * (moment.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(moment, datetime) and moment.time() == time():
+        moment = moment.date()
+    return from_moment(moment, pattern)
