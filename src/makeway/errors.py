@@ -9,6 +9,10 @@ class ModelError(MakewayError):
     """A model can't be found, converted, loaded or run."""
 
 
+class InvalidAnswerError(ModelError):
+    """The model finished an answer that doesn't fit its schema. Another try may succeed."""
+
+
 class RequestError(MakewayError):
     """The caller asked for something invalid. `param` names the field, where one is at fault."""
 
@@ -31,11 +35,6 @@ class UnavailableError(ModelError):
 
 class CrashError(UnavailableError):
     """The model's process died while it had this request."""
-
-
-def half_a_pair(error: UnicodeEncodeError) -> RequestError:
-    culprit = ascii(error.object[error.start])
-    return RequestError(f"The prompt holds half of a surrogate pair: {culprit}.")
 
 
 def embedding_timeout() -> RequestError:

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -190,13 +191,43 @@ def test_closing_dropping_or_interrupting_cancels(engine):
         ("Hi", {"temprature": 1}, "temprature: There is no such setting"),
         ("Hi", {"logit_bias": {10**6: 1}}, "token ids"),
         ("Hi", {"raw": True, "system": "x"}, "system"),
-        ("Hi \ud83d", {}, "surrogate"),
         ([{"role": "wizard", "content": "Hi"}], {}, "role"),
     ],
 )
 def test_bad_calls_name_their_cause(engine, prompt, options, message):
     with pytest.raises(makeway.RequestError, match=message):
         engine.generate(prompt, **options)
+
+
+class Frame:
+    """As in pandas, iterating gives the names of the columns."""
+
+    columns = ("id", "text")
+
+    def __iter__(self):
+        return iter(self.columns)
+
+
+def test_a_whole_table_is_refused(engine):
+    for call in (engine.generate_batch, engine.embed):
+        with pytest.raises(makeway.RequestError, match="Give one column"):
+            call(Frame())
+    with pytest.raises(makeway.RequestError, match="Give one column"):
+        engine.embed({"text": ["a"]})
+
+
+def test_an_invalid_answer_is_tried_again_unless_it_was_streamed(tiny_model):
+    digit = {"type": "string", "pattern": "^[0-9]$"}
+    with makeway.Engine(tiny_model) as engine:
+        greedy = engine.generate("Hi", schema=digit, temperature=0, format_instruction=False).data
+        other = {"schema": digit | {"pattern": f"^(?!{greedy})[0-9]$"}, "temperature": 0}
+        other["format_instruction"] = False
+        first, second = engine.generate("Hi", **other), *engine.generate_batch(["Hi"], **other)
+        assert first.text == second.text == json.dumps(first.data) != json.dumps(greedy)
+        with pytest.raises(makeway.ModelError, match="doesn't fit the schema"):
+            list(engine.stream("Hi", **other))
+        with pytest.raises(makeway.ModelError, match="doesn't fit the schema"):
+            engine.generate("Hi", schema=digit | {"pattern": "^(?![0-9])[0-9]$"})
 
 
 def test_max_tokens_is_capped_by_the_context(tiny_model):

@@ -10,7 +10,7 @@ import pytest
 from makeway.core.scheduler import Scheduler
 from makeway.engine.loop import FRAME, EngineLoop
 from makeway.errors import ModelError
-from makeway.protocol.events import Done
+from makeway.protocol.events import Done, FirstToken
 from makeway.protocol.settings import EngineSettings
 from tests.support.processes import eventually
 from tests.support.scripted import KINDS, ScriptedRunner, noise
@@ -30,7 +30,9 @@ class Rig:
         submitted, ending = sequence(*arguments, **keywords), queue.SimpleQueue()
 
         def sink(event):
-            ending.put(event) if isinstance(event, Done) else self.texts.append(event.text)
+            ending.put(event) if isinstance(event, Done) else self.texts.append(
+                getattr(event, "text", event)
+            )
 
         self.loop.submit(submitted, sink, time.perf_counter(), streamed=streamed)
         return submitted, lambda: ending.get(timeout=30)
@@ -130,6 +132,13 @@ def test_text_waits_for_the_end_only_where_nobody_reads_along(rig, streamed, pie
     engine = rig(ScriptedRunner(KINDS["recurrent"], letter, sleep=FRAME))  # It gets no drafts.
     assert engine.submit([1], 6, streamed=streamed)[1]().finish_reason == "length"
     assert ("".join(engine.texts), len(engine.texts)) == ("AAAAAA", pieces)
+
+
+def test_a_first_token_without_text_is_reported(rig):
+    engine = rig(ScriptedRunner())
+    silent = {"silent_tokens": frozenset(range(256))}
+    assert engine.submit([1], 6, streamed=False, params=silent)[1]().finish_reason == "length"
+    assert engine.texts == [FirstToken()]
 
 
 def test_closing_ends_every_request_with_an_error(rig):

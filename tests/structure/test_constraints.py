@@ -83,6 +83,11 @@ def test_a_broken_constraint_is_refused(puppet, constraint):
         puppet().start(constraint)
 
 
+def test_gbnf_is_called_what_it_is(puppet):
+    with pytest.raises(RequestError, match="is GBNF"):
+        puppet().start(Constraint("grammar", '# Yes or no\nroot ::= "yes" | "no"'))
+
+
 def test_the_model_is_told_the_fields_before_the_varying_text(puppet):
     model = puppet()
     chat = model.prompt(
@@ -94,9 +99,8 @@ def test_the_model_is_told_the_fields_before_the_varying_text(puppet):
     assert raw.index(field) < raw.index("Row")
 
 
-def test_it_is_not_told_twice_or_against_the_callers_wish(puppet):
+def test_it_is_not_told_against_the_callers_wish(puppet):
     model = puppet()
-    assert model.prompt(LABEL, prompt="Use json.") == model.prompt(prompt="Use json.")
     assert model.prompt(Constraint("json", LABEL.value, instruct=False)) == model.prompt()
 
 

@@ -2,6 +2,7 @@ import datetime
 import enum
 import json
 import uuid
+from collections import Counter
 from typing import Annotated, Literal
 
 import jsonschema
@@ -13,45 +14,47 @@ from llguidance import LLMatcher, LLTokenizer
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.request import Sampling
-from makeway.structure.keywords import _ZOD_EMAIL
-from makeway.structure.schema import enforceable
+from makeway.structure.json_rules import json_value
+from makeway.structure.lark import Lark
+from makeway.structure.schema import compiled
 from tests.support import sdists
 from tests.support.tiny import VOCABULARY
 
 BYTES = LLTokenizer("byte")
 
 
-def allows(schema, instance):
-    matcher = LLMatcher(
-        BYTES, json.dumps({"grammars": [{"json_schema": enforceable(schema)}]}), log_level=0
-    )
-    tokens = list(json.dumps(instance, ensure_ascii=False).encode(errors="replace"))
+def grammar_allows(schema, text):
+    lark = Lark({})
+    matcher = LLMatcher(BYTES, lark.finish(json_value(lark, compiled(schema).simple)), log_level=0)
+    assert not matcher.is_error(), matcher.get_error()
+    tokens = list(text.encode(errors="replace"))
     return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
 
 
+def allows(schema, instance):
+    text = json.dumps(instance, ensure_ascii=False)
+    return grammar_allows(schema, text) and not compiled(schema).fault(text)
+
+
 def test_no_invalid_instance_of_the_standard_suite_is_allowed():
-    accepted = refused = invalid = valid = 0
+    counts = Counter()
     for path in sorted(sdists.schema_suite().glob("*.json")):
         for group in json.loads(path.read_text()):
-            schema = (
-                group["schema"]
-                if isinstance(group["schema"], dict)
-                else {"allOf": [group["schema"]]}
-            )
+            is_object = isinstance(group["schema"], dict)
+            schema = group["schema"] if is_object else {"allOf": [group["schema"]]}
             try:
-                enforceable(schema)
+                compiled(schema)
             except RequestError:
-                refused += 1
+                counts["refused"] += 1
                 continue
-            accepted += 1
+            counts["accepted"] += 1
             for case in group["tests"]:
                 allowed = allows(schema, case["data"])
                 assert case["valid"] or not allowed, (path.name, group["description"], case)
-                invalid += not case["valid"]
-                valid += allowed
-    print(f"{accepted=} {refused=} {invalid=} {valid=}")
-    assert accepted > 200
-    assert valid > 300
+                counts[f"{'valid' if case['valid'] else 'invalid'}, allowed: {allowed}"] += 1
+    print(counts)
+    assert counts["accepted"] > 310
+    assert counts["valid, allowed: True"] > 500
 
 
 class Colour(enum.StrEnum):
@@ -162,7 +165,8 @@ def test_an_old_tuple_keeps_its_unevaluated_items():
 
 
 def test_zods_email():
-    schema = {"type": "string", "format": "email", "pattern": _ZOD_EMAIL}
+    pattern = r"^(?!\.)(?!.*\.\.)([\w'+\-\.]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
+    schema = {"type": "string", "format": "email", "pattern": pattern}
     assert [allows(schema, text) for text in ("a.b@c.org", "a..b@c.org")] == [True, False]
 
 
@@ -173,24 +177,17 @@ def test_nullable_allows_null():
 
 def test_a_schema_cannot_switch_enforcement_off():
     assert not allows({"type": "integer", "x-guidance": {"lenient": True}}, "a")
-    with pytest.raises(RequestError, match="oneOf"):
-        enforceable(
-            {"oneOf": [{"minimum": 1}, {"minimum": 2}], "x-guidance": {"coerce_one_of": True}}
-        )
+    assert not allows(
+        {"oneOf": [{"minimum": 1}, {"minimum": 2}], "x-guidance": {"coerce_one_of": True}}, 3
+    )
 
 
 @pytest.mark.parametrize(
     ("inner", "keyword"),
     [
-        ({"not": {"const": 1}}, "not"),
-        ({"if": {"const": 1}, "then": False}, "if"),
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"contains": {"const": 1}}, "contains"),
-        ({"dependentRequired": {"a": ["b"]}}, "dependentRequired"),
-        ({"propertyNames": {"maxLength": 2}}, "propertyNames"),
-        ({"type": "string", "pattern": "^(?!x)"}, "pattern"),
-        ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, "oneOf"),
-        ({"oneOf": [{"properties": {key: {}}, "required": [key]} for key in "ab"]}, "oneOf"),
+        ({"$dynamicRef": "#a"}, "$dynamicRef"),
+        ({"type": "string", "pattern": "("}, "pattern"),
+        ({"minLength": -1}, "minLength"),
         ({"$ref": "https://example.com/schema"}, "$ref"),
         ({"type": "text"}, "type"),
         ({"required": True}, "required"),
@@ -198,7 +195,7 @@ def test_a_schema_cannot_switch_enforcement_off():
 )
 def test_a_refusal_names_the_keyword_and_its_path(inner, keyword):
     with pytest.raises(RequestError) as caught:
-        enforceable({"properties": {"a/b": {"items": inner}}})
+        compiled({"properties": {"a/b": {"items": inner}}})
     assert f"'{keyword}' at #/properties/a~1b/items " in str(caught.value)
 
 

@@ -106,6 +106,13 @@ def test_every_split_into_chunks_reads_the_same(model):
         assert (parsed(answer), answer.text, parser.flush()) == (model.calls, "", []), cuts
 
 
+def test_arguments_may_come_in_any_order(model):
+    calls = [("weather", dict(reversed(ARGUMENTS.items())))]
+    before, after = model.prompt(tools=TOOLS), model.prompt(tools=TOOLS, prompt=history(calls))
+    turn = after.removeprefix(before).split(model.builder.chat.end_of_turn)[0]
+    assert parsed(model.say(turn, tools=TOOLS)) == calls
+
+
 def test_a_plain_answer_stays_text(model):
     thought = "</think>\n\n" if "</think>" in model.turn and "<think>" not in model.turn else ""
     answer = model.say(f"{thought}It is {{cold}} <tool", tools=TOOLS)

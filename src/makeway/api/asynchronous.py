@@ -44,7 +44,8 @@ class AsyncEngine:
         self._closed = False
 
     async def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
-        async with self.stream(prompt, **options) as stream:
+        call = CallOptions.of(options, "interactive")
+        async with AsyncStream(self, call, prompt, streamed=False) as stream:
             async for _ in stream:
                 pass
         return stream.result
@@ -135,10 +136,12 @@ async def _submit_patiently(exchange: Exchange, index: int, request: Request) ->
 class AsyncStream(StreamState):
     """An answer's text, piece by piece."""
 
-    def __init__(self, engine: AsyncEngine, call: CallOptions, prompt: Prompt) -> None:
+    def __init__(
+        self, engine: AsyncEngine, call: CallOptions, prompt: Prompt, *, streamed: bool = True
+    ) -> None:
         super().__init__(call)
         self._engine = engine
-        self._request = call.request(prompt)
+        self._request = call.request(prompt, streamed=streamed)
         self._exchange: Exchange | None = None
 
     def __aiter__(self) -> Self:

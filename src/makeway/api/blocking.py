@@ -39,7 +39,8 @@ class Engine:
         self._backend, self._close = open_model(self, model, validated(EngineSettings, settings))
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
-        with self.stream(prompt, **options) as stream:
+        call = CallOptions.of(options, "interactive")
+        with Stream(self, self._backend, call, prompt, streamed=False) as stream:
             for _ in stream:
                 pass
         return stream.result
@@ -104,12 +105,20 @@ class Engine:
 class Stream(StreamState):
     """An answer's text, piece by piece."""
 
-    def __init__(self, engine: Engine, backend: Backend, call: CallOptions, prompt: Prompt) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        backend: Backend,
+        call: CallOptions,
+        prompt: Prompt,
+        *,
+        streamed: bool = True,
+    ) -> None:
         super().__init__(call)
         self._engine = engine  # A stream keeps its engine alive.
         self._exchange = _BlockingExchange(backend)
         self._cancel = weakref.finalize(self, self._exchange.cancel)
-        self._exchange.submit(0, call.request(prompt))
+        self._exchange.submit(0, call.request(prompt, streamed=streamed))
 
     def __iter__(self) -> Self:
         return self

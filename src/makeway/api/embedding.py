@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from makeway.api.options import refuse_table
 from makeway.errors import RequestError
 from makeway.protocol.backend import ModelInfo, check_kind
 from makeway.protocol.events import Done, Event, Vectors
@@ -64,6 +65,7 @@ class Embedding:
 
 
 def _listed(texts: object) -> list[str]:
+    refuse_table(texts, "texts")
     listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
     for index, text in enumerate(listed):
         if not isinstance(text, str):

@@ -130,7 +130,15 @@ def check_many(prompts: Iterable[Prompt]) -> Iterable[Prompt]:
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
         kind = type(prompts).__name__
         raise RequestError(f"generate_batch takes many prompts, not one {kind}.", "prompts")
+    refuse_table(prompts, "prompts")
     return prompts
+
+
+def refuse_table(given: object, param: str) -> None:
+    """Iterating over a table gives its columns or their names, and not its rows."""
+    if isinstance(given, Mapping) or hasattr(type(given), "columns"):
+        kind = type(given).__name__
+        raise RequestError(f'A {kind} is a whole table. Give one column, as in df["text"].', param)
 
 
 def batch_window(model: ModelInfo) -> int:

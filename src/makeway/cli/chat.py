@@ -3,6 +3,7 @@
 Only the answer goes to stdout.
 """
 
+import json
 import sys
 import time
 from contextlib import suppress
@@ -14,7 +15,6 @@ from makeway.cli import options
 from makeway.cli.output import printable, say
 from makeway.errors import MakewayError, RequestError
 from makeway.machine import readable_size
-from makeway.tables.encoding import marked_encoding
 
 if TYPE_CHECKING:
     from makeway.client.http import Client
@@ -89,7 +89,7 @@ def _piped_text() -> str:
         return ""
     data = sys.stdin.buffer.read()
     try:
-        return data.decode(marked_encoding(data) or "utf-8")
+        return data.decode(json.detect_encoding(data))  # It knows the byte order marks.
     except UnicodeDecodeError as error:
         raise RequestError(f"The piped input is not UTF-8 text: see byte {error.start}.") from None
 

@@ -46,16 +46,14 @@ def request_fields(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_schema(path: Path) -> dict[str, Any]:
+    from makeway.protocol.constraint import unwrapped
+
     try:
         schema = json.loads(path.read_bytes())  # Bytes, so that a BOM or UTF-16 is understood.
     except OSError as error:
         raise RequestError(f"Can't read the schema {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise RequestError(f"The schema {path} is not valid JSON: {error}.") from None
-    # As a schema, OpenAI's wrapper around one would allow any answer at all.
-    for wrapper in ("json_schema", "schema"):
-        if isinstance(schema, dict) and wrapper in schema and "properties" not in schema:
-            schema = schema[wrapper]
     if not isinstance(schema, dict):
         raise RequestError(f"The schema {path} should be a JSON object.")
-    return schema
+    return unwrapped(schema)

@@ -1,5 +1,6 @@
 """One request as the scheduler sees it: its tokens, and how many of them are computed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from makeway.core.cache_key import CacheKey, Extras
@@ -43,6 +44,8 @@ class Sequence:
     checkpoints: set[int] = field(default_factory=set)
     """Lengths that others will want to share. Memory that can't be cut is snapshotted there."""
     key_extras: Extras = frozenset()
+    again: "Callable[[], Sequence] | None" = None
+    """Builds another try, for when the answer turns out to be invalid."""
 
     computed: int = 0
     slot: int = NO_SLOT

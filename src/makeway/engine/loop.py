@@ -18,8 +18,9 @@ from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
 from makeway.engine.request_state import RequestState, Stopwatch
-from makeway.errors import ModelError, UnavailableError
+from makeway.errors import InvalidAnswerError, MakewayError, ModelError, UnavailableError
 from makeway.protocol.backend import Sink, Stats
+from makeway.protocol.events import Event, FirstToken, Restart
 from makeway.protocol.request import LANES, Lane
 from makeway.protocol.settings import EngineSettings
 
@@ -245,15 +246,29 @@ class EngineLoop:
     def _report(self, state: RequestState) -> None:
         output = state.sequence.output
         self._news.pop(state.sequence.id, None)
+        pieces: list[Event] = [*output.take_pieces()]
         if output.count and not state.first_token:
             state.first_token = time.perf_counter()
-        for piece in output.take_pieces():
+            pieces = pieces or [FirstToken()]
+        for piece in pieces:
             state.sink(piece)
-        if output.finished:
+        if isinstance(output.error, InvalidAnswerError) and self._try_again(state):
+            state.sink(Restart())
+        elif output.finished:
             del self._requests[state.sequence.id]
             self._chats.pop(state.sequence.id, None)
             state.sink(state.done())
             self._ended_since_sent = True
+
+    def _try_again(self, state: RequestState) -> bool:
+        if state.sequence.again is None or state.time_left <= 0:
+            return False
+        try:
+            state.sequence = state.sequence.again()
+        except MakewayError:
+            return False
+        self._scheduler.add(state.sequence)
+        return True
 
     def _end_all(self, error: ModelError) -> None:
         with self._posting:

@@ -9,9 +9,10 @@ from itertools import pairwise
 from llguidance import LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
 
-from makeway.errors import RequestError, half_a_pair
+from makeway.errors import RequestError
 from makeway.llama.library import api
 from makeway.llama.model import Model
+from makeway.protocol.text import well_formed
 
 _CONTROL = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKUP = re.compile(r"<\|[^|]+\|>")
@@ -81,12 +82,9 @@ class Vocabulary:
             text = unicodedata.normalize("NFC" if self._composes else "NFD", text)
         if self._spaces_start and at_start and text and not text.startswith(" "):
             text = " " + text
-        try:
-            utf8 = text.encode()
-        except UnicodeEncodeError as error:
-            raise half_a_pair(error) from None
+        text = well_formed(text)
         if self._kind != api.LLAMA_VOCAB_TYPE_BPE or len(text) <= _LONGEST_RUN:
-            return self._tokenize(utf8)
+            return self._tokenize(text.encode())
         runs = _LONG_RUN.finditer(text)
         cuts = [0, *(at for run in runs for at in range(*run.span(), _LONGEST_RUN)[1:]), len(text)]
         return [t for a, b in pairwise(cuts) for t in self._tokenize(text[a:b].encode())]

@@ -4,7 +4,7 @@ Whatever can be wrong with a request is found here, before the engine's loop has
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
 from makeway.core.sequence import Sequence
@@ -14,13 +14,18 @@ from makeway.prompt.tokenizer import LONGEST_TOKEN, Tokenizer, Vocabulary, check
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
 from makeway.protocol.request import Request, Sampling, Texts
-from makeway.structure.grammar import argument_schemas, check_constraint, output_grammar
+from makeway.structure.answer_check import answer_check
+from makeway.structure.grammar import check_constraint, output_grammar
 from makeway.structure.instruction import instruction_for
 from makeway.structure.matcher import GrammarCompiler
 from makeway.structure.parser import ChatOutputParser
 from makeway.structure.reasoning import Thinking
+from makeway.structure.tool_schemas import argument_schemas, loosened
 from makeway.structure.tools.base import Calls
 
+ATTEMPTS = 3
+"""At an answer that fits its schema."""
+_RETRY_TEMPERATURE = 0.7
 _RECENT_PROMPTS = 4
 
 
@@ -42,11 +47,22 @@ class SequenceBuilder:
         )
 
     def build(self, request: Request) -> Sequence:
+        return self._sequence(request, *self._prompt(request), attempt=1)
+
+    def tokenize(self, request: Request) -> list[int]:
+        return self._prompt(request)[0]
+
+    def _sequence(
+        self, request: Request, tokens: list[int], thinking: Thinking | None, attempt: int
+    ) -> Sequence:
         prompt = request.prompt
-        tokens, thinking = self._prompt(request)
         params, checkpoints = self._params(request, tokens), set()
         if isinstance(prompt, Conversation):
-            params = self._for_chat(params, request.constraint, thinking, prompt.tools)
+            for_chat = partial(self._for_chat, params, request.constraint, thinking)
+            try:
+                params = for_chat(prompt.tools)
+            except RequestError as error:
+                params = for_chat(loosened(prompt.tools, error))
             # A job's row has no next turn, and its snapshots would push out the instruction's.
             if request.lane == "interactive" or len(prompt.messages) > 2:
                 checkpoints = _message_boundaries(tokens, self._turn_ends())
@@ -61,12 +77,18 @@ class SequenceBuilder:
         if params.sampling.ignore_eos:
             params = replace(params, end_tokens=frozenset())
         output = TextOutputProcessor(params)
+        again = None
+        if params.check and not request.streamed and attempt < ATTEMPTS:
+            varied = replace(request, sampling=_varied(request.sampling.over(self._defaults)))
+            again = partial(self._sequence, varied, tokens, thinking, attempt + 1)
         return Sequence(
-            request.id, request.lane, params.prompt + output.opening, output, checkpoints
+            request.id,
+            request.lane,
+            params.prompt + output.opening,
+            output,
+            checkpoints,
+            again=again,
         )
-
-    def tokenize(self, request: Request) -> list[int]:
-        return self._prompt(request)[0]
 
     def _prompt(self, request: Request) -> tuple[list[int], Thinking | None]:
         prompt = request.prompt
@@ -80,7 +102,7 @@ class SequenceBuilder:
         if isinstance(prompt, Conversation):
             text, thinking = self.chat.render(prompt, request.constraint)
             return self._encode(text), thinking
-        if instruction := instruction_for(request.constraint, prompt):
+        if instruction := instruction_for(request.constraint):
             # It goes first, so that prompts which share a prefix still do.
             bos = self._bos if self._vocabulary.adds_bos else ""
             prompt = f"{self._tokenizer.mask(instruction)}\n\n{prompt.removeprefix(bos)}"
@@ -121,6 +143,7 @@ class SequenceBuilder:
             spell=self._vocabulary.spell,
             silent_tokens=self._silent,
             logprobs=request.logprobs,
+            check=answer_check(request),
         )
 
     def _constrained(
@@ -174,6 +197,16 @@ class SequenceBuilder:
             "tokens and the answer needs at least one. Shorten the prompt, or raise --ctx.",
             "prompt",
         )
+
+
+def _varied(sampling: Sampling) -> Sampling:
+    """The same choices would give the same invalid answer. What was repeatable stays so."""
+    seed = 0 if sampling.seed is None and not sampling.temperature else sampling.seed
+    changes = {
+        "temperature": max(sampling.temperature or 0, _RETRY_TEMPERATURE),
+        "seed": None if seed is None else seed + 2**32,
+    }
+    return sampling.model_copy(update=changes)
 
 
 def _message_boundaries(tokens: list[int], end_tokens: frozenset[int]) -> set[int]:

@@ -4,6 +4,7 @@ All of the user's text is masked first, so that only the template makes control 
 """
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from makeway.protocol.conversation import Conversation, Function
 from makeway.structure import reasoning
 from makeway.structure.instruction import instruction_for, with_system_text
 from makeway.structure.reasoning import Thinking
+from makeway.structure.tool_schemas import loosened
 from makeway.structure.tools import format_of
 
 
@@ -45,6 +47,17 @@ class ChatRenderer:
     def render(
         self, chat: Conversation, constraint: Constraint | None
     ) -> tuple[str, Thinking | None]:
+        try:
+            return self._render(chat, constraint)
+        except RequestError as error:
+            if not chat.tools:
+                raise
+            self._render(replace(chat, tools=None), constraint)  # Raises if no tool is to blame.
+            return self._render(replace(chat, tools=loosened(chat.tools, error)), constraint)
+
+    def _render(
+        self, chat: Conversation, constraint: Constraint | None
+    ) -> tuple[str, Thinking | None]:
         shown = shown_tools(chat.tools.shown) if chat.tools else None
         messages, tools = self.tool_format.prepare(instructed_messages(chat, constraint), shown)
         variables: dict[str, object] = {"tools": tools, **thinking_switches(chat)}
@@ -57,11 +70,11 @@ class ChatRenderer:
 
 
 def instructed_messages(chat: Conversation, constraint: Constraint | None) -> list[dict[str, Any]]:
-    """As templates take them, and with a word on the answer's form if they lack one."""
+    """As templates take them, and with a word on the answer's form."""
     messages = [{"content": ""} | m.model_dump(exclude_none=True) for m in chat.messages]
     if not any(message["content"] or "tool_calls" in message for message in messages):
         raise RequestError("The prompt is empty: no message has any content.", "messages")
-    instruction = instruction_for(constraint, "\n".join(m["content"] for m in messages))
+    instruction = instruction_for(constraint)
     return with_system_text(messages, instruction) if instruction else messages
 
 

@@ -16,6 +16,16 @@ Schema = dict[str, Any]
 ANY_OBJECT: Schema = {"type": "object"}
 
 _LONGEST_GRAMMAR = 256 * 1024
+_WRAPPERS = (
+    "response_format",
+    "format",
+    "json_schema",
+    "function",
+    "schema",
+    "input_schema",
+    "parameters",
+)
+_BESIDE_A_WRAPPER = {"type", "name", "title", "description", "strict", "$schema"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ class Constraint:
     value: Any
     """A JSON schema, a regular expression, a list of strings, or a Lark grammar."""
     instruct: bool = True
-    """Whether to tell the model what is wanted, if the prompt doesn't."""
+    """Whether to tell the model what is wanted."""
 
 
 class ConstraintFields(BaseModel):
@@ -37,7 +47,7 @@ class ConstraintFields(BaseModel):
 
     def constraint(self, schema: Schema | None) -> Constraint | None:
         given = [
-            Constraint("json", schema, self.format_instruction),
+            Constraint("json", schema and unwrapped(schema), self.format_instruction),
             Constraint("regex", self.regex),
             Constraint("choice", self.choice, self.format_instruction),
             Constraint("grammar", self.grammar),
@@ -47,6 +57,16 @@ class ConstraintFields(BaseModel):
             kinds = " and ".join(constraint.kind for constraint in given)
             raise RequestError(f"An answer can have only one constraint, not {kinds}.")
         return given[0] if given else None
+
+
+def unwrapped(schema: Schema) -> Schema:
+    """The schema within an API's wrappers. As a schema, a wrapper would allow any answer at all."""
+    while len(inner := list(schema.keys() - _BESIDE_A_WRAPPER)) == 1:
+        if inner[0] not in _WRAPPERS or not isinstance(schema[inner[0]], dict):
+            break
+        about = {"description": schema["description"]} if "description" in schema else {}
+        schema = about | schema[inner[0]]
+    return schema
 
 
 def parse_answer(text: str) -> Any:

@@ -1,6 +1,7 @@
 """A chat's messages and tools, in OpenAI's shape. Every protocol is translated into these."""
 
 import json
+import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -8,11 +9,27 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+_NOT_TEXT = ("images", "image", "audio", "videos", "function_call")
+
+log = logging.getLogger("makeway.server")
+
 
 class Function(BaseModel):
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    strict: bool | None = Field(None, exclude=True)
+    """Whether a call must be valid, so that a schema which can't be enforced is an error."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_what_is_no_schema(cls, fields: Any) -> Any:
+        key = cls.model_fields["parameters"].alias or "parameters"
+        is_loose = isinstance(fields, dict) and not fields.get("strict")
+        if is_loose and not isinstance(fields.get(key), dict | None):
+            log.warning("A tool's %s is no schema, so its arguments may be any object.", key)
+            return fields | {key: {"type": "object", "additionalProperties": True}}
+        return fields
 
 
 class CalledFunction(BaseModel):
@@ -45,6 +62,14 @@ class Message(BaseModel):
     reasoning_content: str | None = None
     tool_calls: list[PastCall] | None = None
     tool_call_id: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_content(cls, fields: Any) -> Any:
+        for name in _NOT_TEXT if isinstance(fields, dict) else ():
+            if fields.get(name):
+                raise ValueError(f"A message's {name} is not supported, and can't be ignored")
+        return fields
 
     @field_validator("content", mode="before")
     @classmethod

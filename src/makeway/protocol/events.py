@@ -83,8 +83,13 @@ class Done:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """The answer begins again, on another machine. Only for a request that isn't streamed."""
+    """The answer begins again, because it was invalid or its machine was lost. Never in streams."""
+
+
+@dataclass(frozen=True, slots=True)
+class FirstToken:
+    """Stands in for a first piece that has nothing to show yet, as with half of a character."""
 
 
 Piece = Text | Reasoning | ToolCall | Vectors
-Event = Piece | Restart | Done
+Event = Piece | FirstToken | Restart | Done

@@ -14,12 +14,19 @@ LANES: tuple[Lane, Lane] = ("interactive", "batch")
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 64
 _FEW_TEXTS = 8
+_NO_LIMIT = 2**31 - 1
 
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _without_limit(value: Any) -> Any:
+    """As llama-server reads -1. A limit past the context's end is capped."""
+    return _NO_LIMIT if value == -1 else value
+
+
+TokenLimit = Annotated[int, BeforeValidator(_without_limit)]
 StopStrings = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=1024)]],
     Field(max_length=MAX_STOP_STRINGS),
@@ -42,7 +49,7 @@ class Sampling(BaseModel):
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
     seed: int | None = None
     stop: StopStrings | None = None
-    max_tokens: int | None = Field(None, ge=1)
+    max_tokens: TokenLimit | None = Field(None, ge=1)
     ignore_eos: bool | None = None
     timeout: float | None = Field(None, gt=0)
     """Seconds. It can only shorten the engine's own limit."""

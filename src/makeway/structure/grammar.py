@@ -1,20 +1,30 @@
 """Build one grammar for a request's whole output: free thinking, then an answer or tool calls."""
 
+import re
+
 from makeway.errors import RequestError
-from makeway.protocol.constraint import Constraint, Schema
-from makeway.protocol.conversation import Function, Tools
+from makeway.protocol.constraint import Constraint
+from makeway.protocol.conversation import Tools
+from makeway.structure.json_rules import json_value
 from makeway.structure.lark import ANY_TEXT, Lark, any_of, quoted
 from makeway.structure.reasoning import Thinking
-from makeway.structure.schema import MAX_BYTES, enforceable
+from makeway.structure.schema import MAX_BYTES, compiled
+from makeway.structure.tool_schemas import argument_schemas
 from makeway.structure.tools.base import ToolFormat
 
-_NO_PARAMETERS: Schema = {"type": "object", "additionalProperties": False}
+_GBNF_RULE = re.compile(r"^[ \t]*[\w-]+[ \t]*::=", re.MULTILINE)
 
 
 def check_constraint(constraint: Constraint | None) -> None:
     """Refuses what is malformed or too large, before anything else reads it."""
     if constraint and constraint.kind == "json":
-        enforceable(constraint.value)
+        compiled(constraint.value)
+    if constraint and constraint.kind == "grammar" and _GBNF_RULE.search(constraint.value):
+        raise RequestError(
+            "This grammar is GBNF, and makeway takes llguidance's Lark, where `root ::= ...` is "
+            "`start: ...`. For JSON, give a schema.",
+            "grammar",
+        )
     if constraint and constraint.kind == "choice" and sum(map(len, constraint.value)) > MAX_BYTES:
         raise RequestError(f"The choices have more than {MAX_BYTES} characters.", "choice")
 
@@ -45,28 +55,10 @@ def output_grammar(
     return lark.finish(answer)
 
 
-def argument_schemas(tools: Tools) -> dict[str, Schema]:
-    return {function.name: _arguments(function) for function in tools.callable}
-
-
-def _arguments(function: Function) -> Schema:
-    what, schema = f"The schema of tool {function.name!r}", function.parameters or {}
-    if schema.get("type", "object") != "object":
-        raise RequestError(f"{what} must describe an object.", "tools")
-    if schema.keys() <= {"type", "properties", "required"} and not any(
-        schema.get(key) for key in ("properties", "required")
-    ):
-        schema = _NO_PARAMETERS
-    try:
-        return enforceable({**schema, "type": "object", "nullable": False}, what)
-    except RequestError as error:
-        raise RequestError(str(error), "tools") from None
-
-
 def _answer(lark: Lark, constraint: Constraint) -> str:
     match constraint.kind:
         case "json":
-            return lark.json(enforceable(constraint.value))
+            return json_value(lark, compiled(constraint.value).simple)
         case "regex":
             return lark.regex(constraint.value)
         case "grammar":

@@ -1,10 +1,13 @@
 """Describe the wanted form of an answer in words, for the prompt.
 
-A grammar alone makes a model write valid nonsense.
+A grammar alone makes a model write valid nonsense. The words depend on the constraint alone, so
+every row of a job gets the same, whatever its text.
 """
 
 import json
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 from makeway.protocol import Json
 from makeway.protocol.constraint import Constraint, Schema
@@ -12,6 +15,7 @@ from makeway.protocol.constraint import Constraint, Schema
 _DEEPEST = 5
 _MOST_OPTIONS = 50
 _MOST_FIELDS = 200
+_ANY = "any value"
 
 
 def with_system_text(messages: list[Json], text: str) -> list[Json]:
@@ -22,22 +26,26 @@ def with_system_text(messages: list[Json], text: str) -> list[Json]:
     return [{"role": "system", "content": text}, *messages]
 
 
-def instruction_for(constraint: Constraint | None, prompt: str) -> str | None:
-    """Nothing, if the prompt says it already. The schema must have been checked."""
+def instruction_for(constraint: Constraint | None) -> str | None:
+    """The schema must have been checked."""
     if constraint is None or not constraint.instruct:
         return None
-    if constraint.kind == "choice" and not all(option in prompt for option in constraint.value):
-        options = constraint.value
-        return (
-            f"Answer with one of: {', '.join(options)}." if len(options) <= _MOST_OPTIONS else None
-        )
-    if constraint.kind != "json" or "json" in prompt.lower():
+    if constraint.kind == "choice" and len(constraint.value) <= _MOST_OPTIONS:
+        return f"Answer with one of: {', '.join(constraint.value)}."
+    if constraint.kind != "json":
         return None
-    outline = _Outline(constraint.value)
-    kind, lines = outline.describe(constraint.value, depth=0)
-    about = constraint.value.get("description")
-    head = f"Answer in JSON ({kind})" + (f": {str(about).rstrip('.')}." if about else ".")
-    return "\n".join([f"{head} Its fields:", *lines]) if lines else head
+    whole = _Outline(constraint.value).describe(constraint.value, depth=0)
+    about = " ".join(whole.about).rstrip(".")
+    head = f"Answer in JSON ({whole.kind})" + (f": {about}." if about else ".")
+    return "\n".join([f"{head} Its fields:", *whole.fields]) if whole.fields else head
+
+
+@dataclass
+class _Described:
+    kind: str
+    about: list[str] = field(default_factory=list)
+    fields: list[str] = field(default_factory=list)
+    """A line for each field within the value."""
 
 
 class _Outline:
@@ -46,31 +54,54 @@ class _Outline:
         self._open = [id(root)]
         self._budget = _MOST_FIELDS
 
-    def describe(self, schema: Any, depth: int) -> tuple[str, list[str]]:
-        """A few words for the value's type, and a line for each field within it."""
+    def describe(self, schema: Any, depth: int) -> _Described:
         self._budget -= 1
         if not isinstance(schema, dict) or self._budget < 0:
-            return "any value", []
-        if "$ref" in schema:
-            return self._describe_target(schema["$ref"], depth)
+            return _Described(_ANY)
+        parts = [self._own(schema, depth)]
+        if isinstance(schema.get("$ref"), str):
+            parts.append(self._target(schema["$ref"], depth))
+        parts += [self.describe(part, depth) for part in schema.get("allOf") or ()]
+        if branches := schema.get("anyOf") or schema.get("oneOf"):
+            parts.append(self._union([self.describe(branch, depth) for branch in branches]))
+        kinds = [part.kind for part in parts if part.kind != _ANY] or [_ANY]
+        return _Described(
+            kinds[0] if "enum" in schema or "const" in schema else kinds[-1],
+            list(dict.fromkeys(text for part in parts for text in part.about)),
+            [line for part in parts for line in part.fields],
+        )
+
+    def _own(self, schema: Schema, depth: int) -> _Described:
+        about = [str(schema["description"])] if schema.get("description") else []
         options = [schema["const"]] if "const" in schema else schema.get("enum")
         if options and len(options) <= _MOST_OPTIONS:
-            return " or ".join(json.dumps(option, ensure_ascii=False) for option in options), []
-        if branches := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-            parts = [self.describe(branch, depth) for branch in branches]
-            kinds = " or ".join(dict.fromkeys(kind for kind, _ in parts))
-            return kinds, self._fields(schema, depth) + [line for _, part in parts for line in part]
+            words = (json.dumps(option, ensure_ascii=False) for option in options)
+            return _Described(" or ".join(words), about)
         if isinstance(schema.get("items"), dict):
-            kind, lines = self.describe(schema["items"], depth)
-            return f"list of {kind}", lines
-        return _type_of(schema), self._fields(schema, depth)
+            item = self.describe(schema["items"], depth)
+            kind = f"list of {'distinct ' * bool(schema.get('uniqueItems'))}{item.kind}"
+            return _Described(kind, about + item.about, item.fields)
+        if isinstance(schema.get("additionalProperties"), dict) and "properties" not in schema:
+            value = self.describe(schema["additionalProperties"], depth)
+            return _Described(f"object of {value.kind}", about + value.about, value.fields)
+        return _Described(_type_of(schema), about, self._fields(schema, depth))
 
-    def _describe_target(self, reference: str, depth: int) -> tuple[str, list[str]]:
+    def _union(self, branches: list[_Described]) -> _Described:
+        """Where several branches have a description, each must stay with its own."""
+        kinds = dict.fromkeys(branch.kind for branch in branches)
+        described = [branch for branch in branches if branch.about]
+        is_plain = len(described) == 1 and kinds.keys() - {"null"} == {described[0].kind}
+        about = [f"{each.kind}: {' '.join(each.about).rstrip('.')}." for each in described]
+        fields = [line for branch in branches for line in branch.fields]
+        return _Described(" or ".join(kinds), described[0].about if is_plain else about, fields)
+
+    def _target(self, reference: str, depth: int) -> _Described:
         target: Any = self._root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        if id(target) in self._open or len(self._open) > _DEEPEST:
-            return "object like its parent", []
+        for step in unquote(reference).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target.get(key) if isinstance(target, dict) else None
+        if id(target) in self._open or len(self._open) > 2 * _DEEPEST:
+            return _Described("object like its parent")
         self._open.append(id(target))
         described = self.describe(target, depth)
         self._open.pop()
@@ -78,17 +109,15 @@ class _Outline:
 
     def _fields(self, schema: Schema, depth: int) -> list[str]:
         lines = []
-        for name, field in schema.get("properties", {}).items() if depth < _DEEPEST else ():
-            kind, inner = self.describe(field, depth + 1)
-            about = field.get("description") if isinstance(field, dict) else None
-            lines += [f"{'  ' * depth}- {name} ({kind})" + (f": {about}" if about else ""), *inner]
+        for name, inner in schema.get("properties", {}).items() if depth < _DEEPEST else ():
+            value = self.describe(inner, depth + 1)
+            about = f": {' '.join(value.about)}" if value.about else ""
+            lines += [f"{'  ' * depth}- {name} ({value.kind}){about}", *value.fields]
         return lines
 
 
 def _type_of(schema: Schema) -> str:
-    kind = schema.get("format") or schema.get(
-        "type", "object" if "properties" in schema else "any value"
-    )
+    kind = schema.get("format") or schema.get("type", "object" if "properties" in schema else _ANY)
     words = " or ".join(kind) if isinstance(kind, list) else str(kind)
     if "minimum" in schema and "maximum" in schema:
         words += f" from {schema['minimum']} to {schema['maximum']}"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 
 from llguidance import regex_to_lark
@@ -10,6 +11,8 @@ from llguidance import regex_to_lark
 from makeway.protocol.constraint import Schema
 
 ANY_TEXT = "ANY_TEXT"
+MOST_TRACKED = 64
+"""A rule's parameter has this many bits, one for each part that has been written."""
 
 
 class Lark:
@@ -19,6 +22,8 @@ class Lark:
         self._special = special_tokens
         self._rules = [f"{ANY_TEXT}: /(?s:.*)/"]
         self._others: list[dict[str, Any]] = []
+        self._known: dict[tuple[str, str], str] = {}
+        self._numbers = count()
 
     def literal(self, text: str) -> str:
         """A quoted string would force a special token's spelling, so those are named by id."""
@@ -46,7 +51,42 @@ class Lark:
     def regex(self, pattern: str) -> str:
         return self.terminal(f"/{regex_to_lark(pattern, 'dw')}/")
 
-    def json(self, schema: Schema) -> str:
+    def declare(self) -> str:
+        """A name for a rule that refers to itself, or that is defined later."""
+        return f"rule{next(self._numbers)}"
+
+    def define(self, name: str, body: str) -> None:
+        self._rules.append(f"{name}: {body}")
+
+    def any_order(
+        self,
+        required: list[str],
+        optional: list[str],
+        separator: str,
+        least: int = 0,
+        most: int | None = None,
+        repeatable: str | None = None,
+    ) -> str:
+        """Each required part, and any optional ones, once each and in any order.
+
+        Past `MOST_TRACKED`, required parts come first, and optional ones may repeat. Where parts
+        may repeat beside others, they aren't counted.
+        """
+        if most == 0 or not (required or optional or repeatable):
+            return ""
+        if not (required or optional):
+            more = f"{{{max(0, least - 1)},{'' if most is None else most - 1}}}"
+            rest = "" if most == 1 else f"({separator} {repeatable}){more}"
+            return self.rule(f"{repeatable} {rest}") + "?" * (not least)
+        first, needed = required[:-MOST_TRACKED], required[-MOST_TRACKED:]
+        room = MOST_TRACKED - len(needed)
+        free = [*optional[room:], *filter(None, [repeatable])]
+        spare = None if most is None else most - len(required)
+        wanted = 0 if free else min(least - len(first), len(needed + optional))
+        start = self._permutation(needed, optional[:room], free, separator, wanted, spare)
+        return f" {separator} ".join([*first, start + "?" * (not (required or least))])
+
+    def json_schema(self, schema: Schema) -> str:
         return self._embed({"json_schema": schema})
 
     def grammar(self, source: str) -> str:
@@ -56,15 +96,45 @@ class Lark:
         main = {"name": "main", "lark_grammar": "\n".join([f"start: {start}", *self._rules])}
         return json.dumps({"grammars": [main, *self._others]})
 
+    def _permutation(
+        self,
+        required: list[str],
+        optional: list[str],
+        free: list[str],
+        separator: str,
+        least: int,
+        most_optional: int | None,
+    ) -> str:
+        part, rest, tracked = self.declare(), self.declare(), [*required, *optional]
+        room = len(optional) if most_optional is None else min(most_optional, len(optional))
+        is_whole = f"is_ones([0:{len(required)}])" if required else "true"
+        has_room = (
+            f"bit_count_lt([{len(required)}:{len(tracked)}], {room})" if room else "not(true)"
+        )
+        choices = [
+            f"{each} {rest}::set_bit({bit}) "
+            f"%if and(bit_clear({bit}), {'true' if bit < len(required) else has_room})"
+            for bit, each in enumerate(tracked)
+        ]
+        choices += [f"{self.rule(' | '.join(free))} {rest}::_"] if free else []
+        self.define(f"{part}::_", " | ".join(choices))
+        ending = f'"" %if and({is_whole}, bit_count_ge(_, {max(0, least)}))'
+        goes_on = "true" if free else f"or(not({is_whole}), {has_room})"
+        self.define(f"{rest}::_", f"{ending} | {separator} {part}::_ %if {goes_on}")
+        return self.rule(f"{part}::0x0")
+
     def _add(self, pattern: str, body: str) -> str:
-        name = pattern.format(len(self._rules))
-        self._rules.append(f"{name}: {body}")
-        return name
+        if (pattern, body) not in self._known:
+            self._known[pattern, body] = pattern.format(next(self._numbers))
+            self.define(self._known[pattern, body], body)
+        return self._known[pattern, body]
 
     def _embed(self, grammar: dict[str, Any]) -> str:
-        name = f"part{len(self._others)}"
-        self._others.append({"name": name, **grammar})
-        return f"@{name}"
+        key = "part", json.dumps(grammar)
+        if key not in self._known:
+            self._known[key] = f"part{len(self._others)}"
+            self._others.append({"name": self._known[key], **grammar})
+        return f"@{self._known[key]}"
 
 
 def quoted(text: str) -> str:

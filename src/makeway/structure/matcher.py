@@ -15,7 +15,8 @@ from makeway.errors import ModelError, RequestError
 from makeway.structure.lark import Lark
 
 _CACHED_GRAMMARS = 64
-_LIMITS = LLParserLimits(verbose_errors=False)
+_LIMITS = LLParserLimits(verbose_errors=False, max_items_in_row=20_000, step_max_items=200_000)
+"""Ten and four times the defaults, since any of an object's optional keys may come next."""
 
 
 class GrammarCompiler:

@@ -101,6 +101,12 @@ def test_a_function_in_a_namespace(clients, backend):
     assert chat.messages[1].tool_calls[0].function.name == chat.tools.shown[0].name == "files.read"
 
 
+@pytest.mark.parametrize("name", ["enable_thinking", "think"])
+def test_other_servers_switches_for_thinking_reach_the_template(clients, backend, name):
+    clients[0].create(model="any", input="Hi", extra_body={name: False})
+    assert backend.asked[-1].template_variables["enable_thinking"] is False
+
+
 def test_a_guard_is_named(clients, backend):
     backend.events = (Text("So"), Done("length", "timeout"))
     assert clients[0].create(model="any", input="Hi").stop_reason == "timeout"

@@ -32,6 +32,28 @@ def test_a_body_needs_no_content_type(http):
     assert http.post("/generate", content='{"prompt": "a", "max_tokens": 1}').status_code == 200
 
 
+FOREIGN = {"format": "json", "options": {"seed": 1}, "documents": [{"text": "a"}], "system": "Hi"}
+FOREIGN |= {"typical_p": 0.5, "repeat_last_n": 0, "lora": [{"id": 0}], "max_new_tokens": 3}
+
+
+def test_other_servers_fields_are_obeyed_or_make_no_difference(http):
+    def written(path=CHAT, **fields):
+        return http.post(path, json={"temperature": 0, **fields}).json()
+
+    idle = {"typical_p": 1, "lora": [], "options": {}, "top_a": 0, "user": "me", "format": None}
+    story = {"messages": user("Tell a story."), **idle}
+    assert written(**story, max_tokens=8, n_predict=3)["usage"]["completion_tokens"] == 3
+    counting = {"prompt": ", ".join(map(str, range(1, 20))), "stop": [" 60"], "max_tokens": -1}
+    assert written("/generate", **counting)["metrics"]["tokens"] > 128
+    assert written("/v1/completions", **counting)["choices"][0]["stop_reason"] == " 60"
+
+
+def test_half_a_surrogate_pair_is_the_replacement_character(http):
+    bodies = (json.dumps({"messages": user(f"Nice {half} day")}) for half in "\ud83d\ufffd")
+    first, second = (http.post("/tokenize", content=body).json()["tokens"] for body in bodies)
+    assert first == second
+
+
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
@@ -46,7 +68,11 @@ def test_a_body_needs_no_content_type(http):
         (CHAT, {"messages": user("")}, "empty"),
         (CHAT, {"messages": user(None)}, "needs content"),
         (CHAT, {"messages": user([{"type": "image_url"}])}, "image_url"),
-        (CHAT, {"messages": user("\ud83d")}, "surrogate"),
+        (CHAT, {"messages": [{"role": "user", "content": "x", "images": ["a"]}]}, "images"),
+        *(
+            (CHAT, {"messages": user("x"), name: value}, f"{name} is not supported")
+            for name, value in FOREIGN.items()
+        ),
         (CHAT, {"messages": user("x"), "temperature": 3}, "temperature"),
         (CHAT, {"messages": user("x"), "top_p": float("nan")}, "top_p"),
         (CHAT, {"messages": user("x"), "max_tokens": 0}, "max_tokens"),

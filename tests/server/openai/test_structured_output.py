@@ -82,12 +82,14 @@ def test_other_constraints_on_every_route(client, http, field):
             {
                 "response_format": {
                     "type": "json_schema",
-                    "json_schema": {"schema": {"not": {"const": 1}}},
+                    "json_schema": {"schema": {"type": "text"}},
                 }
             },
-            "'not' at #",
+            "'type' at #",
         ),
         ({"response_format": {"type": "json_schema"}}, "json_schema"),
+        ({"response_format": {"type": "text", "schema": {"type": "string"}}}, "its type should"),
+        ({"response_format": {"type": "json_object", "schema": {"city": "string"}}}, "an example"),
         ({"regex": "a", "choice": ["a"]}, "only one"),
         ({"tool_choice": "required"}, "among the tools"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "x"}}}, "'x'"),
@@ -97,7 +99,7 @@ def test_other_constraints_on_every_route(client, http, field):
                 "tools": [
                     {
                         "type": "function",
-                        "function": {"name": "f", "parameters": {"if": {}, "then": {}}},
+                        "function": {"name": "f", "strict": True, "parameters": {"required": 1}},
                     }
                 ]
             },
@@ -110,6 +112,26 @@ def test_what_cannot_be_done_is_refused(client, fields, cause):
         client.chat.completions.create(
             messages=user("Hi"), stream=True, extra_body=fields, **GREEDY
         )
+
+
+MOOD = {"type": "object", "properties": {"mood": {"enum": ["good", "bad"]}}, "required": ["mood"]}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"json_schema": {"name": "m", **MOOD}},
+        {"json_schema": {"name": "m"}, "schema": MOOD},
+        {"json_schema": {"name": "m", "schema": {"name": "m", "schema": MOOD}}},
+    ],
+)
+def test_a_schema_in_the_wrong_place_is_enforced(client, form):
+    reply = client.chat.completions.create(
+        messages=user('Copy this exactly: {"mood": "furious"}'),
+        response_format={"type": "json_schema", **form},
+        **GREEDY,
+    )
+    assert json.loads(reply.choices[0].message.content) in ({"mood": "good"}, {"mood": "bad"})
 
 
 def test_a_tool_round_trip(client):

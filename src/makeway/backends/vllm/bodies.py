@@ -9,16 +9,19 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from makeway.errors import RequestError, half_a_pair
+from makeway.errors import RequestError
 from makeway.prompt.chat import instructed_messages, shown_tools, thinking_switches
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, check_request
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
 from makeway.protocol.request import Request, Sampling, Texts
-from makeway.structure.grammar import argument_schemas, check_constraint
+from makeway.protocol.text import well_formed
+from makeway.structure.grammar import check_constraint
 from makeway.structure.instruction import instruction_for
-from makeway.structure.schema import enforceable
+from makeway.structure.scalars import grammar_problem
+from makeway.structure.schema import compiled
+from makeway.structure.tool_schemas import argument_schemas
 from makeway.structure.tools.generic import Generic
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
@@ -32,6 +35,7 @@ _LIKE_A_CONTROL = re.compile(
 )
 _WORD_JOINER = "\u2060"
 _MOST_LOOKUPS = 256
+_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 class Translator:
@@ -72,7 +76,7 @@ class Translator:
         check_constraint(request.constraint)
         if isinstance(prompt, Conversation):
             return self._conversation(prompt, request.constraint)
-        if isinstance(prompt, str) and (instruction := instruction_for(request.constraint, prompt)):
+        if isinstance(prompt, str) and (instruction := instruction_for(request.constraint)):
             prompt = f"{self._masked(instruction)}\n\n{prompt}"
         return {"prompt": prompt}
 
@@ -116,9 +120,7 @@ class Translator:
 
 def encoded(body: Json) -> bytes:
     try:
-        return json.dumps(body, ensure_ascii=False).encode()
-    except UnicodeEncodeError as error:
-        raise half_a_pair(error) from None
+        return well_formed(json.dumps(body, ensure_ascii=False)).encode()
     except TypeError as error:
         raise RequestError(f"The request can't be sent to vLLM: {error}.") from None
 
@@ -139,12 +141,15 @@ def _constraint(constraint: Constraint | None) -> Json:
         return {}
     if constraint.kind != "json":
         return {"structured_outputs": {constraint.kind: constraint.value}}
-    schema = {"name": "answer", "schema": enforceable(constraint.value)}
+    simple = compiled(constraint.value).simple
+    # vLLM's llguidance then skips what it doesn't know. The answer is validated here.
+    style = _JSON_STYLE | ({"lenient": True} if grammar_problem(simple) else {})
+    schema = {"name": "answer", "schema": simple | {"x-guidance": style}}
     return {"response_format": {"type": "json_schema", "json_schema": schema}}
 
 
 def _tool_choice(tools: Tools) -> Json:
-    names = list(argument_schemas(tools))  # Refuses what no grammar can enforce.
+    names = list(argument_schemas(tools))  # Refuses a strict tool's faulty schema.
     choice: Json | str = "required" if tools.required else "auto"
     if tools.required and len(names) == 1 and not tools.parallel:
         choice = {"type": "function", "function": {"name": names[0]}}

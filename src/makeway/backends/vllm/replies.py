@@ -13,12 +13,14 @@ import numpy as np
 
 from makeway.errors import (
     ContextLengthError,
+    InvalidAnswerError,
     MakewayError,
     ModelError,
     OverloadedError,
     RequestError,
 )
 from makeway.protocol import Json
+from makeway.protocol.answer import Answer
 from makeway.protocol.events import (
     Done,
     FinishReason,
@@ -32,6 +34,7 @@ from makeway.protocol.events import (
 )
 from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Request, Texts
+from makeway.structure.answer_check import answer_check
 from makeway.structure.tools.base import new_call
 
 _TOO_LONG = re.compile(r"maximum (context|model) length")
@@ -70,6 +73,7 @@ class ReplyParser:
         self._reason: FinishReason | None = None
         self._stop_string: str | None = None
         self.guard: Guard | None = None
+        self._check, self._answer = None if request.echo else answer_check(request), Answer()
 
     @property
     def is_complete(self) -> bool:
@@ -98,6 +102,8 @@ class ReplyParser:
         if not self._unechoed and self._blank_run.is_too_long(written) and not self._reason:
             self.guard = "whitespace"
         self._unechoed = False
+        for piece in pieces if self._check else ():
+            self._answer.add(piece)
         return pieces
 
     def done(self, error: MakewayError | None = None) -> Done:
@@ -105,6 +111,9 @@ class ReplyParser:
         tools = getattr(self._request.prompt, "tools", None)
         if tools and tools.required and reason == "stop" and not error:
             error = ModelError("vLLM answered without the tool call that was required.")
+        check = self._check if reason in ("stop", "tool_calls") and not error else None
+        if check and (fault := check(self._answer)):
+            error = InvalidAnswerError(fault)
         thought = (self._usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
         why = self.guard or self._stop_string
         return Done("error" if error else reason, why, self._metrics(), error, thought)

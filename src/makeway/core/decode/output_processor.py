@@ -13,7 +13,8 @@ from makeway.core.decode.sampler import Sampler, log_probabilities, most_likely
 from makeway.core.decode.stop_strings import StopStringFilter
 from makeway.core.output import OutputProcessor
 from makeway.core.plan import Logits
-from makeway.errors import MakewayError, ModelError
+from makeway.errors import InvalidAnswerError, MakewayError, ModelError
+from makeway.protocol.answer import Answer
 from makeway.protocol.events import FinishReason, Logprob, Piece, Text, ToolCall
 from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Sampling
@@ -70,6 +71,8 @@ class GenerationParams:
     constrained: bool = False
     """Whether the grammar governs the answer's text, and not only tool calls."""
     parser: OutputParser | None = None
+    check: Callable[[Answer], str | None] | None = None
+    """Says what is wrong with a finished answer."""
 
 
 class TextOutputProcessor(OutputProcessor):
@@ -81,6 +84,7 @@ class TextOutputProcessor(OutputProcessor):
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = StopStringFilter(params.sampling.stop or ())
         self._called_tool = False
+        self._answer = Answer()
         self._blank_run = BlankRun()
         self._guard: Guard | None = None
         scored = params.echo is not None and params.logprobs is not None
@@ -110,6 +114,9 @@ class TextOutputProcessor(OutputProcessor):
             # `stop` promises a valid answer, which one that was cut short need not be.
             reason = "length" if self._params.constrained else "stop"
         self.finished = "tool_calls" if reason == "stop" and self._called_tool else reason
+        check = self._params.check if reason == "stop" else None
+        if check and (fault := check(self._answer)):
+            self.fail(InvalidAnswerError(fault))
 
     def cut_off(self, guard: Guard) -> None:
         self._guard = guard
@@ -123,7 +130,8 @@ class TextOutputProcessor(OutputProcessor):
             self.unscored -= 1
             return []
         if not self.count:
-            self._emit(Text(params.echo or "", tuple(self._prompt_logprobs)))
+            if params.echo or self._prompt_logprobs:  # It is no part of the answer.
+                self._pieces.append(Text(params.echo or "", tuple(self._prompt_logprobs)))
             self._write_all(self.opening)
         if not params.max_tokens:
             self.finish("length")
@@ -186,11 +194,16 @@ class TextOutputProcessor(OutputProcessor):
             if isinstance(piece, ToolCall) and not self._called_tool:
                 self._called_tool = True
                 self._emit(self._text.flush())
-            self._pieces.append(piece)
+            self._add(piece)
 
     def _emit(self, text: Text) -> None:
         if text.text or text.logprobs:
-            self._pieces.append(text)
+            self._add(text)
+
+    def _add(self, piece: Piece) -> None:
+        self._pieces.append(piece)
+        if self._params.check:
+            self._answer.add(piece)
 
     def _logprob(self, token: int, scores: Logits) -> Logprob:
         def entry(token: int, top: tuple[Logprob, ...] = ()) -> Logprob:

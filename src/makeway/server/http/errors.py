@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from makeway.errors import (
     ContextLengthError,
+    InvalidAnswerError,
     MakewayError,
     OverloadedError,
     RequestError,
@@ -27,6 +28,7 @@ _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (RequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
     (UnavailableError, 503, "model_unavailable"),
+    (InvalidAnswerError, 500, "invalid_answer"),
     (Exception, 500, None),
 ]
 

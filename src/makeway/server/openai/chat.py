@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from pydantic import Field, field_validator
+from pydantic import AliasChoices, Field, field_validator
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
@@ -13,7 +13,7 @@ from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
-from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody, OpenAIReply, choices_of
@@ -33,21 +33,27 @@ router = APIRouter()
 class ChatOptions(OpenAIBody):
     """A chat's fields besides its messages and tools. Responses and Messages take them too."""
 
-    unsupported = ("audio", "web_search_options", "functions")
-
-    max_completion_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: TokenLimit | None = Field(None, ge=1)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     modalities: list[Literal["text"]] | None = None
     reasoning_effort: ReasoningEffort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
+    enable_thinking: bool | None = Field(
+        None, validation_alias=AliasChoices("enable_thinking", "think")
+    )
+    """Qwen's and Ollama's switch."""
 
     def chat_request(self, messages: list[Message], tools: Tools | None, lane: Lane) -> Request:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
+        switches = () if self.enable_thinking is None else ("enable_thinking", "thinking")
+        variables = dict.fromkeys(switches, self.enable_thinking) | (
+            self.chat_template_kwargs or {}
+        )
         return Request(
-            Conversation(messages, self.chat_template_kwargs or {}, tools, self.reasoning_effort),
+            Conversation(messages, variables, tools, self.reasoning_effort),
             self.sampling(self.max_completion_tokens or self.max_tokens),
             lane,
             logprobs=self.top_logprobs or 0 if self.logprobs else None,

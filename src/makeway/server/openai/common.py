@@ -14,18 +14,12 @@ from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import ANY_OBJECT, Constraint, ConstraintFields, Schema
-from makeway.protocol.request import Request, Sampling
+from makeway.protocol.request import Request, Sampling, TokenLimit
 from makeway.server.http.body import Body
 from makeway.server.http.replies import Reply
+from makeway.server.openai.foreign_fields import check_foreign_fields
 
 MAX_CHOICES = 128
-
-_OTHER_SERVERS_FIELDS = (
-    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
-    *("json_schema", "min_tokens", "stop_token_ids", "bad_words", "use_beam_search", "mirostat"),
-    *("dry_multiplier", "xtc_probability", "dynatemp_range", "chat_template"),
-    *("continue_final_message", "truncate_prompt_tokens"),
-)
 
 
 class StreamOptions(BaseModel):
@@ -33,32 +27,42 @@ class StreamOptions(BaseModel):
 
 
 class NamedSchema(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    name: str | None = None
+    strict: bool | None = None
     description: str | None = None
-    definition: Schema = Field(alias="schema", default=ANY_OBJECT)
+    definition: Schema | None = Field(None, alias="schema")
+
+    def own_schema(self) -> Schema | None:
+        """People also write the schema's keywords beside its name, without the `schema` key."""
+        return (self.model_extra or None) if self.definition is None else self.definition
 
 
-class ResponseFormat(BaseModel):
+class ResponseFormat(NamedSchema):
+    """llama.cpp's clients put the schema here, and OpenAI's put it in `json_schema`."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
-    definition: Schema = Field(alias="schema", default=ANY_OBJECT)
-    """Where llama.cpp's clients put it."""
 
     def wanted_schema(self) -> Schema | None:
+        places = [place for place in (self.json_schema, self) if place]
+        schema = next((own for place in places if (own := place.own_schema()) is not None), None)
         if self.type == "text":
+            if schema:
+                message = "response_format has a schema, so its type should be json_schema."
+                raise RequestError(message, "response_format")
             return None
-        if self.json_schema is None:
-            if self.type == "json_schema" and "definition" not in self.model_fields_set:
-                raise RequestError("response_format needs its json_schema.", "response_format")
-            return self.definition
-        about = self.json_schema.description
-        return ({"description": about} if about else {}) | self.json_schema.definition
+        if self.type == "json_schema" and schema is None and not self.json_schema:
+            raise RequestError("response_format needs its json_schema.", "response_format")
+        about = {"description": places[0].description} if places[0].description else {}
+        return about | (ANY_OBJECT if schema is None else schema)
 
 
 class OpenAIBody(Body, Sampling, ConstraintFields):
     """Unknown fields are accepted, except for those that are known to change the answer."""
 
     model_config = ConfigDict(extra="allow")
-    unsupported: ClassVar[tuple[str, ...]] = ()
 
     n: int | None = Field(None, ge=1, le=MAX_CHOICES)
     stream: bool | None = None
@@ -66,6 +70,8 @@ class OpenAIBody(Body, Sampling, ConstraintFields):
     response_format: ResponseFormat | None = None
     repeat_penalty: float | None = Field(None, ge=0.01, le=100)
     """llama.cpp's and Ollama's name for `repetition_penalty`."""
+    n_predict: TokenLimit | None = Field(None, ge=1)
+    """llama.cpp's name for `max_tokens`, which wins as it does there."""
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -74,11 +80,7 @@ class OpenAIBody(Body, Sampling, ConstraintFields):
 
     @model_validator(mode="after")
     def _refuse_unsupported(self) -> Self:
-        for name in (*self.unsupported, *_OTHER_SERVERS_FIELDS):
-            if (self.model_extra or {}).get(name):
-                raise ValueError(
-                    f"{name} is not supported, and ignoring it would change the answer"
-                )
+        check_foreign_fields(self.model_extra or {})
         return self
 
     def wanted_form(self) -> Constraint | None:
@@ -88,7 +90,7 @@ class OpenAIBody(Body, Sampling, ConstraintFields):
 
     def sampling(self, max_tokens: int | None) -> Sampling:
         sampling = self.over(Sampling(repetition_penalty=self.repeat_penalty))
-        return sampling.model_copy(update={"max_tokens": max_tokens})
+        return sampling.model_copy(update={"max_tokens": self.n_predict or max_tokens})
 
 
 def choices_of(request: Request, count: int) -> list[Request]:

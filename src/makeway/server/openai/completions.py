@@ -13,7 +13,7 @@ from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Done, Event, Logprob, Text
-from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import MAX_CHOICES, OpenAIBody, OpenAIReply, choices_of
@@ -24,10 +24,8 @@ router = APIRouter()
 
 
 class CompletionBody(OpenAIBody):
-    unsupported = ("suffix", "tools")
-
     prompt: list[str | list[StrictInt]] = Field(min_length=1)
-    max_tokens: int | None = Field(None, ge=0)
+    max_tokens: TokenLimit | None = Field(None, ge=0)
     logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     echo: bool | None = None
     best_of: int | None = Field(None, ge=0, le=MAX_CHOICES)

@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
-from makeway.protocol.request import Lane, Request
+from makeway.protocol.request import Lane, Request, TokenLimit
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
@@ -46,13 +46,11 @@ class Choice(BaseModel):
 
 
 class Format(NamedSchema):
-    model_config = ConfigDict(extra="allow")
-
     type: Literal["text", "json_object", "json_schema"] = "text"
 
     @model_validator(mode="after")
     def _has_schema(self) -> Self:
-        if self.type == "json_schema" and "definition" not in self.model_fields_set:
+        if self.type == "json_schema" and self.own_schema() is None:
             raise ValueError("A json_schema format needs its schema, beside its type")
         return self
 
@@ -68,7 +66,7 @@ class ReasoningSettings(BaseModel):
 class ResponseBody(ChatOptions):
     input: str | list[Json]
     instructions: str | None = None
-    max_output_tokens: int | None = Field(None, ge=1)
+    max_output_tokens: TokenLimit | None = Field(None, ge=1)
     tools: list[FunctionTool] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Mode | Choice | None = None
     text: TextSettings | None = None

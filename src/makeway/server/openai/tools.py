@@ -60,8 +60,8 @@ def offered_tools(
     """`only` names those that may be called, if not all may."""
     # Without a protocol's own fields, which the template would show to the model.
     shown = [
-        Function.model_construct(name=f.name, description=f.description, parameters=f.parameters)
-        for f in offered
+        Function.model_construct(**{name: getattr(each, name) for name in Function.model_fields})
+        for each in offered
     ]
     functions = {function.name: function for function in shown}
     if len(functions) < len(shown):

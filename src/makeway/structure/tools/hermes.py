@@ -3,6 +3,7 @@
 import re
 
 from makeway.protocol.constraint import Schema
+from makeway.structure.json_rules import json_arguments
 from makeway.structure.lark import Lark, any_of
 from makeway.structure.tools.base import ToolFormat
 
@@ -12,7 +13,9 @@ NAME_AND_ARGUMENTS = re.compile(r'\{"name": "([^"]+)", "arguments": ')
 def named_call(lark: Lark, schemas: dict[str, Schema]) -> str:
     """A call's object, all but its closing brace."""
     heads = {name: lark.literal(f'{{"name": "{name}", "arguments": ') for name in schemas}
-    return any_of([f"{heads[name]} {lark.json(schema)}" for name, schema in schemas.items()])
+    return any_of(
+        [f"{heads[name]} {json_arguments(lark, schema)}" for name, schema in schemas.items()]
+    )
 
 
 class Hermes(ToolFormat):

@@ -3,6 +3,7 @@
 import re
 
 from makeway.protocol.constraint import Schema
+from makeway.structure.json_rules import json_arguments
 from makeway.structure.lark import ANY_TEXT, Lark, any_of
 from makeway.structure.tools.base import Messages, Shown, ToolFormat
 
@@ -16,7 +17,9 @@ class Llama3(ToolFormat):
 
     def calls(self, lark: Lark, schemas: dict[str, Schema], parallel: bool) -> str:
         heads = {name: lark.literal(f'{name}", "parameters": ') for name in schemas}
-        calls = [f"{heads[name]} {lark.json(schema)}" for name, schema in schemas.items()]
+        calls = [
+            f"{heads[name]} {json_arguments(lark, schema)}" for name, schema in schemas.items()
+        ]
         return f"{any_of(calls)} {lark.literal('}')}"
 
     def start(self, lark: Lark) -> str:

@@ -5,6 +5,7 @@ import re
 from typing import ClassVar
 
 from makeway.protocol.constraint import Schema
+from makeway.structure.json_rules import json_arguments
 from makeway.structure.lark import Lark, any_of
 from makeway.structure.tools.base import Messages, Shown, ToolFormat
 from makeway.structure.tools.hermes import NAME_AND_ARGUMENTS, named_call
@@ -42,7 +43,9 @@ class MistralTagged(MistralList):
 
     def calls(self, lark: Lark, schemas: dict[str, Schema], parallel: bool) -> str:
         tags = f"({lark.literal('[CALL_ID]')} {lark.regex(_ID)})? {lark.literal('[ARGS]')}"
-        calls = [f"{lark.literal(name)} {tags} {lark.json(s)}" for name, s in schemas.items()]
+        calls = [
+            f"{lark.literal(name)} {tags} {json_arguments(lark, s)}" for name, s in schemas.items()
+        ]
         call = lark.rule(any_of(calls))
         return f"{call} ({self.start(lark)} {call})*" if parallel else call
 

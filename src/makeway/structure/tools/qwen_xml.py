@@ -5,19 +5,19 @@ import re
 from typing import Any
 
 from makeway.core.decode.stop_strings import find_first
-from makeway.errors import RequestError
 from makeway.protocol.constraint import Schema
 from makeway.protocol.events import ToolCall
+from makeway.structure.json_rules import json_value
 from makeway.structure.lark import Lark, any_of, quoted
+from makeway.structure.normalize import target_name
 from makeway.structure.tools.base import CallParser, ToolFormat, new_call
 
 _END = "\n</parameter>"
 _TAG = re.compile(r"<function=([^>]+)>|<parameter=([^>]+)>\n|</function>")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 """The template writes these, so the model does too."""
-_FLAT_OBJECT = {"type", "properties", "required", "additionalProperties", "$defs", "x-guidance"}
 _STRING, _NULL = {"type": "string"}, {"type": "null"}
-_OPTIONAL_STRING = ({"anyOf": [_STRING, _NULL]}, {"type": ["string", "null"]})
+_OPTIONAL_STRING = ({"anyOf": [_STRING, _NULL]}, {"anyOf": [_NULL, _STRING]})
 
 
 class QwenXml(ToolFormat):
@@ -37,42 +37,48 @@ class QwenXml(ToolFormat):
 
 
 def _function(lark: Lark, name: str, schema: Schema) -> str:
-    beyond = sorted(schema.keys() - _FLAT_OBJECT) + [k for k in _parameters(schema) if ">" in k]
-    if beyond:
-        raise RequestError(
-            f"The schema of tool {name!r} can't be enforced: {beyond[0]!r} at # doesn't fit this "
-            "model's tool format, which needs a plain list of properties.",
-            "tools",
-        )
-    parts = [quoted(f"\n<function={name}>\n")]
+    needed = set.intersection(*(set(each.get("required", ())) for each in _objects(schema)))
+    required: list[str] = []
+    optional: list[str] = []
     for key, value in _parameters(schema).items():
         tag = quoted(f"<parameter={key}>\n")
-        parameter = lark.rule(f"{tag} {_value(lark, value, schema)}")
-        parts.append(parameter if key in schema.get("required", ()) else f"{parameter}?")
-    return " ".join(parts)
+        (required if key in needed else optional).append(f"{tag} {_value(lark, value, schema)}")
+    head = quoted(f"\n<function={name}>\n")
+    return f"{head} {lark.any_order(required, optional, '')}"
+
+
+def _objects(schema: Schema) -> list[Schema]:
+    return list(schema.get("anyOf", [schema]))
 
 
 def _parameters(schema: Schema) -> dict[str, Any]:
-    unlisted = dict.fromkeys(schema.get("required", ()), schema.get("additionalProperties", True))
-    listed = schema.get("properties", {})
-    parameters = listed | {key: value for key, value in unlisted.items() if key not in listed}
-    return {
-        key: _followed(value, schema) for key, value in parameters.items() if value is not False
-    }
+    """This format has only a plain list of parameters, so the branches of a union are merged."""
+    kinds: dict[str, list[Any]] = {}
+    for each in _objects(schema):
+        for key, value in each.get("properties", {}).items():
+            if value and ">" not in key and _followed(value, schema) not in kinds.get(key, ()):
+                kinds.setdefault(key, []).append(_followed(value, schema))
+    return {key: _either(values) for key, values in kinds.items()}
+
+
+def _either(values: list[Any]) -> Any:
+    if all(map(_words, values)):
+        return {"enum": [word for value in values for word in _words(value)]}
+    return values[0] if len(values) == 1 else {"anyOf": values}
 
 
 def _followed(value: Any, schema: Schema) -> Any:
-    if value is True:
-        return {}
-    return schema["$defs"][value["$ref"].rpartition("/")[2]] if value.keys() == {"$ref"} else value
+    if value is not True and "$ref" in value:
+        value = schema["$defs"][target_name(value["$ref"])]
+    return {} if value is True else value
 
 
 def _words(value: Any) -> list[str]:
     """The options of a plain enum of strings."""
-    if not isinstance(value, dict) or value.keys() - {"type"} != {"enum"}:
+    if not isinstance(value, dict) or "enum" not in value:
         return []
     plain = all(isinstance(word, str) and _END not in word for word in value["enum"])
-    return value["enum"] if plain and value.get("type", "string") == "string" else []
+    return value["enum"] if plain else []
 
 
 def _value(lark: Lark, value: Any, schema: Schema) -> str:
@@ -84,8 +90,7 @@ def _value(lark: Lark, value: Any, schema: Schema) -> str:
         return lark.terminal(f"{any_of(list(map(quoted, words)))} {end}")
     if value == {"type": "boolean"}:
         return f'("true" | "false" | "True" | "False") {end}'
-    shared = {key: schema[key] for key in ("$defs", "x-guidance")}
-    return f"{lark.json({'allOf': [value], **shared})} {end}"
+    return f"{json_value(lark, value | {'$defs': schema['$defs']})} {end}"
 
 
 class _Parser:

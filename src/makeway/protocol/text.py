@@ -1,0 +1,6 @@
+"""Make users' text encodable. JSON allows half of a surrogate pair, as where an emoji was cut."""
+
+
+def well_formed(text: str) -> str:
+    """Half of a pair becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
