@@ -26,12 +26,12 @@ from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
 
 POLL_SECONDS = 0.5
-"""Other processes change jobs too, as `makeway active_jobs cancel` does."""
+"""Other processes change jobs too, as `makeway jobs cancel` does."""
 ALONE_AFTER, FAILED_AFTER = 2, 4
 """Crashes. A row that was in flight for these runs alone, to show whether it is the cause."""
 _RETRY_SECONDS = 30
 
-log = logging.getLogger("makeway.active_jobs")
+log = logging.getLogger("makeway.jobs")
 
 
 class Task(Protocol):
