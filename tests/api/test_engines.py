@@ -108,8 +108,8 @@ def test_a_schema_gives_data(engine):
     assert engine.generate(**ask, choice=["young", "old"]).text in ("young", "old")
     with pytest.raises(makeway.ModelError, match="no valid Minor: age"):
         engine.generate(**ask, schema=Minor)
-    with pytest.raises(makeway.RequestError, match="'not' at #"):
-        engine.generate_batch(["Hi"], schema={"not": {"const": 1}})
+    with pytest.raises(makeway.RequestError, match="'city' at #"):
+        engine.generate_batch(["Hi"], schema={"city": "string"})
 
 
 def test_the_next_turn_computes_only_what_is_new(engine):

@@ -139,9 +139,9 @@ def test_mistakes_are_refused_by_name(client, http):
     with pytest.raises(openai.BadRequestError, match=f"maximum context length is {CTX}") as caught:
         chat(client, "a b " * CTX, stream=True)
     assert caught.value.code == "context_length_exceeded"
-    form = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"uniqueItems": True}}}
+    form = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"city": "string"}}}
     for fields, cause in [
-        ({"response_format": form}, "uniqueItems"),
+        ({"response_format": form}, "an example"),
         ({"extra_body": {"regex": "("}}, "unclosed group"),
         ({"logit_bias": {"999999": 1}}, "999999"),
     ]:

@@ -99,14 +99,14 @@ def test_from_a_spreadsheet_to_a_spreadsheet(tmp_path, real_model, monkeypatch):
 
 def test_faults_are_found_before_a_model_loads(tmp_path):
     (tmp_path / "in.csv").write_text("text\na\n")
-    (tmp_path / "s.json").write_text('{"not": {"const": 1}}')
+    (tmp_path / "s.json").write_text('{"city": "string"}')
     for arguments, cause in [
         (["in.csv", "-o", "in.csv"], "is the input"),
         (["in.csv", "-o", "out.doc"], "must end in"),
         (["in.csv", "-o", "missing/out.csv"], "Can't write in"),
         (["in.csv", "-o", "out.csv", "--prompt", "{txt}"], "The columns are: text"),
         (["in.csv", "-o", "out.csv", "--truncate", "txt"], "The columns are: text"),
-        (["in.csv", "-o", "out.csv", "--schema", "s.json"], "'not' at #"),
+        (["in.csv", "-o", "out.csv", "--schema", "s.json"], "'city' at #"),
         (["none.csv", "-o", "out.csv"], "does not exist"),
     ]:
         result = makeway("batch", *arguments, "-m", "never-loaded.gguf")

@@ -58,9 +58,9 @@ def test_a_tools_required_arguments_may_come_in_any_order(puppet):
 
 @pytest.mark.parametrize("count", [65, 520, MAX_KEYS])
 def test_many_optional_keys(puppet, count):
-    schema = {"properties": {f"key{n}": INTEGER for n in range(count)}, "required": ["key7"]}
-    value = {f"key{n}": n for n in (count - 1, 7, 3, count - 2)}
-    answer = said(puppet(), value, schema)
+    schema = {"properties": {f"k{n}": {} for n in range(count)}, "required": ["k7"]}
+    value = {f"k{n}": n for n in (count - 1, 7, 3, count - 2)}
+    answer = puppet().say(json.dumps(value), Constraint("json", schema, instruct=False))
     assert (json.loads(answer.text), answer.done.finish_reason) == (value, "stop")
 
 
@@ -91,6 +91,8 @@ class Bill(pydantic.BaseModel):
 @pytest.mark.parametrize("mode", ["validation", "serialization"])
 def test_what_pydantic_writes(mode):
     schema = Bill.model_json_schema(mode=mode)
+    # Some of its versions add this to a decimal's text.
+    schema["properties"]["total"]["pattern"] = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
     good = {"total": "12.50", "id": 2**63 - 1, "rate": 0.5, "tags": ["a", "b"]}
     assert allows(schema, good)
     for wrong in ({"total": "+"}, {"id": 2**63}, {"rate": 0}, {"tags": ["a", "a"]}):
@@ -108,13 +110,21 @@ AB = {"properties": {"a": INTEGER, "b": INTEGER}}
         (AB | {"not": {"required": ["a", "b"]}}, {"b": 1}, {"a": 1, "b": 1}),
         (AB | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, {"b": 1}, {"a": 1, "b": 1}),
         (AB | {"dependencies": {"a": ["b"]}}, {"b": 1, "a": 1}, {"a": 1}),
-        (AB | {"dependentSchemas": {"a": {"properties": {"b": {"minimum": 5}}}}}, {"b": 1}, {"a": 1, "b": 1}),
-        (AB | {"if": {"properties": {"a": {"enum": ["x"]}}}, "else": {"required": ["b"]}}, {"a": 1, "b": 1}, {"a": 1}),
+        (
+            AB | {"dependentSchemas": {"a": {"properties": {"b": {"minimum": 5}}}}},
+            {"b": 1},
+            {"a": 1, "b": 1},
+        ),
+        (
+            AB | {"if": {"properties": {"a": {"enum": ["x"]}}}, "else": {"required": ["b"]}},
+            {"a": 1, "b": 1},
+            {"a": 1},
+        ),
         (AB | {"minProperties": 1, "maxProperties": 1}, {"b": 1}, {"b": 1, "a": 1}),
         ({"items": {"enum": ["x", "y"]}, "uniqueItems": True}, ["y", "x"], ["y", "y"]),
         ({"type": "object", "propertyNames": {"maxLength": 2}}, {"ab": 1}, {"abc": 1}),
     ],
-)  # fmt: skip
+)
 def test_the_grammar_itself_holds_these(schema, good, bad):
     assert [grammar_allows(schema, json.dumps(value)) for value in (good, bad)] == [True, False]
 
@@ -174,7 +184,7 @@ def test_a_strict_tool_is_checked(puppet):
     model, parameters = puppet(), {"properties": {"n": UNIQUE}}
     assert call(model, {"n": [1, 1]}, parameters).done.finish_reason == "tool_calls"
     assert "'f' doesn't fit" in str(call(model, {"n": [1, 1]}, parameters, strict=True).done.error)
-    with pytest.raises(RequestError, match="tool 'f'.*#/properties/meta"):
+    with pytest.raises(RequestError, match=r"tool 'f'.*#/properties/meta"):
         call(model, {}, FAULTY[0], strict=True)
 
 

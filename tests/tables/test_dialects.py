@@ -55,19 +55,43 @@ def test_a_table_in_any_common_dialect_reads_back_equal(seed, tmp_path):
     ("content", "expected", "assumed"),
     [
         ("a,b\n1,x\n", ["ab", "1x"], ""),
-        ("n;mot\n1;Bon, merci\n2;Mal, non\n3;Si\n", ["nmot", "1Bon, merci", "2Mal, non", "3Si"], "semicolons between cells (--separator)"),
-        ("n;mot\nx;a,b\ny;c,d\n", ["nmot", "xa,b", "yc,d"], "semicolons between cells (--separator)"),
-        ("note\nOk\nNo, no\nYes, yes\n", ["note", "Ok", "No, no", "Yes, yes"], "a single column (--separator)"),
-        ("a,b,c\n1,x\n2,x,y\n3\n", ["abc", "1x", "2xy", "3"], "empty cells at the end of the short lines 2, 4"),
+        (
+            "n;mot\n1;Bon, merci\n2;Mal, non\n3;Si\n",
+            ["nmot", "1Bon, merci", "2Mal, non", "3Si"],
+            "semicolons between cells (--separator)",
+        ),
+        (
+            "n;mot\nx;a,b\ny;c,d\n",
+            ["nmot", "xa,b", "yc,d"],
+            "semicolons between cells (--separator)",
+        ),
+        (
+            "note\nOk\nNo, no\nYes, yes\n",
+            ["note", "Ok", "No, no", "Yes, yes"],
+            "a single column (--separator)",
+        ),
+        (
+            "a,b,c\n1,x\n2,x,y\n3\n",
+            ["abc", "1x", "2xy", "3"],
+            "empty cells at the end of the short lines 2, 4",
+        ),
         ('a, b, c\n1, "x, y", z\n', ["abc", "1x, yz"], ""),
-        ("Sales\n\nname,2023,2024\nx,1,2\n", ["name20232024", "x12"], "the header in line 3, with 1 line above it skipped (--header-row)"),
+        (
+            "Sales\n\nname,2023,2024\nx,1,2\n",
+            ["name20232024", "x12"],
+            "the header in line 3, with 1 line above it skipped (--header-row)",
+        ),
         ("name,q1\n\nAnn,Oslo\nBo,Rome\n", ["nameq1", "AnnOslo", "BoRome"], ""),
         (",note\nx,a\ny,b\n", ["note", "xa", "yb"], ""),
         ("id,note\nn/a,a\n1,b\n2,c\n", ["idnote", "n/aa", "1b", "2c"], ""),
-        ('n,t\n1,"so\n2,a\n3,5"\n', ["nt", "1so\n2,a\n3,5"], "that a quote joins several lines into one row, from line 2"),
+        (
+            'n,t\n1,"so\n2,a\n3,5"\n',
+            ["nt", "1so\n2,a\n3,5"],
+            "that a quote joins several lines into one row, from line 2",
+        ),
         ("sep=;\na;b,c\n1;2,3\n", ["ab,c", "12,3"], ""),
     ],
-)  # fmt: skip
+)
 def test_what_is_assumed_is_said(tmp_path, content, expected, assumed):
     rows, sentence = read(saved(tmp_path, "a.csv", content))
     assert ["".join(row) for row in rows] == expected
@@ -90,7 +114,11 @@ def test_plain_lines_have_no_header(tmp_path, content, prompt):
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
-        ("n,note\n1,Ok\n2,No, no\n3,Yes, yes\n4,So, so\n", {}, "line 3 has 3 cells, but the header has 2"),
+        (
+            "n,note\n1,Ok\n2,No, no\n3,Yes, yes\n4,So, so\n",
+            {},
+            "line 3 has 3 cells, but the header has 2",
+        ),
         ("a;b,c\n1;2,3\n", {}, "at commas or at semicolons. Say which with --separator"),
         ("a,b\n\n1,2\n", {"header_row": 2}, "line 2 can't be the header"),
         ("a,b\n1,2\n", {"encoding": "klingon"}, "no encoding 'klingon'"),
@@ -100,7 +128,7 @@ def test_plain_lines_have_no_header(tmp_path, content, prompt):
         (b"\xff\xd8\xff\xe0\0\x10JFIF\0" + bytes(99), {}, "is a picture"),
         (b"", {}, "is empty"),
     ],
-)  # fmt: skip
+)
 def test_what_is_wrong_or_ambiguous_gets_a_message(tmp_path, content, options, cause):
     with pytest.raises(RequestError, match=cause):
         read(saved(tmp_path, "a.csv", content), **options)

@@ -85,7 +85,11 @@ def test_a_json_array_larger_than_the_window(tmp_path):
         ("a.csv", "Text,TEXT\n1,a\n", "Columns 1 and 2"),
         ("a.csv", "id,text\n", "no rows"),
         ("a.csv", "\n \n", "no rows"),
-        ("a.csv", ("text\n" + "é\n" * 200).encode() + "é\n".encode("cp1252"), "line 202 is not utf-8"),
+        (
+            "a.csv",
+            ("text\n" + "é\n" * 200).encode() + "é\n".encode("cp1252"),
+            "line 202 is not utf-8",
+        ),
         ("a.csv", b"text\nsome words\nand more\0", "line 3 is not utf-8 text"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b"\n{"text": "c"}\n', "line 2: .*not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n\n{"other": "b"}\n', "line 3: it has no 'text'"),

@@ -18,7 +18,7 @@ def answer_check(request: Request) -> Callable[[Answer], str | None] | None:
         for call in answer.calls:
             if call.name in strict and (why := strict[call.name].fault(call.arguments)):
                 return f"The model's call of {call.name!r} doesn't fit the tool's schema: {why}."
-        why = schema and not answer.calls and schema.fault(answer.text)
+        why = schema.fault(answer.text) if schema and not answer.calls else None
         return f"The model's answer doesn't fit the schema: {why}." if why else None
 
     return fault if schema or strict else None

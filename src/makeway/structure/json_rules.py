@@ -51,6 +51,8 @@ class _Rules:
                 self._pending.append(name)
             return self._names[name]
         if "anyOf" in node:
+            # Or a key that comes early would rule out the branch that the model is heading for.
+            any_order = any_order or any(map(_has_optional_keys, node["anyOf"]))
             return self._lark.rule(" | ".join(self._value(n, any_order) for n in node["anyOf"]))
         if "enum" in node:
             return self._lark.terminal(" | ".join(map(_literal, node["enum"])))
@@ -118,6 +120,10 @@ class _Rules:
             pairs.append((key, rest))
         members = [f"{key} {_COLON} {self._value(part)}" for key, part in pairs]
         return self._lark.rule(" | ".join(members)) if members else None
+
+
+def _has_optional_keys(node: Schema) -> bool:
+    return bool(node.get("properties", {}).keys() - node.get("required", ()))
 
 
 def _literal(value: Any) -> str:

@@ -19,10 +19,11 @@ _LIKELY = (
 )
 """What spreadsheets write. With every encoding to choose from, short files are often misread."""
 _WESTERN_PRIOR = 3
-"""A few accents in English text fit several encodings about equally, and cp1252 is the usual one."""
+"""A few accents fit several encodings about equally, and cp1252 is the usual one."""
 _SAMPLE_LINES = 100
 _LINE_BYTES = 512
 _TELLING = re.compile(rb"[^\t-\r -~]")
+_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _KINDS = {"image": "a picture", "audio": "sound", "video": "a video", "pdf": "a PDF"}
 
 # Text never holds NUL, so one search finds both binary data and bytes that can't be decoded.
@@ -32,12 +33,18 @@ codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 
 def detect_encoding(path: Path) -> str:
     """Judged by the lines that are not plain ASCII, which the others would drown."""
     with path.open("rb") as file:
+        start = file.read(16)  # It shows a picture for what it is, and UTF-16 by its NULs.
+        is_wide = 0 in start or start.startswith(_MARKS)
         lines = iter(partial(file.readline, _LINE_BYTES), b"")
-        start = file.readline(16)  # It shows a picture for what it is.
-        sample = start + b"".join(islice(filter(_TELLING.search, lines), _SAMPLE_LINES))
+        telling = lines if is_wide else filter(_TELLING.search, lines)
+        sample = start + b"".join(islice(telling, _SAMPLE_LINES))
     found = max(
-        chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False),
-        key=lambda each: each["confidence"] * (_WESTERN_PRIOR if each["encoding"] == "cp1252" else 1),
+        chardet.detect_all(
+            sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False
+        ),
+        key=lambda each: (
+            each["confidence"] * (_WESTERN_PRIOR if each["encoding"] == "cp1252" else 1)
+        ),
     )
     group, _, kind = (found["mime_type"] or "").partition("/")
     if group != "text" and kind != "octet-stream":

@@ -13,18 +13,19 @@ from makeway.tables.assumptions import Assumptions
 from makeway.tables.cells import plain_name
 
 _WRAPPERS = ("data", "rows", "records", "items", "results", "value", "values", "entries")
+_SPLIT_KEYS = {"columns", "name", "index", "data"}
 _ROW_LABEL = re.compile(r"-?\d[\d:.TZ -]*")
 _ADVICE = "Save it as a list of objects, as pandas does with orient='records'."
 
 
 def rows_of(whole: dict[str, Any], path: Path, wanted: set[str], notes: Assumptions) -> list[Any]:
     values = list(whole.values())
-    if isinstance(whole.get("data"), list) and whole.keys() <= {"columns", "name", "index", "data"}:
-        if isinstance(whole.get("columns"), list) or "index" in whole:
-            return _from_split(whole, path)
-    if values and all(isinstance(value, dict) and value for value in values):
-        if rows := _from_nested(whole, path, wanted, notes):
-            return rows
+    has_data = isinstance(whole.get("data"), list) and whole.keys() <= _SPLIT_KEYS
+    if has_data and (isinstance(whole.get("columns"), list) or "index" in whole):
+        return _from_split(whole, path)
+    is_nested = values and all(isinstance(value, dict) and value for value in values)
+    if is_nested and (rows := _from_nested(whole, path, wanted, notes)):
+        return rows
     if len(values) > 1 and _are_labels(whole) and all(isinstance(v, str | None) for v in values):
         notes.add("that each key is a row")
         return _labelled(whole, [{"text": value} for value in values])

@@ -190,8 +190,8 @@ def _body(dialect: _Dialect, header: Row, assumptions: Assumptions) -> Iterator[
             continue
         if headers.filled(cells[width:]):
             raise RequestError(
-                f"{dialect.path}, line {number} has {len(cells)} cells, but the header has {width}. "
-                "Name every column, and put quotes around text that holds the separator. "
+                f"{dialect.path}, line {number} has {len(cells)} cells, but the header has "
+                f"{width}. Name every column, and put quotes around text that holds the separator. "
                 "See also --separator and --header-row."
             )
         if len(cells) < width:

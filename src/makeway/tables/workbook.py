@@ -101,7 +101,8 @@ class Workbook:
             return value in ("1", "true")
         pattern = self._formats.get(int(element.get("s") or 0), "General")
         if kind == "d":
-            return _moment(from_ISO8601(value), pattern)  # type: ignore[no-untyped-call]
+            moment = from_ISO8601(value)
+            return None if moment is None else _moment(moment, pattern)
         return self._number(value, pattern) if kind == "n" else _unescaped(value)
 
     def _number(self, text: str, pattern: str) -> Cell:
@@ -114,7 +115,7 @@ class Workbook:
         if not is_date_format(pattern):
             return from_number(number, pattern)
         try:
-            moment = from_excel(number, self._epoch, is_timedelta_format(pattern))  # type: ignore[no-untyped-call]
+            moment = from_excel(number, self._epoch, is_timedelta_format(pattern))
         except OverflowError:
             return number
         return _moment(moment, pattern)

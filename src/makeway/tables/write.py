@@ -130,7 +130,8 @@ def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> 
 
     def sheet_cell(cell: Cell, number: int) -> Any:
         if (moment := as_moment(cell)) is not None or number_format(cell):
-            formatted = WriteOnlyCell(sheet, as_value(cell) if moment is None else moment)
+            formatted = WriteOnlyCell(sheet)
+            formatted.value = as_value(cell) if moment is None else moment
             formatted.number_format = number_format(cell) or formatted.number_format
             return formatted
         # Excel keeps 15 digits of a number.

@@ -45,11 +45,11 @@ def test_a_conversation_with_settings_a_schema_and_a_retry(page):
     expect(page.locator(".figures")).to_have_text(figures)
     expect(page.locator(".answer")).to_contain_text("Paris")
 
-    page.get_by_label("JSON schema").fill('{"not": {"const": 1}}')
+    page.get_by_label("JSON schema").fill('{"city": "string"}')
     body = say(page, "And of Italy?")
     assert [m["role"] for m in body["messages"]] == ["system", "user", "assistant", "user"]
     assert (body["messages"][0]["content"], body["temperature"]) == ("Be brief.", 0)
-    expect(page.locator("#exchanges .problem").last).to_contain_text("'not' at #")
+    expect(page.locator("#exchanges .problem").last).to_contain_text("'city' at #")
 
     page.get_by_label("JSON schema").fill('{"properties": ')
     page.get_by_role("button", name="Retry").click()

@@ -132,10 +132,14 @@ def test_faults_in_a_file_are_shown_and_sheets_can_be_chosen(page):
     people = book.create_sheet("People")
     for row in (["Report"], ["name", "age"], ["Ada", 36], ["Bo", 7]):
         people.append(row)
+    book.create_sheet("Pets").append(["cat"])
+    book.move_sheet("Pets", -1)
     book.save(content)
     with page.expect_file_chooser() as chooser:
         page.locator("#drop-zone").click()
     chooser.value.set_files({"name": "a.xlsx", "mimeType": "", "buffer": content.getvalue()})
+    expect(page.get_by_label("Sheet", exact=True)).to_have_value("People")
+    page.get_by_label("Sheet", exact=True).select_option("Pets")
     expect(page.locator("#file-problem")).to_have_text("a.xlsx has no rows.")
     page.get_by_label("Sheet", exact=True).select_option("People")
     expect(page.locator("#file-preview").locator("th, td")).to_have_text(
