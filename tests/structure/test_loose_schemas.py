@@ -64,6 +64,26 @@ def test_many_optional_keys(puppet, count):
     assert (json.loads(answer.text), answer.done.finish_reason) == (value, "stop")
 
 
+@pytest.mark.parametrize("least", [0, 64])
+def test_exactly_as_many_optional_keys_as_can_be_tracked(least):
+    value = {str(n): n for n in range(64)}
+    schema = {"properties": dict.fromkeys(value, INTEGER), "minProperties": least}
+    assert grammar_allows(schema, json.dumps(value))
+    assert grammar_allows(schema, '{"5": 1}') == (not least)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"prefixItems": [{"pattern": f"^{n}$"} for n in range(5000)]},
+        {"patternProperties": {f"^{n}$": INTEGER for n in range(5000)}},
+    ],
+)
+def test_the_work_on_a_schema_is_bounded(schema):
+    with pytest.raises(RequestError, match="too complex"):
+        compiled(schema)
+
+
 def test_too_many_keys_are_refused_up_front():
     with pytest.raises(RequestError, match="the limit is 1,000"):
         compiled({"properties": {str(n): {} for n in range(MAX_KEYS + 1)}})

@@ -158,6 +158,8 @@ def test_options_override_and_nothing_is_assumed(tmp_path, options, expected):
         ("cp1250", "Zażółć gęślą jaźń"),
         ("cp1251", "Отличный товар"),
         ("cp932", "とても良い商品です"),
+        ("cp932", "-" * 507 + "サイズ"),
+        ("cp932", "サイズ"),
         ("gb18030", "质量很好非常满意"),
         ("mac-roman", "Größe für den Café"),
     ],

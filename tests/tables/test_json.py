@@ -30,6 +30,12 @@ def test_each_layout_gives_the_same_table(tmp_path, layout, prompt):
     assert read_json(tmp_path, LAYOUTS[layout], prompt)[0] == TABLE
 
 
+@pytest.mark.parametrize("prompt", ["", "{text}"])
+def test_a_column_that_lacks_a_cell(tmp_path, prompt):
+    value = {"n": {"0": 1, "1": 2}, "text": {"1": "b"}}
+    assert read_json(tmp_path, value, prompt)[0] == [["n", "text"], ["1", ""], ["2", "b"]]
+
+
 def test_an_index_with_names_is_kept_and_needs_the_prompt(tmp_path):
     by_column, by_row = {"text": {"x": "a", "y": "b"}}, {"x": {"text": "a"}, "y": {"text": "b"}}
     for value in (by_column, by_row):

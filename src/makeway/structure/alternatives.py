@@ -6,7 +6,6 @@ that would be too many, or a keyword has no opposite, the alternatives allow mor
 
 import json
 from collections.abc import Iterator
-from itertools import combinations
 from typing import Any
 
 from makeway.protocol.constraint import Schema
@@ -20,7 +19,9 @@ EXCLUDED = "x-excluded"
 """Values that are not allowed."""
 
 _MOST_ALTERNATIVES = 32
-_MOST_WORK = 300_000
+_MOST_WORK = 150_000
+"""About a second."""
+_PARTS_IN_A_UNIT = 4
 _OPPOSITE_BOUNDS = {"minimum": "exclusiveMaximum", "maximum": "exclusiveMinimum"}
 _OPPOSITE_BOUNDS |= {opposite: bound for bound, opposite in _OPPOSITE_BOUNDS.items()}
 _COUNTED = {"Length": "string", "Items": "array", "Properties": "object"}
@@ -41,7 +42,7 @@ class Expander:
     def _expand(self, node: Any) -> list[Alternative]:
         if isinstance(node, bool):
             return [[]] * node
-        self._spend(1)
+        self.spend(1)
         referred = [self._definitions[target_name(node["$ref"])]] if "$ref" in node else []
         found = self._both([[node]], self.all_of([*referred, *node.get("allOf", ())]), "allOf")
         for keyword, branches in self._choices(node):
@@ -52,7 +53,8 @@ class Expander:
     def _both(
         self, first: list[Alternative], second: list[Alternative], keyword: str
     ) -> list[Alternative]:
-        self._spend(len(first) * len(second))
+        sizes = sum(map(len, first)) * len(second) + sum(map(len, second)) * len(first)
+        self.spend(len(first) * len(second) + sizes // _PARTS_IN_A_UNIT)
         found = [a + b for a in first for b in second if not (a and b) or is_possible(a + b)]
         is_left_out = not self._conditions and keyword not in ("allOf", "anyOf", "oneOf")
         if len(found) <= max(_MOST_ALTERNATIVES, len(first), len(second)) and not is_left_out:
@@ -63,10 +65,13 @@ class Expander:
         keys = {key: True for part in listing for key in part.get("properties", ())}
         return [[*each, {"properties": keys}] for each in first] if keys else first
 
-    def _spend(self, work: int) -> None:
+    def spend(self, work: int) -> None:
+        """Every part of the work that can grow faster than the schema is counted here."""
         self._work += work
         if self._work > _MOST_WORK:
-            raise Unenforceable("the schema", "#", "has too many combinations of branches")
+            raise Unenforceable(
+                "the schema", "#", "is too complex. Split it up, or give it fewer branches"
+            )
 
     def _choices(self, node: Schema) -> Iterator[tuple[str, list[Any]]]:
         if "anyOf" in node:
@@ -93,6 +98,8 @@ class Expander:
         if len({target.get("type") for target in targets if _has_one_type(target)}) < len(targets):
             self._loosened.add("oneOf")
         simple = [n for n, each in enumerate(targets) if each.keys() - {"type"} == {"required"}]
+        if len(simple) > _MOST_ALTERNATIVES:
+            return branches
         return [
             {"allOf": [branch, *({"not": targets[other]} for other in simple if other != index)]}
             for index, branch in enumerate(branches)
@@ -100,10 +107,11 @@ class Expander:
 
     def _tag(self, branches: list[Schema]) -> str | None:
         for key in branches[0].get("properties", ()):
+            self.spend(len(branches) // _PARTS_IN_A_UNIT)
             tags = [self._followed(each.get("properties", {}).get(key)) for each in branches]
             values = [options_of([tag]) for tag in tags]
             known = [set(each) for each in values if each]
-            if len(known) == len(values) and not any(a & b for a, b in combinations(known, 2)):
+            if len(known) == len(values) and len(set().union(*known)) == sum(map(len, known)):
                 return str(key)
         return None
 

@@ -108,9 +108,13 @@ class Lark:
         part, rest, tracked = self.declare(), self.declare(), [*required, *optional]
         room = len(optional) if most_optional is None else min(most_optional, len(optional))
         is_whole = f"is_ones([0:{len(required)}])" if required else "true"
+        bits = f"[{len(required)}:{len(tracked)}]"
+        # llguidance can't compare a count with 64.
         has_room = (
-            f"bit_count_lt([{len(required)}:{len(tracked)}], {room})" if room else "not(true)"
+            f"bit_count_lt({bits}, {room})" if room < MOST_TRACKED else f"not(is_ones({bits}))"
         )
+        has_room = has_room if room else "not(true)"
+        has_enough = f"bit_count_ge(_, {max(0, least)})" if least < MOST_TRACKED else "is_ones(_)"
         choices = [
             f"{each} {rest}::set_bit({bit}) "
             f"%if and(bit_clear({bit}), {'true' if bit < len(required) else has_room})"
@@ -118,7 +122,7 @@ class Lark:
         ]
         choices += [f"{self.rule(' | '.join(free))} {rest}::_"] if free else []
         self.define(f"{part}::_", " | ".join(choices))
-        ending = f'"" %if and({is_whole}, bit_count_ge(_, {max(0, least)}))'
+        ending = f'"" %if and({is_whole}, {has_enough})'
         goes_on = "true" if free else f"or(not({is_whole}), {has_room})"
         self.define(f"{rest}::_", f"{ending} | {separator} {part}::_ %if {goes_on}")
         return self.rule(f"{part}::0x0")

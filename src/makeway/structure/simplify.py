@@ -25,6 +25,7 @@ from makeway.structure.prune import without_dead_ends
 
 MAX_KEYS = 1000
 _MOST_DEFINITIONS = 3000
+_RULE_WORK = 100
 _SCALAR_KEYWORDS = ("type", *scalars.STRING_KEYWORDS, *scalars.NUMBER_KEYWORDS)
 _ANY_OF_A_TYPE = [{"type": name} for name in TYPES if name != "integer"]
 
@@ -42,6 +43,7 @@ class _Simplifier:
         self._schema = schema
         self._loosened: set[str] = set()
         self._expander = Expander(schema["$defs"], self._loosened, conditions=conditions)
+        self._rules: set[tuple[str, Any]] = set()
         self._names: dict[str, str] = {}
         self._pending: deque[tuple[str, list[Any]]] = deque()
 
@@ -95,6 +97,7 @@ class _Simplifier:
             return self._object(parts)
         if kind == "array":
             return self._array(parts)
+        self._expander.spend(_RULE_WORK * self._new_rules(parts))
         leaf = scalars.scalar(kind, parts, self._loosened)
         words = [value for value in excluded if isinstance(value, str)]
         if words and leaf == {"type": "string"}:
@@ -103,9 +106,16 @@ class _Simplifier:
             self._loosened.add("not")
         return leaf
 
+    def _new_rules(self, parts: Alternative) -> int:
+        """llguidance is asked about each, once."""
+        known = len(self._rules)
+        self._rules |= {(k, part[k]) for part in parts for k in _SCALAR_KEYWORDS[1:] if k in part}
+        return len(self._rules) - known
+
     def _array(self, parts: Alternative) -> Schema | None:
         node: Schema = {"type": "array", **_counts(parts, "Items")}
         length = max((len(part.get("prefixItems", ())) for part in parts), default=0)
+        self._expander.spend(length * (len(parts) + length // 100))
         if length:
             node["prefixItems"] = [self._all_of(_item(parts, at)) for at in range(length)]
         if rest := _item(parts, length) or _each(parts, "unevaluatedItems"):
@@ -126,6 +136,8 @@ class _Simplifier:
         if len(keys) > MAX_KEYS:
             reason = f"has {len(keys):,} keys in one object, and the limit is {MAX_KEYS:,}"
             raise Unenforceable("the schema", "#", reason)
+        pattern_count = len(_all(parts, "patternProperties"))
+        self._expander.spend((len(keys) + pattern_count) * (len(parts) + pattern_count) // 4)
         if keys:
             node["properties"] = {key: self._all_of(_member(parts, key)) for key in keys}
         if required:

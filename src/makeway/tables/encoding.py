@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import chardet
 
@@ -23,7 +23,6 @@ _WESTERN_PRIOR = 3
 _SAMPLE_LINES = 100
 _LINE_BYTES = 512
 _TELLING = re.compile(rb"[^\t-\r -~]")
-_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _KINDS = {"image": "a picture", "audio": "sound", "video": "a video", "pdf": "a PDF"}
 
 # Text never holds NUL, so one search finds both binary data and bytes that can't be decoded.
@@ -33,11 +32,8 @@ codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 
 def detect_encoding(path: Path) -> str:
     """Judged by the lines that are not plain ASCII, which the others would drown."""
     with path.open("rb") as file:
-        start = file.read(16)  # It shows a picture for what it is, and UTF-16 by its NULs.
-        is_wide = 0 in start or start.startswith(_MARKS)
-        lines = iter(partial(file.readline, _LINE_BYTES), b"")
-        telling = lines if is_wide else filter(_TELLING.search, lines)
-        sample = start + b"".join(islice(telling, _SAMPLE_LINES))
+        sample = b"".join(islice(_telling_lines(file), _SAMPLE_LINES))
+        sample += file.read(-len(sample) % 4)  # Whole units of UTF-16 and UTF-32.
     found = max(
         chardet.detect_all(
             sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False
@@ -52,6 +48,16 @@ def detect_encoding(path: Path) -> str:
         raise RequestError(f"{path} is {what} ({found['mime_type']}), not a table or text.")
     is_plain = sample.isascii() and not (found["encoding"] or "").startswith("utf")
     return "utf-8" if is_plain else found["encoding"] or "utf-8"
+
+
+def _telling_lines(file: BinaryIO) -> Iterator[bytes]:
+    """With the first, which shows a picture for what it is. Long lines come in parts."""
+    is_wanted = True
+    for part in iter(partial(file.readline, _LINE_BYTES), b""):
+        is_telling = bool(_TELLING.search(part))
+        if is_wanted or is_telling:
+            yield part
+        is_wanted = is_telling and not part.endswith(b"\n")  # A character may have been cut.
 
 
 def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:

@@ -59,14 +59,18 @@ def _from_nested(
 ) -> list[Any] | None:
     inner = dict.fromkeys(key for value in whole.values() for key in value)
     is_full = all(len(value) == len(inner) for value in whole.values())
-    by_column, by_row = is_full and _has(whole, wanted), _has(inner, wanted)
+    # Columns may lack a cell or two, if their keys are clearly the rows' labels.
+    fits = is_full or 2 * sum(map(len, whole.values())) > len(whole) * len(inner)
+    has_labels = 2 * sum(bool(_ROW_LABEL.fullmatch(key)) for key in inner) > len(inner)
+    by_column = fits and (is_full or has_labels) and _has(whole, wanted)
+    by_row = _has(inner, wanted)
     if by_column == by_row:
-        by_column, by_row = is_full and _are_labels(inner), _are_labels(whole)
+        by_column, by_row = fits and has_labels, _are_labels(whole)
     if by_column == by_row and is_full:
         raise RequestError(f"In {path}, the outer keys may be the rows or the columns. {_ADVICE}")
     if by_column:
         notes.add("that each outer key is a column")
-        return _labelled(inner, [{name: whole[name][at] for name in whole} for at in inner])
+        return _labelled(inner, [{name: whole[name].get(at) for name in whole} for at in inner])
     if by_row:
         notes.add("that each outer key is a row")
         return _labelled(whole, list(whole.values()))
