@@ -191,7 +191,7 @@ def test_a_store_of_format_1_opens_whole_and_goes_on(store, run):
 def test_the_store_is_private(store):
     submit(store, ["a"])
     files = [store.database.folder, *store.database.folder.glob("jobs.sqlite*")]
-    assert [path.stat().st_mode & 0o077 for path in files] == [0] * 4
+    assert [path.stat().st_mode & 0o077 for path in files] == [0] * 3
 
 
 def test_a_newer_format_is_refused_untouched(store):

@@ -17,7 +17,7 @@ def saved(tmp_path, name, content):
 def prompts(path, template, **options):
     rows = BatchInput(path, template, ReadOptions(**options), None)
     chunks = (json.loads(chunk)["rows"] for chunk in rows.chunks())
-    return [rows.spec.prompt.fill(cells) for chunk in chunks for cells in chunk]
+    return [rows.spec.prompt.fill(json.loads(row)) for chunk in chunks for row in chunk]
 
 
 def read(path, prompt="", **options):

@@ -23,7 +23,9 @@ class BatchInput(TableInput):
 
     def chunks(self) -> Iterator[bytes]:
         """The rows, as bodies for the server."""
-        return (json.dumps({"rows": rows}).encode() for rows in self.groups())
+        return (
+            json.dumps({"rows": list(map(json.dumps, rows))}).encode() for rows in self.groups()
+        )
 
 
 def input_path(source: str) -> Path:

@@ -31,8 +31,7 @@ def run_job(client: Client, rows: BatchInput, output: OutputFile) -> int:
     first_error: list[str] = []
     try:
         if job["status"] == "uploading":
-            for chunk in rows.chunks():
-                client.post(f"{path}/rows", chunk)
+            _upload(client, path, rows)
         job = _follow(client, path, client.post(f"{path}/start", target))
         with output.writing() as draft:
             rows.spec.write(draft, output.kind, _results(client, path, job["total"], first_error))
@@ -48,6 +47,16 @@ def run_job(client: Client, rows: BatchInput, output: OutputFile) -> int:
         say(f"The first failure is in row {first_error[0]}")
         say("The same command retries only these. See also --truncate and --max-tokens.")
     return int(job["failed"])
+
+
+def _upload(client: Client, path: str, rows: BatchInput) -> None:
+    try:
+        for chunk in rows.chunks():
+            client.post(f"{path}/rows", chunk)
+    except (MakewayError, OSError):
+        with suppress(MakewayError):
+            client.post(f"{path}/pause", {})  # It drops an upload.
+        raise
 
 
 def _follow(client: Client, path: str, job: Json) -> Json:

@@ -21,7 +21,7 @@ app = typer.Typer(no_args_is_help=True, help="List, show, cancel, export and del
 @app.command("list")
 def list_jobs(as_json: options.AsJson = False) -> None:
     """List the jobs, newest first."""
-    jobs = [_summary(job) for job in _store().listed()]
+    jobs = [_summary(job) for job in _store().all()]
     if as_json:
         print(json.dumps(jobs, indent=2))
         return
@@ -89,7 +89,8 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
 def rm(job_id: JobId) -> None:
     """Delete a job and its answers. Files that it wrote stay."""
     store = _store()
-    store.delete(store.get(job_id))
+    found = [job for job in store.all() if job.id == job_id]  # It may be half deleted.
+    store.delete(found[0] if found else store.get(job_id))
     say(f"Deleted {job_id}.")
 
 

@@ -3,9 +3,11 @@
 An expected error is one line on stderr, and never a traceback.
 """
 
+import errno
 import io
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -62,6 +64,15 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except (MakewayError, OSError) as error:
-        print(f"makeway: {error}", file=sys.stderr)
+        print(f"makeway: {_explained(error)}", file=sys.stderr)
         misuse = isinstance(error, RequestError) and not isinstance(error, ContextLengthError)
         sys.exit(USAGE if misuse else FAILED)
+
+
+def _explained(error: MakewayError | OSError) -> str:
+    if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return str(error)
+    with suppress(OSError):
+        sys.stdout.close()  # Python would fail again at its exit, on what is left to write.
+    what = error.filename or "the output, or in makeway's folder"
+    return f"The disk is full: can't write {what}."

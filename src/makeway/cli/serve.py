@@ -19,7 +19,6 @@ from makeway.errors import MakewayError, RequestError
 from makeway.models.names import ModelName, model_or_starter
 
 _STOP_SECONDS = 15
-_LOG_BYTES = 32 * 2**20
 
 
 @with_engine_flags()
@@ -86,12 +85,13 @@ def serve(
         raise RequestError("Replicas run the local engine. Leave out either them or vLLM.")
     if ray_address and not replicas:
         raise RequestError("Say how many replicas that cluster should run, with --replicas.")
+    from makeway.cli.log import start_log
     from makeway.server import run
     from makeway.server.http.access import Access, is_loopback
 
     if not (is_loopback(host) or api_key or no_auth):
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
-    _start_log(log_file)
+    start_log(log_file)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
     settings = run.ServerSettings(
         host, port, access, idle_unload, exit_when_idle, replicas, ray_address, only_if_first
@@ -110,21 +110,6 @@ def _named(arguments: Sequence[str | None], *, attached: bool) -> dict[str, Mode
             raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
         models[name] = model
     return models
-
-
-def _start_log(file: Path | None) -> None:
-    import logging
-    from logging.handlers import RotatingFileHandler
-
-    handlers: list[logging.Handler] = [logging.StreamHandler()]
-    if file:
-        try:
-            handlers.append(RotatingFileHandler(file, "a", _LOG_BYTES, 1, "utf-8"))
-        except OSError as error:
-            raise RequestError(f"Can't write the log {file}: {error.strerror}.") from None
-        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(format="%(message)s", handlers=handlers)
-    logging.getLogger("makeway").setLevel(logging.INFO)
 
 
 def stop() -> None:

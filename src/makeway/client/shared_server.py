@@ -100,7 +100,8 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
     environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
     environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)  # Arguments are public.
     log_path = home() / "server.log"
-    with log_path.open("wb") as log:
+    log_path.write_text("\n")  # On a full disk this fails, and the server couldn't say why.
+    with log_path.open("ab") as log:
         server = subprocess.Popen(
             command,
             env=environment,

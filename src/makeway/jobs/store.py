@@ -5,16 +5,18 @@ counts, under the row's own key, so nothing can lose it or count it twice.
 """
 
 import json
+import shutil
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from makeway.errors import RequestError
-from makeway.jobs.database import Database, sortable_id
+from makeway.jobs.database import Database, StoreError, sortable_id
 
 Kind = Literal["job", "batch"]
 """A table from the command line, or a batch of OpenAI's API."""
@@ -27,6 +29,7 @@ Status = Literal[
     "cancelling",
     "cancelled",
     "failed",
+    "deleting",
 ]
 SKIPPED = {"skipped": True}
 """The result of a row that has nothing to ask."""
@@ -34,6 +37,8 @@ ENDING: tuple[Status, ...] = ("finalizing", "cancelling")
 
 _PAGE_ROWS, _PAGE_BYTES = 2048, 8 * 2**20
 _ABANDONED_SECONDS = 24 * 3600
+_RESERVE = 2 * 2**20
+"""Bytes that an upload leaves free, so that it can be deleted again."""
 
 
 class NoSuchJob(RequestError):
@@ -87,12 +92,16 @@ class JobStore:
         self.database = Database(home / "jobs")
 
     def get(self, job_id: str) -> Job:
-        for job in self._select("id = ?", job_id):
+        for job in self._select("id = ? AND status != 'deleting'", job_id):
             return job
         raise NoSuchJob(job_id)
 
     def listed(self) -> list[Job]:
-        return self._select("status != 'uploading' ORDER BY number DESC")
+        return [job for job in self.all() if job.status not in ("uploading", "deleting")]
+
+    def all(self) -> list[Job]:
+        """Also those that are half uploaded or half deleted, since they take space too."""
+        return self._select("true ORDER BY number DESC")
 
     def active(self) -> list[Job]:
         return self._select("status IN ('in_progress', 'finalizing', 'cancelling') ORDER BY number")
@@ -106,6 +115,7 @@ class JobStore:
             replaced = job.target and job.target == fields.get("target")
             if replaced or job.times["created"] < now - _ABANDONED_SECONDS:
                 self.delete(job)
+        self._purge()
         fields |= {"id": job_id, "kind": kind, "status": "uploading"}
         fields |= {"spec": json.dumps(spec), "times": json.dumps({"created": now})}
         with self.database.transaction() as db:
@@ -115,16 +125,25 @@ class JobStore:
         return self.get(job_id)
 
     def add_rows(self, job: Job, rows: list[tuple[bytes, Any]]) -> None:
+        """If they can't be stored, the job is deleted."""
+        try:
+            self._add_rows(job, [(digest, json.dumps(content)) for digest, content in rows])
+        except StoreError:
+            with suppress(StoreError):
+                self.delete(job)
+            raise
+
+    def _add_rows(self, job: Job, rows: list[tuple[bytes, str]]) -> None:
         with self.database.transaction() as db:
             job = self.get(job.id)
             if job.status != "uploading":
                 raise RequestError(f"Job {job.id} has started, and takes no more rows.")
+            needed = _RESERVE + 2 * sum(len(content) + 64 for _, content in rows)
+            if shutil.disk_usage(folder := self.database.folder).free < needed:
+                raise StoreError(f"The job was not stored, because the disk of {folder} is full.")
             db.executemany(
                 "INSERT INTO rows VALUES (?, ?, ?, ?)",
-                (
-                    (job.number, position, digest, json.dumps(content))
-                    for position, (digest, content) in enumerate(rows, job.total)
-                ),
+                ((job.number, position, *row) for position, row in enumerate(rows, job.total)),
             )
             db.execute("UPDATE jobs SET total = total + ? WHERE id = ?", (len(rows), job.id))
 
@@ -139,7 +158,7 @@ class JobStore:
                         "Look at it with `makeway jobs export`, or pause or cancel it first."
                     )
                 _take_over(db, earlier, job)
-                _delete(db, earlier.number)
+                _mark_deleted(db, earlier.number)
             # Whatever was on its way to this output is no longer wanted first.
             db.execute(
                 "UPDATE jobs SET status = 'paused' WHERE target = ? AND status = 'in_progress'",
@@ -157,6 +176,7 @@ class JobStore:
             )
             _set_status(db, job.number, "in_progress")
             _notice_completion(db, job.number)
+        self._purge()
         return self.get(job.id)
 
     def change(self, job: Job, status: Status, *, only_from: Iterable[Status]) -> Job:
@@ -166,8 +186,9 @@ class JobStore:
         return self.get(job.id)
 
     def reject(self, job: Job, errors: list[dict[str, Any]]) -> Job:
+        self.database.delete_in_steps("rows", job.number)
+        self.database.shrink()
         with self.database.transaction() as db:
-            db.execute("DELETE FROM rows WHERE job = ?", (job.number,))
             spec = json.dumps(job.spec | {"errors": errors})
             db.execute("UPDATE jobs SET total = 0, spec = ? WHERE id = ?", (spec, job.id))
             _set_status(db, job.number, "failed")
@@ -175,7 +196,17 @@ class JobStore:
 
     def delete(self, job: Job) -> None:
         with self.database.transaction() as db:
-            _delete(db, job.number)
+            _mark_deleted(db, job.number)
+        self._purge()
+
+    def _purge(self) -> None:
+        """Also finishes what a command that was killed had begun to delete."""
+        for job in self._select("status = 'deleting'"):
+            for table in ("results", "rows"):
+                self.database.delete_in_steps(table, job.number)
+            self.database.shrink()
+            with self.database.transaction() as db:
+                db.execute("DELETE FROM jobs WHERE number = ?", (job.number,))
 
     def pending(self, job: Job, after: int) -> list[Row]:
         """The next page of rows without a result."""
@@ -238,7 +269,8 @@ def _record(db: sqlite3.Connection, number: int, finished: list[Finished]) -> No
         if db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", values).rowcount:
             counts.update(done=not each.failed, failed=each.failed, skipped=each.result == SKIPPED)
     db.execute(
-        "UPDATE jobs SET done = done + ?, failed = failed + ?, skipped = skipped + ? WHERE number = ?",
+        """UPDATE jobs SET done = done + ?, failed = failed + ?, skipped = skipped + ?
+        WHERE number = ?""",
         (counts["done"], counts["failed"], counts["skipped"], number),
     )
     _notice_completion(db, number)
@@ -284,7 +316,5 @@ def _take_over(db: sqlite3.Connection, old: Job, new: Job) -> None:
     )
 
 
-def _delete(db: sqlite3.Connection, number: int) -> None:
-    db.execute("DELETE FROM rows WHERE job = ?", (number,))
-    db.execute("DELETE FROM results WHERE job = ?", (number,))
-    db.execute("DELETE FROM jobs WHERE number = ?", (number,))
+def _mark_deleted(db: sqlite3.Connection, number: int) -> None:
+    db.execute("UPDATE jobs SET status = 'deleting', key = NULL WHERE number = ?", (number,))

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from makeway.errors import RequestError
 from makeway.jobs.batches import CHAT
 from makeway.protocol import Json
+from makeway.protocol.validation import Items
 from makeway.tables.cells import ABSENT, Cell
 from makeway.tables.template import RowTemplate, find_column, no_such_column
 from makeway.tables.write import distinct, write_table
@@ -24,7 +25,7 @@ _DEFAULTS = {"temperature": 0, "reasoning_effort": "none", "max_tokens": 1024}
 
 
 class TableSpec(BaseModel):
-    columns: list[str]
+    columns: Items[str]
     template: str | None = None
     """Without one, each row is a line of an OpenAI batch file."""
     system: str | None = None
