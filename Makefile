@@ -50,6 +50,7 @@ test-cluster: $(VENV)/installed-cluster
 
 soak: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+	$(BIN)/python -m benchmarks.kills $(ARGS)
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -23,13 +23,13 @@ from benchmarks.prompts import Prompts
 from benchmarks.records import LABEL_SCHEMA, make_record
 from benchmarks.servers import started
 from makeway.cli.batch_input import BatchInput
-from makeway.tables.assumptions import ReadOptions
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
 from makeway.machine import peak_memory
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.server.job_rows import work_for
+from makeway.tables.assumptions import ReadOptions
 from tests.support.scripted_backend import ScriptedBackend
 
 TEMPLATE = "Label this message: {text}"
@@ -83,7 +83,10 @@ def without_a_model(rows: int) -> tuple[float, float, int]:
             csv.writer(file).writerow(["id", "text"])
             csv.writer(file).writerows([row, prompts.prose(2)] for row in range(rows))
         begun = time.perf_counter()
-        table, store = BatchInput(folder / "in.csv", TEMPLATE, ReadOptions(), None), JobStore(folder)
+        table, store = (
+            BatchInput(folder / "in.csv", TEMPLATE, ReadOptions(), None),
+            JobStore(folder),
+        )
         job = store.create("job", table.spec.model_dump(), name="", model="scripted", model_name="")
         for chunk in table.chunks():
             store.add_rows(job, [(table.spec.digest(c), c) for c in json.loads(chunk)["rows"]])

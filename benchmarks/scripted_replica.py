@@ -16,7 +16,7 @@ class ScriptedEngine:
     """Like the real one, it sends a token for each of up to 16 requests after every step."""
 
     info = ModelInfo("scripted", "cpu", 4096, 16, "scripted")
-    loop = SimpleNamespace(steps=0, is_alive=True)
+    loop = SimpleNamespace(steps=0, stopped_by=None)
     stats = Stats
 
     def __init__(self, flush: Callable[[], None]) -> None:

@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--requests", type=int, default=2000)
-    options = parser.parse_args()
+    options, _ = parser.parse_known_args()  # `make soak` gives both soaks the same arguments.
     model, total = resolve(ModelName.parse(options.model)), options.requests
     outcomes: Counter[str] = Counter()
     memory, lock = {}, threading.Lock()

@@ -37,5 +37,17 @@ class CrashError(UnavailableError):
     """The model's process died while it had this request."""
 
 
+class ModelChangedError(UnavailableError):
+    """The model's file was overwritten while its weights were read from it."""
+
+
+def prompt_too_long(ctx: int, tokens: str) -> ContextLengthError:
+    return ContextLengthError(
+        f"This model's maximum context length is {ctx} tokens, but the prompt has {tokens} "
+        "tokens and the answer needs at least one. Shorten the prompt, or raise --ctx.",
+        "prompt",
+    )
+
+
 def embedding_timeout() -> RequestError:
     return RequestError("The time limit passed before all texts were embedded.", "timeout")

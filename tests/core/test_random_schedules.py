@@ -24,6 +24,7 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     scheduler, runner = simulation.scheduler, simulation.runner
     chats = [sequence for sequence in live if sequence.lane == "interactive"]
     unanswered = [chat for chat in chats if not chat.output.count]
+    is_owed = scheduler._budget.turn_is_owed
     simulation.step(abort=rng.random() < 0.1)
 
     kv = scheduler._admission.kv
@@ -34,9 +35,9 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     assert bool(scheduler.step) == bool(live)
     assert len(scheduler.step) <= max_seqs
     if "batch" in simulation.lanes:
-        # Only other chats may keep a chat from its first token.
-        assert all(chat.slot < 0 and chat is not chats[0] for chat in unanswered)
-        assert simulation.plan.abortable == runner.capabilities.can_abort
+        # Only other chats, or batch work that they starve, may keep a chat from its first token.
+        assert is_owed or all(chat.slot < 0 and chat is not chats[0] for chat in unanswered)
+        assert simulation.plan.abortable == (runner.capabilities.can_abort and not is_owed)
     else:
         assert not simulation.plan.abortable
     loaded = {move.slot for move in simulation.plan.moves if isinstance(move, Load)}

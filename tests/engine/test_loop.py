@@ -174,3 +174,20 @@ def test_the_machines_sleep_is_not_charged(rig, monkeypatch):
     runner = ScriptedRunner(model=lambda context: slept.append(1) or noise(context))
     done = rig(runner).submit([1], 5)[1]()
     assert (done.metrics.tokens, done.stop_reason) == (5, None)
+
+
+def test_a_turn_that_never_ends_is_aborted_and_the_stream_goes_on(rig):
+    class Stuck(ScriptedRunner):
+        overruns = 0
+
+        def run(self, plan):
+            if plan.time_limit:
+                eventually(lambda: self.abort, seconds=20)
+                self.overruns += 1
+            return super().run(plan)
+
+    engine = rig(Stuck(sleep=0.001), batch_share=0.5)
+    chat, done = engine.submit([1], 80)
+    engine.submit([2] * 3000, 1, "batch")
+    assert done().metrics.tokens == chat.output.count == 80
+    assert engine.runner.overruns

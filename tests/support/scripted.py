@@ -4,6 +4,7 @@ import random
 import time
 from dataclasses import replace
 from itertools import count
+from math import inf
 
 import numpy as np
 
@@ -53,6 +54,7 @@ class ScriptedRunner:
     def __init__(self, capabilities=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
         self.capabilities, self.model, self.cost, self.sleep = capabilities, model, cost, sleep
         self.abort = False
+        self.abort_after = inf  # Seconds into the next step, if that can be aborted.
         self.computed = 0  # Wrong drafts are left out.
         self._drafted = set()
         self.steps = []
@@ -89,8 +91,9 @@ class ScriptedRunner:
         assert self.used + size <= self.capabilities.cells
         if self.sleep:
             time.sleep(self.sleep)
-        if plan.abortable and self.abort:
-            return Outcome(None)
+        end = 0 if self.abort else min(self.abort_after, plan.time_limit or inf)
+        if plan.abortable and end < self.cost(size):
+            return Outcome(None, end)
         rows = []
         for span in plan.spans:
             assert span.tokens

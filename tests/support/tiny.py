@@ -50,6 +50,7 @@ def write_gguf(
     width=WIDTH,
     experts=0,
     tied=False,
+    seed=0,
 ):
     """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers."""
     writer = GGUFWriter(path, architecture, split_max_tensors=split)
@@ -86,7 +87,7 @@ def write_gguf(
     shapes = dict.fromkeys(tables, (VOCABULARY, width)) | {final_norm: (width,)}
     for index, layer in enumerate(layers):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for name, shape in shapes.items():
         writer.add_tensor(f"{name}.weight", _weights(rng, shape))
     writer.write_header_to_file()

@@ -4,14 +4,13 @@ import os
 import queue
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import partial
 
 import pytest
 
 from makeway import machine
-from makeway.errors import CrashError, RequestError, UnavailableError
+from makeway.errors import CrashError, OverloadedError, RequestError, UnavailableError
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
 from makeway.protocol.events import Done
@@ -23,6 +22,7 @@ from makeway.workers.model_pool import ModelPool
 from makeway.workers.quarantine import CrashQuarantine
 from tests.jobs.test_runner import outcome, submit
 from tests.support.processes import eventually, workers
+from tests.support.tiny import write_gguf
 
 
 @pytest.fixture
@@ -89,12 +89,11 @@ def test_a_chat_that_is_retried_beside_the_culprit_is_not_blamed():
         assert not quarantine.isolate(guilty)
         quarantine.blame([guilty, innocent])
     assert quarantine.isolate(guilty)
-    with ThreadPoolExecutor(1) as thread:
-        waiting = thread.submit(quarantine.isolate, innocent)
-        assert wait([waiting], 0.05).not_done
-        quarantine.blame([guilty])
-        quarantine.release()
-        assert waiting.result()
+    with pytest.raises(OverloadedError, match="run apart"):
+        quarantine.isolate(innocent)
+    quarantine.blame([guilty])
+    quarantine.release()
+    assert quarantine.isolate(innocent)
     quarantine.check(innocent)
     with pytest.raises(RequestError, match="crashed"):
         quarantine.check(guilty)
@@ -163,3 +162,60 @@ def test_a_chat_has_right_of_way_over_another_models_batch_work(tiny_model, real
         metrics = [row().metrics for row in rows]
         assert {each.tokens for each in metrics} == {1000}
         assert any(each.preemptions for each in metrics)
+
+
+def test_another_models_batch_work_advances_beside_overlapping_chats(pool, tiny_model, real_model):
+    talker, labeller = pool.add("talker", real_model), pool.add("labeller", tiny_model)
+    talker.load(), labeller.load()
+    chats = [ask(talker, f"{n} " * 30, 1) for n in range(4)]
+    row = ask(labeller, "a" * 900, 3, "batch")
+    for n in range(400):
+        chats.append(ask(talker, f"{n + 4} " * 30, 1))
+        chats.pop(0)()
+        if not labeller.requests:
+            break
+    assert not labeller.requests
+    assert row().metrics.tokens == 3
+
+
+def test_a_process_whose_watch_fails_is_replaced(pool, tiny_model, monkeypatch, caplog):
+    faults, wait = [OSError("No such process.")], child.ChildWorker.wait
+
+    def failing_once(self):
+        if faults:
+            raise faults.pop()
+        return wait(self)
+
+    monkeypatch.setattr(child.ChildWorker, "wait", failing_once)
+    caplog.set_level("INFO")
+    model = pool.add("m", tiny_model)
+    model.preload()
+    eventually(lambda: model.restarts == 1)
+    assert ask(model)().finish_reason == "length"
+    assert len(workers(os.getpid())) == 1
+    assert caplog.text.count("Loaded m in") == 2
+
+
+@pytest.mark.parametrize(
+    ("kernels", "how", "is_noticed"),
+    [("off", "in place", True), ("off", "by rename", False), ("auto", "in place", False)],
+)
+def test_a_job_never_mixes_the_answers_of_two_files(tmp_path, kernels, how, is_noticed):
+    path, other = write_gguf(tmp_path / "m.gguf"), write_gguf(tmp_path / "other.gguf", seed=1)
+    settings, store = EngineSettings(threads=1, kernels=kernels, max_seqs=1), JobStore(tmp_path)
+    with closing(ModelPool(settings, idle_unload=None)) as pool:
+        model = pool.add("m", path)
+        first = model.info.fingerprint
+        fields = {"max_tokens": 40, "regex": "[a-z]{30}"}
+        job = submit(store, ["same"] * 300, model=first, fields=fields)
+        with closing(JobRunner(store, model, partial(work_for, model))) as runner:
+            assert eventually(lambda: store.get(job.id).done) < 200
+            if how == "by rename":
+                other.replace(path)
+            else:
+                with path.open("r+b") as file:  # Cutting it first would only crash the process.
+                    file.write(other.read_bytes())
+            eventually(lambda: not runner.busy)
+        assert (model.info.fingerprint != first, store.get(job.id).done < 300) == (is_noticed,) * 2
+        assert len({result["text"] for _, _, result in store.results(job)}) == 1
+        assert ask(model)().finish_reason == "length"

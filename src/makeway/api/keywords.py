@@ -12,12 +12,12 @@ class Settings(TypedDict, total=False):
     threads: int | None
     gpu_layers: int | None
     no_mmap: bool
-    kernels: Literal["auto", "off"]
+    kernels: Literal['auto', 'off']
     chat_template: str | os.PathLike[str] | None
     timeout: float
     batch_share: float
     batch_wait: float
-    backend: Literal["local", "vllm"] | None
+    backend: Literal['local', 'vllm'] | None
     backend_url: str | None
     dtype: str | None
     gpu_memory_utilization: float | None

@@ -60,6 +60,7 @@ class EmbeddingScheduler:
         self._owners: list[EmbeddingSequence] = []
         """One for each span."""
         self.step: list[Sequence] = []
+        self._plan = Plan()
 
     @property
     def idle(self) -> bool:
@@ -75,6 +76,7 @@ class EmbeddingScheduler:
         self._queues[sequence.lane].append(sequence)
 
     def pause_batch(self) -> None:
+        self._budget.note_chat()
         for sequence in self._queues["batch"][:1]:
             sequence.pause()
 
@@ -84,19 +86,25 @@ class EmbeddingScheduler:
 
     def plan(self, *, short: bool = False) -> Plan:
         urgent, patient = self._queues["interactive"], self._queues["batch"]
-        its_turn = bool(patient and urgent) and self._budget.turn_is_due
+        its_turn = bool(patient) and (
+            self._budget.turn_is_owed or (bool(urgent) and self._budget.turn_is_due)
+        )
         queue = patient if its_turn or not urgent else urgent
         size = self._budget.turn if short or its_turn else self._budget.batch_step
-        self._fill(queue, size(0))
-        self.step = list(dict.fromkeys(self._owners))
-        return Plan(spans=self._spans, abortable=self._capabilities.can_abort and queue is patient)
+        self._fill(queue, size(0) if queue is patient or short else self._budget.full_step(0))
+        self.step, self._plan = list(dict.fromkeys(self._owners)), Plan(spans=self._spans)
+        if queue is patient:
+            self._budget.protect(self._plan, holds_streams=short or bool(urgent))
+        return self._plan
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
+        contended = all(self._queues.values())
         if outcome.logits is None:
+            if self._spans:
+                self._budget.account_abort(self._plan, outcome.seconds, contended=contended)
             return []
         tokens, urgent = sum(len(s.tokens) for s in self._spans), self.step[0].lane != "batch"
         self._cost.learn(Work(tokens), outcome.seconds)
-        contended = all(self._queues.values())
         self._budget.account(outcome.seconds, chats=urgent, batch=not urgent, contended=contended)
         row = 0
         for sequence, spans in groupby(self._owners):

@@ -20,6 +20,8 @@ class OutputProcessor(ABC):
         """Prompt tokens whose log probabilities are still to be reported."""
         self.count = self.reasoning_count = 0
         self.max_tokens, self.is_greedy = 0, True
+        self.has_scores = False
+        """Log probabilities are sent as they come, since many at once would hold up a step."""
         self.finished: FinishReason | None = None
         self.error: MakewayError | None = None
         self._pieces: list[Piece] = []

@@ -106,6 +106,8 @@ class Plan:
     moves: list[Move] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     abortable: bool = False
+    time_limit: float | None = None
+    """Seconds after which it is to be aborted, because streams wait."""
 
 
 @dataclass(slots=True)
@@ -113,6 +115,7 @@ class Outcome:
     logits: Logits | None
     """A row for each output, in order, valid until the next step. `None` if no step was made."""
     seconds: float = 0.0
+    """Of an aborted step too."""
 
 
 class Runner(Protocol):

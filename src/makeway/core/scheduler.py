@@ -31,7 +31,7 @@ class Scheduler:
         self._drafter = Drafter(capabilities, self._cost)
         self._arrivals = count()
         self._shortest_first = False
-        self._step = Step()
+        self._step, self._plan = Step(), Plan()
 
     @property
     def step(self) -> list[Sequence]:
@@ -52,6 +52,7 @@ class Scheduler:
         self._admission.waiting[sequence.lane].append(sequence)
 
     def pause_batch(self) -> None:
+        self._budget.note_chat()
         for sequence in self._admission.running["batch"]:
             sequence.pause()
 
@@ -65,22 +66,25 @@ class Scheduler:
         step = self._next_step(short)
         if suspect := next((sequence for sequence in step.sequences if sequence.suspect), None):
             step = self._filled([suspect], None, step.tokens)
-        self._step = step
-        abortable = (
-            self._capabilities.can_abort and bool(step.spans) and self.step[-1].lane == "batch"
-        )
-        return Plan(self._admission.kv.take_moves(), step.spans, abortable)
+        self._step, self._plan = step, Plan(self._admission.kv.take_moves(), step.spans)
+        if step.spans and self.step[-1].lane == "batch":
+            chats_wait = short or bool(self._admission.running["interactive"])
+            self._budget.protect(self._plan, holds_streams=chats_wait and self._is_batch_only)
+        return self._plan
 
     def commit(self, outcome: Outcome) -> list[Sequence]:
         """Returns the sequences that have new output. Those that ended are removed."""
+        contended = all(map(self._admission.has_work, LANES))
         if outcome.logits is None:
+            if self._plan.spans:
+                self._budget.account_abort(self._plan, outcome.seconds, contended=contended)
             return []
         self._cost.learn(self._step.work(self._pool), outcome.seconds)
         self._budget.account(
             outcome.seconds,
-            chats=self.step[0].lane == "interactive",
+            chats=not self._is_batch_only,
             batch=self.step[-1].lane == "batch",
-            contended=all(map(self._admission.has_work, LANES)),
+            contended=contended,
         )
         advanced, row = [], 0
         for sequence, span in zip(self.step, self._step.spans, strict=True):
@@ -123,21 +127,27 @@ class Scheduler:
     def _pool(self) -> KVPool:
         return self._admission.kv.pool
 
+    @property
+    def _is_batch_only(self) -> bool:
+        return self.step[0].lane == "batch"
+
     def _next_step(self, short: bool) -> Step:
         resumed = self._admission.admit("interactive")
         chats = self._admission.running["interactive"]
         if not chats:
-            size = self._budget.turn if short else self._budget.batch_step
+            is_turn = short or self._budget.turn_is_owed
+            size = self._budget.turn if is_turn else self._budget.batch_step
             return self._batch_step(size(self._batch_depth()))
-        # Batch work gets nothing while a chat that could run waits for its first token.
-        waited_for = resumed or not all(chat.output.count for chat in chats)
-        if waited_for or not self._admission.has_work("batch"):
-            return self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
-        if self._budget.turn_is_due:
+        may_share = not resumed and self._admission.has_work("batch")
+        # Unless it starves, batch work gets nothing while a chat waits for its first token.
+        all_stream = all(chat.output.count for chat in chats)
+        if may_share and (self._budget.turn_is_owed or (all_stream and self._budget.turn_is_due)):
             turn = self._batch_step(self._budget.turn(self._batch_depth()))
             if turn.spans:
                 return turn
         step = self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
+        if not (may_share and all_stream):
+            return step
         riders = self._budget.riders(step.work(self._pool), self._batch_depth())
         if riders and len(step.spans) < self._max_seqs:
             has_drafts = step.outputs > len(step.spans)  # An admitted row might take their cells.

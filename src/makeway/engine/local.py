@@ -6,20 +6,22 @@ Prompts are prepared on the caller's thread, so that they never hold up a step.
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from makeway.core.embedding import EmbeddingScheduler
+from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.engine.loop import Action, EngineLoop
-from makeway.errors import ModelError, RequestError
+from makeway.errors import ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
 from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
+from makeway.models.file_watch import FileWatch, stamps_of
 from makeway.models.fit import LLAMA_CPP, Fit, ModelFile
 from makeway.prompt.builder import SequenceBuilder
 from makeway.prompt.embedding import EmbeddingSequenceBuilder
@@ -39,6 +41,8 @@ _RECOMMENDATIONS = {
     "repetition_penalty": "penalty_repeat",
 }
 
+Parts = tuple[Callable[[], Runner], Callable[[Capabilities], Scheduler | EmbeddingScheduler]]
+
 log = logging.getLogger("makeway.engine")
 
 
@@ -54,23 +58,29 @@ class LocalBackend:
         for warning in fit.warnings:
             log.warning("%s: %s", file.name, warning)
         self.info = replace(file.info(fit), kernels=fit.kernels or LLAMA_CPP)
-        self._model = model = Model(
-            file.path,
-            gpu_layers=fit.gpu_layers,
-            mmap=fit.mmap,
-            repack=fit.repack,
-            kernels=fit.kernels,
-        )
         with ExitStack() as on_failure:
+            self._watch = on_failure.enter_context(closing(FileWatch(file.stamps)))
+            self._model = model = Model(
+                file.path,
+                gpu_layers=fit.gpu_layers,
+                mmap=fit.mmap,
+                repack=fit.repack,
+                kernels=fit.kernels,
+            )
             on_failure.callback(model.close)
+            if stamps_of(file.path) != file.stamps:
+                raise ModelChangedError(f"{file.path.name} changed while it was loaded.")
+            if not fit.mmap:  # The weights are in memory now, whatever happens to the file.
+                self._watch.close()
             self._vocabulary = vocabulary = Vocabulary(model)
             self._builder: EmbeddingSequenceBuilder | SequenceBuilder
             if self.info.kind == "embedding":
                 self._builder = EmbeddingSequenceBuilder(vocabulary, self.info)
-                self.loop = _embedding_loop(model, fit, settings, flush)
+                parts = _embedding_parts(model, fit, settings)
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, fit)
-                self.loop = _writing_loop(model, fit, settings, flush)
+                parts = _writing_parts(model, fit, settings)
+            self.loop = EngineLoop(*parts, settings, flush, self._watch.check)
             on_failure.pop_all()
         self._state = threading.Condition()
         self._preparing = 0
@@ -111,6 +121,7 @@ class LocalBackend:
             self._state.wait_for(lambda: not self._preparing)
         self.loop.close()
         self._model.close()
+        self._watch.close()
 
     @contextmanager
     def _loaded(self) -> Iterator[None]:
@@ -126,23 +137,19 @@ class LocalBackend:
                 self._state.notify_all()
 
 
-def _writing_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
-    return EngineLoop(
+def _writing_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
+    return (
         partial(LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads),
         lambda capabilities: Scheduler(
             capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
         ),
-        settings,
-        flush,
     )
 
 
-def _embedding_loop(model: Model, fit: Fit, settings: EngineSettings, flush: Action) -> EngineLoop:
-    return EngineLoop(
+def _embedding_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
+    return (
         partial(LlamaEmbedder, model, cells=fit.kv_tokens, threads=fit.threads),
         lambda capabilities: EmbeddingScheduler(capabilities, settings.batch_share),
-        settings,
-        flush,
     )
 
 

@@ -14,11 +14,17 @@ from dataclasses import replace
 from functools import partial
 
 from makeway.core.embedding import EmbeddingScheduler
-from makeway.core.plan import Capabilities, Runner
+from makeway.core.plan import Capabilities, Outcome, Plan, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
 from makeway.engine.request_state import RequestState, Stopwatch
-from makeway.errors import InvalidAnswerError, MakewayError, ModelError, UnavailableError
+from makeway.errors import (
+    InvalidAnswerError,
+    MakewayError,
+    ModelChangedError,
+    ModelError,
+    UnavailableError,
+)
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.events import Event, FirstToken, Restart
 from makeway.protocol.request import LANES, Lane
@@ -41,10 +47,14 @@ class EngineLoop:
         create_scheduler: Callable[[Capabilities], Scheduler | EmbeddingScheduler],
         settings: EngineSettings,
         flush: Action = lambda: None,
+        check_weights: Action = lambda: None,
     ) -> None:
-        """`flush` is called after each round of events, so that they can be sent together."""
+        """`flush` is called after each round of events, so that they can be sent together.
+
+        `check_weights` is called before a step's logits are used. Its error stops the engine.
+        """
         self._settings = settings
-        self._flush = flush
+        self._flush, self._check_weights = flush, check_weights
         # A SimpleQueue may be used from a finalizer, as when a stream is dropped.
         self._inbox: queue.SimpleQueue[RequestState | Action | None] = queue.SimpleQueue()
         self._requests: dict[str, RequestState] = {}
@@ -55,7 +65,7 @@ class EngineLoop:
         self._gather_until = 0.0
         self._held = self._ended_since_sent = False
         self._sent = 0.0
-        self._turn: tuple[bool, Action] | None = None
+        self._turn: tuple[bool, Callable[[bool], None]] | None = None
         self._stopped: ModelError | None = None
         self._posting = threading.Lock()
         self.steps = 0
@@ -95,7 +105,8 @@ class EngineLoop:
         if held:
             self._runner.set_abort(True)
 
-    def take_turn(self, short: bool, when_done: Action) -> None:
+    def take_turn(self, short: bool, when_done: Callable[[bool], None]) -> None:
+        """`when_done` is told whether the step was completed."""
         self._inbox.put(partial(setattr, self, "_turn", (short, when_done)))
 
     def stats(self) -> Stats:
@@ -106,8 +117,8 @@ class EngineLoop:
         self._thread.join()
 
     @property
-    def is_alive(self) -> bool:
-        return self._stopped is None
+    def stopped_by(self) -> ModelError | None:
+        return self._stopped
 
     @property
     def is_current_thread(self) -> bool:
@@ -126,46 +137,61 @@ class EngineLoop:
             return
         self._scheduler = create_scheduler(self._runner.capabilities)
         ready.set_result(None)
-        reason = "The engine is closed."
+        reason = UnavailableError("The engine is closed.")
         try:
             while self._read_inbox():
                 turn, self._turn = self._turn, None
                 self.steps += 1
                 started = time.perf_counter()
-                self._step(short=bool(turn and turn[0]))
+                completed = self._step(short=bool(turn and turn[0]))
                 self.steps += 1
                 if turn:
-                    turn[1]()
+                    turn[1](completed)
                 if turn or not self._events_can_wait(time.perf_counter() - started):
                     self._send()
+        except ModelChangedError as error:
+            log.error("%s", error)
+            reason = error
         except Exception as error:
             log.exception("The engine stopped.")
-            reason = f"The engine stopped after an internal error: {error!r}"
+            reason = UnavailableError(f"The engine stopped after an internal error: {error!r}")
         finally:
-            self._end_all(UnavailableError(reason))
+            self._end_all(reason)
             self._runner.close()
 
-    def _step(self, *, short: bool) -> None:
-        watch = Stopwatch()
+    def _step(self, *, short: bool) -> bool:
+        watch, completed = Stopwatch(), False
         plan = self._scheduler.plan(short=short)
         carried = [self._requests[sequence.id] for sequence in self._scheduler.step]
         for state in carried:
             state.started = state.started or watch.started
         try:
-            outcome = self._runner.run(plan)
+            outcome = self._run(plan)
         except Exception as error:
             log.warning("A step failed, so its requests run again one by one: %s", error)
             self._runner.reset()
             advanced = self._scheduler.recover(error)
         else:
-            advanced = self._scheduler.commit(outcome)
+            self._check_weights()
+            advanced, completed = self._scheduler.commit(outcome), outcome.logits is not None
         for sequence in advanced:
             state = self._requests[sequence.id]
             if sequence.output.finished or not state.first_token:
                 self._report(state)
-            elif state.streamed:
+            elif state.streamed or sequence.output.has_scores:
                 self._news[sequence.id] = state
         self._charge(watch.read(), carried)
+        return completed
+
+    def _run(self, plan: Plan) -> Outcome:
+        if plan.time_limit is None:
+            return self._runner.run(plan)
+        timer = threading.Timer(plan.time_limit, self._runner.set_abort, [True])
+        timer.start()
+        try:
+            return self._runner.run(plan)
+        finally:
+            timer.cancel()
 
     def _events_can_wait(self, step_seconds: float) -> bool:
         """Whether a lone stream's events may be sent with the next step's, within one frame."""

@@ -45,7 +45,7 @@ class LlamaEmbedder:
         # Pooling reads every token's output.
         spans = [replace(span, outputs=len(span.tokens)) for span in plan.spans]
         if not self._context.step(replace(plan, spans=spans)):
-            return Outcome(None)
+            return Outcome(None, time.perf_counter() - started)
         pointers = (api.llama_get_embeddings_seq(self._context.handle, s.slot) for s in spans)
         rows = np.concatenate([rows_at(pointer, 1, self._width) for pointer in pointers])
         return Outcome(rows, time.perf_counter() - started)

@@ -50,13 +50,12 @@ class LlamaRunner:
         self._warm_up()
 
     def run(self, plan: Plan) -> Outcome:
+        begun = time.perf_counter()
         for move in plan.moves:
             self._move(move)
-        if not plan.spans:
-            return Outcome(None)
         started = time.perf_counter()
-        if not self._context.step(plan):
-            return Outcome(None)
+        if not (plan.spans and self._context.step(plan)):
+            return Outcome(None, time.perf_counter() - begun)
         if outputs := sum(span.outputs for span in plan.spans):
             logits = rows_at(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from makeway.errors import ModelError, RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
+from makeway.models.file_watch import stamps_of
 from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
 from makeway.protocol.backend import ModelInfo
@@ -63,6 +64,7 @@ class ModelFile:
         """`template` is the text of a chat template whose file is on another machine."""
         self.name, self.path, self.settings = name, path, settings
         self.template = template or read_template(settings.chat_template)
+        self.stamps = stamps_of(path)
         self.footprint = Footprint.of(read_header(path))
         self._fingerprint = fingerprint(path, self.template)
 

@@ -50,7 +50,7 @@ def read_header(path: Path) -> Header:
                 part.open("rb") as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
             ):
-                _OutputParser(data).read_into(header)
+                _Parser(data).read_into(header)
         except OSError as error:
             raise ModelError(f"Can't read {part}: {error.strerror}.") from None
         except (struct.error, ValueError, KeyError, OverflowError, RecursionError, TypeError):
@@ -71,7 +71,7 @@ def fingerprint(path: Path, template: str | None) -> str:
     return digest.hexdigest()[:16]
 
 
-class _OutputParser:
+class _Parser:
     def __init__(self, data: mmap.mmap) -> None:
         self._data = data
         self._at = len(b"GGUF") + 4

@@ -8,12 +8,12 @@ from functools import lru_cache, partial
 
 from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
 from makeway.core.sequence import Sequence
-from makeway.errors import ContextLengthError, RequestError
+from makeway.errors import RequestError, prompt_too_long
 from makeway.prompt.chat import ChatRenderer
-from makeway.prompt.tokenizer import LONGEST_TOKEN, Tokenizer, Vocabulary, check_ids, decode
+from makeway.prompt.tokenizer import Tokenizer, Vocabulary, check_ids, decode
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
-from makeway.protocol.request import Request, Sampling, Texts
+from makeway.protocol.request import LONGEST_TOKEN, Request, Sampling, Texts
 from makeway.structure.answer_check import answer_check
 from makeway.structure.grammar import check_constraint, output_grammar
 from makeway.structure.instruction import instruction_for
@@ -134,7 +134,7 @@ class SequenceBuilder:
         sampling, room = request.sampling.over(self._defaults), self._ctx - len(tokens)
         check_ids(self._vocabulary, sampling.logit_bias or (), "logit_bias")
         if room < 1:
-            raise self._too_long(str(len(tokens)))
+            raise prompt_too_long(self._ctx, str(len(tokens)))
         return GenerationParams(
             prompt=tokens,
             sampling=sampling,
@@ -185,18 +185,11 @@ class SequenceBuilder:
 
     def _encode(self, text: str) -> list[int]:
         if len(text) > LONGEST_TOKEN * self._ctx:
-            raise self._too_long(f"more than {len(text) // LONGEST_TOKEN}")
+            raise prompt_too_long(self._ctx, f"more than {len(text) // LONGEST_TOKEN}")
         tokens = self._tokens_of(text)
         if not tokens:
             raise RequestError("The prompt is empty once it is tokenized.", "prompt")
         return tokens
-
-    def _too_long(self, size: str) -> ContextLengthError:
-        return ContextLengthError(
-            f"This model's maximum context length is {self._ctx} tokens, but the prompt has {size} "
-            "tokens and the answer needs at least one. Shorten the prompt, or raise --ctx.",
-            "prompt",
-        )
 
 
 def _varied(sampling: Sampling) -> Sampling:

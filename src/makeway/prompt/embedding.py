@@ -5,9 +5,9 @@ A text that is too long is refused, unless the request asks for it to be cut.
 
 from makeway.core.embedding import EmbeddingOutputProcessor, EmbeddingSequence
 from makeway.errors import ContextLengthError, RequestError
-from makeway.prompt.tokenizer import LONGEST_TOKEN, Vocabulary
+from makeway.prompt.tokenizer import Vocabulary
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.request import Request, Texts
+from makeway.protocol.request import LONGEST_TOKEN, Request, Texts
 
 
 class EmbeddingSequenceBuilder:

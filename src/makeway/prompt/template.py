@@ -101,15 +101,13 @@ def _fold_system(messages: Messages) -> Messages:
 
 def _join_user_turns(messages: Messages) -> Messages:
     """Agents send several in a row, or one after a tool's result. Some templates allow neither."""
-    joined: Messages = []
+    runs: list[Messages] = []
     for message in messages:
-        if message["role"] == "user" and joined and joined[-1]["role"] in ("user", "tool"):
-            joined[-1] = joined[-1] | {
-                "content": f"{joined[-1]['content']}\n\n{message['content']}"
-            }
+        if message["role"] == "user" and runs and runs[-1][0]["role"] in ("user", "tool"):
+            runs[-1].append(message)
         else:
-            joined.append(message)
-    return joined
+            runs.append([message])
+    return [run[0] | {"content": "\n\n".join(each["content"] for each in run)} for run in runs]
 
 
 class _GenerationTag(Extension):

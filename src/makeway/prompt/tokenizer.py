@@ -15,9 +15,6 @@ from llguidance import LLTokenizer
 
 from makeway.errors import RequestError
 
-LONGEST_TOKEN = 256
-"""Characters. Text beyond this many for each token of context is not tokenized."""
-
 _MARKER = str(10**23 + secrets.randbelow(10**23))
 """Digits, because they survive whatever a template does: JSON, trimming, changes of case."""
 _WHITESPACE = " \t\n\r\v\f"

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from makeway.errors import OverloadedError, RequestError
+from makeway.errors import OverloadedError, RequestError, prompt_too_long
 from makeway.protocol.events import Event
-from makeway.protocol.request import LANES, Lane, Request, Texts
+from makeway.protocol.request import LANES, LONGEST_TOKEN, Lane, Request, Texts
 
 Sink = Callable[[Event], None]
 """Called on the back end's thread, so it must only hand the event over."""
@@ -94,10 +94,18 @@ def check_kind(model: ModelInfo, wanted: ModelKind) -> None:
         raise RequestError(f"{model.name} {what[wanted]}")
 
 
+def check_length(request: Request, model: ModelInfo) -> None:
+    """Refuses what can't fit by a wide margin, before it is copied, rendered or tokenized."""
+    least = max(request.length // LONGEST_TOKEN, len(getattr(request.prompt, "messages", ())))
+    if least > model.ctx and not isinstance(request.prompt, Texts):
+        raise prompt_too_long(model.ctx, f"more than {least}")
+
+
 def check_request(request: Request, model: ModelInfo) -> None:
     """What every back end refuses, before it has a token."""
     prompt = request.prompt
     check_kind(model, "embedding" if isinstance(prompt, Texts) else "chat")
+    check_length(request, model)
     if not isinstance(prompt, Texts):
         if request.sampling.ignore_eos and (request.constraint or getattr(prompt, "tools", None)):
             raise RequestError("A constrained answer must be free to end.", "ignore_eos")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from makeway.errors import ModelError, RequestError
+from makeway.protocol.validation import Items
 
 Schema = dict[str, Any]
 ANY_OBJECT: Schema = {"type": "object"}
@@ -41,7 +42,7 @@ class ConstraintFields(BaseModel):
     """The fields that every front has. Each has its own way to give a JSON schema."""
 
     regex: str | None = Field(None, min_length=1, max_length=_LONGEST_GRAMMAR)
-    choice: list[Annotated[str, Field(min_length=1)]] | None = Field(None, min_length=1)
+    choice: Items[Annotated[str, Field(min_length=1)]] | None = Field(None, min_length=1)
     grammar: str | None = Field(None, min_length=1, max_length=_LONGEST_GRAMMAR)
     format_instruction: bool = True
 

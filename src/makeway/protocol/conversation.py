@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from makeway.protocol.validation import Items
+
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 _NOT_TEXT = ("images", "image", "audio", "videos", "function_call")
@@ -60,7 +62,7 @@ class Message(BaseModel):
     content: str | None = None
     name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[PastCall] | None = None
+    tool_calls: Items[PastCall] | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="before")

@@ -23,6 +23,10 @@ class Logprob:
     def token(self) -> str:
         return self.utf8.decode(errors="backslashreplace")
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Several times faster than a dataclass's own, and a step waits for it."""
+        return Logprob, (self.utf8, self.logprob, self.top)
+
 
 @dataclass(frozen=True, slots=True)
 class Metrics:

@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
-from makeway.protocol.request import LANES, Lane, Request
+from makeway.protocol.preparers import Preparers
+from makeway.protocol.request import Request
 
-# Threads for each model and lane, so that a chat never waits behind a job or a loading model.
-_PREPARERS: WeakKeyDictionary[Backend, dict[Lane, ThreadPoolExecutor]] = WeakKeyDictionary()
+# For each model, so that a chat never waits behind one that is loading.
+_PREPARERS: WeakKeyDictionary[Backend, Preparers] = WeakKeyDictionary()
 
 
 class Exchange:
@@ -24,13 +24,13 @@ class Exchange:
         self._events: asyncio.Queue[tuple[int, Event]] = asyncio.Queue()
         self.cancelled = False
         if backend not in _PREPARERS:
-            _PREPARERS[backend] = {lane: ThreadPoolExecutor(4, f"makeway-{lane}") for lane in LANES}
+            _PREPARERS[backend] = Preparers()
 
     def __len__(self) -> int:
         return len(self._open)
 
     async def submit(self, index: int, request: Request) -> None:
-        preparers = _PREPARERS[self.backend][request.lane]
+        preparers = _PREPARERS[self.backend].of(request)
         await self._loop.run_in_executor(preparers, self._submit, index, request)
 
     def cancel(self) -> None:
@@ -59,6 +59,8 @@ class Exchange:
         return index, event
 
     def _submit(self, index: int, request: Request) -> None:
+        if self.cancelled:  # The caller left while it waited for a thread.
+            return
         self.backend.generate(request, partial(self._deliver, index))
         self._open[index] = request.id
         if self.cancelled:  # The caller left while the prompt was being prepared.

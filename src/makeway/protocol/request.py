@@ -8,11 +8,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation
+from makeway.protocol.validation import Items
 
 Lane = Literal["interactive", "batch"]
 LANES: tuple[Lane, Lane] = ("interactive", "batch")
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 64
+LONGEST_TOKEN = 256
+"""Characters. Text beyond this many for each token of context is not tokenized."""
 _FEW_TEXTS = 8
 _NO_LIMIT = 2**31 - 1
 
@@ -27,8 +30,9 @@ def _without_limit(value: Any) -> Any:
 
 
 TokenLimit = Annotated[int, BeforeValidator(_without_limit)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 StopStrings = Annotated[
-    list[Annotated[str, Field(min_length=1, max_length=1024)]],
+    Items[Annotated[str, Field(min_length=1, max_length=1024)]],
     Field(max_length=MAX_STOP_STRINGS),
     BeforeValidator(_as_list),
 ]
@@ -46,7 +50,7 @@ class Sampling(BaseModel):
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    logit_bias: Annotated[dict[int, Bias], Field(fail_fast=True)] | None = None
     seed: int | None = None
     stop: StopStrings | None = None
     max_tokens: TokenLimit | None = Field(None, ge=1)
@@ -94,3 +98,12 @@ class Request:
     streamed: bool = True
     """Whether pieces are passed on as they come, so that they can't be taken back."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def length(self) -> int:
+        """Of the prompt, in characters or token ids, without a template's or tools' text."""
+        if isinstance(self.prompt, Conversation):
+            return sum(len(message.content or "") for message in self.prompt.messages)
+        return (
+            sum(map(len, self.prompt.texts)) if isinstance(self.prompt, Texts) else len(self.prompt)
+        )

@@ -1,14 +1,18 @@
 """Validate input with pydantic, and turn its findings into one error that names the field."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from makeway.errors import RequestError
 
 Model = TypeVar("Model")
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]
+"""A list that is validated only up to its first fault, since each fault costs time and memory."""
 
 
 def validated(kind: type[Model], fields: Mapping[str, Any]) -> Model:
@@ -18,7 +22,7 @@ def validated(kind: type[Model], fields: Mapping[str, Any]) -> Model:
             return kind.model_validate(fields)
         return TypeAdapter(kind).validate_python(fields)
     except ValidationError as error:
-        raise describe(error.errors()) from None
+        raise describe(error.errors(include_url=False, include_input=False)) from None
 
 
 def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
@@ -32,14 +36,19 @@ def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
     return RequestError(message.rstrip(".") + ".", param or None)
 
 
-def check_depth(value: Any, limit: int, what: str, param: str | None = None) -> None:
-    level: list[Any] = [value] if isinstance(value, dict | list) else []
-    for _ in range(limit):
+def levels_of(value: Any) -> Iterator[list[Any]]:
+    """The objects and lists within a JSON value, from the outside in."""
+    containers = dict, list
+    level: list[Any] = [value] if isinstance(value, containers) else []
+    while level:
+        yield level
         inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [each for values in inner for each in values if isinstance(each, dict | list)]
-        if not level:
-            return
-    raise RequestError(f"{what} is nested more than {limit} levels deep.", param)
+        level = [each for values in inner for each in values if isinstance(each, containers)]
+
+
+def check_depth(value: Any, limit: int, what: str, param: str | None = None) -> None:
+    if any(islice(levels_of(value), limit, None)):
+        raise RequestError(f"{what} is nested more than {limit} levels deep.", param)
 
 
 def _is_field(part: str | int) -> bool:

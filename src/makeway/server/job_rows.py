@@ -76,7 +76,7 @@ class _BatchTask:
         self.requests, self.answers = reply.requests, reply.answers
 
     def result(self) -> tuple[bool, Any]:
-        return False, {"status_code": 200, "body": self._reply.whole()}
+        return False, {"status_code": 200, "body": json.loads(b"".join(self._reply.encoded()))}
 
 
 @dataclass

@@ -88,6 +88,7 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
         )
         device = f"{info.device}, {info.kernels} kernels" if info.kernels else info.device
         log.info("Serving %s on %s (%s, context %d)", names, listener.url, device, info.ctx)
+        sys.setswitchinterval(0.001)  # Streams wait for the GIL while a large body is read.
         gc.freeze()  # A full collection over the imports would hold up every stream.
         _Server(app.result(), catalog, settings.exit_when_idle).run([listener.socket])
 

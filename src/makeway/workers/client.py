@@ -26,7 +26,7 @@ SILENT_HEARTBEATS = 20
 STUCK_HEARTBEATS = 300
 """For one step or one prompt. Generous, because weights may have to come from the disk."""
 _LOADING_SECONDS = 1800
-_STATS_SECONDS = 0.2
+_STATS_SECONDS = 0.07
 
 
 class WorkerClient(ABC):

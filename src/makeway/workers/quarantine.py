@@ -6,11 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Collection
 
-from makeway.errors import RequestError
+from makeway.errors import OverloadedError, RequestError
 from makeway.protocol.request import Request
 
 CRASHES = 3
-_REFUSED_SECONDS, _LONGEST_WAIT = 600, 60
+_REFUSED_SECONDS = 600
 _MOST_REMEMBERED = 20_000
 
 
@@ -33,10 +33,16 @@ class CrashQuarantine:
                 self._refused_until[digest] = time.monotonic() + _REFUSED_SECONDS
 
     def isolate(self, request: Request) -> bool:
-        """Wait until no other suspected chat runs. Jobs isolate their own suspected rows."""
+        """Suspected chats run one at a time. Jobs isolate their own suspected rows."""
         suspected = self._crashes and self._crashes[_digest(request)] >= CRASHES - 1
-        wanted = bool(suspected) and request.lane == "interactive"
-        return wanted and self._isolation.acquire(timeout=_LONGEST_WAIT)
+        if not (suspected and request.lane == "interactive"):
+            return False
+        if not self._isolation.acquire(blocking=False):  # Waiting would take a chat's thread.
+            raise OverloadedError(
+                "This request was in several crashes of the model's process, so it must run apart "
+                "from another such one. Try again in a moment."
+            )
+        return True
 
     def release(self) -> None:
         self._isolation.release()

@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from makeway.errors import CrashError, MakewayError, ModelError, UnavailableError
 from makeway.machine.processes import how_it_ended
-from makeway.protocol.backend import ModelInfo, Sink, State, Stats
+from makeway.protocol.backend import ModelInfo, Sink, State, Stats, check_length
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
 from makeway.workers.quarantine import CrashQuarantine
@@ -23,6 +23,8 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 _PATIENCE = 5.0
 """Seconds. A request waits for a restart that is due within these, and is refused otherwise."""
 _FROM_OUTSIDE = (-9, -15)
+MODEL_CHANGED = 75
+"""The exit status of a process whose model file was overwritten."""
 
 log = logging.getLogger("makeway.engine")
 
@@ -36,6 +38,8 @@ class ProcessExit(NamedTuple):
 
     @staticmethod
     def of(status: int) -> "ProcessExit":
+        if status == MODEL_CHANGED:
+            return ProcessExit("found its file overwritten", by_fault=False)
         return ProcessExit(how_it_ended(status), by_fault=status not in _FROM_OUTSIDE)
 
 
@@ -122,6 +126,7 @@ class Supervisor(Generic[AnyProcess]):
         active = ActiveRequest(request, self._quarantine.isolate(request))
         try:
             with self._running() as process:
+                check_length(request, self.info)
                 self.requests[request.id] = active
                 self._on_request(request)
                 process.generate(request, partial(self._deliver, active, sink))
@@ -240,24 +245,33 @@ class Supervisor(Generic[AnyProcess]):
                 ending = self._live() or ending
             except Exception as error:
                 self._note_load_error(error)
-            if self._living:
-                self._living.end(ending)
+            try:
+                if self._living:
+                    self._living.end(ending)
+            except Exception as error:  # This thread must live on, to start the next one.
+                log.error("Can't clear up after the process of %s: %r", self.info.name, error)
             with self._changed:
                 self._living = None
                 self._changed.notify_all()
 
     def _live(self) -> CrashError | None:
+        started = time.monotonic()
         process = self._living = self._start()
         if self._closed:
             return None
-        self.info = process.load()
+        self.info = info = process.load()
+        seconds = time.monotonic() - started
+        log.info("Loaded %s in %.1f s (%s, context %d).", info.name, seconds, info.device, info.ctx)
         with self._changed:
             if self._closed:
                 return None
             self.process, self._load_error, self._down = process, None, False
             self.last_used = time.monotonic()
             self._changed.notify_all()
-        process_exit = process.wait()
+        try:
+            process_exit = process.wait()
+        except Exception as error:
+            process_exit = ProcessExit(f"was lost ({type(error).__name__})", by_fault=False)
         with self._changed:
             if self.process is None:  # Unloaded or closed.
                 return None

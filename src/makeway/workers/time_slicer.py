@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
+from makeway.core.starvation import Starvation
 from makeway.core.token_budget import LONGEST_STALL, MOST_CREDIT
 from makeway.errors import MakewayError
 from makeway.protocol.request import Request
@@ -25,6 +26,7 @@ class TimeSlicer:
         self._share = batch_share
         self._credit = 0.0
         """Seconds that models with only batch work have earned while chats ran."""
+        self._starvation = Starvation(batch_share)
         self._last_turn: dict[ChildWorker, float] = {}
         self._waited_for: set[ChildWorker] = set()
         self._stepping_batch: ChildWorker | None = None
@@ -37,8 +39,10 @@ class TimeSlicer:
         if len(self._models) > 1:
             self._wake.set()
             with self._aborting:
-                if request.lane == "interactive" and self._stepping_batch:
-                    self._stepping_batch.hold(True)  # Aborts the step.
+                if request.lane == "interactive":
+                    self._starvation.note_chat()
+                    if self._stepping_batch:
+                        self._stepping_batch.hold(True)  # Aborts the step.
 
     def close(self) -> None:
         self._closed = True
@@ -56,6 +60,7 @@ class TimeSlicer:
             for child in held:
                 child.hold(False)
             self._credit, self._last_turn = 0.0, {}
+            self._starvation.reset()
 
     def _busy(self) -> dict[ChildWorker, list[ActiveRequest]]:
         """The models with work, each with its chats."""
@@ -70,28 +75,35 @@ class TimeSlicer:
         chatting = [child for child in busy if busy[child]]
         others = [child for child in busy if not busy[child]]
         streaming = all(active.answering for chats in busy.values() for active in chats)
-        batch_turn = bool(others) and streaming and (not chatting or self._credit >= LONGEST_STALL)
+        is_owed = bool(others) and self._starvation.is_owed(LONGEST_STALL)
+        is_due = bool(others) and streaming and (not chatting or self._credit >= LONGEST_STALL)
+        batch_turn = is_owed or is_due
         child = min(others if batch_turn else chatting, key=lambda c: self._last_turn.get(c, 0))
-        self._stepping_batch = child if batch_turn else None
+        self._stepping_batch = child if is_due and not is_owed else None
         self._last_turn[child] = started = time.perf_counter()
-        self._step(child, short=bool(chatting))
+        completed = self._step(child, short=bool(chatting) and not is_owed)
         with self._aborting:  # Otherwise a late abort could hold a model that is free again.
             self._stepping_batch = None
         seconds = time.perf_counter() - started
+        if is_owed or not others or (batch_turn and completed):
+            self._starvation.reset()
+        else:
+            self._starvation.note_chat_step(seconds)
         if chatting and others:
             earned = seconds * (self._share - batch_turn)
             self._credit = max(-MOST_CREDIT, min(self._credit + earned, MOST_CREDIT))
         if seconds < _EMPTY_STEP:  # Its request is still being prepared.
             time.sleep(_EMPTY_STEP)
 
-    def _step(self, child: ChildWorker, *, short: bool) -> None:
+    def _step(self, child: ChildWorker, *, short: bool) -> bool:
         with suppress(MakewayError):
             turn = child.take_turn(short)
             try:
-                turn.result(_LONGEST_WAIT)
+                return bool(turn.result(_LONGEST_WAIT))
             except TimeoutError:
                 self._waited_for.add(child)
                 turn.add_done_callback(lambda _: self._rejoin(child))
+        return False
 
     def _rejoin(self, child: ChildWorker) -> None:
         self._waited_for.discard(child)

@@ -9,20 +9,22 @@ import logging
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import psutil
 
-from makeway.errors import MakewayError, ModelError, RequestError
+from makeway.errors import MakewayError, ModelChangedError, ModelError, RequestError
 from makeway.machine.processes import end_with_parent
 from makeway.protocol.backend import Stats
-from makeway.protocol.request import LANES, Request
+from makeway.protocol.preparers import Preparers
+from makeway.protocol.request import Request
 from makeway.workers.opener import Opener
 from makeway.workers.pipe import Pipe
+from makeway.workers.supervisor import MODEL_CHANGED
 
 log = logging.getLogger("makeway.engine")
 
@@ -32,7 +34,7 @@ class Worker:
         self._send = send
         self._unsent: list[tuple[str, Any]] = []
         """Only the engine's thread touches these."""
-        self._preparers = {lane: ThreadPoolExecutor(4) for lane in LANES}
+        self._preparers = Preparers()
         sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
 
     def handle(self, frame: bytes) -> None:
@@ -46,19 +48,19 @@ class Worker:
             gc.freeze()  # A full collection over the imports would hold up a step.
             return self._backend.info
 
-        self._preparers["batch"].submit(self._answer, key, load)
+        threading.Thread(target=self._answer, args=(key, load)).start()
 
     def generate(self, key: str, request: Request) -> None:
         call = partial(self._backend.generate, request, partial(self._queue, key))
-        self._preparers[request.lane].submit(self._answer, key, call)
+        self._preparers.of(request).submit(self._answer, key, call)
 
     def tokenize(self, key: str, request: Request) -> None:
         call = partial(self._backend.tokenize, request)
-        self._preparers[request.lane].submit(self._answer, key, call)
+        self._preparers.of(request).submit(self._answer, key, call)
 
     def detokenize(self, key: str, tokens: list[int]) -> None:
         call = partial(self._backend.detokenize, tokens)
-        self._preparers["interactive"].submit(self._answer, key, call)
+        self._preparers.of(Request(tokens)).submit(self._answer, key, call)
 
     def cancel(self, key: str) -> None:
         self._backend.cancel(key)
@@ -67,7 +69,7 @@ class Worker:
         self._backend.loop.hold(held)
 
     def take_turn(self, key: str, short: bool) -> None:
-        self._backend.loop.take_turn(short, partial(self._queue, key, None))
+        self._backend.loop.take_turn(short, partial(self._queue, key))
 
     def heartbeat(self, key: str) -> None:
         self._end_if_broken()
@@ -78,8 +80,8 @@ class Worker:
 
     def _end_if_broken(self) -> None:
         """If the engine's thread has failed, exit: the server then restarts the model."""
-        if not self._backend.loop.is_alive:
-            os._exit(1)
+        if error := self._backend.loop.stopped_by:
+            os._exit(MODEL_CHANGED if isinstance(error, ModelChangedError) else 1)
 
     def _answer(self, key: str, call: Callable[[], Any]) -> None:
         try:

@@ -81,6 +81,7 @@ class TextOutputProcessor(OutputProcessor):
         self._params = params
         self._sampler = Sampler(params.sampling, params.prompt)
         self.max_tokens, self.is_greedy = params.max_tokens, not params.sampling.temperature
+        self.has_scores = params.logprobs is not None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = StopStringFilter(params.sampling.stop or ())
         self._called_tool = False

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, get_args
 
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 from pydantic import BaseModel, Field, field_validator
 
 from makeway.errors import ModelError, RequestError
@@ -17,8 +17,10 @@ from makeway.protocol.conversation import Function, Message, ReasoningEffort, To
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import Lane, Request, StopStrings
+from makeway.protocol.validation import Items
 from makeway.server.http.blocks import Block, BlockReply
 from makeway.server.http.errors import anthropic_error
+from makeway.server.http.reading import json_router
 from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import ResponseFormat
@@ -35,12 +37,12 @@ _DELTAS = {
     "call": ("input_json_delta", "partial_json"),
 }
 
-router = APIRouter()
+router = json_router()
 
 
 class Turn(BaseModel):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Json]
+    content: str | Items[Json]
 
 
 class Tool(Function):
@@ -68,10 +70,10 @@ class OutputConfig(BaseModel):
 
 
 class MessagesBody(ChatOptions):
-    messages: list[Turn] = Field(min_length=1)
-    system: str | list[Json] | None = None
+    messages: Items[Turn] = Field(min_length=1)
+    system: str | Items[Json] | None = None
     stop_sequences: StopStrings | None = None
-    tools: list[Tool] | None = Field(None, max_length=MAX_TOOLS)
+    tools: Items[Tool] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Choice | None = None
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
@@ -106,7 +108,7 @@ class MessagesBody(ChatOptions):
                 chat.say(turn.role, turn.content)
             else:
                 _add_blocks(chat, turn.role, turn.content, f"messages.{index}.content")
-        return chat.messages
+        return chat.finish()
 
 
 def _add_blocks(chat: Transcript, role: str, blocks: list[Json], at: str) -> None:
@@ -142,7 +144,7 @@ async def create(body: MessagesBody, http: HttpRequest) -> Response:
             "messages: Continuing the assistant's message is not supported. End with the user's."
         )
         raise RequestError(message, "messages")
-    return respond(MessageReply, body, http)
+    return await respond(MessageReply, body, http)
 
 
 @router.post("/messages/count_tokens")

@@ -47,7 +47,7 @@ class AccessMiddleware:
             self._check_key(headers, scope["path"])
             _check_size(int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
-            return await error_response(refusal, scope["path"])(scope, receive, send)
+            return await error_response(refusal, scope)(scope, receive, send)
         # `curl -d` calls its body a form. With the origin checked, it is safe to read it anyway.
         if not headers.get("content-type", "").startswith("multipart/"):
             headers["content-type"] = "application/json"

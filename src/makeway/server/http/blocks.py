@@ -9,7 +9,7 @@ from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import Request
-from makeway.server.http.encoding import to_json
+from makeway.server.http.encoding import json_parts
 from makeway.server.http.replies import Reply
 
 
@@ -53,7 +53,7 @@ class BlockReply(Reply):
         return self._blocks
 
     def frame(self, chunk: Json) -> str:
-        return f"event: {chunk['type']}\ndata: {to_json(chunk)}\n\n"
+        return f"event: {chunk['type']}\ndata: {''.join(json_parts(chunk))}\n\n"
 
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
         last, position = self._blocks[-1] if self._blocks else None, len(self._blocks)

@@ -5,13 +5,16 @@ from typing import Any, ClassVar
 from fastapi import Request
 from pydantic import BaseModel, model_validator
 
+from makeway.errors import RequestError
 from makeway.protocol.backend import Backend, ModelKind
 from makeway.protocol.request import Lane
-from makeway.protocol.validation import check_depth
+from makeway.protocol.validation import levels_of
 from makeway.server.http.state import state_of
 
 BATCH_PREFIX = "/batch/v1"
-MAX_DEPTH = 100
+MAX_DEPTH, MAX_FIELDS = 100, 1000
+MAX_ITEMS = 20_000
+"""In any list but one of token ids."""
 
 
 class Body(BaseModel):
@@ -24,8 +27,17 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_depth(cls, body: Any) -> Any:
-        check_depth(body, MAX_DEPTH, "The body")
+    def _check_limits(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        if len(body) > MAX_FIELDS:
+            raise RequestError(f"The body has more than {MAX_FIELDS:,} fields.")
+        for name, value in body.items():
+            for depth, level in enumerate(levels_of(value), 2):
+                if depth > MAX_DEPTH:
+                    raise RequestError(f"The body is nested more than {MAX_DEPTH} levels deep.")
+                if any(map(_is_too_long, level)):
+                    raise RequestError(f"{name}: A list may have {MAX_ITEMS:,} items.", name)
         return body
 
     def backend(self, http: Request) -> Backend:
@@ -38,3 +50,7 @@ class Body(BaseModel):
     @property
     def default_lane(self) -> Lane:
         return "interactive"
+
+
+def _is_too_long(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > MAX_ITEMS and not isinstance(value[0], int)

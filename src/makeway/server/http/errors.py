@@ -6,6 +6,7 @@ The text of an unexpected exception stays in the log, and never reaches the clie
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from makeway.errors import (
     ContextLengthError,
@@ -50,7 +51,7 @@ class Refusal(HTTPException):
 
 def error_body(error: Exception) -> tuple[int, Json]:
     if isinstance(error, RequestValidationError):
-        error = _from_findings(error)
+        error = describe([{**each, "loc": each["loc"][1:]} for each in error.errors()])
     if isinstance(error, RecursionError):
         error = RequestError("The request is nested too deeply.")
     if isinstance(error, HTTPException):
@@ -73,8 +74,9 @@ def anthropic_error(error: Exception) -> tuple[int, Json]:
     return status, {"type": "error", "error": cause}
 
 
-def error_response(error: Exception, path: str) -> Response:
-    status, body = anthropic_error(error) if "/v1/messages" in path else error_body(error)
+def error_response(error: Exception, scope: Scope) -> Response:
+    scope["error"], is_anthropic = error, "/v1/messages" in scope["path"]
+    status, body = anthropic_error(error) if is_anthropic else error_body(error)
     response = json_response(body, status)
     response.headers.update(getattr(error, "headers", None) or {})
     if status in (429, 503):
@@ -86,18 +88,7 @@ def handle_errors(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         if type(error) is HTTPException and error.status_code in (404, 405):
             error.detail = f"There is no route {request.method} {request.url.path}."
-        return error_response(error, request.scope["path"])
+        return error_response(error, request.scope)
 
     for kind in (MakewayError, RequestValidationError, HTTPException, RecursionError, Exception):
         app.add_exception_handler(kind, handle)
-
-
-def _from_findings(error: RequestValidationError) -> RequestError:
-    findings = error.errors()
-    first = findings[0]
-    if first["type"] == "json_invalid":
-        reason, position = first["ctx"]["error"], first["loc"][1]
-        return RequestError(f"The body is not valid JSON: {reason} (character {position}).")
-    if tuple(first["loc"]) == ("body",) and first["type"] != "value_error":
-        return RequestError("The body must be a JSON object.")
-    return describe([{**finding, "loc": finding["loc"][1:]} for finding in findings])

@@ -5,7 +5,7 @@ A reply does no I/O, so that routes and the rows of jobs can share it.
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from makeway.protocol import Json
@@ -13,8 +13,10 @@ from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Event
 from makeway.protocol.request import Request
-from makeway.server.http.encoding import to_json
+from makeway.server.http.encoding import json_parts
 from makeway.server.http.errors import error_body
+
+_VALUES_OF_A_SCORE = 5
 
 
 class Reply(ABC):
@@ -44,7 +46,16 @@ class Reply(ABC):
         return ": keep-alive\n\n"
 
     def frame(self, chunk: Json) -> str:
-        return f"data: {to_json(chunk)}\n\n"
+        return f"data: {''.join(json_parts(chunk))}\n\n"
 
-    async def encoded(self) -> bytes:
-        return to_json(self.whole()).encode()
+    @property
+    def size(self) -> int:
+        """Roughly the values of the whole reply so far."""
+        return sum(_VALUES_OF_A_SCORE + self.size_of(answer) for answer in self.answers)
+
+    def size_of(self, scored: Event | Answer) -> int:
+        alternatives = self.requests[0].logprobs or 0
+        return _VALUES_OF_A_SCORE * (1 + alternatives) * len(getattr(scored, "logprobs", ()))
+
+    def encoded(self) -> Iterator[bytes]:
+        return map(str.encode, json_parts(self.whole()))

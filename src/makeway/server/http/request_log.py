@@ -3,7 +3,9 @@
 The line never holds prompts, answers or keys.
 """
 
+import json
 import logging
+import re
 import time
 import uuid
 from collections import Counter
@@ -11,10 +13,14 @@ from urllib.parse import quote
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from makeway.jobs.database import StoreError
+from makeway.server.http.errors import error_body
 from makeway.server.http.replies import Reply
 
 POLLED_PATHS = ("/health", "/metrics")
 _QUIET = ("/internal/", "/page/")
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|.)*?(?:\1|$)""", re.DOTALL)
+_END_OF_CLAUSE = re.compile(r"[:.]\s|\{")
 
 log = logging.getLogger("makeway.requests")
 
@@ -35,13 +41,29 @@ class RequestLog:
 
         try:
             await self._app(scope, receive, send_with_id)
+        except Exception as error:
+            scope["error"] = error
+            raise
         finally:
             path, method = scope["path"], scope["method"]
             polled = path in POLLED_PATHS or (method == "GET" and path.startswith(_QUIET))
             if not (polled and status == 200):
                 line = f"id={scope['id']} {method} {quote(path[:200])} status={status}"
                 answered = _summary(scope["reply"]) if "reply" in scope and status == 200 else ""
-                log.info("%s seconds=%.3f%s", line, time.perf_counter() - started, answered)
+                failed = f" reason={json.dumps(reason(scope['error']))}" if "error" in scope else ""
+                seconds = time.perf_counter() - started
+                log.info("%s seconds=%.3f%s%s", line, seconds, answered, failed)
+
+
+def reason(error: Exception) -> str:
+    """Its message without users' text, which stands only in quotes or after the first clause."""
+    details = error_body(error)[1]["error"]
+    message, field = details["message"][:1000], details["param"] or ""
+    if not isinstance(error, StoreError):  # Its message has only paths, and the system's words.
+        message = _QUOTED.sub("_", message.removeprefix(f"{field}: "))
+        message = _END_OF_CLAUSE.split(message)[0]
+    about = f" ({field.partition('.')[0][:40]})" if field else ""
+    return f"{type(error).__name__}{about}: {message.rstrip('.')[:300]}"
 
 
 def _summary(reply: Reply) -> str:

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from typing import TypeVar
 
@@ -21,6 +22,8 @@ from makeway.protocol.events import Done, Event
 from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Lane
 from makeway.server.http.body import Body
+from makeway.server.http.heavy import by_size
+from makeway.server.http.reading import size_of_body
 from makeway.server.http.replies import Reply
 
 KEEP_ALIVE = 10
@@ -28,6 +31,7 @@ KEEP_ALIVE = 10
 MAX_BACKLOG = 4096
 """Events that may wait for a client that has stopped reading."""
 _LAST_WRITE = 120
+_PART_BYTES = 2**20
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -40,11 +44,12 @@ log = logging.getLogger("makeway.server")
 AnyBody = TypeVar("AnyBody", bound=Body)
 
 
-def respond(
+async def respond(
     translate: Callable[[ModelInfo, AnyBody, Lane], Reply], body: AnyBody, http: HttpRequest
 ) -> Response:
     backend = body.backend(http)
-    return _ReplyResponse(backend, translate(backend.info, body, body.lane(http)))
+    work = partial(translate, backend.info, body, body.lane(http))
+    return _ReplyResponse(backend, await by_size("bodies", size_of_body(http), work))
 
 
 class _ReplyResponse(Response):
@@ -61,41 +66,58 @@ class _ReplyResponse(Response):
                 if exchange.cancelled:  # The caller has left.
                     break
             if self._reply.streamed:
-                await self._send_stream(exchange, send)
+                await self._send_stream(exchange, scope, send)
                 return
             async for index, event in exchange:
                 self._record(index, event)
-        await Response(await self._reply.encoded(), media_type="application/json")(
-            scope, receive, send
-        )
+        parts = await by_size("replies", self._reply.size, self._whole_body)
+        length = str(sum(map(len, parts))).encode()
+        headers = [(b"content-type", b"application/json"), (b"content-length", length)]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        for part in parts:
+            await _write(send, part, more=part is not parts[-1])
+
+    def _whole_body(self) -> list[bytearray]:
+        """In parts, since copying a large one would hold up the event loop."""
+        parts = [bytearray()]
+        for text in self._reply.encoded():
+            if len(parts[-1]) > _PART_BYTES:
+                parts.append(bytearray())
+            parts[-1] += text
+        return parts
 
     def _record(self, index: int, event: Event) -> None:
         self._reply.answers[index].add(event)
         if isinstance(event, Done) and event.error:
             raise event.error
 
-    async def _send_stream(self, exchange: Exchange, send: Send) -> None:
+    async def _send_stream(self, exchange: Exchange, scope: Scope, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         await _write(send, self._frames(self._reply.first_chunks()))
         unsent: list[Json] = []
+        scores = 0
         try:
             async with self._watched(exchange, send):
                 async for index, event in exchange:
                     self._record(index, event)
                     unsent += self._reply.chunks(index, event)
+                    scores += self._reply.size_of(event)
                     if not exchange.ready and len(exchange):
-                        frames, unsent, self._writing = self._frames(unsent), [], True
+                        frames = await by_size("replies", scores, partial(self._frames, unsent))
+                        unsent, scores, self._writing = [], 0, True
                         await _write(send, frames)
                         self._writing = False
             unsent += self._reply.last_chunks()
         except Exception as error:  # To clients, a stream that just closes looks complete.
             exchange.cancel()
+            scope["error"] = error
             if not isinstance(error, MakewayError):
                 log.exception("A stream failed.")
             unsent += self._reply.error_chunks(error)
         with suppress(TimeoutError):
-            ending = self._frames(unsent) + self._reply.closing
-            await asyncio.wait_for(_write(send, ending, more=False), _LAST_WRITE)
+            ending = await by_size("replies", self._reply.size, partial(self._frames, unsent))
+            last = _write(send, ending + self._reply.closing, more=False)
+            await asyncio.wait_for(last, _LAST_WRITE)
 
     def _frames(self, chunks: Iterable[Json]) -> bytes:
         return "".join(map(self._reply.frame, chunks)).encode()
@@ -139,5 +161,5 @@ async def _cancelled_on_disconnect(backend: Backend, receive: Receive) -> AsyncI
         exchange.cancel()
 
 
-async def _write(send: Send, body: bytes, *, more: bool = True) -> None:
+async def _write(send: Send, body: bytes | bytearray, *, more: bool = True) -> None:
     await send({"type": "http.response.body", "body": body, "more_body": more})

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Literal
 
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
@@ -13,12 +13,13 @@ from makeway.protocol.constraint import ANY_OBJECT, ConstraintFields, Schema
 from makeway.protocol.events import Done, Event, Text
 from makeway.protocol.request import Lane, Request, Sampling
 from makeway.server.http.body import Body
+from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 
 _DEFAULTS = Sampling(max_tokens=128, temperature=0.7)
 
-router = APIRouter()
+router = json_router()
 
 
 class GenerateBody(Body, Sampling, ConstraintFields):
@@ -34,7 +35,7 @@ class GenerateBody(Body, Sampling, ConstraintFields):
 
 @router.post("/generate")
 async def generate(body: GenerateBody, http: HttpRequest) -> Response:
-    return respond(GenerateReply, body, http)
+    return await respond(GenerateReply, body, http)
 
 
 class GenerateReply(Reply):

@@ -7,14 +7,15 @@ import secrets
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Request
+from fastapi import Header, Request
 from pydantic import BaseModel
 
 from makeway.protocol import Json
 from makeway.server.http.errors import Refusal
+from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
 
-router = APIRouter(include_in_schema=False)
+router = json_router(include_in_schema=False)
 
 
 class NewModel(BaseModel):

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from makeway import __version__
+from makeway.errors import UnavailableError
 from makeway.protocol import Json
 from makeway.server.catalog import Served
 from makeway.server.http.encoding import json_response
@@ -20,6 +21,8 @@ async def health(http: Request) -> Response:
     # Not on the routes' threads, which may all be waiting for a model to load.
     first, *_ = models = await asyncio.to_thread(list, map(_state, state_of(http).catalog.models))
     status = "restarting" if first["state"] == "restarting" else "ok"
+    if status != "ok":
+        http.scope["error"] = UnavailableError("The first model is restarting.")
     body = {"status": status, "version": __version__, **first, "models": models}
     return json_response(body, 200 if status == "ok" else 503)
 

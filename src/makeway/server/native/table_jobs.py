@@ -1,20 +1,23 @@
 """The routes behind `makeway batch`. They are private, and may change with any release."""
 
-from typing import Any
+import json
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
+from fastapi import Request, Response
+from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
 from makeway.jobs import control
 from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
-from makeway.protocol.validation import validated
+from makeway.protocol.validation import Items, validated
 from makeway.server.http.encoding import json_response
+from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
+from makeway.tables.cells import MAX_ROW_CHARACTERS
 
-router = APIRouter(prefix="/internal/jobs", include_in_schema=False)
+router = json_router(prefix="/internal/jobs", include_in_schema=False)
 
 
 class NewJob(BaseModel):
@@ -26,7 +29,8 @@ class NewJob(BaseModel):
 
 
 class Rows(BaseModel):
-    rows: list[list[Any]]
+    rows: Items[Annotated[str, Field(max_length=6 * MAX_ROW_CHARACTERS)]]
+    """Each as JSON text, so that the limits on a body's lists don't apply to its cells."""
 
 
 class Start(BaseModel):
@@ -53,9 +57,13 @@ def find_or_create(body: NewJob, http: Request) -> Json:
 def add_rows(job_id: str, body: Rows, http: Request) -> Json:
     job = _job(job_id, http)
     spec = validated(TableSpec, job.spec)
-    if any(len(cells) != len(spec.columns) for cells in body.rows):
+    try:
+        rows = list(map(json.loads, body.rows))
+    except ValueError:
+        raise RequestError("Each row must be JSON text.") from None
+    if any(not isinstance(cells, list) or len(cells) != len(spec.columns) for cells in rows):
         raise RequestError("Each row needs one cell for each column.")
-    state_of(http).jobs.add_rows(job, [(spec.digest(cells), cells) for cells in body.rows])
+    state_of(http).jobs.add_rows(job, [(spec.digest(cells), cells) for cells in rows])
     return {}
 
 
@@ -68,7 +76,10 @@ def start(job_id: str, body: Start, http: Request) -> Json:
 
 @router.post("/{job_id}/pause")
 def pause(job_id: str, http: Request) -> Json:
+    """An upload can't go on later, so it is dropped."""
     job = state_of(http).jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
+    if job.status == "uploading":
+        state_of(http).jobs.delete(job)
     state_of(http).catalog.wake_runners()
     return progress_of(job, http)
 
@@ -93,5 +104,6 @@ def _job(job_id: str, http: Request) -> Job:
 def progress_of(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed, "skipped": job.skipped}
     models = [m for m in state_of(http).catalog.models if m.backend.info.fingerprint == job.model]
-    problem = models[0].runner.problem if models else f"This server doesn't have {job.model_name}."
+    missing = f"This server doesn't have {job.model_name}, or its file changed since the job began."
+    problem = models[0].runner.problem if models else missing
     return {"id": job.id, "status": job.status, "problem": problem, **counts}

@@ -2,18 +2,18 @@
 
 from typing import Literal
 
-from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 from pydantic import AliasChoices, ConfigDict, Field, StrictInt
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.request import Request
-from makeway.protocol.validation import validated
+from makeway.protocol.validation import Items, validated
 from makeway.server.http.body import Body
+from makeway.server.http.reading import json_router
 from makeway.server.openai.chat import ChatBody
 
-router = APIRouter()
+router = json_router()
 
 
 class TokenizeBody(Body):
@@ -23,7 +23,7 @@ class TokenizeBody(Body):
     model_kind = None
 
     prompt: str | None = Field(None, validation_alias=AliasChoices("prompt", "content"))
-    messages: list[Json] | None = None
+    messages: Items[Json] | None = None
     add_special_tokens: Literal[True] = Field(
         True, validation_alias=AliasChoices("add_special_tokens", "add_special")
     )
@@ -33,7 +33,7 @@ class TokenizeBody(Body):
 class DetokenizeBody(Body):
     model_kind = None
 
-    tokens: list[StrictInt]
+    tokens: Items[StrictInt]
 
 
 @router.post("/tokenize")

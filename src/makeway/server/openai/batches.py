@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
@@ -14,10 +14,13 @@ from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.server.catalog import ModelNotFound
 from makeway.server.http.errors import Refusal
+from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
 from makeway.server.openai.files import LONGEST_LIFETIME, files_of, find_file, page_of
 
-router = APIRouter()
+Metadata = Annotated[dict[str, Annotated[str, Field(max_length=512)]], Field(fail_fast=True)]
+
+router = json_router()
 
 
 class Expiry(BaseModel):
@@ -29,7 +32,7 @@ class NewBatch(BaseModel):
     endpoint: str
     completion_window: str = Field("24h", pattern=r"^\w{1,16}$")
     """Reported back, but never enforced: a slow machine's work is not thrown away."""
-    metadata: dict[str, Annotated[str, Field(max_length=512)]] | None = Field(None, max_length=16)
+    metadata: Metadata | None = Field(None, max_length=16)
     output_expires_after: Expiry | None = None
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 from pydantic import AliasChoices, Field, field_validator
 
 from makeway.errors import RequestError
@@ -14,6 +14,8 @@ from makeway.protocol.backend import ModelInfo
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
+from makeway.protocol.validation import Items
+from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody, OpenAIReply, choices_of
@@ -27,7 +29,7 @@ from makeway.server.openai.tools import (
     without_hosted,
 )
 
-router = APIRouter()
+router = json_router()
 
 
 class ChatOptions(OpenAIBody):
@@ -36,7 +38,7 @@ class ChatOptions(OpenAIBody):
     max_completion_tokens: TokenLimit | None = Field(None, ge=1)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
-    modalities: list[Literal["text"]] | None = None
+    modalities: Items[Literal["text"]] | None = None
     reasoning_effort: ReasoningEffort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
@@ -68,8 +70,8 @@ class ChatOptions(OpenAIBody):
 
 
 class ChatBody(ChatOptions):
-    messages: list[Message] = Field(min_length=1)
-    tools: list[Tool] | None = Field(None, max_length=MAX_TOOLS)
+    messages: Items[Message] = Field(min_length=1)
+    tools: Items[Tool] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Mode | ToolChoice | None = None
 
     _skip_hosted = field_validator("tools", mode="before")(without_hosted)
@@ -90,7 +92,7 @@ class ChatBody(ChatOptions):
 
 @router.post("/chat/completions")
 async def chat(body: ChatBody, http: HttpRequest) -> Response:
-    return respond(chat_reply, body, http)
+    return await respond(chat_reply, body, http)
 
 
 def chat_reply(model: ModelInfo, body: ChatBody, lane: Lane) -> Reply:
@@ -159,8 +161,9 @@ def _logprobs(logprobs: Sequence[Logprob]) -> Json:
     return {"content": scored_tokens(logprobs), "refusal": None}
 
 
-def scored_tokens(logprobs: Sequence[Logprob]) -> list[Json]:
-    return [_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in logprobs]
+def scored_tokens(logprobs: Sequence[Logprob]) -> Iterable[Json]:
+    """Made as they are written, since all at once would fill the memory."""
+    return (_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in logprobs)
 
 
 def _entry(logprob: Logprob) -> Json:

@@ -118,7 +118,7 @@ class OpenAIReply(Reply):
     def _head(self) -> Json:
         return {"id": f"{self.id_prefix}-{self.id}", "created": self._created, "model": self.model}
 
-    def envelope(self, choices: list[Json]) -> Json:
+    def envelope(self, choices: Iterable[Json]) -> Json:
         return {**self._head, "object": self.whole_object, "choices": choices, **self._totals()}
 
     def chunk(self, *choices: Json) -> Json:

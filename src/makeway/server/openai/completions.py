@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 from pydantic import Field, StrictInt, field_validator
 
 from makeway.errors import RequestError
@@ -14,17 +14,19 @@ from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Done, Event, Logprob, Text
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
+from makeway.protocol.validation import Items
+from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import MAX_CHOICES, OpenAIBody, OpenAIReply, choices_of
 
 MAX_ANSWERS = 2048
 
-router = APIRouter()
+router = json_router()
 
 
 class CompletionBody(OpenAIBody):
-    prompt: list[str | list[StrictInt]] = Field(min_length=1)
+    prompt: Items[str | Items[StrictInt]] = Field(min_length=1)
     max_tokens: TokenLimit | None = Field(None, ge=0)
     logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     echo: bool | None = None
@@ -47,7 +49,7 @@ class CompletionBody(OpenAIBody):
 
 @router.post("/completions")
 async def complete(body: CompletionBody, http: HttpRequest) -> Response:
-    return respond(completion_reply, body, http)
+    return await respond(completion_reply, body, http)
 
 
 def completion_reply(model: ModelInfo, body: CompletionBody, lane: Lane) -> Reply:
@@ -79,10 +81,8 @@ class CompletionReply(OpenAIReply):
 
     def whole(self) -> Json:
         return self.envelope(
-            [
-                self._choice(index, Text(answer.text, tuple(answer.logprobs)), answer.done)
-                for index, answer in enumerate(self._best_answers())
-            ]
+            self._choice(index, Text(answer.text, tuple(answer.logprobs)), answer.done)
+            for index, answer in enumerate(self._best_answers())
         )
 
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
@@ -115,10 +115,10 @@ class CompletionReply(OpenAIReply):
         return {
             "tokens": [each.token for each in logprobs],
             "token_logprobs": [each.logprob for each in logprobs],
-            "top_logprobs": [
+            "top_logprobs": (
                 None if each.logprob is None else {t.token: t.logprob for t in (*each.top, each)}
                 for each in logprobs
-            ],
+            ),
             "text_offset": offsets,
         }
 

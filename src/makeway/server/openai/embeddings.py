@@ -1,33 +1,34 @@
 """OpenAI's embeddings, translated into one request for all the texts."""
 
-import asyncio
 import base64
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import pydantic_core
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 from pydantic import Field, field_validator
 
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Event
 from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
+from makeway.protocol.validation import Items
 from makeway.server.http.body import Body
 from makeway.server.http.encoding import to_json
+from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 
 MAX_TEXTS = 2048
 
-router = APIRouter()
+router = json_router()
 
 
 class EmbeddingBody(Body):
     model_kind = "embedding"
 
-    input: list[str] = Field(min_length=1, max_length=MAX_TEXTS)
+    input: Items[str] = Field(min_length=1, max_length=MAX_TEXTS)
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, ge=1)
     truncate: bool | None = None
@@ -50,7 +51,7 @@ class EmbeddingBody(Body):
 
 @router.post("/embeddings")
 async def embed(body: EmbeddingBody, http: HttpRequest) -> Response:
-    return respond(EmbeddingReply, body, http)
+    return await respond(EmbeddingReply, body, http)
 
 
 class EmbeddingReply(Reply):
@@ -66,10 +67,16 @@ class EmbeddingReply(Reply):
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
         return ()
 
-    async def encoded(self) -> bytes:
-        """Vector by vector and on another thread, or a million numbers would stall every stream."""
-        data = await asyncio.to_thread(b",".join, map(pydantic_core.to_json, self._items()))
-        return b'{"data":[%s],%s' % (data, to_json(self._rest())[1:].encode())
+    @property
+    def size(self) -> int:
+        return sum(vectors.rows.size for vectors in self.answers[0].vectors)
+
+    def encoded(self) -> Iterator[bytes]:
+        """Pydantic writes numbers several times faster than the standard library."""
+        yield to_json(self._rest()).removesuffix("}").encode() + b',"data":['
+        for index, item in enumerate(self._items()):
+            yield b"," * bool(index) + pydantic_core.to_json(item)
+        yield b"]}"
 
     def _items(self) -> Iterator[Json]:
         rows = (row for vectors in self.answers[0].vectors for row in vectors.rows)

@@ -3,17 +3,20 @@
 No response is stored, so a request that refers to an earlier one is refused.
 """
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
+from fastapi import Response
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
+from makeway.protocol.constraint import unwrapped
 from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
 from makeway.protocol.request import Lane, Request, TokenLimit
+from makeway.protocol.validation import Items
+from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
@@ -27,7 +30,7 @@ _SEND_ALL = "makeway stores no responses. Send the whole conversation as input."
 
 _ROLES = ("system", "developer", "user", "assistant")
 
-router = APIRouter()
+router = json_router()
 
 
 class FunctionTool(Function):
@@ -40,7 +43,7 @@ class Choice(BaseModel):
     type: Literal["function", "allowed_tools"]
     name: str | None = None
     mode: Literal["auto", "required"] = "auto"
-    tools: list[FunctionTool] = []
+    tools: Items[FunctionTool] = []
 
     _skip_hosted = field_validator("tools", mode="before")(without_hosted)
 
@@ -50,7 +53,11 @@ class Format(NamedSchema):
 
     @model_validator(mode="after")
     def _has_schema(self) -> Self:
-        if self.type == "json_schema" and self.own_schema() is None:
+        if (
+            self.type == "json_schema"
+            and not unwrapped(self.own_schema() or {})
+            and self.definition is None
+        ):
             raise ValueError("A json_schema format needs its schema, beside its type")
         return self
 
@@ -64,15 +71,15 @@ class ReasoningSettings(BaseModel):
 
 
 class ResponseBody(ChatOptions):
-    input: str | list[Json]
+    input: str | Items[Json]
     instructions: str | None = None
     max_output_tokens: TokenLimit | None = Field(None, ge=1)
-    tools: list[FunctionTool] | None = Field(None, max_length=MAX_TOOLS)
+    tools: Items[FunctionTool] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Mode | Choice | None = None
     text: TextSettings | None = None
     reasoning: ReasoningSettings | None = None
-    include: list[str] | None = None
-    metadata: dict[str, str] | None = None
+    include: Items[str] | None = None
+    metadata: Annotated[dict[str, str], Field(fail_fast=True)] | None = None
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -118,9 +125,9 @@ class ResponseBody(ChatOptions):
         else:
             for index, item in enumerate(self.input):
                 _add_item(chat, item, f"input.{index}")
-        if not chat.messages:
+        if not (messages := chat.finish()):
             raise RequestError("input: There is no message.", "input")
-        return chat.messages
+        return messages
 
 
 def _flattened(tool: Any) -> list[Any]:
@@ -156,7 +163,7 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
 
 @router.post("/responses")
 async def create(body: ResponseBody, http: HttpRequest) -> Response:
-    return respond(response_reply, body, http)
+    return await respond(response_reply, body, http)
 
 
 def response_reply(model: ModelInfo, body: ResponseBody, lane: Lane) -> Reply:

@@ -76,14 +76,14 @@ class ResponseReply(BlockReply):
         yield self._event(name, **self._place(block), delta=piece.text, **scores)
 
     def closed(self, block: Block) -> Iterable[Json]:
+        # Each event needs an item of its own, since log probabilities can be read only once.
         item, place = self._item(block), self._place(block)
-        parts = item.get("content", [])
-        whole = parts[0] if parts else item
+        (whole,) = item.get("content", [item])
         fields = {k: whole[k] for k in ("text", "logprobs", "name", "arguments") if k in whole}
         yield self._event(f"{_STREAMS[block.kind]}.done", **place, **fields)
-        for part in parts:
+        for part in self._item(block).get("content", []):
             yield self._event("content_part.done", **place, part=part)
-        yield self._event("output_item.done", output_index=block.index, item=item)
+        yield self._event("output_item.done", output_index=block.index, item=self._item(block))
 
     def last_chunks(self) -> Iterable[Json]:
         response = self.whole()
@@ -129,5 +129,5 @@ class ResponseReply(BlockReply):
         part: Json = {"type": _STREAMS[block.kind], "text": block.text}
         if block.kind == "reasoning":
             return item | {"type": "reasoning", "summary": [], "content": [part]}
-        part |= {"annotations": [], "logprobs": scored_tokens(block.logprobs)}
+        part |= {"annotations": [], "logprobs": scored_tokens(tuple(block.logprobs))}
         return item | {"type": "message", "role": "assistant", "content": [part]}

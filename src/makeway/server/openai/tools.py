@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from makeway.errors import RequestError
 from makeway.protocol.conversation import Function, Tools
+from makeway.protocol.validation import Items
 
 Mode = Literal["auto", "none", "required"]
 MAX_TOOLS = 512
@@ -45,7 +46,7 @@ class Tool(BaseModel):
 
 class AllowedTools(BaseModel):
     mode: Literal["auto", "required"]
-    tools: list[Tool]
+    tools: Items[Tool]
 
 
 class ToolChoice(BaseModel):

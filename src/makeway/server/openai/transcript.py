@@ -1,5 +1,6 @@
 """Gather the items of a Responses or Messages request into the messages of a chat."""
 
+from collections import defaultdict
 from typing import Any
 
 from makeway.errors import RequestError
@@ -38,20 +39,24 @@ class Transcript:
     """Templates want one opening system message, and one message for a turn of the assistant."""
 
     def __init__(self) -> None:
-        self.messages: list[Message] = []
+        self._messages: list[Message] = []
+        self._texts: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        """By message and field. They are joined once, since an answer may have thousands."""
 
     def say(self, role: str, text: str) -> None:
         instructs = role in ("system", "developer")
         if role == "assistant":
-            self._turn().content = _joined(self._turn().content, text)
-        elif instructs and [message.role for message in self.messages] == ["system"]:
-            self.messages[0].content = _joined(self.messages[0].content, text)
-        elif text or not instructs:
-            self.messages.append(Message(role="system" if instructs else "user", content=text))
+            self._turn()
+        elif instructs and not text:
+            return
+        elif not (instructs and len(self._messages) == 1 and self._messages[0].role == "system"):
+            self._messages.append(Message(role="system" if instructs else "user", content=""))
+        self._texts[len(self._messages) - 1, "content"].append(text)
 
     def think(self, text: str) -> None:
         if text:
-            self._turn().reasoning_content = _joined(self._turn().reasoning_content, text)
+            self._turn()
+            self._texts[len(self._messages) - 1, "reasoning_content"].append(text)
 
     def call(self, call_id: str, name: str, arguments: Any) -> None:
         function = validated(CalledFunction, {"name": name, "arguments": arguments})
@@ -60,13 +65,14 @@ class Transcript:
         turn.tool_calls.append(PastCall(id=call_id, function=function))
 
     def result(self, call_id: str, text: str) -> None:
-        self.messages.append(Message(role="tool", tool_call_id=call_id, content=text))
+        self._messages.append(Message(role="tool", tool_call_id=call_id, content=text))
+
+    def finish(self) -> list[Message]:
+        for (index, field), texts in self._texts.items():
+            setattr(self._messages[index], field, "\n\n".join(filter(None, texts)))
+        return self._messages
 
     def _turn(self) -> Message:
-        if not self.messages or self.messages[-1].role != "assistant":
-            self.messages.append(Message(role="assistant"))
-        return self.messages[-1]
-
-
-def _joined(earlier: str | None, text: str) -> str:
-    return "\n\n".join(filter(None, [earlier, text]))
+        if not self._messages or self._messages[-1].role != "assistant":
+            self._messages.append(Message(role="assistant"))
+        return self._messages[-1]

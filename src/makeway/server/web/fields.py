@@ -6,13 +6,14 @@ from pydantic import BaseModel
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
+from makeway.protocol.validation import Items
 from makeway.tables.cells import plain_name
 
 
 class WantedField(BaseModel):
     name: str
     kind: Literal["string", "choice", "boolean", "integer", "number", "list"] = "string"
-    choices: list[str] = []
+    choices: Items[str] = []
     description: str = ""
 
     def value_schema(self) -> Json:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response, UploadFile
+from fastapi import Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
@@ -11,11 +11,12 @@ from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.server.http.encoding import json_response
+from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
 from makeway.server.native.table_jobs import progress_of
 from makeway.server.web.jobs import Order, PageJobs, Source, is_trial
 
-router = APIRouter(prefix="/internal/page", include_in_schema=False)
+router = json_router(prefix="/internal/page", include_in_schema=False)
 
 
 @router.post("/uploads")

@@ -18,6 +18,7 @@ from makeway.jobs.table import TableSpec
 from makeway.jobs.table_input import TableInput, check_fields
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
+from makeway.protocol.validation import Items
 from makeway.server.web.fields import WantedField, response_format
 from makeway.server.web.uploads import Uploads
 from makeway.tables.assumptions import ReadOptions
@@ -40,7 +41,7 @@ class Source(BaseModel):
 
 
 class Order(Source):
-    fields: list[WantedField] = Field([], max_length=100)
+    fields: Items[WantedField] = Field([], max_length=100)
     system: str | None = None
     max_tokens: int | None = Field(None, ge=1)
     truncate: str | None = None

@@ -1,0 +1,22 @@
+"""Do work on large bodies and replies away from the event loop, which every stream needs.
+
+Each kind has one thread, since every further one would take its turn with the GIL first.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, TypeVar
+
+Result = TypeVar("Result")
+_MOST_LIGHT_VALUES = 4000
+"""A few milliseconds of work."""
+_THREADS = {kind: ThreadPoolExecutor(1, f"makeway-{kind}") for kind in ("bodies", "replies")}
+
+
+async def by_size(
+    kind: Literal["bodies", "replies"], values: int, work: Callable[[], Result]
+) -> Result:
+    if values <= _MOST_LIGHT_VALUES:
+        return work()
+    return await asyncio.get_running_loop().run_in_executor(_THREADS[kind], work)
