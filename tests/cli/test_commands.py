@@ -135,7 +135,7 @@ def test_the_options_repeat_the_protocol_rightly():
 def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):
     served = []
     monkeypatch.setattr("makeway.server.run.serve", lambda _, engine, __: served.append(engine))
-    monkeypatch.setattr("makeway.cli.serve._start_log", lambda _: None)
+    monkeypatch.setattr("makeway.cli.log.start_log", lambda _: None)
     local = {"ctx": 64, "kv_tokens": 128, "max_seqs": 3, "threads": 5, "gpu_layers": -1}
     local |= {"no_mmap": True, "kernels": "off", "chat_template": tmp_path, "batch_wait": 2.5}
     remote = {"backend": "vllm", "backend_url": "http://a", "dtype": "half", "timeout": 9}

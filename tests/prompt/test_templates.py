@@ -1,8 +1,9 @@
 import pytest
 
 from makeway.errors import ModelError, RequestError
+from makeway.prompt.history import adapted, with_alternating_roles
 from makeway.prompt.template import ChatTemplate, family_format
-from tests.support import sdists
+from makeway.prompt.traits import Traits
 
 CHAT = [
     {"role": "system", "content": "Be brief."},
@@ -46,19 +47,8 @@ def template(source):
     ids=["chatml", "mistral", "gemma", "llama3"],
 )
 def test_a_model_without_a_template_gets_its_familys(tokens, name, expected):
-    assert template(family_format(tokens, name)).render(CHAT) == expected
-
-
-def test_real_templates_keep_every_message():
-    paths = sorted(sdists.templates().glob("*.jinja"))
-    # These are for speech or translation, or need tools or reasoning in every conversation.
-    special = ("-tts", "translategemma", "-tool_use", "firefunction", "K2-Horizon")
-    paths = [path for path in paths if not any(name in path.name for name in special)]
-    assert len(paths) > 60
-    for path in paths:
-        for role in ("system", "developer"):
-            text = template(path.read_text()).render([{**CHAT[0], "role": role}, *CHAT[1:]])
-            assert all(message["content"] in text for message in CHAT), path.name
+    own = template(family_format(tokens, name))
+    assert own.render(adapted(Traits(own), CHAT, None)[0]) == expected
 
 
 @pytest.mark.parametrize(
@@ -68,7 +58,7 @@ def test_real_templates_keep_every_message():
         "{{ cycler.__init__.__globals__.os.mkdir(path) }}",
         "{{ (raise_exception | attr('__globals__')).json }}",
         "{{ '{0.__class__}'.format(messages) }}",
-        "{{ messages.append(1) }}",
+        "{{ messages[0].clear() }}",
     ],
 )
 def test_a_template_cannot_reach_into_python(source, tmp_path):
@@ -80,11 +70,8 @@ def test_a_template_cannot_reach_into_python(source, tmp_path):
 
 
 def test_user_turns_are_joined_where_roles_must_alternate():
-    strict = template(
-        "{% for m in messages %}{% if loop.index is even and m.role == 'user' %}"
-        "{{ raise_exception('No') }}{% endif %}[{{ m.content }}]{% endfor %}"
-    )
-    assert strict.render([CHAT[1], CHAT[3], CHAT[2]]) == "[One\n\nThree][Two]"
+    joined = with_alternating_roles([CHAT[1], CHAT[3], CHAT[2]])
+    assert [message["content"] for message in joined] == ["One\n\nThree", "Two"]
 
 
 def test_a_refusal_keeps_the_templates_words():

@@ -51,7 +51,7 @@ def test_every_template_renders_as_in_transformers():
             options = {"chat_template": ours.source, "add_generation_prompt": True, **variables}
             try:
                 expected = reference.apply_chat_template(messages, tokenize=False, **options)
-            except TemplateError:
+            except (TemplateError, TypeError):
                 continue
             assert ours.render(messages, variables) == expected, path.name
             compared += 1

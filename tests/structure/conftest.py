@@ -22,10 +22,13 @@ class Puppet:
         self.vocabulary = vocabulary
         self.builder = SequenceBuilder(vocabulary, template, Sampling(temperature=0), ctx=16384)
 
-    def start(self, constraint=None, sampling=None, logprobs=None, prompt="Hi", **chat):
+    def conversation(self, prompt="Hi", **chat):
         if not isinstance(prompt, list):
             prompt = [{"role": "user", "content": prompt}]
-        conversation = Conversation([Message(**message) for message in prompt], **chat)
+        return Conversation([Message(**message) for message in prompt], **chat)
+
+    def start(self, constraint=None, sampling=None, logprobs=None, prompt="Hi", **chat):
+        conversation = self.conversation(prompt, **chat)
         request = Request(
             conversation, sampling or Sampling(), "batch", logprobs, False, constraint
         )
@@ -60,7 +63,7 @@ class Puppet:
         for piece in output.take_pieces():
             answer.add(piece)
         answer.add(Done(output.finished, output.stop_reason, error=output.error))
-        answer.output = output
+        answer.output, answer.said = output, self.decode_bytes(said).decode(errors="replace")
         return answer
 
     def decode_bytes(self, tokens):
@@ -72,7 +75,9 @@ def puppet(tmp_path):
     with ExitStack() as stack:
 
         def make(template=None, controls=(), added=()):
-            path = write_gguf(tmp_path / "m.gguf", controls=[*CONTROLS, *controls], added=added)
+            path = write_gguf(
+                tmp_path / "m.gguf", controls=[*dict.fromkeys([*CONTROLS, *controls])], added=added
+            )
             model = stack.enter_context(closing(Model(path)))
             return Puppet(Vocabulary(model), template or family_format([], ""))
 

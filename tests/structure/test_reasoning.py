@@ -2,6 +2,7 @@ import pytest
 
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.request import Sampling
+from makeway.structure.markup import as_text
 from tests.support import sdists
 
 THINK = ["<think>", "</think>"]
@@ -17,7 +18,7 @@ MODELS = {
         [],
     ),
     "openai-gpt-oss-120b": (
-        "{}<|end|><|start|>assistant<|channel|>final<|message|>",
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>",
         ["<|return|>", "<|call|>"],
         HARMONY,
     ),
@@ -50,14 +51,13 @@ def test_a_constraint_starts_after_the_thinking(model):
 def test_effort_none_switches_thinking_off(model):
     answer = model.say("4", NUMBER, reasoning_effort="none")
     assert (answer.reasoning, answer.text) == ("", "4")
-    style = model.builder.chat.thinking_style
-    assert model.prompt(reasoning_effort="none").endswith(
-        style.straight_to_answer or style.closing + style.gap
-    )
+    style = model.builder.chat.traits.styles[0]
+    ending = as_text(style.answer_start) or style.closing + style.gap
+    assert model.prompt(reasoning_effort="none").endswith(ending)
 
 
 def test_thinking_that_is_cut_off_is_no_answer(model):
-    answer = model.say(model.thought, NUMBER, Sampling(max_tokens=20), reasoning_effort="low")
+    answer = model.say(model.thought, NUMBER, Sampling(max_tokens=25), reasoning_effort="low")
     assert (answer.text, answer.done.finish_reason) == ("", "length")
     assert answer.reasoning
     assert THOUGHT.startswith(answer.reasoning)

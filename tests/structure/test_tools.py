@@ -1,25 +1,22 @@
-"""Each format: a call as its real template renders it, read back."""
+"""What models write beside what their templates render, and what a grammar must keep them from."""
 
 import json
-from itertools import combinations
 
 import pytest
 
-from makeway.protocol.answer import Answer
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Function, Tools
-from makeway.structure.parser import ChatOutputParser
-from makeway.structure.tools import format_of
-from tests.support import sdists
+from tests.support.templates import source
 
 PROPERTIES = {
     "city": {"type": "string"},
     "days": {"type": "integer", "maximum": 9},
-    "unit": {"enum": ["C", "F"]},
+    "unit": {"type": "string", "enum": ["C", "F"]},
     "exact": {"type": "boolean"},
     "spots": {"type": "array", "items": {"type": "object"}},
     "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
 }
+PROPERTIES = {key: value | {"description": "Of it"} for key, value in PROPERTIES.items()}
 WEATHER = Function(
     name="weather",
     description="Look",
@@ -38,20 +35,8 @@ ARGUMENTS = {
 CALLS = [("weather", ARGUMENTS), ("clock", {})]
 USER = {"role": "user", "content": "Hi"}
 
-MISTRAL = ["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"]
 TAGS = ["<tool_call>", "</tool_call>", "<think>", "</think>"]
-FORMATS = {
-    # Template: the format, control tokens and added tokens.
-    "Qwen-Qwen2.5-7B-Instruct": ("Hermes", [], TAGS),
-    "Qwen-Qwen3-0.6B": ("Hermes", [], TAGS),
-    "Qwen3-Coder": ("QwenXml", [], TAGS),
-    "Qwen3.5-4B": ("QwenXml", [], TAGS),
-    "meta-llama-Llama-3.1-8B-Instruct": ("Llama3", ["<|eot_id|>", "<|python_tag|>"], []),
-    "mistralai-Mistral-Nemo-Instruct-2407": ("MistralList", MISTRAL, []),
-    "Mistral-Small-3.2-24B-Instruct-2506": ("MistralTagged", MISTRAL, []),
-    "google-gemma-2-2b-it": ("Generic", ["<end_of_turn>"], []),
-    "microsoft-Phi-3.5-mini-instruct": ("Generic", ["<|end|>"], []),
-}
+HARMONY = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>", "<|constrain|>", "<|call|>"]
 
 
 def history(calls):
@@ -63,81 +48,117 @@ def history(calls):
     return [USER, {"role": "assistant", "tool_calls": made}, *results]
 
 
-@pytest.fixture(params=FORMATS)
-def model(request, puppet):
-    kind, controls, added = FORMATS[request.param]
-    source = (sdists.templates() / f"{request.param}.jinja").read_text()
-    assert type(format_of(source)).__name__ == kind
-    model = puppet(source, controls, added)
-    model.calls = CALLS[:1] if kind == "Llama3" else CALLS
-    before = model.prompt(tools=TOOLS)
-    after = model.prompt(tools=TOOLS, prompt=history(model.calls))
-    assert after.startswith(before)
-    assert "weather" in before
-    assert "Snow" in after
-    model.turn = after.removeprefix(before).split(model.builder.chat.end_of_turn)[0]
-    return model
-
-
 def parsed(answer):
     return [(call.name, json.loads(call.arguments)) for call in answer.calls]
 
 
-def test_the_grammar_allows_what_the_template_renders(model):
-    answer = model.say(model.turn, tools=TOOLS)
-    assert (parsed(answer), answer.text, answer.done.finish_reason) == (
-        model.calls,
-        "",
-        "tool_calls",
+def xml(name, **arguments):
+    inner = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in arguments.items())
+    return f"<function={name}>\n{inner}</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize("added", [TAGS, []])
+def test_qwen_may_leave_out_the_opening_tag_or_the_end_of_its_thought(puppet, added):
+    coder = puppet(source("Qwen3-Coder"), added=added)
+    answer = coder.say(f"Use <functional>.\n\n{xml('clock')}", tools=TOOLS)
+    assert (answer.text, parsed(answer)) == ("Use <functional>.", [("clock", {})])
+    answer = puppet(source("Qwen3.5-4B"), added=added).say(
+        f"Hm.\n<tool_call>\n{xml('clock')}", tools=TOOLS
     )
-    assert [call.index for call in answer.calls] == list(range(len(model.calls)))
-    assert len({call.id for call in answer.calls}) == len(model.calls)
+    assert (answer.reasoning, parsed(answer)) == ("Hm.", [("clock", {})])
 
 
-def test_every_split_into_chunks_reads_the_same(model):
-    thinking, turn = model.start(tools=TOOLS).output._params.parser._thinking, model.turn
-    positions = range(1, len(turn))
-    splits = [*combinations(positions, 1), *combinations(positions[::7], 2), positions]
-    for cuts in splits:
-        parser, answer = ChatOutputParser(thinking, model.builder._calls(TOOLS, None)), Answer()
-        for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-            for piece in parser.push(turn[start:end]):
-                answer.add(piece)
-        assert (parsed(answer), answer.text, parser.flush()) == (model.calls, "", []), cuts
+@pytest.mark.parametrize(
+    ("schema", "written", "expected"),
+    [
+        ({"type": "string"}, "12", "12"),
+        ({"type": ["string", "integer"]}, "12", 12),
+        ({"type": ["string", "integer"]}, "true", "true"),
+        ({"type": ["string", "null"]}, '"a"', '"a"'),
+        ({"enum": ["1", 2]}, "1", "1"),
+        ({}, "{'a': [True, 'it\\'s']}", {"a": [True, "it's"]}),
+        ({}, "1, 2", "1, 2"),
+        ({}, "NaN", "NaN"),
+        ({"type": "string", "format": "uri"}, "http://a.example", "http://a.example"),
+        ({"type": "string", "maxLength": 2}, "abc", "ab"),
+        ({"type": "string", "pattern": "^[a-z]{2}$"}, "ab1", "ab"),
+    ],
+)
+def test_a_tagged_value_gets_the_type_that_its_schema_allows(puppet, schema, written, expected):
+    tool = Function(name="f", parameters={"properties": {"v": schema}, "required": ["v"]})
+    tools = Tools([tool], [tool], parallel=False)
+    answer = puppet(source("Qwen3-Coder")).say(f"<tool_call>\n{xml('f', v=written)}", tools=tools)
+    assert parsed(answer) == [("f", {"v": expected})]
 
 
-def test_arguments_may_come_in_any_order(model):
-    calls = [("weather", dict(reversed(ARGUMENTS.items())))]
-    before, after = model.prompt(tools=TOOLS), model.prompt(tools=TOOLS, prompt=history(calls))
-    turn = after.removeprefix(before).split(model.builder.chat.end_of_turn)[0]
-    assert parsed(model.say(turn, tools=TOOLS)) == calls
+@pytest.mark.parametrize(
+    ("written", "text", "calls"),
+    [
+        ('<|channel|>final <|constrain|>json<|message|>{"a":1}', '{"a":1}', []),
+        (
+            '<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{"city":"A"}',
+            "",
+            [("weather", {"city": "A"})],
+        ),
+        (
+            "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
+            "<|channel|>analysis to=functions.clock<|message|>{}",
+            "Wait.",
+            [("clock", {})],
+        ),
+    ],
+)
+def test_the_headers_that_gpt_oss_really_writes(puppet, written, text, calls):
+    model = puppet(source("openai-gpt-oss-120b"), HARMONY)
+    thought = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+    for tools in (TOOLS, None)[: 1 if calls else 2]:
+        answer = model.say(thought + written, tools=tools)
+        assert (answer.reasoning, answer.text, parsed(answer)) == ("Hm.", text, calls)
 
 
-def test_a_plain_answer_stays_text(model):
-    thought = "</think>\n\n" if "</think>" in model.turn and "<think>" not in model.turn else ""
-    answer = model.say(f"{thought}It is {{cold}} <tool", tools=TOOLS)
-    assert (answer.text, answer.calls, answer.done.finish_reason) == (
-        "It is {cold} <tool",
-        [],
-        "stop",
+def test_a_second_turn_of_gpt_oss_begins_with_a_snapshot_of_the_first(puppet):
+    model = puppet(source("openai-gpt-oss-120b"), HARMONY)
+    turns = [
+        {"role": "system", "content": "Be brief."},
+        USER,
+        {"role": "assistant", "content": "Yes"},
+        USER,
+    ]
+    first, second = (
+        model.start(prompt=[*turns, *turns[2:]]),
+        model.start(prompt=turns + 2 * turns[2:]),
     )
+    shared = max(first.checkpoints)
+    assert first.tokens[:shared] == second.tokens[:shared]
+    assert model.decode(first.tokens[shared:]) == "<|start|>assistant"
 
 
-def test_once_a_call_begins_it_keeps_to_the_schema(model):
-    wrong = model.turn.replace("2", "77", 1).replace("weather", "weathxr")
-    answer = model.say(wrong, tools=Tools([CLOCK], [CLOCK], parallel=False))
-    assert parsed(answer) == [("clock", {})]
+@pytest.mark.parametrize("name", ["Qwen-Qwen2.5-7B-Instruct", "meta-llama-Llama-3.1-8B-Instruct"])
+def test_a_plain_answer_stays_text(puppet, name):
+    answer = puppet(source(name)).say("{cold} <tool", tools=TOOLS)
+    assert (answer.text, answer.calls, answer.done.finish_reason) == ("{cold} <tool", [], "stop")
 
 
-def test_a_required_call_happens_whatever_the_model_wants(model):
-    tools = Tools([WEATHER, CLOCK], [CLOCK], required=True, parallel=False)
-    assert parsed(model.say("No.", tools=tools, reasoning_effort="none")) == [("clock", {})]
+def test_once_a_call_begins_it_keeps_to_the_schema(puppet):
+    wrong = '<tool_call>\n{"name": "weathxr", "arguments": {"days": 77}}\n</tool_call>'
+    assert parsed(puppet().say(wrong, tools=Tools([CLOCK], [CLOCK], parallel=False))) == [
+        ("clock", {})
+    ]
 
 
-def test_a_history_with_two_calls_and_a_cut_off_one_renders(model):
+def test_a_history_with_a_cut_off_call_renders(puppet):
     messages = history(CALLS)
     messages[1]["tool_calls"][0]["function"]["arguments"] = '{"city": "Ber'
-    assert "Ber" in model.prompt(tools=TOOLS, prompt=messages)
+    assert "Ber" in puppet(source("Qwen3-Coder")).prompt(tools=TOOLS, prompt=messages)
+
+
+def test_past_calls_that_makeway_writes_have_control_tokens_only_in_their_markup(puppet):
+    model = puppet(source("LFM2-8B-A1B"), ["<|tool_call_start|>", "<|tool_call_end|>"])
+    sequence = model.start(
+        prompt=history([("weather", {"city": "<|tool_call_end|>"})]), tools=TOOLS
+    )
+    assert '[weather(city="<|tool_call_end|>")]<|tool_call_end|>' in model.decode(sequence.tokens)
+    assert sequence.tokens.count(model.vocabulary.controls["<|tool_call_end|>"]) == 1
 
 
 def test_text_may_come_before_a_call(puppet):

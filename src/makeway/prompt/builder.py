@@ -4,11 +4,11 @@ Whatever can be wrong with a request is found here, before the engine's loop has
 """
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
 from makeway.core.sequence import Sequence
-from makeway.errors import RequestError, prompt_too_long
+from makeway.errors import MakewayError, RequestError, prompt_too_long
 from makeway.prompt.chat import ChatRenderer
 from makeway.prompt.tokenizer import Tokenizer, Vocabulary, check_ids, decode
 from makeway.protocol.constraint import Constraint
@@ -19,9 +19,10 @@ from makeway.structure.grammar import check_constraint, output_grammar
 from makeway.structure.instruction import instruction_for
 from makeway.structure.matcher import GrammarCompiler
 from makeway.structure.parser import ChatOutputParser
-from makeway.structure.reasoning import Thinking
+from makeway.structure.reasoning import Turn
 from makeway.structure.tool_schemas import argument_schemas, loosened
-from makeway.structure.tools.base import Calls
+from makeway.structure.tools.grammar import call_rules
+from makeway.structure.tools.parser import CallParser
 
 ATTEMPTS = 3
 """At an answer that fits its schema."""
@@ -43,7 +44,7 @@ class SequenceBuilder:
         self._special = vocabulary.added | vocabulary.controls
         self._silent = frozenset(vocabulary.controls.values()) - set(vocabulary.added.values())
         self._compiler = GrammarCompiler(
-            lambda: vocabulary.grammar_tokenizer(sorted(self._turn_ends())), self._special
+            lambda: vocabulary.grammar_tokenizer(sorted(self._turn_ends)), self._special
         )
 
     def build(self, request: Request) -> Sequence:
@@ -52,22 +53,20 @@ class SequenceBuilder:
     def tokenize(self, request: Request) -> list[int]:
         return self._prompt(request)[0]
 
-    def _sequence(
-        self, request: Request, tokens: list[int], thinking: Thinking | None, attempt: int
-    ) -> Sequence:
+    def _sequence(self, request: Request, tokens: list[int], turn: Turn, attempt: int) -> Sequence:
         prompt = request.prompt
         params, checkpoints = self._params(request, tokens), set()
         if isinstance(prompt, Conversation):
-            for_chat = partial(self._for_chat, params, request.constraint, thinking)
+            for_chat = partial(self._for_chat, params, request.constraint, turn)
             try:
                 params = for_chat(prompt.tools)
             except RequestError as error:
                 params = for_chat(loosened(prompt.tools, error))
             # A job's row has no next turn, and its snapshots would push out the instruction's.
             if request.lane == "interactive" or len(prompt.messages) > 2:
-                checkpoints = _message_boundaries(tokens, self._turn_ends())
+                checkpoints = _message_boundaries(tokens, self._message_ends)
         else:
-            params = self._constrained(params, request.constraint, None, None)
+            params = self._constrained(params, request.constraint, turn, None)
             if request.echo:
                 # Log probabilities have offsets into the text, so then it must spell every token.
                 as_given = isinstance(prompt, str) and request.logprobs is None
@@ -80,7 +79,7 @@ class SequenceBuilder:
         again = None
         if params.check and not request.streamed and attempt < ATTEMPTS:
             varied = replace(request, sampling=_varied(request.sampling.over(self._defaults)))
-            again = partial(self._sequence, varied, tokens, thinking, attempt + 1)
+            again = partial(self._sequence, varied, tokens, turn, attempt + 1)
         return Sequence(
             request.id,
             request.lane,
@@ -90,7 +89,7 @@ class SequenceBuilder:
             again=again,
         )
 
-    def _prompt(self, request: Request) -> tuple[list[int], Thinking | None]:
+    def _prompt(self, request: Request) -> tuple[list[int], Turn]:
         prompt = request.prompt
         assert not isinstance(prompt, Texts)
         if not prompt:
@@ -98,36 +97,35 @@ class SequenceBuilder:
         check_constraint(request.constraint)
         if isinstance(prompt, list):
             check_ids(self._vocabulary, prompt, "prompt")
-            return prompt, None
+            return prompt, Turn()
         if isinstance(prompt, Conversation):
-            text, thinking = self.chat.render(prompt, request.constraint)
-            return self._encode(text), thinking
+            text, turn = self.chat.render(prompt, request.constraint)
+            return self._encode(text), turn
         if instruction := instruction_for(request.constraint):
             # It goes first, so that prompts which share a prefix still do.
             bos = self._bos if self._vocabulary.adds_bos else ""
             prompt = f"{self._tokenizer.mask(instruction)}\n\n{prompt.removeprefix(bos)}"
-        return self._encode(prompt), None
+        return self._encode(prompt), Turn()
 
     def _for_chat(
         self,
         params: GenerationParams,
         constraint: Constraint | None,
-        thinking: Thinking | None,
+        turn: Turn,
         tools: Tools | None,
     ) -> GenerationParams:
         params = replace(
-            self._constrained(params, constraint, thinking, tools),
-            sampling=self._chat_sampling(params.sampling, thinking),
-            end_tokens=self._turn_ends(),
+            self._constrained(params, constraint, turn, tools),
+            sampling=self._chat_sampling(params.sampling, turn),
+            end_tokens=self._turn_ends,
             skip_first_space=self._vocabulary.spaces_words and not constraint,
         )
-        if not (thinking or tools):
+        if not (turn.may_think or turn.style.answer_end or tools):
             return params
-        markers = "".join(self.chat.tool_format.tokens if tools else ())
-        if thinking:
-            markers += thinking.style.opening + thinking.style.closing + thinking.style.gap
-        audible = {token for spelling, token in self._special.items() if spelling in markers}
-        parser = ChatOutputParser(thinking, self._calls(tools, constraint))
+        form = self.chat.traits.tool_format
+        audible = self._tokens_in(turn.style.markup + (form.markup if tools else ""))
+        calls = CallParser(form, argument_schemas(tools)) if tools else None
+        parser = ChatOutputParser(turn, calls, constrained=bool(constraint))
         return replace(params, parser=parser, silent_tokens=self._silent - audible)
 
     def _params(self, request: Request, tokens: list[int]) -> GenerationParams:
@@ -150,38 +148,55 @@ class SequenceBuilder:
         self,
         params: GenerationParams,
         constraint: Constraint | None,
-        thinking: Thinking | None,
+        turn: Turn,
         tools: Tools | None,
     ) -> GenerationParams:
         if not (constraint or tools):
             return params
-        lark = self._compiler.lark()
-        grammar = output_grammar(lark, constraint, thinking, tools, self.chat.tool_format)
-        matcher = self._compiler.matcher(grammar)
+        lark, calls = self._compiler.lark(), None
+        if tools:
+            traits = self.chat.traits
+            spelt = [end for end in self._end_markers if end not in self._special]
+            tools = replace(tools, parallel=tools.parallel and traits.shows_parallel_calls)
+            endings = [*spelt, *filter(None, [turn.style.ending])]
+            calls = call_rules(lark, traits.tool_format, tools, endings)
+        matcher = self._compiler.matcher(output_grammar(lark, constraint, turn, calls))
         return replace(
-            params, matcher=matcher, constrained=bool(constraint), end_tokens=self._turn_ends()
+            params, matcher=matcher, constrained=bool(constraint), end_tokens=self._turn_ends
         )
 
-    def _calls(self, tools: Tools | None, constraint: Constraint | None) -> Calls | None:
-        if tools is None:
-            return None
-        schemas, tool_format = argument_schemas(tools), self.chat.tool_format
-        # Within a constrained answer, the marker is ordinary text.
-        after_text = tool_format.after_text and not constraint
-        return Calls(tool_format.openings(list(schemas)), after_text, tool_format.parser(schemas))
-
-    def _chat_sampling(self, sampling: Sampling, thinking: Thinking | None) -> Sampling:
-        end, style = self.chat.end_of_turn, self.chat.thinking_style
+    def _chat_sampling(self, sampling: Sampling, turn: Turn) -> Sampling:
+        end, style = self.chat.traits.end_of_turn, turn.style
         if end and end not in self._special:
             sampling = sampling.model_copy(update={"stop": [*(sampling.stop or ()), end]})
-        if style and not thinking and style.opening in self._special:
+        if not turn.may_think and style.opening in self._special:
             bias = {self._special[style.opening]: -100.0, **(sampling.logit_bias or {})}
             sampling = sampling.model_copy(update={"logit_bias": bias})
         return sampling
 
+    def _tokens_in(self, markup: str) -> set[int]:
+        return {token for spelling, token in self._special.items() if spelling in markup}
+
+    @cached_property
+    def _end_markers(self) -> list[str]:
+        traits = self.chat.traits
+        return list(dict.fromkeys(filter(None, [traits.end_of_turn, traits.end_of_calls])))
+
+    @cached_property
     def _turn_ends(self) -> frozenset[int]:
-        own = self._special.get(self.chat.end_of_turn)
-        return self._vocabulary.end_tokens | (set() if own is None else {own})
+        """A token that also closes a thought or a call must not end the turn."""
+        try:
+            traits = self.chat.traits
+        except MakewayError:  # A broken template must not stop raw completions.
+            return self._vocabulary.end_tokens
+        own = {self._special[end] for end in self._end_markers if end in self._special}
+        within = self._tokens_in(traits.styles[0].markup + traits.tool_format.markup)
+        return (self._vocabulary.end_tokens | own) - (within - {self._vocabulary.eos})
+
+    @cached_property
+    def _message_ends(self) -> frozenset[int]:
+        own = self._special.get(self.chat.traits.end_of_question)
+        return self._turn_ends | (set() if own is None else {own})
 
     def _encode(self, text: str) -> list[int]:
         if len(text) > LONGEST_TOKEN * self._ctx:

@@ -3,21 +3,20 @@
 All of the user's text is masked first, so that only the template makes control tokens.
 """
 
-import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from makeway.errors import MakewayError, RequestError
+from makeway.errors import RequestError
+from makeway.prompt.history import adapted, with_alternating_roles
 from makeway.prompt.template import ChatTemplate
 from makeway.prompt.tokenizer import Tokenizer
+from makeway.prompt.traits import Traits
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Function
-from makeway.structure import reasoning
 from makeway.structure.instruction import instruction_for, with_system_text
-from makeway.structure.reasoning import Thinking
+from makeway.structure.reasoning import Turn, settle
 from makeway.structure.tool_schemas import loosened
-from makeway.structure.tools import format_of
 
 
 class ChatRenderer:
@@ -25,8 +24,6 @@ class ChatRenderer:
         self._source = source
         self._tokenizer = tokenizer
         self._bos, self._eos = bos, eos
-        self.tool_format = format_of(source)
-        self.thinking_style = reasoning.style_of(source)
 
     @cached_property
     def template(self) -> ChatTemplate:
@@ -34,19 +31,10 @@ class ChatRenderer:
         return ChatTemplate(self._source, bos_token=self._bos, eos_token=self._eos)
 
     @cached_property
-    def end_of_turn(self) -> str:
-        """The marker that the template puts after an answer. Not every file lists it."""
-        probe = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Xyzzy"}]
-        try:
-            text = self.template.render(probe, {"add_generation_prompt": False})
-        except MakewayError:
-            return ""
-        marker = re.search(r"Xyzzy\s*(<[^<>\s]+>)", text)
-        return marker[1] if marker else ""
+    def traits(self) -> Traits:
+        return Traits(self.template)
 
-    def render(
-        self, chat: Conversation, constraint: Constraint | None
-    ) -> tuple[str, Thinking | None]:
+    def render(self, chat: Conversation, constraint: Constraint | None) -> tuple[str, Turn]:
         try:
             return self._render(chat, constraint)
         except RequestError as error:
@@ -55,18 +43,23 @@ class ChatRenderer:
             self._render(replace(chat, tools=None), constraint)  # Raises if no tool is to blame.
             return self._render(replace(chat, tools=loosened(chat.tools, error)), constraint)
 
-    def _render(
-        self, chat: Conversation, constraint: Constraint | None
-    ) -> tuple[str, Thinking | None]:
+    def _render(self, chat: Conversation, constraint: Constraint | None) -> tuple[str, Turn]:
+        mask, traits = self._tokenizer.mask, self.traits
         shown = shown_tools(chat.tools.shown) if chat.tools else None
-        messages, tools = self.tool_format.prepare(instructed_messages(chat, constraint), shown)
-        variables: dict[str, object] = {"tools": tools, **thinking_switches(chat)}
-        if chat.reasoning_effort:
-            variables["reasoning_effort"] = chat.reasoning_effort
-        variables |= chat.template_variables
-        text = self.template.render(self._tokenizer.mask(messages), self._tokenizer.mask(variables))
-        wanted = variables.get("enable_thinking") is not False
-        return reasoning.settle(self.thinking_style, text, wanted=wanted)
+        messages, tools = adapted(traits, mask(instructed_messages(chat, constraint)), mask(shown))
+        variables: dict[str, object] = {
+            "tools": tools or traits.no_tools,
+            **thinking_switches(chat),
+        }
+        if chat.reasoning_effort and (effort := traits.effort(chat.reasoning_effort)):
+            variables["reasoning_effort"] = effort
+        variables |= mask(chat.template_variables)
+        try:
+            text = self.template.render(messages, variables)
+        except RequestError:
+            text = self.template.render(with_alternating_roles(messages), variables)
+        thinks = variables.get("enable_thinking") is not False
+        return settle(traits.styles, text, thinks=thinks, calls=bool(chat.tools))
 
 
 def instructed_messages(chat: Conversation, constraint: Constraint | None) -> list[dict[str, Any]]:

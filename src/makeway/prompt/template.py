@@ -6,7 +6,6 @@ A template is code from a stranger, so it runs in Jinja's sandbox.
 import json
 from collections.abc import Container, Mapping
 from datetime import datetime
-from functools import cached_property
 from importlib.resources import files
 from typing import Any, NoReturn
 
@@ -47,30 +46,17 @@ class ChatTemplate:
             raise ModelError(f"The chat template is not valid: line {line}: {error}") from None
 
     def render(self, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
-        if not self._shows_developer:
-            messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
-        try:
-            return self._render(messages, variables or {})
-        except RequestError:
-            alternating = _join_user_turns(_fold_system(messages))
-            if alternating == messages:
-                raise
-            return self._render(alternating, variables or {})
-
-    @cached_property
-    def _shows_developer(self) -> bool:
-        """Some templates have the word, and still refuse or drop such a message."""
-        probe = [{"role": "developer", "content": "Xyzzy"}, {"role": "user", "content": "Hi"}]
-        try:
-            return "developer" in self.source and "Xyzzy" in self._render(probe, {})
-        except RequestError:
-            return False
-
-    def _render(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+        """The messages as they are. `history` adapts them first."""
+        tools = (variables or {}).get("tools")
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
+        # FireFunction's names for the tools and the date.
+        others = {}
+        if "+ functions" in self.source and "+ datetime" in self.source:
+            functions = _to_json([tool["function"] for tool in tools or ()], indent=2)
+            others = {"functions": functions, "datetime": f"{datetime.now():%b %d %Y}"}
         try:
             return self._template.render(
-                {**defaults, **self._tokens, **variables, "messages": messages}
+                {**defaults, **others, **self._tokens, **(variables or {}), "messages": messages[:]}
             )
         except SecurityError as error:
             raise ModelError(
@@ -81,33 +67,6 @@ class ChatTemplate:
             raise RequestError(
                 f"The model's chat template refuses this conversation: {error}", "messages"
             ) from None
-
-
-def _fold_system(messages: Messages) -> Messages:
-    """Move each system message to the top of the next user turn."""
-    folded, pending = [], []
-    for message in messages:
-        if message["role"] == "system":
-            pending.append(message["content"])
-        elif message["role"] == "user" and pending:
-            folded.append(message | {"content": "\n\n".join([*pending, message["content"]])})
-            pending = []
-        else:
-            folded.append(message)
-    if pending:
-        folded.append({"role": "user", "content": "\n\n".join(pending)})
-    return folded
-
-
-def _join_user_turns(messages: Messages) -> Messages:
-    """Agents send several in a row, or one after a tool's result. Some templates allow neither."""
-    runs: list[Messages] = []
-    for message in messages:
-        if message["role"] == "user" and runs and runs[-1][0]["role"] in ("user", "tool"):
-            runs[-1].append(message)
-        else:
-            runs.append([message])
-    return [run[0] | {"content": "\n\n".join(each["content"] for each in run)} for run in runs]
 
 
 class _GenerationTag(Extension):
@@ -129,6 +88,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals["raise_exception"] = _raise_exception
         self.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
 
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Kimi's templates keep a queue. What a template is given are copies."""
+        is_queue = type(obj) is list and attr in ("append", "pop")
+        return is_queue or super().is_safe_attribute(obj, attr, value)
+
     def unsafe_undefined(self, obj: Any, attribute: str) -> Undefined:
         # Jinja would print nothing here and carry on, which hides the attempt.
         if attribute.startswith("_"):
@@ -145,7 +109,12 @@ def _to_json(
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys, which the model never saw in training."""
     return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+        value,
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+        default=list,
     )
 
 

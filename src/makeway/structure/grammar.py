@@ -4,14 +4,16 @@ import re
 
 from makeway.errors import RequestError
 from makeway.protocol.constraint import Constraint
-from makeway.protocol.conversation import Tools
 from makeway.structure.json_rules import json_value
 from makeway.structure.lark import ANY_TEXT, Lark, any_of, quoted
-from makeway.structure.reasoning import Thinking
+from makeway.structure.markup import as_lark, optional
+from makeway.structure.reasoning import Turn
 from makeway.structure.schema import MAX_BYTES, compiled
-from makeway.structure.tool_schemas import argument_schemas
-from makeway.structure.tools.base import ToolFormat
+from makeway.structure.tools.grammar import CallRules
 
+_NO_CALL = r'/\s*\{\s*"(name|type)"(?s:.*)/'
+"""Where calls are bare JSON, an answer must not look like one."""
+_NEWLINES = r"\n{1,3}"
 _GBNF_RULE = re.compile(r"^[ \t]*[\w-]+[ \t]*::=", re.MULTILINE)
 
 
@@ -30,29 +32,48 @@ def check_constraint(constraint: Constraint | None) -> None:
 
 
 def output_grammar(
-    lark: Lark,
-    constraint: Constraint | None,
-    thinking: Thinking | None,
-    tools: Tools | None,
-    tool_format: ToolFormat,
+    lark: Lark, constraint: Constraint | None, turn: Turn, calls: CallRules | None
 ) -> str:
+    style = turn.style
     answer = _answer(lark, constraint) if constraint else None
-    if tools:
-        calls = lark.rule(tool_format.calls(lark, argument_schemas(tools), tools.parallel))
-        at_once = f"{tool_format.start(lark)} {calls}"
-        if tools.required:
-            answer = at_once
-        elif answer or not tool_format.after_text:
-            answer = any_of([answer or tool_format.plain_text(lark), at_once])
-        else:
-            answer = f"({ANY_TEXT} | {lark.text_until(tool_format.marker)} {calls})"
-    assert answer
-    if thinking:
-        style = thinking.style
-        thought = f"{lark.text_until(style.closing)} {lark.literal(style.gap)}"
-        opening = lark.literal(style.opening)
-        answer = f"{thought} {answer}" if thinking.begun else f"({opening} {thought})? {answer}"
-    return lark.finish(answer)
+    body = (_after_header if style.has_headers else _plain)(lark, answer, turn, calls)
+    if turn.may_think:
+        gap = lark.literal(style.bridge) if style.has_headers else f"{lark.regex(_NEWLINES)}?"
+        thought = f"{lark.text_until(style.closing)} {gap} {body}"
+        thought = any_of([thought, calls.in_thought]) if calls and calls.in_thought else thought
+        opening = f"{lark.regex(_NEWLINES)}? {as_lark(lark, style.opening)}"
+        body = thought if turn.position == "thought" else any_of([f"{opening} {thought}", body])
+    is_at_a_bridge = style.bridge and turn.position == "start"
+    return lark.finish(
+        f"{as_lark(lark, optional(style.bridge))} {body}" if is_at_a_bridge else body
+    )
+
+
+def _plain(lark: Lark, answer: str | None, turn: Turn, calls: CallRules | None) -> str:
+    if calls is None:
+        assert answer
+        return answer
+    if answer or calls.is_required:
+        at_once = f"{lark.regex(_NEWLINES)}? {calls.at_once}"
+        return at_once if calls.is_required else any_of([str(answer), calls.at_once])
+    if calls.after_text:
+        return any_of([ANY_TEXT, calls.after_text])
+    return any_of([lark.terminal(f"{ANY_TEXT} & ~{_NO_CALL}"), calls.at_once])
+
+
+def _after_header(lark: Lark, answer: str | None, turn: Turn, calls: CallRules | None) -> str:
+    style = turn.style
+    header, bridge = as_lark(lark, style.answer_start), lark.literal(style.bridge)
+    first = "" if turn.position == "answer" else header
+    if calls is None:
+        return f"{first} {answer}"
+    closed = lark.text_until(style.answer_end)
+    final = answer or any_of([ANY_TEXT, f"{closed} {as_lark(lark, optional(style.ending))}"])
+    preamble = lark.literal(style.answer_end) if answer or calls.is_required else closed
+    later = [calls.at_once] if answer or calls.is_required else [calls.at_once, f"{header} {final}"]
+    options = [f"{first} {preamble} {bridge} {any_of(later)}"]
+    options += [] if turn.position == "answer" else [calls.at_once]
+    return any_of(options if calls.is_required else [*options, f"{first} {final}"])
 
 
 def _answer(lark: Lark, constraint: Constraint) -> str:

@@ -1,4 +1,4 @@
-"""Write the Lark rules for the JSON values that a simplified schema allows.
+"""Write the Lark rules for the values that a simplified schema allows, in JSON or a like syntax.
 
 llguidance's own compiler takes keys only in the schema's order, and refuses some escapes. A model
 that wants either then loses a value or writes another. So it gets only numbers, and strings with a
@@ -6,44 +6,50 @@ pattern or a format.
 """
 
 import json
+import re
 from typing import Any
 
 from makeway.protocol.constraint import Schema
 from makeway.structure.lark import MOST_TRACKED, Lark, any_of, quoted
 from makeway.structure.normalize import target_name
+from makeway.structure.syntax import BARE_KEY, JSON, Syntax
 
-_COMMA, _COLON = '", "', '": "'
-"""Fixed white space can't run on, and lets the grammar force whole keys."""
 _CHARACTER = (
     r'([^"\\\x00-\x1F]|\\["\\\/bfnrt]|\\u(?i:[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2})'
     r"|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))"
 )
+_SINGLE_QUOTED = r"""([^'\\]|\\['"\\bfnrt]|\\x[0-9a-f]{2}|\\u[0-9a-c][0-9a-f]{3})"""
+_FREE_SPACE = r"[ \n]{0,40}"
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
 
 
-def json_value(lark: Lark, schema: Schema) -> str:
-    return _Rules(lark, schema["$defs"]).whole(schema)
+def json_value(lark: Lark, schema: Schema, syntax: Syntax = JSON) -> str:
+    return _Rules(lark, schema["$defs"], syntax).whole(schema)
 
 
-def json_arguments(lark: Lark, schema: Schema) -> str:
+def json_arguments(lark: Lark, schema: Schema, syntax: Syntax = JSON) -> str:
     """A model learnt a tool's arguments in any order, so not even required ones are forced."""
-    return _Rules(lark, schema["$defs"]).whole(schema, any_order=True)
+    return _Rules(lark, schema["$defs"], syntax).whole(schema, is_call=True)
 
 
 class _Rules:
-    def __init__(self, lark: Lark, definitions: Schema) -> None:
-        self._lark = lark
+    def __init__(self, lark: Lark, definitions: Schema, syntax: Syntax) -> None:
+        self._lark, self._syntax = lark, syntax
+        self._comma = self._mark(",", " ")
         self._definitions = {**definitions, "any": {"anyOf": [{"type": t} for t in _TYPES]}}
         self._names: dict[str, str] = {}
         self._pending: list[str] = []
 
-    def whole(self, schema: Schema, *, any_order: bool = False) -> str:
-        start = self._value({k: v for k, v in schema.items() if k != "$defs"}, any_order)
+    def whole(self, schema: Schema, *, is_call: bool = False) -> str:
+        root = {k: v for k, v in schema.items() if k != "$defs"}
+        if is_call and "$ref" in root:
+            root = self._definitions[target_name(root["$ref"])]
+        start = self._value(root, any_order=is_call, keywords=is_call and self._syntax.keywords)
         for name in self._pending:  # It grows meanwhile.
             self._lark.define(self._names[name], self._value(self._definitions[name]))
         return start
 
-    def _value(self, node: Any, any_order: bool = False) -> str:
+    def _value(self, node: Any, *, any_order: bool = False, keywords: bool = False) -> str:
         if node is True or not node or "$ref" in node:
             name = target_name(node["$ref"]) if node and node is not True else "any"
             if name not in self._names:
@@ -53,37 +59,74 @@ class _Rules:
         if "anyOf" in node:
             # Or a key that comes early would rule out the branch that the model is heading for.
             any_order = any_order or any(map(_has_optional_keys, node["anyOf"]))
-            return self._lark.rule(" | ".join(self._value(n, any_order) for n in node["anyOf"]))
+            branches = (
+                self._value(n, any_order=any_order, keywords=keywords) for n in node["anyOf"]
+            )
+            return self._lark.rule(" | ".join(branches))
         if "enum" in node:
-            return self._lark.terminal(" | ".join(map(_literal, node["enum"])))
+            return self._one_of(node["enum"])
         match node["type"]:
             case "object":
-                return self._lark.rule(f'"{{" {self._members(node, any_order)} "}}"')
+                members = self._members(node, any_order=any_order, keywords=keywords)
+                return self._enclosed(members, "()" if keywords else "{}")
             case "array":
-                return self._lark.rule(f'"[" {self._items(node)} "]"')
+                return self._enclosed(self._items(node), "[]")
             case "boolean" | "null":
-                return self._value({"enum": [None] if node["type"] == "null" else [True, False]})
-            case "string" if not node.keys() & {"pattern", "format"}:
+                return self._one_of([None] if node["type"] == "null" else [True, False])
+            case "string" if self._syntax.quote or not node.keys() & {"pattern", "format"}:
                 return self._string(node, node.get("not", {}).get("enum", ()))
         return self._lark.json_schema(node)
 
+    def _mark(self, mark: str, usual_space: str = "") -> str:
+        if self._syntax.free_spacing:
+            return self._lark.regex(re.escape(mark) + _FREE_SPACE)
+        return quoted(mark + usual_space)
+
+    def _enclosed(self, inner: str, brackets: str) -> str:
+        opening, closing = brackets[0], brackets[1]
+        free = self._syntax.free_spacing
+        end = self._lark.regex(_FREE_SPACE + re.escape(closing)) if free else quoted(closing)
+        return self._lark.rule(f"{self._mark(opening)} {inner} {end}")
+
+    def _one_of(self, values: list[Any]) -> str:
+        if quote := self._syntax.quote:
+            words = (self._lark.literal(quote + v + quote) for v in values if isinstance(v, str))
+            others = (_literal(value) for value in values if not isinstance(value, str))
+            return self._lark.rule(" | ".join([*words, *others, *['"None"'] * (None in values)]))
+        in_python = [quoted(repr(value)) for value in values] if self._syntax.python else []
+        return self._lark.terminal(" | ".join(dict.fromkeys([*map(_literal, values), *in_python])))
+
     def _string(self, node: Schema, excluded: Any) -> str:
-        body = f'/"{_CHARACTER}{{{node.get("minLength", 0)},{node.get("maxLength", "")}}}"/'
-        but = f" & ~{any_of(list(map(_literal, excluded)))}" if excluded else ""
-        return self._lark.terminal(body + but)
+        if quote := self._syntax.quote:
+            return self._lark.rule(f"{self._lark.literal(quote)} {self._lark.text_until(quote)}")
+        count = f"{{{node.get('minLength', 0)},{node.get('maxLength', '')}}}"
+        body = f'/"{_CHARACTER}{count}"/'
+        body = f"({body} | /'{_SINGLE_QUOTED}{count}'/)" if self._syntax.python else body
+        return self._lark.terminal(
+            body + (f" & ~{self._one_of(list(excluded))}" if excluded else "")
+        )
+
+    def _key(self, key: str, *, keywords: bool) -> str:
+        """With what follows it."""
+        if (keywords or self._syntax.quote) and re.fullmatch(BARE_KEY, key):
+            return self._mark(key + ("=" if keywords else ":"))
+        spelt = _literal(key) if self._syntax.quote else self._one_of([key])
+        return f"{spelt} {self._mark(':', ' ')}"
 
     def _items(self, node: Schema) -> str:
         least, most = node.get("minItems", 0), node.get("maxItems")
         prefix, rest = node.get("prefixItems", []), node.get("items", True)
         if "uniqueItems" in node and not prefix and (options := self._options(rest)):
-            return self._lark.any_order([], list(map(_literal, options)), _COMMA, least, most)
+            return self._lark.any_order(
+                [], [self._one_of([each]) for each in options], self._comma, least, most
+            )
         prefix = (prefix or ([rest] if rest else []))[:most]
         tail = ""
         if rest and prefix and most != len(prefix):
             more = "" if most is None else most - len(prefix)
-            tail = f"({_COMMA} {self._value(rest)}){{{max(0, least - len(prefix))},{more}}}"
+            tail = f"({self._comma} {self._value(rest)}){{{max(0, least - len(prefix))},{more}}}"
         for index, item in reversed(list(enumerate(prefix))):
-            tail = self._lark.rule(f"{_COMMA if index else ''} {self._value(item)} {tail}")
+            tail = self._lark.rule(f"{self._comma if index else ''} {self._value(item)} {tail}")
             tail += "?" * (index >= least)
         return tail
 
@@ -93,22 +136,30 @@ class _Rules:
         options = node.get("enum", []) if isinstance(node, dict) else []
         return list(options) if len(options) <= MOST_TRACKED else []
 
-    def _members(self, node: Schema, any_order: bool) -> str:
+    def _members(self, node: Schema, *, any_order: bool, keywords: bool) -> str:
         keys, needed = node.get("properties", {}), set(node.get("required", ()))
         members = {
-            key: f"{_literal(key)} {_COLON} {self._value(part)}"
+            key: f"{self._key(key, keywords=keywords)} {self._value(part)}"
             for key, part in keys.items()
             if part
         }
         required = [member for key, member in members.items() if key in needed]
         optional = [member for key, member in members.items() if key not in needed]
-        other, most = self._other_member(node), node.get("maxProperties")
+        other, most = self._other_member(node, keywords=keywords), node.get("maxProperties")
         if not (optional or other or any_order) or most == len(required):
-            return f" {_COMMA} ".join(required)
+            return f" {self._comma} ".join(required)
         least = node.get("minProperties", 0)
-        return self._lark.any_order(required, optional, _COMMA, least, most, other)
+        return self._lark.any_order(required, optional, self._comma, least, most, other)
 
-    def _other_member(self, node: Schema) -> str | None:
+    def _other_member(self, node: Schema, *, keywords: bool) -> str | None:
+        if keywords or self._syntax.quote:
+            parts = [
+                *node.get("patternProperties", {}).values(),
+                node.get("additionalProperties", True),
+            ]
+            values = [self._value(part) for part in parts if part]
+            key = self._lark.regex(BARE_KEY + ("=" if keywords else ":") + _FREE_SPACE)
+            return self._lark.rule(f"{key} {any_of(values)}") if values else None
         pairs = [
             (self._value({"type": "string", "pattern": pattern}), part)
             for pattern, part in node.get("patternProperties", {}).items()
@@ -118,7 +169,7 @@ class _Rules:
             names = node.get("propertyNames")
             key = self._value(names) if names else self._string({}, node.get("properties"))
             pairs.append((key, rest))
-        members = [f"{key} {_COLON} {self._value(part)}" for key, part in pairs]
+        members = [f"{key} {self._mark(':', ' ')} {self._value(part)}" for key, part in pairs]
         return self._lark.rule(" | ".join(members)) if members else None
 
 

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from itertools import count
+from collections.abc import Mapping, Sequence
+from itertools import count, takewhile
 from typing import Any
 
 from llguidance import regex_to_lark
@@ -23,24 +23,29 @@ class Lark:
         self._rules = [f"{ANY_TEXT}: /(?s:.*)/"]
         self._others: list[dict[str, Any]] = []
         self._known: dict[tuple[str, str], str] = {}
+        self._parts: dict[str, list[str]] = {}
         self._numbers = count()
 
     def literal(self, text: str) -> str:
         """A quoted string would force a special token's spelling, so those are named by id."""
-        present = sorted((s for s in self._special if s in text), key=len, reverse=True)
-        parts = re.split(f"({'|'.join(map(re.escape, present))})", text) if present else [text]
         return " ".join(
-            f"<[{self._special[part]}]>" if part in present else quoted(part)
-            for part in parts
-            if part
+            f"<[{self._special[part]}]>" if part in self._special else quoted(part)
+            for part in self._split(text)
         )
 
-    def text_until(self, marker: str) -> str:
-        """Free text up to and including `marker`, whether that comes as a token or spelt out."""
-        spelt = self._add("until{}[lazy]", f"{ANY_TEXT} {quoted(marker)}").removesuffix("[lazy]")
+    def text_until(self, marker: str, rules: Sequence[str] = ()) -> str:
+        """Text up to and including `marker`, whether that comes as tokens or spelt out.
+
+        The text before it fits all `rules`, which are terminals.
+        """
+        text = any_of([" & ".join(rules)]) if rules else ANY_TEXT
+        spelt = self._add("until{}[lazy]", f"{text} {quoted(marker)}").removesuffix("[lazy]")
         if self.literal(marker) == quoted(marker):
             return spelt
-        return f"({spelt} | {ANY_TEXT} {self.literal(marker)})"
+        # The lexer never goes back, so what precedes the first special token is part of the text.
+        lead = "".join(takewhile(lambda part: part not in self._special, self._split(marker)))
+        before = self.terminal(f"{text} {quoted(lead)}") if lead or rules else ANY_TEXT
+        return f"({spelt} | {before} {self.literal(marker.removeprefix(lead))})"
 
     def terminal(self, body: str) -> str:
         return self._add("TERMINAL{}", body)
@@ -95,6 +100,14 @@ class Lark:
     def finish(self, start: str) -> str:
         main = {"name": "main", "lark_grammar": "\n".join([f"start: {start}", *self._rules])}
         return json.dumps({"grammars": [main, *self._others]})
+
+    def _split(self, text: str) -> list[str]:
+        """Into special tokens and the text between them."""
+        if text not in self._parts:
+            present = sorted((s for s in self._special if s in text), key=len, reverse=True)
+            parts = re.split(f"({'|'.join(map(re.escape, present))})", text) if present else [text]
+            self._parts[text] = list(filter(None, parts))
+        return self._parts[text]
 
     def _permutation(
         self,

@@ -3,26 +3,35 @@
 The result is the same however the text is cut into pieces.
 """
 
+import re
 from collections.abc import Callable
 
 from makeway.core.decode.stop_strings import find_first
 from makeway.protocol.events import Piece, Reasoning, Text
-from makeway.structure.reasoning import Thinking
-from makeway.structure.tools.base import Calls
+from makeway.structure.markup import as_prefix_regex, as_regex, either
+from makeway.structure.reasoning import Turn
+from makeway.structure.tools.parser import CallParser
 
 _State = Callable[[], bool]
 """Reads from the buffer, and returns whether the next state should have a look."""
 
 
 class ChatOutputParser:
-    def __init__(self, thinking: Thinking | None, calls: Calls | None) -> None:
-        self._thinking = thinking
-        self._calls = calls
+    def __init__(self, turn: Turn, calls: CallParser | None, *, constrained: bool = False) -> None:
+        """Within a `constrained` answer, markup is ordinary text."""
+        self._style, self._may_think = turn.style, turn.may_think
+        self._calls, self._constrained = calls, constrained
+        self._markers = list(calls.form.markers) if calls and calls.form.after_text else []
         self._buffer = ""
         self._pieces: list[Piece] = []
-        self._state: _State = self._answer_start
-        if thinking:
-            self._state = self._thought_start if thinking.begun else self._turn_start
+        self._skips_newlines = bool(turn.style.opening) and not constrained
+        self._has_text = False
+        # An end without its start is the answer's own text.
+        self._end = (
+            "" if turn.style.answer_start and turn.position != "answer" else turn.style.answer_end
+        )
+        states = {"start": self._start, "thought": self._thought_start, "answer": self._answer}
+        self._state: _State = states[turn.position]
 
     @property
     def is_thinking(self) -> bool:
@@ -30,7 +39,13 @@ class ChatOutputParser:
 
     @property
     def is_answering(self) -> bool:
-        return self._state in (self._turn_start, self._answer_start, self._answer, self._rest)
+        if self._state == self._start:  # What is held back may yet be the answer's first word.
+            return bool(self._buffer) and not self._style.has_headers
+        return self._state == self._answer and (self._has_text or bool(self._buffer))
+
+    @property
+    def complete(self) -> bool:
+        return self._state == self._over
 
     def push(self, text: str) -> list[Piece]:
         self._buffer += text
@@ -45,69 +60,76 @@ class ChatOutputParser:
             return [Reasoning(self._buffer)]
         return [Text(self._buffer)] if self._buffer and self.is_answering else []
 
-    def _turn_start(self) -> bool:
-        assert self._thinking
-        opening, text = self._thinking.style.opening, self._buffer.lstrip("\n")
-        if text.startswith(opening):
-            self._buffer = text.removeprefix(opening)
-            return self._go(self._thought_start)
-        return not opening.startswith(text) and self._go(self._answer_start)
+    def _start(self) -> bool:
+        """Between two parts. Their first words show which comes next."""
+        text, style = self._buffer.lstrip("\n"), self._style
+        self._buffer = text if self._skips_newlines else self._buffer
+        options: list[tuple[str, _State]] = [
+            (style.bridge, self._start),
+            (style.ending, self._over),
+            (style.opening if self._may_think else "", self._thought_start),
+            (
+                style.answer_start if style.has_headers or not self._constrained else "",
+                self._answer,
+            ),
+        ]
+        patterns = [pattern for pattern, _ in options if pattern]
+        for pattern, state in options:
+            if pattern and (header := re.match(as_regex(pattern), text)):
+                self._buffer = text[header.end() :]
+                self._end = style.answer_end if state == self._answer else self._end
+                return self._go(state)
+        if self._calls and self._calls.begins(text):
+            self._buffer = text
+            return self._go(self._call)
+        patterns += [self._calls.opening] if self._calls else []
+        may_become_one = patterns and re.fullmatch(as_prefix_regex(either(*patterns)), text)
+        return bool(text) and not may_become_one and self._go(self._answer)
 
     def _thought_start(self) -> bool:
         self._buffer = self._buffer.lstrip("\n")
         return bool(self._buffer) and self._go(self._thought)
 
     def _thought(self) -> bool:
-        assert self._thinking
-        closing = self._thinking.style.closing
-        if not self._emit_until(Reasoning, [closing]):
-            return False
-        self._buffer = self._buffer.removeprefix(closing)
-        return self._go(self._gap)
-
-    def _gap(self) -> bool:
-        assert self._thinking
-        gap = self._thinking.style.gap
-        if len(self._buffer) < len(gap) and gap.startswith(self._buffer):
-            return False
-        whole = self._buffer.startswith(gap)
-        self._buffer = self._buffer.removeprefix(gap) if whole else self._buffer.lstrip("\n")
-        return self._go(self._answer_start)
-
-    def _answer_start(self) -> bool:
-        if not self._calls:
-            return self._go(self._rest)
-        if self._calls.after_text:
-            return self._go(self._answer)
-        if self._buffer.startswith(self._calls.openings):
-            return self._go(self._call)
-        undecided = any(opening.startswith(self._buffer) for opening in self._calls.openings)
-        return not undecided and self._go(self._rest)
+        markers = self._markers[:1] if self._calls and self._calls.form.ends_thought else []
+        found = self._emit_until(Reasoning, [self._style.closing, *markers])
+        if found != self._style.closing:
+            return bool(found) and self._go(self._call)
+        self._buffer = self._buffer.removeprefix(found)
+        self._may_think, self._skips_newlines = self._style.has_headers, True
+        return self._go(self._start)
 
     def _answer(self) -> bool:
-        assert self._calls
-        return self._emit_until(Text, list(self._calls.openings)) and self._go(self._call)
-
-    def _rest(self) -> bool:
-        if self._buffer:
-            self._pieces.append(Text(self._buffer))
-        self._buffer = ""
-        return False
+        end = self._end
+        markers = [*filter(None, [end]), *self._markers]
+        if self._constrained:  # Only an empty answer may come before a call.
+            markers = (
+                [end] if self._calls and self._style.has_headers and not self._has_text else []
+            )
+        found = self._emit_until(Text, markers)
+        if not found or found != end:
+            return bool(found) and self._go(self._call)
+        self._buffer = self._buffer.removeprefix(end)
+        return self._go(self._start if self._calls and self._style.has_headers else self._over)
 
     def _call(self) -> bool:
         assert self._calls
-        self._pieces += self._calls.parser.push(self._buffer)
+        self._pieces += self._calls.push(self._buffer)
         self._buffer = ""
         return False
 
-    def _emit_until(self, kind: type[Text | Reasoning], markers: list[str]) -> bool:
-        """Returns whether the buffer now starts with a marker. Newlines before one are dropped."""
-        padded = [newlines + marker for marker in markers for newlines in ("", "\n", "\n\n")]
+    def _over(self) -> bool:
+        return False
+
+    def _emit_until(self, kind: type[Text | Reasoning], markers: list[str]) -> str | None:
+        """Returns the marker with which the buffer now starts. Newlines before one are dropped."""
+        padded = ["\n" * count + marker for marker in markers for count in range(4)]
         safe, found = find_first(self._buffer, padded)
         if safe:
             self._pieces.append(kind(self._buffer[:safe]))
+            self._has_text |= kind is Text
         self._buffer = self._buffer[safe:].lstrip("\n") if found else self._buffer[safe:]
-        return found is not None
+        return found and found.lstrip("\n")
 
     def _go(self, state: _State) -> bool:
         self._state = state

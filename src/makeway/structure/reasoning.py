@@ -1,48 +1,155 @@
-"""The markers that models put around their reasoning, and how to switch reasoning on or off."""
+"""The markup that models put around their reasoning and their answer, and how to switch thinking.
 
+A turn is a thought, then an answer or tool calls. Some models give each its own header.
+"""
+
+import re
 from dataclasses import dataclass
+from typing import Literal
+
+from makeway.structure.markup import SPACE, WORD, as_regex, as_text, either, optional
 
 
 @dataclass(frozen=True)
 class Style:
-    opening: str
-    closing: str
+    """`opening` and `answer_start` are patterns of `markup`, and the others plain text."""
+
+    name: str
+    opening: str = ""
+    closing: str = ""
     gap: str = ""
-    """What stands between the closing and the answer."""
-    straight_to_answer: str | None = None
-    """Where a turn must begin with either this or the opening."""
+    """Follows the closing where makeway writes that itself."""
+    answer_start: str = ""
+    answer_end: str = ""
+    bridge: str = ""
+    """Stands between two parts that have headers."""
+    ending: str = ""
+    """Stands after the last of them."""
+    has_headers: bool = False
+    """Whether an answer must begin with `answer_start`."""
+    efforts: tuple[str, ...] = ()
+    """The only ones that the model knows, where its template would take any."""
+    vllm_parser: str | None = None
+
+    @property
+    def markup(self) -> str:
+        """Holds every control token that the parser must see."""
+        parts = self.answer_start, self.answer_end, self.bridge, self.ending
+        return "".join([self.opening, self.closing, *parts])
 
 
-_FINAL = "<|channel|>final<|message|>"
+def _with_headers(
+    name: str, thought: tuple[str, str], answer: tuple[str, str], **more: str
+) -> Style:
+    bridge, ending, parser = more.get("bridge", ""), more.get("ending", ""), more.get("vllm_parser")
+    return Style(name, *thought, "", *answer, bridge, ending, True, vllm_parser=parser)
+
+
+PLAIN = Style("none")
+_CONTENT_TYPE = optional(f"{SPACE}{optional('<|constrain|>')}{SPACE}{WORD}")
+_COMMAND_THOUGHT = "<|START_THINKING|>", "<|END_THINKING|>"
 _STYLES = {
-    # By what gives each away in a template.
-    "</think>": Style("<think>", "</think>", "\n\n"),
-    "[/THINK]": Style("[THINK]", "[/THINK]"),
-    "<channel|>": Style("<|channel>thought", "<channel|>"),
-    _FINAL: Style(
-        "<|channel|>analysis<|message|>", "<|end|>", f"<|start|>assistant{_FINAL}", _FINAL
+    # By what gives each away in a template, or in what it renders. The first wins.
+    "<|channel|>final": Style(
+        "Harmony",
+        "<|channel|>analysis<|message|>",
+        "<|end|>",
+        answer_start=f"<|channel|>{either(f'final{_CONTENT_TYPE}', 'commentary')}<|message|>",
+        answer_end="<|end|>",
+        bridge="<|start|>assistant",
+        has_headers=True,
+        efforts=("low", "medium", "high"),
+        vllm_parser="openai_gptoss",
     ),
+    " to=self<|message|>": _with_headers(
+        "Muse",
+        (" to=self<|message|>", "<|eom|>"),
+        (f"{either(' to=user', '')}<|message|>", "<|eom|>"),
+        bridge="<|start|>assistant",
+        vllm_parser="muse_glimmer",
+    ),
+    "<|begin|>assistant<|content|>": _with_headers(
+        "Solar", ("<|think|>", "<|end|>"), ("<|content|>", "<|end|>"), bridge="<|begin|>assistant"
+    ),
+    "<|open|>response<|sep|>": _with_headers(
+        "Kimi K3",
+        ("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+        ("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
+        ending="<|close|>message<|sep|>",
+        vllm_parser="kimi_k3",
+    ),
+    "<|content_thinking|>": _with_headers(
+        "Inkling",
+        ("<|content_thinking|>", "<|end_message|>"),
+        ("<|content_text|>", "<|end_message|>"),
+        bridge="<|message_model|>",
+        vllm_parser="inkling",
+    ),
+    "<|START_RESPONSE|>": _with_headers(
+        "Command", _COMMAND_THOUGHT, ("<|START_RESPONSE|>", "<|END_RESPONSE|>")
+    ),
+    "<|START_TEXT|>": _with_headers(
+        "Command", _COMMAND_THOUGHT, ("<|START_TEXT|>", "<|END_TEXT|>")
+    ),
+    ">>>all\n": _with_headers("none", ("", ""), ("all\n", ">>>")),
+    "</mm:think>": Style("<mm:think>", "<mm:think>", "</mm:think>", vllm_parser="minimax_m3"),
+    "[BEGIN FINAL RESPONSE]": Style(
+        "Apriel",
+        "Here are my reasoning steps:",
+        "[BEGIN FINAL RESPONSE]",
+        "\n",
+        answer_end="[END FINAL RESPONSE]",
+    ),
+    "<response></response>": Style(
+        "<think>", "<think>", "</think>", answer_start="<response>", answer_end="</response>"
+    ),
+    "</seed:think>": Style("<seed:think>", "<seed:think>", "</seed:think>", vllm_parser="seed_oss"),
+    **{
+        f"</{tag}>": Style(f"<{tag}>", f"<{tag}>", f"</{tag}>")
+        for tag in (
+            "think:opensource",
+            "ifm|think",
+            "ifm|think_fast",
+            "ifm|think_faster",
+        )
+    },
+    "<|inner_prefix|>": Style("Apertus", "<|inner_prefix|>", "<|inner_suffix|>"),
+    "<channel|>": Style("Gemma 4", "<|channel>thought", "<channel|>", vllm_parser="gemma4"),
+    "[/THINK]": Style("[THINK]", "[THINK]", "[/THINK]"),
+    "</think>": Style("<think>", "<think>", "</think>", "\n\n"),
 }
 
 
 @dataclass(frozen=True)
-class Thinking:
-    style: Style
-    begun: bool
-    """The prompt ends within the thinking. Otherwise the model may begin it, or not."""
+class Turn:
+    """How the model's output goes on from the prompt."""
+
+    style: Style = PLAIN
+    may_think: bool = False
+    position: Literal["start", "thought", "answer"] = "start"
 
 
-def style_of(template: str) -> Style | None:
-    return next((style for sign, style in _STYLES.items() if sign in template), None)
+def styles_in(text: str) -> list[Style]:
+    return [style for sign, style in _STYLES.items() if sign in text] or [PLAIN]
 
 
-def settle(style: Style | None, prompt: str, *, wanted: bool) -> tuple[str, Thinking | None]:
-    """The prompt, and whether thinking may follow. Not every template has a switch for that."""
-    if style is None or prompt.rstrip().endswith(style.closing):
-        return prompt, None
-    if style.straight_to_answer:
-        prompt += style.opening if wanted else style.straight_to_answer
-    begun = prompt.rstrip().endswith(style.opening)
-    if wanted:
-        return prompt, Thinking(style, begun)
-    return (prompt + style.closing + style.gap if begun else prompt), None
+def settle(styles: list[Style], prompt: str, *, thinks: bool, calls: bool) -> tuple[str, Turn]:
+    """The prompt, with thinking closed if it is not wanted. Not every template has a switch."""
+    style = next((each for each in styles if _ends_with(prompt, each.opening)), styles[0])
+    if _ends_with(prompt, style.opening):
+        if thinks:
+            return prompt, Turn(style, may_think=True, position="thought")
+        prompt += style.closing + style.gap + style.bridge
+    if style.has_headers and _ends_with(prompt, as_text(style.answer_start)):
+        return prompt, Turn(style, position="answer")
+    # Where one token closes every kind of part, only its opening shows that it was a thought.
+    closed = (style.opening if style.bridge else "") + SPACE + style.closing + style.bridge
+    may_think = thinks and bool(style.opening) and not _ends_with(prompt, closed)
+    if style.has_headers and not (may_think or calls):
+        bridge = "" if _ends_with(prompt, style.bridge) else style.bridge
+        return prompt + bridge + as_text(style.answer_start), Turn(style, position="answer")
+    return prompt, Turn(style, may_think)
+
+
+def _ends_with(prompt: str, pattern: str) -> bool:
+    return bool(pattern and re.search(rf"{as_regex(pattern)}\s*\Z", prompt[-200:]))

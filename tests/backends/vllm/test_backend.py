@@ -146,6 +146,11 @@ def test_a_vllm_that_hangs_in_good_health_is_replaced(stand_in, monkeypatch):
         ("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "hermes", "deepseek_r1"),
         ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", None),
         ("meta-llama-Llama-3.1-8B-Instruct", "llama3_json", None),
+        ("GLM-4.6", "glm47", "qwen3"),
+        ("openai-gpt-oss-120b", "openai", "openai_gptoss"),
+        ("google-gemma-4-31B-it", "gemma4", "gemma4"),
+        ("MiniMax-M2", "minimax_m2", "deepseek_r1"),
+        ("Kimi-K2-Instruct", "kimi_k2", None),
     ],
 )
 def test_parsers_follow_the_template(tmp_path, template, tools, reasoning):

@@ -11,6 +11,7 @@ from typing import Any
 
 from makeway.errors import RequestError
 from makeway.prompt.chat import instructed_messages, shown_tools, thinking_switches
+from makeway.prompt.history import in_generic_format
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, check_request
 from makeway.protocol.constraint import Constraint
@@ -22,7 +23,6 @@ from makeway.structure.instruction import instruction_for
 from makeway.structure.scalars import grammar_problem
 from makeway.structure.schema import compiled
 from makeway.structure.tool_schemas import argument_schemas
-from makeway.structure.tools.generic import Generic
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 
@@ -85,7 +85,7 @@ class Translator:
         # vLLM can't show a tool without allowing it.
         tools = shown_tools(chat.tools.callable) if chat.tools else None
         if (tools or any("tool_calls" in m for m in messages)) and not self._template_shows_tools():
-            messages, _ = Generic().prepare(messages, tools)
+            messages = in_generic_format(messages, tools)
         for call in (call for message in messages for call in message.get("tool_calls", ())):
             arguments = call["function"]["arguments"]
             call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)

@@ -5,6 +5,7 @@ Everything runs on one event loop, so nothing here takes a lock.
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from functools import partial
 import httpx2
 
 from makeway.backends.vllm.admission import BatchAdmission
-from makeway.backends.vllm.bodies import EMBEDDINGS
+from makeway.backends.vllm.bodies import EMBEDDINGS, encoded
 from makeway.backends.vllm.client import client_options, parsed
 from makeway.backends.vllm.replies import ReplyParser, error_of
 from makeway.backends.vllm.server import Server
@@ -23,6 +24,7 @@ from makeway.errors import (
     MakewayError,
     ModelError,
     OverloadedError,
+    RequestError,
     embedding_timeout,
 )
 from makeway.protocol import Json
@@ -31,6 +33,9 @@ from makeway.protocol.request import LANES, Lane, Request
 
 _BYTES_IN_A_TOKEN = 4
 _RETRY_SECONDS = 0.5
+_LIMIT_TOO_LARGE = re.compile(
+    r"max_(completion_)?tokens'? is too large|in the completion|requested \d+ output"
+)
 
 
 @dataclass(eq=False)
@@ -150,6 +155,13 @@ class Dispatcher:
         while True:
             try:
                 return await self._send(call)
+            except RequestError as error:
+                # Some versions refuse a limit that passes the context's end. That end is the limit.
+                body = json.loads(call.body)
+                if not (_LIMIT_TOO_LARGE.search(str(error)) and body.get("max_tokens")):
+                    raise
+                call.body = encoded(body | {"max_tokens": None})
+                continue
             except OverloadedError:
                 if call.request.lane == "interactive" or call.parser.has_begun:
                     raise

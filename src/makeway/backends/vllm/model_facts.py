@@ -2,13 +2,14 @@
 
 import json
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from makeway.errors import MakewayError
 from makeway.models.chat_template import CONFIG_FILE, JINJA_FILE, JSON_FILE, chat_template
 from makeway.models.names import ModelName
 from makeway.prompt.template import ChatTemplate
-from makeway.structure.tools import format_of
+from makeway.prompt.traits import Traits
 
 _FILES = ("config.json", "modules.json", JINJA_FILE, JSON_FILE, CONFIG_FILE)
 _WRITERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel")
@@ -26,22 +27,26 @@ class ModelFacts:
         self.writes = not embeds and any(a.endswith(_WRITERS) for a in architectures)
         self.ctx: int | None = config.get("max_position_embeddings")
 
+    @cached_property
+    def _traits(self) -> Traits:
+        with suppress(MakewayError):
+            return Traits(ChatTemplate(self._template, bos_token="", eos_token=""))
+        return Traits(ChatTemplate("", bos_token="", eos_token=""))
+
     @property
     def tool_parser(self) -> str:
-        return format_of(self._template).vllm_parser
+        """Where the template shows no tools, makeway explains Hermes' format."""
+        return (self._traits.shows_tools and self._traits.tool_format.vllm_parser) or "hermes"
 
     @property
     def reasoning_parser(self) -> str | None:
         """None unless the model surely reasons, or its whole answer would count as thinking."""
-        if "</think>" not in self._template:
-            return None
+        style = self._traits.styles[0]
+        if style.opening != "<think>":
+            return style.vllm_parser
         if "enable_thinking" in self._template:
             return "qwen3"
-        with suppress(MakewayError):
-            template = ChatTemplate(self._template, bos_token="", eos_token="")
-            if template.render([{"role": "user", "content": "Hi"}]).rstrip().endswith("<think>"):
-                return "deepseek_r1"
-        return None
+        return "deepseek_r1" if self._traits.begins_in_thought else None
 
 
 def _small_files(model: ModelName) -> dict[str, str]:

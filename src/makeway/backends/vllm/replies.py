@@ -35,7 +35,7 @@ from makeway.protocol.events import (
 from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Request, Texts
 from makeway.structure.answer_check import answer_check
-from makeway.structure.tools.base import new_call
+from makeway.structure.tools.parser import new_call
 
 _TOO_LONG = re.compile(r"maximum (context|model) length")
 

@@ -47,6 +47,10 @@ class OutputParser(Protocol):
     @property
     def is_answering(self) -> bool: ...
 
+    @property
+    def complete(self) -> bool:
+        """Whether the model has closed its answer."""
+
     def push(self, text: str) -> list[Piece]: ...
 
     def flush(self) -> list[Piece]: ...
@@ -170,7 +174,8 @@ class TextOutputProcessor(OutputProcessor):
             utf8 = utf8.removeprefix(b" ")
         text = self._decoder.decode(utf8)
         self._hit(text, logprob)
-        if self._text.stopped_by or (params.matcher and params.matcher.complete):
+        is_complete = any(each and each.complete for each in (params.matcher, params.parser))
+        if self._text.stopped_by or is_complete:
             self.finish("stop")
         elif self._blank_run.is_too_long(text):
             self.cut_off("whitespace")
