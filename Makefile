@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-sanitizers soak bench bench-kernels bench-jobs bench-profile bench-quants bench-vllm bench-cluster
+.PHONY: test-models test-sanitizers soak bench bench-kernels bench-jobs bench-profile bench-quants bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -28,7 +28,11 @@ generate: $(VENV)/installed
 
 test-reference: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'
-	$(BIN)/pytest -m reference -s $(ARGS)
+	$(BIN)/pytest -m 'reference and not models' -s $(ARGS)
+
+test-models: $(VENV)/installed-dev
+	$(INSTALL) -e '.[reference]'
+	$(BIN)/pytest -m models -s $(ARGS)
 
 test-install: $(VENV)/installed-dev
 	$(BIN)/pytest -m install $(ARGS)

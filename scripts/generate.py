@@ -1,11 +1,13 @@
 """Write the files that follow from the commands and the settings. With --check, only compare."""
 
+import json
 import subprocess
 import sys
 from dataclasses import fields
 from pathlib import Path
+from typing import get_args
 
-from makeway.protocol.settings import EngineSettings
+from makeway.protocol.settings import EngineSettings, KVType
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,6 +21,7 @@ from typing import Literal, TypedDict
 class Settings(TypedDict, total=False):
 '''
 _ACCEPTED_FOR = {"Path": "str | os.PathLike[str]", "tuple[str, ...]": "Sequence[str]"}
+_ACCEPTED_FOR["KVType"] = f"Literal{json.dumps(get_args(KVType))}"
 
 
 def keywords() -> str:

@@ -9,6 +9,8 @@ from makeway.models.resolve import resolve
 from tests.support.tiny import write_gguf
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXPERTS_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+REASONING_MODEL = "HuggingFaceTB/SmolLM3-3B"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 ALLOWED_SKIPS = {

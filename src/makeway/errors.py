@@ -1,5 +1,7 @@
 """The errors that callers see. Each message names the cause, and the fix where there is one."""
 
+from pathlib import Path
+
 
 class MakewayError(Exception):
     """Base of every error that makeway raises."""
@@ -7,6 +9,17 @@ class MakewayError(Exception):
 
 class ModelError(MakewayError):
     """A model can't be found, converted, loaded or run."""
+
+
+class NotConvertible(ModelError):
+    def __init__(self, name: str, why: str, repos: list[str] | None = None) -> None:
+        """`repos` hold the same model as GGUF files."""
+        advice = f"search huggingface.co for '{Path(name).name} GGUF'"
+        advice = f"the most used are {', '.join(repos)}" if repos else advice
+        super().__init__(
+            f"Can't convert {name}: {why}. Use a GGUF repo of this model instead; {advice}."
+        )
+        self.why = why
 
 
 class InvalidAnswerError(ModelError):

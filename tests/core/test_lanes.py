@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from makeway.core.plan import StepTimes
-from tests.support.scripted import KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost
+from tests.support.scripted import CACHING, KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost
 from tests.support.simulation import Simulation
 
 
@@ -18,7 +18,7 @@ def flooded(runner, length=20, **settings):
     return simulation, rows
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CACHING)
 def test_a_chat_starts_at_once_when_batch_work_holds_every_slot_and_cell(kind):
     runner = ScriptedRunner(replace(KINDS[kind], cells=256, slots=6))
     simulation, rows = flooded(runner)

@@ -24,6 +24,7 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     scheduler, runner = simulation.scheduler, simulation.runner
     chats = [sequence for sequence in live if sequence.lane == "interactive"]
     unanswered = [chat for chat in chats if not chat.output.count]
+    started = [sequence for sequence in live if sequence.started]
     is_owed = scheduler._budget.turn_is_owed
     simulation.step(abort=rng.random() < 0.1)
 
@@ -41,7 +42,7 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     else:
         assert not simulation.plan.abortable
     loaded = {move.slot for move in simulation.plan.moves if isinstance(move, Load)}
-    resumed = {s.slot for s in live if s.slot in loaded and s.preemptions}
+    resumed = {s.slot for s in started if s.slot in loaded}
     assert resumed <= {span.slot for span in simulation.plan.spans}
 
 

@@ -1,18 +1,21 @@
 import json
+import re
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from makeway import Engine
 from makeway.engine.local import LocalBackend
 from makeway.errors import ModelError
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.machine import Gpu
-from makeway.models.fit import ModelFile, fit
+from makeway.models.fit import Cache, ModelFile, fit
 from makeway.models.footprint import Footprint, Layer
-from makeway.models.header import read_header
+from makeway.models.header import fingerprint, read_header
 from makeway.protocol.settings import EngineSettings
+from tests.support.architectures import KINDS, generated
 from tests.support.processes import makeway
 from tests.support.tiny import write_gguf
 
@@ -64,7 +67,7 @@ def test_a_gpu_takes_as_many_layers_as_fit():
 
     assert offloaded(24) == ("Card", 32768)
     assert offloaded(8) == ("Card", 17152)
-    assert offloaded(4) == ("Card (21 of 33 layers)", 4096)
+    assert offloaded(4) == ("Card (16 of 33 layers)", 16384)
     assert offloaded(0.2) == offloaded(24, EngineSettings(gpu_layers=0)) == ("cpu", 32768)
 
 
@@ -74,17 +77,73 @@ def test_unified_memory_is_not_counted_twice():
     assert plan.total <= 0.85 * 8 * GB
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
-def test_the_header_predicts_what_llama_cpp_keeps(tmp_path, architecture):
-    path = write_gguf(tmp_path / "m.gguf", architecture)
+@pytest.mark.parametrize("name", [*KINDS.values(), "gpt-oss-moe", "kimi-k31-moe", "glm5-next-moe"])
+def test_the_header_predicts_what_llama_cpp_allocates(tmp_path, name, caplog):
+    path = generated(name, tmp_path)
     predicted = Footprint.of(read_header(path))
-    with (
-        closing(Model(path)) as model,
-        closing(LlamaRunner(model, cells=256, slots=4, threads=1)) as runner,
-    ):
-        assert predicted.token_bytes == pytest.approx(runner.capabilities.token_bytes, rel=0.03)
-        assert bool(predicted.state_bytes) == model.recurrent
+    caplog.set_level("DEBUG", "makeway.llama")
+    for kv_type, share, small_window in [
+        ("f16", 1, False),
+        ("f16", 1, True),
+        ("q8_0", 17 / 32, False),
+    ]:
+        with closing(Model(path)) as model:
+            caplog.clear()
+            sizes = {"kv_type": kv_type, "small_window": small_window}
+            LlamaRunner(model, cells=16384, slots=4, threads=1, **sizes).close()
+        buffers = re.findall(r"(?:KV|RS|state) buffer size = +([\d.]+) MiB", caplog.text)
+        estimate = Cache(predicted, share, 4, small_window).size(16384)
+        assert estimate == pytest.approx(sum(map(float, buffers)) * 2**20, rel=0.1), sizes
     assert predicted.weights == pytest.approx(path.stat().st_size, rel=0.03)
+
+
+def test_a_small_window_is_used_only_where_the_full_one_costs_context_or_layers():
+    sliding, full = Layer(500 * 10**6, 8192, 0, window_bytes=8192), Layer(500 * 10**6, 4096, 0)
+    gemma = replace(SEVEN_B, weights=16 * GB, layers=([sliding] * 5 + [full]) * 5, window=1024)
+    roomy, tight = fit(gemma, DEFAULTS, 64 * GB), fit(gemma, DEFAULTS, 23 * GB)
+    assert [(plan.ctx, plan.small_window) for plan in (roomy, tight)] == [
+        (32768, False),
+        (32768, True),
+    ]
+    assert (tight.total <= 0.85 * 23 * GB, tight.slots > 3) == (True, True)
+    on_a_card = fit(gemma, DEFAULTS, 64 * GB, Gpu("Card", 22 * GB, False))
+    assert (on_a_card.device, on_a_card.small_window) == ("Card", True)
+
+
+def test_with_its_experts_on_the_cpu_a_model_fits_a_small_gpu(tmp_path):
+    mixture = replace(
+        SEVEN_B, weights=20 * GB, layers=[Layer(600 * 10**6, 1024, 0, 0, 560 * 10**6)] * 32
+    )
+    card = Gpu("Card", 6 * GB, False)
+    assert "layers" in fit(mixture, DEFAULTS, 64 * GB, card).device
+    plan = fit(mixture, EngineSettings(cpu_moe=True), 64 * GB, card)
+    assert (plan.device, plan.on_gpu < 0.85 * 6 * GB) == ("Card", True)
+    path = write_gguf(tmp_path / "m.gguf", experts=2)
+    with Engine(path, cpu_moe=True, kernels="off") as moved, Engine(path, kernels="off") as usual:
+        assert (
+            len({each.generate("Hi", max_tokens=9, temperature=0).text for each in (moved, usual)})
+            == 1
+        )
+
+
+def test_a_rounder_pool_is_another_model_to_a_job(tiny_model):
+    files = (ModelFile("m", tiny_model, EngineSettings(kv_type=each)) for each in ("f16", "q8_0"))
+    usual, rounder = (file.info(file.fit(GB)).fingerprint for file in files)
+    assert rounder != usual == fingerprint(tiny_model, None)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "metadata", "called"),
+    [
+        ("clip", {}, "a projector"),
+        ("llama", {"general.type": "adapter"}, "a LoRA adapter"),
+        ("qwen3", {"qwen3.pooling_type": 4}, "a reranker"),
+        ("eagle3", {}, "a drafter"),
+    ],
+)
+def test_what_is_no_chat_model_is_called_what_it_is(tmp_path, architecture, metadata, called):
+    with pytest.raises(ModelError, match=f"m.gguf is {called}"):
+        Engine(write_gguf(tmp_path / "m.gguf", architecture, metadata=metadata))
 
 
 def test_a_header_that_is_cut_anywhere_is_a_clear_error(tiny_model, tmp_path):

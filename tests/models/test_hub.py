@@ -5,6 +5,7 @@ import pytest
 
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from makeway.models.starter import FORMER_STARTER, STARTER, model_or_starter
 from tests.support.hub import TOKEN, stand_in
 from tests.support.processes import makeway
 from tests.support.tiny import write_folder, write_gguf
@@ -94,3 +95,30 @@ def test_weights_that_cannot_be_converted_are_not_downloaded(hub):
     write_folder(hub.root / "org/m", config={"architectures": ["MambaForCausalLM"]})
     assert "Use a GGUF repo" in makeway("pull", "org/m").stderr
     assert not [file for file in hub.downloads if file.endswith(".safetensors")]
+
+
+@pytest.mark.parametrize("tags", ["gguf base_model:quantized:org/mamba", "gguf"])
+def test_the_error_names_gguf_repos_of_the_same_model(hub, tags):
+    write_folder(hub.root / "org/mamba", config={"architectures": ["MambaForCausalLM"]})
+    for name, own in {"a/mamba-GGUF": tags, "b/other-GGUF": "gguf", "c/mamba-AWQ": "awq"}.items():
+        (hub.root / name).mkdir(parents=True)
+        (hub.root / name / "tags").write_text(own)
+    assert makeway("pull", "org/mamba").stderr.endswith("the most used are a/mamba-GGUF.\n")
+
+
+def test_the_default_is_the_best_that_fits_and_an_address_names_a_file(hub):
+    gguf_repo(hub, "org/m", "m-Q8_0.gguf", "m-Q5_K_M.gguf", "m-Q4_K_M.gguf", "m-v2-Q4_K_M.gguf")
+    hub.sizes["m-Q8_0.gguf"] = 10**15
+    assert makeway("pull", "https://huggingface.co/org/m").stdout.endswith("m-Q5_K_M.gguf\n")
+    assert makeway("pull", "hf.co/org/m:Q4_K_M").stdout.endswith("m-Q4_K_M.gguf\n")
+    address = "https://huggingface.co/org/m/resolve/main/m-v2-Q4_K_M.gguf?download=true"
+    assert makeway("pull", address).stdout.endswith("m-v2-Q4_K_M.gguf\n")
+
+
+def test_whoever_has_the_former_starter_keeps_it(hub):
+    for name in (STARTER, FORMER_STARTER):
+        write_folder(hub.root / name)
+    assert model_or_starter(None).source == STARTER
+    for name in (FORMER_STARTER, STARTER):
+        assert makeway("pull", name).returncode == 0
+        assert model_or_starter(None).source == FORMER_STARTER

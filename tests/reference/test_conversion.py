@@ -1,6 +1,7 @@
 """Converted models against transformers: the same token ids, and the same logits."""
 
 import random
+import re
 from contextlib import closing
 
 import numpy as np
@@ -12,8 +13,9 @@ from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from makeway.models.starter import STARTER
 from makeway.prompt.tokenizer import Tokenizer
-from tests.conftest import REAL_MODEL
+from tests.conftest import EXPERTS_MODEL, REAL_MODEL, REASONING_MODEL
 
 pytestmark = pytest.mark.reference
 
@@ -30,6 +32,12 @@ AWKWARD = [
 ]
 LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SHORT = {"original_max_position_embeddings": 64}
+GRANITE = {
+    "attention_multiplier": 0.1,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 2.0,
+}
 TINY = {
     # Name: model class, tokenizer, storage type and settings.
     "llama2": ("Llama", "legacy", "float16", {"attention_bias": True, "mlp_bias": True}),
@@ -58,6 +66,9 @@ TINY = {
         {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, **SHORT}},
     ),
     "qwen3": ("Qwen3", "qwen", "bfloat16", {"head_dim": 64}),
+    "smollm3": ("SmolLM3", "llama3", "bfloat16", {"num_hidden_layers": 4, "pad_token_id": 0}),
+    "granite": ("Granite", "gpt2", "bfloat16", GRANITE),
+    "granite-experts": ("GraniteMoe", "gpt2", "bfloat16", GRANITE | {"num_local_experts": 4}),
 }
 
 
@@ -93,12 +104,23 @@ def compare(folder, quant):
     return error, agreement
 
 
-@pytest.mark.parametrize(("quant", "tolerance"), [("F16", 0.005), ("Q8_0", 0.12)])
-def test_smollm2(quant, tolerance):
+@pytest.mark.parametrize(
+    ("name", "quant", "tolerance"),
+    [
+        (REAL_MODEL, "F16", 0.005),
+        (REAL_MODEL, "Q8_0", 0.12),
+        (STARTER, "F16", 0.005),
+        (STARTER, "Q8_0", 0.12),
+        pytest.param(EXPERTS_MODEL, "F16", 0.02, marks=pytest.mark.models),
+        pytest.param(REASONING_MODEL, "Q8_0", 0.12, marks=pytest.mark.models),
+    ],
+)
+def test_real_models(name, quant, tolerance):
     from makeway.models.hub import look_up
 
-    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-    error, agreement = compare(look_up(REAL_MODEL).download(files), quant)
+    repo = look_up(name)
+    files = [file for file in repo.files if re.fullmatch(r"\w+\.json|model.*\.safetensors.*", file)]
+    error, agreement = compare(repo.download(files), quant)
     assert error < tolerance
     assert agreement > 0.9
 
@@ -117,11 +139,10 @@ def test_tiny_random_models(name, tmp_path):
         vocab_size=size + 7,
         hidden_size=128,
         intermediate_size=96,
-        num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=2,
         max_position_embeddings=256,
-        **settings,
+        **{"num_hidden_layers": 2} | settings,
     )
     torch.manual_seed(0)
     network = getattr(transformers, f"{family}ForCausalLM")(config)

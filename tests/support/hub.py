@@ -6,7 +6,7 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "hf_standin"
 
@@ -14,6 +14,8 @@ TOKEN = "hf_standin"
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
+        if path == "/api/models":
+            return self.search(parse_qs(urlsplit(self.path).query))
         listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)", path)
         match = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/\w+/(.+)", path)
         if not match or not (repo := self.server.root / match[1]).is_dir():
@@ -21,7 +23,13 @@ class Handler(BaseHTTPRequestHandler):
         files = sorted(file for file in repo.rglob("*") if file.is_file())
         commit = hashlib.sha1(b"".join(file.read_bytes() for file in files)).hexdigest()
         if listing:
-            names = [{"rfilename": file.relative_to(repo).as_posix()} for file in files]
+            names = [
+                {
+                    "rfilename": file.relative_to(repo).as_posix(),
+                    "size": self.server.sizes.get(file.name, file.stat().st_size),
+                }
+                for file in files
+            ]
             return self.answer(
                 200, json.dumps({"id": match[1], "sha": commit, "siblings": names}).encode()
             )
@@ -35,6 +43,16 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     do_HEAD = do_GET
+
+    def search(self, query):
+        """A repo's tags are in its file `tags`."""
+        found = [
+            {"id": path.parent.relative_to(self.server.root).as_posix()}
+            for path in sorted(self.server.root.glob("*/*/tags"))
+            if set(query["filter"]) <= set(path.read_text().split())
+            and query.get("search", [""])[0] in path.parent.name
+        ]
+        self.answer(200, json.dumps(found).encode())
 
     def answer(self, status, body, headers=None):
         self.send_response(status)
@@ -51,7 +69,7 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def stand_in(root):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.root, server.downloads = root, []
+        server.root, server.downloads, server.sizes = root, [], {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

@@ -26,7 +26,10 @@ KINDS = {
     "plain": PLAIN,
     "window": replace(PLAIN, cut_limit=40),
     "recurrent": replace(PLAIN, cut_limit=0, can_abort=False, slots=9, state_bytes=100),
+    "unshared": replace(PLAIN, cut_limit=40, can_share=False, slots=5),
+    "minimal": replace(PLAIN, cut_limit=0, can_abort=False, can_share=False, can_save=False),
 }
+CACHING = [name for name, kind in KINDS.items() if kind.can_save]
 
 
 def cpu_cost(tokens):
@@ -118,6 +121,7 @@ class ScriptedRunner:
     def _move(self, move):
         match move:
             case Copy(source, target, length):
+                assert self.capabilities.can_share
                 assert not self.slots[target]
                 self._may_take_part(source, 0, length)
                 self.slots[target] = self.slots[source][:length]
@@ -129,6 +133,7 @@ class ScriptedRunner:
                         self.computed -= len(self.slots[slot]) - length
                 self.slots[slot] = self.slots[slot][:length]
             case Save(slot, start, end, key):
+                assert self.capabilities.can_save
                 self._may_take_part(slot, start, end)
                 self.saved[key] = self.tokens(slot)[:start], self.tokens(slot)[start:end]
             case Load(key, slot):

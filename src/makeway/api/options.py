@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from makeway.backends.factory import open_backend
 from makeway.errors import ModelError, RequestError
-from makeway.models.names import model_or_starter
+from makeway.models.starter import model_or_starter
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import Constraint, ConstraintFields, Schema

@@ -9,7 +9,7 @@ import typer
 from makeway.cli import options
 from makeway.cli.engine_flags import engine_settings, with_engine_flags
 from makeway.cli.output import printable, say
-from makeway.models.names import model_or_starter
+from makeway.models.starter import model_or_starter
 
 
 @with_engine_flags(only_sizing=True)
@@ -40,7 +40,8 @@ def fit(
         "kernels": plan.kernels or LLAMA_CPP,
         "context": f"{plan.ctx:,} tokens",
         "weights": f"{readable_size(plan.weights)}, {'mapped' if plan.mmap else 'read'}",
-        "KV pool": f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens",
+        "KV pool": f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens"
+        + f", with a small window for {plan.slots - 1} requests at once" * plan.small_window,
         "buffers": readable_size(plan.buffers),
         "total": f"{readable_size(plan.total)}{on_gpu}, of {readable_size(plan.free)} free",
         "parking": f"up to {readable_size(plan.host_budget)} more, when the pool is full",

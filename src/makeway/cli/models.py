@@ -10,7 +10,8 @@ from makeway.cli.options import AsJson
 from makeway.cli.output import say
 from makeway.errors import ModelError
 from makeway.machine import readable_size
-from makeway.models.names import ModelName, model_or_starter
+from makeway.models.names import ModelName
+from makeway.models.starter import model_or_starter
 
 
 def pull(

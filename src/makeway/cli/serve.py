@@ -16,7 +16,8 @@ from makeway.cli.engine_flags import engine_settings, with_engine_flags
 from makeway.cli.engine_flags import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
-from makeway.models.names import ModelName, model_or_starter
+from makeway.models.names import ModelName
+from makeway.models.starter import model_or_starter
 
 _STOP_SECONDS = 15
 

@@ -19,8 +19,9 @@ from makeway.client.http import Client
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
 from makeway.machine.processes import how_it_ended
-from makeway.models.names import ModelName, model_or_starter
+from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from makeway.models.starter import model_or_starter
 from makeway.server.record import ServerRecord, running_server
 
 IDLE_SECONDS = 300

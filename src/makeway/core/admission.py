@@ -90,7 +90,9 @@ class Admission:
     def _follows(self, sequence: Sequence, hit: CacheHit, ahead: list[Sequence]) -> bool:
         """Whether another sequence is about to compute a prefix that this one needs."""
         for leader in ahead:
-            if leader.streaming:
+            if leader.streaming or not (
+                self._capabilities.can_share or self._capabilities.can_save
+            ):
                 continue
             common = sequence.key.common(leader.key, sequence.first_output)
             # Once a snapshot is planned there, it is worth waiting for the last few tokens too.

@@ -41,6 +41,10 @@ class Capabilities:
     state_bytes: int
     """What a saved sequence takes besides its tokens."""
     times: StepTimes = field(default_factory=StepTimes)
+    can_share: bool = True
+    """Whether slots can share cells. If not, the prefix cache lies in host memory."""
+    can_save: bool = True
+    """If not, a parked request is computed again."""
 
     @property
     def needs_snapshots(self) -> bool:

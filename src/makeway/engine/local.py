@@ -66,6 +66,7 @@ class LocalBackend:
                 mmap=fit.mmap,
                 repack=fit.repack,
                 kernels=fit.kernels,
+                cpu_moe=settings.cpu_moe,
             )
             on_failure.callback(model.close)
             if stamps_of(file.path) != file.stamps:
@@ -139,7 +140,15 @@ class LocalBackend:
 
 def _writing_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
     return (
-        partial(LlamaRunner, model, cells=fit.kv_tokens, slots=fit.slots, threads=fit.threads),
+        partial(
+            LlamaRunner,
+            model,
+            cells=fit.kv_tokens,
+            slots=fit.slots,
+            threads=fit.threads,
+            kv_type=settings.kv_type,
+            small_window=fit.small_window,
+        ),
         lambda capabilities: Scheduler(
             capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
         ),

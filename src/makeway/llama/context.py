@@ -44,7 +44,7 @@ class Context:
         if not self.handle:
             raise ModelError(
                 f"Can't set up a KV pool of {cells} tokens: {library.take_error()}. "
-                "Try a smaller --kv-tokens."
+                "Try a smaller --kv-tokens, or another --kv-type."
             )
         self.memory = api.llama_get_memory(self.handle)
         self.abort = AbortFlag()

@@ -69,13 +69,9 @@ def device(instruction_set: str) -> int:
 def place_on(instruction_set: str, params: Any) -> object:
     """Set up a model's parameters. Returns what they point to, which must outlive the model."""
     devices = (ctypes.c_void_p * 2)(device(instruction_set))
-    memory_of = library.ggml_base.ggml_backend_dev_buffer_type
-    memory_of.argtypes, memory_of.restype = [ctypes.c_void_p], ctypes.c_void_p
     # llama.cpp would keep the embeddings apart, and so hold them twice if they are the output too.
-    pattern = ctypes.create_string_buffer(rb"^token_embd\.weight$")
-    overrides = (ctypes.c_void_p * 4)(ctypes.addressof(pattern), memory_of(devices[0]))
+    overrides = library.override(params, rb"^token_embd\.weight$", device(instruction_set))
     params.devices = ctypes.addressof(devices)
-    params.tensor_buft_overrides = ctypes.addressof(overrides)
     params.n_gpu_layers = -1
     params.load_mode = api.LLAMA_LOAD_MODE_NONE
-    return devices, pattern, overrides
+    return devices, overrides

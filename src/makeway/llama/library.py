@@ -64,6 +64,16 @@ def cpu_device() -> int:
     return int(ggml.ggml_backend_dev_by_type(_CPU))
 
 
+def override(params: Any, pattern: bytes, device: int) -> object:
+    """Put the weights whose names match on a device. The result must outlive the loading."""
+    memory_of = ggml_base.ggml_backend_dev_buffer_type
+    memory_of.argtypes, memory_of.restype = [ctypes.c_void_p], ctypes.c_void_p
+    text = ctypes.create_string_buffer(pattern)
+    overrides = (ctypes.c_void_p * 4)(ctypes.addressof(text), memory_of(device))
+    params.tensor_buft_overrides = ctypes.addressof(overrides)
+    return text, overrides
+
+
 def gpu() -> Gpu | None:
     """All the GPUs that llama.cpp would spread layers over, as one."""
     start()

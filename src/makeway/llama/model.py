@@ -9,6 +9,8 @@ from makeway.llama import library
 from makeway.llama.kernels import place_on
 from makeway.llama.library import api
 
+_EXPERTS = rb"\.ffn_\w+_(ch)?exps"
+
 
 class Model:
     def __init__(
@@ -19,6 +21,7 @@ class Model:
         mmap: bool = True,
         repack: bool = True,
         kernels: str | None = None,
+        cpu_moe: bool = False,
     ) -> None:
         """`kernels` is an instruction set of our own kernels. Without it, llama.cpp's run."""
         library.start()
@@ -29,6 +32,8 @@ class Model:
         if not mmap:
             params.load_mode = api.LLAMA_LOAD_MODE_NONE
         self._placement = kernels and place_on(kernels, params)
+        if cpu_moe and not kernels:
+            self._placement = library.override(params, _EXPERTS, library.cpu_device())
         self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
             raise ModelError(

@@ -5,7 +5,7 @@ Its `Capabilities` allow only the moves that are safe for this model's kind of m
 
 import ctypes
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -15,22 +15,31 @@ from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.context import Context, rows_at, time_steps
 from makeway.llama.library import api
+from makeway.llama.memory import operations
 from makeway.llama.model import Model
-from makeway.protocol.settings import STEP_TOKENS, step_outputs
+from makeway.protocol.settings import STEP_TOKENS, KVType, step_outputs
 
 State: TypeAlias = "ctypes.Array[ctypes.c_uint8]"
+_KV_TYPES = {"f16": api.GGML_TYPE_F16, "q8_0": api.GGML_TYPE_Q8_0, "q4_0": api.GGML_TYPE_Q4_0}
 
 
 class LlamaRunner:
-    def __init__(self, model: Model, *, cells: int, slots: int, threads: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        cells: int,
+        slots: int,
+        threads: int,
+        kv_type: KVType = "f16",
+        small_window: bool = False,
+    ) -> None:
         self.capabilities = Capabilities(
             cells=cells,
             slots=slots,
             step_tokens=min(STEP_TOKENS, cells),
             step_outputs=step_outputs(slots),
-            cut_limit=0 if model.recurrent else model.window - 1 if model.window else cells,
-            # An abort corrupts recurrent states, even those of sequences outside the step.
-            can_abort=model.on_cpu and not model.recurrent,
+            **asdict(operations(model, cells, small_window=small_window)),
             token_bytes=0,
             state_bytes=0,
         )
@@ -42,6 +51,9 @@ class LlamaRunner:
             step_tokens=STEP_TOKENS,
             threads=threads,
             n_seq_max=slots + 1,
+            swa_full=not small_window,
+            type_k=_KV_TYPES[kv_type],
+            type_v=_KV_TYPES[kv_type],
             n_outputs_max=self.capabilities.step_outputs,
         )
         self._handle, self._memory = self._context.handle, self._context.memory
@@ -77,7 +89,9 @@ class LlamaRunner:
     def _move(self, move: Move) -> None:
         match move:
             case Copy(source, target, length):
-                api.llama_memory_seq_cp(self._memory, source, target, 0, length)
+                # Some kinds of memory abort on any end position, even the sequence's own.
+                end = -1 if length == self._length(source) else length
+                api.llama_memory_seq_cp(self._memory, source, target, -1, end)
             case Cut(slot, length):
                 self._cut(slot, length)
             case Save(slot, start, end, key):
@@ -91,25 +105,36 @@ class LlamaRunner:
         if not api.llama_memory_seq_rm(self._memory, slot, length or -1, -1):
             raise ModelError("This model's memory can't be rewound.")
 
+    def _length(self, slot: int) -> int:
+        return int(api.llama_memory_seq_pos_max(self._memory, slot)) + 1
+
     def _save(self, slot: int, start: int, end: int) -> State:
+        if (start, end) == (0, self._length(slot)):
+            return self._state_of(slot)
         # llama.cpp saves only whole sequences, so make one of just this part.
         api.llama_memory_seq_cp(self._memory, slot, self._scratch, start, end)
-        size = api.llama_state_seq_get_size(self._handle, self._scratch)
-        state: State = (ctypes.c_uint8 * size)()
-        if api.llama_state_seq_get_data(self._handle, state, size, self._scratch) != size:
-            raise ModelError(f"Can't park a request: {library.take_error()}.")
+        state = self._state_of(self._scratch)
         self._cut(self._scratch, 0)
+        return state
+
+    def _state_of(self, slot: int) -> State:
+        size = api.llama_state_seq_get_size(self._handle, slot)
+        state: State = (ctypes.c_uint8 * size)()
+        if api.llama_state_seq_get_data(self._handle, state, size, slot) != size:
+            raise ModelError(f"Can't park a request: {library.take_error()}.")
         return state
 
     def _load(self, slot: int, start: int, state: State) -> None:
         # llama.cpp accepts a gap or an overlap here, and then gives wrong logits.
-        if api.llama_memory_seq_pos_max(self._memory, slot) != start - 1:
+        if self._length(slot) != start:
             raise ModelError("A parked request doesn't continue the prefix in its slot.")
-        # Loading wipes its target, so it goes through the scratch slot.
-        if not api.llama_state_seq_set_data(self._handle, state, len(state), self._scratch):
+        # Loading wipes its target, so a later part goes through the scratch slot.
+        target = self._scratch if start else slot
+        if not api.llama_state_seq_set_data(self._handle, state, len(state), target):
             raise ModelError(f"Can't resume a request: {library.take_error()}.")
-        api.llama_memory_seq_cp(self._memory, self._scratch, slot, -1, -1)
-        self._cut(self._scratch, 0)
+        if start:
+            api.llama_memory_seq_cp(self._memory, self._scratch, slot, -1, -1)
+            self._cut(self._scratch, 0)
 
     def _warm_up(self) -> None:
         """Besides their times, the first steps show what a saved sequence weighs."""
@@ -122,6 +147,7 @@ class LlamaRunner:
             return seconds
 
         times = time_steps(step)
+        # With a small window, this is too much for long sequences. That errs on the safe side.
         token_bytes = (sizes[times.many_tokens] - sizes[1]) // (times.many_tokens - 1)
         self.capabilities = replace(
             self.capabilities,

@@ -36,6 +36,12 @@ def available_memory() -> int:
     return max(0, min(limits))
 
 
+def total_memory() -> int:
+    """In bytes, whatever is in use just now."""
+    files = (group / name for group in linux.cgroups("memory") for name, *_ in _CGROUP_FILES)
+    return min([int(psutil.virtual_memory().total), *(n for f in files for n in linux.numbers(f))])
+
+
 def peak_memory() -> int:
     """The most resident memory that this process has had, in bytes."""
     if sys.platform == "win32":

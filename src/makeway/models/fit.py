@@ -1,12 +1,13 @@
 """Choose the sizes that the user left open, so that a model fits the machine."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from makeway.errors import ModelError, RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
 from makeway.models.file_watch import stamps_of
-from makeway.models.footprint import Footprint
+from makeway.models.footprint import Footprint, Layer
 from makeway.models.header import fingerprint, read_header
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
@@ -17,7 +18,10 @@ USABLE = 0.85
 """The part of the free memory that a model may take."""
 
 _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
-_ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 4_096, 2_048
+_ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 16_384, 2_048
+"""An agent's first prompt has about 12,000 tokens."""
+_KV_SHARES = {"f16": 1, "q8_0": 17 / 32, "q4_0": 9 / 32}
+_FEWEST_SLOTS = 3
 _PROCESSES = 125 * 10**6
 """Python and its libraries, in the server and in the model's process."""
 _VOCABULARY_ENTRY = 700
@@ -39,6 +43,8 @@ class Fit:
     ctx: int
     kv_tokens: int
     slots: int
+    small_window: bool
+    """Whether layers with a sliding window keep only that, for each slot."""
     threads: int
     device: str
     gpu_layers: int
@@ -65,8 +71,12 @@ class ModelFile:
         self.name, self.path, self.settings = name, path, settings
         self.template = template or read_template(settings.chat_template)
         self.stamps = stamps_of(path)
-        self.footprint = Footprint.of(read_header(path))
-        self._fingerprint = fingerprint(path, self.template)
+        header = read_header(path)
+        if other := header.other_purpose:
+            raise ModelError(f"{path} is {other}.")
+        self.footprint = Footprint.of(header)
+        rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"
+        self._fingerprint = fingerprint(path, f"{self.template}{rounding}")
 
     def fit(self, free: int, gpu: Gpu | None = None, kernels: str | None = None) -> Fit:
         return fit(self.footprint, self.settings, free, gpu, kernels)
@@ -89,25 +99,64 @@ def fit(
     if gpu and gpu.shares_memory:
         gpu = replace(gpu, free=min(gpu.free, free))
     # A slot costs little, unless it holds a whole recurrent state.
-    slots = min(
-        255, settings.seqs_in_step + 8 if model.state_bytes else 2 * settings.seqs_in_step + 32
-    )
+    seqs = settings.seqs_in_step
+    slots = min(255, seqs + 8 if model.state_bytes else 2 * seqs + 32)
+    slots = _FEWEST_SLOTS if model.pool_for_each_slot else slots
+    caches = [Cache(model, _KV_SHARES[settings.kv_type], slots, small_window=False)]
+    if any(layer.window_bytes for layer in model.layers):
+        fewer = range(min(slots, seqs + 2), _FEWEST_SLOTS - 1, -1)
+        caches += [replace(caches[0], slots=count, small_window=True) for count in fewer]
+    plans = [_plan(cache, settings, free, gpu, kernels) for cache in caches]
+    # The first of the best, since a small window costs the sharing of prefixes, and slots.
+    return max(plans, key=lambda plan: (plan.repack, plan.gpu_layers, plan.ctx))
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The sizes of one way to keep a model's keys, values and states."""
+
+    model: Footprint
+    share: float
+    """Of the size in F16."""
+    slots: int
+    small_window: bool
+
+    def size(self, pool: int, layers: list[Layer] | None = None) -> int:
+        layers, sequences = layers or self.model.layers, self.slots + 1
+        copies = sequences if self.model.pool_for_each_slot else 1
+        window = self.model.window * sequences // copies + STEP_TOKENS
+        unkept = max(0, pool - -(-window // 256) * 256) * self.small_window
+        cells = sum(pool * each.token_bytes - unkept * each.window_bytes for each in layers)
+        return int(self.share * copies * cells) + sequences * sum(n.state_bytes for n in layers)
+
+    def largest_pool(self, size: float) -> int:
+        return 256 * bisect_right(range(256, 2**24, 256), size, key=self.size)
+
+
+def _plan(
+    cache: Cache, settings: EngineSettings, free: int, gpu: Gpu | None, kernels: str | None
+) -> Fit:
+    model, slots = cache.model, cache.slots
     buffers = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
-    states, every_layer = slots * model.state_bytes, len(model.layers) + 1
-    ctx, pool = _context_and_pool(model, settings, USABLE * free - model.weights - buffers - states)
+    every_layer, spare = len(model.layers) + 1, USABLE * free - model.weights - buffers
+    ctx, pool = _context_and_pool(cache, settings, spare)
     layers, on_gpu, device = 0, 0, "cpu"
     if gpu and settings.gpu_layers != 0:
         scratch = STEP_TOKENS * model.activations + step_outputs(slots) * 4 * model.vocabulary
         room = USABLE * gpu.free - scratch - buffers * gpu.shares_memory
         # All layers with a small pool are much faster than some with a large one.
-        spare = max(room - model.weights - states, _SMALLEST_GPU_POOL * model.token_bytes)
-        gpu_ctx, gpu_pool = _context_and_pool(model, settings, spare)
-        layers, taken = _offload(model, settings, gpu_pool, slots, room)
+        least = min(
+            cache.size(_SMALLEST_GPU_POOL), spare + (-scratch if gpu.shares_memory else room)
+        )
+        experts = sum(layer.experts for layer in model.layers) * settings.cpu_moe
+        gpu_spare = max(room - model.weights + experts, least)
+        gpu_ctx, gpu_pool = _context_and_pool(cache, settings, gpu_spare)
+        layers, taken = _offload(cache, settings, gpu_pool, room)
         if layers:
             ctx, pool, buffers = gpu_ctx, gpu_pool, buffers + scratch
             on_gpu = 0 if gpu.shares_memory else taken + scratch
             device = gpu.name + f" ({layers} of {every_layer} layers)" * (layers < every_layer)
-    kv_pool = pool * model.token_bytes + states
+    kv_pool = cache.size(pool)
     needed = model.weights + kv_pool + buffers - on_gpu
     fits = needed <= USABLE * free
     # Ours reorder the weights in memory. A mapped file doesn't allow that, and llama.cpp
@@ -122,6 +171,7 @@ def fit(
         ctx=ctx,
         kv_tokens=pool,
         slots=slots,
+        small_window=cache.small_window,
         threads=settings.threads or usable_cores(),
         device=device,
         gpu_layers=layers,
@@ -134,12 +184,13 @@ def fit(
     )
 
 
-def _context_and_pool(model: Footprint, settings: EngineSettings, spare: float) -> tuple[int, int]:
+def _context_and_pool(cache: Cache, settings: EngineSettings, spare: float) -> tuple[int, int]:
+    model = cache.model
     if model.kind == "embedding":  # Its pool is one step, and positions past its own don't exist.
         ctx = min(settings.ctx or _LONGEST_DEFAULT_TEXT, model.trained_ctx or _LONGEST_DEFAULT_TEXT)
         return ctx, max(ctx, STEP_TOKENS)
     ctx = settings.ctx or min(model.trained_ctx or _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_CTX)
-    affordable = max(_SMALLEST_POOL, int(spare) // max(1, model.token_bytes) // 256 * 256)
+    affordable = max(_SMALLEST_POOL, cache.largest_pool(spare))
     pool = settings.kv_tokens or max(settings.ctx or 0, min(max(ctx, _ROOMY_POOL), affordable))
     if settings.ctx and settings.ctx > pool:
         raise RequestError(
@@ -150,12 +201,12 @@ def _context_and_pool(model: Footprint, settings: EngineSettings, spare: float) 
     return min(ctx, pool), pool
 
 
-def _offload(
-    model: Footprint, settings: EngineSettings, pool: int, slots: int, room: float
-) -> tuple[int, int]:
+def _offload(cache: Cache, settings: EngineSettings, pool: int, room: float) -> tuple[int, int]:
     """How many layers go to the GPU, and their bytes. llama.cpp starts with the output's."""
+    model = cache.model
     sizes = [model.weights - sum(layer.weights for layer in model.layers)]
-    sizes += [n.weights + pool * n.token_bytes + slots * n.state_bytes for n in model.layers[::-1]]
+    for layer in model.layers[::-1]:
+        sizes.append(layer.weights - layer.experts * settings.cpu_moe + cache.size(pool, [layer]))
     if settings.gpu_layers is None:
         count = sum(sum(sizes[: n + 1]) <= room for n in range(len(sizes)))
     else:

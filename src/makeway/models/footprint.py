@@ -4,10 +4,10 @@ import platform
 from collections import defaultdict
 from dataclasses import dataclass
 
+from makeway.models.cache_sizes import PER_SEQUENCE, cache_of
 from makeway.models.header import Header
 from makeway.protocol.backend import ModelKind
 
-_RECURRENT_TENSORS = ("ssm_", "shortconv", "time_mix")
 _REPACKED_TYPES = {2, 12, 20, 39}  # Q4_0, Q4_K, IQ4_NL and MXFP4.
 _REPACKED_ON_ARM = {8, 13, 14}  # Q8_0, Q5_K and Q6_K.
 _POOLED = (1, 2, 3)  # Mean, first token and last token.
@@ -19,6 +19,10 @@ class Layer:
     token_bytes: int
     state_bytes: int
     """For each sequence, in a recurrent layer."""
+    window_bytes: int = 0
+    """The part of `token_bytes` that only a sliding window's tokens need."""
+    experts: int = 0
+    """The part of `weights` that is experts."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Footprint:
     repacked: bool
     """Whether llama.cpp copies the weights into another layout for this CPU."""
     dimensions: int = 0
+    window: int = 0
+    pool_for_each_slot: bool = False
+    """Some kinds of memory give every sequence the room of a whole pool."""
 
     @staticmethod
     def of(header: Header) -> "Footprint":
@@ -54,6 +61,8 @@ class Footprint:
             layers=[_layer(header, index, parts[index]) for index in sorted(parts)],
             vocabulary=header.metadata.get("tokenizer.ggml.tokens") or header.number("vocab_size"),
             activations=4 * (3 * inner + 4 * header.number("embedding_length")),
+            window=header.number("attention.sliding_window"),
+            pool_for_each_slot=header.architecture in PER_SEQUENCE,
             repacked=any(tensor.type in repacked for tensor in header.tensors.values()),
         )
 
@@ -67,20 +76,5 @@ class Footprint:
 
 
 def _layer(header: Header, index: int, parts: dict[str, int]) -> Layer:
-    recurrent = any(part.startswith(_RECURRENT_TENSORS) for part in parts)
-    attends = not recurrent or "attn_k.weight" in parts
-    heads = header.number("attention.head_count", index)
-    usual = header.number("embedding_length") // max(1, heads)
-    width = sum(header.number(f"attention.{half}_length") or usual for half in ("key", "value"))
-    kv_heads = header.number("attention.head_count_kv", index) or heads
-    return Layer(sum(parts.values()), 2 * kv_heads * width * attends, _state(header) * recurrent)
-
-
-def _state(header: Header) -> int:
-    inner, size, groups, kernel = (
-        header.number(f"ssm.{key}")
-        for key in ("inner_size", "state_size", "group_count", "conv_kernel")
-    )
-    rows = header.number("shortconv.l_cache") + header.number("wkv.head_size")
-    state_space = inner * size + kernel * (inner + 2 * groups * size)
-    return 4 * (state_space + rows * header.number("embedding_length"))
+    experts = sum(size for part, size in parts.items() if "exps." in part)
+    return Layer(sum(parts.values()), *cache_of(header, index, parts.keys()), experts)

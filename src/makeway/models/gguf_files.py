@@ -1,7 +1,7 @@
 """Choose among a repo's GGUF files by quantization, and check that all parts of one are there."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from makeway.errors import ModelError
@@ -9,9 +9,13 @@ from makeway.models.names import DEFAULT_QUANT
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _QUANT = re.compile(
-    r"(?<![A-Z0-9])((?:UD-)?[IT]?Q\d(?:_[A-Z0-9]{1,3})+|B?FP?(?:16|32)|MXFP4)(?![A-Z0-9])"
+    r"(?<![A-Z0-9])((?:UD-)?[IT]?Q\d(?:_[A-Z0-9]{1,3})+|B?FP?(?:16|32)|(?:MX|NV)FP4)(?![A-Z0-9])"
 )
-_PREFERRED = (DEFAULT_QUANT, "Q4_K_M")
+_NO_MODEL = re.compile("mmproj|^imatrix|imatrix\\.gguf$")
+_DRAFTER = re.compile(r"(?:^|[-_./])(mtp|dflash\d?|eagle3|dspark|draft)(?=[-_./])")
+_MARGIN = 1.5e9
+"""Bytes beside the weights, for a useful context."""
+_GRADES = ("XXS", "XS", "S", "0", "1", "NL", "M", "K", "L", "XL")
 
 
 def parts_of(name: str) -> list[str]:
@@ -24,25 +28,62 @@ def parts_of(name: str) -> list[str]:
 
 
 def by_quant(names: Iterable[str]) -> dict[str, str]:
-    """The first file of each model among `names`, by its quantization or else its name."""
+    """The first file of each chat model among `names`, by its quantization or else its name."""
+    files = [
+        n for n in names if n.lower().endswith(".gguf") and not _NO_MODEL.search(_base(n).lower())
+    ]
+    # A whole model's name may say that it has a drafter built in. A drafter's begins with the word.
+    files = [name for name in files if not _DRAFTER.match(_base(name).lower())]
+    files = [name for name in files if not _DRAFTER.search(name.lower())] or files
     models: dict[str, str] = {}
-    for name in sorted(names, key=lambda name: (len(name), name)):
-        if name.lower().endswith(".gguf") and not re.search("mmproj|imatrix", name.lower()):
-            quants = _QUANT.findall(name.upper())
-            stem = PurePosixPath(_PART.sub(".gguf", name)).stem
-            models.setdefault(quants[-1] if quants else stem.upper(), parts_of(name)[0])
+    for name in sorted(files, key=lambda name: (len(name), name)):
+        quants = _QUANT.findall(name.upper())
+        models.setdefault(quants[-1] if quants else _stem(name), parts_of(name)[0])
     return models
 
 
-def choose_quant(offered: Iterable[str], wanted: str | None, where: str) -> str:
-    quants = sorted(offered)
-    choices = [wanted] if wanted else quants if len(quants) == 1 else _PREFERRED
-    for quant in choices:
-        if quant in quants:
-            return quant
-    raise ModelError(
-        f"{where} has no {choices[0]} file. Add one of these after a colon: {', '.join(quants)}."
+def choose(
+    sizes: Mapping[str, int], wanted: str | None, where: str, memory: float
+) -> tuple[str, str]:
+    """A quantization and its first file: the one that is wanted, or else the best that fits.
+
+    `wanted` may also be a file's name, without its extension. A size that is not known is 0.
+    """
+    offered = by_quant(sizes)
+    files = {_stem(name): parts_of(name)[0] for name in sizes if name.lower().endswith(".gguf")}
+    if wanted and (file := offered.get(wanted) or files.get(wanted)):
+        return wanted, file
+    if not offered:
+        raise ModelError(f"{where} has only projectors, drafters or the like, and no model.")
+    if wanted:
+        listed = ", ".join(sorted(offered))
+        raise ModelError(f"{where} has no {wanted} file. Add one of these after a colon: {listed}.")
+    size = {q: sum(sizes.get(part, 0) for part in parts_of(name)) for q, name in offered.items()}
+    fitting = [quant for quant in offered if size[quant] + _MARGIN <= memory or not size[quant]]
+    best = max(
+        fitting, key=lambda q: (*_quality(q), size[q]), default=min(size, key=size.__getitem__)
     )
+    return best, offered[best]
+
+
+def _quality(quant: str) -> tuple[float, int]:
+    """Nothing beyond Q8_0 repays its size, so the floats come after the ordinary types."""
+    if quant == DEFAULT_QUANT:
+        return 9, 0
+    if not _QUANT.fullmatch(quant):
+        return 3.5, 0
+    bits, grade = int(re.findall(r"\d+", quant)[0]), quant.rpartition("_")[2]
+    return (bits if bits <= 8 else 3.9 - bits / 1000), (
+        _GRADES.index(grade) if grade in _GRADES else 0
+    )
+
+
+def _base(name: str) -> str:
+    return PurePosixPath(name).name
+
+
+def _stem(name: str) -> str:
+    return PurePosixPath(_PART.sub(".gguf", name)).stem.upper()
 
 
 def check(path: Path) -> Path:

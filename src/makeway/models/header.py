@@ -15,6 +15,8 @@ from makeway.models.gguf_files import parts_of
 
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
+_DRAFTERS = ("eagle3", "dflash", "dspark", "gemma4-assistant")
+_RANK = 4
 _LENGTH = struct.Struct("<Q")
 _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 
@@ -33,6 +35,22 @@ class Header:
     @property
     def architecture(self) -> str:
         return str(self.metadata.get("general.architecture"))
+
+    @property
+    def other_purpose(self) -> str | None:
+        """What the file is, if it is no model that can chat or embed."""
+        kind = self.metadata.get("general.type")
+        if kind == "adapter":
+            return "a LoRA adapter, which only changes another model. Use a model merged with it"
+        if kind == "mmproj" or self.architecture == "clip":
+            return "a projector for a model's images or sound. Name the model that lies beside it"
+        if kind == "imatrix":
+            return "an importance matrix, for making quantizations. Name a model instead"
+        if self.architecture in _DRAFTERS:
+            return "a drafter, which only guesses another model's tokens. Name that model"
+        if self.number("pooling_type") == _RANK or "cls.output.weight" in self.tensors:
+            return "a reranker, which scores documents, and can't chat or embed"
+        return None
 
     def number(self, key: str, layer: int | None = None) -> int:
         """One of the architecture's settings, or 0. Some differ from layer to layer."""

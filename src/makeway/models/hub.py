@@ -1,8 +1,9 @@
 """List and download a repo on the Hugging Face hub, through its standard cache."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -20,6 +21,7 @@ from huggingface_hub.errors import (
 from makeway.errors import ModelError
 
 _LISTING_TIMEOUT = 30
+_SUGGESTIONS = 3
 _UNREACHABLE = (httpx2.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError)
 
 
@@ -27,7 +29,8 @@ _UNREACHABLE = (httpx2.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundE
 class Repo:
     name: str
     revision: str
-    files: list[str]
+    files: dict[str, int]
+    """With their sizes, or 0 where that is not known."""
     cached_in: Path | None = None
     """Set when the hub can't be reached, and this is what the cache has."""
 
@@ -43,12 +46,21 @@ class Repo:
 def look_up(name: str) -> Repo:
     with _explained(name):
         try:
-            info = HfApi().model_info(name, timeout=_LISTING_TIMEOUT)
+            info = HfApi().model_info(name, timeout=_LISTING_TIMEOUT, files_metadata=True)
         except _UNREACHABLE:
             if cached := _cached(name):
                 return cached
             raise
-    return Repo(name, info.sha or "main", [file.rfilename for file in info.siblings or ()])
+    return Repo(name, info.sha or "main", {f.rfilename: f.size or 0 for f in info.siblings or ()})
+
+
+def gguf_repos_of(name: str) -> list[str]:
+    """The most downloaded. It is only advice, so a search that fails finds nothing."""
+    search = partial(HfApi().list_models, sort="downloads", limit=_SUGGESTIONS)
+    with suppress(HfHubHTTPError, *_UNREACHABLE):
+        found = list(search(filter=["gguf", f"base_model:quantized:{name}"]))
+        return [repo.id for repo in found or search(filter="gguf", search=Path(name).name)]
+    return []
 
 
 def _cached(name: str) -> Repo | None:
@@ -60,7 +72,10 @@ def _cached(name: str) -> Repo | None:
     if not revisions:
         return None
     newest = max(revisions, key=lambda revision: revision.last_modified)
-    files = [file.file_path.relative_to(newest.snapshot_path).as_posix() for file in newest.files]
+    files = {
+        file.file_path.relative_to(newest.snapshot_path).as_posix(): file.size_on_disk
+        for file in newest.files
+    }
     return Repo(name, newest.commit_hash, files, newest.snapshot_path)
 
 

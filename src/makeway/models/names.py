@@ -5,16 +5,27 @@ A path that exists wins over a repo of the same name.
 
 import os
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from makeway.errors import ModelError
 
-STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_QUANT = "Q8_0"
+QUANTS = (
+    *("F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S"),
+    *("Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"),
+)
+"""What the converter can make."""
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_ADDRESS = re.compile(
+    rf"(?:https?://)?(?:www\.)?(?:hf|huggingface)\.co/(?P<repo>{_REPO.pattern})(?::(?P<quant>[\w.-]+))?"
+    r"(?:/(?:tree|blob|resolve)/(?P<revision>[^/?#]+))?(?P<rest>[/?#].*)?"
+)
+_OLLAMA = re.compile(
+    r"(?:(?:https?://)?(?:registry\.)?ollama\.\w+/)?(?:library/)?([a-z][\w.-]*)(?::[\w.-]+)?"
+)
 _WITH_QUANT = re.compile(r"(.+):([\w.-]+)")
 
 
@@ -31,6 +42,14 @@ class ModelName:
             source, quant = match[1], match[2].upper()
         if _exists(source):
             return ModelName(os.path.abspath(os.path.expanduser(source)), quant)
+        if named := _from_address(os.fspath(text)):
+            return named
+        if (ollama := _OLLAMA.fullmatch(os.fspath(text))) and not source.lower().endswith(".gguf"):
+            raise ModelError(
+                f"Model {os.fspath(text)!r} not found: there is no such file or folder. If that is "
+                "Ollama's name for it, use its repo on huggingface.co, as org/repo[:QUANT]. "
+                f"See https://huggingface.co/models?library=gguf&search={ollama[1]}"
+            )
         if _REPO.fullmatch(source) and not source.lower().endswith(".gguf"):
             return ModelName(source, quant)
         raise ModelError(
@@ -52,15 +71,16 @@ class ModelName:
         return f"{self.source}:{self.quant}" if self.quant else self.source
 
 
-def model_or_starter(given: str | os.PathLike[str] | None, *, attached: bool = False) -> ModelName:
-    """An `attached` vLLM has its own names, which are no paths or repos. Empty means its first."""
-    if attached:
-        return ModelName(os.fspath(given or ""))
-    chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
-    if chosen is not None:
-        return ModelName.parse(chosen)
-    print(f"No model was named, so this is {STARTER}: a small one, to start with.", file=sys.stderr)
-    return ModelName(STARTER)
+def _from_address(text: str) -> ModelName | None:
+    """Ollama's `hf.co/org/repo:QUANT`, or a page's or a file's address on the hub."""
+    found = _ADDRESS.fullmatch(unquote(text.strip()))
+    if not found:
+        return None
+    if found["revision"] not in (None, "main"):
+        raise ModelError(f"makeway pulls only a repo's main branch, and not {found['revision']}.")
+    file = re.search(r"([^/=]+?)(-\d{5}-of-\d{5})?\.gguf\b", found["rest"] or "")
+    quant = found["quant"] or (file and file[1])
+    return ModelName(found["repo"], quant.upper() if quant and quant != "latest" else None)
 
 
 def _exists(text: str) -> bool:

@@ -8,9 +8,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from makeway.errors import ModelError
+from makeway.errors import ModelError, NotConvertible
+from makeway.machine import total_memory
 from makeway.models import gguf_files, store
-from makeway.models.names import DEFAULT_QUANT, ModelName
+from makeway.models.fit import USABLE
+from makeway.models.names import DEFAULT_QUANT, QUANTS, ModelName
 from makeway.models.store import Record
 
 _SETTINGS_FILES = (
@@ -47,10 +49,10 @@ def _from_folder(folder: Path, quant: str | None) -> Path:
     files = sorted(file for file in folder.iterdir() if file.is_file())
     weights = [file for file in files if file.suffix == ".safetensors"]
     if not weights:
-        offered = gguf_files.by_quant(file.name for file in files)
-        if not offered:
+        if not any(file.suffix.lower() == ".gguf" for file in files):
             raise ModelError(f"{folder} holds neither safetensors nor a GGUF file.")
-        return folder / offered[gguf_files.choose_quant(offered, quant, str(folder))]
+        sizes = {file.name: file.stat().st_size for file in files}
+        return folder / gguf_files.choose(sizes, quant, str(folder), _memory())[1]
     inputs = weights + [folder / name for name in _SETTINGS_FILES if (folder / name).is_file()]
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
     fingerprint = hashlib.sha256(ascii(stamps).encode()).hexdigest()
@@ -61,12 +63,17 @@ def _pull(name: ModelName) -> Record:
     from makeway.models import hub  # Slow to import, and not needed once a model is here.
 
     repo = hub.look_up(name.source)
-    offered = gguf_files.by_quant(repo.files)
     weights = [file for file in repo.files if _is_weights(file)]
-    if offered and (not weights or (name.quant or DEFAULT_QUANT) in offered):
-        quant = gguf_files.choose_quant(offered, name.quant, repo.name)
-        path = repo.download(gguf_files.parts_of(offered[quant])) / offered[quant]
+    has_gguf = any(file.lower().endswith(".gguf") for file in repo.files)
+    can_be_made = weights and (name.quant or DEFAULT_QUANT) in QUANTS
+    if has_gguf and not (
+        can_be_made and (name.quant or DEFAULT_QUANT) not in gguf_files.by_quant(repo.files)
+    ):
+        quant, file = gguf_files.choose(repo.files, name.quant, repo.name, _memory())
+        path = repo.download(gguf_files.parts_of(file)) / file
         return _downloaded(Record(repo.name, quant, repo.revision, str(path), not name.quant))
+    if "adapter_config.json" in repo.files and not weights:
+        raise ModelError(f"{repo.name} is a LoRA adapter. Use a model merged with it.")
     if not weights:
         raise ModelError(f"{repo.name} holds neither safetensors nor a GGUF file.")
     quant = name.quant or DEFAULT_QUANT
@@ -77,8 +84,15 @@ def _pull(name: ModelName) -> Record:
 
     # Learn that it can't be converted before gigabytes are downloaded.
     settings = [file for file in _SETTINGS_FILES if file in repo.files]
-    check_convertible(repo.download(settings or weights), repo.name, quant)
+    try:
+        check_convertible(repo.download(settings or weights), repo.name, quant)
+    except NotConvertible as error:
+        raise NotConvertible(repo.name, error.why, hub.gguf_repos_of(repo.name)) from None
     return _converted(repo.name, quant, repo.revision, repo.download(weights))
+
+
+def _memory() -> float:
+    return USABLE * total_memory()
 
 
 def _is_weights(file: str) -> bool:

@@ -15,6 +15,7 @@ from makeway.errors import RequestError
 STEP_TOKENS = 512
 DEFAULT_MAX_SEQS = 16
 
+KVType = Literal["f16", "q8_0", "q4_0"]
 Runtime = Literal["local", "started vLLM", "attached vLLM"]
 _LOCAL: tuple[Runtime, ...] = ("local",)
 _STARTED_VLLM: tuple[Runtime, ...] = ("started vLLM",)
@@ -69,6 +70,14 @@ class EngineSettings:
             le=2**24,
         ),
     )
+    kv_type: KVType = field(
+        default="f16",
+        metadata=_about(
+            "The type of the pool's cells. Smaller ones are less exact, and slower on a CPU.",
+            _LOCAL,
+            sizing=True,
+        ),
+    )
     max_seqs: int | None = field(
         default=None,
         metadata=_about(
@@ -98,6 +107,14 @@ class EngineSettings:
             sizing=True,
             ge=-1,
             le=10_000,
+        ),
+    )
+    cpu_moe: bool = field(
+        default=False,
+        metadata=_about(
+            "Keep a model's experts on the CPU, so that all its other weights fit the GPU.",
+            _LOCAL,
+            sizing=True,
         ),
     )
     no_mmap: bool = field(

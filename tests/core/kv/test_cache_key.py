@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from makeway.core.cache_key import CacheKey
-from tests.support.scripted import KINDS, ScriptedRunner
+from tests.support.scripted import CACHING, KINDS, ScriptedRunner
 from tests.support.simulation import Simulation
 
 PROMPT = list(range(1, 101))
@@ -50,7 +50,7 @@ class Tainting(ScriptedRunner):
         return super().run(plan)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CACHING)
 @pytest.mark.parametrize("seed", range(5))
 def test_answers_are_the_same_through_sharing_and_parking(kind, seed):
     def answers(requests):

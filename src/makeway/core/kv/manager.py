@@ -61,11 +61,12 @@ class KVCacheManager:
         for slot, key in self._keys.items():
             common, usable = self._match(sequence, key, self.pool.length[slot])
             fork = max(fork, common)
-            if usable > best.length:
+            if usable > best.length and self._capabilities.can_share:
                 best = CacheHit(slot, usable, usable)
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
-            _, usable = self._match(sequence, saved[-1].prefix, saved[-1].end)
+            common, usable = self._match(sequence, saved[-1].prefix, saved[-1].end)
+            fork = fork if self._capabilities.can_share else max(fork, common)
             # Parts are loaded whole, so a short match with a long chat isn't worth loading.
             gain = usable - best.length
             if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
@@ -82,7 +83,8 @@ class KVCacheManager:
         if hit.shared and hit.source in self._cache:
             self._cache[hit.source] = self._cache.pop(hit.source)
         if hit.saved and not sequence.saved:
-            sequence.saved = self.host.borrow(hit.saved, keep=hit.length < hit.saved[-1].end)
+            keep = hit.length < hit.saved[-1].end or not self._capabilities.can_share
+            sequence.saved = self.host.borrow(hit.saved, keep=keep)
 
     def restore(self, sequence: Sequence, hit: CacheHit) -> None:
         """Load the parts of the hit that are in host memory, once there is room for it."""
@@ -103,7 +105,9 @@ class KVCacheManager:
     def retire(self, sequence: Sequence) -> None:
         """Keep an ended sequence's cells as prefix cache, if they may be used again."""
         self.host.release(sequence.saved)
-        if sequence.computed and not self._is_spent_row(sequence):
+        if not self._capabilities.can_share and sequence.computed and sequence.lane != "batch":
+            self.snapshot(sequence)
+        if sequence.computed and self._capabilities.can_share and not self._is_spent_row(sequence):
             self._cache[sequence.slot] = sequence.lane
         elif sequence.slot != NO_SLOT:
             self._drop(sequence.slot)
@@ -114,7 +118,10 @@ class KVCacheManager:
         self._cut(sequence.slot, sequence.computed)
 
     def snapshot(self, sequence: Sequence) -> None:
-        self._cache[self._share(sequence.slot, sequence.computed, sequence.key)] = sequence.lane
+        if self._capabilities.can_share:
+            self._cache[self._share(sequence.slot, sequence.computed, sequence.key)] = sequence.lane
+        elif saved := self._save(sequence.slot):
+            self.host.keep(saved)
 
     def evict(self, *, keep_chats: bool) -> bool:
         """Drop the oldest cached slot that stands in the way. Returns whether there was one."""
@@ -159,7 +166,7 @@ class KVCacheManager:
 
     def _save(self, slot: int) -> Saved:
         length = self.pool.length[slot]
-        if not length:
+        if not (length and self._capabilities.can_save):
             return []
         forks = self.pool.forks(slot) if length <= self._capabilities.cut_limit else []
         return self.host.save(slot, self._keys[slot].prefix(length), forks)

@@ -1,19 +1,33 @@
 """Translate a model's config.json into GGUF's terms. What is not known to convert is refused."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 from gguf import GGUFWriter, RopeScalingType
 from numpy.typing import NDArray
 
-from makeway.models.convert.checkpoint import Checkpoint
+from makeway.errors import ModelError
+from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 
 FAMILIES = {
     "LlamaForCausalLM": "llama",
     "MistralForCausalLM": "llama",
     "Qwen2ForCausalLM": "qwen2",
     "Qwen3ForCausalLM": "qwen3",
+    "SmolLM3ForCausalLM": "smollm3",
+    "GraniteForCausalLM": "granite",
+    "GraniteMoeHybridForCausalLM": "granite",
+    "GraniteMoeForCausalLM": "granitemoe",
+}
+_ROTATES_HALVES = ("qwen2", "qwen3")
+_GRANITE_PARTS = {
+    "shared_mlp.input_linear": ("ffn_gate", "ffn_up"),
+    "shared_mlp.output_linear": ("ffn_down",),
+    "block_sparse_moe.input_linear": ("ffn_gate_exps", "ffn_up_exps"),
+    "block_sparse_moe.output_linear": ("ffn_down_exps",),
+    "block_sparse_moe.router.layer": ("ffn_gate_inp",),
 }
 _ROPE_OPTIONS = {
     "default": set(),
@@ -26,17 +40,21 @@ _ROPE_BASICS = {"type", "rope_type", "rope_theta", "original_max_position_embedd
 
 class Architecture:
     def __init__(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.json("adapter_config.json") and not checkpoint.json("config.json"):
+            raise ModelError(f"{checkpoint.name} is a LoRA adapter. Use a model merged with it.")
         self.config = config = checkpoint.json("config.json", required=True)
         kind = (config.get("architectures") or [config.get("model_type", "unknown")])[0]
+        if kind.endswith("ForSequenceClassification"):
+            raise ModelError(f"{checkpoint.name} is a reranker or a classifier, and can't chat.")
         if kind not in FAMILIES:
             raise checkpoint.unsupported(
-                f"its architecture is {kind}, and makeway converts Llama, Mistral, Qwen2, Qwen3 "
-                "and BERT embedding models"
+                f"its architecture is {kind}, and makeway converts Llama, Mistral, Qwen2, Qwen3, "
+                "SmolLM3, Granite and BERT embedding models"
             )
         self.family = FAMILIES[kind]
         self._rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
         self._rope_type = self._rope.get("rope_type") or self._rope.get("type") or "default"
-        if obstacle := self._obstacle():
+        if obstacle := self._obstacle() or self._own_obstacle():
             raise checkpoint.unsupported(obstacle)
         self.layers: int = config["num_hidden_layers"]
         self.vocabulary_size: int = config["vocab_size"]
@@ -46,6 +64,16 @@ class Architecture:
         self._theta = float(self._rope.get("rope_theta") or config.get("rope_theta") or 10_000)
         self._tied = bool(config.get("tie_word_embeddings"))
         self.needed = ["token_embd", "output_norm", *([] if self._tied else ["output"])]
+        last = "ffn_down_exps" if self.family == "granitemoe" else "ffn_down"
+        self.needed += [f"blk.{layer}.{last}" for layer in range(self.layers)]
+
+    def own_names(self, tensor: StoredTensor) -> dict[str, StoredTensor]:
+        """For what GGUF's table of names lacks. Granite stores two matrices as one."""
+        found = re.fullmatch(r"model\.layers\.(\d+)\.(.+)\.weight", tensor.name)
+        if not found or not (parts := _GRANITE_PARTS.get(found[2])):
+            return {}
+        names = (f"blk.{found[1]}.{part}.weight" for part in parts)
+        return dict(zip(names, tensor.halves() if len(parts) > 1 else [tensor], strict=True))
 
     def uses(self, tensor: str) -> bool:
         """Frequencies follow from the settings, and tied outputs from the embeddings."""
@@ -56,7 +84,8 @@ class Architecture:
         writer.add_vocab_size(self.vocabulary_size)
         writer.add_context_length(self._context_length())
         writer.add_embedding_length(self.config["hidden_size"])
-        writer.add_feed_forward_length(self.config["intermediate_size"])
+        inner = self.config.get("shared_intermediate_size") or self.config["intermediate_size"]
+        writer.add_feed_forward_length(inner)
         writer.add_head_count(self.heads)
         writer.add_head_count_kv(self.kv_heads)
         writer.add_key_length(self.head_size)
@@ -69,6 +98,14 @@ class Architecture:
             writer.add_rope_scaling_factor(self._rope["factor"])
         if self._rope_type == "yarn":
             writer.add_rope_scaling_orig_ctx_len(self._original_length())
+        if self.family.startswith("granite"):
+            writer.add_attention_scale(float(self.config.get("attention_multiplier", 1)))
+            writer.add_embedding_scale(float(self.config.get("embedding_multiplier", 1)))
+            writer.add_residual_scale(float(self.config.get("residual_multiplier", 1)))
+            writer.add_logit_scale(float(self.config.get("logits_scaling", 1)))
+        if self.family == "granitemoe":
+            writer.add_expert_count(self.config["num_local_experts"])
+            writer.add_expert_used_count(self.config["num_experts_per_tok"])
 
     def rope_divisors(self) -> NDArray[np.float32] | None:
         """Llama 3 slows long waves by `factor`, leaves short ones, and blends those between."""
@@ -83,7 +120,7 @@ class Architecture:
 
     def interleave(self, name: str, tensor: NDArray[Any]) -> NDArray[Any]:
         """Transformers rotates a head's two halves together, and llama.cpp's Llama neighbours."""
-        if self.family != "llama" or not (".attn_q." in name or ".attn_k." in name):
+        if self.family in _ROTATES_HALVES or not (".attn_q." in name or ".attn_k." in name):
             return tensor
         halves = tensor.reshape(-1, 2, self.head_size // 2, *tensor.shape[1:])
         return halves.swapaxes(1, 2).reshape(tensor.shape)
@@ -100,6 +137,19 @@ class Architecture:
         window = self.config.get("sliding_window")
         slides = self.config.get("use_sliding_window", self.family == "llama")
         return min(length, window) if window and slides else length
+
+    def _own_obstacle(self) -> str | None:
+        config = self.config
+        if config.get("model_type") == "granitemoehybrid":
+            if set(config.get("layer_types") or ["mamba"]) - {"attention", "full_attention"}:
+                return "it has Mamba layers"
+            if config.get("num_local_experts") or config.get("position_embedding_type") != "rope":
+                return "it has shared experts, or no rotary positions"
+        # llama.cpp leaves out the rotation in every fourth layer, whatever the file says.
+        rotated = list(enumerate(config.get("no_rope_layers") or (), 1))
+        if self.family == "smollm3" and any(bool(on) != bool(n % 4) for n, on in rotated):
+            return "its layers without rotation are not every fourth"
+        return None
 
     def _obstacle(self) -> str | None:
         config = self.config

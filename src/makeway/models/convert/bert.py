@@ -6,7 +6,7 @@ from typing import Any
 from gguf import GGUFWriter, PoolingType, TokenType
 from numpy.typing import NDArray
 
-from makeway.models.convert.checkpoint import Checkpoint
+from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 
 _POOLING = {
     "pooling_mode_mean_tokens": PoolingType.MEAN,
@@ -24,7 +24,11 @@ class Bert:
         self._config = config = checkpoint.json("config.json")
         self.layers: int = config["num_hidden_layers"]
         self.vocabulary_size: int = config["vocab_size"]
-        self.needed = ["token_embd", "position_embd"]
+        self.needed = [
+            "token_embd",
+            "position_embd",
+            *(f"blk.{n}.ffn_down" for n in range(self.layers)),
+        ]
         for setting, usual in (("hidden_act", "gelu"), ("position_embedding_type", "absolute")):
             if config.get(setting, usual) != usual:
                 raise checkpoint.unsupported(f"its {setting} is {config[setting]}")
@@ -52,6 +56,9 @@ class Bert:
         writer.add_causal_attention(False)
         writer.add_pooling_type(self._pooling)
         writer.add_token_type_count(config.get("type_vocab_size", 2))
+
+    def own_names(self, tensor: StoredTensor) -> dict[str, StoredTensor]:
+        return {}
 
     def uses(self, tensor: str) -> bool:
         return not tensor.startswith("pooler.") and not tensor.endswith(".position_ids")

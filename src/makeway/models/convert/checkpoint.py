@@ -1,7 +1,7 @@
 """Read the settings and tensors of a Hugging Face folder."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from makeway.errors import ModelError
+from makeway.errors import ModelError, NotConvertible
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,21 @@ class StoredTensor:
     name: str
     shape: tuple[int, ...]
     dtype: str
+    first_row: int | None = None
+    """If this is a part of a stored matrix, or of each in a stack of them."""
+
+    def halves(self) -> tuple["StoredTensor", "StoredTensor"]:
+        *stack, rows, columns = self.shape
+        half = replace(self, shape=(*stack, rows // 2, columns), first_row=0)
+        return half, replace(half, first_row=rows // 2)
 
     def read(self) -> NDArray[Any]:
         # Opened each time, so that the pages of earlier tensors don't stay mapped.
         with safe_open(self.file, framework="numpy") as file:
             tensor: NDArray[Any] = file.get_tensor(self.name)
+        if self.first_row is None:
             return tensor
+        return tensor[..., self.first_row : self.first_row + self.shape[-2], :].copy()
 
 
 @dataclass(frozen=True)
@@ -32,10 +41,7 @@ class Checkpoint:
     name: str
 
     def unsupported(self, what: str) -> ModelError:
-        return ModelError(
-            f"Can't convert {self.name}: {what}. Use a GGUF repo of this model instead; "
-            f"search huggingface.co for '{Path(self.name).name} GGUF'."
-        )
+        return NotConvertible(self.name, what)
 
     def text(self, file: str) -> str | None:
         path = self.folder / file

@@ -21,11 +21,8 @@ from makeway.models.convert.architecture import Architecture
 from makeway.models.convert.bert import Bert, WordPiece
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 from makeway.models.convert.tokenizer import Tokenizer
+from makeway.models.names import QUANTS
 
-QUANTS = (
-    *("F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S"),
-    *("Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"),
-)
 _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 
@@ -85,17 +82,18 @@ def _name_tensors(
 ) -> dict[str, StoredTensor]:
     family = next(key for key, name in MODEL_ARCH_NAMES.items() if name == architecture.family)
     names = get_tensor_name_map(family, architecture.layers)
-    tensors = {}
+    tensors: dict[str, StoredTensor] = {}
     for tensor in checkpoint.tensors():
         if not architecture.uses(tensor.name):
             continue
         name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
-        if name is None or tensor.dtype not in _FLOAT_BYTES:
+        named = architecture.own_names(tensor) or ({name: tensor} if name else {})
+        if not named or tensor.dtype not in _FLOAT_BYTES:
             raise checkpoint.unsupported(
                 f"it has an unexpected {tensor.dtype} tensor, {tensor.name}"
             )
-        tensors[name] = tensor
-    for name in architecture.needed + [f"blk.{n}.ffn_down" for n in range(architecture.layers)]:
+        tensors |= named
+    for name in architecture.needed:
         if f"{name}.weight" not in tensors:
             raise ModelError(f"The weights of {checkpoint.name} are incomplete: {name} is missing.")
     return tensors
@@ -127,8 +125,9 @@ def _write_tensors(
 
 
 def _is_added(name: str, tensor: StoredTensor) -> bool:
-    """llama.cpp multiplies matrices of any type, but adds only F32."""
-    return len(tensor.shape) == 1 or name.startswith(("position_embd", "token_types"))
+    """llama.cpp multiplies matrices of any type, but adds only F32. A router is kept exact."""
+    is_router = ".ffn_gate_inp." in name
+    return len(tensor.shape) == 1 or is_router or name.startswith(("position_embd", "token_types"))
 
 
 def _quantize(source: Path, target: Path, quant: str, name: str) -> None:

@@ -22,6 +22,7 @@ _BYTE_LEVEL = {
     (("digits", "words"), False): "smollm",
     ((_CONTRACTIONS + r"\p{N}" + _SYMBOLS + _SPACES, "bytes"), False): "qwen2",
     ((_CONTRACTIONS + r"\p{N}{1,3}" + _SYMBOLS + _SPACES, "bytes"), True): "llama-bpe",
+    ((_CONTRACTIONS + r"\p{N}{1,3}" + _SYMBOLS + _SPACES, "bytes"), False): "dbrx",
     ((_TEKKEN + _SPACES, "bytes"), True): "tekken",
 }
 _SENTENCEPIECE = {
@@ -146,13 +147,10 @@ def _steps(step: dict[str, Any] | None) -> tuple[str, ...]:
             return ("digits",)
         case {"type": "ByteLevel", "add_prefix_space": False}:
             return ("words" if step.get("use_regex", True) else "bytes",)
-        case {
-            "type": "Split",
-            "pattern": {"Regex": regex},
-            "behavior": "Isolated",
-            "invert": False,
-        }:
-            return (regex,)
+        case {"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert}:
+            # The known patterns match all of a text, so both keep the same pieces.
+            is_kept = (behavior, invert) in (("Isolated", False), ("Removed", True))
+            return (regex if is_kept else "unknown",)
         case {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}:
             return (f"metaspace {scheme}",)
         case {"type": "Prepend", "prepend": text}:

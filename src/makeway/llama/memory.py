@@ -1,0 +1,42 @@
+"""Decide which operations are safe on a model's kind of memory.
+
+llama.cpp carries out the others too, and then aborts or gives wrong logits. Each kind here has only
+what passes `tests/llama/test_model_memory.py`, and one that is not known has the minimum.
+"""
+
+from dataclasses import dataclass
+
+from makeway.llama.model import Model
+
+_WITH_STATES = {
+    *("mamba", "mamba2", "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7", "jamba", "falcon-h1", "plamo2"),
+    *("granitehybrid", "lfm2", "lfm2moe", "lfm3", "zaya1", "nemotron_h", "nemotron_h_moe"),
+    *("metis16", "qwen3next", "kimi-linear", "bailingmoe3", "kimi-k3", "qwen35", "qwen35moe"),
+    *("clover_moe", "minimax-01", "inkling2"),
+}
+_WITH_INDEXERS = {"deepseek32", "glm-dsa", "hy_v4", "mistral-large4", "dots3note", "minimax-m3"}
+_UNSHARED = {"qwen4exp", "kimi-k31", "glm5-next", "deepseek4", "deepseek41"}
+"""These pool or compress their cells, in a way that belongs to one sequence."""
+
+
+@dataclass(frozen=True)
+class Operations:
+    cut_limit: int = 0
+    can_share: bool = False
+    can_save: bool = False
+    can_abort: bool = False
+
+
+def operations(model: Model, cells: int, *, small_window: bool) -> Operations:
+    """In a `small_window` cache, shared cells would never be freed for the next window."""
+    if model.architecture in _UNSHARED:
+        return Operations(can_save=True)
+    if model.recurrent:
+        # An abort corrupts recurrent states, even those of sequences outside the step.
+        is_known = model.architecture in _WITH_STATES
+        return Operations(can_share=is_known and not small_window, can_save=is_known)
+    has_indexer = model.metadata(f"{model.architecture}.attention.indexer.top_k") not in (None, "0")
+    if has_indexer and model.architecture not in _WITH_INDEXERS:
+        return Operations()
+    cut_limit = model.window - 1 if model.window else cells
+    return Operations(cut_limit, not small_window, can_save=True, can_abort=model.on_cpu)
