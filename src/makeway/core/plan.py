@@ -45,6 +45,8 @@ class Capabilities:
     """Whether slots can share cells. If not, the prefix cache lies in host memory."""
     can_save: bool = True
     """If not, a parked request is computed again."""
+    can_batch: bool = True
+    """Whether a step can carry more than one sequence."""
 
     @property
     def needs_snapshots(self) -> bool:

@@ -33,7 +33,8 @@ class Step:
     ) -> None:
         """Add up to `tokens` of these sequences, in their order."""
         limit = min(self.tokens + tokens, capabilities.step_tokens)
-        for sequence in sequences[: max_seqs - len(self.spans)]:
+        places = (max_seqs if capabilities.can_batch else 1) - len(self.spans)
+        for sequence in sequences[:places]:
             outputs = capabilities.step_outputs - self.outputs
             if self.tokens >= limit or not outputs:
                 break

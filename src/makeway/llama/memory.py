@@ -17,6 +17,8 @@ _WITH_STATES = {
 _WITH_INDEXERS = {"deepseek32", "glm-dsa", "hy_v4", "mistral-large4", "dots3note", "minimax-m3"}
 _UNSHARED = {"qwen4exp", "kimi-k31", "glm5-next", "deepseek4", "deepseek41"}
 """These pool or compress their cells, in a way that belongs to one sequence."""
+_UNBATCHED = {"plamo2"}
+"""llama.cpp stores their states at a wrong offset when a step has several sequences."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Operations:
     can_share: bool = False
     can_save: bool = False
     can_abort: bool = False
+    can_batch: bool = True
 
 
 def operations(model: Model, cells: int, *, small_window: bool) -> Operations:
@@ -34,7 +37,8 @@ def operations(model: Model, cells: int, *, small_window: bool) -> Operations:
     if model.recurrent:
         # An abort corrupts recurrent states, even those of sequences outside the step.
         is_known = model.architecture in _WITH_STATES
-        return Operations(can_share=is_known and not small_window, can_save=is_known)
+        can_share = is_known and not small_window
+        return Operations(0, can_share, is_known, can_batch=model.architecture not in _UNBATCHED)
     has_indexer = model.metadata(f"{model.architecture}.attention.indexer.top_k") not in (None, "0")
     if has_indexer and model.architecture not in _WITH_INDEXERS:
         return Operations()

@@ -125,7 +125,12 @@ FORMATS = (
         end=f"{SPACE}</tool_calls>",
     ),
     replace(_invocations("MiniMax M2", "minimax:tool_call"), vllm_parser="minimax_m2"),
-    replace(_json_list("Granite 3", "<|tool_call|>"), sign="<|tool_call|>", vllm_parser="granite"),
+    replace(
+        _json_list("Granite 3", "<|tool_call|>"),
+        lax_start=f"<tool_call>{SPACE}[{SPACE}",
+        sign="<|tool_call|>",
+        vllm_parser="granite",
+    ),
     ToolFormat(
         "LFM2",
         NAME,

@@ -33,6 +33,8 @@ class ToolFormat:
     end: str = ""
     lax_head: str | None = None
     """What a model sometimes writes instead of `head`."""
+    lax_start: str | None = None
+    """And instead of `start`."""
     after_text: bool = True
     """Whether its leading text is unusual enough to be recognised in the middle of an answer."""
     ends_thought: bool = False
@@ -48,16 +50,21 @@ class ToolFormat:
         return (self.head, self.lax_head) if self.lax_head else (self.head,)
 
     @property
+    def openings(self) -> tuple[str, ...]:
+        """Each way to write the first call up to its arguments."""
+        starts = (self.start, self.lax_start) if self.lax_start else (self.start,)
+        return tuple(start + head for start in starts for head in self.heads)
+
+    @property
     def markers(self) -> tuple[str, ...]:
-        """For each head, the text that begins the first call."""
-        return tuple(leading_text(self.start + head) for head in self.heads)
+        return tuple(map(leading_text, self.openings))
 
     @property
     def markup(self) -> str:
         """Holds every control token that the parser must see."""
         own = self.arguments
         within = own.opening + own.closing if isinstance(own, Tags) else own.quote or ""
-        return "".join([self.start, *self.heads, within, self.tail, self.between, self.end])
+        return "".join([*self.openings, within, self.tail, self.between, self.end])
 
     def write(self, calls: list[dict[str, Any]]) -> str:
         """For a template that can't. Those of models that use tags all can."""

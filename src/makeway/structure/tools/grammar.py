@@ -35,10 +35,10 @@ def call_rules(lark: Lark, form: ToolFormat, tools: Tools, endings: list[str]) -
     ending = f"{any_of(list(map(lark.literal, endings)))}?" if endings else ""
     # A model that writes a line break before its end must not be forced into another call.
     rest = lark.rule(f"{more} {as_lark(lark, form.end + SPACE)} {ending}")
-    at_once = any_of([call(form.start + head) for head in form.heads])
+    at_once = any_of([call(opening) for opening in form.openings])
     after_text = [
-        f"{lark.text_until(marker)} {call((form.start + head).removeprefix(marker))}"
-        for marker, head in zip(form.markers, form.heads, strict=True)
+        f"{lark.text_until(marker)} {call(opening.removeprefix(marker))}"
+        for marker, opening in zip(form.markers, form.openings, strict=True)
         if form.after_text
     ]
     return CallRules(

@@ -26,7 +26,7 @@ def new_call(index: int, name: str) -> ToolCall:
 class CallParser:
     def __init__(self, form: ToolFormat, schemas: dict[str, Schema]) -> None:
         self.form, self._schemas = form, schemas
-        self.opening = form.start + either(*form.heads)
+        self.opening = either(*form.openings)
         self._first = re.compile(as_regex(self.opening))
         self._next = re.compile(as_regex(form.tail + form.between + either(*form.heads)))
         self._reader: Reader | None = None
