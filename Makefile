@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-models test-sanitizers soak bench bench-kernels bench-jobs bench-profile bench-quants bench-vllm bench-cluster
+.PHONY: test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -61,6 +61,9 @@ bench: $(VENV)/installed-dev
 
 bench-jobs: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.jobs $(ARGS)
+
+bench-labels: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.labels $(ARGS)
 
 bench-kernels: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.kernels $(ARGS)

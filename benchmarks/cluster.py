@@ -21,7 +21,7 @@ from makeway.jobs.table import TableSpec
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings
-from makeway.server.job_rows import work_for
+from makeway.server.rows.work import work_for
 from tests.support.network import require_isolation
 
 MAKEWAY = [sys.executable, "-m", "makeway"]

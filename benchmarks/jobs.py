@@ -22,15 +22,16 @@ import makeway
 from benchmarks.prompts import Prompts
 from benchmarks.records import LABEL_SCHEMA, make_record
 from benchmarks.servers import started
-from makeway.cli.batch_input import BatchInput
+from makeway.jobs.control import start_job
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
+from makeway.jobs.table_output import TableOutput
 from makeway.machine import peak_memory
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.server.job_rows import work_for
-from makeway.tables.assumptions import ReadOptions
+from makeway.server.rows.work import work_for
 from tests.support.scripted_backend import ScriptedBackend
+from tests.support.tables import table_input
 
 TEMPLATE = "Label this message: {text}"
 
@@ -81,16 +82,13 @@ def without_a_model(rows: int) -> tuple[float, float, int]:
         folder, prompts = Path(name), Prompts(0, None)
         with (folder / "in.csv").open("w", newline="") as file:
             csv.writer(file).writerow(["id", "text"])
-            csv.writer(file).writerows([row, prompts.prose(2)] for row in range(rows))
+            csv.writer(file).writerows([row, f"{row}. {prompts.prose(2)}"] for row in range(rows))
         begun = time.perf_counter()
-        table, store = (
-            BatchInput(folder / "in.csv", TEMPLATE, ReadOptions(), None),
-            JobStore(folder),
-        )
+        table, store = table_input(folder / "in.csv", TEMPLATE), JobStore(folder)
         job = store.create("job", table.spec.model_dump(), name="", model="scripted", model_name="")
-        for chunk in table.chunks():
-            store.add_rows(job, [(table.spec.digest(c), c) for c in json.loads(chunk)["rows"]])
-        store.start(job)
+        for group in table.groups():
+            store.add_rows(job, [(table.spec.digest(cells), cells) for cells in group])
+        start_job(store, job)
         backend, running = ScriptedBackend(remembers=False), time.perf_counter()
         with closing(JobRunner(store, backend, partial(work_for, backend))):
             while store.get(job.id).done < rows:
@@ -98,7 +96,7 @@ def without_a_model(rows: int) -> tuple[float, float, int]:
                     raise TimeoutError(store.get(job.id))
                 time.sleep(0.05)
         in_runner = time.perf_counter() - running
-        table.spec.write(folder / "out.csv", ".csv", store.results(job))
+        TableOutput(table.spec).write(folder / "out.csv", ".csv", store.results(job))
         return time.perf_counter() - begun, in_runner, peak_memory()
 
 

@@ -12,7 +12,14 @@ from makeway.errors import (
 )
 
 if TYPE_CHECKING:
-    from makeway.api import AsyncEngine, AsyncStream, Engine, Metrics, Result, Stream
+    from makeway.api.asynchronous import AsyncEngine, AsyncStream
+    from makeway.api.blocking import Engine, Stream
+    from makeway.api.options import ToolCall
+    from makeway.api.remote import connect
+    from makeway.api.results import Result
+    from makeway.api.tables import batch, evaluate
+    from makeway.protocol.events import Metrics
+    from makeway.report.summary import Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,14 +31,29 @@ __all__ = [
     "Metrics",
     "ModelError",
     "OverloadedError",
+    "Report",
     "RequestError",
     "Result",
     "Stream",
+    "ToolCall",
+    "batch",
+    "connect",
+    "evaluate",
 ]
+_MODULES = {
+    **dict.fromkeys(["AsyncEngine", "AsyncStream"], "api.asynchronous"),
+    **dict.fromkeys(["Engine", "Stream"], "api.blocking"),
+    **dict.fromkeys(["batch", "evaluate"], "api.tables"),
+    "Metrics": "protocol.events",
+    "Report": "report.summary",
+    "Result": "api.results",
+    "ToolCall": "api.options",
+    "connect": "api.remote",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command line starts without numpy and llama.cpp.
-    if name in __all__:
-        return getattr(import_module("makeway.api"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"makeway.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'makeway' has no attribute {name!r}")

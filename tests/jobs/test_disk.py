@@ -129,6 +129,6 @@ def test_a_store_leaves_wal_mode_once_no_older_makeway_has_it(tmp_path):
         older.executescript(Path(__file__).with_name("format_1.sql").read_text())
         with pytest.raises(StoreError, match="older makeway"):
             store.listed()
-    assert store.listed()[0].total == 3
+    assert store.listed()[-1].total == 3
     modes = [store.database.query(f"PRAGMA {n}")[0][0] for n in ("journal_mode", "auto_vacuum")]
     assert modes == ["truncate", 2]

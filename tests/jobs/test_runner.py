@@ -1,36 +1,17 @@
 import sqlite3
-from contextlib import ExitStack, closing
-from functools import partial
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
 from makeway.errors import OverloadedError, RequestError
 from makeway.jobs import database
 from makeway.jobs.database import StoreError
-from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
 from makeway.jobs.table import TableSpec
 from makeway.protocol.events import Done
-from makeway.server.job_rows import work_for
+from tests.support.jobs import outcome
 from tests.support.processes import eventually
 from tests.support.scripted_backend import ScriptedBackend
-
-
-@pytest.fixture
-def store(tmp_path):
-    return JobStore(tmp_path)
-
-
-@pytest.fixture
-def run(store):
-    with ExitStack() as stack:
-
-        def start(backend):
-            runner = JobRunner(store, backend, partial(work_for, backend))
-            return stack.enter_context(closing(runner))
-
-        yield start
 
 
 def submit(store, texts, key=None, model="scripted", **spec):
@@ -38,11 +19,6 @@ def submit(store, texts, key=None, model="scripted", **spec):
     job = store.create("job", spec.model_dump(), name="rows", model=model, model_name="m", key=key)
     store.add_rows(job, [(spec.digest([text]), [text]) for text in texts])
     return store.start(job)
-
-
-def outcome(store, job):
-    eventually(lambda: store.get(job.id).status == "completed")
-    return [result.get("text", result.get("error")) for _, _, result in store.results(job)]
 
 
 def numbered(prefix, count):
@@ -175,17 +151,6 @@ def test_an_empty_row_is_skipped_and_not_asked(store, run):
         job = store.get(job.id)
         assert (job.done, job.skipped, job.failed) == (len(texts), len(texts) - 1, 0)
     assert backend.asked == ["a"]
-
-
-def test_a_store_of_format_1_opens_whole_and_goes_on(store, run):
-    store.database.folder.mkdir()
-    with closing(sqlite3.connect(store.database.path)) as db:
-        db.executescript((Path(__file__).with_name("format_1.sql")).read_text())
-    (job,) = store.listed()
-    assert (job.total, job.done, job.failed, job.skipped) == (3, 1, 0, 0)
-    run(backend := ScriptedBackend())
-    assert outcome(store, job) == ["stored", "B", None]
-    assert backend.asked == ["b"]
 
 
 def test_the_store_is_private(store):

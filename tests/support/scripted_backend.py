@@ -11,6 +11,7 @@ class ScriptedBackend:
     def __init__(self, fingerprint="scripted", *, remembers=True):
         self.info = ModelInfo("scripted", "cpu", ctx=200, max_seqs=16, fingerprint=fingerprint)
         self.asked = [] if remembers else None
+        self.requests = []
         self.held = None
         """If a dict: requests wait there until they are released."""
         self._lock = threading.Lock()
@@ -25,6 +26,7 @@ class ScriptedBackend:
         with self._lock:
             if self.asked is not None:
                 self.asked.append(text)
+                self.requests.append(request)
             if self.held is not None:
                 self.held[request.id] = text, sink
                 return

@@ -2,7 +2,7 @@
 
 import json
 
-from makeway.cli.batch_input import BatchInput
+from makeway.jobs.table_input import TableInput, read_rows
 from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import as_text
 from makeway.tables.read import read_table
@@ -14,10 +14,15 @@ def saved(tmp_path, name, content):
     return tmp_path / name
 
 
-def prompts(path, template, **options):
-    rows = BatchInput(path, template, ReadOptions(**options), None)
-    chunks = (json.loads(chunk)["rows"] for chunk in rows.chunks())
-    return [rows.spec.prompt.fill(json.loads(row)) for chunk in chunks for row in chunk]
+def table_input(path, template, spec=None, **options):
+    table = read_rows(path, template, ReadOptions(**options))
+    return TableInput(path, table, template, **spec or {})
+
+
+def prompts(path, template, spec=None, **options):
+    rows = table_input(path, template, spec, **options)
+    stored = (json.loads(json.dumps(group)) for group in rows.groups())
+    return [rows.spec.prompt.fill(row) for group in stored for row in group]
 
 
 def read(path, prompt="", **options):
@@ -25,3 +30,17 @@ def read(path, prompt="", **options):
     table = read_table(path, names_in(prompt), ReadOptions(**options))
     rows = [list(map(as_text, cells)) for _, cells in table.rows()]
     return [table.columns, *rows], table.assumptions.sentence(with_options=True) or ""
+
+
+def pdf(text):
+    """One page. Readers rebuild the missing index of objects."""
+    stream = f"BT /F 12 Tf 20 50 Td ({text}) Tj ET"
+    font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    objects = [
+        "<</Type/Catalog/Pages 2 0 R>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 100]/Contents 4 0 R{font}>>",
+        f"<</Length {len(stream)}>>stream\n{stream}\nendstream",
+    ]
+    body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from makeway.cli import batch_input
 from makeway.errors import RequestError
 from makeway.tables.template import RowTemplate
 from tests.support.tables import prompts, saved
@@ -104,10 +103,9 @@ def test_a_fault_is_named_with_its_line(tmp_path, name, content, cause):
         prompts(saved(tmp_path, name, content), "{text}")
 
 
-def test_too_many_rows_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch_input, "MAX_ROWS", 2)
+def test_too_many_rows_are_refused(tmp_path):
     with pytest.raises(RequestError, match="over 2 rows"):
-        prompts(saved(tmp_path, "a.txt", "a\nb\nc\n"), None)
+        prompts(saved(tmp_path, "a.txt", "a\nb\nc\n"), None, {"max_rows": 2})
 
 
 def test_other_braces_stay_as_typed():

@@ -7,6 +7,7 @@ import pytest
 
 from makeway.errors import RequestError
 from makeway.jobs.table import TableSpec
+from makeway.jobs.table_output import TableOutput
 from makeway.tables.assumptions import ReadOptions
 from makeway.tables.number_formats import shown
 from makeway.tables.read import read_table
@@ -97,7 +98,9 @@ def test_formats_stay_in_a_workbook_and_all_digits_elsewhere(tmp_path):
     path = workbook(tmp_path, formats, Data=[["a", "b"], [0.045, datetime.date(2024, 3, 1)]])
     ((_, cells),) = read_table(path, set(), ReadOptions()).rows()
     for name in ("o.xlsx", "o.csv", "o.jsonl"):
-        TableSpec(columns=["a", "b"]).write(tmp_path / name, name[1:], [(0, cells, {})])
+        TableOutput(TableSpec(columns=["a", "b"])).write(
+            tmp_path / name, name[1:], [(0, cells, {})]
+        )
     sheet = openpyxl.load_workbook(tmp_path / "o.xlsx").active
     assert {cell: sheet[cell].number_format for cell in formats} == formats
     assert (sheet["A2"].value, sheet["B2"].value) == (0.045, datetime.datetime(2024, 3, 1))

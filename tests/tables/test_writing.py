@@ -7,6 +7,7 @@ import pytest
 
 from makeway.errors import MakewayError
 from makeway.jobs.table import TableSpec
+from makeway.jobs.table_output import TableOutput
 from makeway.tables.cells import ABSENT, from_moment
 from makeway.tables.output import OutputFile
 
@@ -16,7 +17,7 @@ FIELDS = {"response_format": {"type": "json_schema", "json_schema": {"schema": S
 
 def written(path, rows, columns=("text",), **spec):
     finished = [(position, *row) for position, row in enumerate(rows)]
-    TableSpec(columns=list(columns), **spec).write(path, path.suffix, finished)
+    TableOutput(TableSpec(columns=list(columns), **spec)).write(path, path.suffix, finished)
     if path.suffix == ".xlsx":
         return [
             [(c.value, c.data_type) for c in row] for row in openpyxl.load_workbook(path).active

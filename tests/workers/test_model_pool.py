@@ -16,7 +16,7 @@ from makeway.jobs.store import JobStore
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
-from makeway.server.job_rows import work_for
+from makeway.server.rows.work import work_for
 from makeway.workers import child, client, supervisor
 from makeway.workers.model_pool import ModelPool
 from makeway.workers.quarantine import CrashQuarantine

@@ -21,6 +21,7 @@ from makeway.api.options import (
     batch_window,
     check_many,
     open_model,
+    to_tokenize,
 )
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import ModelError, OverloadedError, RequestError
@@ -95,6 +96,11 @@ class AsyncEngine:
         finally:
             exchange.cancel()
         return embedding.vectors
+
+    async def tokenize(self, prompt: Prompt, **options: Unpack[Options]) -> list[int]:
+        """The tokens of a text, or those of a conversation as `generate` would read it."""
+        request, backend = to_tokenize(prompt, options), (await self._exchange()).backend
+        return await asyncio.to_thread(backend.tokenize, request) if request.prompt else []
 
     async def close(self) -> None:
         """End all requests and free the model's memory."""

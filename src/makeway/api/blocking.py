@@ -21,6 +21,7 @@ from makeway.api.options import (
     batch_window,
     check_many,
     open_model,
+    to_tokenize,
 )
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import OverloadedError, RequestError
@@ -78,18 +79,12 @@ class Engine:
 
     def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
         """A unit vector for each text, in order."""
-        embedding, exchange = (
-            Embedding(texts, options, self._backend.info),
-            _BlockingExchange(self._backend),
-        )
-        try:
-            for index, request in enumerate(embedding.requests):
-                exchange.submit_patiently(index, request)
-            while exchange.open:
-                embedding.add(*exchange.next_event())
-        finally:
-            exchange.cancel()
-        return embedding.vectors
+        return embed_on(self._backend, texts, options)
+
+    def tokenize(self, prompt: Prompt, **options: Unpack[Options]) -> list[int]:
+        """The tokens of a text, or those of a conversation as `generate` would read it."""
+        request = to_tokenize(prompt, options)
+        return self._backend.tokenize(request) if request.prompt else []
 
     def close(self) -> None:
         """End all requests and free the model's memory."""
@@ -100,6 +95,18 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def embed_on(backend: Backend, texts: str | Iterable[str], options: EmbedOptions) -> Matrix:
+    embedding, exchange = Embedding(texts, options, backend.info), _BlockingExchange(backend)
+    try:
+        for index, request in enumerate(embedding.requests):
+            exchange.submit_patiently(index, request)
+        while exchange.open:
+            embedding.add(*exchange.next_event())
+    finally:
+        exchange.cancel()
+    return embedding.vectors
 
 
 class Stream(StreamState):

@@ -4,13 +4,15 @@ An unknown keyword is an error, and is never ignored.
 """
 
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict, cast, get_args
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from makeway.backends.factory import open_backend
 from makeway.errors import ModelError, RequestError
@@ -18,9 +20,10 @@ from makeway.models.starter import model_or_starter
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import Constraint, ConstraintFields, Schema
-from makeway.protocol.conversation import Conversation, Message, ReasoningEffort
+from makeway.protocol.conversation import Conversation, Function, Message, ReasoningEffort, Tools
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
 from makeway.protocol.settings import EngineSettings
+from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import describe, validated
 
 RETRY_SECONDS = 0.05
@@ -54,10 +57,41 @@ class Options(TypedDict, total=False):
     format_instruction: bool
     reasoning_effort: ReasoningEffort | None
     chat_template_kwargs: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str
 
 
 class _Messages(BaseModel):
     messages: list[Message]
+
+
+def _function_of(tool: Any) -> Any:
+    """With OpenAI's wrapper, or without. Anthropic has another name for the parameters."""
+    if isinstance(tool, Mapping) and "input_schema" in tool:
+        return {**tool, "parameters": tool["input_schema"]}
+    return tool.get("function", tool) if isinstance(tool, Mapping) else tool
+
+
+def _name_of(choice: Any) -> Any:
+    return _function_of(choice).get("name") if isinstance(choice, Mapping) else choice
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+def _with_plain_calls(message: Any) -> Any:
+    """So that a result's `tool_calls` can go back into the conversation."""
+    if not (isinstance(message, Mapping) and isinstance(message.get("tool_calls"), list)):
+        return message
+    calls = [
+        {"id": call.id, "function": asdict(call)} if isinstance(call, ToolCall) else call
+        for call in message["tool_calls"]
+    ]
+    return {**message, "tool_calls": calls}
 
 
 class CallOptions(Sampling, ConstraintFields):
@@ -70,12 +104,17 @@ class CallOptions(Sampling, ConstraintFields):
     shape: Any = Field(None, alias="schema")
     reasoning_effort: ReasoningEffort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    tools: list[Annotated[Function, BeforeValidator(_function_of)]] | None = None
+    tool_choice: Annotated[str, BeforeValidator(_name_of)] = "auto"
 
     @staticmethod
     def of(options: Options, lane: Lane) -> "CallOptions":
         call = validated(CallOptions, {"priority": lane, **options})
         if call.raw and call.system is not None:
             raise RequestError("A raw prompt has no system message. Leave one out.", "system")
+        if call.raw and call.offered:
+            raise RequestError("A raw prompt can't show tools. Leave one out.", "tools")
+        _ = call.offered
         return call
 
     @cached_property
@@ -86,6 +125,13 @@ class CallOptions(Sampling, ConstraintFields):
             kind = type(self.shape).__name__
             raise RequestError(f"A schema is a dict or a pydantic model, not {kind}.", "schema")
         return self.constraint(self.shape)
+
+    @cached_property
+    def offered(self) -> Tools | None:
+        functions, choice = self.tools or [], self.tool_choice
+        if choice in get_args(Mode):
+            return offered_tools(functions, cast(Mode, choice), None, parallel=True)
+        return named_tool(functions, choice)
 
     def data(self, answer: Answer) -> Any:
         if not (isinstance(self.shape, type) and answer.has_data(self.form)):
@@ -122,8 +168,23 @@ class CallOptions(Sampling, ConstraintFields):
         turns = (
             prompt if isinstance(prompt, list | tuple) else [{"role": "user", "content": prompt}]
         )
-        messages = validated(_Messages, {"messages": [*system, *turns]}).messages
-        return Conversation(messages, self.chat_template_kwargs or {}, None, self.reasoning_effort)
+        messages = validated(
+            _Messages, {"messages": [*system, *map(_with_plain_calls, turns)]}
+        ).messages
+        return Conversation(
+            messages, self.chat_template_kwargs or {}, self.offered, self.reasoning_effort
+        )
+
+
+def to_tokenize(prompt: Prompt, options: Options) -> Request:
+    """A string is plain text here, unless an option makes it part of a chat."""
+    plain: Options = {"raw": isinstance(prompt, str) and not options}
+    call = CallOptions.of(plain | options, "interactive")
+    return Request("") if call.raw and prompt == "" else call.request(prompt)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def check_many(prompts: Iterable[Prompt]) -> Iterable[Prompt]:

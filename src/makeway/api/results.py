@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from makeway.api.options import CallOptions
+from makeway.api.options import CallOptions, ToolCall
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.answer import Answer
+from makeway.protocol.constraint import parse_answer
 from makeway.protocol.events import Done, Event, FinishReason, Logprob, Metrics, Text
 
 
@@ -26,6 +27,7 @@ class Result:
     reasoning: str | None = None
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
     error: MakewayError | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 OnText = Callable[[int, str], object]
@@ -33,8 +35,12 @@ OnResult = Callable[[int, Result], object]
 
 
 def result_of(answer: Answer, call: CallOptions) -> Result:
-    done, data = answer.done, None
+    done, data, calls = answer.done, None, []
     try:
+        if done.finish_reason == "tool_calls":  # Otherwise the last may be cut off.
+            calls = [
+                ToolCall(c.id or "", c.name or "", parse_answer(c.arguments)) for c in answer.calls
+            ]
         data = call.data(answer)
     except ModelError as error:
         done = replace(done, finish_reason="error", error=error)
@@ -47,6 +53,7 @@ def result_of(answer: Answer, call: CallOptions) -> Result:
         reasoning=answer.reasoning or None,
         logprobs=answer.logprobs,
         error=done.error,
+        tool_calls=calls,
     )
 
 

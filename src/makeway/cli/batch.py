@@ -1,10 +1,10 @@
-"""The `batch` command: ask a model about every row of a file.
+"""The `batch` and `embed` commands: ask about, or embed, every row of a file.
 
 The input and the output's path are checked before any model loads.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,24 +12,42 @@ from makeway.cli import options
 from makeway.cli.output import say
 from makeway.errors import RequestError
 
+MOST_GROUPED = 500_000
+"""Rows. The time for `--group` grows with the rows times the groups."""
+
+Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="INPUT",
+        help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, or a folder of documents.",
+    ),
+]
+Sheet = Annotated[str | None, typer.Option(help="Which sheet of a workbook.")]
+Encoding = Annotated[str | None, typer.Option(help="Of the input, such as cp1252.")]
+Separator = Annotated[
+    str | None, typer.Option(help="Between the input's cells: one character, or tab.")
+]
+HeaderRow = Annotated[
+    int | None,
+    typer.Option(min=0, help="The input's line or row with the names. 0: column_1 and so on."),
+]
+Limit = Annotated[int | None, typer.Option(min=1, help="Try only the first rows.")]
+Sample = Annotated[int | None, typer.Option(min=1, help="Try only so many random rows.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Run every row, and reuse no answer.")]
+
 
 def batch(
-    source: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="CSV, TSV, xlsx, JSON, JSONL or plain lines.")
-    ],
+    source: Source,
     output: options.OutputPath,
     prompt: Annotated[str | None, typer.Option(help="What to ask, with {column} in it.")] = None,
     prompt_file: Annotated[Path | None, typer.Option(help="Read the prompt from here.")] = None,
-    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of the input, such as cp1252.")] = None,
-    separator: Annotated[
-        str | None, typer.Option(help="Between the input's cells: one character, or tab.")
-    ] = None,
-    header_row: Annotated[
-        int | None,
-        typer.Option(min=0, help="The input's line or row with the names. 0: column_1 and so on."),
-    ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Try only the first rows.")] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    limit: Limit = None,
+    sample: Sample = None,
+    fresh: Fresh = False,
     truncate: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Shorten it in rows that don't fit.")
     ] = None,
@@ -42,58 +60,100 @@ def batch(
     seed: options.Seed = None,
     schema: options.Schema = None,
     choice: options.Choice = None,
+    choices: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The allowed answers, with descriptions.")
+    ] = None,
+    examples: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Labelled rows to show the model first.")
+    ] = None,
+    votes: Annotated[
+        int, typer.Option(min=1, help="Ask with the labels in so many orders, and average.")
+    ] = 1,
     reasoning_effort: options.ReasoningEffort = None,
+    column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The answer's column, instead of output.")
+    ] = None,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add each label's probability, and the runner-up.")
+    ] = False,
+    truth: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[FIELD=]COLUMN", help="Check the answers against this column."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Write the counts and checks here.")
+    ] = None,
+    explode: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="A row for each item of this list.")
+    ] = None,
 ) -> None:
     """Ask about every row of a file.
 
     Ctrl-C pauses. The same command goes on where it stopped, and retries failed rows.
     """
-    fields = options.request_fields(locals())
-    from makeway.cli.batch_input import BatchInput
-    from makeway.cli.batch_run import run_job
+    given = dict(locals())
+    from makeway.cli.batch_files import Files, read_options
     from makeway.client.shared_server import connect
-    from makeway.jobs.table_input import check_fields
-    from makeway.tables.assumptions import ReadOptions
-    from makeway.tables.output import OutputFile
+    from makeway.jobs.order import Order
+    from makeway.jobs.table_input import read_rows
+    from makeway.protocol.validation import validated
     from makeway.tables.write import check_output
 
-    template = _template(prompt, prompt_file)
+    names = [field.alias or name for name, field in Order.model_fields.items()]
+    order = validated(Order, {name: given[name] for name in names if given[name] != []})
+    template = order.template(say)
     check_output(output)
-    check_fields(fields)
-    reading = ReadOptions(sheet, encoding, _separator(separator), header_row)
-    rows = BatchInput(
-        source, template, reading, limit, system=system, fields=fields, truncate=truncate
-    )
+    table = read_rows(source, template, read_options(sheet, encoding, separator, header_row))
+    rows, checker = order.prepare(source, table, template, say)
+    files = Files(source, sheet, output, overwrite, report)
+    files.run(rows, checker, lambda: connect(server, model, say))
+
+
+def embed(
+    source: Source,
+    output: options.OutputPath,
+    column: Annotated[str, typer.Option(metavar="NAME", help="The column to embed.")] = "text",
+    group: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=1, metavar="SIMILARITY", help="Group near-duplicates instead, as with 0.9."
+        ),
+    ] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    limit: Limit = None,
+    sample: Sample = None,
+    fresh: Fresh = False,
+    truncate: Annotated[
+        bool, typer.Option("--truncate", help="Embed the beginning of texts that are too long.")
+    ] = False,
+    overwrite: options.Overwrite = False,
+    model: options.Model = None,
+    server: options.Server = None,
+) -> None:
+    """Add an embedding to every row of a file, or group its near-duplicates.
+
+    Ctrl-C pauses. The same command goes on where it stopped.
+    """
+    from makeway.cli.batch_files import Files, read_options
+    from makeway.client.shared_server import connect
+    from makeway.jobs.table_input import TableInput, read_rows
+    from makeway.tables.template import find_column, no_such_column
+    from makeway.tables.write import check_output
+
+    check_output(output)
+    template = f"{{{column}}}"
+    table = read_rows(source, template, read_options(sheet, encoding, separator, header_row))
+    if find_column(column, table.columns) is None:
+        raise no_such_column(column, table.columns)
+    spec: dict[str, Any] = {"embed": True, "group": group, "fresh": fresh}
+    fields = {"truncate": True} if truncate else {}
+    rows = TableInput(source, table, template, limit=limit, sample=sample, fields=fields, **spec)
+    if group is not None and rows.count > MOST_GROUPED:
+        raise RequestError(f"--group takes up to {MOST_GROUPED:,} rows, not {rows.count:,}.")
     if assumed := rows.assumptions.sentence(with_options=True):
         say(assumed)
-    check_output(output, rows.count, len(rows.spec.output_columns))
-    destination = OutputFile(output, overwrite=overwrite, source=source)
-    with destination.reserved():
-        failed = run_job(connect(server, model, say), rows, destination)
-    if failed:
-        raise typer.Exit(options.SOME_ROWS_FAILED)
-
-
-def _separator(given: str | None) -> str | None:
-    separator = "\t" if given in ("tab", "\\t") else given
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise RequestError(
-            f"--separator is one character other than a quote, or tab, not {given!r}."
-        )
-    return separator
-
-
-def _template(prompt: str | None, file: Path | None) -> str | None:
-    if file is None:
-        return prompt
-    if prompt is not None:
-        raise RequestError("Give --prompt or --prompt-file, not both.")
-    if not file.is_file():
-        raise RequestError(f"The prompt file {file} does not exist.")
-
-    from makeway.tables.encoding import detect_encoding, lines_of
-
-    encoding = detect_encoding(file)
-    if not encoding.startswith("utf"):
-        say(f"Assumed: the encoding {encoding} for {file}. To be sure, save it as UTF-8.")
-    return "".join(lines_of(file, encoding)).removesuffix("\n")
+    files = Files(source, sheet, output, overwrite)
+    files.run(rows, None, lambda: connect(server, model, say, kind="embedding"))

@@ -13,6 +13,8 @@ from makeway.errors import RequestError
 if TYPE_CHECKING:
     from makeway.jobs.store import Job, JobStore
 
+_SHOWN_PROMPT = 40
+
 JobId = Annotated[str, typer.Argument(metavar="ID", help="As `makeway jobs list` shows it.")]
 
 app = typer.Typer(no_args_is_help=True, help="List, show, cancel, export and delete jobs.")
@@ -34,19 +36,27 @@ def list_jobs(as_json: options.AsJson = False) -> None:
             printable(
                 f"{job['id']:23}  {job['status']:11}  {job['created']}  {rows}  {job['name']}"
             )
+            + (printable(f" -> {job['output']}") if job["output"] else "")
+            + (printable(f"  {_beginning(job['prompt'])!r}") if job["prompt"] else "")
         )
+
+
+def _beginning(prompt: str) -> str:
+    text = " ".join(prompt.split())
+    return text if len(text) <= _SHOWN_PROMPT else f"{text[:_SHOWN_PROMPT]}..."
 
 
 @app.command()
 def show(job_id: JobId, as_json: options.AsJson = False) -> None:
     """Show a job's progress and settings."""
     job = _store().get(job_id)
-    details = _summary(job) | {"output": job.target, **job.spec}
+    details = _summary(job) | job.spec
+    details.pop("arrow_schema", None)
     if as_json:
         print(json.dumps(details, indent=2))
         return
     for key, value in details.items():
-        if value is not None:
+        if value not in (None, [], {}) and value is not False and key != "template":
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             print(printable(f"{key}: {text}"))
 
@@ -64,9 +74,10 @@ def cancel(job_id: JobId) -> None:
 @app.command()
 def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwrite = False) -> None:
     """Write the rows that are finished so far."""
-    from makeway.cli.batch_input import input_path
+    from makeway.cli.batch_files import input_path
     from makeway.jobs.batch_output import output_lines
     from makeway.jobs.table import TableSpec
+    from makeway.jobs.table_output import TableOutput
     from makeway.tables.output import OutputFile
     from makeway.tables.write import check_output
 
@@ -81,7 +92,7 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
             with draft.open("wb") as file:
                 file.writelines(output_lines(store, job))
         else:
-            TableSpec(**job.spec).write(draft, destination.kind, store.results(job))
+            TableOutput(TableSpec(**job.spec)).write(draft, destination.kind, store.results(job))
     say(f"Wrote the finished rows of {job.id} to {output}.")
 
 
@@ -106,6 +117,8 @@ def _summary(job: "Job") -> dict[str, Any]:
         "id": job.id,
         "status": job.status,
         "name": job.name,
+        "output": job.target,
+        "prompt": job.spec.get("template"),
         "model": job.model_name,
         "created": datetime.fromtimestamp(job.times["created"]).isoformat(" ", "minutes"),
         "total": job.total,

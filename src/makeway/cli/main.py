@@ -29,6 +29,7 @@ for command in (
     chat.run,
     chat.chat,
     batch.batch,
+    batch.embed,
     models.pull,
     models.models,
     models.rm,

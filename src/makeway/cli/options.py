@@ -1,20 +1,18 @@
 """The options and exit statuses that several commands share."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from makeway.errors import RequestError
 
-if TYPE_CHECKING:
-    pass
-
 FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-OutputPath = Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx or .jsonl.")]
+OutputPath = Annotated[
+    Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx, .jsonl or .parquet.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output, whatever it is.")]
 Model = Annotated[
     str | None,
@@ -40,20 +38,8 @@ def request_fields(given: dict[str, Any]) -> dict[str, Any]:
     if given["schema"]:
         if given["choice"]:
             raise RequestError("Give --schema or --choice, not both.")
-        schema = {"schema": _read_schema(given["schema"])}
+        from makeway.protocol.constraint import read_schema
+
+        schema = {"schema": read_schema(given["schema"])}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
     return fields
-
-
-def _read_schema(path: Path) -> dict[str, Any]:
-    from makeway.protocol.constraint import unwrapped
-
-    try:
-        schema = json.loads(path.read_bytes())  # Bytes, so that a BOM or UTF-16 is understood.
-    except OSError as error:
-        raise RequestError(f"Can't read the schema {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"The schema {path} is not valid JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise RequestError(f"The schema {path} should be a JSON object.")
-    return unwrapped(schema)

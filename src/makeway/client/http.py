@@ -7,23 +7,42 @@ from typing import Any
 
 import httpx2
 
-from makeway.errors import ContextLengthError, MakewayError, RequestError
+from makeway.errors import (
+    ContextLengthError,
+    MakewayError,
+    ModelError,
+    OverloadedError,
+    RequestError,
+)
 from makeway.protocol import Json
+
+
+class NoAnswer(MakewayError):
+    pass
 
 
 class Client:
     def __init__(self, url: str, api_key: str | None, model: str | None) -> None:
-        self._url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         self.model = model
         self.first_model: str | None = None
         """What the shared server was started with."""
-        secure = self._url.startswith("https")
-        self._http = httpx2.Client(
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=httpx2.Timeout(None, connect=10),
-            trust_env=secure,  # A proxy would see the key, and can't reach loopback anyway.
-            verify=secure,  # Loading certificates is slow.
-        )
+        secure = self.url.startswith("https")
+        self.headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._settings: Json = {
+            "timeout": httpx2.Timeout(None, connect=10),
+            "trust_env": secure,  # A proxy would see the key, and can't reach loopback anyway.
+            "verify": secure,  # Loading certificates is slow.
+        }
+        self._http = httpx2.Client(headers=self.headers, **self._settings)
+
+    def for_asyncio(self) -> httpx2.AsyncClient:
+        """A connection is not kept, since the server may close it just as it is used again."""
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+        return httpx2.AsyncClient(limits=limits, **self._settings)
+
+    def close(self) -> None:
+        self._http.close()
 
     def get(self, path: str) -> Json:
         return self._json("GET", path)
@@ -44,7 +63,7 @@ class Client:
                 if "error" in chunk:
                     raise MakewayError(chunk["error"]["message"])
                 yield chunk
-        raise MakewayError(f"The server at {self._url} broke off its answer.")
+        raise MakewayError(f"The server at {self.url} broke off its answer.")
 
     def _json(self, method: str, path: str, **more: Any) -> Json:
         with self._request(method, path, **more) as response:
@@ -54,22 +73,32 @@ class Client:
     @contextmanager
     def _request(self, method: str, path: str, **more: Any) -> Iterator[httpx2.Response]:
         try:
-            with self._http.stream(method, self._url + path, **more) as response:
+            with self._http.stream(method, self.url + path, **more) as response:
                 if not response.is_success:
-                    raise self._refusal(response)
+                    raise self.refusal(response)
                 yield response
         except (httpx2.TransportError, httpx2.InvalidURL) as error:
-            raise MakewayError(f"No answer from the server at {self._url}: {error}") from None
+            raise self.no_answer(error) from None
 
-    def _refusal(self, response: httpx2.Response) -> MakewayError:
+    def no_answer(self, error: Exception) -> NoAnswer:
+        return NoAnswer(f"No answer from the server at {self.url}: {error}")
+
+    def refusal(self, response: httpx2.Response) -> MakewayError:
         status = response.status_code
         if status == 401:
-            return MakewayError(f"The server at {self._url} wants its key in MAKEWAY_API_KEY.")
+            return MakewayError(f"The server at {self.url} wants its key in MAKEWAY_API_KEY.")
         try:
-            error = json.loads(response.read())["error"]
-            message, code = error["message"], error["code"]
+            return error_of(status, json.loads(response.read())["error"])
         except (ValueError, KeyError, TypeError):
-            return MakewayError(f"{self._url} answered with status {status}. Is it makeway?")
-        if code == "context_length_exceeded":
-            return ContextLengthError(message)
-        return RequestError(message) if status == 400 else MakewayError(message)
+            return MakewayError(f"{self.url} answered with status {status}. Is it makeway?")
+
+
+def error_of(status: int, error: Json) -> MakewayError:
+    message, param = error["message"], error.get("param")
+    if error["code"] == "context_length_exceeded":
+        return ContextLengthError(message, param)
+    if status == 400:
+        return RequestError(message, param)
+    return (OverloadedError if status == 429 else ModelError if status >= 500 else MakewayError)(
+        message
+    )

@@ -21,7 +21,8 @@ from makeway.home import home
 from makeway.machine.processes import how_it_ended
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.models.starter import model_or_starter
+from makeway.models.starter import EMBEDDING_STARTER, model_or_starter
+from makeway.protocol.backend import WRONG_KIND, ModelKind
 from makeway.server.record import ServerRecord, running_server
 
 IDLE_SECONDS = 300
@@ -31,10 +32,22 @@ _PATIENCE_SECONDS = 3
 Say = Callable[[str], None]
 
 
-def connect(url: str | None, model: str | None, say: Say, fallback: str | None = None) -> Client:
-    """`say` tells the user of waits. A server starts with `fallback` if no model is named."""
+def connect(
+    url: str | None,
+    model: str | os.PathLike[str] | None,
+    say: Say,
+    fallback: str | None = None,
+    *,
+    kind: ModelKind | None = "chat",
+) -> Client:
+    """`say` tells the user of waits. A server starts with `fallback` if no model is named.
+
+    Without a `kind`, a model that is named may be of either.
+    """
+    model = os.fspath(model) if model else None
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
+    fallback = EMBEDDING_STARTER if kind == "embedding" else fallback
     lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
     with _remark_if_slow(say, "Waiting for another command that is starting the server."):
         held = lock.acquire()
@@ -45,18 +58,22 @@ def connect(url: str | None, model: str | None, say: Say, fallback: str | None =
         record = running or _start(model_or_starter(model or fallback, attached=attached), say)
     client = Client(record.url, record.api_key, None)
     client.first_model = record.model
-    client.model = _served_name(client, record, model, say) if running else None
+    client.model = _served_name(client, record, model, kind, say) if running else None
     return client
 
 
-def _served_name(client: Client, record: ServerRecord, model: str | None, say: Say) -> str | None:
+def _served_name(
+    client: Client, record: ServerRecord, model: str | None, wanted_kind: ModelKind | None, say: Say
+) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
     served = client.get("/v1/models")["data"]
-    names = [each["id"] for each in served if each["kind"] == "chat"]
-    model = model or os.environ.get("MAKEWAY_MODEL") or None
+    kinds = [wanted_kind] if wanted_kind else ["chat", "embedding"] if model else ["chat"]
+    names = [each["id"] for each in served if each["kind"] in kinds]
+    embeds = wanted_kind == "embedding"
+    model = model or (None if embeds else os.environ.get("MAKEWAY_MODEL") or None)
     if model in names or (names and model is None):
         return model
-    wanted = model_or_starter(model)
+    wanted = model_or_starter(model or (EMBEDDING_STARTER if embeds else None))
     if str(wanted) == record.model:  # It may be on vLLM, and have no GGUF file.
         name, kind = served[0]["id"], served[0]["kind"]
     else:
@@ -65,8 +82,8 @@ def _served_name(client: Client, record: ServerRecord, model: str | None, say: S
         with _remark_if_slow(say, f"Loading {wanted.label}."):
             added = client.post("/internal/models", body, headers=owner)
         name, kind = added["name"], added["kind"]
-    if kind != "chat":
-        raise ModelError(f"{wanted.label} is an embedding model, which can't write text.")
+    if kind not in kinds:
+        raise ModelError(f"{wanted.label} {WRONG_KIND[wanted_kind or 'chat']}")
     return str(name)
 
 

@@ -40,6 +40,16 @@ class Admission:
         queues[sequence.lane].remove(sequence)
         self.kv.retire(sequence)
 
+    def branch(self, sequence: Sequence, tokens: list[int]) -> None:
+        """Give a running sequence other tokens. It keeps the cells that they have in common."""
+        if sequence.computed <= self._capabilities.cut_limit:
+            self.kv.branch(sequence, tokens)
+        else:  # This memory can't go back, so the sequence starts again from the prefix cache.
+            self.remove(sequence)
+            sequence.tokens, sequence.computed = tokens, 0
+            insort(self.waiting[sequence.lane], sequence, key=by_arrival)
+        sequence.has_branched = True
+
     def admit(self, lane: Lane) -> Sequence | None:
         """Let a lane's waiting sequences in, in order. Returns the one that resumed, if any.
 

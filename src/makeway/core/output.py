@@ -23,6 +23,8 @@ class OutputProcessor(ABC):
         self.has_scores = False
         """Log probabilities are sent as they come, since many at once would hold up a step."""
         self.finished: FinishReason | None = None
+        self.branch: list[int] | None = None
+        """With the answer written: other tokens for the sequence, whose logits are wanted."""
         self.error: MakewayError | None = None
         self._pieces: list[Piece] = []
 
@@ -32,6 +34,10 @@ class OutputProcessor(ABC):
 
     @abstractmethod
     def cut_off(self, guard: Guard) -> None: ...
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.finished or self.branch)
 
     @property
     def stop_reason(self) -> str | None:

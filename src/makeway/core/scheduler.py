@@ -101,6 +101,9 @@ class Scheduler:
         for sequence in advanced:
             if sequence.output.finished:
                 self.remove(sequence)
+            elif sequence.output.branch:
+                self._drafter.forget(sequence)
+                self._admission.branch(sequence, sequence.output.branch)
         if self._capabilities.needs_snapshots:
             self._take_snapshots()
         return advanced
@@ -198,7 +201,7 @@ class Scheduler:
 
     def _take_snapshots(self) -> None:
         for sequence in self.step:
-            if sequence.computed in sequence.checkpoints and not sequence.output.finished:
+            if sequence.computed in sequence.checkpoints and not sequence.output.is_written:
                 self._admission.kv.snapshot(sequence)
                 self._admission.make_room()
 

@@ -55,6 +55,8 @@ class Sequence:
     paused: bool = False
     suspect: bool = False
     """It was in a step that failed, so it runs alone until it has produced a token."""
+    has_branched: bool = False
+    """Its tokens are no longer its answer, but another label that is being scored."""
     cached_tokens: int = 0
     preemptions: int = 0
 

@@ -20,14 +20,37 @@ def find_or_create(
     notes: Json | None = None,
 ) -> Job:
     """A job whose status is `uploading` wants its rows. `notes` are stored beside the spec."""
-    stored = spec.model_dump() | (notes or {})
-    stored["truncated_for"] = model.ctx if spec.truncate else None
+    if spec.needs_scores and model.device == "vllm":
+        raise RequestError(
+            "--confidence and --votes need the local engine, and this model is on vLLM."
+        )
     key = spec.key(model.fingerprint, source)
     job = store.with_key(key)
-    if job and job.input == rows_digest and job.spec == stored:
-        return job
+    earlier = job and TableSpec(**job.spec)
+    stored = spec.model_dump(mode="json") | (notes or {})
+    stored["truncated_for"] = model.ctx if spec.truncate else None
+    if job and earlier:
+        if not spec.fresh:  # Its answers are kept, so its instruction must be too.
+            stored["instruction"] = earlier.instruction
+        # A fresh job that was interrupted goes on, and one that is complete begins again.
+        is_open = not (spec.fresh and job.status == "completed")
+        is_same = job.input == rows_digest and earlier.model_dump(mode="json") | job.spec == stored
+        if is_open and is_same:
+            return job
     names = {"name": name, "model": model.fingerprint, "model_name": model.name}
     return store.create("job", stored, key=key, input=rows_digest, target=target, **names)
+
+
+def start_job(store: JobStore, job: Job, target: str | None = None) -> Job:
+    spec, sources = TableSpec(**job.spec), []
+    if spec.reuses_answers:
+        for other in store.listed():
+            if other.kind == "job" and other.model == job.model:
+                asked = TableSpec(**other.spec)
+                if asked.question == spec.question and asked.needs_scores >= spec.needs_scores:
+                    sources.append(other)
+        sources.append(job)
+    return store.start(job, target, sources)
 
 
 def cancel_job(store: JobStore, job: Job) -> Job:

@@ -65,6 +65,10 @@ MIGRATIONS = {
         )""",
     ],
     "skipped rows": ["ALTER TABLE jobs ADD COLUMN skipped INTEGER NOT NULL DEFAULT 0"],
+    "equal rows": [
+        "ALTER TABLE rows ADD COLUMN same_as INTEGER",
+        "CREATE INDEX equal_rows ON rows (job, same_as) WHERE same_as IS NOT NULL",
+    ],
 }
 _BUSY_SECONDS = 120
 _INCREMENTAL = 2

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from makeway.errors import RequestError
+from makeway.jobs import reuse
 from makeway.jobs.database import Database, StoreError, sortable_id
 
 Kind = Literal["job", "batch"]
@@ -71,6 +72,9 @@ class Job:
     failed: int
     skipped: int
     """Those of the rows that are done which had nothing to ask, and so have no answer."""
+
+    def cuts_as(self, other: "Job") -> bool:
+        return all(self.spec[key] == other.spec[key] for key in ("truncate", "truncated_for"))
 
 
 class Row(NamedTuple):
@@ -142,13 +146,16 @@ class JobStore:
             if shutil.disk_usage(folder := self.database.folder).free < needed:
                 raise StoreError(f"The job was not stored, because the disk of {folder} is full.")
             db.executemany(
-                "INSERT INTO rows VALUES (?, ?, ?, ?)",
+                "INSERT INTO rows (job, position, digest, content) VALUES (?, ?, ?, ?)",
                 ((job.number, position, *row) for position, row in enumerate(rows, job.total)),
             )
             db.execute("UPDATE jobs SET total = total + ? WHERE id = ?", (len(rows), job.id))
 
-    def start(self, job: Job, target: str | None = None) -> Job:
-        """Start or resume a job. Its failed rows are tried again."""
+    def start(self, job: Job, target: str | None = None, sources: Iterable[Job] = ()) -> Job:
+        """Start or resume a job. Its failed rows are tried again.
+
+        If its answers are repeatable, `sources` are the jobs that ask the same, with itself.
+        """
         with self.database.transaction() as db:
             job, earlier = self.get(job.id), self.with_key(job.key)
             if earlier and earlier.id != job.id:
@@ -157,7 +164,8 @@ class JobStore:
                         f"Job {earlier.id} is at work on the same question for {earlier.target}. "
                         "Look at it with `makeway jobs export`, or pause or cancel it first."
                     )
-                _take_over(db, earlier, job)
+                if not job.spec.get("fresh"):
+                    reuse.take_over(db, earlier.number, job.number, same_cut=job.cuts_as(earlier))
                 _mark_deleted(db, earlier.number)
             # Whatever was on its way to this output is no longer wanted first.
             db.execute(
@@ -166,6 +174,9 @@ class JobStore:
             )
             if job.failed:
                 db.execute("DELETE FROM results WHERE job = ? AND failed", (job.number,))
+            if cuts := {source.number: job.cuts_as(source) for source in sources}:
+                reuse.copy_answers(db, job.number, cuts)
+                reuse.link_equal_rows(db, job.number)
             db.execute(
                 """UPDATE jobs SET run = run + 1, failed = 0, target = :target,
                 done = (SELECT count(*) FROM results WHERE job = :job AND position >= 0),
@@ -212,6 +223,7 @@ class JobStore:
         """The next page of rows without a result."""
         page = self._page(
             """SELECT position, digest, content FROM rows WHERE job = ?1 AND position > ?2
+            AND same_as IS NULL
             AND NOT EXISTS (SELECT 1 FROM results WHERE job = ?1 AND position = rows.position)
             ORDER BY position""",
             job.number,
@@ -266,8 +278,14 @@ def _record(db: sqlite3.Connection, number: int, finished: list[Finished]) -> No
     counts = Counter[str]()
     for each in finished:
         values = number, each.row.position, each.row.digest, each.failed, json.dumps(each.result)
-        if db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", values).rowcount:
-            counts.update(done=not each.failed, failed=each.failed, skipped=each.result == SKIPPED)
+        added = db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", values).rowcount
+        added += db.execute(
+            """INSERT OR IGNORE INTO results SELECT ?1, position, ?3, ?4, ?5
+            FROM rows INDEXED BY equal_rows WHERE job = ?1 AND same_as = ?2""",
+            values,
+        ).rowcount
+        counts["failed" if each.failed else "done"] += added
+        counts["skipped"] += added * (each.result == SKIPPED)
     db.execute(
         """UPDATE jobs SET done = done + ?, failed = failed + ?, skipped = skipped + ?
         WHERE number = ?""",
@@ -286,33 +304,6 @@ def _set_status(db: sqlite3.Connection, number: int, status: Status) -> None:
     db.execute(
         "UPDATE jobs SET status = ?1, times = json_set(times, '$.' || ?1, ?2) WHERE number = ?3",
         (status, int(time.time()), number),
-    )
-
-
-def _take_over(db: sqlite3.Connection, old: Job, new: Job) -> None:
-    """Give each answer to the row that asks the same, wherever that row has moved.
-
-    Equal rows are matched one to one. An answer that no row wants now is kept at a negative
-    position, because the rows beyond a `--limit` will be back.
-    """
-    same_cut = all(old.spec[key] == new.spec[key] for key in ("truncate", "truncated_for"))
-    db.execute(
-        """INSERT INTO results
-        WITH everything AS (
-            SELECT 0 AS is_row, rowid AS place, digest,
-                row_number() OVER (PARTITION BY digest ORDER BY position < 0, abs(position)) AS nth
-            FROM results WHERE job = :old AND NOT failed
-                AND (:same_cut OR json_extract(content, '$.truncated') IS NULL)
-            UNION ALL
-            SELECT 1, position, digest, row_number() OVER (PARTITION BY digest ORDER BY position)
-            FROM rows WHERE job = :new
-        ), pairs AS (
-            SELECT max(iif(is_row, NULL, place)) AS answer, max(iif(is_row, place, NULL)) AS row
-            FROM everything GROUP BY digest, nth
-        )
-        SELECT :new, coalesce(pairs.row, -answer), digest, 0, content
-        FROM pairs JOIN results ON results.rowid = answer ORDER BY 2""",
-        {"old": old.number, "new": new.number, "same_cut": same_cut},
     )
 
 

@@ -1,26 +1,27 @@
-"""Describe a job over a table: the request that each row makes, and the cells that its answer
-fills.
+"""Describe a job over a table, and the request that each of its rows makes.
 
 Stored jobs hold this description and digests of it, so neither may change its meaning.
 """
 
 import hashlib
 import json
-from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
+from makeway.jobs import labels
 from makeway.jobs.batches import CHAT
 from makeway.protocol import Json
+from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
 from makeway.protocol.validation import Items
 from makeway.tables.cells import ABSENT, Cell
 from makeway.tables.template import RowTemplate, find_column, no_such_column
-from makeway.tables.write import distinct, write_table
 
+EMBEDDINGS = "/v1/embeddings"
+FIRST_INSTRUCTION, INSTRUCTION = 1, 2
+"""Versions of our words to the model about an answer's form. A job keeps the one it began with."""
 _DEFAULTS = {"temperature": 0, "reasoning_effort": "none", "max_tokens": 1024}
 
 
@@ -31,10 +32,29 @@ class TableSpec(BaseModel):
     system: str | None = None
     fields: Json = {}
     """For every row's request."""
+    instruction: int = FIRST_INSTRUCTION
+    meanings: dict[str, str] = {}
+    """Of the choices."""
+    examples: Items[tuple[str, str]] = []
+    """Filled-in prompts, with their answers."""
+    votes: int = Field(1, ge=1, le=labels.MOST_VOTES)
+    confidence: bool = False
+    embed: bool = False
+    """Whether the filled-in prompt is embedded, and not answered."""
     truncate: str | None = None
     truncated_for: int | None = None
     """The context length. With another, shortened rows are stale."""
+    fresh: bool = False
+    has_random_lines: bool = False
+    has_logprobs: bool = False
+
+    # These shape only the output.
     from_csv: bool = False
+    from_documents: bool = False
+    arrow_schema: str | None = None
+    column: str | None = None
+    explode: str | None = None
+    group: float | None = None
 
     @cached_property
     def prompt(self) -> RowTemplate | None:
@@ -55,7 +75,31 @@ class TableSpec(BaseModel):
 
     def key(self, model: str, source: str) -> str:
         """`--truncate` is left out: adding it keeps the rows that fitted."""
-        return _digest([model, source, self.template, self.system, self.fields]).hex()
+        more = self._given("meanings", "examples", "votes", "embed", "confidence")
+        return _digest([model, source, self.template, self.system, self.fields, *more]).hex()
+
+    @cached_property
+    def question(self) -> bytes:
+        """With the model and a row's digest, it decides a repeatable answer."""
+        more = self._given("meanings", "examples", "votes", "embed")
+        fields: Json = _DEFAULTS | self.fields if self.template else self.fields
+        settings = {k: float(v) if k == "temperature" else v for k, v in sorted(fields.items())}
+        return _digest([self.system, settings, self.is_instructed and self.instruction, more])
+
+    def _given(self, *names: str) -> list[Any]:
+        return list(self.model_dump(include=set(names), exclude_defaults=True).items())
+
+    @property
+    def is_instructed(self) -> bool:
+        return bool(self.template is None or self.schema_ or self.fields.get("choice"))
+
+    @property
+    def reuses_answers(self) -> bool:
+        return not (self.fresh or self.has_random_lines or is_random(self.fields))
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.confidence or self.votes > 1
 
     def skips(self, cells: list[Cell]) -> bool:
         return bool(self.prompt and self.prompt.has_nothing_to_ask(cells))
@@ -63,66 +107,86 @@ class TableSpec(BaseModel):
     def digest(self, cells: list[Cell]) -> bytes:
         if self.skips(cells):  # So that it takes over no answer that a stored job made up.
             return _digest(None)
+        if self.prompt and (fault := self.prompt.fault(cells)):
+            return _digest([fault])
         return _digest(self.prompt.fill(cells) if self.prompt else self.request(cells))
 
-    def request(self, cells: list[Cell]) -> tuple[str, Json]:
+    def request(self, cells: list[Cell], vote: int = 0) -> tuple[str, Json]:
         """The route and the body."""
-        system = [] if self.system is None else [{"role": "system", "content": self.system}]
+        if self.prompt and self.embed:
+            return EMBEDDINGS, {"input": self.prompt.fill(cells), **self.fields}
         if self.prompt:
-            messages = [*system, {"role": "user", "content": self.prompt.fill(cells)}]
-            return CHAT, {**_DEFAULTS, **self.fields, "messages": messages}
+            return CHAT, self._chat(self.prompt.fill(cells), vote)
         line = self.as_record(cells)
         body = {**_DEFAULTS, **line["body"], **self.fields}
         if "max_tokens" in self.fields:
             body.pop("max_completion_tokens", None)
-        if system and isinstance(body.get("messages"), list):
-            body["messages"] = system + body["messages"]
+        if self.system is not None and isinstance(body.get("messages"), list):
+            body["messages"] = [{"role": "system", "content": self.system}, *body["messages"]]
         return line["url"], body
+
+    def _chat(self, question: str, vote: int) -> Json:
+        body: Json = {**_DEFAULTS, **self.fields}
+        system = self.system
+        if self._words_choices:
+            choices = self.labels[WHOLE_ANSWER]
+            words = labels.instruction(labels.in_order(choices, vote), self.meanings)
+            system = f"{system}\n\n{words}" if system else words
+            body |= {"choice": list(map(self.spelt, choices)), "format_instruction": False}
+            body["max_tokens"] += len(self.spelt(""))
+        if vote and self.schema_:
+            body["response_format"] = schema_format(labels.with_enums_in_order(self.schema_, vote))
+        turns = [] if system is None else [("system", system)]
+        for asked, answer in labels.in_order(self.examples, vote):
+            turns += [("user", asked), ("assistant", self.spelt(answer))]
+        turns.append(("user", question))
+        return body | {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+    @property
+    def _words_choices(self) -> bool:
+        is_ours = self.template is not None and self.instruction != FIRST_INSTRUCTION
+        return is_ours and 0 < len(self.fields.get("choice", ())) <= labels.MOST_LABELS
+
+    def spelt(self, answer: str) -> str:
+        """As the model writes it."""
+        return f"{labels.OPENING}{answer}{labels.CLOSING}" if self._words_choices else answer
+
+    def unspelt(self, text: str) -> str:
+        if self._words_choices:
+            return text.removeprefix(labels.OPENING).removesuffix(labels.CLOSING)
+        return text
 
     def as_record(self, cells: list[Cell]) -> Json:
         return {key: cell for key, cell in zip(self.columns, cells, strict=True) if cell != ABSENT}
 
+    @property
+    def schema_(self) -> Schema:
+        form = self.fields.get("response_format")
+        return form["json_schema"]["schema"] if form else {}
+
     @cached_property
     def schema_fields(self) -> list[str]:
         """Empty unless the schema lists every key that an answer can have."""
-        form = self.fields.get("response_format")
-        schema = form["json_schema"]["schema"] if form else {}
-        if "$ref" in schema and "properties" not in schema:  # As pydantic and zod write some roots.
-            root = schema
-            for step in root["$ref"].split("/")[1:]:
-                schema = schema.get(step, {}) if isinstance(schema, dict) else {}
+        schema = labels.resolved(self.schema_, self.schema_)
         mixed = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
-        if (
-            not isinstance(schema, dict)
-            or mixed & schema.keys()
-            or schema.get("additionalProperties", False) is not False
-        ):
+        if mixed & schema.keys() or schema.get("additionalProperties", False) is not False:
             return []
         names = list(schema.get("properties", ()))
         return names if set(schema.get("required", ())) <= set(names) else []
 
     @cached_property
-    def output_columns(self) -> list[str]:
-        marks = ["truncated"] if self.truncate else []
-        return distinct(self.columns, [*(self.schema_fields or ["output"]), *marks, "error"])
+    def labels(self) -> Labels:
+        if choices := self.fields.get("choice"):
+            return {WHOLE_ANSWER: list(dict.fromkeys(choices))}
+        return labels.labels_of(self.schema_) if self.schema_fields else {}
 
-    def write(
-        self, draft: Path, kind: str, finished: Iterable[tuple[int, list[Cell], Json]]
-    ) -> None:
-        rows = (cells + self.answer_cells(result) for _, cells, result in finished)
-        columns, own = self.output_columns, len(self.columns)
-        write_table(draft, kind, columns, rows, own=own, from_csv=self.from_csv)
 
-    def answer_cells(self, result: Json) -> list[Cell]:
-        data = result.get("data")
-        if self.schema_fields:
-            answer = [
-                data.get(name) if isinstance(data, dict) else None for name in self.schema_fields
-            ]
-        else:
-            answer = [result.get("data", result.get("text"))]
-        marks = [result.get("truncated", False)] if self.truncate else []
-        return [*answer, *marks, result.get("error")]
+def schema_format(schema: Schema) -> Json:
+    return {"type": "json_schema", "json_schema": {"schema": schema}}
+
+
+def is_random(body: Json) -> bool:
+    return body.get("temperature", 0) != 0 and body.get("seed") is None
 
 
 def _digest(value: Any) -> bytes:

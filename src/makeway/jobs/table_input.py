@@ -4,7 +4,9 @@ The file is read again for its rows, and a change between the two readings is an
 """
 
 import hashlib
+import heapq
 import json
+import random
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any
 
 from makeway.errors import RequestError
 from makeway.jobs.batches import TABLE_ENDPOINTS, request_fault
-from makeway.jobs.table import TableSpec
+from makeway.jobs.table import INSTRUCTION, TableSpec, is_random
 from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields
 from makeway.protocol.validation import validated
@@ -21,6 +23,7 @@ from makeway.tables.cells import (
     ABSENT,
     MAX_ROW_CHARACTERS,
     Cell,
+    Table,
     no_rows,
     plain_name,
     too_many_rows,
@@ -28,6 +31,7 @@ from makeway.tables.cells import (
 from makeway.tables.read import read_table
 from makeway.tables.template import names_in
 
+MAX_ROWS = 2_000_000
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
 
 
@@ -40,39 +44,73 @@ def check_fields(fields: Json) -> None:
         compiled(form["json_schema"]["schema"])
 
 
+def read_rows(path: Path, template: str | None, options: ReadOptions) -> Table:
+    return read_table(path, names_in(template) if template else {"text", "prompt"}, options)
+
+
+def template_for(template: str | None, columns: list[str]) -> str | None:
+    """`None` for the lines of an OpenAI batch file."""
+    if template is not None or {"custom_id", "body"} <= set(columns):
+        return template
+    for name in ("prompt", "text"):
+        if name in map(plain_name, columns):
+            return f"{{{name}}}"
+    choices = ", ".join(f"{{{column}}}" for column in columns if column)
+    raise RequestError(f"Say what to ask with --prompt. It can use {choices}.")
+
+
 class TableInput:
-    """Takes the first `limit` rows, and refuses a file with more than `max_rows`."""
+    """Takes a random `sample` of the first `limit` rows, and refuses more than `max_rows`."""
 
     def __init__(
         self,
-        path: Path,
+        name: Path | str,
+        table: Table,
         template: str | None,
-        options: ReadOptions,
-        limit: int | None,
         *,
-        max_rows: int,
+        max_rows: int = MAX_ROWS,
+        limit: int | None = None,
+        sample: int | None = None,
         **spec: Any,
     ) -> None:
-        self._path, self._limit, self._max_rows = path, limit, max_rows
-        self._table = read_table(
-            path, names_in(template) if template else {"text", "prompt"}, options
+        self._name, self._table, self._limit, self._max_rows = name, table, limit, max_rows
+        if not table.columns:
+            raise no_rows(name)
+        self.spec = TableSpec(
+            columns=table.columns,
+            template=template_for(template, table.columns),
+            instruction=INSTRUCTION,
+            from_csv=table.delimited,
+            from_documents=table.has_documents,
+            arrow_schema=table.arrow_schema,
+            **spec,
         )
-        columns = self._table.columns
-        if not columns:
-            raise no_rows(path)
-        if template is None and not {"custom_id", "body"} <= set(columns):
-            template = _default_template(columns)
-        from_csv = self._table.delimited
-        self.spec = TableSpec(columns=columns, template=template, from_csv=from_csv, **spec)
         _ = self.spec.prompt, self.spec.truncated_column
         self.count, self.digest = self._check()
-        self.assumptions = self._table.assumptions
+        self.digest_of_all = self.digest
+        self.sample: list[int] | None = None
+        """The positions of its rows."""
+        if sample and sample < self.count:
+            # By rank, so that a larger sample has all the rows of a smaller one.
+            draw = random.Random(spec.get("fields", {}).get("seed") or 0).random
+            self.sample = sorted(heapq.nsmallest(sample, range(self.count), lambda _: draw()))
+            digest = hashlib.sha256()
+            for cells in self.rows():
+                digest.update(self._encoded(cells))
+            self.count, self.digest = sample, digest.hexdigest()
+        self.assumptions = table.assumptions
+
+    def rows(self) -> Iterator[list[Cell]]:
+        chosen = set(self.sample or ())
+        for position, (_, cells) in enumerate(islice(self._table.rows(), self._limit)):
+            if not chosen or position in chosen:
+                yield cells
 
     def groups(self) -> Iterator[list[list[Cell]]]:
         """The rows, as many at a time as suit one request or transaction."""
         digest, size = hashlib.sha256(), 0
         group: list[list[Cell]] = []
-        for _, cells in islice(self._table.rows(), self._limit):
+        for cells in self.rows():
             group.append(cells)
             encoded = self._encoded(cells)
             digest.update(encoded)
@@ -81,22 +119,24 @@ class TableInput:
                 yield group
                 group, size = [], 0
         if digest.hexdigest() != self.digest:
-            raise RequestError(f"{self._path} changed while it was read. Run the command again.")
+            raise RequestError(f"{self._name} changed while it was read. Run the command again.")
         yield group
 
     def _check(self) -> tuple[int, str]:
         digest, count = hashlib.sha256(), 0
         for count, (line, cells) in enumerate(self._table.rows(), 1):
             if count > self._max_rows:
-                raise too_many_rows(self._path, self._max_rows)
+                raise too_many_rows(self._name, self._max_rows)
             encoded = self._encoded(cells)
             too_long = len(encoded) > 6 * MAX_ROW_CHARACTERS and "The row is too long."
             if fault := too_long or self._fault(cells):
-                raise RequestError(f"{self._path}, {self._table.unit} {line}: {fault}")
+                raise RequestError(f"{self._name}, {self._table.unit} {line}: {fault}")
+            if self.spec.prompt is None:
+                self._note_line(cells)
             if self._limit is None or count <= self._limit:
                 digest.update(encoded)
         if not count:
-            raise no_rows(self._path)
+            raise no_rows(self._name)
         return min(count, self._limit or count), digest.hexdigest()
 
     def _encoded(self, cells: list[Cell]) -> bytes:
@@ -110,10 +150,7 @@ class TableInput:
         missing = [self.spec.columns[i] for i in self.spec.prompt.used if cells[i] == ABSENT]
         return f"it has no {missing[0]!r}, which the prompt uses." if missing else None
 
-
-def _default_template(columns: list[str]) -> str:
-    for name in ("prompt", "text"):
-        if name in map(plain_name, columns):
-            return f"{{{name}}}"
-    choices = ", ".join(f"{{{column}}}" for column in columns if column)
-    raise RequestError(f"Say what to ask with --prompt. It can use {choices}.")
+    def _note_line(self, cells: list[Cell]) -> None:
+        body = self.spec.request(cells)[1]
+        self.spec.has_random_lines |= is_random(body)
+        self.spec.has_logprobs |= body.get("logprobs") is not None and body["logprobs"] is not False

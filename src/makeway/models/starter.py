@@ -6,6 +6,7 @@ import sys
 from makeway.models.names import ModelName
 
 STARTER = "ibm-granite/granite-4.0-350m"
+EMBEDDING_STARTER = "sentence-transformers/all-MiniLM-L6-v2"
 FORMER_STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 

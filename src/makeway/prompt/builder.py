@@ -142,6 +142,7 @@ class SequenceBuilder:
             silent_tokens=self._silent,
             logprobs=request.logprobs,
             check=answer_check(request),
+            labels=request.labels,
         )
 
     def _constrained(

@@ -7,6 +7,7 @@ from makeway.protocol.constraint import Constraint, parse_answer
 from makeway.protocol.events import (
     Done,
     Event,
+    LabelScores,
     Logprob,
     Reasoning,
     Restart,
@@ -26,6 +27,7 @@ class Answer:
         self.calls: list[ToolCall] = []
         self.logprobs: list[Logprob] = []
         self.vectors: list[Vectors] = []
+        self.label_scores: dict[str, list[float]] = {}
         self.done = Done("cancelled")
 
     def add(self, event: Event) -> None:
@@ -42,6 +44,8 @@ class Answer:
                 self.calls.append(event)
             case Vectors():
                 self.vectors.append(event)
+            case LabelScores():
+                self.label_scores = event.fields
             case Restart():
                 self._clear()
             case Done():

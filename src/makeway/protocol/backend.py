@@ -15,6 +15,10 @@ Sink = Callable[[Event], None]
 """Called on the back end's thread, so it must only hand the event over."""
 ModelKind = Literal["chat", "embedding"]
 State = Literal["ready", "loading", "unloaded", "restarting"]
+WRONG_KIND = {
+    "chat": "is an embedding model, which can't write text.",
+    "embedding": "writes text, and can't embed. Use an embedding model.",
+}
 MAX_QUEUED = 4096
 """Requests in each lane that wait to start."""
 
@@ -87,11 +91,7 @@ def check_queue(lane: Lane, waiting: int) -> None:
 
 def check_kind(model: ModelInfo, wanted: ModelKind) -> None:
     if model.kind != wanted:
-        what = {
-            "chat": "is an embedding model, which can't write text.",
-            "embedding": "writes text, and can't embed. Use an embedding model.",
-        }
-        raise RequestError(f"{model.name} {what[wanted]}")
+        raise RequestError(f"{model.name} {WRONG_KIND[wanted]}")
 
 
 def check_length(request: Request, model: ModelInfo) -> None:

@@ -6,6 +6,7 @@ At most one applies.
 import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -15,6 +16,9 @@ from makeway.protocol.validation import Items
 
 Schema = dict[str, Any]
 ANY_OBJECT: Schema = {"type": "object"}
+Labels = dict[str, list[Any]]
+"""The distinct values that fields of a JSON answer may have, or those of `WHOLE_ANSWER`."""
+WHOLE_ANSWER = "\0"
 
 _LONGEST_GRAMMAR = 256 * 1024
 _WRAPPERS = (
@@ -68,6 +72,18 @@ def unwrapped(schema: Schema) -> Schema:
         about = {"description": schema["description"]} if "description" in schema else {}
         schema = about | schema[inner[0]]
     return schema
+
+
+def read_schema(path: Path) -> Schema:
+    try:
+        schema = json.loads(path.read_bytes())  # Bytes, so that a BOM or UTF-16 is understood.
+    except OSError as error:
+        raise RequestError(f"Can't read the schema {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"The schema {path} is not valid JSON: {error}.") from None
+    if not isinstance(schema, dict):
+        raise RequestError(f"The schema {path} should be a JSON object.")
+    return unwrapped(schema)
 
 
 def parse_answer(text: str) -> Any:

@@ -77,6 +77,13 @@ class Vectors:
 
 
 @dataclass(frozen=True, slots=True)
+class LabelScores:
+    """For each field of the request's `labels` that the answer has: each label's probability."""
+
+    fields: dict[str, list[float]]
+
+
+@dataclass(frozen=True, slots=True)
 class Done:
     finish_reason: FinishReason
     stop_reason: str | None = None
@@ -95,5 +102,5 @@ class FirstToken:
     """Stands in for a first piece that has nothing to show yet, as with half of a character."""
 
 
-Piece = Text | Reasoning | ToolCall | Vectors
+Piece = Text | Reasoning | ToolCall | Vectors | LabelScores
 Event = Piece | FirstToken | Restart | Done

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from makeway.protocol.constraint import Constraint
+from makeway.protocol.constraint import Constraint, Labels
 from makeway.protocol.conversation import Conversation
 from makeway.protocol.validation import Items
 
@@ -98,6 +98,8 @@ class Request:
     streamed: bool = True
     """Whether pieces are passed on as they come, so that they can't be taken back."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    labels: Labels | None = None
+    """Report how likely each of these was. The constraint must allow them."""
 
     @property
     def length(self) -> int:

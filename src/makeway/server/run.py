@@ -32,8 +32,8 @@ from makeway.server.http.access import Access
 from makeway.server.http.listener import Listener
 from makeway.server.http.request_log import POLLED_PATHS
 from makeway.server.http.state import ServerState
-from makeway.server.job_rows import work_for
 from makeway.server.record import ServerRecord, announced
+from makeway.server.rows.work import work_for
 from makeway.workers.model_pool import ModelPool
 
 _DRAIN_SECONDS = 3

@@ -84,7 +84,7 @@ class _Outline:
         if isinstance(schema.get("additionalProperties"), dict) and "properties" not in schema:
             value = self.describe(schema["additionalProperties"], depth)
             return _Described(f"object of {value.kind}", about + value.about, value.fields)
-        return _Described(_type_of(schema), about, self._fields(schema, depth))
+        return _Described(type_of(schema), about, self._fields(schema, depth))
 
     def _union(self, branches: list[_Described]) -> _Described:
         """Where several branches have a description, each must stay with its own."""
@@ -116,7 +116,7 @@ class _Outline:
         return lines
 
 
-def _type_of(schema: Schema) -> str:
+def type_of(schema: Schema) -> str:
     kind = schema.get("format") or schema.get("type", "object" if "properties" in schema else _ANY)
     words = " or ".join(kind) if isinstance(kind, list) else str(kind)
     if "minimum" in schema and "maximum" in schema:

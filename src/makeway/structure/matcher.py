@@ -6,6 +6,7 @@ llguidance reports errors only through a flag, so every call is followed by a ch
 import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
@@ -74,6 +75,9 @@ class LlguidanceMatcher:
         tokens = self._matcher.compute_ff_tokens()
         self._check()
         return tokens
+
+    def copy(self) -> Self:
+        return type(self)(self._matcher.deep_copy())
 
     def _check(self) -> None:
         # A failed matcher allows only the end token, which would look like a clean stop.

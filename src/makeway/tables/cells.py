@@ -1,9 +1,12 @@
 """The types of a table and its cells. A cell is a JSON value, so a job stores it unchanged."""
 
+import base64
 import datetime
 import json
+import math
 import re
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,10 +38,43 @@ class Table:
     assumptions: Assumptions
     unit: str = "line"
     delimited: bool = False
+    has_documents: bool = False
+    arrow_schema: str | None = None
+    """Of a Parquet file, in base64."""
+
+
+def from_value(value: Any, *, is_nested: bool = False) -> Cell:
+    """The cell for a value of a data frame or a Parquet file."""
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else without_nan(json.dumps(value))
+        case datetime.date() | datetime.time():
+            return value.isoformat() if is_nested else from_moment(value)
+        case datetime.timedelta():
+            return value.total_seconds()
+        case bytes() | uuid.UUID():
+            return base64.b64encode(value if isinstance(value, bytes) else value.bytes).decode()
+        case Mapping():
+            return {str(key): from_value(each, is_nested=True) for key, each in value.items()}
+        case list() | tuple():
+            return [from_value(each, is_nested=True) for each in value]
+    is_numpy = hasattr(value, "tolist")
+    return from_value(value.tolist(), is_nested=is_nested) if is_numpy else str(value)
+
+
+def unreadable(why: str) -> Cell:
+    return {_TAG: "unreadable", "why": why}
+
+
+def why_unreadable(cell: Cell) -> str | None:
+    return cell["why"] if isinstance(cell, dict) and cell.get(_TAG) == "unreadable" else None
 
 
 def from_moment(moment: datetime.date | datetime.time, pattern: str | None = None) -> Cell:
-    return {_TAG: type(moment).__name__, "iso": moment.isoformat(), "format": pattern}
+    kind = next(name for name, python in _MOMENTS.items() if isinstance(moment, python))
+    return {_TAG: kind, "iso": moment.isoformat(), "format": pattern}
 
 
 def from_number(number: float, pattern: str) -> Cell:
@@ -56,7 +92,7 @@ def as_value(cell: Cell) -> Cell:
     """For a file that holds no formats: a number with all its digits, and a date as text."""
     if isinstance(cell, dict) and cell.get(_TAG) == "number":
         return cell["value"]
-    return cell if as_moment(cell) is None else as_text(cell)
+    return as_text(cell) if as_moment(cell) is not None or why_unreadable(cell) else cell
 
 
 def as_moment(cell: Cell) -> datetime.date | datetime.time | None:
@@ -68,7 +104,7 @@ def as_text(cell: Cell) -> str:
     """What a person sees, and so what the model reads."""
     if isinstance(cell, str):
         return cell
-    if cell is None or cell == ABSENT:
+    if cell is None or cell == ABSENT or why_unreadable(cell):
         return ""
     if isinstance(cell, dict) and cell.get(_TAG) == "number":
         return shown(cell["value"], cell["format"])
@@ -77,7 +113,7 @@ def as_text(cell: Cell) -> str:
 
 
 def is_blank(cell: Cell) -> bool:
-    return not as_text(cell).strip()
+    return not (as_text(cell).strip() or why_unreadable(cell))
 
 
 def plain_name(name: str) -> str:
@@ -90,9 +126,9 @@ def without_nan(constant: str) -> Cell:
     return None if constant == "NaN" else constant
 
 
-def no_rows(path: Path) -> RequestError:
+def no_rows(path: Path | str) -> RequestError:
     return RequestError(f"{path} has no rows.")
 
 
-def too_many_rows(path: Path, limit: int) -> RequestError:
+def too_many_rows(path: Path | str, limit: int) -> RequestError:
     return RequestError(f"{path} has over {limit:,} rows, the limit. Split it.")

@@ -1,6 +1,7 @@
 """Read a file as text. A byte that doesn't belong to its encoding is an error with its line."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +13,7 @@ import chardet
 
 from makeway.errors import RequestError
 from makeway.tables.cells import MAX_ROW_CHARACTERS
+from makeway.tables.compression import compression_of, open_bytes
 
 _LIKELY = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
@@ -31,7 +33,7 @@ codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 
 
 def detect_encoding(path: Path) -> str:
     """Judged by the lines that are not plain ASCII, which the others would drown."""
-    with path.open("rb") as file:
+    with open_bytes(path, "rb", compression_of(path)) as file:
         sample = b"".join(islice(_telling_lines(file), _SAMPLE_LINES))
         sample += file.read(-len(sample) % 4)  # Whole units of UTF-16 and UTF-32.
     found = max(
@@ -64,18 +66,21 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
     """Pass what is read to `checked`."""
     try:
         name = codecs.lookup(encoding).name
-        return path.open(
-            encoding="utf-8-sig" if name == "utf-8" else name, errors="makeway.nul", newline=newline
+        return io.TextIOWrapper(
+            open_bytes(path, "rb", compression_of(path)),
+            "utf-8-sig" if name == "utf-8" else name,
+            "makeway.nul",
+            newline,
         )
     except LookupError:
         raise RequestError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
 
 
-def checked(text: str, file: TextIO, first_line: int) -> str:
+def checked(text: str, path: Path, file: TextIO, first_line: int) -> str:
     if "\0" in text:
         line = first_line + text.count("\n", 0, text.index("\0"))
         raise RequestError(
-            f"{file.name}, line {line} is not {file.encoding.removesuffix('-sig')} text. "
+            f"{path}, line {line} is not {file.encoding.removesuffix('-sig')} text. "
             "Save the file again as UTF-8, or name its encoding with --encoding."
         )
     return text
@@ -88,4 +93,4 @@ def lines_of(path: Path, encoding: str, newline: str | None = None) -> Iterator[
                 raise RequestError(
                     f"{path}, line {number}: over {MAX_ROW_CHARACTERS:,} characters."
                 )
-            yield checked(line, file, number)
+            yield checked(line, path, file, number)

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from makeway.errors import MakewayError, RequestError
 from makeway.home import home, publish, write_private
+from makeway.tables.compression import compression_of, kind_of
 
 
 class OutputFile:
@@ -26,7 +27,7 @@ class OutputFile:
         self._record = home() / "outputs" / name
         """The digests of what makeway wrote at this path."""
         self._record.parent.mkdir(exist_ok=True)
-        self.kind = path.suffix.lower()
+        self.kind = kind_of(path) + compression_of(path)
 
     @contextmanager
     def reserved(self) -> Iterator[None]:

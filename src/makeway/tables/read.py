@@ -7,29 +7,33 @@ from zipfile import is_zipfile
 from makeway.errors import RequestError
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import Table
+from makeway.tables.compression import compression_of, kind_of, unpacked_size
 from makeway.tables.encoding import detect_encoding
+from makeway.tables.extras import require_extra
+from makeway.tables.read_documents import DOCUMENTS, read_documents
 from makeway.tables.read_json import read_json
 from makeway.tables.read_text import read_text
 
 MAX_BYTES = 2 * 2**30
 WORKBOOKS = (".xlsx", ".xlsm")
 _JSON = (".json", ".jsonl", ".ndjson")
-_OTHER_TABLES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip", ".pdf", ".docx")
+_OTHER_TABLES = (".xls", ".xlsb", ".ods", ".numbers", ".doc", ".zip", ".zst", ".tar", ".7z")
 
 
 def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
     """`wanted` are the plain names that the prompt uses. They show which row is the header."""
-    if not path.is_file():
-        raise RequestError(
-            f"{path} {'is not a regular file' if path.exists() else 'does not exist'}."
-        )
-    if not (size := path.stat().st_size):
-        raise RequestError(f"{path} is empty.")
-    if size > MAX_BYTES:
-        raise RequestError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")
-    kind, assumptions = path.suffix.lower(), Assumptions()
-    if kind in _OTHER_TABLES:
-        raise RequestError(f"makeway can't read {kind} files. Save {path} as xlsx, CSV or JSONL.")
+    kind, assumptions = kind_of(path), Assumptions()
+    if not path.is_dir():
+        _check_file(path, kind)
+    if path.is_dir() or kind in DOCUMENTS:
+        _allow_only(path, options, "encoding")
+        return read_documents(path, options.encoding, assumptions)
+    if kind == ".parquet":
+        _allow_only(path, options)
+        require_extra(kind)
+        from makeway.tables.parquet import read_parquet
+
+        return read_parquet(path, assumptions)
     if kind in WORKBOOKS:
         from makeway.tables.read_xlsx import read_xlsx  # Slow to import.
 
@@ -45,6 +49,21 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
         return read_json(path, encoding, wanted, assumptions)
     _allow_only(path, options, "encoding", "separator", "header_row")
     return read_text(path, encoding, wanted, options, assumptions)
+
+
+def _check_file(path: Path, kind: str) -> None:
+    if not path.is_file():
+        raise RequestError(
+            f"{path} {'is not a regular file' if path.exists() else 'does not exist'}."
+        )
+    if compression_of(path) and kind in (*WORKBOOKS, *DOCUMENTS, ".parquet"):
+        raise RequestError(f"Only text is read compressed. Unpack {path} first.")
+    if kind in _OTHER_TABLES:
+        raise RequestError(f"makeway can't read {kind} files. Save {path} as xlsx, CSV or JSONL.")
+    if not (size := unpacked_size(path, MAX_BYTES)):
+        raise RequestError(f"{path} is empty.")
+    if size > MAX_BYTES:
+        raise RequestError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")
 
 
 def _allow_only(path: Path, options: ReadOptions, *names: str) -> None:

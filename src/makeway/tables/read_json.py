@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from makeway.errors import RequestError
 from makeway.tables.assumptions import Assumptions
 from makeway.tables.cells import ABSENT, MAX_ROW_CHARACTERS, Row, Table, without_nan
+from makeway.tables.compression import kind_of
 from makeway.tables.encoding import checked, open_text
 from makeway.tables.json_layouts import rows_of
 
@@ -60,7 +61,7 @@ class _Values:
         elif self._peek():
             line, first = self._value()
             is_whole = isinstance(first, dict) and not self._peek()
-            is_json = self._path.suffix.lower() == ".json"
+            is_json = kind_of(self._path) == ".json"
             yield from ((line, row) for row in (unpack(first) if is_whole and is_json else [first]))
         while self._peek():
             yield self._value()
@@ -110,7 +111,7 @@ class _Values:
 
     def _read_more(self) -> bool:
         line = self._line + self._text.count("\n", self._at)
-        more = checked(self._file.read(_CHUNK), self._file, line)
+        more = checked(self._file.read(_CHUNK), self._path, self._file, line)
         self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 

@@ -16,6 +16,7 @@ from makeway.errors import RequestError
 from makeway.tables import header as headers
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import MAX_ROW_CHARACTERS, Row, Table, no_rows
+from makeway.tables.compression import kind_of
 from makeway.tables.encoding import lines_of
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -36,7 +37,7 @@ def read_text(
 ) -> Table:
     """A file that isn't called CSV or TSV is a table if it clearly is one, and else lines."""
     csv.field_size_limit(MAX_ROW_CHARACTERS)
-    usual = _USUAL.get(path.suffix.lower())
+    usual = _USUAL.get(kind_of(path))
     declared = re.fullmatch(r'"?sep=(.)"?\n', next(lines_of(path, encoding), ""))
     given = options.separator or (declared[1] if declared else None)
     readings = [

@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from makeway.errors import RequestError
-from makeway.tables.cells import Cell, as_text, is_blank, plain_name
+from makeway.tables.cells import Cell, as_text, is_blank, plain_name, why_unreadable
 
 _BRACED = re.compile(r"\{([^{}\n]+)\}")
 _LIKE_A_NAME = re.compile(r"\s*[^\W\d][\w .-]*")
@@ -53,6 +53,9 @@ class RowTemplate:
 
     def has_nothing_to_ask(self, cells: list[Cell]) -> bool:
         return all(is_blank(cells[column]) for column in self.used)
+
+    def fault(self, cells: list[Cell]) -> str | None:
+        return next(filter(None, (why_unreadable(cells[column]) for column in self.used)), None)
 
     def fill(self, cells: list[Cell]) -> str:
         return "".join(p if isinstance(p, str) else _for_prompt(cells[p]) for p in self._parts)

@@ -1,4 +1,4 @@
-"""Write rows as CSV, TSV, xlsx or JSONL, so that text stays text."""
+"""Write rows as CSV, TSV, xlsx, JSONL or Parquet, so that text stays text."""
 
 import codecs
 import csv
@@ -8,8 +8,9 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from makeway.errors import MakewayError, RequestError
 from makeway.tables.cells import (
@@ -22,17 +23,24 @@ from makeway.tables.cells import (
     plain_name,
     without_nan,
 )
+from makeway.tables.compression import COMPRESSIONS, compression_of, kind_of, open_bytes
+from makeway.tables.extras import require_extra
 
-KINDS = (".csv", ".tsv", ".xlsx", ".jsonl")
-_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767
+_TEXT_KINDS = (".csv", ".tsv", ".jsonl")
+KINDS = (*_TEXT_KINDS, ".xlsx", ".parquet")
+_SHEET_ROWS, _SHEET_COLUMNS, SHEET_CELL = 1_048_575, 16_384, 32_767
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def check_output(path: Path, rows: int = 0, columns: int = 0) -> None:
-    if path.suffix.lower() not in KINDS:
-        raise RequestError(f"The output's name must end in one of {', '.join(KINDS)}.")
+    if kind_of(path) not in (_TEXT_KINDS if compression_of(path) else KINDS):
+        raise RequestError(
+            f"The output's name must end in one of {', '.join(KINDS)}. "
+            f"The first three may be followed by {', '.join(COMPRESSIONS)}."
+        )
+    require_extra(kind_of(path))
     if path.suffix.lower() == ".xlsx" and rows > _SHEET_ROWS:
         raise RequestError(f"A sheet holds {_SHEET_ROWS:,} rows, not {rows:,}. Write CSV or JSONL.")
     if path.suffix.lower() == ".xlsx" and columns > _SHEET_COLUMNS:
@@ -62,63 +70,67 @@ def write_table(
     *,
     own: int,
     from_csv: bool,
+    arrow_schema: str | None = None,
 ) -> None:
     """The first `own` columns are the user's. If they came from CSV, they go back unchanged."""
-    check_output(Path(f"output{kind}"), columns=len(columns))
-    if kind == ".jsonl":
-        _write_jsonl(draft, columns, rows)
-    elif kind == ".xlsx":
+    check_output(name := Path(f"output{kind}"), columns=len(columns))
+    if kind == ".xlsx":
         _write_xlsx(draft, columns, rows)
+    elif kind == ".parquet":
+        from makeway.tables.parquet import write_parquet
+
+        write_parquet(draft, _unique(columns), rows, arrow_schema)
     else:
-        _write_delimited(draft, "\t" if kind == ".tsv" else ",", columns, rows, own, from_csv)
+        with open_bytes(draft, "wb", compression_of(name)) as file:
+            if kind_of(name) == ".jsonl":
+                _write_jsonl(file, _unique(columns), rows)
+            else:
+                separator = "\t" if kind_of(name) == ".tsv" else ","
+                texts = (_inert(cells, own * from_csv) for cells in chain([columns], rows))
+                _write_delimited(file, separator, texts, draft.parent)
 
 
-def _write_jsonl(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
-    # A sheet may have two columns of one name, but an object can't.
+def _unique(columns: list[str]) -> list[str]:
+    """A sheet may have two columns of one name, but an object can't."""
     firsts = {column: at for at, column in reversed(list(enumerate(columns)))}
     repeats = [column for at, column in enumerate(columns) if firsts[column] != at]
     renamed = iter(distinct(columns, repeats)[len(columns) :])
-    keys = [column if firsts[column] == at else next(renamed) for at, column in enumerate(columns)]
-    with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        for cells in rows:
-            pairs = zip(keys, map(as_value, cells), strict=True)
-            line = json.dumps(
-                {key: cell for key, cell in pairs if cell != ABSENT}, ensure_ascii=False
-            )
-            if "NaN" in line or "Infinity" in line:  # Stored jobs may hold these.
-                line = json.dumps(json.loads(line, parse_constant=without_nan), ensure_ascii=False)
-            file.write(line + "\n")
+    return [column if firsts[column] == at else next(renamed) for at, column in enumerate(columns)]
+
+
+def _write_jsonl(file: BinaryIO, keys: list[str], rows: Iterable[list[Cell]]) -> None:
+    for cells in rows:
+        pairs = zip(keys, map(as_value, cells), strict=True)
+        line = json.dumps({key: cell for key, cell in pairs if cell != ABSENT}, ensure_ascii=False)
+        if "NaN" in line or "Infinity" in line:  # Stored jobs may hold these.
+            line = json.dumps(json.loads(line, parse_constant=without_nan), ensure_ascii=False)
+        file.write(line.encode(errors="backslashreplace") + b"\n")
+
+
+def _inert(cells: list[Cell], unchanged: int) -> list[str]:
+    texts = [as_text(as_value(cell)) for cell in cells]
+    for index in range(unchanged, len(cells)):
+        text = texts[index]
+        if isinstance(cells[index], str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+            texts[index] = f"'{text}"
+    return texts
 
 
 def _write_delimited(
-    draft: Path,
-    separator: str,
-    columns: list[str],
-    rows: Iterable[list[Cell]],
-    own: int,
-    from_csv: bool,
+    file: BinaryIO, separator: str, rows: Iterable[list[str]], folder: Path
 ) -> None:
-    def inert(index: int, cell: Cell) -> str:
-        text = as_text(as_value(cell))
-        if (from_csv and index < own) or not isinstance(cell, str) or not _FORMULA.match(text):
-            return text
-        return text if _NUMBER.fullmatch(text) else f"'{text}"
-
     all_ascii = True
-    with tempfile.TemporaryFile(dir=draft.parent) as body:
+    with tempfile.TemporaryFile(dir=folder) as body:
         writer = csv.writer(
             codecs.getwriter("utf-8")(body, "backslashreplace"), delimiter=separator
         )
-        for part in ([columns], rows):
-            for cells in part:
-                texts = [inert(index, cell) for index, cell in enumerate(cells)]
-                all_ascii = all_ascii and all(map(str.isascii, texts))
-                writer.writerow(texts)
+        for texts in rows:
+            all_ascii = all_ascii and all(map(str.isascii, texts))
+            writer.writerow(texts)
         body.seek(0)
-        with draft.open("wb") as file:
-            # Without this mark Excel garbles accents. Plain files are spared it.
-            file.write(b"" if all_ascii else codecs.BOM_UTF8)
-            shutil.copyfileobj(body, file)
+        # Without this mark Excel garbles accents. Plain files are spared it.
+        file.write(b"" if all_ascii else codecs.BOM_UTF8)
+        shutil.copyfileobj(body, file)
 
 
 def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
@@ -129,7 +141,9 @@ def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> 
     sheet = book.create_sheet("Results")
 
     def sheet_cell(cell: Cell, number: int) -> Any:
-        if (moment := as_moment(cell)) is not None or number_format(cell):
+        moment = as_moment(cell)
+        moment = None if getattr(moment, "tzinfo", None) else moment  # A sheet has no time zones.
+        if moment is not None or number_format(cell):
             formatted = WriteOnlyCell(sheet)
             formatted.value = as_value(cell) if moment is None else moment
             formatted.number_format = number_format(cell) or formatted.number_format
@@ -140,9 +154,9 @@ def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> 
         text = _NOT_XML.sub(
             lambda match: f"_x{ord(match[0]):04X}_", as_text(cell).replace("\r\n", "\n")
         )
-        if len(text) > _SHEET_CELL:
+        if len(text) > SHEET_CELL:
             raise MakewayError(
-                f"Row {number} has more than the {_SHEET_CELL:,} characters that fit in a cell of "
+                f"Row {number} has more than the {SHEET_CELL:,} characters that fit in a cell of "
                 "a sheet. The answers are kept: write a .csv or .jsonl output instead."
             )
         written = WriteOnlyCell(sheet, text)

@@ -19,7 +19,7 @@ from makeway.protocol.conversation import Conversation, Message
 from makeway.protocol.events import Done, Text
 from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
-from makeway.server.job_rows import work_for
+from makeway.server.rows.work import work_for
 from makeway.workers import supervisor
 from makeway.workers.child import ChildWorker
 from makeway.workers.opener import open_local

@@ -101,13 +101,14 @@ class Drafter:
             # Also where nothing was drafted, so that learning the rates costs no step.
             if tokens and position < len(proposal.tokens):
                 state.rates.note(proposal, position, written[position] == proposal.tokens[position])
-            if output.finished or not proposal.tokens[:drafts].startswith(written):
+            if output.is_written or not proposal.tokens[:drafts].startswith(written):
                 return drafts - common_prefix(written, proposal.tokens, drafts)
 
     def forget(self, sequence: Sequence) -> None:
         self._states.pop(sequence, None)
         output = sequence.output
-        if sequence.lane == "batch" and output.count and self._capabilities.cut_limit:
+        is_answer = output.count and not sequence.has_branched
+        if sequence.lane == "batch" and is_answer and self._capabilities.cut_limit:
             answer = sequence.tokens[max(0, output.prompt_tokens - _END_OF_PROMPT) :]
             self._rows = with_row(self._rows, as_text(answer))
 
@@ -119,7 +120,7 @@ class Drafter:
             output.max_tokens - output.count - 1,
             self._capabilities.cut_limit - len(tokens),
         )
-        if length < 1:
+        if length < 1 or output.branch:
             return None
         state = self._states.get(sequence)
         if state is None:

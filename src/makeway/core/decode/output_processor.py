@@ -9,33 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from makeway.core.decode.label_scorer import GrammarMatcher, LabelScorer
 from makeway.core.decode.sampler import Sampler, log_probabilities, most_likely
 from makeway.core.decode.stop_strings import StopStringFilter
 from makeway.core.output import OutputProcessor
 from makeway.core.plan import Logits
 from makeway.errors import InvalidAnswerError, MakewayError, ModelError
 from makeway.protocol.answer import Answer
+from makeway.protocol.constraint import Labels
 from makeway.protocol.events import FinishReason, Logprob, Piece, Text, ToolCall
 from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Sampling
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks."""
-
-
-class GrammarMatcher(Protocol):
-    """A grammar. Its methods raise if it can't go on."""
-
-    @property
-    def complete(self) -> bool:
-        """Whether nothing but the end may follow."""
-
-    def restrict(self, logits: Logits) -> None: ...
-
-    def accept(self, token: int) -> None: ...
-
-    def forced(self) -> list[int]:
-        """The tokens that must come next."""
 
 
 class OutputParser(Protocol):
@@ -77,6 +64,7 @@ class GenerationParams:
     parser: OutputParser | None = None
     check: Callable[[Answer], str | None] | None = None
     """Says what is wrong with a finished answer."""
+    labels: Labels | None = None
 
 
 class TextOutputProcessor(OutputProcessor):
@@ -95,6 +83,11 @@ class TextOutputProcessor(OutputProcessor):
         scored = params.echo is not None and params.logprobs is not None
         self._prompt_logprobs = [Logprob(params.spell(params.prompt[0]), None)] if scored else []
         self.unscored = len(params.prompt) - 1 if scored else 0
+        self._scorer: LabelScorer | None = None
+        if params.labels and params.matcher:
+            self._scorer = LabelScorer(
+                params.labels, params.matcher, params.spell, params.end_tokens
+            )
         self.opening = self._forced()[: max(0, params.max_tokens - 1)]
         """Forced from the start, so computed along with the prompt, and sent after it."""
 
@@ -104,6 +97,10 @@ class TextOutputProcessor(OutputProcessor):
 
     def advance(self, rows: Logits) -> list[int]:
         try:
+            if self._scorer and self.branch:
+                self._scorer.read(rows[0])
+                self._score_next(self._scorer)
+                return []
             return [token for row in rows for token in self._read(row)]
         except MakewayError as error:
             self.fail(error)
@@ -112,6 +109,9 @@ class TextOutputProcessor(OutputProcessor):
         return []
 
     def finish(self, reason: FinishReason) -> None:
+        if self.branch:  # Cancelled, or out of time.
+            self.finished, self.branch = reason, None
+            return
         if not self._text.stopped_by:
             self._hit(self._decoder.decode(b"", final=True), final=True)
             self._emit(self._text.flush())
@@ -122,6 +122,16 @@ class TextOutputProcessor(OutputProcessor):
         check = self._params.check if reason == "stop" else None
         if check and (fault := check(self._answer)):
             self.fail(InvalidAnswerError(fault))
+        if self._scorer and self.finished == "stop":
+            self._scorer.finish(self._answer.text)
+            self._score_next(self._scorer)
+
+    def _score_next(self, scorer: LabelScorer) -> None:
+        if (tokens := scorer.next_branch()) is None:
+            self._pieces.append(scorer.scores())
+            self.finished, self.branch = "stop", None
+        else:
+            self.finished, self.branch = None, self._params.prompt + tokens
 
     def cut_off(self, guard: Guard) -> None:
         self._guard = guard
@@ -140,13 +150,15 @@ class TextOutputProcessor(OutputProcessor):
             self._write_all(self.opening)
         if not params.max_tokens:
             self.finish("length")
-        if self.finished:
+        if self.is_written:
             return []
         if params.matcher:
             params.matcher.restrict(logits)
+        if self._scorer:
+            self._scorer.note_fork(logits)
         token = self._sampler.choose(logits)
         self._write(token, None if scores is None else self._logprob(token, scores))
-        return [token] if self.finished else [token, *self._write_all(self._forced())]
+        return [token] if self.is_written else [token, *self._write_all(self._forced())]
 
     def _forced(self) -> list[int]:
         """They need no step each. But then they have no logits, and so no log probabilities."""
@@ -155,7 +167,7 @@ class TextOutputProcessor(OutputProcessor):
 
     def _write_all(self, tokens: list[int]) -> list[int]:
         for index, token in enumerate(tokens):
-            if self.finished:
+            if self.is_written:
                 return tokens[:index]
             self._write(token, None)
         return tokens
@@ -163,6 +175,8 @@ class TextOutputProcessor(OutputProcessor):
     def _write(self, token: int, logprob: Logprob | None) -> None:
         params = self._params
         self.count += 1
+        if self._scorer:
+            self._scorer.note_token(token)
         if token in params.end_tokens:
             self.finish("stop")
             return
@@ -208,7 +222,7 @@ class TextOutputProcessor(OutputProcessor):
 
     def _add(self, piece: Piece) -> None:
         self._pieces.append(piece)
-        if self._params.check:
+        if self._params.check or self._scorer:
             self._answer.add(piece)
 
     def _logprob(self, token: int, scores: Logits) -> Logprob:

@@ -6,7 +6,7 @@ Every change is recorded as a move, so the runner's memory always matches this p
 
 from dataclasses import dataclass, field
 
-from makeway.core.cache_key import CacheKey
+from makeway.core.cache_key import CacheKey, common_prefix
 from makeway.core.kv.host import HostCache
 from makeway.core.kv.pool import KVPool
 from makeway.core.plan import Capabilities, Copy, Cut, Load, Move
@@ -116,6 +116,12 @@ class KVCacheManager:
     def take_back(self, sequence: Sequence, tokens: int) -> None:
         sequence.computed -= tokens
         self._cut(sequence.slot, sequence.computed)
+
+    def branch(self, sequence: Sequence, tokens: list[int]) -> None:
+        kept = common_prefix(sequence.tokens, tokens, min(sequence.computed, len(tokens) - 1))
+        self.take_back(sequence, sequence.computed - kept)
+        sequence.tokens = tokens  # A new list, because snapshots have the old one in their keys.
+        self._keys[sequence.slot] = sequence.key
 
     def snapshot(self, sequence: Sequence) -> None:
         if self._capabilities.can_share:

@@ -17,6 +17,7 @@ from makeway.protocol.conversation import Function, Message, ReasoningEffort, To
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import Lane, Request, StopStrings
+from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import Items
 from makeway.server.http.blocks import Block, BlockReply
 from makeway.server.http.errors import anthropic_error
@@ -24,7 +25,7 @@ from makeway.server.http.reading import json_router
 from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import ResponseFormat
-from makeway.server.openai.tools import MAX_TOOLS, Mode, named_tool, offered_tools, without_hosted
+from makeway.server.openai.tools import MAX_TOOLS, without_hosted
 from makeway.server.openai.transcript import Transcript, string, text_of, unsupported
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")

@@ -23,7 +23,7 @@ router = json_router(prefix="/internal/jobs", include_in_schema=False)
 class NewJob(BaseModel):
     spec: TableSpec
     source: str
-    target: str
+    target: str | None = None
     input: str
     model: str | None = None
 
@@ -34,13 +34,17 @@ class Rows(BaseModel):
 
 
 class Start(BaseModel):
-    target: str
+    target: str | None = None
 
 
 @router.post("")
 def find_or_create(body: NewJob, http: Request) -> Json:
     """A job whose status is `uploading` wants its rows. Any other has them already."""
-    model = state_of(http).catalog.find(body.model, "chat").backend.info
+    model = (
+        state_of(http)
+        .catalog.find(body.model, "embedding" if body.spec.embed else "chat")
+        .backend.info
+    )
     job = control.find_or_create(
         state_of(http).jobs,
         body.spec,
@@ -50,7 +54,9 @@ def find_or_create(body: NewJob, http: Request) -> Json:
         rows_digest=body.input,
         target=body.target,
     )
-    return progress_of(job, http)
+    spec = TableSpec(**job.spec)
+    is_older = spec.is_instructed and spec.instruction < body.spec.instruction
+    return progress_of(job, http) | {"has_older_instruction": is_older}
 
 
 @router.post("/{job_id}/rows")
@@ -69,7 +75,7 @@ def add_rows(job_id: str, body: Rows, http: Request) -> Json:
 
 @router.post("/{job_id}/start")
 def start(job_id: str, body: Start, http: Request) -> Json:
-    job = state_of(http).jobs.start(_job(job_id, http), body.target)
+    job = control.start_job(state_of(http).jobs, _job(job_id, http), body.target)
     state_of(http).catalog.wake_runners()
     return progress_of(job, http)
 

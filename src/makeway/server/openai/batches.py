@@ -10,6 +10,7 @@ from makeway.errors import RequestError
 from makeway.jobs import batches
 from makeway.jobs.batch_output import result_file_id
 from makeway.jobs.store import Job, NoSuchJob
+from makeway.jobs.table import INSTRUCTION
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.server.catalog import ModelNotFound
@@ -57,6 +58,7 @@ def create(body: NewBatch, http: Request) -> Json:
     model = model_of(batches.first_model(path))
     spec = body.model_dump(exclude={"output_expires_after"})
     spec["output_lifetime"] = expiry and expiry.seconds
+    spec["instruction"] = INSTRUCTION
     job = store.create(
         "batch", spec, name=file["filename"], model=model.fingerprint, model_name=model.name
     )

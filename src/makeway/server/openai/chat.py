@@ -14,20 +14,13 @@ from makeway.protocol.backend import ModelInfo
 from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
+from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import Items
 from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody, OpenAIReply, choices_of
-from makeway.server.openai.tools import (
-    MAX_TOOLS,
-    Mode,
-    Tool,
-    ToolChoice,
-    named_tool,
-    offered_tools,
-    without_hosted,
-)
+from makeway.server.openai.tools import MAX_TOOLS, Tool, ToolChoice, without_hosted
 
 router = json_router()
 

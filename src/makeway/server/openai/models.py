@@ -35,4 +35,5 @@ def _describe(model: Served) -> Json:
         "owned_by": "makeway",
         "max_model_len": model.backend.info.ctx,
         "kind": model.backend.info.kind,
+        "dimensions": model.backend.info.dimensions,
     }

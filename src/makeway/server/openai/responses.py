@@ -15,6 +15,7 @@ from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import unwrapped
 from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
 from makeway.protocol.request import Lane, Request, TokenLimit
+from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import Items
 from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
@@ -22,7 +23,7 @@ from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import NamedSchema, ResponseFormat
 from makeway.server.openai.responses_reply import ResponseReply
-from makeway.server.openai.tools import MAX_TOOLS, Mode, named_tool, offered_tools, without_hosted
+from makeway.server.openai.tools import MAX_TOOLS, without_hosted
 from makeway.server.openai.transcript import Transcript, string, text_of, unsupported
 
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")

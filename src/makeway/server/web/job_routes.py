@@ -6,9 +6,10 @@ from fastapi import Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from makeway.jobs.control import cancel_job
+from makeway.jobs.control import cancel_job, start_job
 from makeway.jobs.store import Job
 from makeway.jobs.table import TableSpec
+from makeway.jobs.table_output import TableOutput
 from makeway.protocol import Json
 from makeway.server.http.encoding import json_response
 from makeway.server.http.reading import json_router
@@ -66,7 +67,7 @@ def cancel(job_id: str, http: Request) -> Response:
 @router.post("/jobs/{job_id}/resume")
 def resume(job_id: str, http: Request) -> Response:
     jobs = _jobs(http)
-    return _changed(jobs.store.start(jobs.get(job_id)), http)
+    return _changed(start_job(jobs.store, jobs.get(job_id)), http)
 
 
 @router.delete("/jobs/{job_id}")
@@ -83,7 +84,7 @@ def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Re
     jobs = _jobs(http)
     job = jobs.get(job_id)
     with jobs.uploads.draft("the download") as draft:
-        TableSpec(**job.spec).write(draft, f".{kind}", jobs.store.results(job))
+        TableOutput(TableSpec(**job.spec)).write(draft, f".{kind}", jobs.store.results(job))
     return FileResponse(
         draft,
         headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"},

@@ -12,10 +12,11 @@ from zipfile import is_zipfile
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
-from makeway.jobs.control import find_or_create
+from makeway.jobs.control import find_or_create, start_job
 from makeway.jobs.store import Job, JobStore, NoSuchJob
 from makeway.jobs.table import TableSpec
-from makeway.jobs.table_input import TableInput, check_fields
+from makeway.jobs.table_input import TableInput, check_fields, read_rows
+from makeway.jobs.table_output import TableOutput
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.validation import Items
@@ -93,9 +94,9 @@ class PageJobs:
         with self.uploads.reading(order.upload, order.name) as path:
             rows = TableInput(
                 path,
+                read_rows(path, order.prompt, ReadOptions(order.sheet)),
                 order.prompt,
-                ReadOptions(order.sheet),
-                TRIAL_ROWS if order.trial else None,
+                limit=TRIAL_ROWS if order.trial else None,
                 max_rows=MAX_ROWS,
                 system=order.system or None,
                 fields=fields,
@@ -118,7 +119,7 @@ class PageJobs:
             )
             if job.status == "uploading":
                 self._fill(job, rows)
-        job = self.store.start(job)
+        job = start_job(self.store, job)
         for trial in filter(is_trial, self._all()):
             if trial.id != job.id and trial.spec["page"]["upload"] == order.upload:
                 self.store.delete(trial)
@@ -145,11 +146,12 @@ class PageJobs:
         """The first finished rows and the first that failed, with the columns of the prompt."""
         spec = TableSpec(**job.spec)
         used = spec.prompt.used if spec.prompt else []
-        *answers, _ = spec.output_columns[len(spec.columns) :]
+        output = TableOutput(spec)
+        *answers, _ = output.added
         rows = [
             {
                 "number": position + 1,
-                "cells": _shown([*(cells[i] for i in used), *spec.answer_cells(result)[:-1]]),
+                "cells": _shown([*(cells[i] for i in used), *output.cells(result)[:-1]]),
                 "error": result.get("error"),
             }
             for position, cells, result in self._first_results(job)

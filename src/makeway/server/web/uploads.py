@@ -21,7 +21,7 @@ from makeway.tables.read import WORKBOOKS
 
 KEPT_FILES, KEPT_SECONDS = 8, 3600
 MAX_UNPACKED_BYTES = 2**30
-_SUFFIX = r"\.[a-z0-9]{1,10}"
+_SUFFIX = r"\.[a-z0-9]{1,10}(?:\.gz|\.bz2|\.xz)?"
 _UPLOAD_ID = re.compile(rf"[0-9a-f]{{64}}({_SUFFIX})?")
 
 

@@ -1,0 +1,96 @@
+"""How right and how fast labels are: `python -m benchmarks.labels FILE.csv`.
+
+The file has a text and a true label in each row. Every round draws other labels and rows from it,
+and runs them as jobs in each way of asking.
+"""
+
+import argparse
+import csv
+import random
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import mean, median
+
+import makeway
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store import JobStore
+from makeway.jobs.table import FIRST_INSTRUCTION
+from makeway.models.starter import STARTER
+from makeway.protocol.constraint import WHOLE_ANSWER
+from makeway.report.tally import LabelNames, Tally
+from makeway.server.rows.work import work_for
+from tests.support.jobs import rows_of
+
+PROMPTS = ["Classify this message: {text}", "{text}", "What is this about? {text}"]
+WAYS = {
+    "first instruction": {"instruction": FIRST_INSTRUCTION},
+    "plain": {},
+    "--confidence": {"confidence": True},
+    "--votes 2": {"confidence": True, "votes": 2},
+}
+
+
+def run(store: JobStore, runner: JobRunner, model: str, texts: list[str], spec: dict) -> list[dict]:
+    job = store.create("job", spec, name="", model=model, model_name="")
+    store.add_rows(job, [(b"", [text]) for text in texts])
+    store.start(job)
+    runner.wake()
+    deadline = time.monotonic() + 60 * len(texts)
+    while store.get(job.id).status != "completed":
+        if time.monotonic() > deadline:
+            raise TimeoutError(store.get(job.id))
+        time.sleep(0.05)
+    return [result for _, _, result in store.results(job)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.labels", description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--model", default=STARTER)
+    parser.add_argument("--truth", default="category")
+    parser.add_argument("--labels", type=int, default=8)
+    parser.add_argument("--rows", type=int, default=12, help="for each label")
+    parser.add_argument("--rounds", type=int, default=6)
+    options, by_label = parser.parse_args(), defaultdict(list)
+    with options.file.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            by_label[row[options.truth]].append(row["text"])
+    figures = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder, makeway.Engine(options.model, ctx=4096) as engine:
+        backend, store = engine._backend, JobStore(Path(folder))
+        engine.generate("Warm up.", choice=["a", "b"])
+        with closing(JobRunner(store, backend, partial(work_for, backend))) as runner:
+            for number in range(options.rounds):
+                rng = random.Random(number)
+                labels = rng.sample(sorted(by_label), options.labels)
+                rows = [(t, k) for k in labels for t in rng.sample(by_label[k], options.rows)]
+                texts, prompt = [text for text, _ in rows], PROMPTS[number % len(PROMPTS)]
+                spec = rows_of(texts, prompt, fields={"choice": labels}).spec.model_dump()
+                for way in list(WAYS)[:: -1 if number % 2 else 1]:
+                    begun = time.perf_counter()
+                    results = run(store, runner, backend.info.fingerprint, texts, spec | WAYS[way])
+                    seconds = time.perf_counter() - begun
+                    tally = Tally(LabelNames(labels), has_truth=True)
+                    for result, (_, true) in zip(results, rows, strict=True):
+                        confidence = result.get("scores", {}).get(WHOLE_ANSWER, [None])[0]
+                        tally.add(result["text"], true, confidence)
+                    figures[way].append((tally.report(), seconds))
+    for way, rounds in figures.items():
+        accuracies = [report.accuracy for report, _ in rounds]
+        aurocs = [report.auroc for report, _ in rounds if report.auroc is not None]
+        ratios = [
+            own / plain for (_, own), (_, plain) in zip(rounds, figures["plain"], strict=True)
+        ]
+        print(
+            f"{way:18} accuracy {mean(accuracies):.0%} ({min(accuracies):.0%} to {max(accuracies):.0%}),",
+            f"time {median(ratios):.2f}x plain, {len(rows) / median(s for _, s in rounds):.1f} rows/s,",
+            f"AUROC {mean(aurocs):.2f} ({min(aurocs):.2f} to {max(aurocs):.2f})" if aurocs else "",
+        )
+
+
+if __name__ == "__main__":
+    main()

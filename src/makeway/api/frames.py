@@ -1,0 +1,84 @@
+"""Read a data frame or a list of dicts as a table, and give it back with more columns.
+
+The user's own columns never leave their library, so they keep their types and the index.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from makeway.errors import RequestError
+from makeway.tables.assumptions import Assumptions
+from makeway.tables.cells import ABSENT, Cell, Row, Table, as_text, from_value
+
+_PART_ROWS = 4096
+
+
+class Frame:
+    def __init__(self, given: Any, param: str) -> None:
+        self._records: list[Mapping[Any, Any]] = []
+        self._frame = (
+            nw.from_native(given, pass_through=True) if not isinstance(given, list) else None
+        )
+        if isinstance(self._frame, nw.DataFrame):
+            self._keys = list(self._frame.columns)
+        elif isinstance(given, list) and all(isinstance(row, Mapping) for row in given):
+            self._records, self._keys = given, list(dict.fromkeys(k for row in given for k in row))
+        else:
+            kind = type(given).__name__
+            raise RequestError(
+                f"{param} is a pandas, polars or pyarrow table or a list of dicts, not a {kind}.",
+                param,
+            )
+        self.columns = list(map(str, self._keys))
+
+    def table(self, wanted: set[int] | None = None) -> Table:
+        """Columns that are not `wanted` are empty, so that they are not sent or stored."""
+
+        def rows() -> Iterator[Row]:
+            used = [at for at in range(len(self._keys)) if wanted is None or at in wanted]
+            for number, values in enumerate(zip(*map(self.cells, used), strict=True), 1):
+                cells: list[Cell] = [None] * len(self._keys)
+                for at, value in zip(used, values, strict=True):
+                    cells[at] = value
+                yield number, cells
+
+        return Table(self.columns, rows, Assumptions(), unit="row")
+
+    def cells(self, at: int) -> Iterator[Cell]:
+        key = self._keys[at]
+        if not isinstance(self._frame, nw.DataFrame):
+            yield from (from_value(row[key]) if key in row else ABSENT for row in self._records)
+            return
+        column = self._frame.get_column(key)
+        for start in range(0, len(column), _PART_ROWS):
+            part = column[start : start + _PART_ROWS]
+            for value, is_null in zip(part.to_list(), part.is_null().to_list(), strict=True):
+                yield None if is_null else from_value(value)
+
+    def extended(self, positions: list[int], added: dict[str, list[Any]]) -> Any:
+        """The rows at `positions`, with these columns."""
+        if not isinstance(self._frame, nw.DataFrame):
+            return [
+                {**self._records[position], **dict(zip(added, cells, strict=True))}
+                for position, *cells in zip(positions, *added.values(), strict=True)
+            ]
+        frame = (
+            self._frame if positions == list(range(len(self._frame))) else self._frame[positions]
+        )
+        return frame.with_columns(self._series(frame, *each) for each in added.items()).to_native()
+
+    def _series(self, frame: Any, name: str, values: list[Any]) -> Any:
+        kinds = {type(value) for value in values} - {type(None)}
+        if kinds == {int, float}:
+            values, kinds = [None if v is None else float(v) for v in values], {float}
+        is_pandas = frame.implementation.is_pandas_like()
+        if not is_pandas and kinds:
+            try:
+                return nw.new_series(name, values, backend=frame.implementation)
+            except (TypeError, ValueError, OverflowError):  # Only text can hold them all.
+                values = [None if value is None else as_text(value) for value in values]
+        return nw.new_series(
+            name, values, None if is_pandas else nw.String(), backend=frame.implementation
+        )

@@ -1,0 +1,107 @@
+"""Translate a request into a body for the server's OpenAI routes, and the reply into events."""
+
+import base64
+from collections.abc import Iterator
+
+import numpy as np
+
+from makeway.client.http import error_of
+from makeway.errors import MakewayError
+from makeway.protocol import Json as Json
+from makeway.protocol.backend import Sink
+from makeway.protocol.conversation import Conversation, Tools
+from makeway.protocol.events import Done, Logprob, Metrics, Reasoning, Text, ToolCall, Vectors
+from makeway.protocol.request import Request, Texts
+
+
+def body_of(request: Request) -> tuple[str, Json]:
+    prompt, scores = request.prompt, request.logprobs
+    body = request.sampling.model_dump(exclude_none=True) | {"priority": request.lane}
+    if isinstance(prompt, Texts):
+        body |= {"input": prompt.texts, "truncate": prompt.truncate, "encoding_format": "base64"}
+        return "/v1/embeddings", body | {"dimensions": prompt.dimensions}
+    body |= prompt_fields(request)
+    if request.streamed:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if isinstance(prompt, Conversation):
+        return "/v1/chat/completions", body | {
+            "logprobs": scores is not None,
+            "top_logprobs": scores,
+        }
+    # Without a limit, this route would stop after a few tokens.
+    return "/v1/completions", {"max_tokens": -1} | body | {"logprobs": scores}
+
+
+def prompt_fields(request: Request) -> Json:
+    prompt, constraint = request.prompt, request.constraint
+    fields: Json = {"prompt": prompt}
+    if isinstance(prompt, Conversation):
+        fields = {
+            "messages": [message.model_dump(exclude_none=True) for message in prompt.messages],
+            "chat_template_kwargs": prompt.template_variables,
+            "reasoning_effort": prompt.reasoning_effort,
+            **(_tool_fields(prompt.tools) if prompt.tools else {}),
+        }
+    if constraint and constraint.kind == "json":
+        form = {"type": "json_schema", "json_schema": {"schema": constraint.value}}
+        fields["response_format"] = form
+    elif constraint:
+        fields[constraint.kind] = constraint.value
+    return fields | ({"format_instruction": constraint.instruct} if constraint else {})
+
+
+def _tool_fields(tools: Tools) -> Json:
+    shown = [
+        {"type": "function", "function": f.model_dump(exclude_none=True) | {"strict": f.strict}}
+        for f in tools.shown
+    ]
+    allowed = [{"type": "function", "function": {"name": f.name}} for f in tools.callable]
+    mode = "required" if tools.required else "auto"
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": allowed}}
+    return {"tools": shown, "tool_choice": choice, "parallel_tool_calls": tools.parallel}
+
+
+class ReplyReader:
+    """Takes a whole reply, or each chunk of a stream."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._ending: Json = {}
+        self._totals: Json = {}
+
+    def read(self, reply: Json) -> None:
+        if "error" in reply:
+            raise error_of(500, reply["error"])
+        if reply.get("object") == "list":
+            rows = [np.frombuffer(base64.b64decode(e["embedding"]), "<f4") for e in reply["data"]]
+            self._sink(Vectors(np.stack(rows)))
+            self._ending, self._totals = {"finish_reason": "stop"}, {"metrics": {}}
+        for choice in reply.get("choices", ()):
+            message = choice.get("delta") or choice.get("message") or {}
+            if thought := message.get("reasoning_content"):
+                self._sink(Reasoning(thought))
+            text, scores = choice.get("text") or message.get("content"), choice.get("logprobs")
+            if text or scores:
+                self._sink(Text(text or "", tuple(_logprobs(scores or {}))))
+            for index, call in enumerate(message.get("tool_calls") or ()):
+                arguments, name = call["function"]["arguments"], call["function"].get("name")
+                self._sink(ToolCall(call.get("index", index), arguments, call.get("id"), name))
+            self._ending = choice if choice.get("finish_reason") else self._ending
+        self._totals = reply if "metrics" in reply else self._totals
+
+    def done(self) -> Done:
+        if not (self._ending and self._totals):
+            raise MakewayError("The server broke off its answer.")
+        metrics = Metrics(**self._totals["metrics"])
+        return Done(self._ending["finish_reason"], self._ending.get("stop_reason"), metrics)
+
+
+def _logprobs(scores: Json) -> Iterator[Logprob]:
+    """In a chat's shape, or in a completion's."""
+    for each in scores.get("content") or ():
+        top = tuple(Logprob(bytes(e["bytes"]), e["logprob"]) for e in each["top_logprobs"])
+        yield Logprob(bytes(each["bytes"]), each["logprob"], top)
+    for index, token in enumerate(scores.get("tokens") or ()):
+        others = scores["top_logprobs"][index] or {}
+        top = tuple(Logprob(text.encode(), logprob) for text, logprob in others.items())
+        yield Logprob(token.encode(), scores["token_logprobs"][index], top)

@@ -1,0 +1,1 @@
+"""What the rows of jobs mean: their requests, and the results that are stored."""

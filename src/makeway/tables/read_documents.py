@@ -1,0 +1,132 @@
+"""Read a folder of documents, or one document, as a table with a row for each.
+
+A document that can't be read becomes a row that fails, so it doesn't hold up the others.
+"""
+
+import json
+import os
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from makeway.errors import RequestError
+from makeway.tables.assumptions import Assumptions
+from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, Row, Table, unreadable
+from makeway.tables.encoding import detect_encoding, lines_of
+from makeway.tables.extras import require_extra
+
+DOCUMENTS = (".pdf", ".docx")
+_TEXTS = (".txt", ".text", ".md", ".markdown", ".rst")
+_MOST_UNPACKED = 256 * 2**20
+
+
+def read_documents(path: Path, encoding: str | None, assumptions: Assumptions) -> Table:
+    folder = path if path.is_dir() else path.parent
+    files = _files_in(path, assumptions) if path.is_dir() else [path]
+    for kind in {file.suffix.lower() for file in files}:
+        require_extra(kind)
+    # Rows are read several times, and extracting them is slow.
+    spool = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def rows() -> Iterator[Row]:
+        position = 0
+        for number, file in enumerate(files, 1):
+            spool.seek(position)
+            if not (line := spool.readline()):
+                cells = [file.relative_to(folder).as_posix(), _text(file, encoding, assumptions)]
+                spool.write(line := json.dumps(cells).encode() + b"\n")
+            position += len(line)
+            yield number, json.loads(line)
+
+    weakref.finalize(rows, spool.close)
+    return Table(["file", "text"], rows, assumptions, unit="file", has_documents=True)
+
+
+def _files_in(folder: Path, assumptions: Assumptions) -> list[Path]:
+    """Hidden files, and those that Word makes while a document is open, don't count."""
+
+    def refuse(error: OSError) -> None:
+        raise RequestError(f"Can't read {error.filename}: {error.strerror}.")
+
+    files, others = [], Counter[str]()
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for file in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
+            if file.suffix.lower() in _TEXTS + DOCUMENTS and file.is_file():
+                files.append(file)
+            else:
+                others[file.suffix.lower() or "without an extension"] += 1
+    if not files:
+        raise RequestError(f"{folder} has no files that end in {', '.join(_TEXTS + DOCUMENTS)}.")
+    if others:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in others.most_common())
+        assumptions.add(f"that other files are no rows: {kinds}")
+    return sorted(files)
+
+
+def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
+    kind, parts, size = file.suffix.lower(), [], 0
+    try:
+        read = {".pdf": _pages, ".docx": _paragraphs}.get(kind)
+        for part in read(file) if read else _lines(file, encoding, assumptions):
+            if (size := size + len(part)) > MAX_ROW_CHARACTERS // 2:
+                return unreadable(f"{file.name} has over {MAX_ROW_CHARACTERS // 2:,} characters.")
+            parts.append(part)
+    except RequestError as error:
+        return unreadable(str(error))
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        return unreadable(f"Can't read {file.name}: {str(error).rstrip('.')}.")
+    text = "".join(parts).strip()
+    if not text and kind == ".pdf":
+        return unreadable(f"{file.name} has no text. It may be a scan.")
+    return text
+
+
+def _lines(file: Path, given: str | None, assumptions: Assumptions) -> Iterator[str]:
+    encoding = given or detect_encoding(file)
+    if not (given or encoding.startswith("utf")):
+        assumptions.add(f"the encoding {encoding} for some files", "--encoding")
+    return lines_of(file, encoding)
+
+
+def _pages(file: Path) -> Iterator[str]:
+    import pypdfium2
+
+    with closing(pypdfium2.PdfDocument(file)) as document:
+        for page in document:
+            with closing(page):
+                text = page.get_textpage().get_text_bounded()
+            # PDFium marks a hyphen at a line's end, which may be the word's own.
+            yield text.replace("\r\n", "\n").replace("\x02", "-") + "\n\n"
+
+
+def _paragraphs(file: Path) -> Iterator[str]:
+    import docx
+
+    with ZipFile(file) as archive:
+        if sum(each.file_size for each in archive.infolist()) > _MOST_UNPACKED:
+            raise RequestError(f"{file.name} unpacks to over {_MOST_UNPACKED >> 20} MiB.")
+    return _blocks(docx.Document(str(file)).element.body, "\n")
+
+
+def _blocks(element: Any, ending: str) -> Iterator[str]:
+    """python-docx's own text leaves out form fields and tracked insertions."""
+    for child in element:
+        match str(child.tag).rpartition("}")[2]:
+            case "r":
+                yield child.text
+            case "p":
+                yield "".join(_blocks(child, ending)) + ending
+            case "tr":
+                yield "".join(_blocks(child, " ")).removesuffix("\t") + ending
+            case "tc":
+                yield "".join(_blocks(child, " ")).strip() + "\t"
+            case "del" | "moveFrom":
+                pass
+            case _:
+                yield from _blocks(child, ending)

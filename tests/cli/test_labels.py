@@ -1,0 +1,117 @@
+"""The manual's walk through a job, and `embed`, with real models."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from makeway.models.starter import STARTER
+from tests.conftest import converted
+from tests.support.processes import makeway, serving
+from tests.support.tables import pdf, saved
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ASK = ["--prompt", "Classify this ticket: {text}", "--choices", "labels.csv"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, embedding_model):
+    model, home = converted(STARTER, tmp_path_factory), tmp_path_factory.mktemp("home")
+    with serving(home, model, f"mini={embedding_model}", "--ctx", 1024) as process:
+        process.home = home
+        yield process
+
+
+@pytest.fixture
+def run(server, tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments, status=0):
+        done = makeway(*arguments, MAKEWAY_HOME=str(server.home))
+        assert done.returncode == status, done.stderr
+        return done.stderr + done.stdout
+
+    return command
+
+
+def read(name):
+    return [json.loads(line) for line in Path(name).read_text().splitlines()]
+
+
+def test_sample_check_run_and_review(run):
+    best = [*ASK, "--votes", 2, "--confidence", "--column", "label", "--truth", "category"]
+    assert "accuracy" in run("batch", "tickets.csv", *best, "--sample", 10, "-o", "some.jsonl")
+    said = run("batch", "tickets.csv", *best, "-o", "all.jsonl", "--report", "report.json")
+    assert "10 of 40 rows are already done" in said and "can be accepted unseen" in said
+    rows, report = read("all.jsonl"), json.loads(Path("report.json").read_text())
+    assert all(row in rows for row in read("some.jsonl"))
+    assert list(rows[0]) == ["id", "text", "category", "label", "confidence", "runner_up", "error"]
+    figures = report["fields"]["label"]
+    assert figures["accuracy"] == sum(row["label"] == row["category"] for row in rows) / 40 > 0.6
+    assert report["rows"] == sum(figures["counts"].values()) == 40 and figures["auroc"] > 0.6
+
+    lines = Path("tickets.csv").read_bytes().splitlines(keepends=True)
+    saved(
+        Path(), "next.csv.gz", gzip.compress(b"".join([*lines[:31], b"41,Where is it?,delivery\n"]))
+    )
+    assert "30 of 31 rows" in run("batch", "next.csv.gz", *best, "-o", "next.parquet")
+    assert pq.read_table("next.parquet").to_pylist()[:30] == rows[:30]
+    assert "next.parquet  'Classify this ticket: {text}'" in run("jobs", "list")
+
+
+def test_confidence_changes_no_answer(run):
+    assert "product_question" in run("batch", "tickets.csv", *ASK, "--limit", 16, "-o", "a.jsonl")
+    run("batch", "tickets.csv", *ASK, "--limit", 16, "--confidence", "-o", "b.jsonl")
+    for plain, scored in zip(read("a.jsonl"), read("b.jsonl"), strict=True):
+        assert scored["output"] != scored["runner_up"]
+        # Other neighbours in a step may tip a near tie.
+        assert plain["output"] == scored["output"] or scored["confidence"] < 0.55
+
+
+def test_a_damaged_document_fails_alone(run, tmp_path):
+    (folder := tmp_path / "mail").mkdir()
+    saved(folder, "a.pdf", pdf("I forgot my password and can't sign in."))
+    saved(folder, "b.pdf", b"%PDF-")
+    run("batch", "mail", *ASK, "--examples", "tickets.csv", "-o", "o.jsonl", "--limit", 1, status=3)
+    assert "maximum context length" in read("o.jsonl")[0]["error"]
+    saved(tmp_path, "e.csv", "".join(Path("tickets.csv").read_text().splitlines(True)[:6]))
+    run("batch", "mail", *ASK, "--examples", "e.csv", "-o", "o.jsonl", status=3)
+    first, second = read("o.jsonl")
+    assert (first["file"], first["output"]) == ("a.pdf", "account")
+    assert second["error"].startswith("Can't read b.pdf")
+
+
+def test_log_probabilities_of_a_batch_line_are_kept(run, tmp_path):
+    body = {"messages": [{"role": "user", "content": "Hi"}], "choice": ["Hello"]}
+    bodies = [body, body | {"logprobs": True, "top_logprobs": 2}]
+    lines = [
+        {"custom_id": "a", "url": "/v1/chat/completions", "method": "POST", "body": b}
+        for b in bodies
+    ]
+    run("batch", saved(tmp_path, "b.jsonl", "\n".join(map(json.dumps, lines))), "-o", "o.jsonl")
+    plain, scored = read("o.jsonl")
+    tokens = scored["logprobs"]["content"]
+    assert plain["logprobs"] is None and len(tokens[0]["top_logprobs"]) == 2
+    assert "".join(each["token"] for each in tokens) == scored["output"] == "Hello"
+
+
+def test_embed_and_group(run, tmp_path):
+    texts = ["My parcel is late.", "Reset my password.", "", "my parcel is late!", "word " * 400]
+    saved(tmp_path, "t.jsonl", "\n".join(json.dumps({"body": text}) for text in texts))
+    command = ["embed", "t.jsonl", "--column", "body"]
+    assert "--truncate" in run(*command, "-o", "v.parquet", status=3)
+    vectors = pq.read_table("v.parquet")["embedding"].to_pylist()
+    assert [vector and len(vector) for vector in vectors] == [384, 384, None, 384, None]
+    assert "4 of 5 rows are already done" in run(
+        *command, "--group", 0.9, "-o", "g.jsonl", status=3
+    )
+    rows = read("g.jsonl")
+    assert [row["group"] for row in rows] == [1, 2, None, 1, None]
+    cosine = sum(a * b for a, b in zip(vectors[0], vectors[3], strict=True))
+    assert rows[3]["similarity"] == pytest.approx(cosine, abs=1e-4)
+    run(*command, "--truncate", "-o", "v.jsonl")
+    assert "no column 'txt'" in run("embed", "t.jsonl", "--column", "txt", "-o", "x.csv", status=2)

@@ -1,0 +1,199 @@
+"""From the options of a job to its requests, and from the votes to its answer."""
+
+import json
+
+import openpyxl
+import pytest
+
+from makeway.errors import RequestError
+from makeway.jobs import labels
+from makeway.jobs.order import Order
+from makeway.jobs.table import TableSpec, schema_format
+from makeway.jobs.table_input import read_rows
+from makeway.jobs.table_output import TableOutput
+from makeway.jobs.teaching import read_choices
+from makeway.protocol.constraint import WHOLE_ANSWER
+from makeway.protocol.events import Done, LabelScores, Text
+from makeway.protocol.validation import validated
+from makeway.tables.assumptions import ReadOptions
+from tests.support.jobs import order, results
+from tests.support.scripted_backend import ScriptedBackend
+from tests.support.tables import saved
+
+DESCRIBED = {"late": "slow, or lost", "café": "a: b"}
+KIND = {"enum": ["a", "b"]}
+SCHEMA = {
+    "$defs": {"Kind": KIND},
+    "properties": {
+        "kind": {"anyOf": [{"$ref": "#/$defs/Kind"}, {"type": "null"}]},
+        "ok": {"type": "boolean"},
+        "n": {"type": "integer"},
+        "code": {"type": "string"},
+        "tags": {"type": "array", "items": KIND},
+    },
+    "required": ["kind", "ok"],
+}
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    def prepared(content="text,gold\nHi,a\nHo,b\n", **options):
+        path = saved(tmp_path, "in.csv", content)
+        table = read_rows(path, "Q: {text}", ReadOptions())
+        return validated(Order, options).prepare(path, table, "Q: {text}", print)
+
+    return prepared
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'label,description\nlate,"slow, or lost"\ncafé,a: b\n'),
+        ("a.csv", 'late,"slow, or lost"\n\ncafé,a: b'.encode("utf-8-sig")),
+        ("a.csv", "Description;Code\r\nslow, or lost;late \r\na: b;café\r\n".encode("utf-16")),
+        ("a.csv", "late;slow, or lost\ncafé;a: b\n"),
+        ("a.tsv", "Category\tWhat it is\nlate\tslow, or lost\ncafé\ta: b\n"),
+        ("a.txt", "late: slow, or lost\r\n\r\ncafé: a: b\r\n"),
+        ("a.json", json.dumps(DESCRIBED)),
+        ("a.json", json.dumps([{"label": k, "description": v} for k, v in DESCRIBED.items()])),
+        ("a.xlsx", None),
+    ],
+)
+def test_choices_as_people_save_them(tmp_path, name, content):
+    if content is None:
+        book = openpyxl.Workbook()
+        list(map(book.active.append, [("Label", "Meaning"), *DESCRIBED.items()]))
+        book.save(tmp_path / name)
+    path = saved(tmp_path, name, content) if content else tmp_path / name
+    assert read_choices(path)[0] == DESCRIBED
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.csv", "label\na\nb\n"), ("a.txt", "a\nb"), ("a.json", '["a", "b"]')]
+)
+def test_choices_without_descriptions(tmp_path, name, content):
+    assert read_choices(saved(tmp_path, name, content))[0] == {"a": "", "b": ""}
+
+
+def test_votes_reorder_labels_and_examples_and_nothing_else(prepare, tmp_path):
+    examples = saved(tmp_path, "e.csv", "id,Text,class\n1,One,A\n2,Two,b_c\n")
+    choices = {"a": "first", "b_c": None}
+    spec = prepare(choices=choices, examples=examples, system="Be fair.", votes=2)[0].spec
+    first, second = (
+        [m["content"] for m in spec.request(["Hi", ""], n)[1]["messages"]] for n in (0, 1)
+    )
+    assert first == [
+        "Be fair.\n\nChoose the one label that fits best.\n\nLabels:\n- a: first\n- b_c: b c",
+        *("Q: One", 'The label that fits best is "a".'),
+        *("Q: Two", 'The label that fits best is "b_c".'),
+        "Q: Hi",
+    ]
+    assert second[0].endswith("- b_c: b c\n- a: first")
+    assert second[1:] == [*first[3:5], *first[1:3], "Q: Hi"]
+    orders = [tuple(labels.in_order(list(range(8)), vote)) for vote in range(16)]
+    assert len(set(orders)) == 16 and {sum(o.index(n) for o in orders) for n in range(8)} == {56}
+
+
+def test_examples_of_a_schema_get_their_types(prepare, tmp_path):
+    content = 'text,kind,ok,n,code,tags\nOne,A,TRUE,3,007,"[""a""]"\nTwo,,no,,,\n'
+    spec = prepare(schema=SCHEMA, examples=saved(tmp_path, "e.csv", content))[0].spec
+    assert spec.labels == {"kind": ["a", "b", None], "ok": [True, False]}
+    assert [answer for _, answer in spec.examples] == [
+        '{"kind": "a", "ok": true, "n": 3, "code": "007", "tags": ["a"]}',
+        '{"kind": null, "ok": false}',
+    ]
+
+
+def test_rows_that_are_examples_or_failed_are_not_checked(prepare, tmp_path):
+    examples = saved(tmp_path, "e.csv", "text,gold\nHi,a\n")
+    content = "text,gold\nHi,a\nHo,b\nHu,a\n"
+    rows, checker = prepare(content, choice=["a", "b"], examples=examples, truth=["gold"])
+    answers = [{"text": "a"}, {"text": "a"}, {"error": "Too long."}]
+    list(checker.counted(zip(range(3), rows.rows(), answers, strict=True)))
+    report = checker.report()
+    assert (report.rows, report.counts, report.checked) == (3, {"a": 2, "b": 0}, 1)
+    assert (report.accuracy, checker.examples_seen) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"confidence": True}, "need choices"),
+        ({"votes": 17, "choice": ["a"]}, "votes"),
+        ({"choice": ["a"], "schema": SCHEMA}, "--schema or --choice"),
+        ({"choice": ["a"], "truth": ["glod"]}, "no column 'glod'"),
+        ({"choice": ["a"], "truth": ["text"]}, "can't be the truth"),
+        ({"choice": ["x"], "truth": ["gold"]}, "none of the labels, but 'a'"),
+        ({"schema": SCHEMA, "truth": ["gold"]}, "--truth kind=gold"),
+        ({"schema": SCHEMA, "truth": ["sort=gold"]}, "no field 'sort'"),
+        ({"schema": SCHEMA, "explode": "kind"}, "Those are: tags"),
+        ({"schema": SCHEMA, "column": "label"}, "name their own"),
+        ({"choices": "a,x\na,y\n"}, "'a' twice"),
+        ({"choices": "a,x,y\nb,x,y\n"}, "more cells"),
+        (
+            {"choice": ["a"], "examples": "text,y\nHi,a\nHo,z\n"},
+            "line 3: 'z' is none of the labels",
+        ),
+        ({"choice": ["a"], "examples": "text,x,y\nHi,a,a\n"}, "Which column"),
+        ({"choice": ["a"], "examples": "words,y\nHi,a\n"}, "no column 'text'"),
+        ({"schema": SCHEMA, "examples": "text,kind\nHi,a\n"}, "line 2: .*ok.* is a required"),
+    ],
+)
+def test_faults_come_before_the_run(prepare, tmp_path, options, cause):
+    files = {
+        k: saved(tmp_path, "f.csv", v) for k, v in options.items() if k in ("choices", "examples")
+    }
+    with pytest.raises(RequestError, match=cause):
+        prepare(**options | files)
+
+
+def test_a_list_becomes_rows_and_an_empty_one_keeps_its_row(prepare):
+    output = TableOutput(prepare(schema=SCHEMA, explode="tags")[0].spec)
+    answers = [{"data": {"tags": ["a", "b"]}}, {"data": {"tags": []}}, {"error": "No."}]
+    rows = output.rows((n, [], answer) for n, answer in enumerate(answers))
+    assert [(n, *cells[-2:]) for n, _, cells in rows] == [
+        *((0, "a", None), (0, "b", None), (1, None, None), (2, None, "No."))
+    ]
+
+
+class Voter(ScriptedBackend):
+    def __init__(self, vote):
+        super().__init__()
+        self.vote = vote
+
+    def generate(self, request, sink):
+        self.requests.append(request)
+        text, scores = self.vote(request, *(each.content for each in request.prompt.messages[-2:]))
+        for event in (Text(text), LabelScores(scores), Done("stop")):
+            sink(event)
+
+
+@pytest.mark.parametrize(("votes", "expected"), [(1, ("a", 0.6, "b")), (2, ("b", 0.5482, "a"))])
+def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
+    def vote(request, system, text):
+        a = 0.99 if text in labels.BLANKS else 0.6 if system.endswith("- b") else 0.95
+        return request.constraint.value[0], {WHOLE_ANSWER: [a, 1 - a]}
+
+    run(backend := Voter(vote))
+    job = order(store, "a", ["x", "y"], fields={"choice": ["a", "b"]}, votes=votes, confidence=True)
+    cells = TableOutput(TableSpec(**job.spec)).cells(results(store, job)[0])
+    # Divided by the roots of 1 and 0.02, 0.6 and 0.95 become 0.175 and 0.729.
+    assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2], None]
+    assert len(backend.requests) == (2 if votes == 1 else 2 * 2 + 2 * len(labels.BLANKS))
+
+
+def test_the_vote_that_agrees_best_gives_the_other_fields(store, run):
+    def vote(request, text):
+        first = request.constraint.value["$defs"]["Kind"]["enum"][0]
+        kinds, oks = ([0.6, 0.4, 0], [0.9, 0.1]) if first == "a" else ([0, 1, 0], [0.3, 0.7])
+        return json.dumps({"kind": first, "ok": first == "a", "code": first}), {
+            "kind": kinds,
+            "ok": oks,
+        }
+
+    run(Voter(vote))
+    job = order(store, "a", ["x"], fields={"response_format": schema_format(SCHEMA)}, votes=2)
+    scores = {"kind": [0.7, "a"], "ok": [0.6, False]}
+    assert results(store, job) == [
+        {"data": {"kind": "b", "ok": True, "code": "b"}, "scores": scores}
+    ]
