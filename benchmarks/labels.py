@@ -47,6 +47,10 @@ def run(store: JobStore, runner: JobRunner, model: str, texts: list[str], spec: 
     return [result for _, _, result in store.results(job)]
 
 
+def spread(values: list[float]) -> str:
+    return f"{mean(values):.3f} ({min(values):.2f} to {max(values):.2f})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.labels", description=__doc__)
     parser.add_argument("file", type=Path)
@@ -85,10 +89,10 @@ def main() -> None:
         ratios = [
             own / plain for (_, own), (_, plain) in zip(rounds, figures["plain"], strict=True)
         ]
+        rate = len(rows) / median(seconds for _, seconds in rounds)
         print(
-            f"{way:18} accuracy {mean(accuracies):.0%} ({min(accuracies):.0%} to {max(accuracies):.0%}),",
-            f"time {median(ratios):.2f}x plain, {len(rows) / median(s for _, s in rounds):.1f} rows/s,",
-            f"AUROC {mean(aurocs):.2f} ({min(aurocs):.2f} to {max(aurocs):.2f})" if aurocs else "",
+            f"{way:18} accuracy {spread(accuracies)}, time {median(ratios):.2f}x plain,",
+            f"{rate:.1f} rows/s" + (f", AUROC {spread(aurocs)}" if aurocs else ""),
         )
 
 

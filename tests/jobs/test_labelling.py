@@ -53,6 +53,7 @@ def prepare(tmp_path):
         ("a.csv", "Description;Code\r\nslow, or lost;late \r\na: b;café\r\n".encode("utf-16")),
         ("a.csv", "late;slow, or lost\ncafé;a: b\n"),
         ("a.tsv", "Category\tWhat it is\nlate\tslow, or lost\ncafé\ta: b\n"),
+        ("a.csv", "Our labels\n\nid;label;description\n1;late;slow, or lost\n2;café;a: b\n"),
         ("a.txt", "late: slow, or lost\r\n\r\ncafé: a: b\r\n"),
         ("a.json", json.dumps(DESCRIBED)),
         ("a.json", json.dumps([{"label": k, "description": v} for k, v in DESCRIBED.items()])),
@@ -84,12 +85,12 @@ def test_votes_reorder_labels_and_examples_and_nothing_else(prepare, tmp_path):
     )
     assert first == [
         "Be fair.\n\nChoose the one label that fits best.\n\nLabels:\n- a: first\n- b_c: b c",
-        *("Q: One", 'The label that fits best is "a".'),
-        *("Q: Two", 'The label that fits best is "b_c".'),
-        "Q: Hi",
+        *("Q: One\n\nWhich label fits best?", 'The best label is "a".'),
+        *("Q: Two\n\nWhich label fits best?", 'The best label is "b_c".'),
+        "Q: Hi\n\nWhich label fits best?",
     ]
     assert second[0].endswith("- b_c: b c\n- a: first")
-    assert second[1:] == [*first[3:5], *first[1:3], "Q: Hi"]
+    assert second[1:] == [*first[3:5], *first[1:3], first[5]]
     orders = [tuple(labels.in_order(list(range(8)), vote)) for vote in range(16)]
     assert len(set(orders)) == 16 and {sum(o.index(n) for o in orders) for n in range(8)} == {56}
 
@@ -168,16 +169,22 @@ class Voter(ScriptedBackend):
             sink(event)
 
 
-@pytest.mark.parametrize(("votes", "expected"), [(1, ("a", 0.6, "b")), (2, ("b", 0.5482, "a"))])
+@pytest.mark.parametrize(("votes", "expected"), [(1, ("a", 0.6, "b")), (2, ("b", 0.6635, "a"))])
 def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
     def vote(request, system, text):
-        a = 0.99 if text in labels.BLANKS else 0.6 if system.endswith("- b") else 0.95
+        a = (
+            0.99
+            if text.split("\n")[0] in labels.BLANKS
+            else 0.6
+            if system.endswith("- b")
+            else 0.95
+        )
         return request.constraint.value[0], {WHOLE_ANSWER: [a, 1 - a]}
 
     run(backend := Voter(vote))
     job = order(store, "a", ["x", "y"], fields={"choice": ["a", "b"]}, votes=votes, confidence=True)
     cells = TableOutput(TableSpec(**job.spec)).cells(results(store, job)[0])
-    # Divided by the roots of 1 and 0.02, 0.6 and 0.95 become 0.175 and 0.729.
+    # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.097 and 0.576.
     assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2], None]
     assert len(backend.requests) == (2 if votes == 1 else 2 * 2 + 2 * len(labels.BLANKS))
 

@@ -13,14 +13,18 @@ Scores = dict[str, list[float]]
 """For each field, the probabilities of its labels."""
 
 MOST_LABELS, MOST_VOTES = 1000, 16
-OPENING, CLOSING = 'The label that fits best is "', '".'
+QUESTION = "Which label fits best?"
+OPENING, CLOSING = 'The best label is "', '".'
 """Forced around a choice. Left alone, a model would begin a sentence, and its first letters would
 pick the label."""
-BLANKS = ("N/A", "", "...")
+BLANKS = (
+    *("N/A", "", "...", "I have a question.", "Can you help me with this?"),
+    *("There is a problem.", "This is some text."),
+)
 """Stand in for a row, to show which labels the model prefers whatever it reads."""
 _MOST_LISTED = 100
 _OF_TYPES: Labels = {"boolean": [True, False], "null": [None]}
-_BIAS_FLOOR, _BIAS_STRENGTH = 0.01, 0.5
+_BIAS_FLOOR, _BIAS_STRENGTH = 0.02, 0.75
 """Only part of the preference is taken out, because some of it is right: a blank is "other"."""
 
 

@@ -127,7 +127,7 @@ class TableSpec(BaseModel):
 
     def _chat(self, question: str, vote: int) -> Json:
         body: Json = {**_DEFAULTS, **self.fields}
-        system = self.system
+        system, ending = self.system, f"\n\n{labels.QUESTION}" * self._words_choices
         if self._words_choices:
             choices = self.labels[WHOLE_ANSWER]
             words = labels.instruction(labels.in_order(choices, vote), self.meanings)
@@ -138,8 +138,8 @@ class TableSpec(BaseModel):
             body["response_format"] = schema_format(labels.with_enums_in_order(self.schema_, vote))
         turns = [] if system is None else [("system", system)]
         for asked, answer in labels.in_order(self.examples, vote):
-            turns += [("user", asked), ("assistant", self.spelt(answer))]
-        turns.append(("user", question))
+            turns += [("user", asked + ending), ("assistant", self.spelt(answer))]
+        turns.append(("user", question + ending))
         return body | {"messages": [{"role": role, "content": text} for role, text in turns]}
 
     @property

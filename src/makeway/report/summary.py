@@ -100,7 +100,7 @@ def _warnings(field: FieldReport) -> Iterator[str]:
     if count / total >= (0.9 if len(field.counts) == 2 else 0.75):
         yield (
             f"Warning: {count / total:.0%} of the answers are {_short(label)}. Unless you expect "
-            "that, describe the labels (--choices), add --votes 2, and check with --truth."
+            "that, try --examples, --choices or --votes 2, and check with --truth."
         )
 
 
