@@ -44,6 +44,7 @@ def read(name):
 
 def test_sample_check_run_and_review(run):
     best = [*ASK, "--votes", 2, "--confidence", "--column", "label", "--truth", "category"]
+    best += ["--examples", "solved.csv"]
     assert "accuracy" in run("batch", "tickets.csv", *best, "--sample", 10, "-o", "some.jsonl")
     said = run("batch", "tickets.csv", *best, "-o", "all.jsonl", "--report", "report.json")
     assert "10 of 40 rows are already done" in said and "can be accepted unseen" in said
@@ -51,7 +52,7 @@ def test_sample_check_run_and_review(run):
     assert all(row in rows for row in read("some.jsonl"))
     assert list(rows[0]) == ["id", "text", "category", "label", "confidence", "runner_up", "error"]
     figures = report["fields"]["label"]
-    assert figures["accuracy"] == sum(row["label"] == row["category"] for row in rows) / 40 > 0.35
+    assert figures["accuracy"] == sum(row["label"] == row["category"] for row in rows) / 40 > 0.7
     assert report["rows"] == sum(figures["counts"].values()) == 40 and figures["auroc"] > 0.6
 
     lines = Path("tickets.csv").read_bytes().splitlines(keepends=True)
@@ -78,8 +79,7 @@ def test_a_damaged_document_fails_alone(run, tmp_path):
     saved(folder, "b.pdf", b"%PDF-")
     run("batch", "mail", *ASK, "--examples", "tickets.csv", "-o", "o.jsonl", "--limit", 1, status=3)
     assert "maximum context length" in read("o.jsonl")[0]["error"]
-    saved(tmp_path, "e.csv", "".join(Path("tickets.csv").read_text().splitlines(True)[:6]))
-    run("batch", "mail", *ASK, "--examples", "e.csv", "-o", "o.jsonl", status=3)
+    run("batch", "mail", *ASK, "--examples", "solved.csv", "-o", "o.jsonl", status=3)
     first, second = read("o.jsonl")
     assert (first["file"], first["output"]) == ("a.pdf", "account")
     assert second["error"].startswith("Can't read b.pdf")
