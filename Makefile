@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-vllm bench-cluster
+.PHONY: test-agents test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -48,6 +48,10 @@ test-vllm: $(VENV)/installed-dev
 
 record-vllm: $(VENV)/installed-dev
 	RECORD_FROM="$${MAKEWAY_VLLM:-vllm}" $(BIN)/pytest -k recorded-vllm tests/backends/test_contract.py
+
+test-agents: $(VENV)/installed-dev
+	$(BIN)/python -m tests.support.agents
+	$(ISOLATED) $(BIN)/pytest -m agents -s $(ARGS)
 
 test-cluster: $(VENV)/installed-cluster
 	$(ISOLATED) $(BIN)/pytest -m cluster $(ARGS)

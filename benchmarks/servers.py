@@ -92,6 +92,15 @@ class Server:
             raise RuntimeError(reply)
         return reply["usage"]["prompt_tokens"]
 
+    def rerank(self, query: str, documents: list[str]) -> int:
+        body = json.dumps({"query": query, "documents": documents})
+        with closing(self._connection(600)) as connection:
+            connection.request("POST", "/v1/rerank", body, {"Content-Type": "application/json"})
+            reply = json.load(connection.getresponse())
+        if len(reply.get("results", ())) != len(documents):
+            raise RuntimeError(reply)
+        return reply["usage"]["prompt_tokens"]
+
     def hang_up(self) -> None:
         while self._open:
             with suppress(OSError):

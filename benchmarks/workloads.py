@@ -287,6 +287,15 @@ def embeddings(server: Server, prompts: Prompts) -> Figures:
     return {"texts/s": 128 / (time.perf_counter() - begun), "tokens a text": tokens / 128}
 
 
+def reranking(server: Server, prompts: Prompts) -> Figures:
+    searches, begun = (
+        [(prompts.question()[-1]["content"], passages(prompts)) for _ in range(2)],
+        time.perf_counter(),
+    )
+    tokens = sum(server.rerank(query, documents) for query, documents in searches)
+    return {"documents/s": 64 / (time.perf_counter() - begun), "tokens a pair": tokens / 64}
+
+
 def chat_beside_embeddings(server: Server, prompts: Prompts) -> Figures:
     def chats() -> list[Answer]:
         return [time.sleep(0.3) or ask(server, prompts.question(), 64) for _ in range(5)]
@@ -368,6 +377,13 @@ WORKLOADS = {
         2048,
         tuple(f"--embeddings {more}" for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")),
         model=EMBEDDER,
+    ),
+    "reranking": Workload(
+        reranking,
+        15,
+        2048,
+        tuple(f"--reranking {more}" for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")),
+        model="cross-encoder/ms-marco-MiniLM-L6-v2",
     ),
     # One llama-server process has one model, so this has no peer.
     "chat-beside-embeddings": Workload(chat_beside_embeddings, 3, 8192, (), second_model=EMBEDDER),

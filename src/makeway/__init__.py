@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from makeway.api.blocking import Engine, Stream
     from makeway.api.options import ToolCall
     from makeway.api.remote import connect
+    from makeway.api.reranking import Ranked
     from makeway.api.results import Result
     from makeway.api.tables import batch, evaluate
     from makeway.protocol.events import Metrics
@@ -31,6 +32,7 @@ __all__ = [
     "Metrics",
     "ModelError",
     "OverloadedError",
+    "Ranked",
     "Report",
     "RequestError",
     "Result",
@@ -45,6 +47,7 @@ _MODULES = {
     **dict.fromkeys(["Engine", "Stream"], "api.blocking"),
     **dict.fromkeys(["batch", "evaluate"], "api.tables"),
     "Metrics": "protocol.events",
+    "Ranked": "api.reranking",
     "Report": "report.summary",
     "Result": "api.results",
     "ToolCall": "api.options",

@@ -137,7 +137,6 @@ def test_a_rounder_pool_is_another_model_to_a_job(tiny_model):
     [
         ("clip", {}, "a projector"),
         ("llama", {"general.type": "adapter"}, "a LoRA adapter"),
-        ("qwen3", {"qwen3.pooling_type": 4}, "a reranker"),
         ("eagle3", {}, "a drafter"),
     ],
 )

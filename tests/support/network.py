@@ -22,7 +22,7 @@ def run(command):
 def require_isolation():
     names = {line.split()[0] for line in run("ip -br link show up").splitlines()}
     if names - {"lo"} or run("ip route show default"):
-        raise RuntimeError("Ray runs only in a network namespace. Use the make target.")
+        raise RuntimeError("This runs only in a network namespace. Use the make target.")
     run("ip link set lo up")
 
 

@@ -1,5 +1,6 @@
 """A runner without a model, which is as strict about memory as llama.cpp should be."""
 
+import json
 import random
 import time
 from dataclasses import replace
@@ -8,7 +9,7 @@ from math import inf
 
 import numpy as np
 
-from makeway.core.plan import Capabilities, Copy, Cut, Forget, Load, Outcome, Save
+from makeway.core.plan import Capabilities, Copy, Cut, Export, Forget, Import, Load, Outcome, Save
 
 VOCABULARY = 256
 
@@ -82,8 +83,12 @@ class ScriptedRunner:
         return [token for _, token in self.slots[slot]]
 
     def run(self, plan):
+        self._exported = None
         for move in plan.moves:
             self._move(move)
+        return replace(self._step(plan), exported=self._exported)
+
+    def _step(self, plan):
         if not plan.spans:
             return Outcome(None)
         size = sum(len(span.tokens) for span in plan.spans)
@@ -143,3 +148,8 @@ class ScriptedRunner:
                 assert self.used <= self.capabilities.cells
             case Forget(key):
                 del self.saved[key]
+            case Export(key):
+                self._exported = memoryview(json.dumps(self.saved[key]).encode())
+            case Import(key, start, state):
+                self.saved[key] = json.loads(state)
+                assert len(self.saved[key][0]) == start

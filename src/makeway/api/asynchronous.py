@@ -6,8 +6,9 @@ It never blocks the event loop, and cancelling a task cancels its requests.
 import asyncio
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Self, Unpack
 
 from makeway.api.embedding import Embedding, EmbedOptions, Matrix
@@ -23,9 +24,10 @@ from makeway.api.options import (
     open_model,
     to_tokenize,
 )
+from makeway.api.reranking import Ranked, RerankOptions, ranked
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import ModelError, OverloadedError, RequestError
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.events import Done
 from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Request
@@ -86,8 +88,18 @@ class AsyncEngine:
 
     async def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
         """A unit vector for each text, in order."""
+        return await self._computed(partial(Embedding, texts, options))
+
+    async def rerank(
+        self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
+    ) -> list[Ranked]:
+        """Each document's index and score, best first."""
+        prepare = partial(Embedding, documents, {**options, "query": query}, ranks=True)
+        return ranked(await self._computed(prepare), options.get("top_n"))
+
+    async def _computed(self, prepare: Callable[[ModelInfo], Embedding]) -> Matrix:
         exchange = await self._exchange()
-        embedding = await asyncio.to_thread(Embedding, texts, options, exchange.backend.info)
+        embedding = await asyncio.to_thread(prepare, exchange.backend.info)
         try:
             for index, request in enumerate(embedding.requests):
                 await _submit_patiently(exchange, index, request)

@@ -23,9 +23,10 @@ from makeway.api.options import (
     open_model,
     to_tokenize,
 )
+from makeway.api.reranking import Ranked, RerankOptions, ranked
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import OverloadedError, RequestError
-from makeway.protocol.backend import Backend
+from makeway.protocol.backend import Backend, ModelKind
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
@@ -79,7 +80,19 @@ class Engine:
 
     def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
         """A unit vector for each text, in order."""
-        return embed_on(self._backend, texts, options)
+        backend = self._backend_for("embedding")
+        return _computed(backend, Embedding(texts, options, backend.info))
+
+    def rerank(
+        self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
+    ) -> list[Ranked]:
+        """Each document's index and score, best first."""
+        backend, asked = self._backend_for("reranking"), {**options, "query": query}
+        scores = _computed(backend, Embedding(documents, asked, backend.info, ranks=True))
+        return ranked(scores, options.get("top_n"))
+
+    def _backend_for(self, kind: ModelKind) -> Backend:
+        return self._backend
 
     def tokenize(self, prompt: Prompt, **options: Unpack[Options]) -> list[int]:
         """The tokens of a text, or those of a conversation as `generate` would read it."""
@@ -97,8 +110,8 @@ class Engine:
         self.close()
 
 
-def embed_on(backend: Backend, texts: str | Iterable[str], options: EmbedOptions) -> Matrix:
-    embedding, exchange = Embedding(texts, options, backend.info), _BlockingExchange(backend)
+def _computed(backend: Backend, embedding: Embedding) -> Matrix:
+    exchange = _BlockingExchange(backend)
     try:
         for index, request in enumerate(embedding.requests):
             exchange.submit_patiently(index, request)

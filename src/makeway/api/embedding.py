@@ -1,10 +1,10 @@
-"""Turn the arguments of `embed` into requests, and their events into one array.
+"""Turn the arguments of `embed` or `rerank` into requests, and their events into one array.
 
 The array's rows are in the order of the texts, however the requests finish.
 """
 
-from collections.abc import Iterable
-from typing import TypedDict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from makeway.api.options import refuse_table
 from makeway.errors import RequestError
 from makeway.protocol.backend import ModelInfo, check_kind
 from makeway.protocol.events import Done, Event, Vectors
-from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
+from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane, reranking_lane
 from makeway.protocol.validation import validated
 
 Matrix = NDArray[np.float32]
@@ -38,21 +38,37 @@ class _Checked(BaseModel):
     timeout: float | None = Field(None, gt=0)
 
 
+class _CheckedRanking(_Checked):
+    query: str = Field(min_length=1)
+    top_n: int | None = Field(None, ge=1)
+
+
 class Embedding:
-    def __init__(self, texts: str | Iterable[str], options: EmbedOptions, model: ModelInfo) -> None:
-        call, texts = validated(_Checked, options), _listed(texts)
-        check_kind(model, "embedding")
-        lane, sampling = call.priority or embedding_lane(len(texts)), Sampling(timeout=call.timeout)
+    def __init__(
+        self,
+        texts: str | Iterable[str],
+        options: Mapping[str, Any],
+        model: ModelInfo,
+        *,
+        ranks: bool = False,
+    ) -> None:
+        """If it `ranks`, the options have the query, and each row is one score."""
+        call, texts = validated(_CheckedRanking if ranks else _Checked, options), _listed(texts)
+        check_kind(model, "reranking" if ranks else "embedding")
+        lane = call.priority or (reranking_lane if ranks else embedding_lane)(len(texts))
+        sampling, query = Sampling(timeout=call.timeout), options.get("query")
         self._next_rows = list(range(0, len(texts), _TEXTS_IN_A_REQUEST))
         self.requests = [
             Request(
-                Texts(texts[at : at + _TEXTS_IN_A_REQUEST], call.truncate, call.dimensions, at),
+                Texts(
+                    texts[at : at + _TEXTS_IN_A_REQUEST], call.truncate, call.dimensions, at, query
+                ),
                 sampling,
                 lane,
             )
             for at in self._next_rows
         ]
-        width = min(call.dimensions or model.dimensions, model.dimensions)
+        width = 1 if ranks else min(call.dimensions or model.dimensions, model.dimensions)
         self.vectors: Matrix = np.empty((len(texts), width), np.float32)
 
     def add(self, index: int, event: Event) -> None:

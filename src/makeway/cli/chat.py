@@ -4,6 +4,7 @@ Only the answer goes to stdout.
 """
 
 import json
+import re
 import sys
 import time
 from contextlib import suppress
@@ -18,6 +19,11 @@ from makeway.machine import readable_size
 
 if TYPE_CHECKING:
     from makeway.client.http import Client
+
+_HELP = """/clear   start a new conversation
+/help    show this
+/exit    leave, as with /quit, /bye or Ctrl-D
+Ctrl-C   stop an answer"""
 
 
 def run(
@@ -60,11 +66,13 @@ def chat(
 
     # Kept, so that a server that ended during a long silence comes back with the same model.
     earlier = connect(server, model, say).first_model
-    say("Ctrl-C stops an answer, /clear starts over, and /exit or Ctrl-D leaves.")
+    say("/help lists the commands. Ctrl-C stops an answer, and /exit or Ctrl-D leaves.")
     messages = _opening(system)
-    while (line := _read_line()) not in (None, "/exit", "/quit"):
+    while (line := _read_line()) not in (None, "/exit", "/quit", "/bye"):
         if line == "/clear":
             messages = _opening(system)
+        elif re.fullmatch(r"/[a-z?]+", line):  # A misspelt command is no question for the model.
+            say(_HELP if line in ("/help", "/?") else f"There is no command {line}. See /help.")
         elif line:
             asked = [*messages, {"role": "user", "content": line}]
             pieces: list[str] = []

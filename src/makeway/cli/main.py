@@ -13,12 +13,12 @@ from typing import Annotated
 import typer
 
 from makeway import __version__
-from makeway.cli import batch, chat, fit, jobs, models, serve
+from makeway.cli import batch, chat, fit, jobs, library, models, serve
 from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
 
 app = typer.Typer(
-    add_completion=False,
+    add_completion=True,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -32,7 +32,12 @@ for command in (
     batch.embed,
     models.pull,
     models.models,
+    library.add,
+    library.show,
     models.rm,
+    library.ps,
+    library.load,
+    library.unload,
     fit.fit,
     serve.stop,
 ):

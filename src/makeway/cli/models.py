@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from makeway.cli.options import AsJson
 from makeway.cli.output import say
 from makeway.errors import ModelError
 from makeway.machine import readable_size
+from makeway.models.gguf_files import parts_of
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 
@@ -24,24 +25,34 @@ def pull(
 
 
 def models(as_json: AsJson = False) -> None:
-    """List the models that were pulled."""
-    from makeway.models import store
+    """List the models that were pulled or added."""
+    from makeway.models import library, store
 
-    records = {f"{record.source}:{record.quant}": record for record in store.records()}
+    rows: list[dict[str, Any]] = [
+        {"name": f"{record.source}:{record.quant}", "bytes": record.size, "path": str(record.path)}
+        for record in store.records()
+    ]
+    for entry in (entry for entry in library.entries() if entry.name in library.added()):
+        size = sum(entry.path.with_name(part).stat().st_size for part in parts_of(entry.path.name))
+        rows.append({"name": entry.name, "bytes": size, "path": str(entry.path)})
     if as_json:
-        rows = [{"name": name, "bytes": r.size, "path": str(r.path)} for name, r in records.items()]
         print(json.dumps(rows, indent=2))
         return
-    if not records:
+    if not rows:
         say("No models yet. Get one with `makeway pull org/repo`.")
-    for name, record in records.items():
-        print(f"{name:{max(map(len, records))}}  {readable_size(record.size):>8}")
+    width = max((len(row["name"]) for row in rows), default=0)
+    for row in rows:
+        print(f"{row['name']:{width}}  {readable_size(row['bytes']):>8}")
 
 
 def rm(model: Annotated[str, typer.Argument(help="Without :QUANT, every quantization.")]) -> None:
-    """Delete a model that was pulled."""
-    from makeway.models import store
+    """Delete a model that was pulled, or a name that was added."""
+    from makeway.models import library, store
 
+    if named := library.added().get(model):
+        library.set_name(model, None)
+        say(f"Removed the name {model}. {named.source} stays.")
+        return
     names = {model}
     # A folder that was converted may be gone by now, so try the name as it is listed too.
     with suppress(ModelError):

@@ -6,18 +6,24 @@ A server never listens beyond loopback without a key, unless the user says `--no
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from makeway.cli.config_file import apply_config, read_config
 from makeway.cli.engine_flags import engine_settings, with_engine_flags
 from makeway.cli.engine_flags import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
+from makeway.protocol.settings import EngineSettings
+
+if TYPE_CHECKING:
+    from makeway.server.config import ModelConfig
 
 _STOP_SECONDS = 15
 
@@ -31,6 +37,22 @@ def serve(
             help="A .gguf file, a folder of safetensors, or org/repo[:QUANT] on the hub.",
         ),
     ] = None,
+    config: Annotated[
+        Path | None,
+        _flag(
+            "config",
+            "A TOML file with these flags, and a table for each model.",
+            is_eager=True,
+            callback=apply_config,
+        ),
+    ] = None,
+    models_dir: Annotated[
+        list[Path] | None,
+        _flag("models-dir", "Also serve the GGUF files here, or Ollama's models. Repeat it."),
+    ] = None,
+    strict_names: Annotated[
+        bool, _flag("strict-names", "Refuse a name that is no model's, instead of answering it.")
+    ] = False,
     host: Annotated[str, _flag("host", "Address to listen on.")] = "127.0.0.1",
     port: Annotated[
         int, _flag("port", "Port to listen on; 0 takes a free one.", min=0, max=65535)
@@ -94,19 +116,62 @@ def serve(
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
     start_log(log_file)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
+    served = _configs(models, config, engine)
     settings = run.ServerSettings(
-        host, port, access, idle_unload, exit_when_idle, replicas, ray_address, only_if_first
+        host,
+        port,
+        access,
+        idle_unload,
+        exit_when_idle,
+        replicas,
+        ray_address,
+        only_if_first,
+        _folders(models_dir or [], served),
+        strict_names,
     )
-    run.serve(_named(models or [None], attached=bool(engine.backend_url)), engine, settings)
+    run.serve(served, engine, settings)
 
 
-def _named(arguments: Sequence[str | None], *, attached: bool) -> dict[str, ModelName]:
+def _configs(
+    arguments: list[str], file: Path | None, engine: EngineSettings
+) -> "dict[str, ModelConfig]":
+    """Those of the command line come first. One that has a table in the file gets its settings."""
+    from makeway.server.config import ModelConfig, model_configs
+
+    tables = model_configs(read_config(file).get("models", {}), file, engine) if file else {}
+    first: list[str | None] = [*(arguments or list(tables)[:1])] or [None]
+    named = _named(first, tables, attached=bool(engine.backend_url))
+    configs = {
+        name: replace(tables.get(name) or ModelConfig(model, engine), source=model, is_named=True)
+        for name, model in named.items()
+    }
+    return configs | {name: table for name, table in tables.items() if name not in configs}
+
+
+def _folders(given: list[Path], served: "dict[str, ModelConfig]") -> tuple[Path, ...]:
+    """A MODEL that is a folder of several models is a --models-dir too."""
+    from makeway.models.gguf_files import families
+
+    folders = [folder.expanduser().absolute() for folder in given]
+    for folder in folders:
+        if not folder.is_dir():
+            raise RequestError(f"--models-dir {folder} is not a folder.")
+    paths = filter(None, (config.source.path for config in served.values()))
+    return *folders, *(p for p in paths if p.is_dir() and len(families(os.listdir(p))) > 1)
+
+
+def _named(
+    arguments: Sequence[str | None], tables: "dict[str, ModelConfig]", *, attached: bool
+) -> dict[str, ModelName]:
     models: dict[str, ModelName] = {}
     for argument in arguments:
         alias = None
         if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
             alias, argument = argument.split("=", 1)
-        model = model_or_starter(argument, attached=attached and not models)
+        if argument in tables and not alias:
+            alias, model = argument, tables[argument].source
+        else:
+            model = model_or_starter(argument, attached=attached and not models)
         if (name := alias or model.label) in models:
             raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
         models[name] = model

@@ -14,6 +14,7 @@ import httpx2
 from makeway.client import wire
 from makeway.client.http import Client, NoAnswer
 from makeway.errors import MakewayError, ModelError, OverloadedError, RequestError
+from makeway.models.library import spellings
 from makeway.protocol.backend import ModelInfo, ModelKind, Sink, Stats, check_request
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request, Texts
@@ -38,7 +39,7 @@ class RemoteBackend:
     def _connect(self) -> None:
         client = self._reach()
         served = client.get("/v1/models")["data"]
-        named = [each for each in served if each["id"] == client.model]
+        named = [each for each in served if each["id"] in spellings(client.model or "")]
         usual = [each for each in served if each["kind"] == (self._kind or "chat")]
         if not (models := named if client.model else usual or served * (self._kind is None)):
             wanted = f"model {client.model!r}" if client.model else f"{self._kind} model"

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import httpx2
 from filelock import FileLock
@@ -19,15 +20,18 @@ from makeway.client.http import Client
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
 from makeway.machine.processes import how_it_ended
+from makeway.models import library
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.models.starter import EMBEDDING_STARTER, model_or_starter
-from makeway.protocol.backend import WRONG_KIND, ModelKind
+from makeway.models.starter import EMBEDDING_STARTER, RERANKING_STARTER, model_or_starter
+from makeway.protocol.backend import ModelKind, wrong_kind
 from makeway.server.record import ServerRecord, running_server
 
 IDLE_SECONDS = 300
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 3
+
+_STARTERS: dict[str | None, str] = {"embedding": EMBEDDING_STARTER, "reranking": RERANKING_STARTER}
 
 Say = Callable[[str], None]
 
@@ -47,7 +51,7 @@ def connect(
     model = os.fspath(model) if model else None
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
-    fallback = EMBEDDING_STARTER if kind == "embedding" else fallback
+    fallback = _STARTERS.get(kind, fallback)
     lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
     with _remark_if_slow(say, "Waiting for another command that is starting the server."):
         held = lock.acquire()
@@ -62,28 +66,40 @@ def connect(
     return client
 
 
+def running_client(url: str | None) -> Client | None:
+    """Starts no server."""
+    if url:
+        return Client(url, os.environ.get("MAKEWAY_API_KEY"), None)
+    record = _ready_server()
+    return Client(record.url, record.api_key, None) if record else None
+
+
 def _served_name(
     client: Client, record: ServerRecord, model: str | None, wanted_kind: ModelKind | None, say: Say
 ) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
     served = client.get("/v1/models")["data"]
-    kinds = [wanted_kind] if wanted_kind else ["chat", "embedding"] if model else ["chat"]
-    names = [each["id"] for each in served if each["kind"] in kinds]
-    embeds = wanted_kind == "embedding"
-    model = model or (None if embeds else os.environ.get("MAKEWAY_MODEL") or None)
-    if model in names or (names and model is None):
-        return model
-    wanted = model_or_starter(model or (EMBEDDING_STARTER if embeds else None))
-    if str(wanted) == record.model:  # It may be on vLLM, and have no GGUF file.
-        name, kind = served[0]["id"], served[0]["kind"]
+    starter = _STARTERS.get(wanted_kind)
+    model = model or (None if starter else os.environ.get("MAKEWAY_MODEL") or None)
+    own = [each for each in served if each["owned_by"] == "makeway"]
+    if model is None and any(each["kind"] == (wanted_kind or "chat") for each in own):
+        return None
+    post = partial(client.post, headers={"Owner-Token": record.owner_token})
+    listed = {each["id"]: each for each in served}
+    if found := next((listed[s] for s in library.spellings(model or "") if s in listed), None):
+        name, kind = found["id"], found["kind"]
+        if found not in own and wanted_kind in (None, kind):  # Only its owner hears why it fails.
+            with _remark_if_slow(say, f"Loading {name}."):
+                post("/internal/models/load", {"name": name})
+    elif str(wanted := model_or_starter(model or starter)) == record.model:
+        name, kind = served[0]["id"], served[0]["kind"]  # It may be on vLLM, and have no GGUF file.
     else:
         body = {"name": wanted.label, "path": str(resolve(wanted))}
-        owner = {"Owner-Token": record.owner_token}
         with _remark_if_slow(say, f"Loading {wanted.label}."):
-            added = client.post("/internal/models", body, headers=owner)
+            added = post("/internal/models", body)
         name, kind = added["name"], added["kind"]
-    if kind not in kinds:
-        raise ModelError(f"{wanted.label} {WRONG_KIND[wanted_kind or 'chat']}")
+    if wanted_kind not in (None, kind):
+        raise ModelError(wrong_kind(name, kind, str(wanted_kind)))
     return str(name)
 
 

@@ -17,6 +17,9 @@ from makeway.protocol.request import Request, Texts
 def body_of(request: Request) -> tuple[str, Json]:
     prompt, scores = request.prompt, request.logprobs
     body = request.sampling.model_dump(exclude_none=True) | {"priority": request.lane}
+    if isinstance(prompt, Texts) and prompt.query is not None:
+        asked = {"query": prompt.query, "documents": prompt.texts, "truncate": prompt.truncate}
+        return "/v1/rerank", body | asked
     if isinstance(prompt, Texts):
         body |= {"input": prompt.texts, "truncate": prompt.truncate, "encoding_format": "base64"}
         return "/v1/embeddings", body | {"dimensions": prompt.dimensions}
@@ -75,6 +78,10 @@ class ReplyReader:
         if reply.get("object") == "list":
             rows = [np.frombuffer(base64.b64decode(e["embedding"]), "<f4") for e in reply["data"]]
             self._sink(Vectors(np.stack(rows)))
+            self._ending, self._totals = {"finish_reason": "stop"}, {"metrics": {}}
+        if "results" in reply:
+            results = sorted(reply["results"], key=lambda each: each["index"])
+            self._sink(Vectors(np.array([[e["relevance_score"]] for e in results], np.float32)))
             self._ending, self._totals = {"finish_reason": "stop"}, {"metrics": {}}
         for choice in reply.get("choices", ()):
             message = choice.get("delta") or choice.get("message") or {}

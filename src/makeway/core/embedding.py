@@ -3,6 +3,7 @@
 A text is read whole in one step, and leaves nothing in the KV cache.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -19,21 +20,31 @@ from makeway.protocol.events import Vectors
 from makeway.protocol.guards import Guard
 from makeway.protocol.request import LANES, Lane
 
+_SCALES: dict[str, Callable[[Logits], Vectors]] = {
+    "unit": Vectors.of,
+    "none": Vectors,
+    "sigmoid": lambda rows: Vectors((0.5 + 0.5 * np.tanh(rows / 2)).astype(np.float32)),
+}
+
 
 class EmbeddingOutputProcessor(OutputProcessor):
     def __init__(
-        self, texts: list[list[int]], dimensions: int | None, timeout: float | None
+        self,
+        texts: list[list[int]],
+        dimensions: int | None,
+        timeout: float | None,
+        scale: str = "unit",
     ) -> None:
         super().__init__(sum(map(len, texts)), timeout)
         self._missing = len(texts)
-        self._dimensions = dimensions
+        self._dimensions, self._scale = dimensions, _SCALES[scale]
 
     def advance(self, rows: Logits) -> list[int]:
         rows = rows[:, : self._dimensions]
         if not np.isfinite(rows).all():
             self.fail(ModelError("The model gave vectors that are not numbers. Is it damaged?"))
             return []
-        self._pieces.append(Vectors.of(rows))
+        self._pieces.append(self._scale(rows))
         self._missing -= len(rows)
         if not self._missing:
             self.finish("stop")

@@ -48,6 +48,9 @@ class Capabilities:
     can_batch: bool = True
     """Whether a step can carry more than one sequence."""
 
+    def saved_bytes(self, tokens: int) -> int:
+        return self.state_bytes + tokens * self.token_bytes
+
     @property
     def needs_snapshots(self) -> bool:
         return self.cut_limit < self.cells
@@ -93,7 +96,23 @@ class Forget:
     key: int
 
 
-Move = Copy | Cut | Save | Load | Forget
+@dataclass(frozen=True, slots=True)
+class Import:
+    """Take a state from outside, as if it had been saved as `key`."""
+
+    key: int
+    start: int
+    state: bytearray
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    """Give what was saved as `key` with the outcome. A plan has at most one."""
+
+    key: int
+
+
+Move = Copy | Cut | Save | Load | Forget | Import | Export
 
 
 @dataclass(slots=True)
@@ -122,6 +141,7 @@ class Outcome:
     """A row for each output, in order, valid until the next step. `None` if no step was made."""
     seconds: float = 0.0
     """Of an aborted step too."""
+    exported: memoryview | None = None
 
 
 class Runner(Protocol):

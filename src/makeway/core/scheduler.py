@@ -8,6 +8,7 @@ from itertools import count
 from makeway.core.admission import Admission
 from makeway.core.cost import CostModel
 from makeway.core.decode.drafter import MOST_DRAFTED, Drafter
+from makeway.core.kv.manager import KVCacheManager
 from makeway.core.kv.pool import KVPool
 from makeway.core.plan import Capabilities, Outcome, Plan
 from makeway.core.sequence import Sequence, blame
@@ -41,6 +42,10 @@ class Scheduler:
     @property
     def idle(self) -> bool:
         return not (self._admission.kv.moves or any(map(self._admission.has_work, LANES)))
+
+    @property
+    def kv(self) -> KVCacheManager:
+        return self._admission.kv
 
     def queued(self, lane: Lane) -> int:
         return len(self._admission.waiting[lane])

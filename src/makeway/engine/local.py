@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 
 from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
+from makeway.engine.disk_cache import DiskCache
 from makeway.engine.loop import Action, EngineLoop
 from makeway.errors import ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
@@ -25,9 +27,10 @@ from makeway.models.file_watch import FileWatch, stamps_of
 from makeway.models.fit import LLAMA_CPP, Fit, ModelFile
 from makeway.prompt.builder import SequenceBuilder
 from makeway.prompt.embedding import EmbeddingSequenceBuilder
+from makeway.prompt.reranking import RerankerFacts, RerankingSequenceBuilder
 from makeway.prompt.template import family_format
 from makeway.prompt.tokenizer import check_ids, decode
-from makeway.protocol.backend import Sink, Stats, check_queue, check_request
+from makeway.protocol.backend import ModelInfo, Sink, Stats, check_queue, check_request
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
@@ -75,13 +78,14 @@ class LocalBackend:
                 self._watch.close()
             self._vocabulary = vocabulary = Vocabulary(model)
             self._builder: EmbeddingSequenceBuilder | SequenceBuilder
-            if self.info.kind == "embedding":
-                self._builder = EmbeddingSequenceBuilder(vocabulary, self.info)
-                parts = _embedding_parts(model, fit, settings)
+            disk = None
+            if self.info.kind != "chat":
+                self._builder = _encoder_builder(model, vocabulary, self.info)
+                parts = _embedding_parts(model, fit, settings, ranks=self.info.kind == "reranking")
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, fit)
-                parts = _writing_parts(model, fit, settings)
-            self.loop = EngineLoop(*parts, settings, flush, self._watch.check)
+                parts, disk = _writing_parts(model, fit, settings), _disk(self.info, fit, settings)
+            self.loop = EngineLoop(*parts, settings, flush, self._watch.check, disk)
             on_failure.pop_all()
         self._state = threading.Condition()
         self._preparing = 0
@@ -120,6 +124,7 @@ class LocalBackend:
             self._closed = True
             # Prompts that are being prepared still read the model's vocabulary.
             self._state.wait_for(lambda: not self._preparing)
+        self.loop.settle()
         self.loop.close()
         self._model.close()
         self._watch.close()
@@ -155,9 +160,36 @@ def _writing_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
     )
 
 
-def _embedding_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
+def _disk(info: ModelInfo, fit: Fit, settings: EngineSettings) -> DiskCache | None:
+    if settings.cache_dir is None:
+        return None
+    layout = (
+        version("llama-cpp-python"),
+        settings.kv_type,
+        fit.small_window,
+        fit.device,
+        fit.kernels,
+    )
+    return DiskCache(settings.cache_dir, f"{info.fingerprint} {layout}", settings.cache_bytes)
+
+
+def _encoder_builder(
+    model: Model, vocabulary: Vocabulary, info: ModelInfo
+) -> EmbeddingSequenceBuilder:
+    if info.kind == "embedding":
+        return EmbeddingSequenceBuilder(vocabulary, info)
+    facts = RerankerFacts(
+        model.metadata("tokenizer.chat_template.rerank"),
+        vocabulary.doubles_separator,
+        int(model.metadata("bert.makeway.second_segment") or 0),
+        model.metadata("bert.makeway.sigmoid") == "true",
+    )
+    return RerankingSequenceBuilder(vocabulary, info, facts)
+
+
+def _embedding_parts(model: Model, fit: Fit, settings: EngineSettings, *, ranks: bool) -> Parts:
     return (
-        partial(LlamaEmbedder, model, cells=fit.kv_tokens, threads=fit.threads),
+        partial(LlamaEmbedder, model, cells=fit.kv_tokens, threads=fit.threads, ranks=ranks),
         lambda capabilities: EmbeddingScheduler(capabilities, settings.batch_share),
     )
 

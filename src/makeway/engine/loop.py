@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +18,9 @@ from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.plan import Capabilities, Outcome, Plan, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
+from makeway.engine.disk_cache import DiskCache
 from makeway.engine.request_state import RequestState, Stopwatch
+from makeway.engine.warm_start import BLOCK, WarmStart
 from makeway.errors import (
     InvalidAnswerError,
     MakewayError,
@@ -32,6 +35,8 @@ from makeway.protocol.settings import EngineSettings
 
 FRAME = 0.07
 """Seconds. A lone stream is sent this often at most: each sending takes a core from the step."""
+
+_PATIENCE, _DISK_POLL = 10, 0.005
 
 Action = Callable[[], None]
 
@@ -48,12 +53,15 @@ class EngineLoop:
         settings: EngineSettings,
         flush: Action = lambda: None,
         check_weights: Action = lambda: None,
+        disk: DiskCache | None = None,
     ) -> None:
         """`flush` is called after each round of events, so that they can be sent together.
 
         `check_weights` is called before a step's logits are used. Its error stops the engine.
         """
-        self._settings = settings
+        self._settings, self._disk = settings, disk
+        self._warm: WarmStart | None = None
+        self._settling: list[Future[int]] = []
         self._flush, self._check_weights = flush, check_weights
         # A SimpleQueue may be used from a finalizer, as when a stream is dropped.
         self._inbox: queue.SimpleQueue[RequestState | Action | None] = queue.SimpleQueue()
@@ -89,12 +97,37 @@ class EngineLoop:
 
     def submit(self, sequence: Sequence, sink: Sink, submitted: float, *, streamed: bool) -> None:
         limit = self._settings.time_limit(sequence.output.timeout)
+        state = RequestState(sequence, sink, submitted, limit, streamed)
+        if self._warm and (chain := self._warm.find(sequence)):
+            in_memory = self._ask(partial(self._tell_cached, sequence), urgent=True)
+            if in_memory + BLOCK < chain[-1].end:
+                state.stored = self._warm.read(chain)
+        self._post(state, urgent=sequence.lane == "interactive")
+
+    def settle(self) -> None:
+        """Wait until what belongs on the disk is there, but not for long."""
+        if self._warm:
+            with suppress(ModelError):
+                self._ask(self._settling.append, urgent=False)
+
+    def _post(self, message: RequestState | Action, *, urgent: bool) -> None:
         with self._posting:
             if self._stopped:
                 raise self._stopped
-            self._inbox.put(RequestState(sequence, sink, submitted, limit, streamed))
-        if sequence.lane == "interactive":
+            self._inbox.put(message)
+        if urgent:
             self._runner.set_abort(True)
+
+    def _ask(self, question: Callable[[Future[int]], None], *, urgent: bool) -> int:
+        answer: Future[int] = Future()
+        self._post(lambda: question(answer), urgent=urgent)
+        with suppress(TimeoutError):
+            return answer.result(_PATIENCE)
+        return 0
+
+    def _tell_cached(self, sequence: Sequence, answer: Future[int]) -> None:
+        assert isinstance(self._scheduler, Scheduler)
+        answer.set_result(self._scheduler.kv.find_hit(sequence).length)
 
     def cancel(self, request_id: str) -> None:
         self._inbox.put(partial(self._cancel, request_id))
@@ -136,6 +169,8 @@ class EngineLoop:
             ready.set_exception(error)
             return
         self._scheduler = create_scheduler(self._runner.capabilities)
+        if self._disk and self._runner.capabilities.can_save:
+            self._warm = WarmStart(self._disk, self._runner.capabilities)
         ready.set_result(None)
         reason = UnavailableError("The engine is closed.")
         try:
@@ -157,10 +192,12 @@ class EngineLoop:
             reason = UnavailableError(f"The engine stopped after an internal error: {error!r}")
         finally:
             self._end_all(reason)
+            if self._warm:
+                self._warm.close()
             self._runner.close()
 
     def _step(self, *, short: bool) -> bool:
-        watch, completed = Stopwatch(), False
+        watch, completed, outcome = Stopwatch(), False, None
         plan = self._scheduler.plan(short=short)
         carried = [self._requests[sequence.id] for sequence in self._scheduler.step]
         for state in carried:
@@ -174,6 +211,8 @@ class EngineLoop:
         else:
             self._check_weights()
             advanced, completed = self._scheduler.commit(outcome), outcome.logits is not None
+        if self._warm:
+            self._warm.commit(outcome)
         for sequence in advanced:
             state = self._requests[sequence.id]
             if sequence.output.finished or not state.first_token:
@@ -243,11 +282,24 @@ class EngineLoop:
         """Seconds until the next step, or `None` if that depends on the inbox."""
         if self._turn:
             return 0
-        if self._held or self._scheduler.idle:
-            return None
+        is_held = self._held and bool(self._requests or not self._settling)
+        is_writing = not is_held and self._plan_writing()
+        if is_held or self._scheduler.idle:
+            return _DISK_POLL if is_writing else None
         if self._chats or self._scheduler.queued("batch") >= self._settings.seqs_in_step:
             self._gather_until = 0
         return max(0, self._gather_until - time.monotonic())
+
+    def _plan_writing(self) -> bool:
+        """Returns whether more is still to reach the disk."""
+        if not (self._warm and isinstance(self._scheduler, Scheduler)) or self._chats:
+            return False
+        if self._inbox.empty():
+            self._warm.plan(self._scheduler.kv)
+        is_busy = self._warm.is_busy
+        while self._settling and not is_busy:
+            self._settling.pop().set_result(0)
+        return is_busy
 
     def _add(self, state: RequestState) -> None:
         if not self._requests:
@@ -255,6 +307,9 @@ class EngineLoop:
         self._requests[state.sequence.id] = state
         if state.sequence.lane == "interactive":
             self._chats[state.sequence.id] = state
+        if state.stored and isinstance(self._scheduler, Scheduler):
+            state.sequence.saved = self._scheduler.kv.host.adopt(state.sequence.key, state.stored)
+            state.stored = None
         self._scheduler.add(state.sequence)
 
     def _cancel(self, request_id: str) -> None:
@@ -283,6 +338,8 @@ class EngineLoop:
         elif output.finished:
             del self._requests[state.sequence.id]
             self._chats.pop(state.sequence.id, None)
+            if self._warm:
+                self._warm.note(state.sequence)
             state.sink(state.done())
             self._ended_since_sent = True
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from makeway.core.sequence import Sequence
+from makeway.engine.warm_start import Parts
 from makeway.machine import peak_memory
 from makeway.protocol.backend import Sink
 from makeway.protocol.events import Done, Metrics
@@ -21,6 +22,8 @@ class RequestState:
     """If not, the text after the first piece is sent only when the request ends."""
     started: float | None = None
     first_token: float | None = None
+    stored: Parts | None = None
+    """Its prefix, as it was read from the disk."""
 
     def done(self) -> Done:
         now, sequence, output = time.perf_counter(), self.sequence, self.sequence.output

@@ -1,4 +1,4 @@
-"""The runner of an embedding model: it gives one vector for each span of a plan."""
+"""The runner of an embedding model or a reranker: it gives one vector for each span of a plan."""
 
 import time
 from dataclasses import replace
@@ -14,7 +14,7 @@ _TEXTS_IN_A_STEP = 64
 
 
 class LlamaEmbedder:
-    def __init__(self, model: Model, *, cells: int, threads: int) -> None:
+    def __init__(self, model: Model, *, cells: int, threads: int, ranks: bool = False) -> None:
         self.capabilities = Capabilities(
             cells=cells,
             slots=_TEXTS_IN_A_STEP,
@@ -32,8 +32,11 @@ class LlamaEmbedder:
             threads=threads,
             n_seq_max=_TEXTS_IN_A_STEP,
             embeddings=True,
+            pooling_type=api.LLAMA_POOLING_TYPE_RANK
+            if ranks
+            else api.LLAMA_POOLING_TYPE_UNSPECIFIED,
         )
-        self._width = api.llama_model_n_embd_out(model.handle)
+        self._width = 1 if ranks else api.llama_model_n_embd_out(model.handle)
         times = time_steps(lambda size: self.run(Plan(spans=[Span(0, 0, [0] * size, 1)])).seconds)
         self.capabilities = replace(self.capabilities, times=times)
 

@@ -10,7 +10,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from makeway.core.plan import Capabilities, Copy, Cut, Forget, Load, Move, Outcome, Plan, Save, Span
+from makeway.core.plan import (
+    Capabilities,
+    Copy,
+    Cut,
+    Export,
+    Forget,
+    Import,
+    Load,
+    Move,
+    Outcome,
+    Plan,
+    Save,
+    Span,
+)
 from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.context import Context, rows_at, time_steps
@@ -59,21 +72,22 @@ class LlamaRunner:
         self._handle, self._memory = self._context.handle, self._context.memory
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
         self._saved: dict[int, tuple[int, State]] = {}
+        self._exported: memoryview | None = None
         self._warm_up()
 
     def run(self, plan: Plan) -> Outcome:
-        begun = time.perf_counter()
+        begun, self._exported = time.perf_counter(), None
         for move in plan.moves:
             self._move(move)
         started = time.perf_counter()
         if not (plan.spans and self._context.step(plan)):
-            return Outcome(None, time.perf_counter() - begun)
+            return Outcome(None, time.perf_counter() - begun, self._exported)
         if outputs := sum(span.outputs for span in plan.spans):
             logits = rows_at(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
         else:
             logits = np.empty((0, self._vocabulary_size), np.float32)
             api.llama_synchronize(self._handle)
-        return Outcome(logits, time.perf_counter() - started)
+        return Outcome(logits, time.perf_counter() - started, self._exported)
 
     def set_abort(self, wanted: bool) -> None:
         self._context.abort.set(wanted)
@@ -100,6 +114,10 @@ class LlamaRunner:
                 self._load(slot, *self._saved[key])
             case Forget(key):
                 del self._saved[key]
+            case Import(key, start, state):
+                self._saved[key] = start, (ctypes.c_uint8 * len(state)).from_buffer(state)
+            case Export(key):
+                self._exported = memoryview(self._saved[key][1])
 
     def _cut(self, slot: int, length: int) -> None:
         if not api.llama_memory_seq_rm(self._memory, slot, length or -1, -1):

@@ -16,6 +16,13 @@ from makeway.protocol.text import well_formed
 
 _CONTROL = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKUP = re.compile(r"<\|[^|]+\|>")
+_INFILL = {
+    "prefix": api.llama_vocab_fim_pre,
+    "suffix": api.llama_vocab_fim_suf,
+    "middle": api.llama_vocab_fim_mid,
+    "repo": api.llama_vocab_fim_rep,
+    "file": api.llama_vocab_fim_sep,
+}
 _LONGEST_RUN = 2000
 """Some tokenizers split with C++ regular expressions, which overflow the stack on a long word."""
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN},}}|(?<!\s)\s{{{_LONGEST_RUN},}}")
@@ -49,6 +56,11 @@ class Vocabulary:
         self.spaces_words = self._kind == api.LLAMA_VOCAB_TYPE_SPM and (
             model.metadata("tokenizer.ggml.add_space_prefix") != "false"
         )
+        marks = {name: find(self.handle) for name, find in _INFILL.items()}
+        self.infill: dict[str, int] = {name: token for name, token in marks.items() if token >= 0}
+        self.doubles_separator: bool = api.llama_vocab_get_add_sep(
+            self.handle
+        ) and api.llama_vocab_get_add_eos(self.handle)
         # llama.cpp reads these two keys, but doesn't apply them to these kinds of tokenizer.
         self._composes = model.metadata("tokenizer.ggml.normalizer.nfc") == "true"
         self._spaces_start = (

@@ -186,7 +186,7 @@ def _plan(
 
 def _context_and_pool(cache: Cache, settings: EngineSettings, spare: float) -> tuple[int, int]:
     model = cache.model
-    if model.kind == "embedding":  # Its pool is one step, and positions past its own don't exist.
+    if model.kind != "chat":  # Its pool is one step, and positions past its own don't exist.
         ctx = min(settings.ctx or _LONGEST_DEFAULT_TEXT, model.trained_ctx or _LONGEST_DEFAULT_TEXT)
         return ctx, max(ctx, STEP_TOKENS)
     ctx = settings.ctx or min(model.trained_ctx or _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_CTX)

@@ -10,7 +10,6 @@ from makeway.protocol.backend import ModelKind
 
 _REPACKED_TYPES = {2, 12, 20, 39}  # Q4_0, Q4_K, IQ4_NL and MXFP4.
 _REPACKED_ON_ARM = {8, 13, 14}  # Q8_0, Q5_K and Q6_K.
-_POOLED = (1, 2, 3)  # Mean, first token and last token.
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Footprint:
         experts = header.number("expert_used_count") * header.number("expert_feed_forward_length")
         inner = max(header.number("feed_forward_length"), experts)
         return Footprint(
-            kind="embedding" if header.number("pooling_type") in _POOLED else "chat",
+            kind=header.kind,
             # An embedding model may have more positions than it was trained to use.
             trained_ctx=header.number("makeway.longest_text") or header.number("context_length"),
             dimensions=header.number("embedding_length_out") or header.number("embedding_length"),

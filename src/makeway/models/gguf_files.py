@@ -82,8 +82,22 @@ def _base(name: str) -> str:
     return PurePosixPath(name).name
 
 
+def stem(name: str) -> str:
+    return PurePosixPath(_PART.sub(".gguf", name)).stem
+
+
 def _stem(name: str) -> str:
-    return PurePosixPath(_PART.sub(".gguf", name)).stem.upper()
+    return stem(name).upper()
+
+
+def is_model(name: str) -> bool:
+    """Whether a file begins a model that can run alone."""
+    return bool(by_quant([name])) and parts_of(name)[0] == name
+
+
+def families(names: Iterable[str]) -> set[str]:
+    """The models among these files, whatever their quantizations."""
+    return {_QUANT.sub("", _stem(name)).strip("-_.") for name in names if is_model(name)}
 
 
 def check(path: Path) -> Path:

@@ -4,7 +4,9 @@ The `gguf` package's reader takes seconds, because it makes arrays of every toke
 """
 
 import hashlib
+import math
 import mmap
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +14,13 @@ from typing import Any, NamedTuple
 
 from makeway.errors import ModelError
 from makeway.models.gguf_files import parts_of
+from makeway.protocol.backend import ModelKind
 
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _DRAFTERS = ("eagle3", "dflash", "dspark", "gemma4-assistant")
-_RANK = 4
+_POOLED, _RANK = (1, 2, 3), 4  # Mean, first token and last token; and a classifier.
+_INFILL = re.compile(r"<\|?fim[_-]prefix\|?>|<｜fim▁begin｜>|<PRE>|<\|code_prefix\|>".encode())
 _LENGTH = struct.Struct("<Q")
 _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 
@@ -24,6 +28,7 @@ _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 class Tensor(NamedTuple):
     type: int
     size: int
+    values: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Header:
 
     @property
     def other_purpose(self) -> str | None:
-        """What the file is, if it is no model that can chat or embed."""
+        """What the file is, if it is no model that can run alone."""
         kind = self.metadata.get("general.type")
         if kind == "adapter":
             return "a LoRA adapter, which only changes another model. Use a model merged with it"
@@ -48,9 +53,25 @@ class Header:
             return "an importance matrix, for making quantizations. Name a model instead"
         if self.architecture in _DRAFTERS:
             return "a drafter, which only guesses another model's tokens. Name that model"
-        if self.number("pooling_type") == _RANK or "cls.output.weight" in self.tensors:
-            return "a reranker, which scores documents, and can't chat or embed"
         return None
+
+    @property
+    def kind(self) -> ModelKind:
+        if (
+            self.number("pooling_type") == _RANK
+            or {"cls.output.weight", "cls.weight"} & self.tensors.keys()
+        ):
+            return "reranking"
+        return "embedding" if self.number("pooling_type") in _POOLED else "chat"
+
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.values for tensor in self.tensors.values())
+
+    @property
+    def has_infill(self) -> bool:
+        keys = ("fim_pre_token_id", "prefix_token_id", "fim_spelling")
+        return any(f"tokenizer.ggml.{key}" in self.metadata for key in keys)
 
     def number(self, key: str, layer: int | None = None) -> int:
         """One of the architecture's settings, or 0. Some differ from layer to layer."""
@@ -97,17 +118,20 @@ class _Parser:
     def read_into(self, header: Header) -> None:
         tensor_count, key_count = self._unpack("QQ")
         for _ in range(key_count):
-            header.metadata.setdefault(self._string(), self._value(*self._unpack("I")))
+            key, start = self._string(), self._at
+            header.metadata.setdefault(key, self._value(*self._unpack("I")))
+            if key == "tokenizer.ggml.tokens" and _INFILL.search(self._data[start : self._at]):
+                header.metadata["tokenizer.ggml.fim_spelling"] = True  # As llama.cpp finds them.
         listed = []
         for _ in range(tensor_count):
             name, (dimensions,) = self._string(), self._unpack("I")
-            *_, kind, offset = self._unpack(f"{dimensions}QIQ")
-            listed.append((offset, name, kind))
+            *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
+            listed.append((offset, name, kind, math.prod(shape)))
         end = len(self._data) - self._at
-        for offset, name, kind in sorted(listed, reverse=True):
+        for offset, name, kind, count in sorted(listed, reverse=True):
             if offset >= end:
                 raise ValueError(name)
-            header.tensors[name], end = Tensor(kind, end - offset), offset
+            header.tensors[name], end = Tensor(kind, end - offset, count), offset
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

@@ -34,6 +34,8 @@ class ModelName:
     source: str
     """An absolute path, or a repo on the hub."""
     quant: str | None = None
+    alias: str | None = None
+    """Its name in the library."""
 
     @staticmethod
     def parse(text: str | os.PathLike[str]) -> "ModelName":
@@ -65,10 +67,10 @@ class ModelName:
     def label(self) -> str:
         """What clients see. It doesn't give away the owner's folders."""
         base = self.path.name.removesuffix(".gguf") if self.path else self.source
-        return f"{base}:{self.quant}" if self.quant else base
+        return self.alias or (f"{base}:{self.quant}" if self.quant else base)
 
     def __str__(self) -> str:
-        return f"{self.source}:{self.quant}" if self.quant else self.source
+        return self.alias or (f"{self.source}:{self.quant}" if self.quant else self.source)
 
 
 def _from_address(text: str) -> ModelName | None:

@@ -52,7 +52,10 @@ def _from_folder(folder: Path, quant: str | None) -> Path:
         if not any(file.suffix.lower() == ".gguf" for file in files):
             raise ModelError(f"{folder} holds neither safetensors nor a GGUF file.")
         sizes = {file.name: file.stat().st_size for file in files}
-        return folder / gguf_files.choose(sizes, quant, str(folder), _memory())[1]
+        chosen = gguf_files.choose(sizes, quant, str(folder), _memory())[1]
+        if (count := len(gguf_files.families(sizes))) > 1:
+            print(f"{folder} holds {count} models, and stands for {chosen}.", file=sys.stderr)
+        return folder / chosen
     inputs = weights + [folder / name for name in _SETTINGS_FILES if (folder / name).is_file()]
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
     fingerprint = hashlib.sha256(ascii(stamps).encode()).hexdigest()

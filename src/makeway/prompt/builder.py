@@ -10,10 +10,11 @@ from makeway.core.decode.output_processor import GenerationParams, TextOutputPro
 from makeway.core.sequence import Sequence
 from makeway.errors import MakewayError, RequestError, prompt_too_long
 from makeway.prompt.chat import ChatRenderer
+from makeway.prompt.infill import infill_tokens
 from makeway.prompt.tokenizer import Tokenizer, Vocabulary, check_ids, decode
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
-from makeway.protocol.request import LONGEST_TOKEN, Request, Sampling, Texts
+from makeway.protocol.request import LONGEST_TOKEN, Infill, Request, Sampling, Texts
 from makeway.structure.answer_check import answer_check
 from makeway.structure.grammar import check_constraint, output_grammar
 from makeway.structure.instruction import instruction_for
@@ -98,6 +99,8 @@ class SequenceBuilder:
         if isinstance(prompt, list):
             check_ids(self._vocabulary, prompt, "prompt")
             return prompt, Turn()
+        if isinstance(prompt, Infill):
+            return infill_tokens(self._vocabulary, prompt), Turn()
         if isinstance(prompt, Conversation):
             text, turn = self.chat.render(prompt, request.constraint)
             return self._encode(text), turn
@@ -118,7 +121,8 @@ class SequenceBuilder:
             self._constrained(params, constraint, turn, tools),
             sampling=self._chat_sampling(params.sampling, turn),
             end_tokens=self._turn_ends,
-            skip_first_space=self._vocabulary.spaces_words and not constraint,
+            skip_first_space=self._vocabulary.spaces_words
+            and not (constraint or turn.is_continued),
         )
         if not (turn.may_think or turn.style.answer_end or tools):
             return params

@@ -15,7 +15,8 @@ from makeway.prompt.traits import Traits
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Function
 from makeway.structure.instruction import instruction_for, with_system_text
-from makeway.structure.reasoning import Turn, settle
+from makeway.structure.markup import as_text
+from makeway.structure.reasoning import Turn, continued, settle
 from makeway.structure.tool_schemas import loosened
 
 
@@ -35,6 +36,20 @@ class ChatRenderer:
         return Traits(self.template)
 
     def render(self, chat: Conversation, constraint: Constraint | None) -> tuple[str, Turn]:
+        if not chat.continues(constrained=bool(constraint)):
+            return self._new_turn(chat, constraint)
+        *earlier, last = chat.messages
+        chat = replace(chat, messages=earlier)
+        thought, answer = last.reasoning_content or "", last.content or ""
+        openings = tuple(filter(None, (as_text(style.opening) for style in self.traits.styles)))
+        if not (thought or answer):
+            return self._new_turn(chat, None)
+        if not (thought or answer.lstrip().startswith(openings)):  # It is past any thinking.
+            switches = dict.fromkeys(["enable_thinking", "thinking"], False)
+            chat = replace(chat, template_variables=chat.template_variables | switches)
+        return continued(*self._new_turn(chat, None), *self._tokenizer.mask([thought, answer]))
+
+    def _new_turn(self, chat: Conversation, constraint: Constraint | None) -> tuple[str, Turn]:
         try:
             return self._render(chat, constraint)
         except RequestError as error:

@@ -29,6 +29,7 @@ class Vocabulary(Protocol):
     eos: int
     adds_bos: bool
     spaces_words: bool
+    infill: dict[str, int]
 
     def spell(self, token: int) -> bytes: ...
 

@@ -13,11 +13,12 @@ from makeway.protocol.request import LANES, LONGEST_TOKEN, Lane, Request, Texts
 
 Sink = Callable[[Event], None]
 """Called on the back end's thread, so it must only hand the event over."""
-ModelKind = Literal["chat", "embedding"]
+ModelKind = Literal["chat", "embedding", "reranking"]
 State = Literal["ready", "loading", "unloaded", "restarting"]
-WRONG_KIND = {
-    "chat": "is an embedding model, which can't write text.",
-    "embedding": "writes text, and can't embed. Use an embedding model.",
+_KINDS = {
+    "chat": ("a chat model", "write text"),
+    "embedding": ("an embedding model", "embed"),
+    "reranking": ("a reranker", "rerank"),
 }
 MAX_QUEUED = 4096
 """Requests in each lane that wait to start."""
@@ -91,7 +92,12 @@ def check_queue(lane: Lane, waiting: int) -> None:
 
 def check_kind(model: ModelInfo, wanted: ModelKind) -> None:
     if model.kind != wanted:
-        raise RequestError(f"{model.name} {WRONG_KIND[wanted]}")
+        raise RequestError(wrong_kind(model.name, model.kind, wanted))
+
+
+def wrong_kind(name: str, kind: str, wanted: str) -> str:
+    other, task = _KINDS[wanted]
+    return f"{name} is {_KINDS[kind][0]}, which can't {task}. Use {other}."
 
 
 def check_length(request: Request, model: ModelInfo) -> None:
@@ -104,7 +110,10 @@ def check_length(request: Request, model: ModelInfo) -> None:
 def check_request(request: Request, model: ModelInfo) -> None:
     """What every back end refuses, before it has a token."""
     prompt = request.prompt
-    check_kind(model, "embedding" if isinstance(prompt, Texts) else "chat")
+    is_pair = getattr(prompt, "query", None) is not None
+    check_kind(
+        model, "reranking" if is_pair else "embedding" if isinstance(prompt, Texts) else "chat"
+    )
     check_length(request, model)
     if not isinstance(prompt, Texts):
         if request.sampling.ignore_eos and (request.constraint or getattr(prompt, "tools", None)):
@@ -112,7 +121,7 @@ def check_request(request: Request, model: ModelInfo) -> None:
     elif (prompt.dimensions or 0) > model.dimensions:
         message = f"dimensions: This model's vectors have only {model.dimensions}."
         raise RequestError(message, "dimensions")
-    elif "" in prompt.texts:
+    elif "" in prompt.texts and not is_pair:
         raise RequestError(
             f"Input {prompt.first_index + prompt.texts.index('')} is empty.", "input"
         )

@@ -111,3 +111,10 @@ class Conversation:
     template_variables: dict[str, Any] = field(default_factory=dict)
     tools: Tools | None = None
     reasoning_effort: ReasoningEffort | None = None
+    may_continue: bool = True
+
+    def continues(self, *, constrained: bool) -> bool:
+        """Whether the last message is the answer's beginning. A grammar needs a whole answer."""
+        last, must_call = self.messages[-1], bool(self.tools and self.tools.required)
+        is_open = last.role == "assistant" and not last.tool_calls and len(self.messages) > 1
+        return self.may_continue and is_open and not (constrained or must_call)

@@ -42,6 +42,10 @@ class Metrics:
     preemptions: int = 0
     peak_rss_bytes: int = 0
 
+    @property
+    def prompt_time(self) -> float:
+        return max(0.0, self.ttft - self.queue_time)
+
 
 @dataclass(frozen=True, slots=True)
 class Text:
@@ -66,7 +70,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
-    """A unit vector for each of the request's next texts."""
+    """A unit vector for each of the request's next texts, or from a reranker, one score."""
 
     rows: NDArray[np.float32]
 

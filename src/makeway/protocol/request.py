@@ -16,7 +16,7 @@ MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 64
 LONGEST_TOKEN = 256
 """Characters. Text beyond this many for each token of context is not tokenized."""
-_FEW_TEXTS = 8
+_FEW_TEXTS, _FEW_DOCUMENTS = 8, 64
 _NO_LIMIT = 2**31 - 1
 
 
@@ -70,13 +70,38 @@ class Sampling(BaseModel):
 
 @dataclass(frozen=True)
 class Texts:
-    """What to embed."""
+    """What to embed, or with a `query`, the documents to score."""
 
     texts: list[str]
     truncate: bool = False
     dimensions: int | None = None
     first_index: int = 0
     """For errors, where these are a part of the caller's texts."""
+    query: str | None = None
+
+
+@dataclass(frozen=True)
+class Infill:
+    """The text before and after an editor's cursor."""
+
+    prefix: str
+    suffix: str
+    files: tuple[tuple[str, str], ...] = ()
+    """Names and texts, for context."""
+    typed: str = ""
+    """The beginning of the middle."""
+
+    def __len__(self) -> int:
+        others = sum(len(name) + len(text) for name, text in self.files)
+        return len(self.prefix) + len(self.suffix) + len(self.typed) + others
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def reranking_lane(documents: int) -> Lane:
+    """Someone waits for a search's candidates to be ordered, and these are rarely more."""
+    return "interactive" if documents <= _FEW_DOCUMENTS else "batch"
 
 
 def embedding_lane(texts: int) -> Lane:
@@ -86,7 +111,7 @@ def embedding_lane(texts: int) -> Lane:
 
 @dataclass(frozen=True)
 class Request:
-    prompt: Conversation | str | list[int] | Texts
+    prompt: Conversation | str | list[int] | Texts | Infill
     """A conversation goes through the chat template; text and token ids are taken as they are."""
     sampling: Sampling = field(default_factory=Sampling)
     lane: Lane = "interactive"

@@ -6,6 +6,7 @@ This module must not import pydantic, which would slow `makeway --help`.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -46,7 +47,11 @@ def _about(
 class EngineSettings:
     """`None` leaves the choice to the machine and the model. `validated` checks the limits."""
 
-    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
+    __pydantic_config__: ClassVar = {
+        "extra": "forbid",
+        "allow_inf_nan": False,
+        "coerce_numbers_to_str": True,
+    }
 
     ctx: int | None = field(
         default=None,
@@ -137,6 +142,14 @@ class EngineSettings:
             "A Jinja file to use instead of the model's template.", _LOCAL + _STARTED_VLLM
         ),
     )
+    cache_dir: Path | None = field(
+        default=None,
+        metadata=_about("Keep long chats' KV cache in this folder, for after a restart.", _LOCAL),
+    )
+    cache_size: str = field(
+        default="10GB",
+        metadata=_about("The most that --cache-dir may hold, as 500MB or 10GB.", _LOCAL),
+    )
     timeout: float = field(default=600, metadata=_about("Seconds that a request may take.", gt=0))
     batch_share: float = field(
         default=0.1,
@@ -177,8 +190,17 @@ class EngineSettings:
     )
 
     def __post_init__(self) -> None:
+        _ = self.cache_bytes
         if not self.uses_vllm and (wrong := self.without_effect()):
             raise RequestError(f"{wrong[0]} is only for vLLM. Choose that with --backend vllm.")
+
+    @property
+    def cache_bytes(self) -> int:
+        size = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", self.cache_size.upper())
+        if not size:
+            message = f"cache_size: Give a size such as 10GB, not {self.cache_size!r}."
+            raise RequestError(message, "cache_size")
+        return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
 
     @property
     def runtime(self) -> Runtime:

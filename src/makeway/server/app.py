@@ -10,7 +10,10 @@ from makeway.server.http.body import BATCH_PREFIX
 from makeway.server.http.errors import handle_errors
 from makeway.server.http.request_log import RequestLog
 from makeway.server.http.state import App, ServerState
-from makeway.server.native import generate, owner, status, table_jobs, tokens
+from makeway.server.native import generate, infill, library, rerank, status, table_jobs, tokens
+from makeway.server.ollama import chat as ollama_chat
+from makeway.server.ollama import embeddings as ollama_embeddings
+from makeway.server.ollama import models as ollama_models
 from makeway.server.openai import batches, chat, completions, embeddings, files, models, responses
 from makeway.server.web import page
 
@@ -25,14 +28,24 @@ def create_app(state: ServerState, access: Access) -> FastAPI:
         responses.router,
         messages.router,
         embeddings.router,
+        rerank.router,
         models.router,
         files.router,
         batches.router,
     ):
         app.include_router(router, prefix="/v1")
         app.include_router(router, prefix=BATCH_PREFIX, include_in_schema=False)
-    for router in (generate.router, tokens.router, status.router, table_jobs.router, owner.router):
+    for router in (
+        generate.router,
+        tokens.router,
+        status.router,
+        infill.router,
+        table_jobs.router,
+        library.router,
+    ):
         app.include_router(router)
+    for router in (ollama_chat.router, ollama_embeddings.router, ollama_models.router):
+        app.include_router(router, prefix="/api")
     page.add_to(app)
     handle_errors(app)
     app.add_middleware(AccessMiddleware, access=access)

@@ -1,18 +1,38 @@
 """List the models that a server has, and find the one that a request's name means.
 
-No name makes it download or open anything.
+Its own models come first, then the library's. No name makes it download, or open any other file.
 """
 
+import logging
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, lru_cache, partial
 from itertools import count
+from pathlib import Path
+from typing import Literal
 
-from makeway.errors import RequestError
+from makeway.errors import MakewayError, ModelError, RequestError
 from makeway.jobs.runner import JobRunner, Work
 from makeway.jobs.store import Job, JobStore
-from makeway.protocol.backend import Backend, ModelKind
+from makeway.machine import available_memory
+from makeway.models import gguf_files, library
+from makeway.models.file_watch import stamps_of
+from makeway.models.fit import ModelFile
+from makeway.protocol import Json
+from makeway.protocol.backend import Backend, ModelInfo, ModelKind
+from makeway.protocol.request import Sampling
+from makeway.protocol.settings import EngineSettings
+from makeway.protocol.validation import validated
+from makeway.server.defaults import NO_DEFAULTS, Defaults, WithDefaults, from_ollama
 from makeway.server.metrics import PrometheusMetrics
+from makeway.workers.model_pool import ModelPool, PooledModel
+
+Origin = Literal["named", "added", "library"]
+"""Only models that were named to `serve` answer to any name, so that the others break no client."""
+_MOST_LOGGED_NAMES = 1000
+
+log = logging.getLogger("makeway.server")
 
 
 class ModelNotFound(RequestError):
@@ -23,45 +43,179 @@ class ModelNotFound(RequestError):
 class Served:
     backend: Backend
     runner: JobRunner
-    added_later: bool
+    origin: Origin
+    defaults: Defaults
+    pooled: PooledModel | None
+    """`None` on vLLM and on replicas, which are never unloaded."""
 
     @property
     def name(self) -> str:
         return self.backend.info.name
 
+    def status(self) -> Json:
+        info, stats = self.backend.info, self.backend.stats()
+        return {
+            "name": info.name,
+            "kind": info.kind,
+            "state": stats.state,
+            "device": info.device,
+            "context": info.ctx,
+            "memory_bytes": stats.memory_bytes,
+            "requests": sum([*stats.running.values(), *stats.waiting.values()]),
+            "unloads_in": self.pooled.seconds_left if self.pooled else None,
+        }
+
+
+@dataclass(frozen=True)
+class Listed:
+    info: ModelInfo
+    path: Path | None
+    settings: EngineSettings
+    defaults: Defaults
+    is_own: bool
+
+    def facts(self) -> Json:
+        info = self.info
+        if self.path is None:
+            abilities = ["chat", "completion", "tools"] if info.kind == "chat" else [info.kind]
+            return {
+                "name": info.name,
+                "kind": info.kind,
+                "context": info.ctx,
+                "capabilities": abilities,
+            }
+        try:
+            facts = _facts(info.name, self.path, self.settings, tuple(stamps_of(self.path)))
+        except ModelError:  # Its message has the owner's paths.
+            raise ModelError(f"The file of {info.name} can't be read.") from None
+        return facts | {"context": info.ctx}
+
 
 class Catalog:
-    def __init__(self, jobs: JobStore, work_for: Callable[[Backend, Job], Work]) -> None:
-        self._jobs, self._work_for = jobs, work_for
+    def __init__(
+        self,
+        jobs: JobStore,
+        work_for: Callable[[Backend, Job], Work],
+        pool: ModelPool,
+        folders: tuple[Path, ...] = (),
+        *,
+        strict: bool = False,
+    ) -> None:
+        self._jobs, self._work_for, self._pool = jobs, work_for, pool
+        self._folders, self._strict = folders, strict
         self.metrics = PrometheusMetrics()
         self.models: list[Served] = []
+        self._adding = threading.Lock()
+        self._unknown: set[str] = set()
 
-    def add(self, backend: Backend, *, later: bool = False) -> None:
+    def add(
+        self, backend: Backend, origin: Origin = "named", defaults: Defaults = NO_DEFAULTS
+    ) -> Served:
+        pooled = self._pool.models.get(backend)
+        backend = backend if defaults == NO_DEFAULTS else WithDefaults(backend, defaults)
         backend = self.metrics.observed(backend)
         runner = JobRunner(self._jobs, backend, partial(self._work_for, backend))
-        self.models.append(Served(backend, runner, later))
+        self.models.append(served := Served(backend, runner, origin, defaults, pooled))
+        return served
 
-    def free_name(self, name: str) -> str:
+    def add_file(self, name: str, path: Path) -> Served:
+        """For the owner, who may name any file."""
+        with self._adding:
+            return self._with_file(path, None) or self.add(
+                self._pool.load_another(self._free_name(name), path), "added"
+            )
+
+    def own(self, name: str | None, kind: ModelKind | None) -> Served | None:
+        """Reads no file, so the event loop may ask."""
+        models = [
+            m for m in self.models if m.origin != "library" and kind in (None, m.backend.info.kind)
+        ]
+        if not name:
+            chats = [model for model in models if model.backend.info.kind == "chat"]
+            return next(iter(chats or models), None)
+        return next((m for each in library.spellings(name) for m in models if m.name == each), None)
+
+    def named(self, name: str | None, kind: ModelKind | None = None) -> Served | None:
+        """Exactly that model. One of the library gets its process with its first request."""
+        if (served := self.own(name, kind)) or not name:
+            return served
+        if not (entry := library.find(name, self._folders)):
+            return None
+        if not (listed := self._described(entry)):
+            raise ModelError(f"{entry.name} can't be used. See the server's log.")
+        if kind not in (None, listed.info.kind):
+            return None
+        with self._adding:
+            return self._with_file(entry.path, listed.defaults) or self.add(
+                self._pool.add(self._free_name(entry.name), entry.path, listed.settings),
+                "library",
+                listed.defaults,
+            )
+
+    def find(self, name: str | None, kind: ModelKind | None, *, strict: bool = False) -> Served:
+        if served := self.named(name, kind):
+            return served
+        kind = kind or (self.own(None, None) or self.models[0]).backend.info.kind
+        models = [m for m in self.models if m.backend.info.kind == kind and m.origin != "library"]
+        usual = [model for model in models if model.origin == "named"] or models
+        if len(usual) == 1 and name and not (strict or self._strict):
+            self._note_unknown(name, usual[0])
+            return usual[0]
+        names = ", ".join(each.info.name for each in self.listed() if each.info.kind == kind)
+        wanted = f"There is no {kind} model {name!r} here." if name else f"Name a model for {kind}."
+        missing = f"This server has no {kind} model. Its owner can `makeway pull` one."
+        raise ModelNotFound(f"{wanted} Choose one of: {names}." if names else missing)
+
+    def loaded(self) -> list[Served]:
+        return [model for model in self.models if model.backend.stats().state != "unloaded"]
+
+    def listed(self) -> list[Listed]:
+        own = [self.listing_of(model) for model in self.models if model.origin != "library"]
+        return [*own, *filter(None, map(self._described, self.library_names().values()))]
+
+    def listing_of(self, model: Served) -> Listed:
+        pooled, is_own = model.pooled, model.origin != "library"
+        path, settings = (pooled.path, pooled.settings) if pooled else (None, EngineSettings())
+        return Listed(model.backend.info, path, settings, model.defaults, is_own)
+
+    def library_names(self) -> dict[str, library.Entry]:
+        taken = {model.name for model in self.models if model.origin != "library"}
+        return {e.name: e for e in library.entries(self._folders) if e.name not in taken}
+
+    def described(self, name: str) -> Listed:
+        listed = {each.info.name: each for each in self.listed()}
+        found = self.own(name, None) or library.find(name, self._folders)
+        if not (found and found.name in listed):
+            raise ModelNotFound(
+                f"There is no model {name!r} here. This server has: {', '.join(listed)}."
+            )
+        return listed[found.name]
+
+    def _described(self, entry: library.Entry) -> Listed | None:
+        settings = self._pool.settings_for_others
+        try:
+            info = _info(entry.name, entry.path, settings, tuple(stamps_of(entry.path)))
+            defaults = Defaults(entry.system, validated(Sampling, from_ollama(entry.options)))
+        except (MakewayError, OSError) as error:
+            _leave_out(entry.name, str(error))
+            return None
+        return Listed(info, entry.path, settings, defaults, False)
+
+    def _with_file(self, path: Path, defaults: Defaults | None) -> Served | None:
+        """So that one file is loaded once, whatever its names."""
+        same = (m for m in self.models if m.pooled and m.pooled.path == path)
+        return next((m for m in same if defaults in (None, m.defaults)), None)
+
+    def _free_name(self, name: str) -> str:
         taken = {model.name for model in self.models}
         names = (f"{name}-{number}" if number > 1 else name for number in count(1))
         return next(name for name in names if name not in taken)
 
-    def find(self, name: str | None, kind: ModelKind | None) -> Served:
-        if kind is None:
-            kinds = {model.name: model.backend.info.kind for model in self.models}
-            kind = kinds.get(name or "", "chat" if "chat" in kinds.values() else "embedding")
-        models = [model for model in self.models if model.backend.info.kind == kind]
-        for model in models:
-            if not name or name == model.name:
-                return model
-        # A model that the owner adds for a chat must not break clients that send any name.
-        usual = [model for model in models if not model.added_later] or models
-        if len(usual) == 1:
-            return usual[0]
-        names = ", ".join(model.name for model in models)
-        message = f"There is no {kind} model {name!r} here. Choose one of: {names}."
-        missing = f"This server has no {kind} model. Its owner can name one to `makeway serve`."
-        raise ModelNotFound(message if models else missing)
+    def _note_unknown(self, name: str, answering: Served) -> None:
+        if (name := name[:100]) not in self._unknown and len(self._unknown) < _MOST_LOGGED_NAMES:
+            self._unknown.add(name)
+            message = "There is no model %r, so %s answers to it. --strict-names would refuse that."
+            log.warning(message, name, answering.name)
 
     def wake_runners(self) -> None:
         for model in self.models:
@@ -74,3 +228,22 @@ class Catalog:
     def end_models(self) -> None:
         for model in self.models:
             model.backend.close()
+
+
+@lru_cache(4096)
+def _info(name: str, path: Path, settings: EngineSettings, stamps: object) -> ModelInfo:
+    """With other `stamps`, the file is read again."""
+    file = ModelFile(name, gguf_files.check(path), settings)
+    return file.info(file.fit(available_memory()))
+
+
+@lru_cache(1024)
+def _facts(name: str, path: Path, settings: EngineSettings, stamps: object) -> Json:
+    from makeway.engine.description import describe  # Slow to import.
+
+    return describe(name, path, settings)
+
+
+@cache
+def _leave_out(name: str, why: str) -> None:
+    log.warning("%r is left out of the library: %s", name, why)

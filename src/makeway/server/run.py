@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -23,11 +24,11 @@ from makeway.backends.factory import Replicas, open_backend
 from makeway.home import home
 from makeway.jobs.store import JobStore
 from makeway.machine.processes import allow_many_connections
-from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
+from makeway.server.config import ModelConfig
 from makeway.server.http.access import Access
 from makeway.server.http.listener import Listener
 from makeway.server.http.request_log import POLLED_PATHS
@@ -52,15 +53,17 @@ class ServerSettings:
     ray_address: str | None
     only_if_first: bool
     """End at once if another server runs, since no command would find this one."""
+    folders: tuple[Path, ...]
+    strict_names: bool
 
 
-def serve(models: dict[str, ModelName], engine: EngineSettings, settings: ServerSettings) -> None:
+def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: ServerSettings) -> None:
     # Uvicorn raises the signal again once it has drained. This makes that an orderly exit.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     allow_many_connections()
     with ExitStack() as stack:
         listener = stack.enter_context(closing(Listener(settings.host, settings.port)))
-        token, first_name = secrets.token_urlsafe(32), str(next(iter(models.values())))
+        token, first_name = secrets.token_urlsafe(32), str(next(iter(models.values())).source)
         record = ServerRecord(
             os.getpid(), listener.local_url, settings.access.api_key, token, first_name
         )
@@ -69,18 +72,24 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
             if settings.only_if_first:
                 return
         jobs = JobStore(home())
-        catalog = Catalog(jobs, work_for)
+        pool = ModelPool(engine, settings.idle_unload)
+        catalog = Catalog(jobs, work_for, pool, settings.folders, strict=settings.strict_names)
         stack.callback(catalog.stop_runners)
-        pool = stack.enter_context(closing(ModelPool(engine, settings.idle_unload)))
+        stack.callback(pool.close)
         (name, model), *others = models.items()
-        on_demand = [pool.add(name, resolve(model)) for name, model in others]
-        count, state = settings.replicas, ServerState(catalog, jobs, pool, token)
+        on_demand = [pool.add(name, resolve(each.source), each.settings) for name, each in others]
+        count, state = settings.replicas, ServerState(catalog, jobs, token)
         replicas = Replicas(count, settings.ray_address, listener.url) if count else None
         with ThreadPoolExecutor(1) as meanwhile:  # The routes are built while the model loads.
             app = meanwhile.submit(create_app, state, settings.access)
-            first = open_backend(name, model, engine, pool=pool, replicas=replicas)
-            for backend in (stack.enter_context(first), *on_demand):
-                catalog.add(backend)
+            first = open_backend(name, model.source, model.settings, pool=pool, replicas=replicas)
+            backends = stack.enter_context(first), *on_demand
+            for backend, config in zip(backends, models.values(), strict=True):
+                served = catalog.add(
+                    backend, "named" if config.is_named else "added", config.defaults
+                )
+                if served.pooled and config.idle_unload is not None:
+                    served.pooled.idle_unload = config.idle_unload
         listener.listen()
         names, info = (
             ", ".join(each.name for each in catalog.models),
@@ -88,6 +97,8 @@ def serve(models: dict[str, ModelName], engine: EngineSettings, settings: Server
         )
         device = f"{info.device}, {info.kernels} kernels" if info.kernels else info.device
         log.info("Serving %s on %s (%s, context %d)", names, listener.url, device, info.ctx)
+        if count := len(catalog.library_names()):
+            log.info("Requests can load %d more by name. /v1/models lists them.", count)
         sys.setswitchinterval(0.001)  # Streams wait for the GIL while a large body is read.
         gc.freeze()  # A full collection over the imports would hold up every stream.
         _Server(app.result(), catalog, settings.exit_when_idle).run([listener.socket])

@@ -17,6 +17,8 @@ _DEEPEST, _MOST_OPTIONS, _MOST_FIELDS = 5, 50, 200
 
 
 def with_first_instruction(request: Request) -> Request:
+    if isinstance(request.prompt, Conversation):  # It answered a last assistant message afresh.
+        request = replace(request, prompt=replace(request.prompt, may_continue=False))
     constraint, prompt = request.constraint, request.prompt
     if not (constraint and constraint.instruct):
         return request

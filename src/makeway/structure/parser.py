@@ -25,7 +25,8 @@ class ChatOutputParser:
         self._buffer = ""
         self._pieces: list[Piece] = []
         self._skips_newlines = bool(turn.style.opening) and not constrained
-        self._has_text = False
+        self._has_text = turn.is_continued and turn.position == "answer"
+        self._skips_newlines &= not self._has_text
         # An end without its start is the answer's own text.
         self._end = (
             "" if turn.style.answer_start and turn.position != "answer" else turn.style.answer_end

@@ -127,6 +127,8 @@ class Turn:
     style: Style = PLAIN
     may_think: bool = False
     position: Literal["start", "thought", "answer"] = "start"
+    is_continued: bool = False
+    """Whether the prompt ends in the middle of the model's text."""
 
 
 def styles_in(text: str) -> list[Style]:
@@ -149,6 +151,23 @@ def settle(styles: list[Style], prompt: str, *, thinks: bool, calls: bool) -> tu
         bridge = "" if _ends_with(prompt, style.bridge) else style.bridge
         return prompt + bridge + as_text(style.answer_start), Turn(style, position="answer")
     return prompt, Turn(style, may_think)
+
+
+def continued(prompt: str, turn: Turn, thought: str, answer: str) -> tuple[str, Turn]:
+    """The prompt with the turn's beginning. A thought may also be spelt out in `answer`."""
+    style, opening = turn.style, as_text(turn.style.opening)
+    if opening and answer.lstrip().startswith(opening):
+        thought, closed, answer = answer.lstrip().removeprefix(opening).partition(style.closing)
+    else:
+        closed = style.closing * bool(answer)
+        answer = style.gap * bool(thought and closed) + answer
+    if turn.may_think:
+        prompt += opening * (turn.position != "thought") + thought
+        if not closed:
+            return prompt, Turn(style, may_think=True, position="thought", is_continued=True)
+        prompt += closed + style.bridge
+    header = as_text(style.answer_start) * (turn.position != "answer")
+    return prompt + header + answer, Turn(style, position="answer", is_continued=True)
 
 
 def _ends_with(prompt: str, pattern: str) -> bool:

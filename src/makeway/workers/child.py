@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any, cast
 
+from makeway.errors import MakewayError
 from makeway.workers.client import WorkerClient
 from makeway.workers.opener import Opener
 from makeway.workers.pipe import Pipe
@@ -22,6 +23,7 @@ WORKER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, for weights that are read.
 }
+_SETTLING_SECONDS = 8
 
 log = logging.getLogger("makeway.engine")
 
@@ -51,6 +53,11 @@ class ChildWorker(WorkerClient):
 
     def take_turn(self, short: bool) -> Future[Any]:
         return self._call(next(self._keys), "take_turn", short)
+
+    def settle(self) -> None:
+        """Lets it finish writing its cache."""
+        with suppress(MakewayError, TimeoutError):
+            self._call(next(self._keys), "settle").result(_SETTLING_SECONDS)
 
     def kill(self) -> None:
         self._process.kill()

@@ -6,8 +6,9 @@ When memory is short, idle models are unloaded, least recently used first.
 import logging
 import threading
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 from pathlib import Path
 
 from makeway import machine
@@ -19,20 +20,51 @@ from makeway.workers.opener import open_local
 from makeway.workers.supervisor import Supervisor
 from makeway.workers.time_slicer import TimeSlicer
 
+_TICK = 0.2
+
 log = logging.getLogger("makeway.engine")
+
+
+@dataclass
+class PooledModel:
+    supervisor: Supervisor[ChildWorker]
+    path: Path
+    settings: EngineSettings
+    idle_unload: float | None
+    """Seconds. 0 is never."""
+    fit: Fit | None = None
+    _asked: float | None = None
+
+    def keep_alive(self, seconds: float | None) -> None:
+        """A client's wish, in place of `idle_unload` until the model is next unloaded."""
+        self.supervisor.last_used, self._asked = time.monotonic(), seconds
+
+    @property
+    def seconds_left(self) -> float | None:
+        limit = self.idle_unload or inf if self._asked is None else max(self._asked, _TICK)
+        idle = time.monotonic() - self.supervisor.last_used if self.supervisor.is_idle else 0
+        return None if limit == inf else max(0, limit - idle)
+
+    @property
+    def on_gpu(self) -> int:
+        return self.fit.on_gpu if self.fit else 0
 
 
 class ModelPool:
     def __init__(self, settings: EngineSettings, idle_unload: float | None) -> None:
-        self._settings = settings
+        self._settings, self._idle_unload = settings, idle_unload
         self._models: list[Supervisor[ChildWorker]] = []
-        self._paths: dict[Supervisor[ChildWorker], Path] = {}
-        self._fits: dict[Supervisor[ChildWorker], Fit] = {}
+        self.models: dict[object, PooledModel] = {}
+        """By their supervisors."""
         self._slicer = TimeSlicer(self._models, settings.batch_share)
         self._making_room = threading.Lock()
         self._closed = threading.Event()
-        if idle_unload:
-            threading.Thread(target=self._unload_idle, args=(idle_unload,), daemon=True).start()
+        threading.Thread(target=self._unload_idle, daemon=True).start()
+
+    @property
+    def settings_for_others(self) -> EngineSettings:
+        """The template was meant for the models that were named with it."""
+        return replace(self._settings, chat_template=None)
 
     def add(
         self, name: str, path: Path, settings: EngineSettings | None = None
@@ -45,23 +77,20 @@ class ModelPool:
             # Read again each time, because a pull may have replaced the file.
             lambda: self._start(model, ModelFile(name, path, settings)),
             self._slicer.on_request,
+            before_end=ChildWorker.settle if settings.cache_dir else lambda _: None,
         )
-        self._paths[model] = path
+        self.models[model] = PooledModel(model, path, settings, self._idle_unload)
         self._models.append(model)
         return model
 
-    def find(self, path: Path) -> Supervisor[ChildWorker] | None:
-        return next((model for model in self._models if self._paths[model] == path), None)
-
     def load_another(self, name: str, path: Path) -> Supervisor[ChildWorker]:
-        # The template was meant for the first ones.
-        model = self.add(name, path, replace(self._settings, chat_template=None))
+        model = self.add(name, path, self.settings_for_others)
         try:
             model.load()
         except MakewayError:
             model.close()
             self._models.remove(model)
-            del self._paths[model]
+            del self.models[model]
             raise
         return model
 
@@ -73,27 +102,30 @@ class ModelPool:
 
     def _start(self, model: Supervisor[ChildWorker], file: ModelFile) -> ChildWorker:
         with self._making_room:
-            self._fits.pop(model, None)
+            self.models[model].fit = None
             idle = sorted((m for m in self._models if m.is_idle), key=lambda m: m.last_used)
-            wanted = file.fit(self._free() + sum(self._fits[other].total for other in idle))
+            wanted = file.fit(
+                self._free() + sum(fit.total for m in idle if (fit := self.models[m].fit))
+            )
             for other in idle:
                 if wanted.total > USABLE * self._free() and other.unload():
                     log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
             free = self._free()
-            self._fits[model] = file.fit(free)
+            self.models[model].fit = file.fit(free)
             return ChildWorker(partial(open_local, file, free))
 
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""
         claimed = sum(
             fit.weights * fit.mmap if model.process else fit.total
-            for model, fit in self._fits.items()
-            if model.state != "unloaded"
+            for model in self._models
+            if model.state != "unloaded" and (fit := self.models[model].fit)
         )
         return max(0, machine.available_memory() - claimed)
 
-    def _unload_idle(self, seconds: float) -> None:
-        while not self._closed.wait(min(1, seconds / 4)):
-            for model in self._models:
-                if time.monotonic() - model.last_used > seconds and model.unload():
-                    log.info("Unloaded %s after %g idle seconds.", model.info.name, seconds)
+    def _unload_idle(self) -> None:
+        while not self._closed.wait(_TICK):
+            for model in list(self.models.values()):
+                if model.seconds_left == 0 and model.supervisor.unload():
+                    log.info("Unloaded %s, which was idle.", model.supervisor.info.name)
+                    model.keep_alive(None)

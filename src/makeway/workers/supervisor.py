@@ -83,9 +83,10 @@ class Supervisor(Generic[AnyProcess]):
         on_request: Callable[[Request], None] = lambda _: None,
         *,
         has_siblings: bool = False,
+        before_end: Callable[[AnyProcess], None] = lambda _: None,
     ) -> None:
         """A model with sibling replicas refuses requests during a restart, so that they move."""
-        self._has_siblings = has_siblings
+        self._has_siblings, self._before_end = has_siblings, before_end
         self.info = info
         self.process: AnyProcess | None = None
         """Only while it is ready for requests."""
@@ -169,6 +170,7 @@ class Supervisor(Generic[AnyProcess]):
 
     def unload(self) -> bool:
         """Only if it is idle. Returns once its memory is free."""
+        self._prepare_to_end()
         with self._changed:
             process = self.process
             if not (process and self.is_idle):
@@ -178,7 +180,14 @@ class Supervisor(Generic[AnyProcess]):
             self._changed.wait_for(lambda: self._living is not process)
             return True
 
+    def _prepare_to_end(self) -> None:
+        if (process := self.process) and all(
+            a.request.lane == "batch" for a in list(self.requests.values())
+        ):
+            self._before_end(process)
+
     def close(self) -> None:
+        self._prepare_to_end()
         with self._changed:
             self._closed, self.process = True, None
             if self._living:

@@ -68,6 +68,9 @@ class Worker:
     def hold(self, _: str, held: bool) -> None:
         self._backend.loop.hold(held)
 
+    def settle(self, key: str) -> None:
+        threading.Thread(target=self._answer, args=(key, self._backend.loop.settle)).start()
+
     def take_turn(self, key: str, short: bool) -> None:
         self._backend.loop.take_turn(short, partial(self._queue, key))
 

@@ -116,3 +116,11 @@ def test_a_job_leaves_its_instruction_in_the_pool_and_not_its_rows():
         simulation.run()
         assert sum(row.cached_tokens >= 300 for row in rows) == (8 if wave else 7)
     assert 300 < simulation.runner.used < 330
+
+
+def test_a_long_chat_outlasts_a_side_request_that_takes_the_pool():
+    simulation = Simulation(ScriptedRunner())
+    for prompt in ([1] * 3000, [2] * 4000, [1] * 3000 + [3]):
+        latest = simulation.add(prompt, 1)
+        simulation.run()
+    assert latest.cached_tokens == 3000

@@ -18,7 +18,7 @@ from makeway.errors import MakewayError, UnavailableError
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.conversation import Conversation
 from makeway.protocol.events import Done, Event, Restart
-from makeway.protocol.request import LANES, Lane, Request, Texts
+from makeway.protocol.request import LANES, Infill, Lane, Request, Texts
 from makeway.workers.supervisor import Supervisor
 
 PREFIX = 256
@@ -186,6 +186,8 @@ def _prefix(request: Request) -> str:
     prompt = request.prompt
     if isinstance(prompt, Texts):
         return request.id
+    if isinstance(prompt, Infill):
+        return (prompt.files[0][1] if prompt.files else prompt.prefix)[:PREFIX]
     if not isinstance(prompt, Conversation):
         return str(prompt[:PREFIX])[:PREFIX]
     text = ""

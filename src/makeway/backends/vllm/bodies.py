@@ -16,7 +16,7 @@ from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, check_request
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Tools
-from makeway.protocol.request import Request, Sampling, Texts
+from makeway.protocol.request import Infill, Request, Sampling, Texts
 from makeway.protocol.text import well_formed
 from makeway.structure.grammar import check_constraint
 from makeway.structure.instruction import instruction_for
@@ -49,6 +49,8 @@ class Translator:
         prompt = request.prompt
         body: Json = {"priority": _PRIORITIES[request.lane], "model": self._model}
         check_request(request, self._info)
+        if request.labels:
+            raise RequestError("Confidence and votes need the local engine, not vLLM.")
         if isinstance(prompt, Texts):
             body |= {"input": prompt.texts, "encoding_format": "base64"}
             return EMBEDDINGS, body | ({"truncate_prompt_tokens": -1} if prompt.truncate else {})
@@ -73,6 +75,8 @@ class Translator:
         prompt = request.prompt
         if isinstance(prompt, Texts) or not prompt:
             raise RequestError("The prompt is empty.", "prompt")
+        if isinstance(prompt, Infill):
+            raise RequestError("Filling in the middle needs the local engine, not vLLM.", "suffix")
         check_constraint(request.constraint)
         if isinstance(prompt, Conversation):
             return self._conversation(prompt, request.constraint)
@@ -91,7 +95,10 @@ class Translator:
             call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
         variables = thinking_switches(chat) | chat.template_variables
         fields = {"messages": messages, "tools": tools, "chat_template_kwargs": variables}
-        return {name: self._masked(value) for name, value in fields.items() if value}
+        going_on = {"continue_final_message": True, "add_generation_prompt": False}
+        continues = chat.continues(constrained=bool(constraint)) and chat.messages[-1].content
+        masked = {name: self._masked(value) for name, value in fields.items() if value}
+        return masked | (going_on if continues else {})
 
     def _masked(self, value: Any) -> Any:
         """vLLM would read a control token's spelling as that token, so break it invisibly."""

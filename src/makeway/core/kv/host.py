@@ -6,7 +6,7 @@ It stays within a byte budget, and a prefix that several sequences share is save
 from itertools import count
 
 from makeway.core.cache_key import CacheKey
-from makeway.core.plan import Capabilities, Forget, Move, Save
+from makeway.core.plan import Capabilities, Export, Forget, Import, Move, Save
 from makeway.core.sequence import Saved, SavedPart
 
 _SHORT_CHAT, MOST_SHORT_CHATS = 256, 16
@@ -48,6 +48,26 @@ class HostCache:
         self.used += size
         return saved + fresh
 
+    def adopt(self, key: CacheKey, states: list[tuple[int, int, bytearray]]) -> Saved:
+        """For a sequence that is about to start, so one may briefly exceed the budget."""
+        if self.used > self._budget:
+            return []
+        saved = [SavedPart(next(self._ids), a, key.prefix(b), users=1) for a, b, _ in states]
+        for part, (_, _, state) in zip(saved, states, strict=True):
+            self._moves.append(Import(part.id, part.start, state))
+            self.used += self._size(part)
+        self._parts += saved
+        return saved
+
+    def export(self, slot: int, start: int, end: int) -> None:
+        key = next(self._ids)
+        self._moves += [Save(slot, start, end, key), Export(key), Forget(key)]
+
+    def export_saved(self, prefix: CacheKey, start: int) -> bool:
+        part = next((p for p in self._parts if p.start == start and p.prefix == prefix), None)
+        self._moves += [Export(part.id)] if part else []
+        return part is not None
+
     def keep(self, chat: Saved) -> None:
         """Short chats are cheap to compute again, so only the latest few may take memory."""
         self.cache.append(chat)
@@ -83,7 +103,4 @@ class HostCache:
         return chain
 
     def _size(self, part: SavedPart) -> int:
-        return (
-            self._capabilities.state_bytes
-            + (part.end - part.start) * self._capabilities.token_bytes
-        )
+        return self._capabilities.saved_bytes(part.end - part.start)

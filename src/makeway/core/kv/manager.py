@@ -16,6 +16,8 @@ from makeway.protocol.request import Lane
 WORTH_SHARING = 8
 """The shortest prefix that is worth a wait or a snapshot."""
 _SHORT_ROW = 128
+_LONG_CHAT = 1024
+"""An agent comes back to its conversation after side requests that pushed it out of the pool."""
 _LOAD_SPEEDUP = 50
 """A modest guess at how much faster loading a token is than computing it."""
 
@@ -129,17 +131,31 @@ class KVCacheManager:
         elif saved := self._save(sequence.slot):
             self.host.keep(saved)
 
+    def export(self, key: CacheKey, start: int, end: int) -> bool:
+        """Have the runner hand out these positions. Returns whether the cache still has them."""
+        for slot, held in self._keys.items():
+            length = self.pool.length[slot]
+            can_give = (start, end) == (0, length) or end <= length <= self._capabilities.cut_limit
+            if can_give and key.common(held, end) == end:
+                self.host.export(slot, start, end)
+                return True
+        return self.host.export_saved(key.prefix(end), start)
+
     def evict(self, *, keep_chats: bool) -> bool:
         """Drop the oldest cached slot that stands in the way. Returns whether there was one."""
         owned = [slot for slot in self._keys if slot not in self._cache]
         for slot, lane in self._cache.items():
             if not self.free_slots or self.pool.overlap(slot, owned) < self.pool.length[slot]:
-                if keep_chats and lane == "interactive" and (saved := self._save(slot)):
+                is_dear = keep_chats or self._own_cells(slot) >= _LONG_CHAT
+                if is_dear and lane == "interactive" and (saved := self._save(slot)):
                     self.host.keep(saved)
                 del self._cache[slot]
                 self._drop(slot)
                 return True
         return False
+
+    def _own_cells(self, slot: int) -> int:
+        return self.pool.length[slot] - max(self.pool.forks(slot), default=0)
 
     def _is_spent_row(self, sequence: Sequence) -> bool:
         """A short row under an instruction that stays in the pool. Hardly any is asked again.

@@ -1,9 +1,12 @@
-"""Convert a BERT embedding model in the layout of sentence-transformers."""
+"""Convert a BERT embedding model or cross-encoder, in the layout of sentence-transformers."""
 
 import json
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from gguf import GGUFWriter, PoolingType, TokenType
+import numpy as np
+from gguf import MODEL_ARCH, GGUFWriter, PoolingType, TensorNameMap, TokenType
 from numpy.typing import NDArray
 
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
@@ -15,9 +18,16 @@ _POOLING = {
     "cls": PoolingType.CLS,
 }
 _MODULES = {"Transformer", "Pooling", "Normalize"}
+CROSS_ENCODER = "BertForSequenceClassification"
+_HEAD = {"pooler.dense": "cls", "classifier": "cls.output"}
+_OLDER_ACTIVATION = "sbert_ce_default_activation_function"
 
 
 class Bert:
+    """llama.cpp gives every token type 0, and a cross-encoder reads its document as type 1. So its
+    vocabulary gets a second half, whose embeddings have the difference added.
+    """
+
     family = "bert"
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -32,6 +42,23 @@ class Bert:
         for setting, usual in (("hidden_act", "gelu"), ("position_embedding_type", "absolute")):
             if config.get(setting, usual) != usual:
                 raise checkpoint.unsupported(f"its {setting} is {config[setting]}")
+        self.ranks = config["architectures"] == [CROSS_ENCODER]
+        self._checkpoint = checkpoint
+        if self.ranks:
+            self._as_cross_encoder()
+        else:
+            self._as_embedder(checkpoint)
+
+    def _as_cross_encoder(self) -> None:
+        config = self._config
+        if (labels := len(config.get("id2label") or "01")) != 1:
+            raise self._checkpoint.unsupported(f"it has {labels} labels, and a reranker has one")
+        self._pooling = PoolingType.RANK
+        self._longest_text = self._checkpoint.json("tokenizer_config.json").get("model_max_length")
+        self.vocabulary_size *= 2
+        self.needed += ["cls", "cls.output"]
+
+    def _as_embedder(self, checkpoint: Checkpoint) -> None:
         if others := _modules(checkpoint) - _MODULES:
             raise checkpoint.unsupported(f"it has a {min(others)} module")
         pooling = checkpoint.json("1_Pooling/config.json")
@@ -47,7 +74,7 @@ class Bert:
         writer.add_block_count(self.layers)
         writer.add_context_length(positions)
         writer.add_uint32(
-            "bert.makeway.longest_text", min(self._longest_text or positions, positions)
+            "bert.makeway.longest_text", int(min(self._longest_text or positions, positions))
         )
         writer.add_embedding_length(config["hidden_size"])
         writer.add_feed_forward_length(config["intermediate_size"])
@@ -56,12 +83,37 @@ class Bert:
         writer.add_causal_attention(False)
         writer.add_pooling_type(self._pooling)
         writer.add_token_type_count(config.get("type_vocab_size", 2))
+        if self.ranks:
+            writer.add_uint32("bert.makeway.second_segment", config["vocab_size"])
+            settings = config.get("sentence_transformers", {})
+            activation = settings.get("activation_fn") or config.get(_OLDER_ACTIVATION) or "Sigmoid"
+            writer.add_bool("bert.makeway.sigmoid", activation.endswith("Sigmoid"))
 
     def own_names(self, tensor: StoredTensor) -> dict[str, StoredTensor]:
-        return {}
+        module, _, part = tensor.name.removeprefix("bert.").rpartition(".")
+        if not self.ranks:
+            return {}
+        if module == "embeddings.word_embeddings":
+            return {"token_embd.weight": self._in_two_segments(tensor)}
+        name = _HEAD.get(module) or self._names.get_name(module)
+        return {f"{name}.{part}": tensor} if name else {}
+
+    @cached_property
+    def _names(self) -> TensorNameMap:
+        return TensorNameMap(MODEL_ARCH.BERT, self.layers)
+
+    def _in_two_segments(self, words: StoredTensor) -> StoredTensor:
+        def doubled(stored: NDArray[Any]) -> NDArray[Any]:
+            types = next(t for t in self._checkpoint.tensors() if "token_type_embed" in t.name)
+            first, kinds = stored.astype(np.float32), types.read().astype(np.float32)
+            return np.concatenate([first, first + (kinds[-1] - kinds[0])])
+
+        rows, width = words.shape
+        return replace(words, dtype="F32", shape=(2 * rows, width), derive=doubled)
 
     def uses(self, tensor: str) -> bool:
-        return not tensor.startswith("pooler.") and not tensor.endswith(".position_ids")
+        is_unused = tensor.startswith("pooler.") and not self.ranks
+        return not (is_unused or tensor.endswith(".position_ids"))
 
     def rope_divisors(self) -> None:
         return None

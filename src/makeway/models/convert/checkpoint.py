@@ -1,6 +1,7 @@
 """Read the settings and tensors of a Hugging Face folder."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ class StoredTensor:
     dtype: str
     first_row: int | None = None
     """If this is a part of a stored matrix, or of each in a stack of them."""
+    derive: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    """Makes this tensor from the stored one."""
 
     def halves(self) -> tuple["StoredTensor", "StoredTensor"]:
         *stack, rows, columns = self.shape
@@ -31,7 +34,7 @@ class StoredTensor:
         with safe_open(self.file, framework="numpy") as file:
             tensor: NDArray[Any] = file.get_tensor(self.name)
         if self.first_row is None:
-            return tensor
+            return self.derive(tensor) if self.derive else tensor
         return tensor[..., self.first_row : self.first_row + self.shape[-2], :].copy()
 
 

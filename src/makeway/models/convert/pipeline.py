@@ -18,7 +18,7 @@ from makeway.errors import ModelError
 from makeway.home import publish
 from makeway.machine.processes import how_it_ended
 from makeway.models.convert.architecture import Architecture
-from makeway.models.convert.bert import Bert, WordPiece
+from makeway.models.convert.bert import CROSS_ENCODER, Bert, WordPiece
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 from makeway.models.convert.tokenizer import Tokenizer
 from makeway.models.names import QUANTS
@@ -34,7 +34,7 @@ def check_convertible(
         raise ModelError(f"makeway can't quantize to {quant}. It knows {', '.join(QUANTS)}.")
     checkpoint = Checkpoint(folder, name)
     with _missing_settings(checkpoint):
-        if checkpoint.json("config.json").get("architectures") == ["BertModel"]:
+        if checkpoint.json("config.json").get("architectures") in (["BertModel"], [CROSS_ENCODER]):
             return Bert(checkpoint), WordPiece(checkpoint)
         return Architecture(checkpoint), Tokenizer(checkpoint)
 

@@ -9,7 +9,7 @@ from fastapi import Request as HttpRequest
 from fastapi import Response
 from pydantic import BaseModel, Field, field_validator
 
-from makeway.errors import ModelError, RequestError
+from makeway.errors import ModelError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import Schema, parse_answer
@@ -26,7 +26,7 @@ from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import ResponseFormat
 from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, string, text_of, unsupported
+from makeway.server.openai.transcript import Transcript, result_text, string, text_of, unsupported
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 """It differs in every call of an agent, so nothing after it would ever be in the cache."""
@@ -92,6 +92,8 @@ class MessagesBody(ChatOptions):
             response_format=form and ResponseFormat(type=form.type, schema=form.definition),
             reasoning_effort=config.effort or "medium" if thinks else "none",
         )
+        if self.messages[-1].role == "assistant":
+            options = options.model_copy(update={"continue_final_message": True})
         return options.chat_request(self._messages(), self._tools(), lane)
 
     def _tools(self) -> Tools | None:
@@ -132,7 +134,7 @@ def _add_block(chat: Transcript, block: Json, at: str, texts: list[str]) -> None
         case "tool_use":
             chat.call(field("id"), field("name"), block.get("input"))
         case "tool_result":
-            text = text_of(block.get("content") or "", f"{at}.content")
+            text = result_text(block.get("content") or "", f"{at}.content")
             chat.result(field("tool_use_id"), f"Error: {text}" if block.get("is_error") else text)
         case other if other != "redacted_thinking":
             raise unsupported(other, at)
@@ -140,11 +142,6 @@ def _add_block(chat: Transcript, block: Json, at: str, texts: list[str]) -> None
 
 @router.post("/messages")
 async def create(body: MessagesBody, http: HttpRequest) -> Response:
-    if body.messages[-1].role == "assistant":
-        message = (
-            "messages: Continuing the assistant's message is not supported. End with the user's."
-        )
-        raise RequestError(message, "messages")
     return await respond(MessageReply, body, http)
 
 

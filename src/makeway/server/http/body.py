@@ -40,6 +40,11 @@ class Body(BaseModel):
                     raise RequestError(f"{name}: A list may have {MAX_ITEMS:,} items.", name)
         return body
 
+    def own_backend(self, http: Request) -> Backend | None:
+        """Unlike `backend`, it never reads the library's files."""
+        served = state_of(http).catalog.own(self.model, self.model_kind)
+        return served.backend if served else None
+
     def backend(self, http: Request) -> Backend:
         return state_of(http).catalog.find(self.model, self.model_kind).backend
 

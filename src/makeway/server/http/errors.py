@@ -1,4 +1,4 @@
-"""Turn exceptions into error replies: in OpenAI's shape, or in Anthropic's on its routes.
+"""Turn exceptions into replies: in OpenAI's shape, or in Anthropic's or Ollama's on theirs.
 
 The text of an unexpected exception stays in the log, and never reaches the client.
 """
@@ -21,11 +21,13 @@ from makeway.protocol import Json
 from makeway.protocol.validation import describe
 from makeway.server.catalog import ModelNotFound
 from makeway.server.http.encoding import json_response
+from makeway.server.http.history import NoSuchResponse
 
 _STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
     (ContextLengthError, 400, "context_length_exceeded"),
     (NoSuchJob, 404, None),
     (ModelNotFound, 404, "model_not_found"),
+    (NoSuchResponse, 400, "previous_response_not_found"),
     (RequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
     (UnavailableError, 503, "model_unavailable"),
@@ -74,9 +76,16 @@ def anthropic_error(error: Exception) -> tuple[int, Json]:
     return status, {"type": "error", "error": cause}
 
 
+def ollama_error(error: Exception) -> tuple[int, Json]:
+    status, body = error_body(error)
+    opening = "model not found. " if isinstance(error, ModelNotFound) else ""
+    return 503 if status == 429 else status, {"error": opening + body["error"]["message"]}
+
+
 def error_response(error: Exception, scope: Scope) -> Response:
-    scope["error"], is_anthropic = error, "/v1/messages" in scope["path"]
-    status, body = anthropic_error(error) if is_anthropic else error_body(error)
+    scope["error"], path = error, scope["path"]
+    shape = anthropic_error if "/v1/messages" in path else error_body
+    status, body = (ollama_error if path.startswith("/api/") else shape)(error)
     response = json_response(body, status)
     response.headers.update(getattr(error, "headers", None) or {})
     if status in (429, 503):

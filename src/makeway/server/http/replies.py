@@ -21,6 +21,7 @@ _VALUES_OF_A_SCORE = 5
 
 class Reply(ABC):
     closing = b"data: [DONE]\n\n"
+    stream_type = b"text/event-stream; charset=utf-8"
 
     def __init__(self, model: ModelInfo, requests: list[Request], *, stream: bool | None) -> None:
         self.id, self.model, self.streamed = uuid.uuid4().hex, model.name, bool(stream)

@@ -49,7 +49,11 @@ class RequestLog:
             polled = path in POLLED_PATHS or (method == "GET" and path.startswith(_QUIET))
             if not (polled and status == 200):
                 line = f"id={scope['id']} {method} {quote(path[:200])} status={status}"
-                answered = _summary(scope["reply"]) if "reply" in scope and status == 200 else ""
+                answered = (
+                    _summary(scope["reply"])
+                    if status == 200 and "reply" in scope and scope["reply"].requests
+                    else ""
+                )
                 failed = f" reason={json.dumps(reason(scope['error']))}" if "error" in scope else ""
                 seconds = time.perf_counter() - started
                 log.info("%s seconds=%.3f%s%s", line, seconds, answered, failed)

@@ -33,7 +33,6 @@ MAX_BACKLOG = 4096
 _LAST_WRITE = 120
 _PART_BYTES = 2**20
 _STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
@@ -47,7 +46,7 @@ AnyBody = TypeVar("AnyBody", bound=Body)
 async def respond(
     translate: Callable[[ModelInfo, AnyBody, Lane], Reply], body: AnyBody, http: HttpRequest
 ) -> Response:
-    backend = body.backend(http)
+    backend = body.own_backend(http) or await asyncio.to_thread(body.backend, http)
     work = partial(translate, backend.info, body, body.lane(http))
     return _ReplyResponse(backend, await by_size("bodies", size_of_body(http), work))
 
@@ -92,7 +91,8 @@ class _ReplyResponse(Response):
             raise event.error
 
     async def _send_stream(self, exchange: Exchange, scope: Scope, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        headers = [(b"content-type", self._reply.stream_type), *_STREAM_HEADERS]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
         await _write(send, self._frames(self._reply.first_chunks()))
         unsent: list[Json] = []
         scores = 0

@@ -1,6 +1,5 @@
 """What the routes share for the server's life, and how a route gets at it."""
 
-import threading
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -8,17 +7,16 @@ from fastapi import FastAPI, Request
 
 from makeway.jobs.store import JobStore
 from makeway.server.catalog import Catalog
-from makeway.workers.model_pool import ModelPool
+from makeway.server.http.history import History
 
 
 @dataclass(frozen=True)
 class ServerState:
     catalog: Catalog
     jobs: JobStore
-    pool: ModelPool
     owner_token: str
     """In a file that only the server's owner can read."""
-    adding_model: threading.Lock = field(default_factory=threading.Lock)
+    history: History = field(default_factory=History)
 
 
 class App(FastAPI):

@@ -21,6 +21,12 @@ from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody, OpenAIReply, choices_of
 from makeway.server.openai.tools import MAX_TOOLS, Tool, ToolChoice, without_hosted
+from makeway.server.openai.transcript import result_text
+
+NOT_CONTINUED = (
+    "Only a last message of the assistant can be continued, and only without tool calls, a "
+    "required tool or a constraint."
+)
 
 router = json_router()
 
@@ -39,6 +45,9 @@ class ChatOptions(OpenAIBody):
         None, validation_alias=AliasChoices("enable_thinking", "think")
     )
     """Qwen's and Ollama's switch."""
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    """vLLM's switches. Without either, a last message of the assistant is continued."""
 
     def chat_request(self, messages: list[Message], tools: Tools | None, lane: Lane) -> Request:
         if self.top_logprobs and not self.logprobs:
@@ -47,8 +56,16 @@ class ChatOptions(OpenAIBody):
         variables = dict.fromkeys(switches, self.enable_thinking) | (
             self.chat_template_kwargs or {}
         )
+        insists = self.continue_final_message or self.add_generation_prompt is False
+        afresh = self.continue_final_message is False or self.add_generation_prompt
+        chat = Conversation(messages, variables, tools, self.reasoning_effort, not afresh)
+        if insists and not chat.continues(constrained=bool(self.wanted_form())):
+            name = (
+                "continue_final_message" if self.continue_final_message else "add_generation_prompt"
+            )
+            raise RequestError(f"{name}: {NOT_CONTINUED}", name)
         return Request(
-            Conversation(messages, variables, tools, self.reasoning_effort),
+            chat,
             self.sampling(self.max_completion_tokens or self.max_tokens),
             lane,
             logprobs=self.top_logprobs or 0 if self.logprobs else None,
@@ -68,6 +85,17 @@ class ChatBody(ChatOptions):
     tool_choice: Mode | ToolChoice | None = None
 
     _skip_hosted = field_validator("tools", mode="before")(without_hosted)
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _note_images_in_results(cls, messages: Any) -> Any:
+        def readable(message: Any) -> Any:
+            match message:
+                case {"role": "tool", "content": list(parts)}:
+                    return message | {"content": result_text(parts, "messages")}
+            return message
+
+        return list(map(readable, messages)) if isinstance(messages, list) else messages
 
     def request(self, lane: Lane) -> Request:
         return self.chat_request(self.messages, self._tools(), lane)

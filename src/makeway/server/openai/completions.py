@@ -13,7 +13,7 @@ from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.events import Done, Event, Logprob, Text
-from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
+from makeway.protocol.request import MAX_TOP_LOGPROBS, Infill, Lane, Request, TokenLimit
 from makeway.protocol.validation import Items
 from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
@@ -30,6 +30,7 @@ class CompletionBody(OpenAIBody):
     max_tokens: TokenLimit | None = Field(None, ge=0)
     logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS)
     echo: bool | None = None
+    suffix: str | None = None
     best_of: int | None = Field(None, ge=0, le=MAX_CHOICES)
 
     @field_validator("prompt", mode="before")
@@ -37,6 +38,13 @@ class CompletionBody(OpenAIBody):
     def _as_many(cls, prompt: Any) -> Any:
         is_ids = isinstance(prompt, list) and prompt and isinstance(prompt[0], int)
         return [prompt] if isinstance(prompt, str) or is_ids else prompt
+
+    def prompts(self) -> Sequence[str | list[int] | Infill]:
+        if not self.suffix:
+            return self.prompt
+        if self.echo or not all(isinstance(prompt, str) for prompt in self.prompt):
+            raise RequestError("suffix needs a prompt of text, and no echo.", "suffix")
+        return [Infill(str(prompt), self.suffix) for prompt in self.prompt]
 
     @property
     def kept(self) -> int:
@@ -62,7 +70,7 @@ def completion_reply(model: ModelInfo, body: CompletionBody, lane: Lane) -> Repl
     logprobs = body.logprobs or 0 if ranked else body.logprobs
     requests = [
         choice
-        for prompt in body.prompt
+        for prompt in body.prompts()
         for choice in choices_of(
             Request(prompt, sampling, lane, logprobs, bool(body.echo), form), body.tried
         )

@@ -5,7 +5,7 @@ import time
 from fastapi import APIRouter, Request
 
 from makeway.protocol import Json
-from makeway.server.catalog import ModelNotFound, Served
+from makeway.server.catalog import Listed
 from makeway.server.http.state import state_of
 
 _STARTED = int(time.time())
@@ -14,26 +14,22 @@ router = APIRouter()
 
 
 @router.get("/models")
-async def list_models(http: Request) -> Json:
-    return {"object": "list", "data": list(map(_describe, state_of(http).catalog.models))}
+def list_models(http: Request) -> Json:
+    return {"object": "list", "data": list(map(_describe, state_of(http).catalog.listed()))}
 
 
 @router.get("/models/{name:path}")
-async def get_model(name: str, http: Request) -> Json:
-    models = {model.name: model for model in state_of(http).catalog.models}
-    if name not in models:
-        message = f"There is no model {name!r} here. This server has: {', '.join(models)}."
-        raise ModelNotFound(message)
-    return _describe(models[name])
+def get_model(name: str, http: Request) -> Json:
+    return _describe(state_of(http).catalog.described(name))
 
 
-def _describe(model: Served) -> Json:
+def _describe(model: Listed) -> Json:
     return {
-        "id": model.name,
+        "id": model.info.name,
         "object": "model",
         "created": _STARTED,
-        "owned_by": "makeway",
-        "max_model_len": model.backend.info.ctx,
-        "kind": model.backend.info.kind,
-        "dimensions": model.backend.info.dimensions,
+        "owned_by": "makeway" if model.is_own else "library",
+        "max_model_len": model.info.ctx,
+        "kind": model.info.kind,
+        "dimensions": model.info.dimensions,
     }

@@ -1,8 +1,6 @@
-"""OpenAI's Responses API, translated into a chat request.
+"""OpenAI's Responses API, translated into a chat request."""
 
-No response is stored, so a request that refers to an earlier one is refused.
-"""
-
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import Request as HttpRequest
@@ -16,18 +14,20 @@ from makeway.protocol.constraint import unwrapped
 from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
 from makeway.protocol.request import Lane, Request, TokenLimit
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
-from makeway.protocol.validation import Items
+from makeway.protocol.validation import Items, validated
+from makeway.server.http.history import History
 from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
+from makeway.server.http.state import state_of
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import NamedSchema, ResponseFormat
-from makeway.server.openai.responses_reply import ResponseReply
+from makeway.server.openai.responses_reply import ResponseReply, ToolKind
 from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, string, text_of, unsupported
+from makeway.server.openai.transcript import Transcript, result_text, string, text_of, unsupported
 
-_STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
-_SEND_ALL = "makeway stores no responses. Send the whole conversation as input."
+_STATEFUL = ("conversation", "prompt", "background")
+_SEND_ALL = "Send the whole conversation as input, or give previous_response_id."
 
 _ROLES = ("system", "developer", "user", "assistant")
 
@@ -38,15 +38,29 @@ class FunctionTool(Function):
     type: Literal["function"]
     strict: bool | None = None
     namespace: str | None = Field(None, exclude=True)
+    custom: Json | None = Field(None, exclude=True)
+    """The free-form tool that this function stands for."""
+
+
+def _functions(tools: Any) -> Any:
+    if not isinstance(tools, list):
+        return tools
+    return without_hosted([_as_function(inner) for tool in tools for inner in _flattened(tool)])
+
+
+class _AddedTools(BaseModel):
+    tools: Items[FunctionTool] = Field(max_length=MAX_TOOLS)
+
+    _as_functions = field_validator("tools", mode="before")(_functions)
 
 
 class Choice(BaseModel):
-    type: Literal["function", "allowed_tools"]
+    type: Literal["function", "custom", "allowed_tools"]
     name: str | None = None
     mode: Literal["auto", "required"] = "auto"
     tools: Items[FunctionTool] = []
 
-    _skip_hosted = field_validator("tools", mode="before")(without_hosted)
+    _as_functions = field_validator("tools", mode="before")(_functions)
 
 
 class Format(NamedSchema):
@@ -73,6 +87,8 @@ class ReasoningSettings(BaseModel):
 
 class ResponseBody(ChatOptions):
     input: str | Items[Json]
+    previous_response_id: str | None = None
+    store: bool | None = None
     instructions: str | None = None
     max_output_tokens: TokenLimit | None = Field(None, ge=1)
     tools: Items[FunctionTool] | None = Field(None, max_length=MAX_TOOLS)
@@ -82,12 +98,7 @@ class ResponseBody(ChatOptions):
     include: Items[str] | None = None
     metadata: Annotated[dict[str, str], Field(fail_fast=True)] | None = None
 
-    @field_validator("tools", mode="before")
-    @classmethod
-    def _functions(cls, tools: Any) -> Any:
-        if not isinstance(tools, list):
-            return tools
-        return without_hosted([inner for tool in tools for inner in _flattened(tool)])
+    _as_functions = field_validator("tools", mode="before")(_functions)
 
     @model_validator(mode="before")
     @classmethod
@@ -97,7 +108,25 @@ class ResponseBody(ChatOptions):
                 raise ValueError(f"{name} is not supported: {_SEND_ALL}")
         return body
 
-    def request(self, lane: Lane) -> Request:
+    @property
+    def items(self) -> list[Json]:
+        return (
+            [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        )
+
+    def functions(self, items: list[Json]) -> list[FunctionTool]:
+        """An agent may add tools among the items, and a later one replaces one of its name."""
+        added = (item for item in items if item.get("type") == "additional_tools")
+        later = {tool.name: tool for item in added for tool in validated(_AddedTools, item).tools}
+        functions = [
+            *(tool for tool in self.tools or () if tool.name not in later),
+            *later.values(),
+        ]
+        if len(functions) > MAX_TOOLS:
+            raise RequestError(f"tools: There may be {MAX_TOOLS} in all.", "tools")
+        return functions
+
+    def request(self, earlier: list[Json], functions: list[FunctionTool], lane: Lane) -> Request:
         form = self.text.format if self.text else None
         options = self.overridden(
             max_completion_tokens=self.max_output_tokens,
@@ -106,26 +135,25 @@ class ResponseBody(ChatOptions):
             logprobs="message.output_text.logprobs" in (self.include or ())
             or bool(self.top_logprobs),
         )
-        return options.chat_request(self._messages(), self._tools(), lane)
+        return options.chat_request(self._messages(earlier), self._tools(functions), lane)
 
-    def _tools(self) -> Tools | None:
-        functions, choice = self.tools or (), self.tool_choice or "auto"
+    def _tools(self, functions: list[FunctionTool]) -> Tools | None:
+        choice = self.tool_choice or "auto"
         parallel = self.parallel_tool_calls is not False
         if isinstance(choice, str):
             return offered_tools(functions, choice, None, parallel=parallel)
-        if choice.type == "function":
+        if choice.type != "allowed_tools":
             return named_tool(functions, choice.name)
         names = [tool.name for tool in choice.tools]
         return offered_tools(functions, choice.mode, names, parallel=parallel)
 
-    def _messages(self) -> list[Message]:
+    def _messages(self, earlier: list[Json]) -> list[Message]:
         chat = Transcript()
         chat.say("system", self.instructions or "")
-        if isinstance(self.input, str):
-            chat.say("user", self.input)
-        else:
-            for index, item in enumerate(self.input):
-                _add_item(chat, item, f"input.{index}")
+        for item in earlier:
+            _add_item(chat, item, "previous_response_id")
+        for index, item in enumerate(self.items):
+            _add_item(chat, item, f"input.{index}")
         if not (messages := chat.finish()):
             raise RequestError("input: There is no message.", "input")
         return messages
@@ -140,6 +168,24 @@ def _flattened(tool: Any) -> list[Any]:
     return [tool]
 
 
+def _as_function(tool: Any) -> Any:
+    """Models know only functions, so a free-form tool is one with a single text to give."""
+    if not (isinstance(tool, dict) and tool.get("type") == "custom"):
+        return tool
+    about = {"type": "string", "description": "The tool's whole input, as plain text."}
+    if isinstance(form := tool.get("format"), dict) and form.get("definition"):
+        about["description"] += (
+            f" It follows this {form.get('syntax')} grammar:\n{form['definition']}"
+        )
+    parameters = {
+        "type": "object",
+        "properties": {"input": about},
+        "required": ["input"],
+        "additionalProperties": False,
+    }
+    return tool | {"type": "function", "parameters": parameters, "custom": tool}
+
+
 def _add_item(chat: Transcript, item: Json, at: str) -> None:
     def field(name: str) -> str:
         return string(item.get(name), f"{at}.{name}")
@@ -149,11 +195,14 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
             if field("role") not in _ROLES:
                 raise RequestError(f"{at}.role: It should be {' or '.join(_ROLES)}.", f"{at}.role")
             chat.say(field("role"), text_of(item.get("content"), f"{at}.content"))
-        case "function_call":
+        case "function_call" | "custom_tool_call" as kind:
             space = f"{field('namespace')}." if item.get("namespace") else ""
-            chat.call(field("call_id"), space + field("name"), field("arguments"))
-        case "function_call_output":
-            chat.result(field("call_id"), text_of(item.get("output"), f"{at}.output"))
+            arguments = field("arguments") if kind == "function_call" else {"input": field("input")}
+            chat.call(field("call_id"), space + field("name"), arguments)
+        case "function_call_output" | "custom_tool_call_output":
+            chat.result(field("call_id"), result_text(item.get("output"), f"{at}.output"))
+        case "additional_tools":
+            pass
         case "reasoning":
             chat.think(text_of(item.get("content") or "", f"{at}.content"))
         case "item_reference":
@@ -164,11 +213,17 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
 
 @router.post("/responses")
 async def create(body: ResponseBody, http: HttpRequest) -> Response:
-    return await respond(response_reply, body, http)
+    return await respond(partial(response_reply, history=state_of(http).history), body, http)
 
 
-def response_reply(model: ModelInfo, body: ResponseBody, lane: Lane) -> Reply:
-    request, choice = body.request(lane), body.tool_choice or "auto"
+def response_reply(
+    model: ModelInfo, body: ResponseBody, lane: Lane, history: History | None = None
+) -> Reply:
+    """A job's row has no `history`."""
+    previous = body.previous_response_id
+    earlier = (history or History()).get(previous) if previous else []
+    functions = body.functions(items := earlier + body.items)
+    request, choice = body.request(earlier, functions, lane), body.tool_choice or "auto"
     form = (body.text and body.text.format) or Format()
     settings = {
         "instructions": body.instructions,
@@ -180,8 +235,14 @@ def response_reply(model: ModelInfo, body: ResponseBody, lane: Lane) -> Reply:
         "text": {
             "format": {"type": form.type} | form.model_dump(by_alias=True, exclude_unset=True)
         },
-        "tools": [tool.model_dump() for tool in body.tools or ()],
+        "previous_response_id": previous,
+        "tools": [tool.custom or tool.model_dump() for tool in body.tools or ()],
         "tool_choice": choice if isinstance(choice, str) else choice.model_dump(exclude_unset=True),
     }
-    spaces = {tool.name: tool.namespace for tool in body.tools or () if tool.namespace}
-    return ResponseReply(model, request, settings, spaces, stream=body.stream)
+
+    def keep(response_id: str, output: list[Json]) -> None:
+        if history and body.store is not False:
+            history.put(response_id, items + output)
+
+    kinds = {tool.name: ToolKind(tool.namespace, bool(tool.custom)) for tool in functions}
+    return ResponseReply(model, request, settings, kinds, keep, stream=body.stream)

@@ -1,12 +1,15 @@
 """Write an answer as a response of OpenAI's Responses API, or as its stream of events."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
+from makeway.errors import ModelError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
+from makeway.protocol.constraint import parse_answer
 from makeway.protocol.events import Text
 from makeway.protocol.request import Request
 from makeway.server.http.blocks import Block, BlockReply
@@ -17,24 +20,31 @@ _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 _STREAMS = {"reasoning": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
 
 
+class ToolKind(NamedTuple):
+    namespace: str | None = None
+    is_custom: bool = False
+
+
 class ResponseReply(BlockReply):
     def __init__(
         self,
         model: ModelInfo,
         request: Request,
         settings: Json,
-        namespaces: dict[str, str],
+        kinds: dict[str, ToolKind],
+        keep: Callable[[str, list[Json]], None],
         *,
         stream: bool | None,
     ) -> None:
         """`settings` are those of the request, which a response repeats."""
         super().__init__(model, request, stream=stream)
-        self._settings, self._namespaces = settings, namespaces
+        self._settings, self._kinds, self._keep = settings, kinds, keep
         self._created = int(time.time())
         self._numbers = count()
 
     def whole(self) -> Json:
         done, output = self.answer.done, [self._item(block) for block in self.blocks()]
+        self._keep(f"resp_{self.id}", [self._item(b, scored=False) for b in self.blocks()])
         usage = {
             "input_tokens": done.metrics.prompt_tokens,
             "input_tokens_details": {
@@ -71,6 +81,8 @@ class ResponseReply(BlockReply):
             yield self._event("content_part.added", **self._place(block), part=part)
 
     def grew(self, block: Block, piece: Text) -> Iterable[Json]:
+        if self._is_custom(block):  # Its text is known only once the arguments are whole.
+            return
         scores = {"logprobs": scored_tokens(piece.logprobs)} if block.kind == "text" else {}
         name = f"{_STREAMS[block.kind]}.delta"
         yield self._event(name, **self._place(block), delta=piece.text, **scores)
@@ -80,7 +92,11 @@ class ResponseReply(BlockReply):
         item, place = self._item(block), self._place(block)
         (whole,) = item.get("content", [item])
         fields = {k: whole[k] for k in ("text", "logprobs", "name", "arguments") if k in whole}
-        yield self._event(f"{_STREAMS[block.kind]}.done", **place, **fields)
+        if self._is_custom(block):
+            yield self._event("custom_tool_call_input.delta", **place, delta=item["input"])
+            yield self._event("custom_tool_call_input.done", **place, input=item["input"])
+        else:
+            yield self._event(f"{_STREAMS[block.kind]}.done", **place, **fields)
         for part in self._item(block).get("content", []):
             yield self._event("content_part.done", **place, part=part)
         yield self._event("output_item.done", output_index=block.index, item=self._item(block))
@@ -115,19 +131,34 @@ class ResponseReply(BlockReply):
     def _item_id(self, block: Block) -> str:
         return f"{_ID_PREFIXES[block.kind]}_{self.id}{block.index}"
 
-    def _item(self, block: Block) -> Json:
+    def _is_custom(self, block: Block) -> bool:
+        return block.kind == "call" and self._kinds.get(block.name or "", ToolKind()).is_custom
+
+    def _call(self, block: Block) -> Json:
+        name = block.name or ""
+        call: Json = {"type": "function_call", "call_id": block.call_id, "name": name}
+        if space := self._kinds.get(name, ToolKind()).namespace:
+            call |= {"namespace": space, "name": name[len(space) + 1 :]}
+        if not self._is_custom(block):
+            return call | {"arguments": block.text}
+        call |= {"type": "custom_tool_call", "input": ""}
+        with suppress(ModelError):  # It has only begun, or was cut off.
+            call["input"] = parse_answer(block.text)["input"]
+        return call
+
+    def _item(self, block: Block, *, scored: bool = True) -> Json:
         cut_off = self._cut_off and block is self.blocks()[-1]
         item: Json = {
             "id": self._item_id(block),
             "status": "incomplete" if cut_off else "completed",
         }
         if block.kind == "call":
-            call = {"call_id": block.call_id, "name": block.name, "arguments": block.text}
-            if space := self._namespaces.get(block.name or ""):
-                call |= {"namespace": space, "name": (block.name or "")[len(space) + 1 :]}
-            return item | {"type": "function_call", **call}
+            return item | self._call(block)
         part: Json = {"type": _STREAMS[block.kind], "text": block.text}
         if block.kind == "reasoning":
             return item | {"type": "reasoning", "summary": [], "content": [part]}
-        part |= {"annotations": [], "logprobs": scored_tokens(tuple(block.logprobs))}
+        part |= {
+            "annotations": [],
+            "logprobs": scored_tokens(tuple(block.logprobs)) if scored else [],
+        }
         return item | {"type": "message", "role": "assistant", "content": [part]}

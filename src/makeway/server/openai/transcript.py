@@ -9,6 +9,7 @@ from makeway.protocol.validation import validated
 
 _TEXT_KEYS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text")
 _TEXT_KEYS["refusal"] = "refusal"
+NO_IMAGE = "[An image, which this model can't see.]"
 
 
 def text_of(content: Any, param: str) -> str:
@@ -22,6 +23,22 @@ def text_of(content: Any, param: str) -> str:
             raise unsupported(kind, param)
         texts.append(string(part.get(_TEXT_KEYS[kind]), f"{param}.text"))
     return "\n".join(texts)
+
+
+def result_text(content: Any, param: str) -> str:
+    """A tool's result is not the user's to mend, so what can't be read becomes a note."""
+    return text_of(list(map(_readable, content)) if isinstance(content, list) else content, param)
+
+
+def _readable(part: Any) -> Any:
+    match part:
+        case {"type": "image" | "input_image" | "image_url"}:
+            return {"type": "text", "text": NO_IMAGE}
+        case {"type": "tool_reference", "tool_name": str(name)}:
+            return {"type": "text", "text": f"The tool {name} can be called now."}
+        case {"type": str(kind)} if kind not in _TEXT_KEYS:
+            return {"type": "text", "text": f"[A {kind[:40]}, which this model can't read.]"}
+    return part
 
 
 def string(value: Any, param: str) -> str:

@@ -1,0 +1,108 @@
+"""The `add`, `show`, `ps`, `load` and `unload` commands: the library, and what is loaded."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from makeway.cli import options
+from makeway.cli.output import printable, say
+from makeway.errors import MakewayError
+from makeway.machine import readable_size
+from makeway.models.starter import model_or_starter
+
+if TYPE_CHECKING:
+    from makeway.client.http import Client
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A name, a file, a folder or a repo.")]
+
+
+def add(
+    name: Annotated[str, typer.Argument(help="What requests will call it.")], model: Model
+) -> None:
+    """Put a model into the library under a name. A file is not copied."""
+    from makeway.models import library, store
+    from makeway.models.fit import ModelFile
+    from makeway.models.names import ModelName
+    from makeway.models.resolve import resolve
+    from makeway.protocol.settings import EngineSettings
+
+    library.check_name(name)
+    source = model_or_starter(model)
+    ModelFile(name, path := resolve(source), EngineSettings())
+    was = library.added().get(name)
+    library.set_name(
+        name, source if store.find(source.source, source.quant) else ModelName(str(path))
+    )
+    say(f"{name} is {path}" + (f", and no longer {was.source}." if was else "."))
+
+
+def show(model: Model, as_json: options.AsJson = False, server: options.Server = None) -> None:
+    """Show what a model can do."""
+    from makeway.engine.description import describe
+    from makeway.models.resolve import resolve
+    from makeway.protocol.settings import EngineSettings
+
+    client = _running(server)
+    if client and (server or model in [m["id"] for m in client.get("/v1/models")["data"]]):
+        facts = client.post("/internal/models/show", {"name": model})
+    else:
+        name = model_or_starter(model)
+        facts = describe(name.label, resolve(name), EngineSettings())
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    facts.pop("template", None)
+    for key, value in facts.items():
+        text = ", ".join(value) if isinstance(value, list) else value or "none"
+        text = (
+            readable_size(value)
+            if key == "bytes"
+            else f"{value:,}"
+            if isinstance(value, int)
+            else text
+        )
+        print(printable(f"{key.replace('_', ' ').replace('bytes', 'size'):16} {text}"))
+
+
+def ps(as_json: options.AsJson = False, server: options.Server = None) -> None:
+    """List the models that are loaded."""
+    client = _running(server)
+    loaded = client.get("/internal/models")["loaded"] if client else []
+    if as_json:
+        print(json.dumps(loaded, indent=2))
+        return
+    if not loaded:
+        say("No model is loaded." if client else "No server is running.")
+    width = max((len(each["name"]) for each in loaded), default=0)
+    for each in loaded:
+        seconds = each["unloads_in"]
+        work = f"{each['requests']} requests"
+        work += "" if seconds is None else f"  unloads in {seconds:.0f} s"
+        print(
+            printable(
+                f"{each['name']:{width}}  {each['state']}  {readable_size(each['memory_bytes'])}  "
+                f"{each['device']}  context {each['context']:,}  {work}"
+            )
+        )
+
+
+def load(model: Model, server: options.Server = None) -> None:
+    """Load a model now, so that its first request doesn't wait."""
+    from makeway.client.shared_server import connect
+
+    client = connect(server, model, say, kind=None)
+    say(f"Loaded {client.post('/internal/models/load', {'name': client.model})['name']}.")
+
+
+def unload(model: Model, server: options.Server = None) -> None:
+    """Free a model's memory. Its next request loads it again."""
+    if not (client := _running(server)):
+        raise MakewayError("No server is running.")
+    say(f"Unloaded {client.post('/internal/models/unload', {'name': model})['name']}.")
+
+
+def _running(url: str | None) -> "Client | None":
+    from makeway.client.shared_server import running_client
+
+    return running_client(url)

@@ -1,0 +1,110 @@
+"""Move long chats between the prefix cache and the disk, without holding up another chat.
+
+Files are read on the caller's thread and written on one of their own. The engine's thread only
+copies state out of the pool, a block at a time, and only while no chat runs.
+"""
+
+import logging
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from makeway.core.cache_key import CacheKey
+from makeway.core.kv.manager import KVCacheManager
+from makeway.core.plan import Capabilities, Outcome
+from makeway.core.sequence import Sequence
+from makeway.engine.disk_cache import DiskCache, Entry
+
+SHORTEST, BLOCK = 512, 128
+"""Tokens. Blocks let all conversations and turns with one prefix share its files."""
+_MOST_WRITES, _MOST_CHATS = 4, 16
+
+log = logging.getLogger("makeway.engine")
+
+Parts = list[tuple[int, int, bytearray]]
+"""Starts, ends and states."""
+
+
+@dataclass
+class _Chat:
+    key: CacheKey
+    chain: list[Entry]
+    missing: deque[Entry]
+
+
+class WarmStart:
+    def __init__(self, disk: DiskCache, capabilities: Capabilities) -> None:
+        self._disk, self._capabilities = disk, capabilities
+        self._chats: deque[_Chat] = deque(maxlen=_MOST_CHATS)
+        self._copying: tuple[Entry, list[Entry]] | None = None
+        self._writer = ThreadPoolExecutor(1, "makeway-cache")
+        self._writes: deque[Future[None]] = deque()
+        self._problem = ""
+
+    def find(self, sequence: Sequence) -> list[Entry]:
+        if sequence.lane == "batch" or sequence.key_extras or sequence.first_output < SHORTEST:
+            return []
+        chain = self._disk.longest(sequence.tokens[: sequence.first_output])
+        self._disk.touch(chain)
+        return chain
+
+    def read(self, chain: list[Entry]) -> Parts:
+        parts = []
+        for entry in chain:
+            if (state := self._disk.read(entry)) is None:
+                break
+            parts.append((entry.start, entry.end, state))
+        return parts
+
+    def note(self, sequence: Sequence) -> None:
+        """A chat has ended. Memory that can't be cut has only its snapshots to give."""
+        length = min(sequence.computed, sequence.output.prompt_tokens)
+        if sequence.lane == "batch" or sequence.key_extras or length < SHORTEST:
+            return
+        capabilities = self._capabilities
+        if capabilities.can_share and sequence.computed <= capabilities.cut_limit:
+            chains = [[(end - BLOCK, end) for end in range(BLOCK, length + 1, BLOCK)]]
+        else:
+            ends = sorted(end for end in sequence.checkpoints if SHORTEST <= end <= length)
+            chains = [[(0, end)] for end in ends]
+        for spans in chains:
+            chain = list(self._disk.entries(sequence.tokens, spans))
+            fitting = (e for e in chain if capabilities.saved_bytes(e.end) <= self._disk.limit)
+            self._chats.append(_Chat(sequence.key, chain, deque(fitting)))
+
+    @property
+    def is_busy(self) -> bool:
+        while self._writes and self._writes[0].done():
+            self._writes.popleft()
+        return bool(self._chats or self._copying or self._writes)
+
+    def plan(self, kv: KVCacheManager) -> None:
+        """Have the next plan copy one entry, if the disk keeps up."""
+        while (
+            self.is_busy and self._chats and not self._copying and len(self._writes) < _MOST_WRITES
+        ):
+            chat = self._chats[0]
+            if not chat.missing:
+                self._chats.popleft()
+            elif (entry := chat.missing.popleft()) in self._disk:
+                continue
+            elif kv.export(chat.key, entry.start, entry.end):
+                self._copying = entry, chat.chain
+            else:  # It has left the cache.
+                self._chats.popleft()
+
+    def commit(self, outcome: Outcome | None) -> None:
+        copying, self._copying = self._copying, None
+        if copying and outcome and outcome.exported:
+            self._writes.append(self._writer.submit(self._write, *copying, outcome.exported))
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self, entry: Entry, chain: list[Entry], state: memoryview) -> None:
+        try:
+            self._disk.write(entry, state, chain)
+        except OSError as error:
+            if (problem := str(error.strerror)) != self._problem:
+                log.warning("Can't write in --cache-dir: %s.", problem)
+            self._problem = problem

@@ -1,0 +1,76 @@
+"""Read the tables of a configuration file that describe models."""
+
+import os
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from makeway.errors import MakewayError, RequestError
+from makeway.models.library import check_name
+from makeway.models.names import ModelName
+from makeway.models.starter import model_or_starter
+from makeway.protocol.request import Sampling
+from makeway.protocol.settings import EngineSettings
+from makeway.protocol.validation import validated
+from makeway.server.defaults import Defaults
+
+_ENGINE = {each.name for each in fields(EngineSettings) if "local" in each.metadata["runtimes"]}
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    source: ModelName
+    settings: EngineSettings
+    defaults: Defaults = field(default_factory=Defaults)
+    idle_unload: float | None = None
+    is_named: bool = True
+    """Whether it may answer to any name."""
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    source: str | None = None
+    system: str | None = None
+    idle_unload: float | None = Field(None, ge=0)
+    sampling: Sampling = Sampling()
+
+
+def model_configs(
+    tables: dict[str, Any], file: Path, engine: EngineSettings
+) -> dict[str, ModelConfig]:
+    configs = {}
+    for name, table in tables.items():
+        try:
+            configs[name] = _config(name, table, file.parent, engine)
+        except MakewayError as error:
+            raise RequestError(f"{file}, [models.{name}]: {error}") from None
+    return configs
+
+
+def _config(name: str, table: Any, folder: Path, engine: EngineSettings) -> ModelConfig:
+    check_name(name)
+    if not isinstance(table, dict):
+        raise RequestError('It should be a table, with source = "MODEL".')
+    given = {key.replace("-", "_"): value for key, value in table.items()}
+    known = {*_Table.model_fields, *_ENGINE, *Sampling.model_fields}
+    if unknown := given.keys() - known:
+        raise RequestError(f"There is no key {min(unknown)}. It takes: {', '.join(sorted(known))}.")
+    settings = {key: given.pop(key) for key in given.keys() & _ENGINE}
+    for key in settings.keys() & {"chat_template", "cache_dir"}:
+        settings[key] = folder / os.path.expanduser(str(settings[key]))
+    sampling = {key: given.pop(key) for key in given.keys() & Sampling.model_fields.keys()}
+    own = validated(_Table, given)
+    source = own.source or name
+    is_beside = os.path.exists(folder / source) or (
+        os.path.exists(folder / source.rpartition(":")[0]) and ":" in source
+    )
+    return ModelConfig(
+        model_or_starter(folder / source if is_beside else source),
+        validated(EngineSettings, vars(engine) | settings),
+        Defaults(own.system, validated(Sampling, sampling).over(own.sampling)),
+        own.idle_unload,
+        is_named=False,
+    )

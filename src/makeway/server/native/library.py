@@ -1,0 +1,86 @@
+"""The private routes behind `ps`, `show`, `load` and `unload`, and behind a command's `-m`.
+
+Adding a model opens a path, so that needs the owner's token, and the API key is not enough.
+"""
+
+import secrets
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Header, Request
+from pydantic import BaseModel
+
+from makeway.errors import ModelError, RequestError
+from makeway.protocol import Json
+from makeway.server.catalog import Served
+from makeway.server.http.errors import Refusal
+from makeway.server.http.reading import json_router
+from makeway.server.http.state import state_of
+
+router = json_router(prefix="/internal/models", include_in_schema=False)
+OwnerToken = Annotated[str, Header()]
+
+
+class Named(BaseModel):
+    name: str | None = None
+
+
+class NewModel(BaseModel):
+    name: str
+    path: str
+
+
+@router.post("")
+def add_model(body: NewModel, http: Request, owner_token: OwnerToken = "") -> Json:
+    if not _is_owner(http, owner_token):
+        raise Refusal(403, "Only the server's owner can add a model, with `makeway chat -m`.")
+    return _named(state_of(http).catalog.add_file(body.name, Path(body.path)))
+
+
+@router.get("")
+def list_loaded(http: Request) -> Json:
+    return {"loaded": [served.status() for served in state_of(http).catalog.loaded()]}
+
+
+@router.post("/show")
+def show(body: Named, http: Request) -> Json:
+    return state_of(http).catalog.described(body.name or "").facts()
+
+
+@router.post("/load")
+def load(body: Named, http: Request, owner_token: OwnerToken = "") -> Json:
+    served = _served(body, http)
+    try:
+        if served.pooled:
+            served.pooled.supervisor.load()
+    except ModelError:
+        if _is_owner(http, owner_token):  # The cause may have the owner's paths.
+            raise
+        raise ModelError(f"{served.name} could not be loaded.") from None
+    return _named(served)
+
+
+@router.post("/unload")
+def unload(body: Named, http: Request) -> Json:
+    served = _served(body, http)
+    if not served.pooled:
+        raise RequestError(f"{served.name} runs on vLLM or on replicas, which stay loaded.")
+    supervisor = served.pooled.supervisor
+    if served.runner.busy or not (supervisor.state == "unloaded" or supervisor.unload()):
+        raise RequestError(f"{served.name} is at work. Wait, or cancel its jobs.")
+    return _named(served)
+
+
+def _served(body: Named, http: Request) -> Served:
+    catalog = state_of(http).catalog
+    return catalog.named(body.name) or catalog.find(
+        catalog.described(body.name or "").info.name, None
+    )
+
+
+def _is_owner(http: Request, token: str) -> bool:
+    return secrets.compare_digest(token.encode(), state_of(http).owner_token.encode())
+
+
+def _named(served: Served) -> Json:
+    return {"name": served.name, "kind": served.backend.info.kind}

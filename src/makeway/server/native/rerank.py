@@ -1,0 +1,73 @@
+"""`/v1/rerank`, in the shape that Cohere, Jina, vLLM and llama-server share."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from fastapi import Request as HttpRequest
+from fastapi import Response
+from pydantic import BeforeValidator, Field
+
+from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.events import Event
+from makeway.protocol.request import Lane, Request, Sampling, Texts, reranking_lane
+from makeway.protocol.validation import Items
+from makeway.server.http.body import Body
+from makeway.server.http.reading import json_router
+from makeway.server.http.replies import Reply
+from makeway.server.http.sending import respond
+
+MAX_DOCUMENTS = 2048
+
+router = json_router()
+
+
+def _text_of(document: Any) -> Any:
+    return document.get("text") if isinstance(document, dict) else document
+
+
+class RerankBody(Body):
+    model_kind = "reranking"
+
+    query: str = Field(min_length=1)
+    documents: Items[Annotated[str, BeforeValidator(_text_of)]] = Field(
+        min_length=1, max_length=MAX_DOCUMENTS
+    )
+    top_n: int | None = Field(None, ge=0)
+    """To vLLM, 0 is all."""
+    return_documents: bool | None = None
+    truncate: bool | None = None
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+    @property
+    def default_lane(self) -> Lane:
+        return reranking_lane(len(self.documents))
+
+
+@router.post("/rerank")
+async def rerank(body: RerankBody, http: HttpRequest) -> Response:
+    return await respond(RerankReply, body, http)
+
+
+class RerankReply(Reply):
+    def __init__(self, model: ModelInfo, body: RerankBody, lane: Lane) -> None:
+        texts = Texts(body.documents, bool(body.truncate), query=body.query)
+        super().__init__(
+            model, [Request(texts, Sampling(timeout=body.timeout), lane)], stream=False
+        )
+        self._body = body
+
+    def whole(self) -> Json:
+        (answer,), body = self.answers, self._body
+        scores = [float(row[0]) for vectors in answer.vectors for row in vectors.rows]
+        best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+        results = [
+            {"index": index, "relevance_score": scores[index]}
+            | ({"document": {"text": body.documents[index]}} if body.return_documents else {})
+            for index in best[: body.top_n or None]
+        ]
+        usage = dict.fromkeys(["prompt_tokens", "total_tokens"], answer.done.metrics.prompt_tokens)
+        return {"id": self.id, "model": self.model, "results": results, "usage": usage}
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        return ()

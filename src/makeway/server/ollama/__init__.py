@@ -1,0 +1,1 @@
+"""Ollama's API, translated into the same requests as every other protocol."""

@@ -1,0 +1,54 @@
+"""The fields that Ollama's requests share: the model, how long it stays loaded, and its options."""
+
+import re
+from datetime import UTC, datetime
+from math import inf
+from typing import Annotated, Any
+
+from fastapi import Request as HttpRequest
+from pydantic import BeforeValidator, Field
+
+from makeway.protocol.backend import Backend
+from makeway.server.catalog import Served
+from makeway.server.http.body import Body
+from makeway.server.http.state import state_of
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_PART = r"(\d{1,20}(?:\.\d+)?|\.\d+)(ns|us|µs|ms|s|m|h)"
+
+
+def _seconds(duration: Any) -> Any:
+    """Seconds, or Go's way to write a duration."""
+    if isinstance(duration, str) and re.fullmatch(rf"[+-]?(?:{_PART})+", duration[:100]):
+        total = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_PART, duration[:100]))
+        return -total if duration.startswith("-") else total
+    return duration
+
+
+class OllamaBody(Body):
+    keep_alive: Annotated[float | None, BeforeValidator(_seconds), Field(allow_inf_nan=False)] = (
+        None
+    )
+    options: dict[str, Any] | None = None
+
+    def backend(self, http: HttpRequest) -> Backend:
+        """Ollama's clients take a 404 as their cue to pull, so no other model stands in."""
+        served = state_of(http).catalog.find(self.model, self.model_kind, strict=True)
+        self.keep(served)
+        return served.backend
+
+    def keep(self, served: Served) -> None:
+        if served.pooled:
+            served.pooled.keep_alive(inf if (self.keep_alive or 0) < 0 else self.keep_alive)
+
+    def own_backend(self, http: HttpRequest) -> None:
+        return None
+
+
+def timestamp(seconds: float | None = None) -> str:
+    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+def nanoseconds(seconds: float) -> int:
+    return max(0, round(seconds * 1e9))

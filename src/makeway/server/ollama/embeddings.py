@@ -1,0 +1,80 @@
+"""`/api/embed`, and the older `/api/embeddings`."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from fastapi import Request as HttpRequest
+from fastapi import Response
+from pydantic import BeforeValidator, Field
+
+from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.events import Event
+from makeway.protocol.request import Lane, Request, Texts, embedding_lane
+from makeway.protocol.validation import Items
+from makeway.server.http.reading import json_router
+from makeway.server.http.replies import Reply
+from makeway.server.http.sending import respond
+from makeway.server.ollama.common import OllamaBody, nanoseconds
+from makeway.server.openai.embeddings import MAX_TEXTS
+
+router = json_router()
+
+
+def _as_many(texts: Any) -> Any:
+    return [texts] * bool(texts) if isinstance(texts, str | None) else texts
+
+
+class Embed(OllamaBody):
+    model_kind = "embedding"
+
+    input: Annotated[Items[str], BeforeValidator(_as_many)] = Field([], max_length=MAX_TEXTS)
+    truncate: bool | None = None
+    """Ollama's clients rely on its being the default."""
+    dimensions: int | None = Field(None, ge=1)
+
+    @property
+    def default_lane(self) -> Lane:
+        return embedding_lane(len(self.input))
+
+
+class EmbedOne(Embed):
+    input: Annotated[Items[str], BeforeValidator(_as_many)] = Field(
+        [], max_length=1, alias="prompt"
+    )
+
+
+@router.post("/embed")
+async def embed(body: Embed, http: HttpRequest) -> Response:
+    return await respond(EmbedReply, body, http)
+
+
+@router.post("/embeddings")
+async def embed_one(body: EmbedOne, http: HttpRequest) -> Response:
+    return await respond(EmbedReply, body, http)
+
+
+class EmbedReply(Reply):
+    def __init__(self, model: ModelInfo, body: Embed, lane: Lane) -> None:
+        texts = Texts(body.input, body.truncate is not False, body.dimensions)
+        super().__init__(model, [Request(texts, lane=lane)] if body.input else [], stream=False)
+        self._body = body
+
+    def whole(self) -> Json:
+        rows = (row.tolist() for a in self.answers for each in a.vectors for row in each.rows)
+        if isinstance(self._body, EmbedOne):
+            return {"embedding": next(rows, [])}
+        metrics = [answer.done.metrics for answer in self.answers]
+        return {
+            "model": self._body.model or self.model,
+            "embeddings": rows,
+            "total_duration": nanoseconds(sum(m.queue_time + m.generation_time for m in metrics)),
+            "prompt_eval_count": sum(m.prompt_tokens for m in metrics),
+        }
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        return ()
+
+    @property
+    def size(self) -> int:
+        return sum(each.rows.size for answer in self.answers for each in answer.vectors)
