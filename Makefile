@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-agents test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-vllm bench-cluster
+.PHONY: test-agents test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -74,6 +74,9 @@ bench-kernels: $(VENV)/installed-dev
 
 bench-profile: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.profile $(ARGS)
+
+bench-warm: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.warm_start $(ARGS)
 
 bench-quants: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.quants $(ARGS)

@@ -57,8 +57,12 @@ class Actor:
             assert name, names
             call_id = f"call_{len(results)}"
             events = [ToolCall(0, "", call_id, name), ToolCall(0, json.dumps(arguments))]
-        if names and len(results) == 2:  # A side request that needs the whole pool.
-            self._engine.generate("word " * (self.info.ctx - 99), raw=True, max_tokens=1)
+        if names and len(results) == 2:  # A side request that pushes the task out of the pool.
+            self._engine.generate(
+                "word " * (self.info.ctx - self.steps[-1].prompt_tokens + 99),
+                raw=True,
+                max_tokens=1,
+            )
 
         def deliver(event):
             if isinstance(event, Done):
@@ -97,7 +101,7 @@ def project(tmp_path):
 @contextmanager
 def acting(model, home, script):
     with (
-        makeway.Engine(model, ctx=20_000) as engine,
+        makeway.Engine(model, ctx=16_384) as engine,
         closing(ModelPool(EngineSettings(), None)) as pool,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):

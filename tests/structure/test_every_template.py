@@ -146,3 +146,23 @@ def test_the_manual_lists_every_family_and_nearly_all_are_native():
     assert len(forms) - forms.count("generic") >= 60
     manual = (Path(__file__).parents[2] / "docs" / "model-families.md").read_text()
     assert templates.families_table() in manual
+
+
+@pytest.mark.parametrize("chat", [{}, {"tools": TOOLS}], ids=["free", "tools"])
+def test_a_last_message_of_the_assistant_is_continued(model, chat):
+    turns = [USER, {"role": "assistant", "content": "It is"}]
+    assert model.prompt(prompt=turns, **chat).endswith("It is")
+    answer = model.say("\n42", prompt=turns, **chat)
+    assert (answer.text, answer.reasoning, answer.done.finish_reason) == ("\n42", "", "stop")
+
+
+def test_a_thought_that_has_begun_is_continued(model):
+    style, chat = model.traits.styles[0], {"reasoning_effort": "high"}
+    chat["prompt"] = [USER, {"role": "assistant", "content": "", "reasoning_content": "Well,"}]
+    if model.start(reasoning_effort="high").output._params.parser and style.opening:
+        assert model.prompt(**chat).endswith("Well,")
+        header = as_text(style.answer_start) * style.has_headers
+        answer = model.say(f" yes{style.closing}{style.bridge}{header}42", **chat)
+        assert (answer.reasoning, answer.text) == (" yes", "42")
+    else:
+        assert model.say("42", **chat).text == "42"
