@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.chart import draw
 from benchmarks.peer import llama_server
 from benchmarks.prompts import Prompts
-from benchmarks.servers import started
+from benchmarks.servers import Server, started
 from benchmarks.workloads import WORKLOADS, Figures, Workload, ask
 from makeway.machine import usable_cores
 from makeway.models.names import ModelName
@@ -61,6 +61,15 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
     ]
 
 
+def warm_up(server: Server, workload: Workload) -> None:
+    if workload is WORKLOADS["reranking"]:
+        server.rerank("Hello?", ["Hello."])
+    elif workload.model:
+        server.embed(["Hello."])
+    else:
+        ask(server, "Say hello.", 8)
+
+
 def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tuple[Runs, str]:
     """The peer tries all its settings for a third of the rounds, and goes on with the best.
 
@@ -80,7 +89,7 @@ def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tup
             for contender in runs
         }
         for server in servers.values():
-            server.embed(["Hello."]) if workload.model else ask(server, "Say hello.", 8)
+            warm_up(server, workload)
         for number in range(rounds):
             for contender in list(runs)[:: -1 if number % 2 else 1]:
                 figures = workload.measure(servers[contender], Prompts(number, options.prompts))

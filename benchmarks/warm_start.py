@@ -33,7 +33,7 @@ def drop_from_memory(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.warm_start", description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--sentences", type=int, default=300)
+    parser.add_argument("--sentences", type=int, default=428)
     parser.add_argument("--rounds", type=int, default=3)
     options, rounds = parser.parse_args(), []
     serve = [sys.executable, "-m", "makeway", "serve", str(resolve(ModelName.parse(options.model)))]
@@ -41,6 +41,7 @@ def main() -> None:
         text = Prompts(number, None).prose(options.sentences)
         with tempfile.TemporaryDirectory() as folder:
             with started([*serve, "--cache-dir", folder]) as server:
+                ask(server, "Name a colour.")  # So that both short chats share a prefix with one.
                 cold = ask(server, text, "What is this about?")
                 time.sleep(0.01)
                 writing = ask(server, "Name a fruit.")

@@ -289,7 +289,7 @@ def embeddings(server: Server, prompts: Prompts) -> Figures:
 
 def reranking(server: Server, prompts: Prompts) -> Figures:
     searches, begun = (
-        [(prompts.question()[-1]["content"], passages(prompts)) for _ in range(2)],
+        [(prompts.prose(1), passages(prompts)) for _ in range(2)],
         time.perf_counter(),
     )
     tokens = sum(server.rerank(query, documents) for query, documents in searches)

@@ -21,14 +21,16 @@ from tests.support.tiny import write_gguf
 LONG = random.Random(0).choices(range(1, 256), k=1100)
 
 
-def lifetime(folder, prompts, kind="plain", identity="model", limit=10**9, lane="interactive"):
+def lifetime(
+    folder, prompts, kind="plain", identity="model", limit=10**9, lane="interactive", boundary=1024
+):
     """Of one engine: each answer's tokens, and how many of its prompt were not computed."""
     runner, endings, answers = ScriptedRunner(KINDS[kind]), queue.SimpleQueue(), []
     disk = folder and DiskCache(folder, identity, limit)
     parts = lambda: runner, lambda capabilities: Scheduler(capabilities, 4, 0.1, 10**6)
     with closing(EngineLoop(*parts, EngineSettings(), disk=disk)) as loop:
         for prompt in prompts:
-            asked = sequence(prompt, 5, lane, checkpoints={1024})
+            asked = sequence(prompt, 5, lane, checkpoints={boundary})
             loop.submit(asked, endings.put, time.perf_counter(), streamed=False)
             while not isinstance(done := endings.get(timeout=30), Done):
                 pass
@@ -57,6 +59,13 @@ def test_only_the_same_model_and_tokens_find_it(tmp_path):
     lifetime(tmp_path, [LONG])
     assert lifetime(tmp_path, [LONG], identity="other")[0][1] == 0
     assert lifetime(tmp_path, [[*LONG[:300], 0, *LONG[301:]]])[0][1] == 256
+
+
+def test_a_message_that_ends_within_a_block_is_kept_to_its_end(tmp_path):
+    ((answer, _),) = lifetime(None, [other := [*LONG[:1000], *LONG[:9]]])
+    lifetime(tmp_path, [LONG], boundary=1000)
+    assert lifetime(tmp_path, [other]) == [(answer, 1000)]
+    assert lifetime(tmp_path, [LONG])[0][1] == 1024
 
 
 def test_short_chats_and_rows_are_not_written(tmp_path):

@@ -8,6 +8,7 @@ import logging
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import takewhile
 
 from makeway.core.cache_key import CacheKey
 from makeway.core.kv.manager import KVCacheManager
@@ -17,7 +18,7 @@ from makeway.engine.disk_cache import DiskCache, Entry
 
 SHORTEST, BLOCK = 512, 128
 """Tokens. Blocks let all conversations and turns with one prefix share its files."""
-_MOST_WRITES, _MOST_CHATS = 4, 16
+_MOST_WRITES, _MOST_CHATS, _READERS = 4, 16, 8
 
 log = logging.getLogger("makeway.engine")
 
@@ -49,12 +50,10 @@ class WarmStart:
         return chain
 
     def read(self, chain: list[Entry]) -> Parts:
-        parts = []
-        for entry in chain:
-            if (state := self._disk.read(entry)) is None:
-                break
-            parts.append((entry.start, entry.end, state))
-        return parts
+        with ThreadPoolExecutor(_READERS) as readers:  # A disk is faster with several at once.
+            states = takewhile(bool, readers.map(self._disk.read, chain))
+            pairs = zip(chain, states, strict=False)
+            return [(entry.start, entry.end, state) for entry, state in pairs if state]
 
     def note(self, sequence: Sequence) -> None:
         """A chat has ended. Memory that can't be cut has only its snapshots to give."""
@@ -62,11 +61,11 @@ class WarmStart:
         if sequence.lane == "batch" or sequence.key_extras or length < SHORTEST:
             return
         capabilities = self._capabilities
+        ends = sorted(end for end in sequence.checkpoints if SHORTEST <= end <= length)
+        chains = [[(0, end)] for end in ends]
         if capabilities.can_share and sequence.computed <= capabilities.cut_limit:
-            chains = [[(end - BLOCK, end) for end in range(BLOCK, length + 1, BLOCK)]]
-        else:
-            ends = sorted(end for end in sequence.checkpoints if SHORTEST <= end <= length)
-            chains = [[(0, end)] for end in ends]
+            ends = sorted({*ends, *range(BLOCK, length + 1, BLOCK)})
+            chains = [[((end - 1) // BLOCK * BLOCK, end) for end in ends]]
         for spans in chains:
             chain = list(self._disk.entries(sequence.tokens, spans))
             fitting = (e for e in chain if capabilities.saved_bytes(e.end) <= self._disk.limit)
