@@ -54,6 +54,7 @@ def prepare(tmp_path):
         ("a.csv", "late;slow, or lost\ncafé;a: b\n"),
         ("a.tsv", "Category\tWhat it is\nlate\tslow, or lost\ncafé\ta: b\n"),
         ("a.csv", "Our labels\n\nid;label;description\n1;late;slow, or lost\n2;café;a: b\n"),
+        ("a.csv", "sentiment;details\nlate;slow, or lost\ncafé;a: b\n"),
         ("a.txt", "late: slow, or lost\r\n\r\ncafé: a: b\r\n"),
         ("a.json", json.dumps(DESCRIBED)),
         ("a.json", json.dumps([{"label": k, "description": v} for k, v in DESCRIBED.items()])),
@@ -74,6 +75,27 @@ def test_choices_as_people_save_them(tmp_path, name, content):
 )
 def test_choices_without_descriptions(tmp_path, name, content):
     assert read_choices(saved(tmp_path, name, content))[0] == {"a": "", "b": ""}
+
+
+def test_a_label_that_looks_like_a_header(tmp_path):
+    path = saved(tmp_path, "a.csv", "maths,a sum\ndefinition,what a word means\nother,the rest\n")
+    assert list(read_choices(path)[0]) == ["maths", "definition", "other"]
+
+
+def test_a_seed_changes_the_question_only_where_answers_are_drawn(prepare):
+    def question(**options):
+        return prepare(**options)[0].spec.question
+
+    assert question(seed=1) == question()
+    assert question(seed=1, temperature=1) != question(seed=2, temperature=1)
+
+
+def test_an_enum_that_is_wrapped_for_its_description(prepare):
+    schema = SCHEMA | {
+        "properties": {"kind": {"allOf": [{"$ref": "#/$defs/Kind"}]}},
+        "required": [],
+    }
+    assert prepare(schema=schema, confidence=True)[0].spec.labels == {"kind": ["a", "b"]}
 
 
 def test_votes_reorder_labels_and_examples_and_nothing_else(prepare, tmp_path):
@@ -130,6 +152,8 @@ def test_rows_that_are_examples_or_failed_are_not_checked(prepare, tmp_path):
         ({"schema": SCHEMA, "explode": "kind"}, "Those are: tags"),
         ({"schema": SCHEMA, "column": "label"}, "name their own"),
         ({"choices": "a,x\na,y\n"}, "'a' twice"),
+        ({"choices": "name,asks who it is\nage,asks how old\n"}, "a label or a header"),
+        ({"schema": SCHEMA | {"additionalProperties": True}, "votes": 2}, "lists all its fields"),
         ({"choices": "a,x,y\nb,x,y\n"}, "more cells"),
         (
             {"choice": ["a"], "examples": "text,y\nHi,a\nHo,z\n"},

@@ -48,7 +48,9 @@ def test_auroc_and_thresholds_follow_their_definitions(seed):
 def test_truths_as_spreadsheets_write_them():
     rows = [(True, "TRUE"), (True, 1.0), (False, "No"), (False, 0), (False, False)]
     assert report(rows, [True, False]).accuracy == 1
-    assert report([(1, 1.0), (2, "2")], [1, 2]).accuracy == 1
+    assert report([("Yes", True), ("No", "FALSE")], ["Yes", "No"]).accuracy == 1
+    assert report([("1", True), ("0", "no")], ["0", "1"]).accuracy == 1
+    assert report([(1, 1.0), (2, "2"), (3, "3.0"), (1, "yes")], [1, 2, 3]).accuracy == 0.75
     assert report([("a", "A")], ["a", "A"]).accuracy == 0
 
 

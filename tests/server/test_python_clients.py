@@ -68,7 +68,12 @@ def test_pandas_keeps_its_index_and_types(server, capsys):
         index=pd.MultiIndex.from_tuples([("k", 3), ("k", 3), ("j", 1), ("j", 0)]),
     )
     before = table.copy()
-    ask = {"prompt": "{text}{when}", "choice": ["yes"], "column": "label", "server": server.url}
+    ask = {
+        "prompt": "{text}{when}",
+        "choice": np.array(["yes"]),
+        "column": "label",
+        "server": server.url,
+    }
     sample = makeway.batch(table, sample=3, **ask)
     done = makeway.batch(table, **ask)
     assert "of 4 rows are already done" in capsys.readouterr().err

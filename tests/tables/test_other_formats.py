@@ -9,6 +9,8 @@ from decimal import Decimal
 
 import docx
 import openpyxl
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -142,3 +144,15 @@ def test_a_folder_has_a_row_for_each_document(tmp_path):
     sheet = openpyxl.load_workbook(written(folder, "{text}", tmp_path / "o.xlsx", {})).active
     assert sheet["B4"].value.endswith("…")
     assert prompts(folder / "b.PDF", "{file} {text}") == ["b.PDF An invoice"]
+
+
+def test_parquet_keeps_the_order_of_categories(tmp_path):
+    order = ["low", "unused", "high"]
+    pandas = pd.DataFrame({"a": pd.Categorical(["high", None, "low"], order, ordered=True)})
+    pandas.to_parquet(source := tmp_path / "in.parquet")
+    back = pd.read_parquet(written(source, "{a}", tmp_path / "o.parquet", {}))
+    pd.testing.assert_series_equal(back["a"], pandas["a"])
+    polars = pl.DataFrame({"a": pl.Series(["high", None, "low"], dtype=pl.Enum(order))})
+    polars.write_parquet(source)
+    back = pl.read_parquet(written(source, "{a}", tmp_path / "o.parquet", {}))
+    assert back["a"].equals(polars["a"], check_dtypes=True)

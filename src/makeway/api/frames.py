@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
+from narwhals.exceptions import DuplicateError
+from narwhals.stable.v2.dtypes import DType
 
 from makeway.errors import RequestError
 from makeway.tables.assumptions import Assumptions
@@ -18,9 +20,12 @@ _PART_ROWS = 4096
 class Frame:
     def __init__(self, given: Any, param: str) -> None:
         self._records: list[Mapping[Any, Any]] = []
-        self._frame = (
-            nw.from_native(given, pass_through=True) if not isinstance(given, list) else None
-        )
+        try:
+            self._frame = (
+                None if isinstance(given, list) else nw.from_native(given, pass_through=True)
+            )
+        except DuplicateError:
+            raise RequestError(f"{param} has two columns of one name. Rename one.", param) from None
         if isinstance(self._frame, nw.DataFrame):
             self._keys = list(self._frame.columns)
         elif isinstance(given, list) and all(isinstance(row, Mapping) for row in given):
@@ -70,15 +75,32 @@ class Frame:
         return frame.with_columns(self._series(frame, *each) for each in added.items()).to_native()
 
     def _series(self, frame: Any, name: str, values: list[Any]) -> Any:
-        kinds = {type(value) for value in values} - {type(None)}
-        if kinds == {int, float}:
-            values, kinds = [None if v is None else float(v) for v in values], {float}
-        is_pandas = frame.implementation.is_pandas_like()
-        if not is_pandas and kinds:
-            try:
-                return nw.new_series(name, values, backend=frame.implementation)
-            except (TypeError, ValueError, OverflowError):  # Only text can hold them all.
-                values = [None if value is None else as_text(value) for value in values]
-        return nw.new_series(
-            name, values, None if is_pandas else nw.String(), backend=frame.implementation
-        )
+        backend, kind = frame.implementation, _type_of(values)
+        if backend.is_pandas_like():
+            if kind == nw.Int64 and None in values:  # Floats would round large numbers.
+                return nw.new_series(
+                    name, backend.to_native_namespace().array(values), backend=backend
+                )
+            return nw.new_series(name, values, backend=backend)
+        if kind is None:
+            kind, values = nw.String(), [None if v is None else as_text(v) for v in values]
+        return nw.new_series(name, values, kind, backend=backend)
+
+
+def _type_of(values: list[Any]) -> DType | None:
+    """`None` if only text can hold them all. Polars itself would look at the first alone."""
+    present = [value for value in values if value is not None]
+    kinds = {type(value) for value in present}
+    if kinds == {list}:
+        inner = _type_of([item for value in present for item in value])
+        return None if inner is None else nw.List(inner)
+    if kinds == {dict}:
+        keys = dict.fromkeys(key for value in present for key in value)
+        fields = {key: _type_of([value.get(key) for value in present]) for key in keys}
+        known = {key: kind for key, kind in fields.items() if kind is not None}
+        return nw.Struct(known) if known and len(known) == len(fields) else None
+    if kinds == {int}:
+        return nw.Int64() if all(-(2**63) <= value < 2**63 for value in present) else None
+    if kinds <= {str}:
+        return nw.String()
+    return nw.Boolean() if kinds == {bool} else nw.Float64() if kinds <= {int, float} else None

@@ -1,10 +1,13 @@
 """`batch` and `evaluate`: durable jobs over data frames, and how right their labels are."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import compress
 from typing import Any, TypedDict, TypeVar, Unpack
 
+import numpy as np
 from pydantic import BaseModel
 from tqdm import tqdm
 
@@ -97,6 +100,9 @@ def batch(
 def _order(prompt: str | None, options: dict[str, Any]) -> Order:
     if isinstance(shape := options.get("schema"), type) and issubclass(shape, BaseModel):
         options["schema"] = shape.model_json_schema()
+    for name in ("choice", "choices"):
+        if hasattr(options.get(name), "__array__"):  # As from `unique()`.
+            options[name] = np.asarray(options[name]).tolist()
     if isinstance(options.get("choice"), Mapping) and "choices" not in options:
         options["choices"] = options.pop("choice")
     if isinstance(options.get("choices"), list | tuple):
@@ -109,7 +115,11 @@ def _order(prompt: str | None, options: dict[str, Any]) -> Order:
 def _truths(truth: Truth | None) -> list[str]:
     if isinstance(truth, Mapping):
         return [f"{field}={column}" for field, column in truth.items()]
-    return [truth] if isinstance(truth, str) else list(truth or ())
+    if isinstance(truth, list | tuple | None):
+        return list(map(str, truth or ()))
+    if not isinstance(truth, str | int):
+        raise RequestError(f"truth is a column's name, not a {type(truth).__name__}.", "truth")
+    return [str(truth)]
 
 
 class _Bar:
@@ -146,16 +156,30 @@ def evaluate(table: Any, truth: Truth, *, column: str | None = None) -> Report:
         tally = Tally(names, has_truth=True, is_closed=False)
         scored = _confidence_column(name, frame.columns)
         confidences: list[Any] = cells(scored) if scored else [None] * rows
-        for answer, right, confidence in zip(answers, cells(true), confidences, strict=True):
-            if not is_blank(answer):
-                tally.add(answer, right, None if is_blank(confidence) else float(confidence))
+        given = _answered(name, answers, confidences if scored else None, frame)
+        for answer, right, confidence in compress(
+            zip(answers, cells(true), confidences, strict=True), given
+        ):
+            tally.add(answer, right, None if is_blank(confidence) else float(confidence))
         fields[name] = tally.report()
     return Report(rows, fields)
 
 
+def _answered(
+    name: str, answers: list[Any], confidences: list[Any] | None, frame: Frame
+) -> list[bool]:
+    """A field may be null by the model's own choice, and that can be wrong too."""
+    errors = [at for at, each in enumerate(frame.columns) if re.fullmatch(r"error(_\d+)?", each)]
+    if confidences:
+        may_be_null = [not is_blank(each) for each in confidences]
+    elif errors and name != "output":
+        may_be_null = list(map(is_blank, frame.cells(errors[-1])))
+    else:
+        may_be_null = [False] * len(answers)
+    return [may or not is_blank(each) for each, may in zip(answers, may_be_null, strict=True)]
+
+
 def _answers_to(truth: str, true_cells: list[Any], frame: Frame) -> str:
-    if "output" in frame.columns and "output_2" not in frame.columns and truth != "output":
-        return "output"
     names = LabelNames({repr(cell): cell for cell in true_cells if not is_blank(cell)}.values())
     likely = [
         name
@@ -164,6 +188,8 @@ def _answers_to(truth: str, true_cells: list[Any], frame: Frame) -> str:
         and "runner_up" not in name
         and any(not is_blank(cell) and names.find(cell) for cell in frame.cells(at))
     ]
+    if "output" in likely and "output_2" not in frame.columns:
+        return "output"
     if len(likely) != 1:
         raise RequestError(
             f"Say which column has the answers for {truth!r}, with column=. "

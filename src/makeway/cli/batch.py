@@ -144,6 +144,8 @@ def embed(
     from makeway.tables.write import check_output
 
     check_output(output)
+    if {"{", "}"} & set(column):
+        raise RequestError(f"--column takes a name without braces, unlike {column!r}.")
     template = f"{{{column}}}"
     table = read_rows(source, template, read_options(sheet, encoding, separator, header_row))
     if find_column(column, table.columns) is None:

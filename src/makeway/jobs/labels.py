@@ -65,6 +65,8 @@ def labels_of(root: Schema) -> Labels:
 
     def options(schema: Any, *, is_branch: bool = False) -> list[Any]:
         schema = resolved(schema, root)
+        if len(wrapped := schema.get("allOf") or []) == 1:  # As pydantic 1 describes an enum.
+            schema = resolved(wrapped[0], root) | schema
         if "enum" in schema or "const" in schema:
             return list(schema.get("enum") or [schema.get("const")])
         if (branches := schema.get("anyOf") or schema.get("oneOf")) and not is_branch:

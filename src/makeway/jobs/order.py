@@ -106,6 +106,11 @@ class Order(BaseModel):
     def _check(self, spec: TableSpec) -> None:
         if spec.template is None and (spec.needs_scores or spec.meanings):
             raise RequestError("A batch file's lines take no --confidence, --votes or --choices.")
+        if spec.needs_scores and "properties" in spec.schema_ and not spec.schema_fields:
+            raise RequestError(
+                "--confidence and --votes need a schema that lists all its fields: without "
+                "additionalProperties, patternProperties, or alternatives for the whole answer."
+            )
         if spec.needs_scores and not spec.labels:
             raise RequestError(
                 "--confidence and --votes need choices, or a schema with an enum or boolean field."

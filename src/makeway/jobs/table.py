@@ -84,6 +84,8 @@ class TableSpec(BaseModel):
         more = self._given("meanings", "examples", "votes", "embed")
         fields: Json = _DEFAULTS | self.fields if self.template else self.fields
         settings = {k: float(v) if k == "temperature" else v for k, v in sorted(fields.items())}
+        if settings.get("temperature") == 0:  # A seed then only picks the rows of a sample.
+            settings.pop("seed", None)
         return _digest([self.system, settings, self.is_instructed and self.instruction, more])
 
     def _given(self, *names: str) -> list[Any]:

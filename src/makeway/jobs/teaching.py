@@ -20,7 +20,8 @@ from makeway.tables.template import RowTemplate, find_column
 MOST_EXAMPLES = 200
 _LARGEST_JSON, _TITLE_ROWS = 2**20, 10
 _LABEL = re.compile(r"(label|choice|categor|class|name|intent|topic|tag|option)(s|es|y|ies)?")
-_DESCRIPTION = re.compile(r"(descri|meaning|definition|explanation|beschreibung)\w*")
+_MAY_BE_A_LABEL = {"name", "topic", "tag", "option", "class"}
+_DESCRIPTION = re.compile(r"(descri|meaning|definition|explanation|beschreibung|detail|note)\w*")
 
 
 def read_choices(path: Path) -> tuple[dict[str, str], str]:
@@ -59,22 +60,29 @@ def _choice_rows(path: Path) -> tuple[list[list[Cell]], str]:
         return [re.split(r":\s|\t", line, maxsplit=1) for line in wanted], ""
     table = read_table(path, set(), ReadOptions(header_row=0 if is_grid else None))
     rows = [cells for _, cells in islice(table.rows(), _TITLE_ROWS + MOST_LABELS + 1)]
-    rows = _below_header(rows if is_grid else [table.columns, *rows], table, must=is_keyed)
+    rows = _below_header(path, rows if is_grid else [table.columns, *rows], table, must=is_keyed)
     return rows, table.assumptions.sentence(with_options=False) or ""
 
 
-def _below_header(rows: list[list[Cell]], table: Table, *, must: bool) -> list[list[Cell]]:
+def _below_header(
+    path: Path, rows: list[list[Cell]], table: Table, *, must: bool
+) -> list[list[Cell]]:
     """A header is known by its words, since a first label looks just like one."""
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         names = [plain_name(as_text(cell)) for cell in row]
         meanings = [i for i, name in enumerate(names) if _DESCRIPTION.fullmatch(name)]
         labels = [i for i, name in enumerate(names) if _LABEL.fullmatch(name)]
-        if meanings and len(names) > 1:
+        is_described = len(names) == 2 and " " in names[1] and not (must and not at)
+        if meanings and len(names) > 1 and not (meanings == [0] and is_described):
             label = [*labels, int(meanings[0] == 0)][0]
             if at or len(names) > 2:
                 header = f"{row[label]!r} and {row[meanings[0]]!r}"
                 table.assumptions.add(f"that only the cells below {header} count")
             return [[each[label], each[meanings[0]]] for each in rows[at + 1 :]]
+        if not at and is_described and names[0] in _MAY_BE_A_LABEL:
+            raise RequestError(
+                f"{path}: {row[0]!r} may be a label or a header. Begin with label,description."
+            )
         if not at and (must or labels[:1] == [0]):
             return rows[1:]
     return rows

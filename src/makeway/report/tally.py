@@ -3,6 +3,7 @@
 Only counts are kept, so memory follows the labels and not the rows.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from makeway.tables.cells import Cell, as_text, as_value, is_blank, plain_name
 
 TARGETS = (0.9, 0.95)
 _Z = 1.96
-_TRUTHS = {"true": ("yes", "y", "1"), "false": ("no", "n", "0")}
+_TRUTHS = (("true", "yes", "y", "1"), ("false", "no", "n", "0"))
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,19 @@ class LabelNames:
 
     def __init__(self, labels: Iterable[Cell]) -> None:
         self.exact = list(map(label_text, labels))
-        self._loose = {plain_name(label): label for label in self.exact}
-        for label in _TRUTHS.keys() & self._loose.keys():
-            self._loose = dict.fromkeys(_TRUTHS[label], self._loose[label]) | self._loose
+        self._loose = own = {plain_name(label): label for label in self.exact}
+        for words in _TRUTHS:
+            # In a scale of 1 to 5, or among letters, those are no truths.
+            meant = words if len(own.keys() - {"null"}) <= 2 else words[:2]
+            if label := next((own[word] for word in meant if word in own), None):
+                self._loose = dict.fromkeys(words, label) | self._loose
         self._exact = set(self.exact)
 
     def find(self, cell: Cell) -> str | None:
-        text = label_text(cell)
-        return text if text in self._exact else self._loose.get(plain_name(text))
+        if (text := label_text(cell)) in self._exact:
+            return text
+        name = plain_name(text)
+        return self._loose.get(name) or self._loose.get(re.sub(r"^(-?\d+)\.0+$", r"\1", name))
 
 
 @dataclass

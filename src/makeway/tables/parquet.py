@@ -19,6 +19,7 @@ from makeway.tables.assumptions import Assumptions
 from makeway.tables.cells import ABSENT, Cell, Row, Table, as_moment, as_text, as_value, from_value
 
 _PART_ROWS, _PART_BYTES = 1024, 8 * 2**20
+_CATEGORIES, _MOST_CATEGORIES = b"makeway.categories", 10_000
 
 
 def read_parquet(path: Path, assumptions: Assumptions) -> Table:
@@ -33,11 +34,23 @@ def read_parquet(path: Path, assumptions: Assumptions) -> Table:
             raise _damaged(path, error) from None
 
     try:
-        schema = pq.read_schema(path)
+        schema = _with_categories(path, pq.read_schema(path))
     except (pa.ArrowException, OSError) as error:
         raise _damaged(path, error) from None
     encoded = base64.b64encode(schema.serialize()).decode()
     return Table(schema.names, rows, assumptions, unit="row", arrow_schema=encoded)
+
+
+def _with_categories(path: Path, schema: pa.Schema) -> pa.Schema:
+    """Their order, and those that no row has, are in the data and not in the type."""
+    for index, each in enumerate(schema):
+        if types.is_dictionary(each.type) and "string" in str(each.type.value_type):
+            with pq.ParquetFile(path) as file:
+                first = next(file.iter_batches(1, columns=[each.name]), None)
+            if first and len(values := first[0].dictionary) <= _MOST_CATEGORIES:
+                note = {_CATEGORIES: json.dumps(values.to_pylist())}
+                schema = schema.set(index, each.with_metadata((each.metadata or {}) | note))
+    return schema
 
 
 def _damaged(path: Path, error: Exception) -> RequestError:
@@ -70,13 +83,26 @@ def write_parquet(
         for part in _parts(rows):
             spool.write(json.dumps(part).encode() + b"\n")
             found = {i: _widened(kind, [row[i] for row in part]) for i, kind in found.items()}
-        kinds = [*given.types, *(_storable(kind) for kind in found.values())]
-        schema = pa.schema(zip(map(_encodable, columns), kinds, strict=True), given.metadata)
+        fields = [*given, *(pa.field("", _storable(kind)) for kind in found.values())]
+        named = (_as_written(each, name) for each, name in zip(fields, columns, strict=True))
+        schema = pa.schema(named, given.metadata)
         spool.seek(0)
         with pq.ParquetWriter(draft, schema) as writer:
             for line in spool:
                 cells = zip(*json.loads(line), strict=True)
-                writer.write_batch(pa.record_batch(list(map(_array, cells, kinds)), schema=schema))
+                writer.write_batch(
+                    pa.record_batch(list(map(_column, cells, fields)), schema=schema)
+                )
+
+
+def _as_written(field: pa.Field, name: str) -> pa.Field:
+    notes = {key: value for key, value in (field.metadata or {}).items() if key != _CATEGORIES}
+    return pa.field(_encodable(name), field.type, metadata=notes or None)
+
+
+def _column(cells: tuple[Cell, ...], field: pa.Field) -> pa.Array:
+    categories = tuple(json.loads((field.metadata or {}).get(_CATEGORIES, "[]")))
+    return _array(categories + cells, field.type).slice(len(categories))
 
 
 def _parts(rows: Iterable[list[Cell]]) -> Iterator[list[list[Cell]]]:
