@@ -6,7 +6,11 @@ import shutil
 import httpx2
 import pytest
 
+from makeway.jobs.store import JobStore
 from makeway.models import store
+from makeway.models.fit import ModelFile
+from makeway.protocol.settings import EngineSettings
+from tests.support.jobs import order
 from tests.support.processes import eventually, makeway, serving
 from tests.support.tiny import write_gguf
 from tests.support.wire import user
@@ -82,10 +86,39 @@ def test_every_model_is_listed_and_loads_by_its_name(tmp_path, home, tiny_model)
         assert "Loaded one-Q8_0" in makeway("load", "one-Q8_0").stderr
         assert loaded() == ["own", "org/pulled", "terse:latest", "one-Q8_0"]
         assert "context" in makeway("ps").stdout and "no model 'x'" in makeway("unload", "x").stderr
+        assert "terse:latest" in makeway("show", "terse").stdout
+        assert makeway("load", "mine").returncode == 0
         assert makeway("rm", "mine").returncode == 0 and (tmp_path / "m.gguf").exists()
+        assert "Unloaded mine" in makeway("unload", "mine").stderr
         assert chat(server, "mine").json()["model"] == "own"
     log = (home / "serve.log").read_text()
-    assert log.count("no model 'any'") == log.count("'broken' is left") == log.count("LoRA") == 1
+    assert (
+        log.count("no chat model 'any'") == log.count("'broken' is left") == log.count("LoRA") == 1
+    )
+
+
+@pytest.mark.parametrize(("way", "name"), [("", "terse:latest"), ("m=terse", "m"), ("file", "t")])
+def test_serve_takes_a_model_of_its_folders_with_its_defaults(
+    tmp_path, home, tiny_model, way, name
+):
+    params = json.dumps({"num_predict": 3}).encode()
+    manifest = "registry.ollama.ai/library/terse/latest"
+    ollama_model(tmp_path / "o", manifest, model=tiny_model.read_bytes(), params=params)
+    (config := tmp_path / "c.toml").write_text("[models.t]\nsource = 'terse'")
+    arguments = ["--config", config] if way == "file" else way.split()
+    with serving(home, *arguments, "--models-dir", tmp_path / "o") as server:
+        answer = chat(server, None, max_tokens=None, ignore_eos=True).json()
+    assert (answer["model"], answer["usage"]["completion_tokens"]) == (name, 3)
+    assert not store.records()
+
+
+def test_a_job_on_a_model_of_the_library_goes_on_after_a_restart(tmp_path, home, tiny_model):
+    write_gguf(other := tmp_path / "other.gguf", seed=1)
+    makeway("add", "other", other)
+    jobs, file = JobStore(home), ModelFile("other", other, EngineSettings())
+    job = order(jobs, "a", ["a", "b"], info=file.info(file.fit(2**32)), fields={"choice": ["a"]})
+    with serving(home, tiny_model):
+        eventually(lambda: jobs.get(job.id).done == 2)
 
 
 def test_a_folder_of_several_models_serves_them_all_and_strict_names(tmp_path, home, tiny_model):

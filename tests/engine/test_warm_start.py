@@ -139,3 +139,11 @@ def test_sizes(size, expected):
     assert makeway.AsyncEngine(cache_size=size)._settings.cache_bytes == expected
     with pytest.raises(makeway.RequestError, match="such as 10GB"):
         makeway.AsyncEngine(cache_size="much")
+
+
+def test_a_deleted_folder_is_made_again(tmp_path):
+    cache = DiskCache(tmp_path, "model", 10**6)
+    (tmp_path / "kv").rmdir()
+    (entry,) = cache.entries([1, 2], [(0, 2)])
+    cache.write(entry, memoryview(b"state"), [entry])
+    assert cache.read(entry) == b"state" and not (tmp_path / "kv").stat().st_mode & 0o077

@@ -102,7 +102,7 @@ def test_ollama_embeds_lists_and_shows(llama, client):
     assert llama.show("mini").capabilities == ["embedding"]
 
 
-def test_keep_alive(llama):
+def test_keep_alive(llama, server):
     def expiry():
         return next((m.expires_at for m in llama.ps().models if m.model == "tiny:latest"), None)
 
@@ -111,6 +111,8 @@ def test_keep_alive(llama):
     llama.chat("tiny", WEATHER, options=GREEDY, keep_alive=-1)
     assert expiry().year > soon.year + 9
     assert llama.chat("tiny", [], keep_alive=0).done_reason == "unload" and not expiry()
+    httpx2.post(f"{server.url}/tokenize", json={"model": "tiny", "prompt": "a"}, trust_env=False)
+    assert expiry().year > soon.year + 9  # The wish ended with the unload.
     assert llama.chat("tiny", WEATHER, options=GREEDY, keep_alive=0).eval_count
     eventually(lambda: not expiry())
 
@@ -125,7 +127,8 @@ def test_keep_alive(llama):
         (lambda c: c.embed("mini", "word " * 999, truncate=False), 400, "context length"),
         (lambda c: c.chat("tiny", WEATHER, options={"mirostat": 2}), 400, "mirostat"),
         (lambda c: c.chat("tiny", WEATHER, options={"temperature": "hot"}), 400, "temperature"),
-        (lambda c: c.chat("tiny", WEATHER, keep_alive="long"), 400, "keep_alive"),
+        (lambda c: c.chat("tiny", WEATHER, keep_alive="long"), 400, "keep_alive.*1h30m"),
+        (lambda c: c.generate("tiny", "a", template="b"), 400, "--chat-template"),
         (lambda c: c.generate("tiny", "a", images=[b"x"]), 400, "images"),
         (lambda c: c.generate("tiny", "a", suffix="b"), 400, "filling in the middle"),
         (lambda c: c.pull("llama9"), 501, "makeway pull"),

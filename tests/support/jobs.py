@@ -14,8 +14,8 @@ def rows_of(texts, template="{text}", **spec):
     return TableInput("rows", table, template, **spec)
 
 
-def order(store, source, texts, model="scripted", **spec):
-    rows, info = rows_of(texts, **spec), ScriptedBackend(model).info
+def order(store, source, texts, model="scripted", info=None, **spec):
+    rows, info = rows_of(texts, **spec), info or ScriptedBackend(model).info
     job = find_or_create(
         store, rows.spec, info, source=source, name=source, rows_digest=rows.digest
     )

@@ -40,11 +40,13 @@ def add(
 def show(model: Model, as_json: options.AsJson = False, server: options.Server = None) -> None:
     """Show what a model can do."""
     from makeway.engine.description import describe
+    from makeway.models.library import spellings
     from makeway.models.resolve import resolve
     from makeway.protocol.settings import EngineSettings
 
     client = _running(server)
-    if client and (server or model in [m["id"] for m in client.get("/v1/models")["data"]]):
+    listed = {each["id"] for each in client.get("/v1/models")["data"]} if client else set()
+    if client and (server or listed.intersection(spellings(model))):
         facts = client.post("/internal/models/show", {"name": model})
     else:
         name = model_or_starter(model)

@@ -116,7 +116,11 @@ def serve(
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
     start_log(log_file)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
-    served = _configs(models, config, engine)
+    folders = [folder.expanduser().absolute() for folder in models_dir or ()]
+    for folder in folders:
+        if not folder.is_dir():
+            raise RequestError(f"--models-dir {folder} is not a folder.")
+    served = _configs(models, config, engine, folders)
     settings = run.ServerSettings(
         host,
         port,
@@ -126,42 +130,43 @@ def serve(
         replicas,
         ray_address,
         only_if_first,
-        _folders(models_dir or [], served),
+        (*folders, *_folders_among(served)),
         strict_names,
     )
     run.serve(served, engine, settings)
 
 
 def _configs(
-    arguments: list[str], file: Path | None, engine: EngineSettings
+    arguments: list[str], file: Path | None, engine: EngineSettings, folders: list[Path]
 ) -> "dict[str, ModelConfig]":
     """Those of the command line come first. One that has a table in the file gets its settings."""
-    from makeway.server.config import ModelConfig, model_configs
+    from makeway.server.config import ModelConfig, model_configs, own_defaults
 
-    tables = model_configs(read_config(file).get("models", {}), file, engine) if file else {}
+    tables = (
+        model_configs(read_config(file).get("models", {}), file, engine, folders) if file else {}
+    )
     first: list[str | None] = [*(arguments or list(tables)[:1])] or [None]
-    named = _named(first, tables, attached=bool(engine.backend_url))
-    configs = {
-        name: replace(tables.get(name) or ModelConfig(model, engine), source=model, is_named=True)
-        for name, model in named.items()
-    }
+    configs = {}
+    for name, model in _named(first, tables, folders, attached=bool(engine.backend_url)).items():
+        config = tables.get(name) or ModelConfig(model, engine, own_defaults(model, folders))
+        configs[name] = replace(config, source=model, is_named=True)
     return configs | {name: table for name, table in tables.items() if name not in configs}
 
 
-def _folders(given: list[Path], served: "dict[str, ModelConfig]") -> tuple[Path, ...]:
+def _folders_among(served: "dict[str, ModelConfig]") -> list[Path]:
     """A MODEL that is a folder of several models is a --models-dir too."""
     from makeway.models.gguf_files import families
 
-    folders = [folder.expanduser().absolute() for folder in given]
-    for folder in folders:
-        if not folder.is_dir():
-            raise RequestError(f"--models-dir {folder} is not a folder.")
     paths = filter(None, (config.source.path for config in served.values()))
-    return *folders, *(p for p in paths if p.is_dir() and len(families(os.listdir(p))) > 1)
+    return [path for path in paths if path.is_dir() and len(families(os.listdir(path))) > 1]
 
 
 def _named(
-    arguments: Sequence[str | None], tables: "dict[str, ModelConfig]", *, attached: bool
+    arguments: Sequence[str | None],
+    tables: "dict[str, ModelConfig]",
+    folders: list[Path],
+    *,
+    attached: bool,
 ) -> dict[str, ModelName]:
     models: dict[str, ModelName] = {}
     for argument in arguments:
@@ -171,7 +176,7 @@ def _named(
         if argument in tables and not alias:
             alias, model = argument, tables[argument].source
         else:
-            model = model_or_starter(argument, attached=attached and not models)
+            model = model_or_starter(argument, attached=attached and not models, folders=folders)
         if (name := alias or model.label) in models:
             raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
         models[name] = model

@@ -34,13 +34,16 @@ class DiskCache:
 
     def __init__(self, folder: Path, identity: str, limit: int) -> None:
         self._folder, self._identity, self.limit = folder.expanduser() / "kv", identity, limit
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._folder.chmod(0o700)
-        except OSError as error:
-            raise RequestError(f"Can't use --cache-dir {folder}: {error.strerror}.") from None
         self._known: dict[str, Entry] = {}
         self._used = 0
+        try:
+            self._open()
+        except OSError as error:
+            raise RequestError(f"Can't use --cache-dir {folder}: {error.strerror}.") from None
+
+    def _open(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder.chmod(0o700)
         self._prune()
 
     def __contains__(self, entry: Entry) -> bool:
@@ -79,6 +82,8 @@ class DiskCache:
     def write(self, entry: Entry, state: memoryview, chain: list[Entry]) -> None:
         """There is no need to sync it: what a power cut leaves fails its checksum."""
         try:
+            if not self._folder.is_dir():  # People empty a cache by deleting it.
+                self._open()
             descriptor = os.open(
                 self._folder / entry.name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600
             )

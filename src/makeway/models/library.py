@@ -41,7 +41,7 @@ class Entry:
 
 def entries(folders: Iterable[Path] = ()) -> list[Entry]:
     """Of several with one name, the first wins."""
-    found = [*_added(), *_pulled(), *(entry for each in folders for entry in _in_folder(each))]
+    found = [*_added(), *_pulled(), *in_folders(folders)]
     first: dict[str, Entry] = {}
     return [entry for entry in found if first.setdefault(entry.name, entry) is entry]
 
@@ -56,7 +56,11 @@ def find(name: str, folders: Iterable[Path] = ()) -> Entry | None:
 
 
 def find_in_folders(name: str, folders: Iterable[Path]) -> Entry | None:
-    return _find(name, [entry for folder in folders for entry in _in_folder(folder)])
+    return _find(name, in_folders(folders))
+
+
+def in_folders(folders: Iterable[Path]) -> list[Entry]:
+    return [entry for folder in folders for entry in _in_folder(folder)]
 
 
 def _find(name: str, among: list[Entry]) -> Entry | None:

@@ -2,8 +2,11 @@
 
 import os
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from makeway.errors import ModelError
 from makeway.models.names import ModelName
 
 STARTER = "ibm-granite/granite-4.0-350m"
@@ -12,29 +15,46 @@ RERANKING_STARTER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 FORMER_STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
-def model_or_starter(given: str | os.PathLike[str] | None, *, attached: bool = False) -> ModelName:
+def model_or_starter(
+    given: str | os.PathLike[str] | None, *, attached: bool = False, folders: Sequence[Path] = ()
+) -> ModelName:
     """An `attached` vLLM has its own names, which are no paths or repos. Empty means its first."""
     if attached:
         return ModelName(os.fspath(given or ""))
     chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
     from makeway.models import library, store  # Slow to import.
 
+    in_environment = os.environ.get("MAKEWAY_MODELS_DIR", "").split(os.pathsep)
+    folders = folders or [Path(each).absolute() for each in in_environment if each]
     if chosen is not None:
         text = os.fspath(chosen)
         if os.path.exists(text):
             return ModelName.parse(text)
         if added := library.added().get(text) or library.added().get(text.removesuffix(":latest")):
             return added
-        folders = os.environ.get("MAKEWAY_MODELS_DIR", "").split(os.pathsep)
-        entry = library.find_in_folders(text, map(Path, filter(None, folders)))
-        return (
-            ModelName(str(entry.path.absolute()), alias=entry.name)
-            if entry
-            else ModelName.parse(text)
-        )
+        entry = library.find_in_folders(text, folders)
+        return ModelName(str(entry.path), alias=entry.name) if entry else ModelName.parse(text)
 
     pulled = filter(None, (store.find(name, None) for name in (STARTER, FORMER_STARTER)))
     first = min(pulled, key=lambda record: record.path.stat().st_mtime, default=None)
+    if not first and (own := _smallest_chat_model(folders)):
+        print(f"No model was named, so this is {own}: the smallest of yours.", file=sys.stderr)
+        return own
     name = first.source if first else STARTER
     print(f"No model was named, so this is {name}: a small one, to start with.", file=sys.stderr)
     return ModelName(name)
+
+
+def _smallest_chat_model(folders: Sequence[Path]) -> ModelName | None:
+    """Whoever brings their own models should not wait for a download."""
+    from makeway.models import gguf_files, library
+    from makeway.models.fit import ModelFile
+    from makeway.protocol.settings import EngineSettings
+
+    present = [entry for entry in library.in_folders(folders) if entry.path.is_file()]
+    for entry in sorted(present, key=lambda entry: entry.path.stat().st_size):
+        with suppress(ModelError, OSError):
+            file = ModelFile(entry.name, gguf_files.check(entry.path), EngineSettings())
+            if file.footprint.kind == "chat":
+                return ModelName(str(entry.path), alias=entry.name)
+    return None

@@ -6,6 +6,7 @@ Its own models come first, then the library's. No name makes it download, or ope
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import count
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from makeway.errors import MakewayError, ModelError, RequestError
+from makeway.jobs.database import StoreError
 from makeway.jobs.runner import JobRunner, Work
 from makeway.jobs.store import Job, JobStore
 from makeway.machine import available_memory
@@ -21,10 +23,8 @@ from makeway.models.file_watch import stamps_of
 from makeway.models.fit import ModelFile
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo, ModelKind
-from makeway.protocol.request import Sampling
 from makeway.protocol.settings import EngineSettings
-from makeway.protocol.validation import validated
-from makeway.server.defaults import NO_DEFAULTS, Defaults, WithDefaults, from_ollama
+from makeway.server.defaults import NO_DEFAULTS, Defaults, WithDefaults
 from makeway.server.metrics import PrometheusMetrics
 from makeway.workers.model_pool import ModelPool, PooledModel
 
@@ -195,7 +195,7 @@ class Catalog:
         settings = self._pool.settings_for_others
         try:
             info = _info(entry.name, entry.path, settings, tuple(stamps_of(entry.path)))
-            defaults = Defaults(entry.system, validated(Sampling, from_ollama(entry.options)))
+            defaults = Defaults.of(entry)
         except (MakewayError, OSError) as error:
             _leave_out(entry.name, str(error))
             return None
@@ -214,8 +214,16 @@ class Catalog:
     def _note_unknown(self, name: str, answering: Served) -> None:
         if (name := name[:100]) not in self._unknown and len(self._unknown) < _MOST_LOGGED_NAMES:
             self._unknown.add(name)
-            message = "There is no model %r, so %s answers to it. --strict-names would refuse that."
-            log.warning(message, name, answering.name)
+            message = "There is no %s model %r, so %s answers. --strict-names would refuse that."
+            log.warning(message, answering.backend.info.kind, name, answering.name)
+
+    def add_models_of_jobs(self) -> None:
+        """No request comes for a job that goes on, so nothing else would start its model."""
+        with suppress(StoreError):  # The runners report that.
+            active = self._jobs.active() if self._jobs.database.path.exists() else []
+            for name in {job.model_name for job in active}:
+                with suppress(MakewayError):
+                    self.named(name)
 
     def wake_runners(self) -> None:
         for model in self.models:

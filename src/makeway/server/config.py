@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from makeway.errors import MakewayError, RequestError
-from makeway.models.library import check_name
+from makeway.models.library import check_name, find_in_folders
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 from makeway.protocol.request import Sampling
@@ -29,6 +29,12 @@ class ModelConfig:
     """Whether it may answer to any name."""
 
 
+def own_defaults(model: ModelName, folders: list[Path]) -> Defaults:
+    """One of Ollama's models has its system message and sampling, however it is named."""
+    entry = find_in_folders(model.alias, folders) if model.alias else None
+    return Defaults.of(entry) if entry and entry.path == model.path else Defaults()
+
+
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -39,18 +45,20 @@ class _Table(BaseModel):
 
 
 def model_configs(
-    tables: dict[str, Any], file: Path, engine: EngineSettings
+    tables: dict[str, Any], file: Path, engine: EngineSettings, folders: list[Path]
 ) -> dict[str, ModelConfig]:
     configs = {}
     for name, table in tables.items():
         try:
-            configs[name] = _config(name, table, file.parent, engine)
+            configs[name] = _config(name, table, file.parent, engine, folders)
         except MakewayError as error:
             raise RequestError(f"{file}, [models.{name}]: {error}") from None
     return configs
 
 
-def _config(name: str, table: Any, folder: Path, engine: EngineSettings) -> ModelConfig:
+def _config(
+    name: str, table: Any, folder: Path, engine: EngineSettings, folders: list[Path]
+) -> ModelConfig:
     check_name(name)
     if not isinstance(table, dict):
         raise RequestError('It should be a table, with source = "MODEL".')
@@ -67,10 +75,15 @@ def _config(name: str, table: Any, folder: Path, engine: EngineSettings) -> Mode
     is_beside = os.path.exists(folder / source) or (
         os.path.exists(folder / source.rpartition(":")[0]) and ":" in source
     )
+    model = model_or_starter(folder / source if is_beside else source, folders=folders)
+    base = own_defaults(model, folders)
     return ModelConfig(
-        model_or_starter(folder / source if is_beside else source),
+        model,
         validated(EngineSettings, vars(engine) | settings),
-        Defaults(own.system, validated(Sampling, sampling).over(own.sampling)),
+        Defaults(
+            base.system if own.system is None else own.system,
+            validated(Sampling, sampling).over(own.sampling).over(base.sampling),
+        ),
         own.idle_unload,
         is_named=False,
     )

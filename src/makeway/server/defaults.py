@@ -4,9 +4,11 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from makeway.models.library import Entry
 from makeway.protocol.backend import Backend, ModelInfo, Sink
 from makeway.protocol.conversation import Conversation, Message
 from makeway.protocol.request import Request, Sampling
+from makeway.protocol.validation import validated
 
 _OLLAMA_NAMES = {"num_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
 
@@ -15,6 +17,10 @@ _OLLAMA_NAMES = {"num_predict": "max_tokens", "repeat_penalty": "repetition_pena
 class Defaults:
     system: str | None = None
     sampling: Sampling = field(default_factory=Sampling)
+
+    @staticmethod
+    def of(entry: Entry) -> "Defaults":
+        return Defaults(entry.system, validated(Sampling, from_ollama(entry.options)))
 
     def applied(self, request: Request) -> Request:
         chat = request.prompt

@@ -99,6 +99,7 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
         log.info("Serving %s on %s (%s, context %d)", names, listener.url, device, info.ctx)
         if count := len(catalog.library_names()):
             log.info("Requests can load %d more by name. /v1/models lists them.", count)
+        catalog.add_models_of_jobs()
         sys.setswitchinterval(0.001)  # Streams wait for the GIL while a large body is read.
         gc.freeze()  # A full collection over the imports would hold up every stream.
         _Server(app.result(), catalog, settings.exit_when_idle).run([listener.socket])

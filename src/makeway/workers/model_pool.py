@@ -39,6 +39,12 @@ class PooledModel:
         """A client's wish, in place of `idle_unload` until the model is next unloaded."""
         self.supervisor.last_used, self._asked = time.monotonic(), seconds
 
+    def unload(self) -> bool:
+        """Whether it is unloaded now. One that is at work stays."""
+        if is_gone := self.supervisor.state == "unloaded" or self.supervisor.unload():
+            self._asked = None
+        return is_gone
+
     @property
     def seconds_left(self) -> float | None:
         limit = self.idle_unload or inf if self._asked is None else max(self._asked, _TICK)
@@ -108,7 +114,7 @@ class ModelPool:
                 self._free() + sum(fit.total for m in idle if (fit := self.models[m].fit))
             )
             for other in idle:
-                if wanted.total > USABLE * self._free() and other.unload():
+                if wanted.total > USABLE * self._free() and self.models[other].unload():
                     log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
             free = self._free()
             self.models[model].fit = file.fit(free)
@@ -126,6 +132,5 @@ class ModelPool:
     def _unload_idle(self) -> None:
         while not self._closed.wait(_TICK):
             for model in list(self.models.values()):
-                if model.seconds_left == 0 and model.supervisor.unload():
+                if model.seconds_left == 0 and model.unload():
                     log.info("Unloaded %s, which was idle.", model.supervisor.info.name)
-                    model.keep_alive(None)

@@ -52,6 +52,7 @@ def load(body: Named, http: Request, owner_token: OwnerToken = "") -> Json:
     served = _served(body, http)
     try:
         if served.pooled:
+            served.pooled.keep_alive(None)
             served.pooled.supervisor.load()
     except ModelError:
         if _is_owner(http, owner_token):  # The cause may have the owner's paths.
@@ -62,11 +63,12 @@ def load(body: Named, http: Request, owner_token: OwnerToken = "") -> Json:
 
 @router.post("/unload")
 def unload(body: Named, http: Request) -> Json:
-    served = _served(body, http)
+    # The name that `ps` shows may have left the library since.
+    shown = (each for each in state_of(http).catalog.loaded() if each.name == body.name)
+    served = next(shown, None) or _served(body, http)
     if not served.pooled:
         raise RequestError(f"{served.name} runs on vLLM or on replicas, which stay loaded.")
-    supervisor = served.pooled.supervisor
-    if served.runner.busy or not (supervisor.state == "unloaded" or supervisor.unload()):
+    if served.runner.busy or not served.pooled.unload():
         raise RequestError(f"{served.name} is at work. Wait, or cancel its jobs.")
     return _named(served)
 

@@ -28,6 +28,7 @@ class TokenizeBody(Body):
         True, validation_alias=AliasChoices("add_special_tokens", "add_special")
     )
     add_generation_prompt: Literal[True] = True
+    with_pieces: Literal[False] = False
 
 
 class DetokenizeBody(Body):

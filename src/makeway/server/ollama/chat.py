@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from fastapi import Request as HttpRequest
 from fastapi import Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from makeway.errors import RequestError
 from makeway.protocol import Json
@@ -83,10 +83,14 @@ class OllamaGenerate(Asking):
     system: str | None = None
     raw: bool | None = None
     images: Items[Any] | None = None
-    template: str | None = Field(None, max_length=0)
+    template: str | None = None
     context: Items[int] | None = None
 
     def request(self, lane: Lane) -> Request:
+        if self.template:
+            raise RequestError(
+                "template is not supported. Use raw, or the server's --chat-template.", "template"
+            )
         if self.context:
             raise RequestError(
                 "context is not supported. Send the messages to /api/chat.", "context"
@@ -165,7 +169,7 @@ async def _load(body: Asking, http: HttpRequest, empty: Json) -> Response:
         if body.keep_alive != 0:
             served.backend.detokenize([])
         elif served.pooled:
-            served.pooled.supervisor.unload()
+            served.pooled.unload()
         return served.name
 
     head = {"model": await asyncio.to_thread(change), "created_at": timestamp()}

@@ -22,6 +22,8 @@ def _seconds(duration: Any) -> Any:
     if isinstance(duration, str) and re.fullmatch(rf"[+-]?(?:{_PART})+", duration[:100]):
         total = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_PART, duration[:100]))
         return -total if duration.startswith("-") else total
+    if isinstance(duration, str) and not re.fullmatch(r"[+-]?[\d.]+", duration):
+        raise ValueError('It is a number of seconds, or a duration such as "1h30m"')
     return duration
 
 

@@ -67,7 +67,9 @@ def cancel(job_id: str, http: Request) -> Response:
 @router.post("/jobs/{job_id}/resume")
 def resume(job_id: str, http: Request) -> Response:
     jobs = _jobs(http)
-    return _changed(start_job(jobs.store, jobs.get(job_id)), http)
+    job = start_job(jobs.store, jobs.get(job_id))
+    state_of(http).catalog.add_models_of_jobs()
+    return _changed(job, http)
 
 
 @router.delete("/jobs/{job_id}")
