@@ -7,13 +7,13 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-agents test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-vllm bench-cluster
+.PHONY: test-agents test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -77,6 +77,9 @@ bench-profile: $(VENV)/installed-dev
 
 bench-warm: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.warm_start $(ARGS)
+
+bench-images: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.images $(ARGS)
 
 bench-quants: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.quants $(ARGS)

@@ -12,11 +12,13 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks import images
 from benchmarks.chart import draw
 from benchmarks.peer import llama_server
 from benchmarks.prompts import Prompts
+from benchmarks.registry import WORKLOADS, Workload
 from benchmarks.servers import Server, started
-from benchmarks.workloads import WORKLOADS, Figures, Workload, ask
+from benchmarks.workloads import Figures, ask
 from makeway.machine import usable_cores
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
@@ -57,6 +59,7 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
         threads,
         "-lm",
         "none",
+        *(images.projector_flags(model) if workload.model == images.MODEL else ()),
         *contender.split(),
     ]
 
@@ -64,6 +67,8 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
 def warm_up(server: Server, workload: Workload) -> None:
     if workload is WORKLOADS["reranking"]:
         server.rerank("Hello?", ["Hello."])
+    elif workload.model == images.MODEL:
+        images.look(server, "Hello", (1024, 256), 1)
     elif workload.model:
         server.embed(["Hello."])
     else:
@@ -134,6 +139,11 @@ def ratios(pairs: list[tuple[float, float]]) -> str:
     return f"{middle:.2f}  {low:.2f} to {high:.2f}"
 
 
+def own_model(key: str, options: argparse.Namespace) -> str | None:
+    model = WORKLOADS[key].model
+    return options.vision_model if model == images.MODEL else model
+
+
 def help_seconds() -> float:
     def once() -> float:
         begun = time.perf_counter()
@@ -146,6 +156,7 @@ def help_seconds() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--model", action="append", help=f"default: {', '.join(MODELS)}")
+    parser.add_argument("--vision-model", default=images.MODEL)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
     parser.add_argument("--rounds", type=int, help="default: 1 to 15, by workload")
     parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
@@ -160,7 +171,7 @@ def main() -> None:
     everything, charted = {}, {}
     for chat_model in options.model or MODELS:
         for key in options.workload or WORKLOADS:
-            name = ModelName.parse(WORKLOADS[key].model or chat_model)
+            name = ModelName.parse(own_model(key, options) or chat_model)
             if (title := f"{key}, {name.label}") in everything:
                 continue
             print(title, file=sys.stderr)

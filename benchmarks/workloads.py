@@ -1,14 +1,13 @@
-"""What is measured, and the settings that llama-server may choose from."""
+"""What is measured, with text."""
 
 import json
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from http.client import HTTPException
 from statistics import fmean, median
@@ -22,26 +21,11 @@ from benchmarks.servers import Answer, Server, started
 
 Figures = dict[str, float]
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 PATIENCE = 30
 """Seconds. llama-server can starve a chat for good, so one that waits counts as this long."""
 FIRST_TOKEN_BUSY = "p95 first token, ms"
 FIRST_TOKEN_IDLE = "p95 first token when idle, ms"
 SPEED_KEPT = "speed against idle, %"
-
-
-@dataclass(frozen=True)
-class Workload:
-    measure: Callable[[Server, Prompts], Figures]
-    """Its first figure picks the peer's best settings."""
-    rounds: int
-    kv_tokens: int
-    peer_settings: tuple[str, ...]
-    lower_is_better: bool = False
-    shows_defaults: bool = False
-    model: str | None = None
-    """In place of the chat models."""
-    second_model: str | None = None
 
 
 def ask(
@@ -322,69 +306,3 @@ def chat_beside_embeddings(server: Server, prompts: Prompts) -> Figures:
         SPEED_KEPT: 100 * median(a.speed for a in busy) / median(a.speed for a in idle),
         "longest gap, ms": 1000 * max(answer.longest_gap for answer in busy),
     }
-
-
-def drafting(match: int, most: int) -> str:
-    sizes = {"match": match, "min": 2, "max": most}
-    return "--spec-type ngram-mod " + " ".join(
-        f"--spec-ngram-mod-n-{k} {v}" for k, v in sizes.items()
-    )
-
-
-ALONE = ("-np 1", "-np 1 -fa off")
-SLOTS = "-np 16 --cache-ram 0"
-WORKLOADS = {
-    "one-chat": Workload(one_chat, 15, 8192, (*ALONE, *(f"{s} {drafting(8, 15)}" for s in ALONE))),
-    "sampled-chat": Workload(sampled_chat, 15, 8192, (*ALONE, f"-np 1 {drafting(8, 15)}")),
-    "long-prompt": Workload(long_prompt, 9, 8192, (*ALONE, *(f"{s} -ub 128" for s in ALONE))),
-    "chat-beside-busy-process": Workload(chat_beside_busy_process, 5, 8192, ("-np 1",)),
-    "two-servers": Workload(two_servers, 3, 8192, ()),
-    "copying": Workload(
-        copying,
-        12,
-        8192,
-        tuple(f"{s} {drafting(*sizes)}" for s in ALONE for sizes in ((4, 15), (8, 31))),
-    ),
-    "16-chats": Workload(
-        many_chats,
-        5,
-        8192,
-        tuple(
-            f"{SLOTS} {more}"
-            for more in ("-no-kvu", "-kvu", "-no-kvu -fa off", f"-no-kvu {drafting(8, 15)}")
-        ),
-    ),
-    "chat-beside-batch": Workload(
-        chat_beside_batch,
-        1,
-        10240,
-        ("", "-np 20 -kvu -b 32 -ub 32"),
-        lower_is_better=True,
-        shows_defaults=True,
-    ),
-    "batch-beside-chats": Workload(
-        batch_beside_chats, 3, 10240, ("", "-np 20 -no-kvu"), shows_defaults=True
-    ),
-    "json-labels": Workload(
-        json_labels, 3, 16384, (*ALONE, "-np 4 -kvu", f"-np 1 -fa off {drafting(4, 15)}")
-    ),
-    "shared-instruction": Workload(
-        shared_instruction, 3, 16384, ("", "-np 1", "-np 1 -fa off"), shows_defaults=True
-    ),
-    "embeddings": Workload(
-        embeddings,
-        15,
-        2048,
-        tuple(f"--embeddings {more}" for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")),
-        model=EMBEDDER,
-    ),
-    "reranking": Workload(
-        reranking,
-        15,
-        2048,
-        tuple(f"--reranking {more}" for more in ("", "-np 1", "-np 4 -b 256 -ub 256", "-np 8")),
-        model="cross-encoder/ms-marco-MiniLM-L6-v2",
-    ),
-    # One llama-server process has one model, so this has no peer.
-    "chat-beside-embeddings": Workload(chat_beside_embeddings, 3, 8192, (), second_model=EMBEDDER),
-}

@@ -12,6 +12,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPERTS_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 REASONING_MODEL = "HuggingFaceTB/SmolLM3-3B"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 ALLOWED_SKIPS = {

@@ -35,6 +35,30 @@ struct ProductTask {
     int tokens;
 };
 
+// Weights of 16 bits, as they lie in the file. `columns` is a multiple of kMostLanes.
+struct HalfMatrix {
+    const uint16_t* data;
+    bool is_bfloat;
+    int rows, columns;
+};
+
+// The most rows and tokens of a task, and the columns that it widens at a time. The tokens' columns
+// then stay in the second-level cache, and the widened weights in the first.
+constexpr int kHalfRows = 192, kHalfTokens = 180, kHalfColumns = 192;
+constexpr int kHalfScratch =
+    kHalfRows * kHalfTokens + (kHalfTokens + 2 * kMostLanes) * kHalfColumns;
+
+// Strides count floats.
+struct HalfTask {
+    HalfMatrix weights;
+    const float* x;
+    size_t x_stride;
+    int tokens;
+    float* out;
+    size_t out_stride;
+    float* scratch;
+};
+
 // Attention takes this many cells of the KV cache at a time.
 constexpr int kChunkCells = 32;
 // The most parts that one query's cells are split into.
@@ -95,6 +119,7 @@ struct Isa {
     void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, Input* out,
                      int out_stride);
     void (*multiply[kTypes])(const ProductTask& task);
+    void (*multiply_halves)(const HalfTask& task);
     void (*attend)(const AttentionTask& task);
     // Merges one query's states, and a score that has no value.
     void (*finish)(const Softmax* const* states, int count, float sink, int width, float* out);

@@ -55,6 +55,22 @@ void Product::multiply(const Matrix& weights, float* out) {
     if (weights.rows % width) multiply_rest(weights, out);
 }
 
+void Product::multiply(const HalfMatrix& weights, const float* x, size_t stride, int tokens,
+                       float* out) {
+    const int runs = ceil_div(weights.rows, kHalfRows);
+    widened_.reserve(kHalfScratch * sizeof(float), pool_.size());
+    pool_.run(ceil_div(tokens, kHalfTokens) * runs, [&](int piece, int thread) {
+        const int row = piece % runs * kHalfRows, token = piece / runs * kHalfTokens;
+        HalfMatrix part = weights;
+        part.data += size_t(row) * weights.columns;
+        part.rows = std::min(kHalfRows, weights.rows - row);
+        isa_.multiply_halves({part, x + token * stride, stride,
+                              std::min(kHalfTokens, tokens - token),
+                              out + size_t(token) * weights.rows + row, size_t(weights.rows),
+                              widened_.part<float>(thread)});
+    });
+}
+
 void Product::multiply_rest(const Matrix& weights, float* out) {
     const int width = isa_.packing.panel_rows, rest = weights.rows % width;
     last_panel_.reserve(width * weights.row_bytes());

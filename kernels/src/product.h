@@ -17,6 +17,9 @@ class Product {
     // Writes a row of `weights.rows` floats for each token.
     void multiply(const Matrix& weights, float* out);
 
+    // The same for weights that are not quantized. It takes its own input.
+    void multiply(const HalfMatrix& weights, const float* x, size_t stride, int tokens, float* out);
+
   private:
     struct Stripe {
         int first_token, tokens;
@@ -30,7 +33,7 @@ class Product {
     const Isa& isa_;
     ThreadPool& pool_;
     int tokens_ = 0, stripe_tokens_ = 1, blocks_ = 0;
-    Scratch inputs_, last_panel_;
+    Scratch inputs_, last_panel_, widened_;
 };
 
 }  // namespace makeway

@@ -44,7 +44,7 @@ void Signal::notify() {
     changed_.notify_all();
 }
 
-ThreadPool::ThreadPool(int size) : shares_(size) {}
+ThreadPool::ThreadPool(int size, Gate gate) : shares_(size), gate_(gate) {}
 
 ThreadPool::~ThreadPool() { stop_own_threads(); }
 
@@ -80,7 +80,7 @@ void ThreadPool::dismiss(std::atomic<bool>& over) {
 
 void ThreadPool::run_job(int pieces, const void* work, Call call) {
     if (pieces <= 1 || threads_ == 1) {
-        for (int piece = 0; piece < pieces; piece++) call(work, piece, 0);
+        for (int piece = 0; piece < pieces; piece++) gate_.pass(), call(work, piece, 0);
         return;
     }
     work_ = work, call_ = call, job_threads_ = threads_;
@@ -102,6 +102,7 @@ void ThreadPool::take_pieces(int thread) {
     for (int turn = 0, threads = job_threads_; turn < threads; turn++) {
         Share& share = shares_[(thread + turn) % threads];
         while (share.next.load(std::memory_order_relaxed) < share.end) {
+            gate_.pass();  // A job's pieces are all done, even if the work is to end after it.
             const int piece = share.next.fetch_add(1, std::memory_order_relaxed);
             if (piece < share.end) call(work, piece, thread);
         }

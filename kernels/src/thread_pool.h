@@ -25,10 +25,19 @@ class Signal {
     std::condition_variable changed_;
 };
 
+// Lets another thread stop the work between two pieces. While `closed` is set, `wait` is called. It
+// returns when the work may go on, or with false, when it is to end.
+struct Gate {
+    const bool* closed = nullptr;
+    bool (*wait)() = nullptr;
+
+    bool pass() const { return !closed || !__atomic_load_n(closed, __ATOMIC_RELAXED) || wait(); }
+};
+
 // Thread 0 is the one that calls `run`. The others are the pool's own, or are lent to it.
 class ThreadPool {
   public:
-    explicit ThreadPool(int size);
+    explicit ThreadPool(int size, Gate gate = {});
     ~ThreadPool();
 
     int size() const { return int(shares_.size()); }
@@ -62,6 +71,7 @@ class ThreadPool {
     void stop_own_threads();
 
     std::vector<Share> shares_;
+    const Gate gate_;
     std::vector<std::thread> own_;
     std::atomic<bool> own_are_dismissed_{false};
     int threads_ = 1;

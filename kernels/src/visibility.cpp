@@ -59,11 +59,16 @@ bool Visibility::find_seen(const Mask& mask, const TokenTile& tile, Workspace& r
         const int slice = (tile.first_token + done) / mask.slice_tokens;
         const int token = (tile.first_token + done) % mask.slice_tokens;
         tokens = std::min(tile.tokens - done, mask.slice_tokens - token);
-        const uint16_t* rows = mask.data + slice * mask.slice_stride + token * mask.token_stride;
+        const size_t row = slice * mask.slice_stride + token * mask.token_stride;
         for (int first = 0; first < mask.columns; first += kColumnRun) {
             const int columns = std::min(kColumnRun, mask.columns - first);
             uint64_t seen_by[kColumnRun];
-            plain &= read_columns(rows + first, mask.token_stride, tokens, columns, seen_by);
+            if (mask.data) {
+                plain &= read_columns(mask.data + row + first, mask.token_stride, tokens, columns,
+                                      seen_by);
+            } else {
+                std::fill_n(seen_by, columns, ~0ull >> (64 - tokens));
+            }
             for (int c = 0; c < columns; c++) {
                 if (!seen_by[c]) continue;
                 const int cell =

@@ -12,7 +12,8 @@ namespace makeway {
 
 // A step's tokens come in slices of equal length. Strides count items.
 struct Mask {
-    // For each token and column, a 16-bit float: 0 if it is seen, else minus infinity.
+    // For each token and column, a 16-bit float: 0 if it is seen, else minus infinity. If null, all
+    // are seen.
     const uint16_t* data;
     size_t token_stride, slice_stride;
     int columns, slice_tokens, slices;

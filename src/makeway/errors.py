@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+USE_ADAPTER = "Convert it with llama.cpp's convert_lora_to_gguf.py, and serve its base with --lora."
+
 
 class MakewayError(Exception):
     """Base of every error that makeway raises."""

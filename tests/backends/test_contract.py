@@ -191,13 +191,21 @@ WORDS = ["cat", "stone", "a b " * CTX + "c", "dog", "tea", "owl"]
 
 
 def check_job(url, folder):
-    (folder / "in.csv").write_text("\n".join(["word", *WORDS]))
-    files = [folder / "in.csv", "-o", folder / "out.csv", "--overwrite"]
-    choices = ["--prompt", "Is {word} an animal?", "--choice", "yes", "--choice", "no"]
-    ended = makeway("batch", *files, *choices, "--server", url)
+    with (source := folder / "in.jsonl").open("w") as file:
+        for word in WORDS:
+            body = {"messages": [{"role": "user", "content": f"Is {word} an animal?"}]}
+            line = {
+                "custom_id": word,
+                "method": "POST",
+                "url": "/v1/chat/completions",
+                "body": body,
+            }
+            print(json.dumps(line), file=file)
+    options = ["--overwrite", "--choice", "yes", "--choice", "no", "--server", url]
+    ended = makeway("batch", source, "-o", folder / "out.csv", *options)
     with (folder / "out.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert (ended.returncode, [row["word"] for row in rows]) == (3, WORDS)
+    assert (ended.returncode, [row["custom_id"] for row in rows]) == (3, WORDS)
     assert "maximum context length" in rows.pop(2)["error"]
     assert all(row["output"] in ("yes", "no") and not row["error"] for row in rows)
 

@@ -138,6 +138,8 @@ def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):
     monkeypatch.setattr("makeway.cli.log.start_log", lambda _: None)
     local = {"ctx": 64, "kv_tokens": 128, "max_seqs": 3, "threads": 5, "gpu_layers": -1}
     local |= {"no_mmap": True, "kernels": "off", "chat_template": tmp_path, "batch_wait": 2.5}
+    local |= {"kv_type": "q8_0", "cpu_moe": True, "cache_dir": tmp_path, "cache_size": "1GB"}
+    local |= {"mmproj": tmp_path, "lora": "a=b"}
     remote = {"backend": "vllm", "backend_url": "http://a", "dtype": "half", "timeout": 9}
     values = local | remote | {"batch_share": 0.5, "gpu_memory_utilization": 0.25}
     assert {*values, "backend_args"} == {each.name for each in fields(EngineSettings)}
@@ -145,7 +147,7 @@ def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):
     variables = {f"MAKEWAY_{name.upper()}": str(value) for name, value in values.items()}
     for arguments, environment in (([], {}), (flags, {}), ([], variables)):
         CliRunner().invoke(app, ["serve", str(tmp_path), *arguments], env=environment)
-    assert served == [EngineSettings(), EngineSettings(**values), EngineSettings(**values)]
+    assert served == [EngineSettings(), *[EngineSettings(**values | {"lora": ("a=b",)})] * 2]
 
 
 def test_help_loads_nothing_heavy():

@@ -9,6 +9,8 @@ from dataclasses import replace
 import pytest
 
 import makeway
+from makeway.core.cache_key import CacheKey
+from makeway.core.plan import ImageSpan
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
 from makeway.engine.loop import EngineLoop
@@ -22,7 +24,14 @@ LONG = random.Random(0).choices(range(1, 256), k=1100)
 
 
 def lifetime(
-    folder, prompts, kind="plain", identity="model", limit=10**9, lane="interactive", boundary=1024
+    folder,
+    prompts,
+    kind="plain",
+    identity="model",
+    limit=10**9,
+    lane="interactive",
+    boundary=1024,
+    **more,
 ):
     """Of one engine: each answer's tokens, and how many of its prompt were not computed."""
     runner, endings, answers = ScriptedRunner(KINDS[kind]), queue.SimpleQueue(), []
@@ -30,7 +39,7 @@ def lifetime(
     parts = lambda: runner, lambda capabilities: Scheduler(capabilities, 4, 0.1, 10**6)
     with closing(EngineLoop(*parts, EngineSettings(), disk=disk)) as loop:
         for prompt in prompts:
-            asked = sequence(prompt, 5, lane, checkpoints={boundary})
+            asked = sequence(prompt, 5, lane, checkpoints={boundary}, **more)
             loop.submit(asked, endings.put, time.perf_counter(), streamed=False)
             while not isinstance(done := endings.get(timeout=30), Done):
                 pass
@@ -144,6 +153,12 @@ def test_sizes(size, expected):
 def test_a_deleted_folder_is_made_again(tmp_path):
     cache = DiskCache(tmp_path, "model", 10**6)
     (tmp_path / "kv").rmdir()
-    (entry,) = cache.entries([1, 2], [(0, 2)])
+    (entry,) = cache.entries(CacheKey([1, 2]), [(0, 2)])
     cache.write(entry, memoryview(b"state"), [entry])
     assert cache.read(entry) == b"state" and not (tmp_path / "kv").stat().st_mode & 0o077
+
+
+def test_adapters_never_mix_and_an_image_ends_what_is_kept(tmp_path):
+    lifetime(tmp_path, [LONG], adapter="a", images=[ImageSpan(700, 710, b"1")])
+    cached = [lifetime(tmp_path, [LONG], adapter=name)[0][1] for name in ("a", "bb", None)]
+    assert cached == [640, 0, 0]

@@ -47,6 +47,16 @@ def test_pull_list_and_remove_a_gguf_repo(hub):
     assert makeway("rm", "org/m:Q8_0").returncode == 1
 
 
+def test_a_repos_projector_comes_and_goes_with_its_models(hub):
+    gguf_repo(hub, "org/m", "m-Q8_0.gguf", "m-Q4_0.gguf", "mmproj-F32.gguf", "mmproj-F16.gguf")
+    projector = Path(makeway("pull", "org/m").stdout.strip()).with_name("mmproj-F16.gguf")
+    assert makeway("pull", "org/m:Q4_0").returncode == 0
+    assert sorted(hub.downloads) == ["m-Q4_0.gguf", "m-Q8_0.gguf", "mmproj-F16.gguf"]
+    for quant, is_left in (("Q8_0", True), ("Q4_0", False)):
+        assert makeway("rm", f"org/m:{quant}").returncode == 0
+        assert projector.exists() == is_left
+
+
 def test_a_repo_that_gains_a_better_default_has_only_that(hub):
     gguf_repo(hub, "org/m", "m-Q4_K_M.gguf")
     assert "Q4_K_M" in makeway("pull", "org/m").stdout

@@ -87,3 +87,11 @@ def test_a_syntax_error_names_its_line():
 def test_the_generation_tag_and_json_behave_as_in_transformers():
     source = "{% generation %}{{ value | tojson }}{% endgeneration %}"
     assert template(source).render(CHAT, {"value": {"b": "<é>", "a": 1}}) == '{"b": "<é>", "a": 1}'
+
+
+def test_a_template_that_reads_only_parts_shows_a_string():
+    source = (
+        "{% for m in messages %}{% for p in m.content %}{{ p['text'] }}{% endfor %}{% endfor %}"
+    )
+    template = ChatTemplate(source, bos_token="", eos_token="")
+    assert template.render([{"role": "user", "content": "Hi"}]) == "Hi"

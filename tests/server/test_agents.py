@@ -16,12 +16,12 @@ import makeway
 from makeway.jobs.store import JobStore
 from makeway.models.starter import STARTER
 from makeway.protocol.events import Done, Text, ToolCall
+from makeway.protocol.image import NO_IMAGE
 from makeway.protocol.settings import EngineSettings
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
 from makeway.server.http.access import Access
 from makeway.server.http.state import ServerState
-from makeway.server.openai.transcript import NO_IMAGE
 from makeway.server.rows.work import work_for
 from makeway.workers.model_pool import ModelPool
 from tests.conftest import converted

@@ -13,8 +13,8 @@ from langchain_ollama import ChatOllama, OllamaEmbeddings
 
 import makeway
 from makeway.models.starter import STARTER
+from makeway.protocol.image import NO_IMAGE
 from makeway.server.http import history
-from makeway.server.openai.transcript import NO_IMAGE
 from tests.conftest import RERANKER, converted
 from tests.support.processes import eventually, serving
 from tests.support.wire import user

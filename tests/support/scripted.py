@@ -54,6 +54,15 @@ def habits(context):
     return logits
 
 
+def _as_cells(plan, span):
+    """They hold the image and the adapter too, as a model's do, so that a wrong share shows."""
+    if not span.image:
+        return [token + 1000 * len(plan.adapter or "") for token in span.tokens]
+    assert len(plan.spans) == 1 and len(span.tokens) == len(span.embeddings)
+    assert not span.image.attends_both_ways or len(span.tokens) == span.image.end - span.image.start
+    return [int(value) - 10**6 * len(plan.adapter or "") for value in span.embeddings[:, 0]]
+
+
 class ScriptedRunner:
     def __init__(self, capabilities=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
         self.capabilities, self.model, self.cost, self.sleep = capabilities, model, cost, sleep
@@ -62,12 +71,14 @@ class ScriptedRunner:
         self.computed = 0  # Wrong drafts are left out.
         self._drafted = set()
         self.steps = []
+        self.encode_seconds, self.encodings = 0.5, 0
         self._ids = count()
         self.reset()
 
     def reset(self):
         self.slots = {slot: [] for slot in range(self.capabilities.slots)}  # Of (cell, token).
         self.saved = {}
+        self.encoding = None, 0.0  # An image's digest, and the seconds spent on it.
 
     def set_abort(self, wanted):
         self.abort = wanted
@@ -91,6 +102,8 @@ class ScriptedRunner:
     def _step(self, plan):
         if not plan.spans:
             return Outcome(None)
+        if plan.encode_for is not None:
+            return self._encode(plan)
         size = sum(len(span.tokens) for span in plan.spans)
         assert size <= self.capabilities.step_tokens
         assert sum(span.outputs for span in plan.spans) <= self.capabilities.step_outputs
@@ -106,7 +119,7 @@ class ScriptedRunner:
         for span in plan.spans:
             assert span.tokens
             assert span.start == len(self.slots[span.slot])
-            self._append(span.slot, span.tokens)
+            self._append(span.slot, _as_cells(plan, span))
             context = self.tokens(span.slot)
             ends = range(len(context) - span.outputs + 1, len(context) + 1)
             rows += [self.model(context[:end]) for end in ends]
@@ -115,12 +128,28 @@ class ScriptedRunner:
         self.steps.append(plan.spans)
         return Outcome(np.array(rows, np.float32), self.cost(size))
 
+    def _encode(self, plan):
+        ((span, image),) = [(span, span.image) for span in plan.spans]
+        assert not span.tokens
+        spent = self.encoding[1] if self.encoding[0] == image.digest else 0
+        limit = 0 if self.abort else self.abort_after
+        seconds = min(plan.encode_for, limit if plan.abortable else inf)
+        if spent + seconds < self.encode_seconds:
+            self.encoding = image.digest, spent + seconds
+            return Outcome(None, seconds)
+        self.encoding, self.encodings = (None, 0.0), self.encodings + 1
+        cells = [-1000 * image.digest[0] - at for at in range(image.end - image.start)]
+        result = image.source or np.array(cells)[:, None]  # A test's source is an error.
+        return Outcome(None, self.encode_seconds - spent, encoded=result)
+
     def _append(self, slot, tokens):
         self.slots[slot] += [(next(self._ids), token) for token in tokens]
 
     def _may_take_part(self, slot, start, end):
         length = len(self.slots[slot])
         assert 0 <= start < end <= length
+        for cut in {start, end} - {length}:  # Only an image's first cell is a whole thousand.
+            assert (token := self.slots[slot][cut][1]) >= 0 or not token % 1000
         assert (start, end) == (0, length) or length <= self.capabilities.cut_limit
 
     def _move(self, move):
@@ -150,6 +179,6 @@ class ScriptedRunner:
                 del self.saved[key]
             case Export(key):
                 self._exported = memoryview(json.dumps(self.saved[key]).encode())
-            case Import(key, start, state):
+            case Import(key, start, _, state):
                 self.saved[key] = json.loads(state)
                 assert len(self.saved[key][0]) == start

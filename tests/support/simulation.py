@@ -15,12 +15,27 @@ def spell(token):
     return bytes([token % 256])
 
 
-def sequence(prompt, max_tokens, lane="interactive", checkpoints=(), params=None, **sampling):
+def sequence(
+    prompt,
+    max_tokens,
+    lane="interactive",
+    checkpoints=(),
+    params=None,
+    images=(),
+    adapter=None,
+    **sampling,
+):
     fields = {"end_tokens": frozenset(), "spell": spell, **(params or {})}
     output = TextOutputProcessor(
         GenerationParams(list(prompt), Sampling(**sampling), max_tokens, **fields)
     )
-    return Sequence(str(next(_ids)), lane, list(prompt), output, set(checkpoints))
+    extras = [(image.start, image.end, image.digest) for image in images]
+    extras += [(0, 0, adapter.encode())] if adapter else []
+    made = Sequence(
+        str(next(_ids)), lane, list(prompt), output, set(checkpoints), frozenset(extras)
+    )
+    made.images, made.adapter = tuple(images), adapter
+    return made
 
 
 class Simulation:
@@ -45,7 +60,7 @@ class Simulation:
         self.moves.update(type(move).__name__ for move in self.plan.moves)
         self.runner.set_abort(abort)
         self.outcome = self.runner.run(self.plan)
-        if self.outcome.logits is not None:
+        if self.outcome.logits is not None or self.plan.encode_for:
             self.seconds[self.lanes] += self.outcome.seconds
         for advanced in self.scheduler.commit(self.outcome):
             self.pieces[advanced] += advanced.output.take_pieces()

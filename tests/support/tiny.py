@@ -27,6 +27,8 @@ def _layers(architecture, width, experts):
     normed = attention | dict.fromkeys(["attn_q_norm", "attn_k_norm"], (width // HEADS,))
     if architecture == "gemma3":
         return [normed | dict.fromkeys(["post_attention_norm", "post_ffw_norm"], vector)] * LAYERS
+    if architecture == "qwen2vl":
+        return [attention | {f"attn_{part}.bias": vector for part in "qkv"}] * LAYERS
     if architecture == "lfm2":
         convolution = {"conv": (width, 3), "in_proj": (3 * width, width), "out_proj": square}
         recurrent = common | {f"shortconv.{name}": shape for name, shape in convolution.items()}
@@ -51,6 +53,7 @@ def write_gguf(
     experts=0,
     tied=False,
     seed=0,
+    changes=None,
 ):
     """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers."""
     writer = GGUFWriter(path, architecture, split_max_tensors=split)
@@ -65,6 +68,8 @@ def write_gguf(
         writer.add_sliding_window(WINDOW)
     elif architecture == "lfm2":
         writer.add_shortconv_l_cache(3)
+    elif architecture == "qwen2vl":
+        writer.add_rope_dimension_sections([4, 6, 6, 0])
     if experts:  # All are used, so that no rounding can tip the choice.
         writer.add_expert_count(experts)
         writer.add_expert_used_count(experts)
@@ -89,12 +94,74 @@ def write_gguf(
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     rng = np.random.default_rng(seed)
     for name, shape in shapes.items():
-        writer.add_tensor(f"{name}.weight", _weights(rng, shape))
+        weights = _weights(rng, shape) + (changes or {}).get(name, 0) - name.endswith(".bias")
+        writer.add_tensor(name if name.endswith(".bias") else f"{name}.weight", weights)
+    return _finished(writer, path)
+
+
+def _finished(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def write_adapter(path, seed, architecture="llama", shapes=None):
+    """Returns what merging it adds to the weights."""
+    rank, alpha, rng, changes = 4, 6.0, np.random.default_rng(seed), {}
+    writer = GGUFWriter(path, architecture)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", alpha)
+    own = {f"blk.{n}.{part}": _SQUARE for n in range(LAYERS) for part in ("attn_v", "ffn_up")}
+    for name, (rows, columns) in (shapes or own).items():
+        a, b = _weights(rng, (rank, columns)), _weights(rng, (rows, rank)) / 2
+        writer.add_tensor(f"{name}.weight.lora_a", a)
+        writer.add_tensor(f"{name}.weight.lora_b", b)
+        changes[name] = alpha / rank * b @ a
+    _finished(writer, path)
+    return changes
+
+
+def write_projector(path, kind, width=32, output=WIDTH):
+    """`gemma3`'s images attend both ways, and `qwen2vl_merger`'s have positions of their own."""
+    patch, side = 4, 32
+    writer = GGUFWriter(path, "clip")
+    writer.add_type("mmproj")
+    writer.add_bool("clip.has_vision_encoder", True)
+    writer.add_string("clip.projector_type", kind)
+    numbers = {"projection_dim": output, "image_size": side, "patch_size": patch, "block_count": 2}
+    numbers |= {"embedding_length": width, "feed_forward_length": 2 * width}
+    for key, value in (numbers | {"attention.head_count": 2, "projector.scale_factor": 2}).items():
+        writer.add_uint32(f"clip.vision.{key}", value)
+    writer.add_float32("clip.vision.attention.layer_norm_epsilon", 1e-6)
+    writer.add_array("clip.vision.image_mean", [0.5] * 3)
+    writer.add_array("clip.vision.image_std", [0.5] * 3)
+    layer = {f"attn_{part}": (width, width) for part in ("q", "k", "v", "out")}
+    layer |= {"ln1": (width,), "ln2": (width,)}
+    layer |= {"ffn_up": (2 * width, width), "ffn_down": (width, 2 * width)}
+    biased = {f"v.blk.{n}.{name}": shape for n in range(2) for name, shape in layer.items()}
+    shapes = {"v.patch_embd.weight": (width, 3, patch, patch)}
+    if kind == "gemma3":
+        shapes["v.position_embd.weight"] = (side // patch) ** 2, width
+        shapes |= {
+            "mm.input_projection.weight": (width, output),
+            "mm.soft_emb_norm.weight": (width,),
+        }
+    else:
+        shapes["v.patch_embd.weight.1"] = shapes["v.patch_embd.weight"]
+        biased |= {"mm.0": (4 * width, 4 * width), "mm.2": (output, 4 * width)}
+    for name, shape in biased.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    rng = np.random.default_rng(1)
+    for name, shape in shapes.items():
+        weights = _weights(rng, shape) * (not name.endswith(".bias"))
+        writer.add_tensor(
+            name,
+            weights.astype(np.float16 if len(shape) == 4 or "ffn_up.w" in name else np.float32),
+        )
+    return _finished(writer, path)
 
 
 def write_folder(folder, *, shards=1, config=None, tokenizer=None, generation=None):

@@ -128,7 +128,7 @@ def test_a_folder_has_a_row_for_each_document(tmp_path):
     }
     for name, content in files.items():
         saved(folder, name, content)
-    (_, *rows), assumed = read(folder)
+    (_, *rows), assumed = read(folder, "{text}")
     assert dict(rows) == {
         "a.md": "# Très déçu\nOui",
         "b.PDF": "An invoice",

@@ -9,7 +9,7 @@ namespace makeway::ggml {
 
 constexpr int kApiVersion = 3;
 
-enum DataType : int { kF32 = 0, kF16 = 1, kI32 = 26 };
+enum DataType : int { kF32 = 0, kF16 = 1, kI32 = 26, kBF16 = 30 };
 
 enum Op : int {
     kNone = 0,

@@ -50,6 +50,7 @@ Backend* make_backend(Device* device, const char*) {
     backend->free = [](Backend* self) { delete &ours(self); };
     backend->graph_compute = compute;
     backend->device = device;
+    backend->threads = ours(device).setup.threads;
     return backend;
 }
 
@@ -126,6 +127,12 @@ MAKEWAY_EXPORT const char* makeway_isa_name(int index) {
 // A device that lasts as long as the process.
 MAKEWAY_EXPORT Device* makeway_device(int isa, const Library* library) {
     return new OurDevice(*supported_isas()[isa], *library);
+}
+
+// For a device whose back ends are told nothing, as with an image encoder. Call it before any use.
+MAKEWAY_EXPORT void makeway_gate(Device* device, int threads, const bool* closed, bool (*wait)()) {
+    ours(device).setup.threads = threads;
+    ours(device).setup.gate = {closed, wait};
 }
 
 // For benchmarks: from now on, add up the time of each `Kind` of node in `seconds`, or with null,

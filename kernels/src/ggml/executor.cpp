@@ -13,6 +13,10 @@ namespace {
 // A smaller slice would cost more to set up and share out than to compute.
 constexpr int64_t kSliceElements = 8192;
 
+// A slice of a product or of attention takes a few milliseconds, or else has this many tokens.
+constexpr double kSliceCycles = 1e7;
+constexpr int64_t kSliceTokens = 64;
+
 // A weight's `extra` is null while it lies as in the file, or else the address of one of these.
 char packed_mark, never_pack_mark;
 
@@ -22,11 +26,8 @@ bool does_work(const Tensor& node) {
     return node.op != kNone && !is_view && node.flags & kComputeFlag && elements_of(node);
 }
 
-int64_t slices_of(const Tensor& node) {
-    const int64_t elements = elements_of(node.op == kSetRows ? *node.src[0] : node);
-    return elements < 2 * kSliceElements ? 1
-                                         : std::min(separate_rows(node), elements / kSliceElements);
-}
+// Otherwise these are better left to ggml's own threads, which can also share out a single token.
+bool is_long(const Tensor& node) { return node.op == kMulMat || node.op == kFlashAttn; }
 
 // Roughly, on one core.
 double cycles_of(const Tensor& node, Kind kind) {
@@ -43,7 +44,7 @@ const Tensor* base_of(const Tensor* tensor) { return tensor->view_src ? tensor->
 
 Executor::Executor(const Setup& setup, int most_threads)
     : setup_(setup),
-      pool_(most_threads),
+      pool_(most_threads, setup.gate),
       product_(setup.isa, pool_),
       attention_(setup.isa, pool_),
       team_(setup.library.cpu) {
@@ -54,7 +55,8 @@ Status Executor::compute(const Graph& graph, int threads, Abort abort) {
     graph_ = &graph, abort_ = abort, status_ = kSuccess, quantized_ = nullptr;
     masks_.clear();
     classify();
-    if (threads > 1 && !is_mostly_ours()) return compute_on_lent_threads(threads);
+    if (threads > 1 && !setup_.gate.closed && !is_mostly_ours())
+        return compute_on_lent_threads(threads);
     pool_.use(threads);
     return compute_nodes(0, nodes_.size());
 }
@@ -74,7 +76,19 @@ Kind Executor::kind_of(const Tensor& node) const {
         if (is_product(node)) return kProduct;
         if (is_lookup(node)) return kLookup;
     }
-    return is_attention(node) ? kAttention : separate_rows(node) ? kRows : kForeign;
+    if (setup_.gate.closed && is_half_product(node)) return kProduct;
+    if (is_attention(node)) return kAttention;
+    return separate_rows(node) && (setup_.gate.closed || !is_long(node)) ? kRows : kForeign;
+}
+
+int64_t Executor::slices_of(const Tensor& node) const {
+    if (is_long(node)) {
+        const auto wanted = int64_t(cycles_of(node, kForeign) / kSliceCycles);
+        return std::max<int64_t>(1, std::min(wanted, separate_rows(node) / kSliceTokens));
+    }
+    const int64_t elements = elements_of(node.op == kSetRows ? *node.src[0] : node);
+    if (elements < 2 * kSliceElements) return 1;
+    return std::min({separate_rows(node), elements / kSliceElements, int64_t(4 * pool_.size())});
 }
 
 // Weights are packed when a graph first multiplies with them. Only a graph shows whether a model
@@ -154,6 +168,7 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
     if (first) quantized_ = nullptr;
     for (size_t i = first, next; i < end && status_ == kSuccess; i = next) {
         if (abort_.callback && abort_.callback(abort_.data)) return status_ = kAborted;
+        if (!setup_.gate.pass()) return status_ = kAborted;
         const auto begun = setup_.seconds ? Clock::now() : Clock::time_point{};
         const Tensor& node = *nodes_[i];
         next = i + 1;
@@ -184,11 +199,18 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
 
 void Executor::multiply(const Tensor& node) {
     Tensor &weights = *node.src[0], &input = *node.src[1];
+    const auto* x = static_cast<const float*>(input.data);
+    const size_t stride = input.nb[1] / sizeof(float);
+    if (!as_matrix(weights)) {
+        const HalfMatrix halves{static_cast<const uint16_t*>(weights.data), weights.type == kBF16,
+                                int(weights.ne[1]), int(weights.ne[0])};
+        return product_.multiply(halves, x, stride, int(rows_of(input)),
+                                 static_cast<float*>(node.data));
+    }
     const Matrix matrix = *as_matrix(weights);
     if (!weights.extra) pack(matrix, setup_.isa.packing, pool_), weights.extra = &packed_mark;
     if (quantized_ != &input) {
-        product_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
-                           int(rows_of(input)), matrix.columns);
+        product_.set_input(x, stride, int(rows_of(input)), matrix.columns);
         quantized_ = &input;
     }
     product_.multiply(matrix, static_cast<float*>(node.data));
@@ -197,7 +219,7 @@ void Executor::multiply(const Tensor& node) {
 bool Executor::attend(const Tensor& node) {
     const Tensor* mask = node.src[3];
     // A mask that the graph computes may change between layers.
-    const auto [entry, is_new] = masks_.try_emplace(mask->op == kNone ? mask : nullptr);
+    const auto [entry, is_new] = masks_.try_emplace(mask && mask->op == kNone ? mask : nullptr);
     if ((is_new || !entry->first) && !entry->second.read(mask_of(node), pool_)) {
         masks_.erase(entry);
         return false;
@@ -224,7 +246,7 @@ void Executor::look_up(const Tensor& node) {
 
 void Executor::compute_in_slices(const Tensor& node) {
     const int64_t rows = separate_rows(node);
-    const int64_t slices = std::min<int64_t>(slices_of(node), 4 * pool_.size());
+    const int64_t slices = slices_of(node);
     pool_.run(int(slices), [&](int index, int thread) {
         Slice slice(node, rows * index / slices, rows * (index + 1) / slices);
         Tensor* nodes[] = {&slice.node};

@@ -22,6 +22,10 @@ struct Setup {
     const BufferType* memory;
     // If not null, the time of each kind of node is added up there.
     double* seconds = nullptr;
+    // Until a back end is told otherwise.
+    int threads = 1;
+    // With one, every long node is cut into pieces, so that the work can stop at once.
+    Gate gate = {};
 };
 
 struct Abort {
@@ -40,6 +44,7 @@ class Executor {
     struct Run;
 
     void classify();
+    int64_t slices_of(const Tensor& node) const;
     Kind kind_of(const Tensor& node) const;
     void settle_weights();
     bool is_mostly_ours() const;

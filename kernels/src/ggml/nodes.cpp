@@ -50,18 +50,28 @@ bool is_product(const Tensor& node) {
            is_dense(node);
 }
 
+bool is_half_product(const Tensor& node) {
+    if (node.op != kMulMat) return false;
+    const Tensor& weights = *node.src[0];
+    return (weights.type == kF16 || weights.type == kBF16) && weights.op == kNone &&
+           rows_of(weights) == weights.ne[1] && weights.ne[0] % kMostLanes == 0 &&
+           has_even_rows(*node.src[1]) && is_dense(node);
+}
+
 bool is_lookup(const Tensor& node) {
     return node.op == kGetRows && as_matrix(*node.src[0]) && node.src[1]->type == kI32 &&
            rows_of(*node.src[1]) == 1 && is_dense(node);
 }
 
 bool is_attention(const Tensor& node) {
-    if (node.op != kFlashAttn || !node.src[kMask] || float_param(node, kAlibi) != 0) return false;
-    const Tensor &queries = *node.src[kQueries], &mask = *node.src[kMask];
+    if (node.op != kFlashAttn || float_param(node, kAlibi) != 0) return false;
+    const Tensor &queries = *node.src[kQueries], *mask = node.src[kMask];
     const Tensor &keys = *node.src[kKeys], &values = *node.src[kValues];
+    const bool mask_fits =
+        mask ? mask->type == kF16 && mask->ne[2] == 1 && mask->ne[3] == queries.ne[3]
+             : queries.ne[3] == 1;
     return queries.type == kF32 && is_cache(keys) && is_cache(values) &&
-           keys.ne[2] == values.ne[2] && mask.type == kF16 && mask.ne[2] == 1 &&
-           mask.ne[3] == queries.ne[3] && is_dense(node);
+           keys.ne[2] == values.ne[2] && mask_fits && is_dense(node);
 }
 
 AttentionProblem attention_of(const Tensor& node) {
@@ -84,12 +94,12 @@ AttentionProblem attention_of(const Tensor& node) {
 }
 
 Mask mask_of(const Tensor& node) {
-    const Tensor &mask = *node.src[kMask], *cells = node.src[kCells];
+    const Tensor *mask = node.src[kMask], *cells = node.src[kCells];
     const int cell_count = int(node.src[kKeys]->ne[1]);
     return {
-        .data = data_of<uint16_t>(&mask),
-        .token_stride = mask.nb[1] / sizeof(uint16_t),
-        .slice_stride = mask.nb[3] / sizeof(uint16_t),
+        .data = data_of<uint16_t>(mask),
+        .token_stride = mask ? mask->nb[1] / sizeof(uint16_t) : 0,
+        .slice_stride = mask ? mask->nb[3] / sizeof(uint16_t) : 0,
         .columns = cells ? int(cells->ne[0]) : cell_count,
         .slice_tokens = int(node.src[kQueries]->ne[1]),
         .slices = int(node.src[kQueries]->ne[3]),

@@ -14,6 +14,7 @@ std::optional<Matrix> as_matrix(const Tensor& tensor);
 
 // These two need their first source to be packed.
 bool is_product(const Tensor& node);
+bool is_half_product(const Tensor& node);
 bool is_lookup(const Tensor& node);
 
 bool is_attention(const Tensor& node);

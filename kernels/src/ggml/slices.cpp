@@ -47,6 +47,12 @@ std::optional<Cut> cut_of(const Tensor& node) {
         case kCpy:
         case kCont:
             return cut_alike(node);
+        case kMulMat:
+            if (rows_of(node) != node.ne[1]) return {};
+            return Cut{node.ne[1], 1, {kWhole, 1}};
+        case kFlashAttn:
+            if (node.src[3]) return {};  // Its mask would have to be cut too.
+            return Cut{node.ne[2], 2, {1, kWhole}};
         case kRope:  // With several positions for each token, it is cut by heads.
             if (node.src[1]->ne[0] == node.ne[2]) return Cut{node.ne[2], 2, {2, 0}};
             return Cut{node.ne[1], 1, {1, kWhole}};

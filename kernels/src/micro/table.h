@@ -3,6 +3,7 @@
 
 #include "micro/attend.h"
 #include "micro/multiply.h"
+#include "micro/multiply_halves.h"
 #include "micro/quantize.h"
 
 namespace makeway {
@@ -46,6 +47,7 @@ constexpr Isa MAKEWAY_ISA = {
     quantize,
     {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
      multiply<kQ6_K>},
+    multiply_halves,
     attend,
     finish,
     peak_integers,

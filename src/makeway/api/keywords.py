@@ -16,6 +16,8 @@ class Settings(TypedDict, total=False):
     no_mmap: bool
     kernels: Literal["auto", "off"]
     chat_template: str | os.PathLike[str] | None
+    mmproj: str | os.PathLike[str] | None
+    lora: Sequence[str]
     cache_dir: str | os.PathLike[str] | None
     cache_size: str
     timeout: float

@@ -21,6 +21,7 @@ from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import Constraint, ConstraintFields, Schema
 from makeway.protocol.conversation import Conversation, Function, Message, ReasoningEffort, Tools
+from makeway.protocol.image import Image
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
@@ -59,6 +60,8 @@ class Options(TypedDict, total=False):
     chat_template_kwargs: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str
+    images: Sequence[Any] | None
+    lora: str | None
 
 
 class _Messages(BaseModel):
@@ -106,6 +109,8 @@ class CallOptions(Sampling, ConstraintFields):
     chat_template_kwargs: dict[str, Any] | None = None
     tools: list[Annotated[Function, BeforeValidator(_function_of)]] | None = None
     tool_choice: Annotated[str, BeforeValidator(_name_of)] = "auto"
+    images: list[Any] | None = None
+    lora: str | None = None
 
     @staticmethod
     def of(options: Options, lane: Lane) -> "CallOptions":
@@ -114,8 +119,18 @@ class CallOptions(Sampling, ConstraintFields):
             raise RequestError("A raw prompt has no system message. Leave one out.", "system")
         if call.raw and call.offered:
             raise RequestError("A raw prompt can't show tools. Leave one out.", "tools")
-        _ = call.offered
+        if call.raw and call.images:
+            raise RequestError("A raw prompt can't show images. Leave one out.", "images")
+        _ = call.offered, call.pictures
         return call
+
+    @cached_property
+    def pictures(self) -> list[Image]:
+        if not self.images:
+            return []
+        from makeway.prompt.image_files import as_image  # Pillow is slow to import.
+
+        return list(map(as_image, self.images))
 
     @cached_property
     def form(self) -> Constraint | None:
@@ -154,6 +169,7 @@ class CallOptions(Sampling, ConstraintFields):
             self.logprobs,
             constraint=self.form,
             streamed=streamed,
+            adapter=self.lora,
         )
 
     def _prompt(self, prompt: object) -> str | Conversation:
@@ -171,9 +187,19 @@ class CallOptions(Sampling, ConstraintFields):
         messages = validated(
             _Messages, {"messages": [*system, *map(_with_plain_calls, turns)]}
         ).messages
+        if self.pictures:
+            _add_to_question(messages, self.pictures)
         return Conversation(
             messages, self.chat_template_kwargs or {}, self.offered, self.reasoning_effort
         )
+
+
+def _add_to_question(messages: list[Message], images: list[Image]) -> None:
+    """Before its text, so that other questions about them share their cells."""
+    question = next((each for each in reversed(messages) if each.role == "user"), None)
+    if question is None:
+        raise RequestError("images go with a user's message, and there is none.", "images")
+    question.parts = [*images, *(question.parts or [question.content or ""])]
 
 
 def to_tokenize(prompt: Prompt, options: Options) -> Request:

@@ -44,6 +44,7 @@ class BatchOptions(TypedDict, total=False):
     choice: Sequence[str] | None
     choices: Mapping[str, str | None] | Sequence[str] | File | None
     examples: Any
+    image: str | None
     votes: int
     limit: int | None
     sample: int | None
@@ -73,8 +74,9 @@ def batch(
     wanted = None
     if template is not None:
         names = {plain_name(n) for t in order.truth or () for n in (t, t.partition("=")[2])}
+        names |= {plain_name(order.image)} if order.image else set()
         wanted = {at for at, name in enumerate(frame.columns) if plain_name(name) in names}
-        wanted.update(RowTemplate(template, frame.columns).used)
+        wanted.update(RowTemplate(template, frame.columns, has_image=bool(order.image)).used)
     rows, checker = order.prepare("The table", frame.table(wanted), template, say)
     output, positions = TableOutput(rows.spec), []
     added: dict[str, list[Any]] = {name: [] for name in output.added}

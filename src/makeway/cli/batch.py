@@ -19,7 +19,7 @@ Source = Annotated[
     Path,
     typer.Argument(
         metavar="INPUT",
-        help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, or a folder of documents.",
+        help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, or a folder of documents or images.",
     ),
 ]
 Sheet = Annotated[str | None, typer.Option(help="Which sheet of a workbook.")]
@@ -66,6 +66,9 @@ def batch(
     examples: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Labelled rows to show the model first.")
     ] = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="It has the path of each row's image.")
+    ] = None,
     votes: Annotated[
         int, typer.Option(min=1, help="Ask with the labels in so many orders, and average.")
     ] = 1,
@@ -103,7 +106,7 @@ def batch(
     order = validated(Order, {name: given[name] for name in names if given[name] != []})
     template = order.template(say)
     check_output(output)
-    table = read_rows(source, template, read_options(sheet, encoding, separator, header_row))
+    table = read_rows(source, template, read_options(sheet, encoding, separator, header_row), image)
     rows, checker = order.prepare(source, table, template, say)
     files = Files(source, sheet, output, overwrite, report)
     files.run(rows, checker, lambda: connect(server, model, say))

@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -23,7 +24,12 @@ if TYPE_CHECKING:
 _HELP = """/clear   start a new conversation
 /help    show this
 /exit    leave, as with /quit, /bye or Ctrl-D
+/image   show FILE with the next message
 Ctrl-C   stop an answer"""
+
+Images = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Show the model this image. Repeat it.")
+]
 
 
 def run(
@@ -37,15 +43,16 @@ def run(
     schema: options.Schema = None,
     choice: options.Choice = None,
     reasoning_effort: options.ReasoningEffort = None,
+    image: Images = None,
 ) -> None:
     """Stream one answer."""
     settings = options.request_fields(locals())
     from makeway.client.shared_server import connect
 
     text = "\n\n".join(part for part in (prompt, _piped_text()) if part.strip())
-    if not text:
+    if not (text or image):
         raise RequestError("The prompt is empty. Give it as an argument, or pipe it in.")
-    messages = [*_opening(system), {"role": "user", "content": text}]
+    messages = [*_opening(system), _question(text, _read(image or []))]
     _answer(connect(server, model, say), {"messages": messages, **settings}, [])
 
 
@@ -59,11 +66,13 @@ def chat(
     schema: options.Schema = None,
     choice: options.Choice = None,
     reasoning_effort: options.ReasoningEffort = None,
+    image: Images = None,
 ) -> None:
     """Have a conversation in the terminal."""
     settings = options.request_fields(locals())
     from makeway.client.shared_server import connect
 
+    images = _read(image or [])
     # Kept, so that a server that ended during a long silence comes back with the same model.
     earlier = connect(server, model, say).first_model
     say("/help lists the commands. Ctrl-C stops an answer, and /exit or Ctrl-D leaves.")
@@ -71,10 +80,19 @@ def chat(
     while (line := _read_line()) not in (None, "/exit", "/quit", "/bye"):
         if line == "/clear":
             messages = _opening(system)
+        elif line.startswith("/image "):
+            try:
+                images += _read([Path(line.removeprefix("/image ").strip(" '\"")).expanduser()])
+            except RequestError as error:
+                say(f"makeway: {error}")
         elif re.fullmatch(r"/[a-z?]+", line):  # A misspelt command is no question for the model.
-            say(_HELP if line in ("/help", "/?") else f"There is no command {line}. See /help.")
+            say(
+                _HELP
+                if line in ("/help", "/?", "/image")
+                else f"There is no command {line}. See /help."
+            )
         elif line:
-            asked = [*messages, {"role": "user", "content": line}]
+            asked, images = [*messages, _question(line, images)], []
             pieces: list[str] = []
             try:
                 _answer(
@@ -88,7 +106,22 @@ def chat(
                 messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
 
 
-def _opening(system: str | None) -> list[dict[str, str]]:
+def _read(paths: list[Path]) -> list[dict[str, Any]]:
+    if not paths:
+        return []
+    from makeway.prompt.image_files import read_image  # Pillow is slow to import.
+
+    return [read_image(path).as_part() for path in paths]
+
+
+def _question(text: str, images: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "role": "user",
+        "content": [*images, {"type": "text", "text": text}] if images else text,
+    }
+
+
+def _opening(system: str | None) -> list[dict[str, Any]]:
     return [] if system is None else [{"role": "system", "content": system}]
 
 

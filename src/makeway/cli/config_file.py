@@ -9,8 +9,9 @@ from typing import Any
 import typer
 
 from makeway.errors import RequestError
+from makeway.protocol.settings import adapters_in
 
-_PATHS = {"log_file", "chat_template", "cache_dir", "models_dir"}
+_PATHS = {"log_file", "chat_template", "cache_dir", "models_dir", "mmproj"}
 
 
 def apply_config(context: typer.Context, path: Path | None) -> Path | None:
@@ -25,6 +26,7 @@ def apply_config(context: typer.Context, path: Path | None) -> Path | None:
         if name not in known:
             close = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1))
             raise RequestError(f"{path}: There is no setting {key!r}.{close}")
+        value = adapters_in(value, path.parent) if name == "lora" else value
         values = value if isinstance(value, list) and flags[name].multiple else [value]
         if any(isinstance(each, list | dict) for each in values):
             raise RequestError(f"{path}: {key} takes a single value.")

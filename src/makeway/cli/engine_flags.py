@@ -19,12 +19,12 @@ def serve_flag(name: str, text: str, **more: Any) -> Any:
 
 def with_engine_flags(*, only_sizing: bool = False) -> Callable[[Command], Command]:
     """Typer reads a command's signature, so the flags take the place of its `**engine`."""
-    types = get_type_hints(EngineSettings)
+    types = get_type_hints(EngineSettings) | {"lora": list[str] | None}  # Typer repeats only lists.
     flags = [
         Parameter(
             each.name,
             Parameter.KEYWORD_ONLY,
-            default=each.default,
+            default=None if each.default == () else each.default,
             annotation=Annotated[
                 types[each.name], serve_flag(each.name.replace("_", "-"), each.metadata["help"])
             ],
@@ -45,4 +45,4 @@ def with_engine_flags(*, only_sizing: bool = False) -> Callable[[Command], Comma
 def engine_settings(flags: dict[str, Any]) -> EngineSettings:
     from makeway.protocol.validation import validated
 
-    return validated(EngineSettings, flags)
+    return validated(EngineSettings, flags | {"lora": flags.get("lora") or ()})

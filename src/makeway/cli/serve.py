@@ -140,15 +140,21 @@ def _configs(
     arguments: list[str], file: Path | None, engine: EngineSettings, folders: list[Path]
 ) -> "dict[str, ModelConfig]":
     """Those of the command line come first. One that has a table in the file gets its settings."""
-    from makeway.server.config import ModelConfig, model_configs, own_defaults
+    from makeway.server.config import config_of, model_configs
+
+    shared = engine.for_others
 
     tables = (
-        model_configs(read_config(file).get("models", {}), file, engine, folders) if file else {}
+        model_configs(read_config(file).get("models", {}), file, shared, folders) if file else {}
     )
     first: list[str | None] = [*(arguments or list(tables)[:1])] or [None]
-    configs = {}
+    configs: dict[str, ModelConfig] = {}
     for name, model in _named(first, tables, folders, attached=bool(engine.backend_url)).items():
-        config = tables.get(name) or ModelConfig(model, engine, own_defaults(model, folders))
+        config = tables.get(name) or config_of(model, shared, folders)
+        if not configs:
+            own = config.settings
+            own = replace(own, mmproj=engine.mmproj or own.mmproj, lora=engine.lora + own.lora)
+            config = replace(config, settings=own)
         configs[name] = replace(config, source=model, is_named=True)
     return configs | {name: table for name, table in tables.items() if name not in configs}
 

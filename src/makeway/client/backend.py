@@ -54,6 +54,8 @@ class RemoteBackend:
             "",
             model["kind"],
             model.get("dimensions", 0),
+            projector="the server knows",
+            adapters=tuple((e["id"], "") for e in served if e.get("parent") == model["id"]),
         )
 
     def _reconnect(self, failed: Client) -> None:
@@ -93,10 +95,10 @@ class RemoteBackend:
         self._check_open()
         client = self._client
         try:
-            return client.post(path, body | {"model": self.info.name})
+            return client.post(path, {"model": self.info.name} | body)
         except NoAnswer:
             self._reconnect(client)
-            return self._client.post(path, body | {"model": self.info.name})
+            return self._client.post(path, {"model": self.info.name} | body)
 
     def _main(self) -> None:
         async def end() -> None:
@@ -153,7 +155,7 @@ class RemoteBackend:
 
     async def _ask(self, client: Client, request: Request, sink: Sink) -> Done:
         path, body = wire.body_of(request)
-        content = json.dumps(body | {"model": self.info.name})
+        content = json.dumps({"model": self.info.name} | body)
         reader = wire.ReplyReader(sink)
         async with self._http.stream(
             "POST", client.url + path, content=content, headers=client.headers

@@ -9,8 +9,9 @@ from makeway.client.http import error_of
 from makeway.errors import MakewayError
 from makeway.protocol import Json as Json
 from makeway.protocol.backend import Sink
-from makeway.protocol.conversation import Conversation, Tools
+from makeway.protocol.conversation import Conversation, Message, Tools, as_content
 from makeway.protocol.events import Done, Logprob, Metrics, Reasoning, Text, ToolCall, Vectors
+from makeway.protocol.image import Image
 from makeway.protocol.request import Request, Texts
 
 
@@ -40,7 +41,7 @@ def prompt_fields(request: Request) -> Json:
     fields: Json = {"prompt": prompt}
     if isinstance(prompt, Conversation):
         fields = {
-            "messages": [message.model_dump(exclude_none=True) for message in prompt.messages],
+            "messages": list(map(_message, prompt.messages)),
             "chat_template_kwargs": prompt.template_variables,
             "reasoning_effort": prompt.reasoning_effort,
             **(_tool_fields(prompt.tools) if prompt.tools else {}),
@@ -50,7 +51,16 @@ def prompt_fields(request: Request) -> Json:
         fields["response_format"] = form
     elif constraint:
         fields[constraint.kind] = constraint.value
+    fields |= {"model": request.adapter} if request.adapter else {}
     return fields | ({"format_instruction": constraint.instruct} if constraint else {})
+
+
+def _message(message: Message) -> Json:
+    parts = [
+        each.as_part() if isinstance(each, Image) else each
+        for each in as_content(message.parts or ())
+    ]
+    return message.model_dump(exclude_none=True) | ({"content": parts} if parts else {})
 
 
 def _tool_fields(tools: Tools) -> Json:

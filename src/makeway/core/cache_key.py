@@ -5,9 +5,9 @@ Cells are shared only up to the first position at which the keys differ in any w
 
 from dataclasses import dataclass
 
-Extras = frozenset[tuple[int, bytes]]
-"""Digests of what changes the cells but doesn't show in the tokens, each with the first position
-that it changes. An adapter's stands at 0, and an image's where its placeholder tokens begin."""
+Extras = frozenset[tuple[int, int, bytes]]
+"""Digests of what changes the cells but doesn't show in the tokens, each with its start and end.
+An adapter's are both 0. An image's are those of its placeholder tokens."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,9 +17,16 @@ class CacheKey:
     extras: Extras = frozenset()
 
     def common(self, other: "CacheKey", limit: int) -> int:
-        """How many positions from the start, up to `limit`, are the same in both."""
-        differing = (position for position, _ in self.extras ^ other.extras)
-        return common_prefix(self.tokens, other.tokens, min([limit, *differing]))
+        """How many positions from the start, up to `limit`, are the same in both.
+
+        An image counts whole or not at all: some models give all its cells one position.
+        """
+        differing = (start for start, _, _ in self.extras ^ other.extras)
+        return self.boundary(common_prefix(self.tokens, other.tokens, min([limit, *differing])))
+
+    def boundary(self, length: int) -> int:
+        """`length`, or the start of the image that it would cut."""
+        return next((start for start, end, _ in self.extras if start < length < end), length)
 
     def prefix(self, length: int) -> "CacheKey":
         extras = frozenset(extra for extra in self.extras if extra[0] < length)

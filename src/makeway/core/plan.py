@@ -4,12 +4,15 @@ Both are plain data, so tests can put a scripted runner in llama.cpp's place.
 """
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from makeway.errors import MakewayError
+
 Logits = NDArray[np.float32]
+Embeddings = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,7 @@ class Import:
 
     key: int
     start: int
+    end: int
     state: bytearray
 
 
@@ -115,6 +119,19 @@ class Export:
 Move = Copy | Cut | Save | Load | Forget | Import | Export
 
 
+@dataclass(frozen=True, eq=False)
+class ImageSpan:
+    """Placeholder tokens that stand for an image, or for one tile of it."""
+
+    start: int
+    end: int
+    digest: bytes
+    attends_both_ways: bool = False
+    """Then one step must carry all of it."""
+    source: Any = None
+    """What the runner needs to encode it."""
+
+
 @dataclass(slots=True)
 class Span:
     slot: int
@@ -122,6 +139,10 @@ class Span:
     tokens: list[int]
     outputs: int
     """How many of the last tokens need logits."""
+    image: ImageSpan | None = None
+    """If it has no tokens, the step is spent on encoding this. An image has a step to itself."""
+    embeddings: Embeddings | None = None
+    """One for each token, in its place."""
 
 
 @dataclass(slots=True)
@@ -133,6 +154,10 @@ class Plan:
     abortable: bool = False
     time_limit: float | None = None
     """Seconds after which it is to be aborted, because streams wait."""
+    adapter: str | None = None
+    encode_for: float | None = None
+    """Seconds after which encoding pauses, as it does on an abort. The next step for the same image
+    goes on from there, unless another image was encoded in between."""
 
 
 @dataclass(slots=True)
@@ -142,6 +167,8 @@ class Outcome:
     seconds: float = 0.0
     """Of an aborted step too."""
     exported: memoryview | None = None
+    encoded: Embeddings | MakewayError | None = None
+    """Once an image's encoding has ended."""
 
 
 class Runner(Protocol):

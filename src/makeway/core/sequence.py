@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from makeway.core.cache_key import CacheKey, Extras
 from makeway.core.output import OutputProcessor
+from makeway.core.plan import Embeddings, ImageSpan
 from makeway.errors import MakewayError, ModelError
 from makeway.protocol.request import Lane
 
@@ -46,6 +47,9 @@ class Sequence:
     key_extras: Extras = frozenset()
     again: "Callable[[], Sequence] | None" = None
     """Builds another try, for when the answer turns out to be invalid."""
+    adapter: str | None = None
+    images: tuple[ImageSpan, ...] = ()
+    """In their order. Text follows the last."""
 
     computed: int = 0
     slot: int = NO_SLOT
@@ -59,6 +63,22 @@ class Sequence:
     """Its tokens are no longer its answer, but another label that is being scored."""
     cached_tokens: int = 0
     preemptions: int = 0
+    encoded: tuple[ImageSpan, Embeddings] | None = None
+
+    @property
+    def next_image(self) -> ImageSpan | None:
+        return next((image for image in self.images if image.end > self.computed), None)
+
+    @property
+    def image(self) -> ImageSpan | None:
+        """The one that it has reached."""
+        image = self.next_image if self.images else None
+        return image if image and image.start <= self.computed else None
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        """Of the image that it has reached, once that is encoded."""
+        return self.encoded[1] if self.encoded and self.encoded[0] is self.image else None
 
     @property
     def key(self) -> CacheKey:

@@ -9,6 +9,7 @@ from math import inf
 from makeway.core.cost import CostModel, Work
 from makeway.core.plan import Capabilities, Plan
 from makeway.core.starvation import Starvation
+from makeway.protocol.request import Lane
 
 LONG_STEP = 0.2
 """Seconds. Long enough to be efficient, and short enough that an abort wastes little."""
@@ -22,6 +23,7 @@ _AT_RISK = 1 / 3
 """Of its time since the latest chat, what batch work stakes on one step."""
 _FEWEST_RIDERS, _SMALLEST_CHUNK = 8, 4
 MOST_CREDIT = 1.0
+_LEAST_ENCODING = 0.005
 
 
 class TokenBudget:
@@ -37,6 +39,11 @@ class TokenBudget:
         self._turn_scale = 1.0
         """Below 1 after turns that overran, which the cost model is slow to learn from."""
         self._starvation = Starvation(batch_share)
+        self._whole_seconds = 0.0
+
+    def note_whole_image(self, tokens: int) -> None:
+        """A row waits for a step of so many tokens. The longer that is, the later it is owed."""
+        self._whole_seconds = self._cost.predict(Work(tokens)) if tokens else 0.0
 
     def note_chat(self) -> None:
         self._quiet = 0.0
@@ -81,7 +88,7 @@ class TokenBudget:
     @property
     def turn_is_owed(self) -> bool:
         """Batch work is starving, so it gets a turn before any chat, and that is not aborted."""
-        return self._starvation.is_owed(self._turn_seconds)
+        return self._starvation.is_owed(max(self._turn_seconds, self._whole_seconds))
 
     def turn(self, depth: float) -> int:
         """Tokens for a step of batch work between two steps of chats."""
@@ -93,6 +100,18 @@ class TokenBudget:
         plan.abortable = self._capabilities.can_abort and not self.turn_is_owed
         if plan.abortable and holds_streams:
             plan.time_limit = max(LONGEST_TURN, 1.9 * self._cost.shortest_step)
+
+    def time_encoding(self, plan: Plan, lane: Lane, *, others_wait: bool) -> None:
+        """A pause loses nothing, so on any model's memory a chat may cut it short."""
+        is_owed = lane == "batch" and self.turn_is_owed
+        plan.abortable = not is_owed
+        plan.encode_for = LONGEST_STALL if others_wait or is_owed else LONG_STEP
+
+    def account_encoding(self, seconds: float, *, batch: bool, contended: bool) -> None:
+        if batch and seconds < _LEAST_ENCODING:  # It was paused before it got anywhere.
+            self._charge(seconds, chats=False, batch=True, contended=contended)
+        else:
+            self.account(seconds, chats=not batch, batch=batch, contended=contended)
 
     def riders(self, chats: Work, depth: float) -> int:
         """Batch tokens that fit into a step of chats within their share. On a CPU: none."""

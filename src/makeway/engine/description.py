@@ -34,6 +34,7 @@ def describe(name: str, path: Path, settings: EngineSettings) -> Json:
     tools, reasoning = _formats(source)
     abilities = ["chat", "completion", "structured output", "tools"]
     abilities += ["reasoning"] * bool(reasoning) + ["infill"] * header.has_infill
+    abilities += ["vision"] * bool(info.projector)
     formats = {"tool_format": tools, "reasoning": reasoning}
     return facts | formats | {"capabilities": abilities, "template": source}
 

@@ -1,7 +1,7 @@
 """Keep the KV state of long prefixes in files, so that it outlasts the model's process.
 
-A file holds the positions from a start to an end. Its name has a digest of the model, the KV
-settings and every token up to that end, so it is found only by what would compute the same state.
+A file holds the positions from a start to an end. Its name has a digest of the model, its adapter,
+the KV settings and every token up to that end, so only what would compute that state finds it.
 """
 
 import hashlib
@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from makeway.core.cache_key import CacheKey
 from makeway.errors import RequestError
 
 _NAME = re.compile(r"[0-9a-f]{32}-(\d+)-(\d+)\.kv")
@@ -49,19 +50,22 @@ class DiskCache:
     def __contains__(self, entry: Entry) -> bool:
         return entry.name in self._known
 
-    def entries(self, tokens: list[int], spans: Iterable[tuple[int, int]]) -> Iterator[Entry]:
-        """The spans must come in the order of their ends."""
-        digest, done = hashlib.blake2b(self._identity.encode(), digest_size=16), 0
+    def entries(self, key: CacheKey, spans: Iterable[tuple[int, int]]) -> Iterator[Entry]:
+        """The spans must come in the order of their ends, and end before any image."""
+        adapter = b"".join(digest for _, end, digest in key.extras if not end)
+        digest, done = hashlib.blake2b(self._identity.encode() + adapter, digest_size=16), 0
         for start, end in spans:
-            digest.update(array("i", tokens[done:end]))
+            digest.update(array("i", key.tokens[done:end]))
             done = end
             yield Entry(f"{digest.hexdigest()}-{start}-{end}.kv", start, end)
 
-    def longest(self, tokens: list[int]) -> list[Entry]:
-        """Entries that follow each other from position 0, as far into `tokens` as there are any."""
-        spans = {(end, start) for _, start, end in list(self._known.values()) if end <= len(tokens)}
+    def longest(self, key: CacheKey) -> list[Entry]:
+        """Entries that follow each other from position 0, as far into `key` as there are any."""
+        spans = {
+            (end, start) for _, start, end in list(self._known.values()) if end <= len(key.tokens)
+        }
         chains: dict[int, list[Entry]] = {0: []}
-        for entry in self.entries(tokens, ((start, end) for end, start in sorted(spans))):
+        for entry in self.entries(key, ((start, end) for end, start in sorted(spans))):
             if entry in self and entry.start in chains:
                 chains[entry.end] = [*chains[entry.start], entry]
         return chains[max(chains)]

@@ -21,6 +21,7 @@ from makeway.errors import ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
 from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
+from makeway.llama.projector import Projector
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.models.file_watch import FileWatch, stamps_of
@@ -30,7 +31,14 @@ from makeway.prompt.embedding import EmbeddingSequenceBuilder
 from makeway.prompt.reranking import RerankerFacts, RerankingSequenceBuilder
 from makeway.prompt.template import family_format
 from makeway.prompt.tokenizer import check_ids, decode
-from makeway.protocol.backend import ModelInfo, Sink, Stats, check_queue, check_request
+from makeway.protocol.backend import (
+    ModelInfo,
+    Sink,
+    Stats,
+    check_images,
+    check_queue,
+    check_request,
+)
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
@@ -72,6 +80,11 @@ class LocalBackend:
                 cpu_moe=settings.cpu_moe,
             )
             on_failure.callback(model.close)
+            for name, adapter in file.adapters.items():
+                model.add_adapter(name, adapter.path)
+            self._projector = projector = _projector(file, model, fit)
+            if projector:
+                on_failure.callback(projector.close)
             if stamps_of(file.path) != file.stamps:
                 raise ModelChangedError(f"{file.path.name} changed while it was loaded.")
             if not fit.mmap:  # The weights are in memory now, whatever happens to the file.
@@ -83,8 +96,9 @@ class LocalBackend:
                 self._builder = _encoder_builder(model, vocabulary, self.info)
                 parts = _embedding_parts(model, fit, settings, ranks=self.info.kind == "reranking")
             else:
-                self._builder = _sequence_builder(model, vocabulary, file, fit)
-                parts, disk = _writing_parts(model, fit, settings), _disk(self.info, fit, settings)
+                self._builder = _sequence_builder(model, vocabulary, file, self.info, projector)
+                parts = _writing_parts(model, fit, settings, projector)
+                disk = _disk(self.info, fit, settings)
             self.loop = EngineLoop(*parts, settings, flush, self._watch.check, disk)
             on_failure.pop_all()
         self._state = threading.Condition()
@@ -100,6 +114,7 @@ class LocalBackend:
             self.loop.submit(sequence, sink, submitted, streamed=request.streamed)
 
     def tokenize(self, request: Request) -> list[int]:
+        check_images(request, self.info)
         with self._loaded():
             return self._builder.tokenize(request)
 
@@ -126,6 +141,8 @@ class LocalBackend:
             self._state.wait_for(lambda: not self._preparing)
         self.loop.settle()
         self.loop.close()
+        if self._projector:
+            self._projector.close()
         self._model.close()
         self._watch.close()
 
@@ -143,7 +160,18 @@ class LocalBackend:
                 self._state.notify_all()
 
 
-def _writing_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
+def _projector(file: ModelFile, model: Model, fit: Fit) -> Projector | None:
+    if not (own := file.projector):
+        return None
+    projector = Projector(own.path, model, fit.threads, limits_tokens=own.limits_tokens)
+    if file.settings.mmproj:  # The user's own file should fail now, not later.
+        projector.load()
+    return projector
+
+
+def _writing_parts(
+    model: Model, fit: Fit, settings: EngineSettings, projector: Projector | None
+) -> Parts:
     return (
         partial(
             LlamaRunner,
@@ -153,6 +181,7 @@ def _writing_parts(model: Model, fit: Fit, settings: EngineSettings) -> Parts:
             threads=fit.threads,
             kv_type=settings.kv_type,
             small_window=fit.small_window,
+            projector=projector,
         ),
         lambda capabilities: Scheduler(
             capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
@@ -195,7 +224,11 @@ def _embedding_parts(model: Model, fit: Fit, settings: EngineSettings, *, ranks:
 
 
 def _sequence_builder(
-    model: Model, vocabulary: Vocabulary, file: ModelFile, fit: Fit
+    model: Model,
+    vocabulary: Vocabulary,
+    file: ModelFile,
+    info: ModelInfo,
+    projector: Projector | None,
 ) -> SequenceBuilder:
     if not model.can_write:
         raise ModelError(
@@ -203,7 +236,8 @@ def _sequence_builder(
             "and it names no pooling for embeddings."
         )
     template = file.template or _own_template(model, vocabulary, file.name)
-    builder = SequenceBuilder(vocabulary, template, _recommended_sampling(model), fit.ctx)
+    sampling, layout = _recommended_sampling(model), projector.layout if projector else None
+    builder = SequenceBuilder(vocabulary, template, sampling, info.ctx, layout, info.adapters)
     if file.template:
         _ = builder.chat.template  # The user's own file should fail now, not later.
     return builder

@@ -210,7 +210,8 @@ class EngineLoop:
             advanced = self._scheduler.recover(error)
         else:
             self._check_weights()
-            advanced, completed = self._scheduler.commit(outcome), outcome.logits is not None
+            completed = outcome.logits is not None or plan.encode_for is not None
+            advanced = self._scheduler.commit(outcome)
         if self._warm:
             self._warm.commit(outcome)
         for sequence in advanced:

@@ -43,9 +43,10 @@ class WarmStart:
         self._problem = ""
 
     def find(self, sequence: Sequence) -> list[Entry]:
-        if sequence.lane == "batch" or sequence.key_extras or sequence.first_output < SHORTEST:
+        length = _before_images(sequence, sequence.first_output)
+        if sequence.lane == "batch" or length < SHORTEST:
             return []
-        chain = self._disk.longest(sequence.tokens[: sequence.first_output])
+        chain = self._disk.longest(sequence.key.prefix(length))
         self._disk.touch(chain)
         return chain
 
@@ -57,8 +58,8 @@ class WarmStart:
 
     def note(self, sequence: Sequence) -> None:
         """A chat has ended. Memory that can't be cut has only its snapshots to give."""
-        length = min(sequence.computed, sequence.output.prompt_tokens)
-        if sequence.lane == "batch" or sequence.key_extras or length < SHORTEST:
+        length = _before_images(sequence, min(sequence.computed, sequence.output.prompt_tokens))
+        if sequence.lane == "batch" or length < SHORTEST:
             return
         capabilities = self._capabilities
         ends = sorted(end for end in sequence.checkpoints if SHORTEST <= end <= length)
@@ -67,7 +68,7 @@ class WarmStart:
             ends = sorted({*ends, *range(BLOCK, length + 1, BLOCK)})
             chains = [[((end - 1) // BLOCK * BLOCK, end) for end in ends]]
         for spans in chains:
-            chain = list(self._disk.entries(sequence.tokens, spans))
+            chain = list(self._disk.entries(sequence.key, spans))
             fitting = (e for e in chain if capabilities.saved_bytes(e.end) <= self._disk.limit)
             self._chats.append(_Chat(sequence.key, chain, deque(fitting)))
 
@@ -107,3 +108,8 @@ class WarmStart:
             if (problem := str(error.strerror)) != self._problem:
                 log.warning("Can't write in --cache-dir: %s.", problem)
             self._problem = problem
+
+
+def _before_images(sequence: Sequence, length: int) -> int:
+    """A file doesn't say where an image's positions lie."""
+    return min(length, sequence.images[0].start) if sequence.images else length

@@ -5,7 +5,7 @@ from makeway.jobs.batch_output import store_results
 from makeway.jobs.store import Job, JobStore, Status
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
-from makeway.protocol.backend import ModelInfo
+from makeway.protocol.backend import ModelInfo, check_vision
 
 
 def find_or_create(
@@ -24,6 +24,10 @@ def find_or_create(
         raise RequestError(
             "--confidence and --votes need the local engine, and this model is on vLLM."
         )
+    if spec.needs_vision:
+        check_vision(model)
+    if spec.image is not None:
+        spec = spec.model_copy(update={"projector": model.projector})
     key = spec.key(model.fingerprint, source)
     job = store.with_key(key)
     earlier = job and TableSpec(**job.spec)

@@ -40,6 +40,7 @@ class Order(BaseModel):
     choices: dict[str, str | None] | Path | None = None
     examples: Any = None
     """A path, or a `Table`."""
+    image: str | None = None
     votes: int = Field(1, ge=1, le=MOST_VOTES)
     limit: int | None = Field(None, ge=1)
     sample: int | None = Field(None, ge=1)
@@ -68,7 +69,7 @@ class Order(BaseModel):
     ) -> tuple[TableInput, Checker]:
         fields, meanings = self._fields(say)
         names = {"system", "votes", "limit", "sample", "fresh", "truncate", "column", "confidence"}
-        options = self.model_dump(include={*names, "explode"})
+        options = self.model_dump(include={*names, "explode", "image"})
         rows = TableInput(name, table, template, fields=fields, meanings=meanings, **options)
         if assumed := rows.assumptions.sentence(with_options=True):
             say(assumed)
@@ -117,6 +118,8 @@ class Order(BaseModel):
             )
         if spec.needs_scores and max(map(len, spec.labels.values())) > MOST_LABELS:
             raise RequestError(f"--confidence and --votes take up to {MOST_LABELS:,} labels.")
+        if spec.needs_vision and self.examples is not None:
+            raise RequestError("--examples can't show images. Describe the labels with --choices.")
         if spec.column and spec.schema_fields:
             raise RequestError("--column names a single answer. A schema's fields name their own.")
         if self.report and self.report.suffix.lower() != ".json":

@@ -248,7 +248,11 @@ class JobStore:
             job.number,
             max(-1, after),
         )
-        return [(position, json.loads(row), json.loads(result)) for position, row, result in page]
+        has_images = job.spec.get("image") is not None  # They are the last cell, and no output.
+        return [
+            (position, json.loads(row)[:-1] if has_images else json.loads(row), json.loads(result))
+            for position, row, result in page
+        ]
 
     def results(self, job: Job) -> Iterator[tuple[int, Any, Any]]:
         after = -1

@@ -6,7 +6,7 @@ Stored jobs hold this description and digests of it, so neither may change its m
 import hashlib
 import json
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -15,8 +15,10 @@ from makeway.jobs import labels
 from makeway.jobs.batches import CHAT
 from makeway.protocol import Json
 from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
+from makeway.protocol.conversation import as_content
+from makeway.protocol.image import Image
 from makeway.protocol.validation import Items
-from makeway.tables.cells import ABSENT, Cell
+from makeway.tables.cells import ABSENT, Cell, is_blank, why_unreadable
 from makeway.tables.template import RowTemplate, find_column, no_such_column
 
 EMBEDDINGS = "/v1/embeddings"
@@ -33,7 +35,7 @@ class TableSpec(BaseModel):
     fields: Json = {}
     """For every row's request."""
     instruction: int = FIRST_INSTRUCTION
-    meanings: dict[str, str] = {}
+    meanings: Annotated[dict[str, str], Field(fail_fast=True)] = {}
     """Of the choices."""
     examples: Items[tuple[str, str]] = []
     """Filled-in prompts, with their answers."""
@@ -41,6 +43,9 @@ class TableSpec(BaseModel):
     confidence: bool = False
     embed: bool = False
     """Whether the filled-in prompt is embedded, and not answered."""
+    image: int | None = None
+    """The column that names a row's image. A stored row then has that in one more cell."""
+    projector: str | None = None
     truncate: str | None = None
     truncated_for: int | None = None
     """The context length. With another, shortened rows are stale."""
@@ -58,7 +63,15 @@ class TableSpec(BaseModel):
 
     @cached_property
     def prompt(self) -> RowTemplate | None:
-        return None if self.template is None else RowTemplate(self.template, self.columns)
+        if self.template is None:
+            return None
+        return RowTemplate(self.template, self.columns, has_image=self.image is not None)
+
+    @property
+    def needs_vision(self) -> bool:
+        """Among documents that are read as text, a scan fails alone if the model can't see."""
+        reads_text = self.from_documents and self.prompt and self.prompt.used[-1:] == [1]
+        return self.image is not None and not reads_text
 
     @cached_property
     def truncated_column(self) -> int | None:
@@ -75,13 +88,15 @@ class TableSpec(BaseModel):
 
     def key(self, model: str, source: str) -> str:
         """`--truncate` is left out: adding it keeps the rows that fitted."""
-        more = self._given("meanings", "examples", "votes", "embed", "confidence")
+        more = self._given(
+            "meanings", "examples", "votes", "embed", "confidence", "image", "projector"
+        )
         return _digest([model, source, self.template, self.system, self.fields, *more]).hex()
 
     @cached_property
     def question(self) -> bytes:
         """With the model and a row's digest, it decides a repeatable answer."""
-        more = self._given("meanings", "examples", "votes", "embed")
+        more = self._given("meanings", "examples", "votes", "embed", "projector")
         fields: Json = _DEFAULTS | self.fields if self.template else self.fields
         settings = {k: float(v) if k == "temperature" else v for k, v in sorted(fields.items())}
         if settings.get("temperature") == 0:  # A seed then only picks the rows of a sample.
@@ -104,21 +119,33 @@ class TableSpec(BaseModel):
         return self.confidence or self.votes > 1
 
     def skips(self, cells: list[Cell]) -> bool:
+        if self.image is not None and not self.from_documents:
+            return is_blank(cells[self.image])
         return bool(self.prompt and self.prompt.has_nothing_to_ask(cells))
+
+    def fault(self, cells: list[Cell]) -> str | None:
+        shown = self._shown(cells)
+        if shown and not shown.get("optional"):  # A scan's lack of text is no fault.
+            return why_unreadable(shown)
+        return self.prompt.fault(cells) if self.prompt else None
+
+    def _shown(self, cells: list[Cell]) -> Cell:
+        return cells[-1] if len(cells) > len(self.columns) else None
 
     def digest(self, cells: list[Cell]) -> bytes:
         if self.skips(cells):  # So that it takes over no answer that a stored job made up.
             return _digest(None)
-        if self.prompt and (fault := self.prompt.fault(cells)):
+        if fault := self.fault(cells):
             return _digest([fault])
-        return _digest(self.prompt.fill(cells) if self.prompt else self.request(cells))
+        asked = self.prompt.fill(cells) if self.prompt else self.request(cells)
+        return _digest([asked, shown] if (shown := self._shown(cells)) else asked)
 
     def request(self, cells: list[Cell], vote: int = 0) -> tuple[str, Json]:
         """The route and the body."""
         if self.prompt and self.embed:
             return EMBEDDINGS, {"input": self.prompt.fill(cells), **self.fields}
         if self.prompt:
-            return CHAT, self._chat(self.prompt.fill(cells), vote)
+            return CHAT, self._chat(self.prompt.fill(cells), self._shown(cells), vote)
         line = self.as_record(cells)
         body = {**_DEFAULTS, **line["body"], **self.fields}
         if "max_tokens" in self.fields:
@@ -127,7 +154,7 @@ class TableSpec(BaseModel):
             body["messages"] = [{"role": "system", "content": self.system}, *body["messages"]]
         return line["url"], body
 
-    def _chat(self, question: str, vote: int) -> Json:
+    def _chat(self, question: str, shown: Cell, vote: int) -> Json:
         body: Json = {**_DEFAULTS, **self.fields}
         system, ending = self.system, f"\n\n{labels.QUESTION}" * self._words_choices
         if self._words_choices:
@@ -138,10 +165,17 @@ class TableSpec(BaseModel):
             body["max_tokens"] += len(self.spelt(""))
         if vote and self.schema_:
             body["response_format"] = schema_format(labels.with_enums_in_order(self.schema_, vote))
-        turns = [] if system is None else [("system", system)]
+        turns: list[tuple[str, Any]] = [] if system is None else [("system", system)]
         for asked, answer in labels.in_order(self.examples, vote):
             turns += [("user", asked + ending), ("assistant", self.spelt(answer))]
-        turns.append(("user", question + ending))
+        images = (
+            [Image.decoded(each, is_optional=shown["optional"]) for each in shown["images"]]
+            if shown
+            else []
+        )
+        turns.append(
+            ("user", as_content([*images, question + ending]) if images else question + ending)
+        )
         return body | {"messages": [{"role": role, "content": text} for role, text in turns]}
 
     @property

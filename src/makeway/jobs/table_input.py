@@ -14,6 +14,7 @@ from typing import Any
 
 from makeway.errors import RequestError
 from makeway.jobs.batches import TABLE_ENDPOINTS, request_fault
+from makeway.jobs.pictures import Pictures
 from makeway.jobs.table import INSTRUCTION, TableSpec, is_random
 from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields
@@ -29,7 +30,7 @@ from makeway.tables.cells import (
     too_many_rows,
 )
 from makeway.tables.read import read_table
-from makeway.tables.template import names_in
+from makeway.tables.template import find_column, names_in, no_such_column
 
 MAX_ROWS = 2_000_000
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
@@ -44,8 +45,11 @@ def check_fields(fields: Json) -> None:
         compiled(form["json_schema"]["schema"])
 
 
-def read_rows(path: Path, template: str | None, options: ReadOptions) -> Table:
-    return read_table(path, names_in(template) if template else {"text", "prompt"}, options)
+def read_rows(
+    path: Path, template: str | None, options: ReadOptions, image: str | None = None
+) -> Table:
+    wanted = names_in(template) if template else {"text", "prompt"}
+    return read_table(path, wanted | {plain_name(image)} if image else wanted, options)
 
 
 def template_for(template: str | None, columns: list[str]) -> str | None:
@@ -71,12 +75,17 @@ class TableInput:
         max_rows: int = MAX_ROWS,
         limit: int | None = None,
         sample: int | None = None,
+        image: str | None = None,
         **spec: Any,
     ) -> None:
         self._name, self._table, self._limit, self._max_rows = name, table, limit, max_rows
         if not table.columns:
             raise no_rows(name)
+        column = 0 if table.has_pictures and not spec.get("embed") else None
+        if image is not None and (column := find_column(image, table.columns)) is None:
+            raise no_such_column(image, table.columns)
         self.spec = TableSpec(
+            image=column,
             columns=table.columns,
             template=template_for(template, table.columns),
             instruction=INSTRUCTION,
@@ -86,6 +95,13 @@ class TableInput:
             **spec,
         )
         _ = self.spec.prompt, self.spec.truncated_column
+        self._pictures = None
+        if column is not None:
+            if self.spec.prompt is None:
+                raise RequestError("--image needs a --prompt. A batch file's lines have their own.")
+            folder = Path() if isinstance(name, str) else name if name.is_dir() else name.parent
+            uses_text = not self.spec.needs_vision
+            self._pictures = Pictures(folder, column, table.has_documents, uses_text)
         self.count, self.digest = self._check()
         self.digest_of_all = self.digest
         self.sample: list[int] | None = None
@@ -111,13 +127,14 @@ class TableInput:
         digest, size = hashlib.sha256(), 0
         group: list[list[Cell]] = []
         for cells in self.rows():
-            group.append(cells)
-            encoded = self._encoded(cells)
-            digest.update(encoded)
-            size += len(encoded)
-            if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
+            digest.update(encoded := self._encoded(cells))
+            row = [*cells, self._pictures.cell(cells)] if self._pictures else cells
+            own = len(json.dumps(row) if self._pictures else encoded)
+            if group and (len(group) == _GROUP_ROWS or size + own > _GROUP_BYTES):
                 yield group
                 group, size = [], 0
+            group.append(row)
+            size += own
         if digest.hexdigest() != self.digest:
             raise RequestError(f"{self._name} changed while it was read. Run the command again.")
         yield group
@@ -141,7 +158,8 @@ class TableInput:
 
     def _encoded(self, cells: list[Cell]) -> bytes:
         """With a mark for skipped rows, so that a stored job which answered them is replaced."""
-        return json.dumps(cells).encode() + b"-" * self.spec.skips(cells)
+        stamp = self._pictures.stamp(cells) if self._pictures else []
+        return json.dumps(cells + stamp).encode() + b"-" * self.spec.skips(cells)
 
     def _fault(self, cells: list[Cell]) -> str | None:
         if self.spec.prompt is None:

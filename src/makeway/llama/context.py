@@ -10,17 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from makeway.core.plan import Logits, Plan, Span, StepTimes
+from makeway.core.plan import ImageSpan, Logits, Plan, Span, StepTimes
 from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.library import AbortFlag, api
 from makeway.llama.model import Model
 from makeway.machine.sharing import ThreadBudget
 
+Position = Callable[[int, int], int]
+"""Of a slot's token with this index."""
+
 _ABORTED = 2
 _TIMED_TOKENS = 16
 
 _add_token = library.keeping_gil(api.llama_batch_ext_add_token)
+_add_embedding = library.keeping_gil(api.llama_batch_ext_add_embd)
 _set_position = library.keeping_gil(api.llama_batch_ext_set_pos)
 _set_output = library.keeping_gil(api.llama_batch_ext_set_output_logits)
 
@@ -50,16 +54,24 @@ class Context:
         self.abort = AbortFlag()
         self._batch = api.llama_batch_ext_init(self.handle)
         self._position = ctypes.pointer(api.llama_pos())
-        self._armed = False
+        self._armed, self._is_causal = False, True
+        self._adapters = model.adapters
+        self._adapter: str | None = None
         self._budget, self._threads = ThreadBudget(threads), threads
 
-    def step(self, plan: Plan) -> bool:
+    def step(self, plan: Plan, position: Position = lambda _, index: index) -> bool:
         """Returns false if it was aborted."""
         if plan.abortable != self._armed:
             self._armed = plan.abortable
             address = self.abort.address(self._armed)
             api.llama_set_abort_callback(self.handle, self.abort.callback, address)
-        self._fill_batch(plan.spans)
+        image = plan.spans[0].image
+        self._switch_to(plan.adapter, is_causal=not (image and image.attends_both_ways))
+        api.llama_batch_ext_clear(self._batch)
+        if image:
+            self._add_image(plan.spans[0], image, position(plan.spans[0].slot, image.start))
+        else:
+            self._add_tokens(plan.spans, position)
         with self._budget.step() as threads:
             if threads != self._threads:
                 self._threads = threads
@@ -73,12 +85,31 @@ class Context:
         api.llama_batch_ext_free(self._batch)
         api.llama_free(self.handle)
 
-    def _fill_batch(self, spans: list[Span]) -> None:
+    def _switch_to(self, adapter: str | None, *, is_causal: bool) -> None:
+        if adapter != self._adapter:
+            self._adapter, chosen = adapter, [self._adapters[adapter]] if adapter else []
+            handles = (api.llama_adapter_lora_p_ctypes * len(chosen))(*chosen)
+            api.llama_set_adapters_lora(self.handle, handles, len(chosen), ctypes.c_float(1))
+        if is_causal != self._is_causal:
+            self._is_causal = is_causal
+            api.llama_set_causal_attn(self.handle, is_causal)
+
+    def _add_image(self, span: Span, image: ImageSpan, first: int) -> None:
+        assert span.embeddings is not None
+        places = image.source.positions(first)[span.start - image.start :]
+        for row, place in zip(span.embeddings, places, strict=False):
+            data = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+            index = _add_embedding(self._batch, span.slot, api.llama_embd(data, 1, len(row)))
+            if index < 0:
+                raise ModelError(f"llama.cpp refused an image's embedding with code {index}.")
+            _set_position(self._batch, index, place.ctypes.data_as(ctypes.POINTER(api.llama_pos)))
+
+    def _add_tokens(self, spans: list[Span], position_of: Position) -> None:
         batch, pointer, position = self._batch, self._position, self._position.contents
-        api.llama_batch_ext_clear(batch)
         for span in spans:
-            first_output = span.start + len(span.tokens) - span.outputs
-            for position.value, token in enumerate(span.tokens, span.start):
+            start = position_of(span.slot, span.start)
+            first_output = start + len(span.tokens) - span.outputs
+            for position.value, token in enumerate(span.tokens, start):
                 index = _add_token(batch, span.slot, token)
                 if index < 0:
                     raise ModelError(f"llama.cpp refused token {token} with code {index}.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from makeway.llama import library
+from makeway.llama.gate import Gate
 from makeway.llama.library import api
 
 KNOWN_VERSIONS = ("0.3.38", "1.0.0")
@@ -57,6 +58,17 @@ def best() -> str | None:
 
 @cache
 def device(instruction_set: str) -> int:
+    return _new_device(instruction_set)
+
+
+def gated_device(instruction_set: str, threads: int, gate: Gate) -> int:
+    """For libmtmd, which tells a device neither its threads nor when to stop."""
+    made = _new_device(instruction_set)
+    native().makeway_gate(ctypes.c_void_p(made), threads, ctypes.byref(gate.flag), gate.wait)
+    return made
+
+
+def _new_device(instruction_set: str) -> int:
     base = library.ggml_base
     functions = base.ggml_backend_cpu_buffer_from_ptr, base.ggml_get_type_traits
     imports = (ctypes.c_void_p * 3)(

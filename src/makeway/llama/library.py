@@ -31,12 +31,12 @@ def _on_log(level: int, text: bytes, _: Any) -> None:
         _errors.append(line)
 
 
-_log_callback = api.llama_log_callback(_on_log)
+log_callback = api.llama_log_callback(_on_log)
 
 
 @cache
 def start() -> None:
-    api.llama_log_set(_log_callback, None)
+    api.llama_log_set(log_callback, None)
     api.llama_backend_init()
 
 

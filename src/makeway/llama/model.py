@@ -3,6 +3,7 @@
 import ctypes
 import os
 from pathlib import Path
+from typing import Any
 
 from makeway.errors import ModelError
 from makeway.llama import library
@@ -40,12 +41,19 @@ class Model:
                 f"Can't load {path}: {library.take_error()}. "
                 "If the file is truncated or damaged, download it again."
             )
+        self.adapters: dict[str, Any] = {}
         self.on_cpu, self.kernels = not gpu_layers, kernels
         self.architecture = self.metadata("general.architecture") or ""
         self.window: int = api.llama_model_n_swa(self.handle)
         self.recurrent: bool = any(
             test(self.handle) for test in (api.llama_model_is_recurrent, api.llama_model_is_hybrid)
         )
+
+    def add_adapter(self, name: str, path: Path) -> None:
+        """It is freed with the model."""
+        if not (adapter := api.llama_adapter_lora_init(self.handle, os.fsencode(path))):
+            raise ModelError(f"Can't load the adapter {path}: {library.take_error()}.")
+        self.adapters[name] = adapter
 
     def metadata(self, key: str) -> str | None:
         length = api.llama_model_meta_val_str(self.handle, key.encode(), None, 0)

@@ -6,7 +6,7 @@ Its `Capabilities` allow only the moves that are safe for this model's kind of m
 import ctypes
 import time
 from dataclasses import asdict, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,13 +27,23 @@ from makeway.core.plan import (
 from makeway.errors import ModelError
 from makeway.llama import library
 from makeway.llama.context import Context, rows_at, time_steps
+from makeway.llama.image_encoder import ImageEncoder
 from makeway.llama.library import api
 from makeway.llama.memory import operations
 from makeway.llama.model import Model
+from makeway.llama.positions import Positions, Shift
+from makeway.llama.projector import Projector
 from makeway.protocol.settings import STEP_TOKENS, KVType, step_outputs
 
 State: TypeAlias = "ctypes.Array[ctypes.c_uint8]"
 _KV_TYPES = {"f16": api.GGML_TYPE_F16, "q8_0": api.GGML_TYPE_Q8_0, "q4_0": api.GGML_TYPE_Q4_0}
+
+
+class _Saved(NamedTuple):
+    start: int
+    end: int
+    shifts: set[Shift]
+    state: State
 
 
 class LlamaRunner:
@@ -46,6 +56,7 @@ class LlamaRunner:
         threads: int,
         kv_type: KVType = "f16",
         small_window: bool = False,
+        projector: Projector | None = None,
     ) -> None:
         self.capabilities = Capabilities(
             cells=cells,
@@ -71,7 +82,9 @@ class LlamaRunner:
         )
         self._handle, self._memory = self._context.handle, self._context.memory
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
-        self._saved: dict[int, tuple[int, State]] = {}
+        self._saved: dict[int, _Saved] = {}
+        self._positions = Positions(slots + 1)
+        self._encoder = projector and ImageEncoder(projector)
         self._exported: memoryview | None = None
         self._warm_up()
 
@@ -80,8 +93,14 @@ class LlamaRunner:
         for move in plan.moves:
             self._move(move)
         started = time.perf_counter()
-        if not (plan.spans and self._context.step(plan)):
+        if plan.encode_for is not None:
+            assert self._encoder and plan.spans[0].image
+            encoded = self._encoder.step(plan.spans[0].image, plan)
+            return Outcome(None, time.perf_counter() - started, self._exported, encoded)
+        if not (plan.spans and self._context.step(plan, self._positions.of)):
             return Outcome(None, time.perf_counter() - begun, self._exported)
+        for span in plan.spans:
+            self._positions.extend(span)
         if outputs := sum(span.outputs for span in plan.spans):
             logits = rows_at(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
         else:
@@ -91,46 +110,55 @@ class LlamaRunner:
 
     def set_abort(self, wanted: bool) -> None:
         self._context.abort.set(wanted)
+        if self._encoder:
+            self._encoder.set_abort(wanted)
 
     def reset(self) -> None:
         self._saved.clear()
+        self._positions = Positions(self._scratch + 1)
         api.llama_memory_clear(self._memory, True)
 
     def close(self) -> None:
         self._saved.clear()
+        if self._encoder:
+            self._encoder.close()
         self._context.close()
 
     def _move(self, move: Move) -> None:
         match move:
             case Copy(source, target, length):
-                # Some kinds of memory abort on any end position, even the sequence's own.
-                end = -1 if length == self._length(source) else length
-                api.llama_memory_seq_cp(self._memory, source, target, -1, end)
+                positions = self._positions
+                api.llama_memory_seq_cp(
+                    self._memory, source, target, -1, positions.bound(source, length)
+                )
+                positions.put(target, length, positions.shifts(source, length))
             case Cut(slot, length):
                 self._cut(slot, length)
             case Save(slot, start, end, key):
-                self._saved[key] = start, self._save(slot, start, end)
+                shifts = self._positions.shifts(slot, end)
+                self._saved[key] = _Saved(start, end, shifts, self._save(slot, start, end))
             case Load(key, slot):
-                self._load(slot, *self._saved[key])
+                self._load(slot, self._saved[key])
             case Forget(key):
                 del self._saved[key]
-            case Import(key, start, state):
-                self._saved[key] = start, (ctypes.c_uint8 * len(state)).from_buffer(state)
+            case Import(key, start, end, data):
+                state = (ctypes.c_uint8 * len(data)).from_buffer(data)
+                self._saved[key] = _Saved(start, end, set(), state)
             case Export(key):
-                self._exported = memoryview(self._saved[key][1])
+                self._exported = memoryview(self._saved[key].state)
 
     def _cut(self, slot: int, length: int) -> None:
-        if not api.llama_memory_seq_rm(self._memory, slot, length or -1, -1):
+        positions = self._positions
+        if not api.llama_memory_seq_rm(self._memory, slot, positions.of(slot, length) or -1, -1):
             raise ModelError("This model's memory can't be rewound.")
-
-    def _length(self, slot: int) -> int:
-        return int(api.llama_memory_seq_pos_max(self._memory, slot)) + 1
+        positions.put(slot, length, positions.shifts(slot, length))
 
     def _save(self, slot: int, start: int, end: int) -> State:
-        if (start, end) == (0, self._length(slot)):
+        first, last = self._positions.of(slot, start), self._positions.bound(slot, end)
+        if (first, last) == (0, -1):
             return self._state_of(slot)
         # llama.cpp saves only whole sequences, so make one of just this part.
-        api.llama_memory_seq_cp(self._memory, slot, self._scratch, start, end)
+        api.llama_memory_seq_cp(self._memory, slot, self._scratch, first, last)
         state = self._state_of(self._scratch)
         self._cut(self._scratch, 0)
         return state
@@ -142,9 +170,10 @@ class LlamaRunner:
             raise ModelError(f"Can't park a request: {library.take_error()}.")
         return state
 
-    def _load(self, slot: int, start: int, state: State) -> None:
+    def _load(self, slot: int, saved: _Saved) -> None:
+        start, end, shifts, state = saved
         # llama.cpp accepts a gap or an overlap here, and then gives wrong logits.
-        if self._length(slot) != start:
+        if self._positions.length[slot] != start:
             raise ModelError("A parked request doesn't continue the prefix in its slot.")
         # Loading wipes its target, so a later part goes through the scratch slot.
         target = self._scratch if start else slot
@@ -153,6 +182,7 @@ class LlamaRunner:
         if start:
             api.llama_memory_seq_cp(self._memory, self._scratch, slot, -1, -1)
             self._cut(self._scratch, 0)
+        self._positions.put(slot, end, shifts)
 
     def _warm_up(self) -> None:
         """Besides their times, the first steps show what a saved sequence weighs."""

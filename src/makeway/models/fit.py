@@ -6,6 +6,7 @@ from pathlib import Path
 
 from makeway.errors import ModelError, RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
+from makeway.models.companions import adapter_of, projector_of
 from makeway.models.file_watch import stamps_of
 from makeway.models.footprint import Footprint, Layer
 from makeway.models.header import fingerprint, read_header
@@ -74,7 +75,10 @@ class ModelFile:
         header = read_header(path)
         if other := header.other_purpose:
             raise ModelError(f"{path} is {other}.")
-        self.footprint = Footprint.of(header)
+        self.projector = projector_of(path, header, settings.mmproj)
+        self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
+        own, more = Footprint.of(header), [*filter(None, [self.projector]), *self.adapters.values()]
+        self.footprint = replace(own, companions=sum(each.weights + each.buffers for each in more))
         rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"
         self._fingerprint = fingerprint(path, f"{self.template}{rounding}")
 
@@ -85,7 +89,15 @@ class ModelFile:
         kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step
         dimensions = self.footprint.dimensions if kind == "embedding" else 0
         return ModelInfo(
-            self.name, fit.device, fit.ctx, max_seqs, self._fingerprint, kind, dimensions
+            self.name,
+            fit.device,
+            fit.ctx,
+            max_seqs,
+            self._fingerprint,
+            kind,
+            dimensions,
+            projector=self.projector.fingerprint if self.projector else None,
+            adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
         )
 
 
@@ -138,12 +150,13 @@ def _plan(
 ) -> Fit:
     model, slots = cache.model, cache.slots
     buffers = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
+    buffers += model.companions
     every_layer, spare = len(model.layers) + 1, USABLE * free - model.weights - buffers
     ctx, pool = _context_and_pool(cache, settings, spare)
     layers, on_gpu, device = 0, 0, "cpu"
     if gpu and settings.gpu_layers != 0:
         scratch = STEP_TOKENS * model.activations + step_outputs(slots) * 4 * model.vocabulary
-        room = USABLE * gpu.free - scratch - buffers * gpu.shares_memory
+        room = USABLE * gpu.free - scratch - (buffers if gpu.shares_memory else model.companions)
         # All layers with a small pool are much faster than some with a large one.
         least = min(
             cache.size(_SMALLEST_GPU_POOL), spare + (-scratch if gpu.shares_memory else room)

@@ -39,6 +39,8 @@ class Footprint:
     window: int = 0
     pool_for_each_slot: bool = False
     """Some kinds of memory give every sequence the room of a whole pool."""
+    companions: int = 0
+    """Bytes for its adapters, and for its projector at work."""
 
     @staticmethod
     def of(header: Header) -> "Footprint":

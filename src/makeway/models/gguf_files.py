@@ -15,6 +15,7 @@ _NO_MODEL = re.compile("mmproj|^imatrix|imatrix\\.gguf$")
 _DRAFTER = re.compile(r"(?:^|[-_./])(mtp|dflash\d?|eagle3|dspark|draft)(?=[-_./])")
 _MARGIN = 1.5e9
 """Bytes beside the weights, for a useful context."""
+_PROJECTOR_TYPES = ("Q8_0", "F16", "BF16", "F32")
 _GRADES = ("XXS", "XS", "S", "0", "1", "NL", "M", "K", "L", "XL")
 
 
@@ -95,9 +96,30 @@ def is_model(name: str) -> bool:
     return bool(by_quant([name])) and parts_of(name)[0] == name
 
 
+def family(name: str) -> str:
+    """The same for a model's quantizations, and for a projector that is named after it."""
+    return re.sub(r"[-_.]+", "-", _QUANT.sub("", _stem(name)).replace("MMPROJ", "")).strip("-")
+
+
 def families(names: Iterable[str]) -> set[str]:
-    """The models among these files, whatever their quantizations."""
-    return {_QUANT.sub("", _stem(name)).strip("-_.") for name in names if is_model(name)}
+    """The models among these files."""
+    return {family(name) for name in names if is_model(name)}
+
+
+def is_quant(name: str) -> bool:
+    return bool(_QUANT.fullmatch(name.upper()))
+
+
+def projectors(names: Iterable[str], model: str) -> list[str]:
+    """Best first: one that was made with `model`, and then by speed on our kernels."""
+
+    def rank(name: str) -> tuple[bool, int, str]:
+        quant = [*_QUANT.findall(name.upper()), ""][0]
+        order = _PROJECTOR_TYPES.index(quant) if quant in _PROJECTOR_TYPES else 9
+        return _base(name) != f"mmproj-{_base(model)}", order, name
+
+    found = (n for n in names if "mmproj" in _base(n).lower() and n.lower().endswith(".gguf"))
+    return sorted((name for name in found if not _base(name).startswith(".")), key=rank)
 
 
 def check(path: Path) -> Path:

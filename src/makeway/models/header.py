@@ -46,7 +46,7 @@ class Header:
         """What the file is, if it is no model that can run alone."""
         kind = self.metadata.get("general.type")
         if kind == "adapter":
-            return "a LoRA adapter, which only changes another model. Use a model merged with it"
+            return "a LoRA adapter, which only changes another model. Serve that, with --lora"
         if kind == "mmproj" or self.architecture == "clip":
             return "a projector for a model's images or sound. Name the model that lies beside it"
         if kind == "imatrix":

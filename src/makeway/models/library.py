@@ -20,8 +20,8 @@ from makeway.errors import ModelError, RequestError
 from makeway.home import home, write_private
 from makeway.models import gguf_files, store
 from makeway.models.names import ModelName
+from makeway.protocol.settings import MODEL_NAME
 
-_NAME = re.compile(r"\w[\w.:/-]{0,127}")
 _DEEPEST = 5
 _LAYER = "application/vnd.ollama.image."
 _OLLAMA_HOST = "registry.ollama.ai"
@@ -37,6 +37,7 @@ class Entry:
     system: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """The parameters of one of Ollama's models."""
+    projector: Path | None = None
 
 
 def entries(folders: Iterable[Path] = ()) -> list[Entry]:
@@ -78,7 +79,7 @@ def added() -> dict[str, ModelName]:
 
 
 def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
+    if not re.fullmatch(MODEL_NAME, name):
         raise RequestError(f"A name has letters, digits and . : / - _, unlike {name!r}.")
 
 
@@ -143,7 +144,7 @@ def _of_ollama(root: Path, manifest: Path) -> Entry | None:
     if "model" not in blobs or "adapter" in blobs:
         _skip(name, "it needs a LoRA adapter" if "adapter" in blobs else "it has no GGUF file")
         return None
-    return Entry(name, blobs["model"], (), system, options)
+    return Entry(name, blobs["model"], (), system, options, blobs.get("projector"))
 
 
 @cache

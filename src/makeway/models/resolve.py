@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from makeway.errors import ModelError, NotConvertible
+from makeway.errors import USE_ADAPTER, ModelError, NotConvertible
 from makeway.machine import total_memory
 from makeway.models import gguf_files, store
 from makeway.models.fit import USABLE
@@ -25,6 +25,7 @@ _SETTINGS_FILES = (
     "chat_template.json",
     "model.safetensors.index.json",
     "modules.json",
+    "preprocessor_config.json",
     "sentence_bert_config.json",
     "1_Pooling/config.json",
 )
@@ -73,10 +74,12 @@ def _pull(name: ModelName) -> Record:
         can_be_made and (name.quant or DEFAULT_QUANT) not in gguf_files.by_quant(repo.files)
     ):
         quant, file = gguf_files.choose(repo.files, name.quant, repo.name, _memory())
-        path = repo.download(gguf_files.parts_of(file)) / file
+        projectors = gguf_files.projectors(repo.files, "")
+        own = [each for each in projectors if gguf_files.family(each) == gguf_files.family(file)]
+        path = repo.download(gguf_files.parts_of(file) + (own or projectors)[:1]) / file
         return _downloaded(Record(repo.name, quant, repo.revision, str(path), not name.quant))
     if "adapter_config.json" in repo.files and not weights:
-        raise ModelError(f"{repo.name} is a LoRA adapter. Use a model merged with it.")
+        raise ModelError(f"{repo.name} is a LoRA adapter. {USE_ADAPTER}")
     if not weights:
         raise ModelError(f"{repo.name} holds neither safetensors nor a GGUF file.")
     quant = name.quant or DEFAULT_QUANT

@@ -6,6 +6,7 @@ so a model exists whole or not at all.
 
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from makeway.errors import ModelError
 from makeway.home import home, write_private
-from makeway.models.gguf_files import parts_of
+from makeway.models.gguf_files import parts_of, projectors
 
 FORMAT = 1
 
@@ -77,7 +78,11 @@ def add(record: Record) -> Record:
 
 def remove(record: Record) -> None:
     _record_path(record).unlink()
-    for part in record.parts:
+    beside = record.path.parent
+    names = projectors(os.listdir(beside), record.path.name)
+    if records(record.source):  # The other quantizations may need them.
+        names = [name for name in names if record.converted and name == f"mmproj-{record.file}"]
+    for part in [*record.parts, *(beside / name for name in names)]:
         part.resolve().unlink(missing_ok=True)  # The hub's cache links each name to a blob.
         part.unlink(missing_ok=True)
 

@@ -3,6 +3,7 @@
 Whatever can be wrong with a request is found here, before the engine's loop has it.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
@@ -10,6 +11,7 @@ from makeway.core.decode.output_processor import GenerationParams, TextOutputPro
 from makeway.core.sequence import Sequence
 from makeway.errors import MakewayError, RequestError, prompt_too_long
 from makeway.prompt.chat import ChatRenderer
+from makeway.prompt.images import ImageMarkers, Layout, Tokens
 from makeway.prompt.infill import infill_tokens
 from makeway.prompt.tokenizer import Tokenizer, Vocabulary, check_ids, decode
 from makeway.protocol.constraint import Constraint
@@ -32,7 +34,17 @@ _RECENT_PROMPTS = 4
 
 
 class SequenceBuilder:
-    def __init__(self, vocabulary: Vocabulary, template: str, defaults: Sampling, ctx: int) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        template: str,
+        defaults: Sampling,
+        ctx: int,
+        layout: Layout | None = None,
+        adapters: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        """`adapters` are names and fingerprints."""
+        self._layout, self._adapters = layout, dict(adapters)
         self._vocabulary = vocabulary
         self._tokenizer = Tokenizer(vocabulary)
         # The same text comes again for each choice of `n`, and after `--truncate` measured it.
@@ -52,10 +64,10 @@ class SequenceBuilder:
         return self._sequence(request, *self._prompt(request), attempt=1)
 
     def tokenize(self, request: Request) -> list[int]:
-        return self._prompt(request)[0]
+        return self._prompt(request)[0].ids
 
-    def _sequence(self, request: Request, tokens: list[int], turn: Turn, attempt: int) -> Sequence:
-        prompt = request.prompt
+    def _sequence(self, request: Request, whole: Tokens, turn: Turn, attempt: int) -> Sequence:
+        prompt, (tokens, images) = request.prompt, whole
         params, checkpoints = self._params(request, tokens), set()
         if isinstance(prompt, Conversation):
             for_chat = partial(self._for_chat, params, request.constraint, turn)
@@ -66,6 +78,9 @@ class SequenceBuilder:
             # A job's row has no next turn, and its snapshots would push out the instruction's.
             if request.lane == "interactive" or len(prompt.messages) > 2:
                 checkpoints = _message_boundaries(tokens, self._message_ends)
+            # The next question about these images forks after them.
+            checkpoints |= {image.end for image in images[-1:] if request.lane == "interactive"}
+            checkpoints -= {n for n in checkpoints for i in images if i.start < n < i.end}
         else:
             params = self._constrained(params, request.constraint, turn, None)
             if request.echo:
@@ -80,17 +95,23 @@ class SequenceBuilder:
         again = None
         if params.check and not request.streamed and attempt < ATTEMPTS:
             varied = replace(request, sampling=_varied(request.sampling.over(self._defaults)))
-            again = partial(self._sequence, varied, tokens, turn, attempt + 1)
+            again = partial(self._sequence, varied, whole, turn, attempt + 1)
+        extras = [(image.start, image.end, image.digest) for image in images]
+        if request.adapter:
+            extras.append((0, 0, self._adapters[request.adapter].encode()))
         return Sequence(
             request.id,
             request.lane,
             params.prompt + output.opening,
             output,
             checkpoints,
-            again=again,
+            frozenset(extras),
+            again,
+            request.adapter,
+            images,
         )
 
-    def _prompt(self, request: Request) -> tuple[list[int], Turn]:
+    def _prompt(self, request: Request) -> tuple[Tokens, Turn]:
         prompt = request.prompt
         assert not isinstance(prompt, Texts)
         if not prompt:
@@ -98,12 +119,13 @@ class SequenceBuilder:
         check_constraint(request.constraint)
         if isinstance(prompt, list):
             check_ids(self._vocabulary, prompt, "prompt")
-            return prompt, Turn()
+            return Tokens(prompt), Turn()
         if isinstance(prompt, Infill):
-            return infill_tokens(self._vocabulary, prompt), Turn()
+            return Tokens(infill_tokens(self._vocabulary, prompt)), Turn()
         if isinstance(prompt, Conversation):
-            text, turn = self.chat.render(prompt, request.constraint)
-            return self._encode(text), turn
+            markers = ImageMarkers(self._layout)
+            text, turn = self.chat.render(_marked(prompt, markers), request.constraint)
+            return self._encode(text, markers), turn
         if instruction := instruction_for(request.constraint):
             # It goes first, so that prompts which share a prefix still do.
             bos = self._bos if self._vocabulary.adds_bos else ""
@@ -203,13 +225,23 @@ class SequenceBuilder:
         own = self._special.get(self.chat.traits.end_of_question)
         return self._turn_ends | (set() if own is None else {own})
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, markers: ImageMarkers | None = None) -> Tokens:
         if len(text) > LONGEST_TOKEN * self._ctx:
             raise prompt_too_long(self._ctx, f"more than {len(text) // LONGEST_TOKEN}")
+        if markers:
+            return markers.tokens(text, self._tokenizer.encode)
         tokens = self._tokens_of(text)
         if not tokens:
             raise RequestError("The prompt is empty once it is tokenized.", "prompt")
-        return tokens
+        return Tokens(tokens)
+
+
+def _marked(chat: Conversation, markers: ImageMarkers) -> Conversation:
+    messages = [
+        m.model_copy(update={"content": m.text(markers.mark), "parts": None}) if m.parts else m
+        for m in chat.messages
+    ]
+    return replace(chat, messages=messages)
 
 
 def _varied(sampling: Sampling) -> Sampling:

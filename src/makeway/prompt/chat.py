@@ -14,6 +14,7 @@ from makeway.prompt.tokenizer import Tokenizer
 from makeway.prompt.traits import Traits
 from makeway.protocol.constraint import Constraint
 from makeway.protocol.conversation import Conversation, Function
+from makeway.protocol.image import NO_IMAGE
 from makeway.structure.instruction import instruction_for, with_system_text
 from makeway.structure.markup import as_text
 from makeway.structure.reasoning import Turn, continued, settle
@@ -79,7 +80,10 @@ class ChatRenderer:
 
 def instructed_messages(chat: Conversation, constraint: Constraint | None) -> list[dict[str, Any]]:
     """As templates take them, and with a word on the answer's form."""
-    messages = [{"content": ""} | m.model_dump(exclude_none=True) for m in chat.messages]
+    messages = [
+        each.model_dump(exclude_none=True) | {"content": each.text(lambda _: NO_IMAGE)}
+        for each in chat.messages
+    ]
     if not any(message["content"] or "tool_calls" in message for message in messages):
         raise RequestError("The prompt is empty: no message has any content.", "messages")
     instruction = instruction_for(constraint)

@@ -9,7 +9,9 @@ def infill_tokens(vocabulary: Vocabulary, infill: Infill) -> list[int]:
     """Other files come first, so that they stay in the cache while the user types."""
     marks = vocabulary.infill
     if not {"prefix", "suffix", "middle"} <= marks.keys():
-        raise RequestError("This model has no tokens for filling in the middle.", "suffix")
+        raise RequestError(
+            "This model has no tokens for filling in the middle, so it takes no suffix.", "suffix"
+        )
 
     def plain(text: str) -> list[int]:
         return vocabulary.encode(text, at_start=False)

@@ -5,7 +5,9 @@ A template is code from a stranger, so it runs in Jinja's sandbox.
 
 import json
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from importlib.resources import files
 from typing import Any, NoReturn
 
@@ -45,6 +47,18 @@ class ChatTemplate:
             line = getattr(error, "lineno", 1)
             raise ModelError(f"The chat template is not valid: line {line}: {error}") from None
 
+    @cached_property
+    def _wants_parts(self) -> bool:
+        """Some vision models' templates show nothing of a content that is a plain string."""
+
+        def shows(message: dict[str, Any]) -> bool:
+            with suppress(Exception):
+                return "Quser" in self._template.render(self._tokens | {"messages": [message]})
+            return False
+
+        probe = {"role": "user", "content": "Quser"}
+        return not shows(probe) and shows(_in_parts(probe))
+
     def render(self, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
         """The messages as they are. `history` adapts them first."""
         tools = (variables or {}).get("tools")
@@ -54,6 +68,8 @@ class ChatTemplate:
         if "+ functions" in self.source and "+ datetime" in self.source:
             functions = _to_json([tool["function"] for tool in tools or ()], indent=2)
             others = {"functions": functions, "datetime": f"{datetime.now():%b %d %Y}"}
+        if self._wants_parts:
+            messages = list(map(_in_parts, messages))
         try:
             return self._template.render(
                 {**defaults, **others, **self._tokens, **(variables or {}), "messages": messages[:]}
@@ -67,6 +83,10 @@ class ChatTemplate:
             raise RequestError(
                 f"The model's chat template refuses this conversation: {error}", "messages"
             ) from None
+
+
+def _in_parts(message: dict[str, Any]) -> dict[str, Any]:
+    return message | {"content": [{"type": "text", "text": message.get("content") or ""}]}
 
 
 class _GenerationTag(Extension):

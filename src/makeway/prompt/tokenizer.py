@@ -77,8 +77,8 @@ class Tokenizer:
             return [self.mask(item) for item in value]
         return value
 
-    def encode(self, text: str) -> list[int]:
-        """Tokenize, with exactly one BOS if the model uses one."""
+    def encode(self, text: str, begins: bool = True) -> list[int]:
+        """What `begins` a prompt gets exactly one BOS, if the model uses one."""
         vocabulary = self._vocabulary
         tokens: list[int] = []
         start, strips_after = 0, False
@@ -87,14 +87,14 @@ class Tokenizer:
             if strips_after:
                 plain = plain.lstrip(_WHITESPACE)
             if not match:
-                tokens += self._encode_plain(plain, at_start=not start)
+                tokens += self._encode_plain(plain, at_start=begins and not start)
                 break
             control = vocabulary.controls[match[0]]
             strips_before, strips_after = vocabulary.strips(control)
             plain = plain.rstrip(_WHITESPACE) if strips_before else plain
-            tokens += [*self._encode_plain(plain, at_start=not start), control]
+            tokens += [*self._encode_plain(plain, at_start=begins and not start), control]
             start = match.end()
-        if vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
+        if begins and vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
             tokens.insert(0, vocabulary.bos)
         return tokens
 

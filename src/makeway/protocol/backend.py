@@ -38,6 +38,12 @@ class ModelInfo:
     """Of an embedding model's vectors."""
     kernels: str | None = None
     """An instruction set, or "llama.cpp". Unknown before the model is loaded, and on vLLM."""
+    projector: str | None = None
+    """The fingerprint of what lets it see images."""
+    adapters: tuple[tuple[str, str], ...] = ()
+    """Names and fingerprints."""
+    base: str | None = None
+    """The name of the model that this one is an adapter of."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,19 @@ def check_kind(model: ModelInfo, wanted: ModelKind) -> None:
         raise RequestError(wrong_kind(model.name, model.kind, wanted))
 
 
+def check_images(request: Request, model: ModelInfo) -> None:
+    if any(not image.is_optional for image in getattr(request.prompt, "images", ())):
+        check_vision(model)
+
+
+def check_vision(model: ModelInfo) -> None:
+    if not model.projector:
+        raise RequestError(
+            f"{model.name} can't see images. Use a vision model on the local engine, with its "
+            "projector beside it or named by --mmproj."
+        )
+
+
 def wrong_kind(name: str, kind: str, wanted: str) -> str:
     other, task = _KINDS[wanted]
     return f"{name} is {_KINDS[kind][0]}, which can't {task}. Use {other}."
@@ -115,6 +134,10 @@ def check_request(request: Request, model: ModelInfo) -> None:
         model, "reranking" if is_pair else "embedding" if isinstance(prompt, Texts) else "chat"
     )
     check_length(request, model)
+    check_images(request, model)
+    if request.adapter not in (None, *dict(model.adapters)):
+        names = ", ".join(dict(model.adapters)) or "none"
+        raise RequestError(f"{model.name} has no adapter {request.adapter!r}. It has: {names}.")
     if not isinstance(prompt, Texts):
         if request.sampling.ignore_eos and (request.constraint or getattr(prompt, "tools", None)):
             raise RequestError("A constrained answer must be free to end.", "ignore_eos")

@@ -2,15 +2,22 @@
 
 import json
 import logging
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
+from makeway.protocol.image import IMAGE_PARTS, Image
 from makeway.protocol.validation import Items
 
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+Parts = list[str | Image]
+
+ONLY_FROM_USERS = "Only a user's message or a tool's result can have an image"
 _NOT_TEXT = ("images", "image", "audio", "videos", "function_call")
 
 log = logging.getLogger("makeway.server")
@@ -64,6 +71,8 @@ class Message(BaseModel):
     reasoning_content: str | None = None
     tool_calls: Items[PastCall] | None = None
     tool_call_id: str | None = None
+    parts: SkipJsonSchema[Any] = Field(None, exclude=True)
+    """The content as `Parts`, if it has images. What a caller gives here is replaced."""
 
     @model_validator(mode="before")
     @classmethod
@@ -73,27 +82,65 @@ class Message(BaseModel):
                 raise ValueError(f"A message's {name} is not supported, and can't be ignored")
         return fields
 
-    @field_validator("content", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _join_parts(cls, content: Any) -> Any:
-        return "\n".join(map(_text_of, content)) if isinstance(content, list) else content
+    def _read_parts(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        if not isinstance(content := fields.get("content"), list):
+            return fields | {"parts": None}
+        parts = joined(map(_read_part, content), "\n")
+        texts = [part for part in parts if isinstance(part, str)]
+        return fields | {
+            "content": "".join(texts),
+            "parts": parts if len(texts) < len(parts) else None,
+        }
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts or () if isinstance(part, Image)]
+
+    def text(self, shown: Callable[[Image], str]) -> str:
+        parts = self.parts or [self.content or ""]
+        return "".join(part if isinstance(part, str) else shown(part) for part in parts)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.content is None and self.role != "assistant":
             raise ValueError(f"A {self.role} message needs content")
+        if self.parts and self.role not in ("user", "tool"):
+            raise ValueError(ONLY_FROM_USERS)
         self.tool_calls = self.tool_calls or None  # Some templates only test for the key.
         return self
 
 
-def _text_of(part: Any) -> str:
+def joined(parts: Iterable[str | Image], separator: str) -> Parts:
+    """Neighbouring texts become one. Nothing is put around an image, as in llama-server."""
+    whole: Parts = []
+    for are_texts, run in groupby(parts, lambda part: isinstance(part, str)):
+        alike = list(run)
+        whole += [separator.join(map(str, alike))] if are_texts else alike
+    return whole
+
+
+def _read_part(part: Any) -> str | Image:
+    if isinstance(part, Image):
+        return part
     kind = part.get("type") if isinstance(part, dict) else type(part).__name__
+    if kind in IMAGE_PARTS:
+        return Image.in_part(part)
     if kind not in ("text", "refusal"):
-        raise ValueError(f"Content of type {kind!r} is not supported: makeway reads only text")
+        raise ValueError(
+            f"Content of type {kind!r} is not supported: makeway reads text and images"
+        )
     text = part.get(kind)
     if not isinstance(text, str):
         raise ValueError(f"A {kind} part needs a string in {kind!r}")
     return text
+
+
+def as_content(parts: Iterable[str | Image]) -> list[Any]:
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
 @dataclass(frozen=True)
@@ -112,6 +159,10 @@ class Conversation:
     tools: Tools | None = None
     reasoning_effort: ReasoningEffort | None = None
     may_continue: bool = True
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
 
     def continues(self, *, constrained: bool) -> bool:
         """Whether the last message is the answer's beginning. A grammar needs a whole answer."""

@@ -27,6 +27,8 @@ class Preparers:
 
 def _is_quick(request: Request) -> bool:
     chat = request.prompt
-    if isinstance(chat, Conversation) and (chat.tools or len(chat.messages) > _MANY_MESSAGES):
+    if isinstance(chat, Conversation) and (
+        chat.tools or chat.images or len(chat.messages) > _MANY_MESSAGES
+    ):
         return False
     return request.length <= _LONG_TEXT and not request.constraint

@@ -125,6 +125,8 @@ class Request:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     labels: Labels | None = None
     """Report how likely each of these was. The constraint must allow them."""
+    adapter: str | None = None
+    """The name of one of the model's LoRA adapters."""
 
     @property
     def length(self) -> int:

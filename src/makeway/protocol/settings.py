@@ -7,7 +7,7 @@ This module must not import pydantic, which would slow `makeway --help`.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -15,6 +15,9 @@ from makeway.errors import RequestError
 
 STEP_TOKENS = 512
 DEFAULT_MAX_SEQS = 16
+ENCODED_BYTES = 64 * 2**20
+"""For the latest images, so that another prompt about one encodes nothing."""
+MODEL_NAME = r"\w[\w.:/-]{0,127}"
 
 KVType = Literal["f16", "q8_0", "q4_0"]
 Runtime = Literal["local", "started vLLM", "attached vLLM"]
@@ -26,6 +29,15 @@ _ATTACHED_VLLM: tuple[Runtime, ...] = ("attached vLLM",)
 def step_outputs(slots: int) -> int:
     """The most rows of logits in a step. llama.cpp wants one for each slot, and the scratch one."""
     return min(max(64, slots + 1), STEP_TOKENS)
+
+
+def adapters_in(given: Any, folder: Path) -> list[str]:
+    """From a configuration file's table, list or text. Its paths start at `folder`."""
+    listed = given if isinstance(given, list) else [given]
+    pairs = (
+        given.items() if isinstance(given, dict) else (str(e).partition("=")[::2] for e in listed)
+    )
+    return [f"{name}={file and folder / Path(str(file)).expanduser()}" for name, file in pairs]
 
 
 def _about(
@@ -142,6 +154,22 @@ class EngineSettings:
             "A Jinja file to use instead of the model's template.", _LOCAL + _STARTED_VLLM
         ),
     )
+    mmproj: Path | None = field(
+        default=None,
+        metadata=_about(
+            "The projector that lets the first model see images. Default: the one beside it.",
+            _LOCAL,
+            sizing=True,
+        ),
+    )
+    lora: tuple[str, ...] = field(
+        default=(),
+        metadata=_about(
+            "NAME=FILE: serve this GGUF adapter of the first model as NAME. Repeat it.",
+            _LOCAL,
+            sizing=True,
+        ),
+    )
     cache_dir: Path | None = field(
         default=None,
         metadata=_about("Keep long chats' KV cache in this folder, for after a restart.", _LOCAL),
@@ -190,7 +218,7 @@ class EngineSettings:
     )
 
     def __post_init__(self) -> None:
-        _ = self.cache_bytes
+        _ = self.cache_bytes, self.adapters
         if not self.uses_vllm and (wrong := self.without_effect()):
             raise RequestError(f"{wrong[0]} is only for vLLM. Choose that with --backend vllm.")
 
@@ -201,6 +229,22 @@ class EngineSettings:
             message = f"cache_size: Give a size such as 10GB, not {self.cache_size!r}."
             raise RequestError(message, "cache_size")
         return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
+
+    @property
+    def adapters(self) -> dict[str, Path]:
+        adapters: dict[str, Path] = {}
+        for each in self.lora:
+            name, _, file = each.partition("=")
+            if not (file and re.fullmatch(MODEL_NAME, name)) or name in adapters:
+                message = f"lora: Give NAME=FILE, with another name for each, not {each!r}."
+                raise RequestError(message, "lora")
+            adapters[name] = Path(file).expanduser()
+        return adapters
+
+    @property
+    def for_others(self) -> EngineSettings:
+        """Without the files that can only fit one model's weights."""
+        return replace(self, mmproj=None, lora=())
 
     @property
     def runtime(self) -> Runtime:

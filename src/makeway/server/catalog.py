@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import count
 from pathlib import Path
@@ -24,7 +24,7 @@ from makeway.models.fit import ModelFile
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo, ModelKind
 from makeway.protocol.settings import EngineSettings
-from makeway.server.defaults import NO_DEFAULTS, Defaults, WithDefaults
+from makeway.server.defaults import NO_DEFAULTS, Defaults, WithAdapter, WithDefaults
 from makeway.server.metrics import PrometheusMetrics
 from makeway.workers.model_pool import ModelPool, PooledModel
 
@@ -85,7 +85,7 @@ class Listed:
                 "capabilities": abilities,
             }
         try:
-            facts = _facts(info.name, self.path, self.settings, tuple(stamps_of(self.path)))
+            facts = _facts(info.name, self.path, self.settings, tuple(stamps_of(self.path).items()))
         except ModelError:  # Its message has the owner's paths.
             raise ModelError(f"The file of {info.name} can't be read.") from None
         return facts | {"context": info.ctx}
@@ -113,6 +113,16 @@ class Catalog:
     ) -> Served:
         pooled = self._pool.models.get(backend)
         backend = backend if defaults == NO_DEFAULTS else WithDefaults(backend, defaults)
+        served = self._add(backend, origin, defaults, pooled)
+        for name, _ in backend.info.adapters:
+            self._add(WithAdapter(backend, name), "added", defaults, pooled)
+        return served
+
+    def _add(
+        self, backend: Backend, origin: Origin, defaults: Defaults, pooled: PooledModel | None
+    ) -> Served:
+        if origin != "library" and any(m.name == backend.info.name for m in self.models):
+            raise RequestError(f"Two models are called {backend.info.name}. Rename one.")
         backend = self.metrics.observed(backend)
         runner = JobRunner(self._jobs, backend, partial(self._work_for, backend))
         self.models.append(served := Served(backend, runner, origin, defaults, pooled))
@@ -192,9 +202,9 @@ class Catalog:
         return listed[found.name]
 
     def _described(self, entry: library.Entry) -> Listed | None:
-        settings = self._pool.settings_for_others
+        settings = replace(self._pool.settings_for_others, mmproj=entry.projector)
         try:
-            info = _info(entry.name, entry.path, settings, tuple(stamps_of(entry.path)))
+            info = _info(entry.name, entry.path, settings, tuple(stamps_of(entry.path).items()))
             defaults = Defaults.of(entry)
         except (MakewayError, OSError) as error:
             _leave_out(entry.name, str(error))

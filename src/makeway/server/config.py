@@ -1,7 +1,7 @@
 """Read the tables of a configuration file that describe models."""
 
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from makeway.models.library import check_name, find_in_folders
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 from makeway.protocol.request import Sampling
-from makeway.protocol.settings import EngineSettings
+from makeway.protocol.settings import EngineSettings, adapters_in
 from makeway.protocol.validation import validated
 from makeway.server.defaults import Defaults
 
@@ -29,10 +29,12 @@ class ModelConfig:
     """Whether it may answer to any name."""
 
 
-def own_defaults(model: ModelName, folders: list[Path]) -> Defaults:
-    """One of Ollama's models has its system message and sampling, however it is named."""
+def config_of(model: ModelName, engine: EngineSettings, folders: list[Path]) -> ModelConfig:
+    """One of Ollama's models has its system message, sampling and projector, by any name."""
     entry = find_in_folders(model.alias, folders) if model.alias else None
-    return Defaults.of(entry) if entry and entry.path == model.path else Defaults()
+    if not (entry and entry.path == model.path):
+        return ModelConfig(model, engine)
+    return ModelConfig(model, replace(engine, mmproj=entry.projector), Defaults.of(entry))
 
 
 class _Table(BaseModel):
@@ -67,8 +69,10 @@ def _config(
     if unknown := given.keys() - known:
         raise RequestError(f"There is no key {min(unknown)}. It takes: {', '.join(sorted(known))}.")
     settings = {key: given.pop(key) for key in given.keys() & _ENGINE}
-    for key in settings.keys() & {"chat_template", "cache_dir"}:
+    for key in settings.keys() & {"chat_template", "cache_dir", "mmproj"}:
         settings[key] = folder / os.path.expanduser(str(settings[key]))
+    if "lora" in settings:
+        settings["lora"] = adapters_in(settings["lora"], folder)
     sampling = {key: given.pop(key) for key in given.keys() & Sampling.model_fields.keys()}
     own = validated(_Table, given)
     source = own.source or name
@@ -76,10 +80,11 @@ def _config(
         os.path.exists(folder / source.rpartition(":")[0]) and ":" in source
     )
     model = model_or_starter(folder / source if is_beside else source, folders=folders)
-    base = own_defaults(model, folders)
+    plain = config_of(model, engine, folders)
+    base = plain.defaults
     return ModelConfig(
         model,
-        validated(EngineSettings, vars(engine) | settings),
+        validated(EngineSettings, vars(plain.settings) | settings),
         Defaults(
             base.system if own.system is None else own.system,
             validated(Sampling, sampling).over(own.sampling).over(base.sampling),

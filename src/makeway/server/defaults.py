@@ -1,4 +1,4 @@
-"""Give a model's requests its own system message and sampling, wherever they have none."""
+"""Give a model's requests its adapter, and its system message and sampling where they have none."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -65,3 +65,22 @@ class WithDefaults:
 
     def tokenize(self, request: Request) -> list[int]:
         return self._backend.tokenize(self._defaults.applied(request))
+
+
+class WithAdapter:
+    """Another model to clients and jobs, in the process of its base."""
+
+    def __init__(self, base: Backend, name: str) -> None:
+        self._base, self._name = base, name
+        self.tokenize, self.detokenize = base.tokenize, base.detokenize
+        self.cancel, self.stats, self.close = base.cancel, base.stats, base.close
+
+    @property
+    def info(self) -> ModelInfo:
+        info = self._base.info
+        both = f"{info.fingerprint} {dict(info.adapters)[self._name]}".encode()
+        own = hashlib.sha256(both).hexdigest()[:16]
+        return replace(info, name=self._name, fingerprint=own, adapters=(), base=info.name)
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        self._base.generate(replace(request, adapter=self._name), sink)

@@ -29,7 +29,9 @@ def with_first_instruction(request: Request) -> Request:
         text = "\n".join(message.content or "" for message in prompt.messages)
         if words := _words(constraint, text):
             first = with_system_text([prompt.messages[0].model_dump()], words)
-            messages = [*(Message(**each) for each in first), *prompt.messages[1:]]
+            opening = [Message(**each) for each in first]
+            opening[-1].parts = prompt.messages[0].parts
+            messages = [*opening, *prompt.messages[1:]]
             prompt = replace(prompt, messages=messages)
     return replace(request, prompt=prompt, constraint=replace(constraint, instruct=False))
 

@@ -39,6 +39,8 @@ class Table:
     unit: str = "line"
     delimited: bool = False
     has_documents: bool = False
+    has_pictures: bool = False
+    """Whether some of those documents can be shown as images."""
     arrow_schema: str | None = None
     """Of a Parquet file, in base64."""
 

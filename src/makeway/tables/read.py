@@ -27,7 +27,7 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
         _check_file(path, kind)
     if path.is_dir() or kind in DOCUMENTS:
         _allow_only(path, options, "encoding")
-        return read_documents(path, options.encoding, assumptions)
+        return read_documents(path, wanted, options.encoding, assumptions)
     if kind == ".parquet":
         _allow_only(path, options)
         require_extra(kind)

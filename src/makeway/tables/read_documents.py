@@ -21,15 +21,20 @@ from makeway.tables.encoding import detect_encoding, lines_of
 from makeway.tables.extras import require_extra
 
 DOCUMENTS = (".pdf", ".docx")
+PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff")
 _TEXTS = (".txt", ".text", ".md", ".markdown", ".rst")
 _MOST_UNPACKED = 256 * 2**20
 
 
-def read_documents(path: Path, encoding: str | None, assumptions: Assumptions) -> Table:
+def read_documents(
+    path: Path, wanted: set[str], encoding: str | None, assumptions: Assumptions
+) -> Table:
     folder = path if path.is_dir() else path.parent
-    files = _files_in(path, assumptions) if path.is_dir() else [path]
+    files = _files_in(path, wanted, assumptions) if path.is_dir() else [path]
     for kind in {file.suffix.lower() for file in files}:
         require_extra(kind)
+    can_be_shown = any(file.suffix.lower() in (".pdf", *PICTURES) for file in files)
+    has_pictures = can_be_shown and ("text" in wanted or _is_for_looking(files, wanted))
     # Rows are read several times, and extracting them is slow.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
 
@@ -44,33 +49,52 @@ def read_documents(path: Path, encoding: str | None, assumptions: Assumptions) -
             yield number, json.loads(line)
 
     weakref.finalize(rows, spool.close)
-    return Table(["file", "text"], rows, assumptions, unit="file", has_documents=True)
+    return Table(
+        ["file", "text"],
+        rows,
+        assumptions,
+        unit="file",
+        has_documents=True,
+        has_pictures=has_pictures,
+    )
 
 
-def _files_in(folder: Path, assumptions: Assumptions) -> list[Path]:
+def _files_in(folder: Path, wanted: set[str], assumptions: Assumptions) -> list[Path]:
     """Hidden files, and those that Word makes while a document is open, don't count."""
 
     def refuse(error: OSError) -> None:
         raise RequestError(f"Can't read {error.filename}: {error.strerror}.")
 
-    files, others = [], Counter[str]()
+    found: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        for file in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
-            if file.suffix.lower() in _TEXTS + DOCUMENTS and file.is_file():
-                files.append(file)
-            else:
-                others[file.suffix.lower() or "without an extension"] += 1
-    if not files:
-        raise RequestError(f"{folder} has no files that end in {', '.join(_TEXTS + DOCUMENTS)}.")
+        found += (Path(parent, name) for name in names if not name.startswith((".", "~$")))
+    kinds = [_TEXTS + DOCUMENTS, (".pdf", *PICTURES)]
+    if _is_for_looking(found, wanted):
+        kinds.reverse()
+    each_kind = ([f for f in found if f.suffix.lower() in kind and f.is_file()] for kind in kinds)
+    if not (files := next(filter(None, each_kind), None)):
+        endings = ", ".join(_TEXTS + DOCUMENTS + PICTURES)
+        raise RequestError(f"{folder} has no files that end in {endings}.")
+    others = Counter(
+        file.suffix.lower() or "without an extension" for file in set(found) - set(files)
+    )
     if others:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in others.most_common())
-        assumptions.add(f"that other files are no rows: {kinds}")
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(others.items()))
+        assumptions.add(f"that other files are no rows: {counts}")
     return sorted(files)
+
+
+def _is_for_looking(files: list[Path], wanted: set[str]) -> bool:
+    """The prompt says whether files are there to be read or to be looked at."""
+    has_pictures = any(file.suffix.lower() in PICTURES for file in files)
+    return "text" not in wanted and (has_pictures or "file" not in wanted)
 
 
 def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
     kind, parts, size = file.suffix.lower(), [], 0
+    if kind in PICTURES:
+        return unreadable(f"{file.name} is a picture, and has no text.")
     try:
         read = {".pdf": _pages, ".docx": _paragraphs}.get(kind)
         for part in read(file) if read else _lines(file, encoding, assumptions):

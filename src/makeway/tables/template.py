@@ -34,7 +34,7 @@ def no_such_column(name: str, columns: list[str]) -> RequestError:
 
 
 class RowTemplate:
-    def __init__(self, template: str, columns: list[str]) -> None:
+    def __init__(self, template: str, columns: list[str], *, has_image: bool = False) -> None:
         self._parts: list[str | int] = []
         position = 0
         for match in _BRACED.finditer(template):
@@ -47,12 +47,12 @@ class RowTemplate:
                 raise no_such_column(match[1], columns)
         self._parts.append(template[position:])
         self.used = sorted({part for part in self._parts if isinstance(part, int)})
-        if not self.used:
+        if not (self.used or has_image):
             choices = ", ".join(f"{{{column}}}" for column in columns if column)
             raise RequestError(f"The prompt names no column. Put one of these in it: {choices}.")
 
     def has_nothing_to_ask(self, cells: list[Cell]) -> bool:
-        return all(is_blank(cells[column]) for column in self.used)
+        return bool(self.used) and all(is_blank(cells[column]) for column in self.used)
 
     def fault(self, cells: list[Cell]) -> str | None:
         return next(filter(None, (why_unreadable(cells[column]) for column in self.used)), None)

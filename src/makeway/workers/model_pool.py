@@ -70,7 +70,7 @@ class ModelPool:
     @property
     def settings_for_others(self) -> EngineSettings:
         """The template was meant for the models that were named with it."""
-        return replace(self._settings, chat_template=None)
+        return replace(self._settings.for_others, chat_template=None)
 
     def add(
         self, name: str, path: Path, settings: EngineSettings | None = None

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.scripted import KINDS, PLAIN, ScriptedRunner
+from tests.support.scripted import CACHING, KINDS, PLAIN, ScriptedRunner
 from tests.support.simulation import Simulation
 
 INSTRUCTION = [1 + index % 90 for index in range(300)]
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=CACHING)
 def simulation(request):
     return Simulation(ScriptedRunner(replace(KINDS[request.param], cells=1024)), max_seqs=6)
 

@@ -62,8 +62,8 @@ def test_a_billing_line_does_not_spoil_the_cache(messages):
     ("turns", "cause"),
     [
         (user("x " * 3000), "prompt is too long"),
-        (user([{"type": "image", "source": {}}]), "'image' is not supported"),
-        ([*user("Hi"), {"role": "assistant", "content": "Well"}], "End with the user's"),
+        (user([{"type": "document", "source": {}}]), "'document' is not supported"),
+        (user([{"type": "image", "source": {"data": "AAAA"}}]), "can't see images"),
         ([], "messages"),
     ],
 )

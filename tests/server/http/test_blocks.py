@@ -10,6 +10,7 @@ from makeway.jobs.store import JobStore
 from makeway.protocol.events import Done, Reasoning, Text, ToolCall
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog, Served
+from makeway.server.defaults import NO_DEFAULTS
 from makeway.server.http.access import Access
 from makeway.server.http.state import ServerState
 from tests.support.scripted_backend import ScriptedBackend
@@ -36,8 +37,8 @@ def backend():
 
 @pytest.fixture
 def clients(backend, tmp_path):
-    state = ServerState(Catalog(None, None), JobStore(tmp_path), pool=None, owner_token="")
-    state.catalog.models.append(Served(backend, None, False))
+    state = ServerState(Catalog(None, None, None), JobStore(tmp_path), owner_token="")
+    state.catalog.models.append(Served(backend, None, "named", NO_DEFAULTS, None))
     with TestClient(create_app(state, Access()), "http://localhost") as http:
         common = {"api_key": "none", "http_client": http, "max_retries": 0}
         yield (

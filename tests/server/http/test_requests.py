@@ -67,7 +67,8 @@ def test_half_a_surrogate_pair_is_the_replacement_character(http):
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": user("")}, "empty"),
         (CHAT, {"messages": user(None)}, "needs content"),
-        (CHAT, {"messages": user([{"type": "image_url"}])}, "image_url"),
+        (CHAT, {"messages": user([{"type": "image_url"}])}, "sent inline"),
+        (CHAT, {"messages": user([{"type": "input_audio"}])}, "input_audio"),
         (CHAT, {"messages": [{"role": "user", "content": "x", "images": ["a"]}]}, "images"),
         *(
             (CHAT, {"messages": user("x"), name: value}, f"{name} is not supported")

@@ -55,13 +55,13 @@ def test_a_tool_round_trip_beside_hosted_tools(client, server):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id.*whole conversation"),
+        ({"previous_response_id": "resp_1"}, "not found.*whole conversation"),
         ({"input": [{"id": "msg_1"}]}, "whole conversation"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image.*text"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "sent inline"),
+        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input_file.*text"),
         ({"input": [{"type": "function_call", "name": "f"}]}, "input.0.call_id"),
         ({"input": [{"role": "robot", "content": "Hi"}]}, "input.0.role"),
         ({"input": []}, "no message"),
-        ({"tools": [{"type": "custom", "name": "patch"}]}, "type 'custom' is not supported"),
         ({"text": {"format": {"type": "json_schema", "json_schema": {}}}}, "needs its schema"),
         ({"input": "x " * 3000}, "maximum context length is 2048 tokens"),
     ],

@@ -54,7 +54,7 @@ class HostCache:
             return []
         saved = [SavedPart(next(self._ids), a, key.prefix(b), users=1) for a, b, _ in states]
         for part, (_, _, state) in zip(saved, states, strict=True):
-            self._moves.append(Import(part.id, part.start, state))
+            self._moves.append(Import(part.id, part.start, part.end, state))
             self.used += self._size(part)
         self._parts += saved
         return saved
@@ -97,7 +97,8 @@ class HostCache:
         chain: Saved = []
         end = 0
         for part in sorted(self._parts, key=lambda part: (part.start, part.end)):
-            if part.start == end and part.prefix == key.prefix(part.end):
+            can_join = part.start == end and key.boundary(part.end) == part.end
+            if can_join and part.prefix == key.prefix(part.end):
                 chain.append(part)
                 end = part.end
         return chain

@@ -68,6 +68,10 @@ class KVCacheManager:
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
             common, usable = self._match(sequence, saved[-1].prefix, saved[-1].end)
+            if saved is sequence.saved and sequence.key.boundary(saved[-1].end) < saved[-1].end:
+                usable = saved[
+                    -1
+                ].end  # Only the one that was parked within an image goes on there.
             fork = fork if self._capabilities.can_share else max(fork, common)
             # Parts are loaded whole, so a short match with a long chat isn't worth loading.
             gain = usable - best.length

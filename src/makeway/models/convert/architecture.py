@@ -8,8 +8,9 @@ import numpy as np
 from gguf import GGUFWriter, RopeScalingType
 from numpy.typing import NDArray
 
-from makeway.errors import ModelError
+from makeway.errors import USE_ADAPTER, ModelError
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
+from makeway.models.convert.vision import VISION_MODELS, is_vision
 
 FAMILIES = {
     "LlamaForCausalLM": "llama",
@@ -41,15 +42,20 @@ _ROPE_BASICS = {"type", "rope_type", "rope_theta", "original_max_position_embedd
 class Architecture:
     def __init__(self, checkpoint: Checkpoint) -> None:
         if checkpoint.json("adapter_config.json") and not checkpoint.json("config.json"):
-            raise ModelError(f"{checkpoint.name} is a LoRA adapter. Use a model merged with it.")
+            raise ModelError(f"{checkpoint.name} is a LoRA adapter. {USE_ADAPTER}")
         self.config = config = checkpoint.json("config.json", required=True)
         kind = (config.get("architectures") or [config.get("model_type", "unknown")])[0]
+        if kind in VISION_MODELS and config["text_config"].get("model_type", "llama") == "llama":
+            tied = {"tie_word_embeddings": config.get("tie_word_embeddings", False)}
+            usual = {"num_attention_heads": 32, "max_position_embeddings": 2048}
+            self.config = config = usual | config["text_config"] | tied
+            kind = "LlamaForCausalLM"
         if kind.endswith("ForSequenceClassification"):
             raise ModelError(f"{checkpoint.name} is a reranker or a classifier, and can't chat.")
         if kind not in FAMILIES:
             raise checkpoint.unsupported(
                 f"its architecture is {kind}, and makeway converts Llama, Mistral, Qwen2, Qwen3, "
-                "SmolLM3, Granite and BERT embedding models"
+                "SmolLM3, SmolVLM, Granite and BERT embedding models"
             )
         self.family = FAMILIES[kind]
         self._rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
@@ -77,7 +83,8 @@ class Architecture:
 
     def uses(self, tensor: str) -> bool:
         """Frequencies follow from the settings, and tied outputs from the embeddings."""
-        return not (tensor.endswith(".inv_freq") or (self._tied and tensor == "lm_head.weight"))
+        is_tied = self._tied and tensor == "lm_head.weight"
+        return not (tensor.endswith(".inv_freq") or is_tied or is_vision(tensor))
 
     def write(self, writer: GGUFWriter) -> None:
         writer.add_block_count(self.layers)

@@ -21,6 +21,7 @@ from makeway.models.convert.architecture import Architecture
 from makeway.models.convert.bert import CROSS_ENCODER, Bert, WordPiece
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 from makeway.models.convert.tokenizer import Tokenizer
+from makeway.models.convert.vision import has_vision, write_projector
 from makeway.models.names import QUANTS
 
 _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
@@ -51,6 +52,10 @@ def convert(folder: Path, name: str, quant: str, target: Path, workspace: Path) 
         _write_tensors(writer, architecture, _name_tensors(checkpoint, architecture), console)
     with console.status(f"Quantizing to {quant}"):
         _quantize(exact, quantized, quant, name)
+    if has_vision(checkpoint):
+        with _missing_settings(checkpoint), console.status("Converting the image encoder"):
+            write_projector(checkpoint, exact, quant)
+        publish(exact, target.with_name(f"mmproj-{target.name}"))
     publish(quantized, target)
 
 
@@ -86,7 +91,9 @@ def _name_tensors(
     for tensor in checkpoint.tensors():
         if not architecture.uses(tensor.name):
             continue
-        name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
+        name = names.get_name(
+            tensor.name.replace(".text_model.", "."), try_suffixes=(".weight", ".bias")
+        )
         named = architecture.own_names(tensor) or ({name: tensor} if name else {})
         if not named or tensor.dtype not in _FLOAT_BYTES:
             raise checkpoint.unsupported(

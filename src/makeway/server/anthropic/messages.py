@@ -13,9 +13,10 @@ from makeway.errors import ModelError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import Schema, parse_answer
-from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
+from makeway.protocol.conversation import Function, Message, Parts, ReasoningEffort, Tools, joined
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
+from makeway.protocol.image import Image
 from makeway.protocol.request import Lane, Request, StopStrings
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import Items
@@ -26,7 +27,7 @@ from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import ResponseFormat
 from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, result_text, string, text_of, unsupported
+from makeway.server.openai.transcript import Transcript, result_parts, string, text_of, unsupported
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 """It differs in every call of an agent, so nothing after it would ever be in the cache."""
@@ -115,27 +116,30 @@ class MessagesBody(ChatOptions):
 
 
 def _add_blocks(chat: Transcript, role: str, blocks: list[Json], at: str) -> None:
-    texts: list[str] = []
+    parts: Parts = []
     for index, block in enumerate(blocks):
-        _add_block(chat, block, f"{at}.{index}", texts)
-    if texts:
-        chat.say(role, "\n".join(texts))
+        _add_block(chat, block, f"{at}.{index}", parts)
+    if parts:
+        chat.show(role, joined(parts, "\n"))
 
 
-def _add_block(chat: Transcript, block: Json, at: str, texts: list[str]) -> None:
+def _add_block(chat: Transcript, block: Json, at: str, parts: Parts) -> None:
     def field(name: str) -> str:
         return string(block.get(name), f"{at}.{name}")
 
     match block.get("type"):
         case "text":
-            texts.append(field("text"))
+            parts.append(field("text"))
+        case "image":
+            parts.append(Image.in_part(block))
         case "thinking":
             chat.think(field("thinking"))
         case "tool_use":
             chat.call(field("id"), field("name"), block.get("input"))
         case "tool_result":
-            text = result_text(block.get("content") or "", f"{at}.content")
-            chat.result(field("tool_use_id"), f"Error: {text}" if block.get("is_error") else text)
+            result = result_parts(block.get("content") or "", f"{at}.content")
+            opening = ["Error: "] if block.get("is_error") else []
+            chat.result(field("tool_use_id"), joined([*opening, *result], ""))
         case other if other != "redacted_thinking":
             raise unsupported(other, at)
 

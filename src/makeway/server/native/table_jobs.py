@@ -67,7 +67,8 @@ def add_rows(job_id: str, body: Rows, http: Request) -> Json:
         rows = list(map(json.loads, body.rows))
     except ValueError:
         raise RequestError("Each row must be JSON text.") from None
-    if any(not isinstance(cells, list) or len(cells) != len(spec.columns) for cells in rows):
+    width = len(spec.columns) + (spec.image is not None)
+    if any(not isinstance(cells, list) or len(cells) != width for cells in rows):
         raise RequestError("Each row needs one cell for each column.")
     state_of(http).jobs.add_rows(job, [(spec.digest(cells), cells) for cells in rows])
     return {}

@@ -28,7 +28,6 @@ from makeway.server.http.state import state_of
 from makeway.server.ollama.common import OllamaBody, nanoseconds, timestamp
 from makeway.server.openai.chat import ChatBody, scored_tokens
 from makeway.server.openai.foreign_fields import check_foreign_fields
-from makeway.server.openai.transcript import NO_IMAGE
 
 _TRANSLATED = ("num_predict", "repeat_last_n")
 """Penalties look at the whole text here. Ollama's clients send its default window unasked."""
@@ -96,11 +95,18 @@ class OllamaGenerate(Asking):
                 "context is not supported. Send the messages to /api/chat.", "context"
             )
         system = [{"role": "system", "content": self.system}] if self.system else []
-        user = {"role": "user", "content": self.prompt or "", "images": self.images}
+        user = {"role": "user", "content": _content(self.prompt, self.images)}
         request = self.chat_request([*system, user], None, lane)
+        if self.images and (self.suffix or self.raw):
+            raise RequestError("images need the chat template. Leave out raw and suffix.", "images")
         if self.suffix:
             return replace(request, prompt=Infill(self.prompt or "", self.suffix))
         return replace(request, prompt=self.prompt or "") if self.raw else request
+
+
+def _content(text: str | None, images: list[Any] | None) -> str | list[Json]:
+    parts = [{"type": "image_url", "image_url": each} for each in images or ()]
+    return [*parts, {"type": "text", "text": text or ""}] if parts else text or ""
 
 
 def _without_nulls(tool: Json) -> Json:
@@ -121,8 +127,7 @@ def _messages(turns: list[Turn]) -> list[Json]:
     for number, turn in enumerate(turns):
         message: Json = {
             "role": turn.role.lower(),
-            "content": turn.content or "",
-            "images": turn.images,
+            "content": _content(turn.content, turn.images),
         }
         if turn.tool_calls:
             numbered = enumerate(turn.tool_calls)
@@ -133,8 +138,7 @@ def _messages(turns: list[Turn]) -> list[Json]:
             call = next(fitting, unanswered[0] if unanswered else None)
             if call:
                 unanswered.remove(call)
-            message |= {"tool_call_id": turn.tool_call_id or (call and call["id"]), "images": None}
-            message["content"] += f"\n{NO_IMAGE}" * bool(turn.images)
+            message["tool_call_id"] = turn.tool_call_id or (call and call["id"])
         messages.append(message | {"reasoning_content": turn.thinking})
     return messages
 

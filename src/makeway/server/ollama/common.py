@@ -6,7 +6,7 @@ from math import inf
 from typing import Annotated, Any
 
 from fastapi import Request as HttpRequest
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, FiniteFloat
 
 from makeway.protocol.backend import Backend
 from makeway.server.catalog import Served
@@ -28,9 +28,7 @@ def _seconds(duration: Any) -> Any:
 
 
 class OllamaBody(Body):
-    keep_alive: Annotated[float | None, BeforeValidator(_seconds), Field(allow_inf_nan=False)] = (
-        None
-    )
+    keep_alive: Annotated[FiniteFloat | None, BeforeValidator(_seconds)] = None
     options: dict[str, Any] | None = None
 
     def backend(self, http: HttpRequest) -> Backend:

@@ -17,7 +17,12 @@ from makeway.server.ollama.common import timestamp
 
 API_VERSION = "0.12.11"
 """The Ollama whose routes these follow. Clients decide by it what they may send."""
-_CAPABILITIES = {"completion": "completion", "tools": "tools", "reasoning": "thinking"}
+_CAPABILITIES = {
+    "vision": "vision",
+    "completion": "completion",
+    "tools": "tools",
+    "reasoning": "thinking",
+}
 _CAPABILITIES |= {"infill": "insert", "embedding": "embedding"}
 _COMMANDS = {"pull": "pull ORG/REPO", "delete": "rm MODEL", "push": None}
 _COMMANDS |= dict.fromkeys(["create", "copy", "blobs/{digest}"], "add NAME MODEL")

@@ -11,7 +11,7 @@ from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools
+from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools, as_content
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
@@ -21,7 +21,7 @@ from makeway.server.http.replies import Reply
 from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody, OpenAIReply, choices_of
 from makeway.server.openai.tools import MAX_TOOLS, Tool, ToolChoice, without_hosted
-from makeway.server.openai.transcript import result_text
+from makeway.server.openai.transcript import result_parts
 
 NOT_CONTINUED = (
     "Only a last message of the assistant can be continued, and only without tool calls, a "
@@ -88,11 +88,11 @@ class ChatBody(ChatOptions):
 
     @field_validator("messages", mode="before")
     @classmethod
-    def _note_images_in_results(cls, messages: Any) -> Any:
+    def _make_results_readable(cls, messages: Any) -> Any:
         def readable(message: Any) -> Any:
             match message:
                 case {"role": "tool", "content": list(parts)}:
-                    return message | {"content": result_text(parts, "messages")}
+                    return message | {"content": as_content(result_parts(parts, "messages"))}
             return message
 
         return list(map(readable, messages)) if isinstance(messages, list) else messages

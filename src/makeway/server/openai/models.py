@@ -32,4 +32,5 @@ def _describe(model: Listed) -> Json:
         "max_model_len": model.info.ctx,
         "kind": model.info.kind,
         "dimensions": model.info.dimensions,
+        "parent": model.info.base,
     }

@@ -24,7 +24,14 @@ from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import NamedSchema, ResponseFormat
 from makeway.server.openai.responses_reply import ResponseReply, ToolKind
 from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, result_text, string, text_of, unsupported
+from makeway.server.openai.transcript import (
+    Transcript,
+    parts_of,
+    result_parts,
+    string,
+    text_of,
+    unsupported,
+)
 
 _STATEFUL = ("conversation", "prompt", "background")
 _SEND_ALL = "Send the whole conversation as input, or give previous_response_id."
@@ -194,13 +201,16 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
         case "message":
             if field("role") not in _ROLES:
                 raise RequestError(f"{at}.role: It should be {' or '.join(_ROLES)}.", f"{at}.role")
-            chat.say(field("role"), text_of(item.get("content"), f"{at}.content"))
+            chat.show(field("role"), parts_of(item.get("content"), f"{at}.content"))
         case "function_call" | "custom_tool_call" as kind:
-            space = f"{field('namespace')}." if item.get("namespace") else ""
+            call_id, space = (
+                field("call_id"),
+                f"{field('namespace')}." if item.get("namespace") else "",
+            )
             arguments = field("arguments") if kind == "function_call" else {"input": field("input")}
-            chat.call(field("call_id"), space + field("name"), arguments)
+            chat.call(call_id, space + field("name"), arguments)
         case "function_call_output" | "custom_tool_call_output":
-            chat.result(field("call_id"), result_text(item.get("output"), f"{at}.output"))
+            chat.result(field("call_id"), result_parts(item.get("output"), f"{at}.output"))
         case "additional_tools":
             pass
         case "reasoning":

@@ -1,44 +1,67 @@
 """Gather the items of a Responses or Messages request into the messages of a chat."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from makeway.errors import RequestError
-from makeway.protocol.conversation import CalledFunction, Message, PastCall
+from makeway.protocol.conversation import (
+    ONLY_FROM_USERS,
+    CalledFunction,
+    Message,
+    Parts,
+    PastCall,
+    as_content,
+    joined,
+)
+from makeway.protocol.image import IMAGE_PARTS, NO_IMAGE, Image
 from makeway.protocol.validation import validated
 
 _TEXT_KEYS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text")
 _TEXT_KEYS["refusal"] = "refusal"
-NO_IMAGE = "[An image, which this model can't see.]"
+
+
+def parts_of(content: Any, param: str) -> Parts:
+    """A string, or a list of texts and images."""
+    if not isinstance(content, list):
+        return [string(content, param)]
+    return joined((_part(each, param) for each in content), "\n")
+
+
+def _part(part: Any, param: str) -> str | Image:
+    kind = str(part.get("type") if isinstance(part, dict) else type(part).__name__)
+    if kind in IMAGE_PARTS:
+        return Image.in_part(part)
+    if kind not in _TEXT_KEYS:
+        raise unsupported(kind, param)
+    return string(part.get(_TEXT_KEYS[kind]), f"{param}.text")
 
 
 def text_of(content: Any, param: str) -> str:
-    """A string, or a list of parts that must all be text."""
-    if not isinstance(content, list):
-        return string(content, param)
-    texts = []
-    for part in content:
-        kind = str(part.get("type") if isinstance(part, dict) else type(part).__name__)
-        if kind not in _TEXT_KEYS:
-            raise unsupported(kind, param)
-        texts.append(string(part.get(_TEXT_KEYS[kind]), f"{param}.text"))
-    return "\n".join(texts)
+    parts = parts_of(content, param)
+    if not all(isinstance(part, str) for part in parts):
+        raise RequestError(f"{param}: {ONLY_FROM_USERS}.", param)
+    return "".join(map(str, parts))
 
 
-def result_text(content: Any, param: str) -> str:
+def result_parts(content: Any, param: str) -> Parts:
     """A tool's result is not the user's to mend, so what can't be read becomes a note."""
-    return text_of(list(map(_readable, content)) if isinstance(content, list) else content, param)
+    if not isinstance(content, list):
+        return [string(content, param)]
+    return joined((_readable(each, param) for each in content), "\n")
 
 
-def _readable(part: Any) -> Any:
+def _readable(part: Any, param: str) -> str | Image:
     match part:
-        case {"type": "image" | "input_image" | "image_url"}:
-            return {"type": "text", "text": NO_IMAGE}
+        case {"type": str(kind)} if kind in IMAGE_PARTS:
+            with suppress(RequestError):
+                return Image.in_part(part, is_optional=True)
+            return NO_IMAGE
         case {"type": "tool_reference", "tool_name": str(name)}:
-            return {"type": "text", "text": f"The tool {name} can be called now."}
+            return f"The tool {name} can be called now."
         case {"type": str(kind)} if kind not in _TEXT_KEYS:
-            return {"type": "text", "text": f"[A {kind[:40]}, which this model can't read.]"}
-    return part
+            return f"[A {kind[:40]}, which this model can't read.]"
+    return _part(part, param)
 
 
 def string(value: Any, param: str) -> str:
@@ -48,7 +71,7 @@ def string(value: Any, param: str) -> str:
 
 
 def unsupported(kind: object, param: str) -> RequestError:
-    message = f"{param}: Content of type {kind!r} is not supported: makeway reads only text."
+    message = f"{param}: Content of type {kind!r} is not supported: makeway reads text and images."
     return RequestError(message, param)
 
 
@@ -70,6 +93,12 @@ class Transcript:
             self._messages.append(Message(role="system" if instructs else "user", content=""))
         self._texts[len(self._messages) - 1, "content"].append(text)
 
+    def show(self, role: str, parts: Parts) -> None:
+        if all(isinstance(part, str) for part in parts):
+            self.say(role, "".join(map(str, parts)))
+        else:
+            self._messages.append(validated(Message, {"role": role, "content": as_content(parts)}))
+
     def think(self, text: str) -> None:
         if text:
             self._turn()
@@ -81,8 +110,9 @@ class Transcript:
         turn.tool_calls = turn.tool_calls or []
         turn.tool_calls.append(PastCall(id=call_id, function=function))
 
-    def result(self, call_id: str, text: str) -> None:
-        self._messages.append(Message(role="tool", tool_call_id=call_id, content=text))
+    def result(self, call_id: str, parts: Parts) -> None:
+        fields = {"role": "tool", "tool_call_id": call_id, "content": as_content(parts)}
+        self._messages.append(validated(Message, fields))
 
     def finish(self) -> list[Message]:
         for (index, field), texts in self._texts.items():

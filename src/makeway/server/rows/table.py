@@ -36,8 +36,10 @@ class TableWork:
         spec = self.spec
         if spec.skips(row):
             return None
-        if spec.prompt and (fault := spec.prompt.fault(row)):
+        if fault := spec.fault(row):
             raise RequestError(fault)
+        if spec.projector not in (None, self.backend.info.projector):
+            raise RequestError("The model's projector has changed since this job began.")
         biases = self._biases()
         fitted = row if spec.truncated_column is None else self._fitted(row, spec.truncated_column)
         replies = [self._reply(fitted, vote) for vote in range(spec.votes)]

@@ -1,0 +1,86 @@
+"""Put a conversation's images into its tokens, each as one or more spans of placeholders.
+
+In the template an image is a marker that no user can guess. Nothing is encoded here.
+"""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from makeway.core.plan import ImageSpan
+from makeway.errors import RequestError
+from makeway.prompt.pixels import Page, pages_of
+from makeway.protocol.image import MAX_IMAGES, NO_IMAGE, Image
+
+_MARKER = f"x{10**23 + secrets.randbelow(10**23)}n"
+_MARKED = re.compile(rf"{_MARKER}(\d+)x", re.IGNORECASE)
+
+
+class Tile(Protocol):
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def attends_both_ways(self) -> bool: ...
+
+
+Layout = Callable[[int, int, Callable[[], bytes]], list[Any]]
+"""From a width, a height and a way to get the pixels: the model's own tokens, and its `Tile`s."""
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    images: tuple[ImageSpan, ...] = ()
+
+
+class ImageMarkers:
+    """For one request."""
+
+    def __init__(self, layout: Layout | None) -> None:
+        self._layout = layout
+        self._pages: dict[Image, list[Page]] = {}
+        self._numbers: dict[Image, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._numbers)
+
+    def mark(self, image: Image) -> str:
+        if not self._layout:
+            return NO_IMAGE
+        if image not in self._pages:
+            try:
+                self._pages[image] = pages_of(image)
+            except RequestError as error:
+                if not image.is_optional:
+                    raise
+                return f"[{error}]"
+        return f"{_MARKER}{self._numbers.setdefault(image, len(self._numbers))}x"
+
+    def tokens(self, text: str, encode: Callable[[str, bool], list[int]]) -> Tokens:
+        """`encode` is told whether its text is the prompt's beginning."""
+        assert self._layout
+        first, *rest = _MARKED.split(text)
+        images = [list(self._numbers)[int(number)] for number in rest[::2]]
+        if set(images) != set(self._numbers) or not rest[-1]:
+            raise RequestError("The model's chat template leaves out an image, or ends with one.")
+        if sum(len(self._pages[image]) for image in images) > MAX_IMAGES:
+            raise RequestError(f"A request may have {MAX_IMAGES} images or pages.", "messages")
+        ids, spans = [*encode(first, True)], []
+        for image, following in zip(images, rest[1::2], strict=True):
+            for page in self._pages[image]:
+                for index, piece in enumerate(self._layout(page.width, page.height, page.pixels)):
+                    if isinstance(piece, list):
+                        ids += piece
+                    else:
+                        spans.append(_span(len(ids), piece, page, index))
+                        # A token that is there already, so that no penalty hits another.
+                        ids += (ids[-1:] or [0]) * piece.length
+            ids += encode(following, False)
+        return Tokens(ids, tuple(spans))
+
+
+def _span(start: int, tile: Tile, page: Page, index: int) -> ImageSpan:
+    digest = hashlib.sha256(page.image.digest + f"{page.number} {index}".encode()).digest()
+    return ImageSpan(start, start + tile.length, digest, tile.attends_both_ways, tile)
