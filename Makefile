@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-agents test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-vllm bench-cluster
+.PHONY: test-agents test-platforms test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
 
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
@@ -29,6 +29,9 @@ generate: $(VENV)/installed
 test-reference: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'
 	$(BIN)/pytest -m 'reference and not models' -s $(ARGS)
+
+test-platforms: $(VENV)/installed-dev
+	$(BIN)/pytest -n auto --dist loadfile -m platforms $(ARGS)
 
 test-models: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'
@@ -80,6 +83,9 @@ bench-warm: $(VENV)/installed-dev
 
 bench-images: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.images $(ARGS)
+
+bench-adapters: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.adapters $(ARGS)
 
 bench-quants: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.quants $(ARGS)

@@ -48,6 +48,11 @@ class UnavailableError(ModelError):
     """The model's process is down. The same request may succeed once it is back."""
 
 
+class ClosedError(UnavailableError):
+    def __init__(self, message: str = "The engine is closed.") -> None:
+        super().__init__(message)
+
+
 class CrashError(UnavailableError):
     """The model's process died while it had this request."""
 

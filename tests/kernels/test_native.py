@@ -61,6 +61,7 @@ def test_no_code_of_one_instruction_set_can_be_linked_into_another(native):
         assert symbol.endswith(f"makeway::{path.parents[2].stem}")
 
 
+@pytest.mark.platforms
 @on_x86
 @pytest.mark.skipif(not Path("/usr/include/simde").exists(), reason="needs SIMDe")
 def test_newer_x86_instruction_sets_in_emulation(tmp_path):
@@ -68,6 +69,7 @@ def test_newer_x86_instruction_sets_in_emulation(tmp_path):
     assert run(tests, 90).split() == ["avx512-vnni", "avx512", "avx-vnni"]
 
 
+@pytest.mark.platforms
 @on_x86
 @needs("qemu-aarch64", "aarch64-linux-gnu-g++")
 def test_arm_in_emulation(tmp_path):

@@ -107,9 +107,9 @@ def _finished(writer, path):
     return path
 
 
-def write_adapter(path, seed, architecture="llama", shapes=None):
+def write_adapter(path, seed, architecture="llama", shapes=None, rank=4, alpha=6.0):
     """Returns what merging it adds to the weights."""
-    rank, alpha, rng, changes = 4, 6.0, np.random.default_rng(seed), {}
+    rng, changes = np.random.default_rng(seed), {}
     writer = GGUFWriter(path, architecture)
     writer.add_type("adapter")
     writer.add_string("adapter.type", "lora")

@@ -71,8 +71,21 @@ def test_cells_keep_their_kind(tmp_path):
 
 def test_text_that_a_sheet_cannot_hold(tmp_path):
     assert written(tmp_path / "o.xlsx", [(["a\x1b"], {})])[1][0][0] == "a_x001B_"
-    with pytest.raises(MakewayError, match="Row 2 has more than"):
-        written(tmp_path / "o.xlsx", [(["a" * 40_000], {})])
+
+
+@pytest.mark.parametrize("text", ["=a" * 20_000, "🙂" * 20_000, "ab " * 50_000], ids=len)
+def test_a_text_too_long_for_its_cell_goes_on_in_a_second_sheet(tmp_path, text):
+    rows = written(tmp_path / "o.xlsx", [(["a" * 32_767], {}), ([text], {"text": "yes"})])
+    first, note = rows[2][0][0].split("… ")
+    assert (len(rows[1][0][0]), rows[2][1][0]) == (32_767, "yes")
+    assert note == "[goes on in the sheet Long cells]"
+    _, *parts = openpyxl.load_workbook(tmp_path / "o.xlsx")["Long cells"]
+    assert {(row.value, column.value, part.data_type) for row, column, _, part in parts} == {
+        (3, "text", "s")
+    }
+    texts = [first, *(part.value for *_, part in parts)]
+    assert "".join(texts) == text
+    assert max(len(each.encode("utf-16-le")) // 2 for each in texts) <= 32_767
 
 
 def test_jsonl_is_json_whatever_a_stored_job_holds(tmp_path):

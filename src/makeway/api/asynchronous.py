@@ -26,7 +26,7 @@ from makeway.api.options import (
 )
 from makeway.api.reranking import Ranked, RerankOptions, ranked
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
-from makeway.errors import ModelError, OverloadedError, RequestError
+from makeway.errors import ClosedError, OverloadedError, RequestError
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.events import Done
 from makeway.protocol.exchange import Exchange
@@ -131,7 +131,7 @@ class AsyncEngine:
     def _load(self) -> Backend:
         with self._loading:
             if self._closed:
-                raise ModelError("The engine is closed.")
+                raise ClosedError()
             if self._backend is None:
                 self._backend, self._close = open_model(self, self._model, self._settings)
             return self._backend

@@ -8,7 +8,6 @@ import typer
 
 from makeway.cli import options
 from makeway.cli.output import printable, say
-from makeway.errors import RequestError
 
 if TYPE_CHECKING:
     from makeway.jobs.store import Job, JobStore
@@ -75,9 +74,7 @@ def cancel(job_id: JobId) -> None:
 def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwrite = False) -> None:
     """Write the rows that are finished so far."""
     from makeway.cli.batch_files import input_path
-    from makeway.jobs.batch_output import output_lines
-    from makeway.jobs.table import TableSpec
-    from makeway.jobs.table_output import TableOutput
+    from makeway.jobs.export import export as write
     from makeway.tables.output import OutputFile
     from makeway.tables.write import check_output
 
@@ -85,14 +82,8 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
     job = store.get(job_id)
     check_output(output, job.done + job.failed)
     destination = OutputFile(output, overwrite=overwrite, source=input_path(job.name))
-    if job.kind == "batch" and destination.kind != ".jsonl":
-        raise RequestError("A batch of the API is exported in OpenAI's format. Name a .jsonl file.")
     with destination.reserved(), destination.writing() as draft:
-        if job.kind == "batch":
-            with draft.open("wb") as file:
-                file.writelines(output_lines(store, job))
-        else:
-            TableOutput(TableSpec(**job.spec)).write(draft, destination.kind, store.results(job))
+        write(store, job, draft, destination.kind)
     say(f"Wrote the finished rows of {job.id} to {output}.")
 
 

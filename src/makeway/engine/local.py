@@ -17,7 +17,7 @@ from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
 from makeway.engine.loop import Action, EngineLoop
-from makeway.errors import ModelChangedError, ModelError, RequestError
+from makeway.errors import ClosedError, ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
 from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
@@ -150,7 +150,7 @@ class LocalBackend:
     def _loaded(self) -> Iterator[None]:
         with self._state:
             if self._closed:
-                raise ModelError("The engine is closed.")
+                raise ClosedError()
             self._preparing += 1
         try:
             yield

@@ -22,6 +22,7 @@ from makeway.engine.disk_cache import DiskCache
 from makeway.engine.request_state import RequestState, Stopwatch
 from makeway.engine.warm_start import BLOCK, WarmStart
 from makeway.errors import (
+    ClosedError,
     InvalidAnswerError,
     MakewayError,
     ModelChangedError,
@@ -172,7 +173,7 @@ class EngineLoop:
         if self._disk and self._runner.capabilities.can_save:
             self._warm = WarmStart(self._disk, self._runner.capabilities)
         ready.set_result(None)
-        reason = UnavailableError("The engine is closed.")
+        reason: UnavailableError = ClosedError()
         try:
             while self._read_inbox():
                 turn, self._turn = self._turn, None

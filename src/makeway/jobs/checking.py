@@ -37,13 +37,11 @@ def truth_columns(spec: TableSpec, truths: list[str]) -> dict[str, str]:
 
 
 class Checker:
-    def __init__(self, rows: TableInput, truths: list[str]) -> None:
-        self._spec, self._output = rows.spec, TableOutput(rows.spec)
-        spec, answers = rows.spec, self._output.answers
-        self._labels = {answers[0] if f == WHOLE_ANSWER else f: f for f in spec.labels}
-        self._columns = {
-            name: self._column(column) for name, column in truth_columns(spec, truths).items()
-        }
+    def __init__(self, spec: TableSpec, truths: dict[str, str]) -> None:
+        """`truths` has a column for each field that is to be checked."""
+        self._spec, self._output = spec, TableOutput(spec)
+        answers, self._labels = self._output.answers, self._output.labelled
+        self._columns = {name: self._column(column) for name, column in truths.items()}
         self._tallies = {
             name: Tally(
                 LabelNames(spec.labels.get(self._labels.get(name, WHOLE_ANSWER), ())),
@@ -55,6 +53,8 @@ class Checker:
         }
         self._examples = {question for question, _ in spec.examples}
         self._rows = self.examples_seen = 0
+
+    def check_truths(self, rows: TableInput) -> None:
         for name, column in self._columns.items():
             self._check_truth(rows, self._tallies[name], column)
 
@@ -76,7 +76,7 @@ class Checker:
         what = (
             "is empty in these rows" if first is None else f"has none of the labels, but {first!r}"
         )
-        raise RequestError(f"The column {self._spec.columns[column]!r} of --truth {what}.")
+        raise RequestError(f"The truth's column {self._spec.columns[column]!r} {what}.")
 
     def counted(self, finished: Results) -> Iterator[tuple[int, list[Cell], Json]]:
         for each in finished:

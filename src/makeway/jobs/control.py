@@ -4,8 +4,26 @@ from makeway.errors import RequestError
 from makeway.jobs.batch_output import store_results
 from makeway.jobs.store import Job, JobStore, Status
 from makeway.jobs.table import TableSpec
-from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, check_vision
+
+
+def as_table_job(job: Job) -> Job:
+    if job.kind != "job":
+        raise RequestError(f"{job.id} is a batch. Use /v1/batches.")
+    return job
+
+
+def for_model(spec: TableSpec, model: ModelInfo) -> TableSpec:
+    """With what else decides this model's answers. Refuses what it can't do."""
+    if spec.needs_scores and model.device == "vllm":
+        raise RequestError(
+            "--confidence and --votes need the local engine, and this model is on vLLM."
+        )
+    if spec.needs_vision:
+        check_vision(model)
+    projector = None if spec.image is None else model.projector
+    ctx = model.ctx if spec.truncate else None
+    return spec.model_copy(update={"projector": projector, "truncated_for": ctx})
 
 
 def find_or_create(
@@ -17,22 +35,13 @@ def find_or_create(
     name: str,
     rows_digest: str,
     target: str | None = None,
-    notes: Json | None = None,
 ) -> Job:
-    """A job whose status is `uploading` wants its rows. `notes` are stored beside the spec."""
-    if spec.needs_scores and model.device == "vllm":
-        raise RequestError(
-            "--confidence and --votes need the local engine, and this model is on vLLM."
-        )
-    if spec.needs_vision:
-        check_vision(model)
-    if spec.image is not None:
-        spec = spec.model_copy(update={"projector": model.projector})
+    """A job whose status is `uploading` wants its rows."""
+    spec = for_model(spec, model)
     key = spec.key(model.fingerprint, source)
     job = store.with_key(key)
     earlier = job and TableSpec(**job.spec)
-    stored = spec.model_dump(mode="json") | (notes or {})
-    stored["truncated_for"] = model.ctx if spec.truncate else None
+    stored = spec.model_dump(mode="json")
     if job and earlier:
         if not spec.fresh:  # Its answers are kept, so its instruction must be too.
             stored["instruction"] = earlier.instruction

@@ -69,6 +69,15 @@ MIGRATIONS = {
         "ALTER TABLE rows ADD COLUMN same_as INTEGER",
         "CREATE INDEX equal_rows ON rows (job, same_as) WHERE same_as IS NOT NULL",
     ],
+    "corrections": [
+        """CREATE TABLE corrections (
+            job INTEGER NOT NULL,
+            field TEXT NOT NULL,
+            position INTEGER NOT NULL,
+            label TEXT NOT NULL,
+            PRIMARY KEY (job, field, position)
+        )"""
+    ],
 }
 _BUSY_SECONDS = 120
 _INCREMENTAL = 2

@@ -76,7 +76,9 @@ class Order(BaseModel):
         self._check(rows.spec)
         if self.examples is not None:
             rows.spec.examples = self._examples(rows.spec, say)
-        return rows, Checker(rows, self.truth or [])
+        checker = Checker(rows.spec, truth_columns(rows.spec, self.truth or []))
+        checker.check_truths(rows)
+        return rows, checker
 
     def _fields(self, say: Say) -> tuple[Json, dict[str, str]]:
         given = [self.shape is not None, bool(self.choice), self.choices is not None]

@@ -37,6 +37,8 @@ SKIPPED = {"skipped": True}
 ENDING: tuple[Status, ...] = ("finalizing", "cancelling")
 
 _PAGE_ROWS, _PAGE_BYTES = 2048, 8 * 2**20
+_FINISHED = """SELECT position, rows.content, results.content, results.rowid
+FROM results CROSS JOIN rows USING (job, position)"""
 _ABANDONED_SECONDS = 24 * 3600
 _RESERVE = 2 * 2**20
 """Bytes that an upload leaves free, so that it can be deleted again."""
@@ -196,6 +198,13 @@ class JobStore:
                 _set_status(db, job.number, status)
         return self.get(job.id)
 
+    def amend(self, job: Job, spec: dict[str, Any]) -> Job:
+        """It loses its key, which stood for the former spec."""
+        with self.database.transaction() as db:
+            values = json.dumps(spec), job.number
+            db.execute("UPDATE jobs SET spec = ?, key = NULL WHERE number = ?", values)
+        return self.get(job.id)
+
     def reject(self, job: Job, errors: list[dict[str, Any]]) -> Job:
         self.database.delete_in_steps("rows", job.number)
         self.database.shrink()
@@ -213,7 +222,7 @@ class JobStore:
     def _purge(self) -> None:
         """Also finishes what a command that was killed had begun to delete."""
         for job in self._select("status = 'deleting'"):
-            for table in ("results", "rows"):
+            for table in ("corrections", "results", "rows"):
                 self.database.delete_in_steps(table, job.number)
             self.database.shrink()
             with self.database.transaction() as db:
@@ -243,16 +252,11 @@ class JobStore:
     def results_page(self, job: Job, after: int) -> list[tuple[int, Any, Any]]:
         """Positions, rows and results, of finished rows in their order."""
         page = self._page(
-            """SELECT position, rows.content, results.content FROM results JOIN rows
-            USING (job, position) WHERE job = ? AND position > ? ORDER BY position""",
+            f"{_FINISHED} WHERE job = ? AND position > ? ORDER BY position",
             job.number,
             max(-1, after),
         )
-        has_images = job.spec.get("image") is not None  # They are the last cell, and no output.
-        return [
-            (position, json.loads(row)[:-1] if has_images else json.loads(row), json.loads(result))
-            for position, row, result in page
-        ]
+        return [_finished(job, row) for row in page]
 
     def results(self, job: Job) -> Iterator[tuple[int, Any, Any]]:
         after = -1
@@ -260,6 +264,40 @@ class JobStore:
             yield from page
             after = page[-1][0]
         self.get(job.id)  # A job that was deleted meanwhile must not pass for a complete one.
+
+    def result(self, job: Job, position: int) -> tuple[Any, Any]:
+        found = f"{_FINISHED} WHERE job = ? AND position = ?"
+        for row in self.database.query(found, job.number, position):
+            return _finished(job, row)[1:]
+        raise RequestError(f"Row {position + 1} has no answer yet.")
+
+    def arrivals(self, job: Job, mark: int | None) -> tuple[list[tuple[int, Any, Any]], int | None]:
+        """The next page of results in the order of their storing, and the mark to go on from."""
+        if mark is None:
+            first = "SELECT min(+rowid) - 1 FROM results WHERE job = ?"
+            if (mark := self.database.query(first, job.number)[0][0]) is None:
+                return [], None
+        newer = f"{_FINISHED} WHERE +job = ? AND results.rowid > ? ORDER BY results.rowid"
+        page = self._page(newer, job.number, mark)
+        return [_finished(job, row) for row in page], page[-1][3] if page else mark
+
+    def first_failure(self, job: Job) -> tuple[int, Any, Any] | None:
+        first = f"{_FINISHED} WHERE job = ? AND failed ORDER BY position LIMIT 1"
+        return next((_finished(job, row) for row in self.database.query(first, job.number)), None)
+
+    def errors(self, job: Job) -> dict[str, int]:
+        """How many rows failed with each message."""
+        counts = """SELECT json_extract(content, '$.error'), count(*) FROM results
+            WHERE job = ? AND failed GROUP BY 1"""
+        return {row[0]: row[1] for row in self.database.query(counts, job.number)}
+
+    def rows(self, job: Job) -> Iterator[Row]:
+        after = -1
+        later = "SELECT position, digest, content FROM rows WHERE job = ? AND position > ?"
+        while page := self._page(f"{later} ORDER BY position", job.number, after):
+            yield from (Row(position, digest, json.loads(row)) for position, digest, row in page)
+            after = page[-1][0]
+        self.get(job.id)
 
     def _page(self, sql: str, *parameters: int) -> list[sqlite3.Row]:
         page, size = [], 0
@@ -276,6 +314,12 @@ class JobStore:
         return [
             Job(**dict(row) | {k: json.loads(row[k]) for k in ("spec", "times")}) for row in rows
         ]
+
+
+def _finished(job: Job, row: sqlite3.Row) -> tuple[int, Any, Any]:
+    cells = json.loads(row[1])
+    has_images = job.spec.get("image") is not None  # They are the last cell, and no output.
+    return row[0], cells[:-1] if has_images else cells, json.loads(row[2])
 
 
 def _record(db: sqlite3.Connection, number: int, finished: list[Finished]) -> None:

@@ -24,7 +24,7 @@ from makeway.tables.template import RowTemplate, find_column, no_such_column
 EMBEDDINGS = "/v1/embeddings"
 FIRST_INSTRUCTION, INSTRUCTION = 1, 2
 """Versions of our words to the model about an answer's form. A job keeps the one it began with."""
-_DEFAULTS = {"temperature": 0, "reasoning_effort": "none", "max_tokens": 1024}
+_DEFAULTS: Json = {"temperature": 0, "reasoning_effort": "none", "max_tokens": 1024}
 
 
 class TableSpec(BaseModel):
@@ -113,6 +113,10 @@ class TableSpec(BaseModel):
     @property
     def reuses_answers(self) -> bool:
         return not (self.fresh or self.has_random_lines or is_random(self.fields))
+
+    @property
+    def max_tokens(self) -> int:
+        return int((_DEFAULTS | self.fields)["max_tokens"])
 
     @property
     def needs_scores(self) -> bool:

@@ -30,7 +30,7 @@ from makeway.tables.cells import (
     too_many_rows,
 )
 from makeway.tables.read import read_table
-from makeway.tables.template import find_column, names_in, no_such_column
+from makeway.tables.template import check_spelling, find_column, names_in, no_such_column
 
 MAX_ROWS = 2_000_000
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
@@ -94,6 +94,7 @@ class TableInput:
             arrow_schema=table.arrow_schema,
             **spec,
         )
+        check_spelling(self.spec.template or "", table.columns)
         _ = self.spec.prompt, self.spec.truncated_column
         self._pictures = None
         if column is not None:

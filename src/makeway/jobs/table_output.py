@@ -8,26 +8,31 @@ from makeway.jobs.labels import resolved
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
 from makeway.protocol.constraint import WHOLE_ANSWER
-from makeway.tables.cells import Cell
-from makeway.tables.write import SHEET_CELL, distinct, write_table
+from makeway.tables.cells import SHEET_CELL, Cell
+from makeway.tables.write import distinct, write_table
 
 Results = Iterable[tuple[int, list[Cell], Json]]
 """Positions, rows and results."""
+UserLabels = dict[str, dict[int, Cell]]
+"""By field and position."""
 
 
 class TableOutput:
-    def __init__(self, spec: TableSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: TableSpec, corrections: UserLabels | None = None) -> None:
+        self._spec, self._corrections = spec, corrections or {}
         self.answers = spec.schema_fields or [spec.column or "output"]
         """The answer's fields, by the names that they have unless those are taken."""
         if spec.embed:
             self.answers = ["embedding"] if spec.group is None else ["group", "similarity"]
+        self.labelled = {self.answers[0] if f == WHOLE_ANSWER else f: f for f in spec.labels}
+        """Those of `answers` that have labels, each with its name in the spec and in scores."""
         added = self.answers + [
             name if field == WHOLE_ANSWER else f"{field}_{name}"
             for field in (spec.labels if spec.confidence else ())
             for name in ("confidence", "runner_up")
         ]
         added += ["logprobs"] * spec.has_logprobs + ["truncated"] * bool(spec.truncate)
+        added += [f"{field}_{name}" for field in self._corrections for name in ("by", "model")]
         self.columns = distinct(spec.columns, [*added, "error"])
         self.added = self.columns[len(spec.columns) :]
         self._exploded = None if spec.explode is None else self._list_field(spec.explode)
@@ -58,7 +63,7 @@ class TableOutput:
         return [data.get(name) if isinstance(data, dict) else None for name in self.answers]
 
     def cells(self, result: Json) -> list[Cell]:
-        """One for each of `added`."""
+        """One for each of `added`, but for those of corrections."""
         spec, cells = self._spec, self.values(result)
         for field in spec.labels if spec.confidence else ():
             cells += result.get("scores", {}).get(field, [None, None])
@@ -75,6 +80,11 @@ class TableOutput:
             finished = decoded(finished) if group is None else grouped(finished, group)
         for position, row, result in finished:
             cells, at = self.cells(result), self._exploded
+            for field, labels in self._corrections.items():
+                given = cells[column := self.answers.index(field)]
+                by = None if {"error", "skipped"} & result.keys() else "model"
+                cells[column] = labels.get(position, given)
+                cells[-1:-1] = ["user" if position in labels else by, given]
             if at is None or not isinstance(cells[at], list):
                 yield position, row, cells
                 continue

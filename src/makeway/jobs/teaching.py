@@ -114,7 +114,7 @@ def examples_from(
         try:
             if prompt.has_nothing_to_ask(row):
                 raise RequestError("it has no text.")
-            examples.append((prompt.fill(row), _answer(spec, cells)))
+            examples.append((prompt.fill(row), answer_text(spec, cells)))
         except RequestError as error:
             raise RequestError(f"{name}, {table.unit} {line}: {error}") from None
     return examples
@@ -131,7 +131,7 @@ def _answer_column(
     return likely[0]
 
 
-def _answer(spec: TableSpec, cells: dict[str, Cell]) -> str:
+def answer_text(spec: TableSpec, cells: dict[str, Cell]) -> str:
     """Just as the model would have to write it."""
     first = next(iter(cells.values()), None)
     if not spec.schema_:

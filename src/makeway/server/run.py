@@ -31,7 +31,7 @@ from makeway.server.catalog import Catalog
 from makeway.server.config import ModelConfig
 from makeway.server.http.access import Access
 from makeway.server.http.listener import Listener
-from makeway.server.http.request_log import POLLED_PATHS
+from makeway.server.http.request_log import is_poll
 from makeway.server.http.state import ServerState
 from makeway.server.record import ServerRecord, announced
 from makeway.server.rows.work import work_for
@@ -155,7 +155,7 @@ class _Activity:
         self._since = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] in POLLED_PATHS:  # A monitor must not keep the server alive.
+        if is_poll(scope):  # A monitor or an open page must not keep the server alive.
             return await self._app(scope, receive, send)
         self._active += 1
         try:

@@ -20,6 +20,8 @@ Row = tuple[int, list[Cell]]
 """With the line on which it starts."""
 
 MAX_ROW_CHARACTERS = 4 * 2**20
+SHEET_CELL = 32_767
+"""The characters that a spreadsheet's cell can hold."""
 _TAG = "$makeway"
 ABSENT: Cell = {_TAG: "absent"}
 """A key that this JSON object doesn't have, though others do."""

@@ -25,11 +25,13 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
     kind, assumptions = kind_of(path), Assumptions()
     if not path.is_dir():
         _check_file(path, kind)
+    for each in fields(options):
+        if each.name not in options_for(path) and getattr(options, each.name) is not None:
+            option = each.name.replace("_", "-")
+            raise RequestError(f"--{option} has no meaning for a file such as {path}.")
     if path.is_dir() or kind in DOCUMENTS:
-        _allow_only(path, options, "encoding")
         return read_documents(path, wanted, options.encoding, assumptions)
     if kind == ".parquet":
-        _allow_only(path, options)
         require_extra(kind)
         from makeway.tables.parquet import read_parquet
 
@@ -39,16 +41,23 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
 
         if not is_zipfile(path):
             detect_encoding(path)  # It says so if this is a picture.
-        _allow_only(path, options, "sheet", "header_row")
         return read_xlsx(path, wanted, options, assumptions)
     encoding = options.encoding or detect_encoding(path)
     if not (options.encoding or encoding.startswith("utf")):
         assumptions.add(f"the encoding {encoding}", "--encoding")
     if kind in _JSON:
-        _allow_only(path, options, "encoding")
         return read_json(path, encoding, wanted, assumptions)
-    _allow_only(path, options, "encoding", "separator", "header_row")
     return read_text(path, encoding, wanted, options, assumptions)
+
+
+def options_for(path: Path) -> tuple[str, ...]:
+    """Those of `ReadOptions` that have a meaning for it."""
+    kind = kind_of(path)
+    if path.is_dir() or kind in (*DOCUMENTS, *_JSON):
+        return ("encoding",)
+    if kind in WORKBOOKS:
+        return "sheet", "header_row"
+    return () if kind == ".parquet" else ("encoding", "separator", "header_row")
 
 
 def _check_file(path: Path, kind: str) -> None:
@@ -64,10 +73,3 @@ def _check_file(path: Path, kind: str) -> None:
         raise RequestError(f"{path} is empty.")
     if size > MAX_BYTES:
         raise RequestError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")
-
-
-def _allow_only(path: Path, options: ReadOptions, *names: str) -> None:
-    for each in fields(options):
-        if each.name not in names and getattr(options, each.name) is not None:
-            option = each.name.replace("_", "-")
-            raise RequestError(f"--{option} has no meaning for a file such as {path}.")

@@ -8,6 +8,9 @@ from makeway.tables.cells import Cell, as_text, is_blank, plain_name, why_unread
 
 _BRACED = re.compile(r"\{([^{}\n]+)\}")
 _LIKE_A_NAME = re.compile(r"\s*[^\W\d][\w .-]*")
+_UNIT = r' [(\[][^"]{1,30}[)\]]|\([$€£%]\)|[$€£#%?*]'
+_DECORATED = re.compile(rf"[$€£#% ]{{0,4}}[^\W\d][\w .'&-]{{0,200}}({_UNIT}) {{0,4}}")
+"""A name with a unit or a sign, as spreadsheets have them."""
 
 
 def names_in(template: str) -> set[str]:
@@ -31,6 +34,20 @@ def no_such_column(name: str, columns: list[str]) -> RequestError:
     return RequestError(
         f"There is no column {name!r}. The columns are: {', '.join(columns)}.{hint}"
     )
+
+
+def check_spelling(template: str, columns: list[str]) -> None:
+    """Stricter than `RowTemplate`, which must go on reading the prompts of stored jobs."""
+    bare = [_bare(column) for column in columns]
+    for name in _BRACED.findall(re.sub(r"\{\{[^{}]*\}\}", "", template)):
+        if find_column(name, columns) is None and _DECORATED.fullmatch(name):
+            has_alike = any(_DECORATED.fullmatch(column) for column in columns)
+            if has_alike or get_close_matches(_bare(name), bare, cutoff=0.75):
+                raise no_such_column(name, columns)
+
+
+def _bare(name: str) -> str:
+    return plain_name(re.sub(r"[(\[].*|[\W_]", "", name))
 
 
 class RowTemplate:

@@ -10,16 +10,14 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from makeway.errors import MakewayError, RequestError
+from makeway.errors import RequestError
 from makeway.tables.cells import (
     ABSENT,
     Cell,
-    as_moment,
     as_text,
     as_value,
-    number_format,
     plain_name,
     without_nan,
 )
@@ -28,10 +26,9 @@ from makeway.tables.extras import require_extra
 
 _TEXT_KINDS = (".csv", ".tsv", ".jsonl")
 KINDS = (*_TEXT_KINDS, ".xlsx", ".parquet")
-_SHEET_ROWS, _SHEET_COLUMNS, SHEET_CELL = 1_048_575, 16_384, 32_767
+_SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
-_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def check_output(path: Path, rows: int = 0, columns: int = 0) -> None:
@@ -75,7 +72,9 @@ def write_table(
     """The first `own` columns are the user's. If they came from CSV, they go back unchanged."""
     check_output(name := Path(f"output{kind}"), columns=len(columns))
     if kind == ".xlsx":
-        _write_xlsx(draft, columns, rows)
+        from makeway.tables.write_xlsx import write_xlsx  # Slow to import.
+
+        write_xlsx(draft, columns, rows)
     elif kind == ".parquet":
         from makeway.tables.parquet import write_parquet
 
@@ -131,43 +130,3 @@ def _write_delimited(
         # Without this mark Excel garbles accents. Plain files are spared it.
         file.write(b"" if all_ascii else codecs.BOM_UTF8)
         shutil.copyfileobj(body, file)
-
-
-def _write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("Results")
-
-    def sheet_cell(cell: Cell, number: int) -> Any:
-        moment = as_moment(cell)
-        moment = None if getattr(moment, "tzinfo", None) else moment  # A sheet has no time zones.
-        if moment is not None or number_format(cell):
-            formatted = WriteOnlyCell(sheet)
-            formatted.value = as_value(cell) if moment is None else moment
-            formatted.number_format = number_format(cell) or formatted.number_format
-            return formatted
-        # Excel keeps 15 digits of a number.
-        if cell is None or (isinstance(cell, int | float) and abs(cell) < 10**15):
-            return cell
-        text = _NOT_XML.sub(
-            lambda match: f"_x{ord(match[0]):04X}_", as_text(cell).replace("\r\n", "\n")
-        )
-        if len(text) > SHEET_CELL:
-            raise MakewayError(
-                f"Row {number} has more than the {SHEET_CELL:,} characters that fit in a cell of "
-                "a sheet. The answers are kept: write a .csv or .jsonl output instead."
-            )
-        written = WriteOnlyCell(sheet, text)
-        written.data_type = "s"  # Never a formula.
-        return written if text else None
-
-    try:
-        sheet.append([sheet_cell(column, 1) for column in columns])
-        for number, cells in enumerate(rows, 2):
-            sheet.append([sheet_cell(cell, number) for cell in cells])
-    except BaseException:
-        sheet.close()
-        raise
-    book.save(draft)

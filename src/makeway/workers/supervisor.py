@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from makeway.errors import CrashError, MakewayError, ModelError, UnavailableError
+from makeway.errors import ClosedError, CrashError, MakewayError, ModelError, UnavailableError
 from makeway.machine.processes import how_it_ended
 from makeway.protocol.backend import ModelInfo, Sink, State, Stats, check_length
 from makeway.protocol.events import Done, Event
@@ -210,7 +210,7 @@ class Supervisor(Generic[AnyProcess]):
         with self._changed:
             while not self.process:
                 if self._closed:
-                    raise UnavailableError("The engine is closed.")
+                    raise ClosedError()
                 if self._has_siblings and not self._owner_waits:
                     raise UnavailableError(f"A replica of {self.info.name} was just lost.")
                 due = self._restart_at - time.monotonic()
@@ -249,7 +249,7 @@ class Supervisor(Generic[AnyProcess]):
                     lambda: self._closed, self._restart_at - time.monotonic()
                 ):
                     return
-            ending: MakewayError = UnavailableError("The engine is closed.")
+            ending: MakewayError = ClosedError()
             try:
                 ending = self._live() or ending
             except Exception as error:

@@ -198,5 +198,5 @@ def test_a_stream_that_outlasts_the_shutdown_ends_with_an_error(home, real_model
         ) as response:
             server.terminate()
             response.read()
-        assert "closed" in events(response)[-1]["error"]["message"]
+        assert "server is shutting down" in events(response)[-1]["error"]["message"]
         assert server.wait(30) == 0

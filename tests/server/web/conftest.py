@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.processes import serving
 
 KEY = "öpen sesame"
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 expect.set_options(timeout=60_000)
@@ -30,34 +31,54 @@ def http(server):
             http.delete(f"/internal/page/jobs/{job['id']}")
 
 
-@pytest.fixture(scope="package")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("chromium is not on PATH")
+@pytest.fixture(
+    scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.platforms)]
+)
+def browser(request, tmp_path_factory):
+    program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)
+    if not program:
+        pytest.skip(f"{request.param} is not on PATH")
+    # Through WebDriver BiDi. From 1.65 on, Playwright sends a command that Firefox 153 lacks.
+    options = {"channel": "moz-firefox"} if request.param == "firefox" else {"args": OFFLINE}
+    options["downloads_path"] = downloads = tmp_path_factory.mktemp("downloads")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        browser = getattr(playwright, request.param).launch(executable_path=program, **options)
+        browser.downloads = downloads
         yield browser
         browser.close()
 
 
 @pytest.fixture
-def tab(browser):
+def context(browser):
     """Fails the test if a script throws, the policy blocks something, or the key is in a URL."""
-    tab, faults, urls = browser.new_page(), [], []
-    tab.set_default_timeout(60_000)
-    tab.on("pageerror", lambda error: faults.append(str(error)))
-    tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    tab.on("request", lambda request: urls.append(request.url))
-    yield tab
-    tab.close()
+    context, faults, urls = browser.new_context(), [], []
+    context.set_default_timeout(60_000)
+    context.on("weberror", lambda error: faults.append(str(error.error)))
+    context.on("console", lambda line: "Security" in line.text and faults.append(line.text))
+    context.on("request", lambda request: urls.append(request.url.removeprefix("blob:")))
+    yield context
+    context.close()
     assert not faults
     assert all(url.startswith("http://127.0.0.1:") and "sesame" not in url for url in urls), urls
 
 
 @pytest.fixture
-def page(tab, server, http):
-    tab.add_init_script(f"sessionStorage.setItem('makeway.key', {json.dumps(json.dumps(KEY))})")
-    tab.goto(server.url)
-    expect(tab.locator("#model-name")).to_have_text("smol")
-    return tab
+def tab(context):
+    return context.new_page()
+
+
+@pytest.fixture
+def open_page(context, server, http):
+    def open_page(view="chat"):
+        tab, key = context.new_page(), json.dumps(json.dumps(KEY))
+        tab.add_init_script(f"if (location.host) sessionStorage.setItem('makeway.key', {key})")
+        tab.goto(f"{server.url}/#{view}")
+        expect(tab.locator("#model-name")).to_have_text("smol")
+        return tab
+
+    return open_page
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()

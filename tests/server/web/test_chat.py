@@ -4,25 +4,25 @@ import re
 from playwright.sync_api import expect
 
 from tests.server.web.conftest import KEY
+from tests.server.web.support import (
+    ENDLESS,
+    PHONE,
+    ScriptedModel,
+    drop,
+    eventually_true,
+    fits_the_width,
+    press,
+    send,
+    set_up_chat,
+)
+from tests.support.images import noise
 from tests.support.processes import eventually, serving
+from tests.support.tiny import write_projector
 
-CHAT = "**/v1/chat/completions"
-
-
-def say(page, text):
-    page.get_by_label("Message").fill(text)
-    with page.expect_request(CHAT) as sent:
-        page.keyboard.press("Enter")
-    return sent.value.post_data_json
+FIGURES = re.compile(r"[\d.]+ m?s to first token · [\d.]+ tokens/s · \d+ tokens?")
 
 
-def script(page, *events):
-    """For what the small model can't be made to write."""
-    lines = [e if isinstance(e, str) else json.dumps({"choices": [{"delta": e}]}) for e in events]
-    page.route(CHAT, lambda route: route.fulfill(body="".join(f"data: {e}\n\n" for e in lines)))
-
-
-def test_the_key_is_asked_for_by_keyboard(tab, server):
+def test_the_key_is_asked_for_by_keyboard_and_kept_only_by_the_tab(tab, server):
     tab.goto(server.url)
     expect(tab.get_by_label("API key", exact=True)).to_be_focused()
     tab.keyboard.type("wrong\n")
@@ -32,42 +32,34 @@ def test_the_key_is_asked_for_by_keyboard(tab, server):
     tab.reload()
     expect(tab.locator("#model-name")).to_have_text("smol")
     expect(tab.get_by_role("dialog")).to_be_hidden()
-    expect(tab.get_by_label("Model", exact=True)).to_be_hidden()
+    assert "sesame" not in tab.evaluate("JSON.stringify(localStorage)")
 
 
 def test_a_conversation_with_settings_a_schema_and_a_retry(page):
-    page.get_by_role("button", name="Settings").click()
-    page.locator("#settings").get_by_label("System prompt").fill("Be brief.")
-    page.get_by_label("Temperature").fill("0")
-    page.get_by_label("Max tokens", exact=True).fill("16")
-    say(page, "What is the capital of France?")
-    figures = re.compile(r"[\d.]+ m?s to first token · [\d.]+ tokens/s · \d+ tokens")
-    expect(page.locator(".figures")).to_have_text(figures)
-    expect(page.locator(".answer")).to_contain_text("Paris")
+    set_up_chat(page, system="Be brief.", temperature=0, max_tokens=6)
+    send(page, "What is the capital of France? Explain.")
+    expect(page.locator(".figures")).to_have_text(FIGURES)
+    expect(page.locator(".limit")).to_contain_text("Cut off at Max tokens, which is 6.")
 
-    page.get_by_label("JSON schema").fill('{"city": "string"}')
-    body = say(page, "And of Italy?")
-    assert [m["role"] for m in body["messages"]] == ["system", "user", "assistant", "user"]
-    assert (body["messages"][0]["content"], body["temperature"]) == ("Be brief.", 0)
+    set_up_chat(page, max_tokens=16, schema='{"city": "string"}')
+    send(page, "And of Italy?")
     expect(page.locator("#exchanges .problem").last).to_contain_text("'city' at #")
-
-    page.get_by_label("JSON schema").fill('{"properties": ')
-    page.get_by_role("button", name="Retry").click()
+    set_up_chat(page, schema='{"properties": ')
+    press(page, "Retry")
     expect(page.locator("#chat-problem")).to_contain_text("not valid JSON")
 
     schema = {"properties": {"city": {"enum": ["Rome", "Oslo"]}}, "required": ["city"]}
-    page.get_by_label("JSON schema").fill(json.dumps(schema))
-    page.get_by_role("button", name="Retry").click()
-    expect(page.locator(".figures").last).to_have_text(figures)
+    set_up_chat(page, schema=json.dumps(schema))
+    press(page, "Retry")
+    expect(page.locator(".figures").last).to_have_text(FIGURES)
     page.reload()
     expect(page.locator(".question")).to_have_count(2)
     assert json.loads(page.locator(".answer code").inner_text()) == {"city": "Rome"}
 
 
 def test_stop_ends_the_request_and_keeps_the_text(page, http):
-    page.get_by_role("button", name="Settings").click()
-    page.get_by_label("JSON schema").fill('{"type": "string", "pattern": "^[a-z ]{9000}$"}')
-    say(page, "Go on and on.")
+    set_up_chat(page, schema=ENDLESS)
+    send(page, "Go on and on.")
     expect(page.locator(".answer")).to_contain_text(re.compile('"[a-z ]'))
     page.keyboard.press("Escape")
     expect(page.locator(".figures")).to_contain_text("Stopped")
@@ -75,50 +67,143 @@ def test_stop_ends_the_request_and_keeps_the_text(page, http):
     assert re.fullmatch('"[a-z ]+', page.locator(".answer code").text_content())
 
 
-def test_markdown_is_rendered_and_reasoning_is_folded(page):
+def test_markdown_grows_with_the_stream_and_is_offered_plain(page):
     text = (
-        "# Plan\n**Bold *and* `a*b`**, snake_case_name, 2*3*4, [site](http://127.0.0.1/a_(b)).\n\n"
-        "3. three\n   - inner\n\n4. four\n\n> quoted\n\n| a | b |\n|---|:-:|\n| 1 | x\\|y |\n\n"
+        "# Plan 🙂\r\n\r\n**Bold *and* `a*b`**, a**3 + b**3, [site](http://127.0.0.1/a_(b)).\n\n"
+        "3. three\n\t- inner\n\n4. four\n\n> quoted\n\n| a | b |\n|---|:-:|\n| 1 | x\\|y |\n\n"
         "```python\nif a < b:\n    print('**no**')"
     )
-    pieces = [{"content": text[at : at + 7]} for at in range(0, len(text), 7)]
-    script(page, {"reasoning_content": "Let me think."}, *pieces, "[DONE]")
-    say(page, "Hi")
+    model, answer = ScriptedModel(page), page.locator(".answer")
+    send(page, "Hi")
+    model.write({"reasoning_content": "Let me think."})
+    for at in range(0, len(text), 45):
+        model.write(text[at : at + 45])
+        page.wait_for_timeout(200)
+        expect(page.locator(".fresh")).to_have_count(0)
+        if not at:
+            page.evaluate("window.heading = document.querySelector('.answer h2')")
+    streamed = answer.inner_html()
+    model.write("[DONE]")
     expect(page.get_by_role("button", name="Retry")).to_be_visible()
     for selector, texts in {
-        "h2": ["Plan"],
+        "h2": ["Plan 🙂"],
         "strong > em, strong > code": ["and", "a*b"],
-        "> p": ["Bold and a*b, snake_case_name, 2*3*4, site."],
+        "> p": ["Bold and a*b, a**3 + b**3, site."],
         "a[href='http://127.0.0.1/a_(b)']": ["site"],
         "ol[start='3'] > li > p": ["three", "four"],
         "ol ul > li": ["inner"],
         "blockquote": ["quoted"],
         "th, td": ["a", "b", "1", "x|y"],
         "pre": ["if a < b:\n    print('**no**')"],
+        "pre .keyword": ["if"],
     }.items():
-        assert page.locator(".answer").locator(selector).all_text_contents() == texts
+        assert answer.locator(selector).all_text_contents() == texts
+    assert (answer.inner_html(), page.evaluate("heading.isConnected")) == (streamed, True)
     expect(page.get_by_text("Let me think.")).to_be_hidden()
     page.locator(".reasoning summary").press("Enter")
     expect(page.get_by_text("Let me think.")).to_be_visible()
+    press(page, "Plain text")
+    assert answer.locator("code").text_content() == text
+
+
+def test_the_stream_does_not_wait_for_the_parser(page):
+    model = ScriptedModel(page)
+    send(page, "Hi")
+    model.write("**One** ")
+    expect(page.locator(".answer strong")).to_have_text("One")
+    page.evaluate("realFetch = () => new Promise(() => {}), 0")
+    model.write("two ", "three")
+    expect(page.locator(".answer p")).to_have_text("One two three")
 
 
 def test_text_stays_text_and_a_broken_stream_says_so(page):
     markup = "<img src=x onerror=alert(1)><script>alert(1)</script> [a](JavaScript:alert(1))"
-    tangles = f"{'>' * 5000} deep\n\n{'- ' * 5000}x\n\n{'**a [`_' * 2000}"
-    script(page, {"content": f"{markup}\n\n![picture](http://127.0.0.1/p.png)\n\n{tangles}"})
-    say(page, markup)
+    model = ScriptedModel(page)
+    send(page, markup)
+    model.write(f"{markup}\n\n![picture](http://127.0.0.1/p.png)\n\n{'**a [`_' * 2000}", None)
     expect(page.locator("#exchanges .problem")).to_contain_text("broke off")
+    expect(page.locator(".answer a")).to_have_text(["picture"])
     assert page.locator(".question, .answer > p").all_text_contents()[:2] == [markup, markup]
-    assert page.locator("#exchanges").locator("img, script").count() == 0
-    assert page.locator(".answer a").all_text_contents() == ["picture"]
+    assert page.locator("#exchanges, #chats").locator("img, script").count() == 0
 
 
-def test_several_models_no_key_and_a_server_that_goes_away(tab, home, tiny_model):
-    with serving(home, f"one={tiny_model}", f"two={tiny_model}", "--ctx", 128) as server:
+def test_a_conversation_that_outgrew_the_context_goes_on_without_its_oldest_turns(page):
+    model = ScriptedModel(page)
+    model.answer("Talk.", "word " * 600)
+    model.answer("More.", "No.")
+    page.reload()
+    set_up_chat(page, max_tokens=4)
+    send(page, "Hi")
+    problem = page.locator("#exchanges .problem").last
+    expect(problem).to_contain_text("conversation has outgrown the model's context of 512 tokens")
+    press(page, "Leave out the oldest turns")
+    expect(page.locator(".figures").last).to_have_text(FIGURES)
+    expect(page.locator(".note")).to_have_text(["Left out of later turns", "", ""])
+
+    press(page, "New chat")
+    set_up_chat(page, max_tokens="", schema=ENDLESS)
+    send(page, "word " * 440)
+    expect(page.locator(".limit")).to_contain_text("context of 512 tokens is full")
+
+
+def test_on_a_phone_the_conversation_keeps_its_room(page):
+    page.set_viewport_size(PHONE)
+    page.reload()
+
+    def room():
+        return page.locator("#transcript").bounding_box()["height"]
+
+    assert room() > 400
+    page.locator("#live summary").click()
+    assert room() > 300
+    set_up_chat(page, temperature=0)
+    assert room() > 230
+    assert fits_the_width(page)
+    page.set_viewport_size(PHONE | {"height": 340})  # With the keyboard up.
+    assert room() > 110
+    page.set_viewport_size(PHONE)
+    ScriptedModel(page).answer("Hi", "`" + "wide" * 50 + "`")
+    expect(page.locator("#settings")).to_be_hidden()
+    assert fits_the_width(page)
+    press(page, "New chat")
+    press(page, "Chats")
+    page.get_by_role("button", name="Hi", exact=True).click()
+    expect(page.locator(".question")).to_have_text("Hi")
+    expect(page.locator("#chats")).to_be_hidden()
+
+
+def test_the_library_images_and_a_server_that_goes_away(tab, home, tiny_model, tmp_path):
+    (folder := tmp_path / "library").mkdir()
+    (folder / "eyes.gguf").write_bytes(tiny_model.read_bytes())
+    write_projector(folder / "mmproj-eyes.gguf", "gemma3")
+    picture = noise(1)
+    with serving(home, f"one={tiny_model}", "--models-dir", folder, "--ctx", 512) as server:
         tab.goto(server.url)
-        tab.get_by_label("Model", exact=True).select_option("two")
-        assert say(tab, "Hi")["model"] == "two"
-        expect(tab.locator(".figures")).to_have_text(re.compile("tokens/s.* two$"))
+        loaded = tab.locator("optgroup[label=Loaded] option")
+        expect(loaded).to_have_text(["one"])
+        drop(tab, "a.png", picture, "image/png")
+        expect(tab.locator("#chat-problem")).to_contain_text("Choose one that can, such as eyes")
+        tab.get_by_label("Model", exact=True).select_option("eyes")
+        drop(tab, "a.heic", picture, "image/heic")
+        expect(tab.locator("#chat-problem")).to_contain_text("a.heic is not a JPEG")
+        for count, how in enumerate(["drop", "paste", "drop"], 1):
+            drop(tab, "a.png", picture, "image/png", how)
+            expect(tab.locator("#draft-images img")).to_have_count(count)
+        tab.get_by_label("Remove the image").first.click()
+        set_up_chat(tab, max_tokens=4)
+        tab.reload()
+        expect(tab.locator("#draft-images img")).to_have_count(2)
+        expect(tab.get_by_label("Add an image")).to_be_visible()
+        tab.set_viewport_size(PHONE)
+        assert fits_the_width(tab)
+        send(tab, "Hi")
+        expect(tab.locator(".figures")).to_have_text(re.compile("tokens/s.* eyes$"))
+        eventually_true(tab, "document.querySelector('#exchanges img').naturalWidth === 48")
+        expect(loaded).to_have_text(["one", "eyes (reads images)"])
+        ScriptedModel(tab).answer("And?", "Yes.")
+        kinds = [part["type"] for part in tab.evaluate("asked[0].messages[0].content")]
+        assert kinds == ["image_url", "image_url", "text"]
+        tab.evaluate("fetch = realFetch, 0")
     expect(tab.locator("#server-state")).to_have_text("The server doesn't answer")
-    say(tab, "Still there?")
+    send(tab, "Still there?")
     expect(tab.locator("#exchanges .problem").last).to_contain_text("doesn't answer")

@@ -1,40 +1,30 @@
 import io
 import os
+import socket
 import time
 import zipfile
 
 import httpx2
 import openpyxl
+import psutil
 import pytest
 
 from makeway.errors import RequestError
 from makeway.jobs.store import Finished, JobStore, NoSuchJob
-from makeway.protocol.backend import ModelInfo
+from makeway.machine.peers import OwnPeers
 from makeway.server.web import uploads
-from makeway.server.web.jobs import Order, PageJobs, Source
+from makeway.server.web.checks import checks_of
+from makeway.server.web.details import details_of
+from makeway.server.web.form import Order
+from makeway.server.web.jobs import PageJobs
+from makeway.server.web.sources import Source
+from tests.server.web.orders import MODEL, MOOD, answer, start, uploaded
 from tests.support.processes import eventually
-
-MODEL = ModelInfo("model", "CPU", 512, 4, "fingerprint")
-LETTERS = "text\na\nb\nc\nd\ne\n"
 
 
 @pytest.fixture
 def jobs(tmp_path):
-    return PageJobs(JobStore(tmp_path))
-
-
-def uploaded(jobs, content, name="in.csv"):
-    return {"upload": jobs.uploads.add(io.BytesIO(content.encode()), name), "name": name}
-
-
-def start(jobs, content=LETTERS, **order):
-    return jobs.start(Order(**{"prompt": "{text}"} | order, **uploaded(jobs, content)), MODEL)
-
-
-def answer(jobs, job, text):
-    rows = jobs.store.pending(job, -1)
-    jobs.store.record([Finished(job.number, row, False, {"text": text}) for row in rows])
-    return [result["text"] for _, _, result in jobs.store.results(job)]
+    return PageJobs(JobStore(tmp_path), lambda: False)
 
 
 def test_only_the_page_itself_needs_no_key(server):
@@ -76,17 +66,36 @@ def test_an_upload_may_be_larger_than_other_bodies(http):
 
 
 def test_the_full_run_keeps_the_last_trial_and_no_trial_replaces_it(jobs):
-    answer(jobs, start(jobs, prompt="First {text}", trial=True), "first")
-    assert answer(jobs, start(jobs, trial=True), "tried") == ["tried"] * 3
+    answer(jobs, start(jobs, prompt="First {text}", sample=3), {"text": "first"})
+    trial = start(jobs, sample=3)
+    answer(jobs, trial, {"text": "tried"})
     assert (len(jobs.store.listed()), jobs.listed()) == (1, [])
+    shown = details_of(jobs.store, trial)["sample"]["rows"]
+    assert [row["cells"][0] for row in shown] == ["abcde"[row["number"] - 1] for row in shown]
+    assert [row["number"] for row in shown] != [1, 2, 3]
     full = start(jobs)
-    assert answer(jobs, full, "full") == ["tried"] * 3 + ["full"] * 2
-    assert start(jobs, trial=True).id == full.id
+    texts = [result["text"] for result in answer(jobs, full, {"text": "full"})]
+    assert [at for at, text in enumerate(texts, 1) if text == "tried"] == [
+        r["number"] for r in shown
+    ]
+    assert start(jobs, sample=3).status == "completed"
+    assert start(jobs).id == full.id
     assert [(job.id, job.done) for job in jobs.store.listed()] == [(full.id, 5)]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"truncate": None}, {"header_row": 2, "prompt": "{a}", "truncate": None}, {"system": "Hi"}],
+)
+def test_starting_again_destroys_no_answer(jobs, change):
+    first = start(jobs, truncate="text")
+    answers = answer(jobs, first, {"text": "kept", "truncated": True})
+    assert start(jobs, **{"truncate": "text"} | change).done == 0
+    assert [result for *_, result in jobs.store.results(first)] == answers
+
+
 def test_another_file_of_the_same_name_replaces_nothing(jobs):
-    answer(jobs, start(jobs), "kept")
+    answer(jobs, start(jobs), {"text": "kept"})
     start(jobs, "text\nz\n")
     assert [(job.status, job.done) for job in jobs.listed()] == [
         ("in_progress", 0),
@@ -94,11 +103,45 @@ def test_another_file_of_the_same_name_replaces_nothing(jobs):
     ]
 
 
-def test_the_command_lines_jobs_are_not_shown(jobs):
+def test_only_the_owner_sees_the_commands_jobs_and_their_rows(jobs):
     job = jobs.store.start(jobs.store.create("job", {}, name="own.csv", model="", model_name=""))
     assert jobs.listed() == []
-    with pytest.raises(NoSuchJob):
-        jobs.get(job.id)
+    order = Order(job=job.id, name="x", prompt="{text}")
+    for look in (
+        lambda: jobs.get(job.id),
+        lambda: jobs.preview(order),
+        lambda: jobs.start(order, MODEL),
+    ):
+        with pytest.raises(NoSuchJob):
+            look()
+    owners = PageJobs(jobs.store, lambda: True)
+    assert owners.listed() == [job]
+    with pytest.raises(RequestError, match="started on this page"):
+        owners.own(job.id)
+
+
+def test_the_owner_is_known_by_a_direct_connection(http, server):
+    store = JobStore(server.home)
+    store.start(store.create("job", {}, name="own.csv", model="", model_name=""))
+
+    def names(**headers):
+        return [
+            job["name"] for job in http.get("/internal/page/jobs", headers=headers).json()["jobs"]
+        ]
+
+    assert names() == ["own.csv"]
+    assert names(**{"X-Forwarded-For": "192.0.2.1"}) == names(Host="192.0.2.1") == []
+
+
+def test_another_users_connection_is_not_the_owners(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(address := listener.getsockname()) as client:
+            assert (peers := OwnPeers()).has(closed := client.getsockname(), address)
+            with monkeypatch.context() as patch:
+                names = iter(["the server's user"])
+                patch.setattr(psutil.Process, "username", lambda _: next(names, "somebody"))
+                assert not OwnPeers().has(client.getsockname(), address)
+        assert not peers.has(closed, address)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +151,16 @@ def test_the_command_lines_jobs_are_not_shown(jobs):
         ({"fields": [{"name": " "}]}, "Field 1 needs a name"),
         ({"fields": [{"name": "a"}, {"name": "A "}]}, "Two fields are called 'A'"),
         ({"fields": [{"name": "a", "kind": "choice", "choices": ["x", " x", ""]}]}, "two or more"),
-        ({"content": "id,text\n1,a\n2,b\n3,c\n4,d,e\n", "trial": True}, "^in.csv, line 5 has 3"),
+        ({"content": "id,text\n1,a\n2,b\n3,c\n4,d,e\n", "sample": 3}, "^in.csv, line 5 has 3"),
+        ({"content": "text,price ($)\na,1\n", "prompt": "{text} {prise ($)}"}, "mean {price"),
+        ({"content": "text,PRICE ($)\na,1\n", "prompt": "{text} {cost (€)}"}, "no column 'cost"),
+        ({"content": "text,Order\na,1\n", "prompt": "{text} {order #}"}, "no column 'order #'"),
+        ({"fields": [MOOD | {"truth": "text"}]}, "can't be the truth"),
+        ({"content": "id,text\n1,a\n", "fields": [MOOD | {"truth": "id"}]}, "none of the labels"),
+        (
+            {"fields": [MOOD], "examples": [{"cells": {"text": "a"}, "answer": {"mood": "x"}}]},
+            "Example 1",
+        ),
         ({"content": "id,text\n1,a\n", "truncate": "id"}, "doesn't use it"),
     ],
 )
@@ -137,7 +189,7 @@ def test_uploads_and_trials_do_not_pile_up(jobs, tmp_path, monkeypatch):
     for number in range(uploads.KEPT_FILES + 3):
         newest = uploaded(jobs, f"text\n{number}\n")
     assert len(list(folder.iterdir())) == uploads.KEPT_FILES
-    jobs.start(Order(prompt="{text}", trial=True, **newest), MODEL)
+    jobs.start(Order(prompt="{text}", sample=3, **newest), MODEL)
     for path in folder.iterdir():
         os.utime(path, (0, time.time() - uploads.KEPT_SECONDS - 1))
     monkeypatch.setattr("makeway.server.web.jobs.TRIAL_SECONDS", -1)
@@ -157,19 +209,50 @@ def test_a_workbook_that_unpacks_too_far_is_refused(jobs, tmp_path, monkeypatch)
     assert list((tmp_path / "jobs" / "uploads").iterdir()) == []
 
 
-def test_a_row_that_was_too_long_is_shortened_in_a_second_run(http):
-    def run(**options):
-        file = ("in.txt", "Short.\n" + "Long. " * 600)
-        upload = http.post("/internal/page/uploads", files={"file": file}).json()
-        fields = [{"name": "long", "kind": "boolean"}]
-        order = {**upload, "name": "in.txt", "prompt": "{text}", "fields": fields, **options}
-        started = http.post("/internal/page/jobs", json=order).json()
-        path = f"/internal/page/jobs/{started['id']}"
-        eventually(lambda: http.get(path).json()["status"] == "completed")
-        return started, http.get(path).json()
+def test_braces_that_are_no_column_stay(jobs):
+    prompt = '{text} as {yes/no}, {"a": 1}, {f(x)} or {{cost ($)}}'
+    assert start(jobs, "text,price ($)\na,1\n", prompt=prompt).total == 1
 
-    assert run()[1]["failed"] == 1
-    started, ended = run(truncate="text")
-    assert (started["done"], ended["done"]) == (1, 2)
-    assert ended["sample"]["answers"] == ["long", "truncated"]
-    assert [row["cells"][-1] for row in ended["sample"]["rows"]] == ["false", "true"]
+
+@pytest.mark.parametrize(
+    ("content", "source"),
+    [
+        ("review\na, b\nc, d\n", {"prompt": "{review}"}),
+        ("Report,2024\nid,note\n1,a\n2,b\n", {"prompt": "{note}"}),
+        ("a;b,c\n1;2,3\n", {"prompt": "{a}", "separator": ";"}),
+        ("x,y\nu,v\n1,2\n", {"prompt": "{u}", "header_row": 2}),
+        ("text\né\n", {"prompt": "{text}", "encoding": "cp1251"}),
+    ],
+)
+def test_the_preview_is_the_table_that_runs(jobs, content, source):
+    preview = jobs.preview(Source(**source, **uploaded(jobs, content)))
+    job = start(jobs, content, **source)
+    assert (preview.columns, preview.count) == (job.spec["columns"], job.total)
+    assert preview.rows == [row.content for row in jobs.store.rows(job)]
+
+
+def test_a_readers_advice_names_the_pages_controls(jobs):
+    preview = jobs.preview(Source(**uploaded(jobs, "a;b,c\n1;2,3\n4;5,6\n")))
+    assert preview.problem.endswith("Say which with “Separator”.")
+    assert preview.options == ["encoding", "separator", "header_row"]
+
+
+def test_labels_are_counted_once_as_they_arrive(jobs, monkeypatch):
+    monkeypatch.setattr("makeway.jobs.store._PAGE_ROWS", 3)
+    content = "text,gold\n" + "".join(f"{n},good\n" for n in range(10))
+    job, other = start(jobs, content, fields=[MOOD]), start(jobs)
+
+    def counts():
+        while (checks := checks_of(jobs.store, jobs.store.get(job.id), {"mood": "gold"}))["behind"]:
+            pass
+        return checks["fields"]["mood"]["counts"], checks["fields"]["mood"].get("accuracy")
+
+    assert counts() == ({"good": 0, "bad": 0}, None)
+    rows = list(jobs.store.rows(job))
+    jobs.store.record([Finished(job.number, row, False, {"text": "good"}) for row in rows[:5:-1]])
+    answer(jobs, other, {"text": "bad"})
+    jobs.store.record([Finished(job.number, rows[0], True, {"error": "No."})])
+    assert counts() == ({"good": 4, "bad": 0}, 1)
+    jobs.store.delete(other)
+    answer(jobs, jobs.store.start(job), {"text": "bad"})
+    assert counts() == counts() == ({"bad": 6, "good": 4}, 0.4)

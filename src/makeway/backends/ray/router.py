@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from makeway.errors import MakewayError, UnavailableError
+from makeway.errors import ClosedError, MakewayError, UnavailableError
 from makeway.protocol.backend import Sink, Stats
 from makeway.protocol.conversation import Conversation
 from makeway.protocol.events import Done, Event, Restart
@@ -142,7 +142,7 @@ class Router:
     def _ready(self) -> list[int]:
         while True:
             if self._closed:
-                raise UnavailableError("The engine is closed.")
+                raise ClosedError()
             if ready := [i for i, replica in enumerate(self._replicas) if replica.process]:
                 return ready
             losses = sum(replica.restarts for replica in self._replicas)

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
 from makeway.errors import (
+    ClosedError,
     ContextLengthError,
     InvalidAnswerError,
     MakewayError,
@@ -56,6 +57,8 @@ def error_body(error: Exception) -> tuple[int, Json]:
         error = describe([{**each, "loc": each["loc"][1:]} for each in error.errors()])
     if isinstance(error, RecursionError):
         error = RequestError("The request is nested too deeply.")
+    if isinstance(error, ClosedError):
+        error = ClosedError("The server is shutting down. Ask again once it is back.")
     if isinstance(error, HTTPException):
         status, code, message = error.status_code, getattr(error, "code", None), error.detail
     else:

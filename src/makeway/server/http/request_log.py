@@ -17,7 +17,8 @@ from makeway.jobs.database import StoreError
 from makeway.server.http.errors import error_body
 from makeway.server.http.replies import Reply
 
-POLLED_PATHS = ("/health", "/metrics")
+_POLLED = ("/health", "/metrics", "/internal/page/models", "/internal/page/jobs")
+_QUIET_POSTS = ("/internal/page/markdown", "/checks")
 _QUIET = ("/internal/", "/page/")
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|.)*?(?:\1|$)""", re.DOTALL)
 _END_OF_CLAUSE = re.compile(r"[:.]\s|\{")
@@ -46,8 +47,8 @@ class RequestLog:
             raise
         finally:
             path, method = scope["path"], scope["method"]
-            polled = path in POLLED_PATHS or (method == "GET" and path.startswith(_QUIET))
-            if not (polled and status == 200):
+            is_quiet = path.startswith(_QUIET) and (method == "GET" or path.endswith(_QUIET_POSTS))
+            if not ((is_quiet or is_poll(scope)) and status == 200):
                 line = f"id={scope['id']} {method} {quote(path[:200])} status={status}"
                 answered = (
                     _summary(scope["reply"])
@@ -57,6 +58,10 @@ class RequestLog:
                 failed = f" reason={json.dumps(reason(scope['error']))}" if "error" in scope else ""
                 seconds = time.perf_counter() - started
                 log.info("%s seconds=%.3f%s%s", line, seconds, answered, failed)
+
+
+def is_poll(scope: Scope) -> bool:
+    return scope["path"] in _POLLED and scope["method"] != "POST"
 
 
 def reason(error: Exception) -> str:

@@ -102,10 +102,7 @@ def results(job_id: str, after: int, http: Request) -> Response:
 
 
 def _job(job_id: str, http: Request) -> Job:
-    job = state_of(http).jobs.get(job_id)
-    if job.kind != "job":
-        raise RequestError(f"{job_id} is a batch. Use /v1/batches.")
-    return job
+    return control.as_table_job(state_of(http).jobs.get(job_id))
 
 
 def progress_of(job: Job, http: Request) -> Json:

@@ -1,23 +1,50 @@
 """The routes behind the web page's jobs. They are private, and may change with any release."""
 
-from typing import Literal
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
 
-from fastapi import Request, Response, UploadFile
+from fastapi import Query, Request, Response, UploadFile
 from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
-from makeway.jobs.control import cancel_job, start_job
+from makeway.jobs.control import as_table_job, cancel_job, start_job
+from makeway.jobs.corrections import Corrections
+from makeway.jobs.export import export
 from makeway.jobs.store import Job
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_output import TableOutput
 from makeway.protocol import Json
 from makeway.server.http.encoding import json_response
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
 from makeway.server.native.table_jobs import progress_of
-from makeway.server.web.jobs import Order, PageJobs, Source, is_trial
+from makeway.server.web.checks import checks_of
+from makeway.server.web.details import details_of
+from makeway.server.web.form import Order
+from makeway.server.web.jobs import PageJobs, is_trial, origin_of
+from makeway.server.web.review import examples_of, review_page
+from makeway.server.web.sources import MAX_ROWS, Source
+from makeway.server.web.visitor import is_owner
+from makeway.tables.write import check_output
+
+_SHOWN_PROMPT = 300
 
 router = json_router(prefix="/internal/page", include_in_schema=False)
+
+
+class Cure(BaseModel):
+    truncate: str | None = None
+    max_tokens: int | None = Field(None, ge=1)
+
+
+class Truths(BaseModel):
+    truths: Annotated[dict[str, str], Field(fail_fast=True)] = {}
+
+
+class Correction(BaseModel):
+    field: str
+    position: int = Field(ge=0, lt=MAX_ROWS)
+    label: str | None
 
 
 @router.post("/uploads")
@@ -38,10 +65,8 @@ def preview(source: Source, http: Request) -> Response:
 
 @router.post("/jobs")
 def start(order: Order, http: Request) -> Response:
-    catalog = state_of(http).catalog
-    job = _jobs(http).start(order, catalog.find(order.model, "chat").backend.info)
-    catalog.wake_runners()
-    return json_response(_describe(job, http))
+    model = state_of(http).catalog.find(order.model, "chat").backend.info
+    return _changed(_jobs(http).start(order, model), http)
 
 
 @router.get("/jobs")
@@ -52,10 +77,46 @@ def list_jobs(http: Request) -> Response:
 
 
 @router.get("/jobs/{job_id}")
-def show(job_id: str, http: Request) -> Response:
+def progress(job_id: str, http: Request) -> Response:
+    return json_response(_describe(_jobs(http).get(job_id), http))
+
+
+@router.get("/jobs/{job_id}/details")
+def details(job_id: str, http: Request) -> Response:
     jobs = _jobs(http)
-    job = jobs.get(job_id)
-    return json_response(_describe(job, http) | {"sample": jobs.sample(job)})
+    return json_response(details_of(jobs.store, jobs.get(job_id)))
+
+
+@router.post("/jobs/{job_id}/checks")
+def checks(job_id: str, body: Truths, http: Request) -> Response:
+    jobs = _jobs(http)
+    return json_response(checks_of(jobs.store, as_table_job(jobs.get(job_id)), body.truths))
+
+
+@router.get("/jobs/{job_id}/review")
+def review(
+    job_id: str,
+    field: str,
+    http: Request,
+    reviewed: bool = False,
+    rank: float = -1,
+    position: Annotated[int, Query(ge=0, lt=MAX_ROWS)] = 0,
+) -> Response:
+    jobs, after = _jobs(http), (rank, position)
+    return json_response(review_page(jobs.store, jobs.own(job_id), field, after, reviewed=reviewed))
+
+
+@router.post("/jobs/{job_id}/corrections")
+def correct(job_id: str, body: Correction, http: Request) -> Response:
+    jobs = _jobs(http)
+    Corrections(jobs.store, jobs.own(job_id)).set(body.field, body.position, body.label)
+    return json_response({})
+
+
+@router.get("/jobs/{job_id}/examples")
+def examples(job_id: str, http: Request) -> Response:
+    jobs = _jobs(http)
+    return json_response({"examples": examples_of(jobs.store, jobs.own(job_id))})
 
 
 @router.post("/jobs/{job_id}/cancel")
@@ -65,10 +126,14 @@ def cancel(job_id: str, http: Request) -> Response:
 
 
 @router.post("/jobs/{job_id}/resume")
-def resume(job_id: str, http: Request) -> Response:
-    jobs = _jobs(http)
-    job = start_job(jobs.store, jobs.get(job_id))
-    state_of(http).catalog.add_models_of_jobs()
+def resume(job_id: str, cure: Cure, http: Request) -> Response:
+    jobs, catalog = _jobs(http), state_of(http).catalog
+    job = as_table_job(jobs.get(job_id))
+    if cure.truncate or cure.max_tokens:
+        ctx = catalog.find(job.model_name, "chat").backend.info.ctx
+        job = jobs.amend(jobs.own(job_id), ctx, cure.truncate, cure.max_tokens)
+    job = start_job(jobs.store, job, job.target)
+    catalog.add_models_of_jobs()
     return _changed(job, http)
 
 
@@ -85,8 +150,9 @@ def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Re
     """Written whole before it is sent, so that a fault is an error and not a short file."""
     jobs = _jobs(http)
     job = jobs.get(job_id)
+    check_output(Path(f"download.{kind}"), job.done + job.failed)
     with jobs.uploads.draft("the download") as draft:
-        TableOutput(TableSpec(**job.spec)).write(draft, f".{kind}", jobs.store.results(job))
+        export(jobs.store, job, draft, f".{kind}")
     return FileResponse(
         draft,
         headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"},
@@ -97,7 +163,7 @@ def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Re
 
 
 def _jobs(http: Request) -> PageJobs:
-    return PageJobs(state_of(http).jobs)
+    return PageJobs(state_of(http).jobs, partial(is_owner, http))
 
 
 def _changed(job: Job, http: Request) -> Response:
@@ -108,9 +174,11 @@ def _changed(job: Job, http: Request) -> Response:
 def _describe(job: Job, http: Request) -> Json:
     return progress_of(job, http) | {
         "name": job.name,
-        "sheet": job.spec["page"]["sheet"],
+        "origin": origin_of(job),
+        "sheet": job.spec.get("page", {}).get("sheet"),
         "trial": is_trial(job),
-        "prompt": job.spec["template"],
+        "prompt": (job.spec.get("template") or "")[:_SHOWN_PROMPT],
         "model": job.model_name,
         "created": job.times["created"],
+        "run": job.run,
     }

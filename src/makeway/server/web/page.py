@@ -9,7 +9,7 @@ from pathlib import PurePath
 from fastapi import APIRouter, FastAPI, Response
 
 from makeway.server.http.errors import Refusal
-from makeway.server.web import job_routes
+from makeway.server.web import chat_routes, job_routes
 
 # Not left to `mimetypes`: Windows may call a script plain text, which browsers refuse to run.
 _MEDIA_TYPES = {
@@ -22,7 +22,7 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' blob:",
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
@@ -47,8 +47,8 @@ router = APIRouter(include_in_schema=False)
 
 
 def add_to(app: FastAPI) -> None:
-    app.include_router(router)
-    app.include_router(job_routes.router)
+    for each in (router, chat_routes.router, job_routes.router):
+        app.include_router(each)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])

@@ -3,12 +3,13 @@
 import { askForKey, currentKey, keyHeader } from "./key.js";
 
 export class Refused extends Error {
-  constructor({ message, param }, status) {
+  constructor({ message, param, code }, status) {
     super(message);
-    this.param = param;
-    this.status = status;
+    Object.assign(this, { param, code, status });
   }
 }
+
+const unreachable = (message) => Object.assign(new Error(message), { isUnreachable: true });
 
 export async function request(method, path, content, signal) {
   const body =
@@ -16,7 +17,7 @@ export async function request(method, path, content, signal) {
   for (;;) {
     const key = currentKey();
     const response = await fetch(path, { method, body, signal, headers: keyHeader() }).catch(() => {
-      throw new Error("The server doesn't answer. Is makeway still running?");
+      throw unreachable("The server doesn't answer. Is makeway still running?");
     });
     if (response.ok) return response;
     if (response.status !== 401) throw await refusal(response);
@@ -32,7 +33,7 @@ export async function* events(response) {
   let unfinished = "";
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error("The connection broke off before the answer was finished.");
+    if (done) throw unreachable("The connection broke off in mid-answer. If makeway runs, retry.");
     const lines = (unfinished + value).split("\n");
     unfinished = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data: "))) {

@@ -1,9 +1,12 @@
-// Start the parts, and switch between the views.
+// Start the parts, switch between the views, and take the files that are dropped.
 
-import { startChat } from "./chat.js";
+import { attach } from "./chat-composer.js";
+import { isImage } from "./chat-images.js";
+import { redrawChat, startChat } from "./chat.js";
 import { byId } from "./dom.js";
-import { startJobForm } from "./job-form.js";
-import { followJobs, refreshJobs } from "./job-list.js";
+import { chooseFile, readIfUnread } from "./job-file.js";
+import { fillForm, startJobForm } from "./job-form.js";
+import { followJobs, refreshJobs, startJobList } from "./job-list.js";
 import { watchServer } from "./live.js";
 import { loadModels } from "./models.js";
 
@@ -17,15 +20,39 @@ function showView() {
   return view;
 }
 
+/** Anywhere on the page: beside a smaller target, the browser would leave to open the file. */
+function acceptDrops() {
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+  addEventListener("dragover", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    document.body.classList.add("dragging");
+  });
+  addEventListener("dragleave", () => document.body.classList.remove("dragging"));
+  addEventListener("drop", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    document.body.classList.remove("dragging");
+    const files = [...event.dataTransfer.files];
+    const areImages = files.length > 0 && files.every(isImage);
+    location.hash = areImages ? "#chat" : "#jobs";
+    (areImages ? attach : chooseFile)(files);
+  });
+}
+
 addEventListener("hashchange", () => {
   if (showView() === "jobs") refreshJobs();
 });
+// The library may have got a model meanwhile.
+addEventListener("focus", () => loadModels().catch(() => {}));
 
 // On a phone, a focused field would bring up the keyboard.
 if (showView() === "chat" && matchMedia("(pointer: fine)").matches) byId("message").focus();
 startChat();
 startJobForm();
+startJobList({ startFrom: fillForm });
+acceptDrops();
 watchServer({
-  onNewServer: () => Promise.all([loadModels(), refreshJobs()]),
+  onNewServer: () => Promise.all([loadModels(), refreshJobs(), readIfUnread(), redrawChat()]),
   onSample: followJobs,
 });

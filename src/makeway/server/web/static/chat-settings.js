@@ -1,6 +1,6 @@
 // The chat's settings, as fields of a request.
 
-import { byId } from "./dom.js";
+import { byId, isSmallScreen } from "./dom.js";
 import { rememberControls } from "./saved.js";
 
 const panel = byId("settings");
@@ -11,7 +11,7 @@ export function startSettings() {
   rememberControls("settings", panel);
   toggle.addEventListener("click", () => {
     show(panel.hidden);
-    if (!panel.hidden) controls.system.focus();
+    if (!panel.hidden && !isSmallScreen()) controls.system.focus();
   });
   panel.addEventListener("input", markChanged);
   panel.addEventListener("keydown", (event) => {
@@ -20,7 +20,12 @@ export function startSettings() {
     show(false);
     toggle.focus();
   });
+  byId("live").addEventListener("toggle", ({ target }) => target.open && foldSettingsOnPhone());
   markChanged();
+}
+
+export function foldSettingsOnPhone() {
+  if (isSmallScreen()) show(false);
 }
 
 /** Throws if a setting is invalid, and shows that setting. */
@@ -68,6 +73,7 @@ function fault(control, message) {
 
 function show(open) {
   panel.hidden = !open;
+  if (open && isSmallScreen()) byId("live").open = false;
   toggle.ariaExpanded = String(open);
 }
 

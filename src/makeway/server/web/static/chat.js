@@ -1,74 +1,166 @@
-// The conversation: send, stream, stop and retry.
+// The conversation that is open: send, stop, retry and edit.
 
-import { events, request } from "./api.js";
+import { answerLast, mend, shownAnswer } from "./chat-answer.js";
+import { showDraft, showWriting, startComposer } from "./chat-composer.js";
 import { ExchangeView } from "./chat-exchange.js";
-import { readSettings, startSettings } from "./chat-settings.js";
+import { showList, startList, titleOf } from "./chat-list.js";
+import { foldSettingsOnPhone, readSettings, startSettings } from "./chat-settings.js";
+import {
+  conversations,
+  newConversation,
+  openConversations,
+  remove,
+  store,
+} from "./conversations.js";
 import { byId } from "./dom.js";
-import { chosenModel } from "./models.js";
+import { chosenModel, hasSeveralModels } from "./models.js";
 import { load, save } from "./saved.js";
 
 const FOLLOW_PIXELS = 48;
+/** Each drawing takes time from the cores that the model runs on. */
+const DRAW_MILLISECONDS = 80;
+const STORE_MILLISECONDS = 1000;
 
-const message = byId("message");
 const transcript = byId("transcript");
+/** For each conversation whose answer is being written, what ends that. */
+const writing = new Map();
+let current = newConversation();
 let views = [];
-/** Ends the answer that is being written, if there is one. */
-let writing = null;
+let follows = true;
 
-export function startChat() {
+export async function startChat() {
   startSettings();
-  for (const exchange of load("chat", [])) add({ ending: "stopped", ...exchange });
-  transcript.scrollTop = transcript.scrollHeight;
-  byId("composer").addEventListener("submit", (event) => {
-    event.preventDefault();
-    send();
+  startList({ current: () => current, open, remove: removeConversation });
+  startComposer({ draft: () => current.draft, onDraft, send, stop });
+  byId("chat-view").addEventListener("keydown", (event) => event.key === "Escape" && stop());
+  byId("new-chat").addEventListener("click", () => {
+    open(newConversation());
+    byId("message").focus();
   });
-  message.addEventListener("keydown", (event) => {
-    // A phone's keyboard has no other way to start a new line.
-    const sends =
-      event.key === "Enter" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches;
-    if (!sends || event.isComposing) return;
-    event.preventDefault();
-    send();
-  });
-  message.addEventListener("input", fitMessage);
-  byId("stop").addEventListener("click", () => writing?.abort());
-  byId("chat-view").addEventListener("keydown", (event) => {
-    if (event.key === "Escape") writing?.abort();
-  });
-  byId("new-chat").addEventListener("click", clear);
-  addEventListener("pagehide", remember);
+  followAnswers();
+  const isWriting = (conversation) => writing.has(conversation);
+  await openConversations({ isWriting, mend, onChange, onFault }).catch(onFault);
+  // One may have begun to type meanwhile.
+  open(conversations.has(current.id) ? current : (conversations.get(load("open")) ?? current));
+}
+
+/** Answers that were left plain for want of a server get another try. */
+export const redrawChat = () => views.forEach((view) => view.update());
+
+function open(conversation) {
+  current = conversation;
+  views = [];
+  follows = true;
+  byId("exchanges").replaceChildren();
+  byId("chat-problem").textContent = byId("chat-note").textContent = "";
+  showDraft();
+  draw();
+}
+
+function draw() {
+  const { exchanges, first } = current;
+  views.splice(exchanges.length).forEach((view) => view.node.remove());
+  for (const exchange of exchanges.slice(views.length)) {
+    const actions = { edit: () => edit(exchange), retry, leaveOut, changed };
+    views.push(new ExchangeView(exchange, actions));
+    byId("exchanges").append(views.at(-1).node);
+  }
+  views.forEach((view, at) =>
+    view.update({ isLeftOut: at < first, isLast: at === views.length - 1 }),
+  );
+  byId("welcome").hidden = exchanges.length > 0;
+  showWriting(writing.has(current));
+  showList();
+  save("open", current.id, { tabOnly: true });
+}
+
+function changed() {
+  store(current);
+  draw();
+}
+
+function onDraft() {
+  const { exchanges, draft } = current;
+  if (exchanges.length || draft.question || draft.images.length) store(current);
+  else remove(current);
+  showList();
+}
+
+/** Another tab has changed or deleted a conversation. */
+function onChange() {
+  const stored = conversations.get(current.id);
+  if (stored === current || !current.changed) draw();
+  else open(stored ?? newConversation());
+}
+
+function onFault(error) {
+  const cause = error?.name === "QuotaExceededError" ? "Its storage is full" : "It refuses storage";
+  byId("chat-problem").textContent =
+    `The browser can't keep this conversation. ${cause}. Copy what you need before you leave.`;
+}
+
+function removeConversation(conversation) {
+  writing.get(conversation)?.abort();
+  remove(conversation);
+  if (conversation === current) open(newConversation());
+  else showList();
 }
 
 function send() {
-  const settings = message.value.trim() && !writing && checkedSettings();
+  const { draft } = current;
+  const settings = (draft.question.trim() || draft.images.length) && checkedSettings();
   if (!settings) return;
-  const question = message.value;
-  message.value = "";
-  fitMessage();
-  ask(question, settings);
+  current.exchanges.push({ ...draft, answers: [], shown: null });
+  current.draft = { question: "", images: [] };
+  showDraft();
+  ask(settings);
+}
+
+function stop() {
+  writing.get(current)?.abort();
 }
 
 function retry() {
-  const settings = !writing && checkedSettings();
+  const settings = checkedSettings();
   if (!settings) return;
-  const { node, exchange } = views.pop();
-  node.remove();
-  ask(exchange.question, settings);
+  ask(settings);
   byId("stop").focus();
 }
 
-function clear() {
-  writing?.abort();
-  views = [];
-  byId("exchanges").replaceChildren();
-  byId("welcome").hidden = false;
-  remember();
-  message.focus();
+/** Half of those that are still sent, so that the next few turns have room too. */
+function leaveOut() {
+  current.first += Math.ceil((current.exchanges.length - 1 - current.first) / 2);
+  retry();
+}
+
+/** A question that has an answer is edited in a copy, so that the answer stays. */
+function edit(exchange) {
+  const { exchanges, draft, first } = current;
+  const [at, { question, images }] = [exchanges.indexOf(exchange), exchange];
+  if (at === exchanges.length - 1 && !exchange.answers.length) {
+    exchanges.pop();
+    const both = [question, draft.question].filter(Boolean).join("\n\n");
+    current.draft = { question: both, images: [...images, ...draft.images] };
+    showDraft();
+    changed();
+  } else {
+    const content = { exchanges: exchanges.slice(0, at), draft: { question, images } };
+    const title = at ? `${titleOf(current)} (edited)` : undefined;
+    const copy = newConversation({
+      ...structuredClone(content),
+      first: Math.min(first, at),
+      title,
+    });
+    store(copy);
+    open(copy);
+    byId("chat-note").textContent = "You are editing a copy. The original stays among your chats.";
+  }
+  byId("message").focus();
 }
 
 function checkedSettings() {
-  byId("chat-problem").textContent = "";
+  if (writing.has(current)) return null;
+  byId("chat-problem").textContent = byId("chat-note").textContent = "";
   try {
     return readSettings();
   } catch (error) {
@@ -77,89 +169,44 @@ function checkedSettings() {
   }
 }
 
-async function ask(question, { system, fields }) {
-  // Templates want the roles to alternate, so a question that got no answer is left out.
-  const earlier = views.map((view) => view.exchange).filter((exchange) => exchange.answer);
-  const messages = [
-    ...(system ? [{ role: "system", content: system }] : []),
-    ...earlier.flatMap((exchange) => [
-      { role: "user", content: exchange.question },
-      { role: "assistant", content: exchange.answer },
-    ]),
-    { role: "user", content: question },
-  ];
-  const exchange = { question, answer: "", reasoning: "", isJson: "response_format" in fields };
-  if (!byId("model").hidden) exchange.model = chosenModel();
-  const view = add(exchange);
-  const { signal } = setWriting(new AbortController());
-  transcript.scrollTop = transcript.scrollHeight;
-  try {
-    await stream(view, { ...fields, model: chosenModel(), messages }, signal);
-  } catch (error) {
-    Object.assign(
-      exchange,
-      signal.aborted ? { ending: "stopped" } : { ending: "error", problem: error.message },
-    );
-  }
-  setWriting(null);
-  draw(view);
-  remember();
-  byId("chat-status").textContent = exchange.answer;
+/** It goes on while another conversation is open. */
+async function ask(settings) {
+  const [conversation, controller] = [current, new AbortController()];
+  const model = { ...chosenModel(), shownName: hasSeveralModels() && chosenModel().name };
+  const keep = () => conversations.has(conversation.id) && store(conversation);
+  let drawing = null;
+  const onMore = () => {
+    drawing ??= setTimeout(() => {
+      drawing = null;
+      if (conversation === current) views.at(-1)?.update();
+    }, DRAW_MILLISECONDS);
+  };
+  writing.set(conversation, controller);
+  const { signal } = controller;
+  const answering = answerLast(conversation, settings, model, { signal, onChange: onMore });
+  const keeping = setInterval(keep, STORE_MILLISECONDS);
+  conversation.used = Date.now();
+  follows = true;
+  foldSettingsOnPhone();
+  changed();
+  await answering;
+  clearInterval(keeping);
+  writing.delete(conversation);
+  keep();
+  draw();
+  byId("chat-status").textContent = shownAnswer(conversation.exchanges.at(-1))?.text ?? "";
 }
 
-async function stream(view, body, signal) {
-  const { exchange } = view;
-  const started = performance.now();
-  const streaming = { stream: true, stream_options: { include_usage: true } };
-  const response = await request("POST", "v1/chat/completions", { ...body, ...streaming }, signal);
-  let frame = null;
-  let ending = "stop";
-  for await (const { choices, metrics } of events(response)) {
-    exchange.firstTokenSeconds ??= (performance.now() - started) / 1000;
-    exchange.answer += choices[0]?.delta.content ?? "";
-    exchange.reasoning += choices[0]?.delta.reasoning_content ?? "";
-    exchange.metrics ??= metrics;
-    ending = choices[0]?.finish_reason ?? ending;
-    frame ??= requestAnimationFrame(() => {
-      frame = null;
-      draw(view);
-    });
-  }
-  exchange.ending = ending;
-}
-
-function add(exchange) {
-  const view = new ExchangeView(exchange, retry);
-  views.push(view);
-  byId("exchanges").append(view.node);
-  byId("welcome").hidden = true;
-  return view;
-}
-
-/** Follows the answer, unless the reader has scrolled away from its end. */
-function draw(view) {
-  const below = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight;
-  view.update();
-  if (below < FOLLOW_PIXELS) transcript.scrollTop = transcript.scrollHeight;
-}
-
-function setWriting(controller) {
-  const [shown, hidden] = (controller ? ["stop", "send"] : ["send", "stop"]).map(byId);
-  shown.hidden = false;
-  if (document.activeElement === hidden) shown.focus();
-  hidden.hidden = true;
-  writing = controller;
-  return controller;
-}
-
-function fitMessage() {
-  message.style.height = "auto";
-  message.style.height = `${message.scrollHeight}px`;
-}
-
-function remember() {
-  save(
-    "chat",
-    views.map((view) => view.exchange),
-  );
+/** Unless the reader has scrolled away from the end. */
+function followAnswers() {
+  let top = 0;
+  transcript.addEventListener("scroll", () => {
+    const below = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight;
+    if (below < FOLLOW_PIXELS || transcript.scrollTop < top) follows = below < FOLLOW_PIXELS;
+    top = transcript.scrollTop;
+  });
+  const observer = new ResizeObserver(() => {
+    if (follows) transcript.scrollTop = transcript.scrollHeight;
+  });
+  [transcript, byId("exchanges")].forEach((node) => observer.observe(node));
 }

@@ -9,7 +9,7 @@ export function element(tag, attributes = {}, ...children) {
     if (typeof value === "function") node.addEventListener(name.slice("on".length), value);
     else if (value != null && value !== false) node.setAttribute(name, value === true ? "" : value);
   }
-  for (const child of children.flat()) {
+  for (const child of children.flat(2)) {
     if (child != null && child !== false) node.append(child);
   }
   return node;
@@ -58,5 +58,24 @@ function copyBySelection(text) {
   holder.remove();
   return copied;
 }
+
+/** A list of a table's columns, or none. */
+export function columnPicker(columns, chosen) {
+  const picker = element("select", {}, new Option("None", ""));
+  if (chosen) picker.add(new Option(chosen, chosen, false, true));
+  if (columns.length) offerColumns(picker, columns);
+  return picker;
+}
+
+/** Keeps the first option, and the choice if there still is such a column. */
+export function offerColumns(picker, columns, labelOf = (name) => name) {
+  const options = columns.map((name) => new Option(labelOf(name), name));
+  const chosen = columns.includes(picker.value) ? picker.value : "";
+  picker.replaceChildren(picker.options[0], ...options);
+  picker.value = chosen;
+}
+
+/** Where there is room for one panel beside the conversation at most. */
+export const isSmallScreen = () => matchMedia("(max-width: 40rem), (max-height: 30rem)").matches;
 
 export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));

@@ -17,3 +17,5 @@ export function duration(seconds) {
 
 export const moment = (epochSeconds) =>
   new Date(epochSeconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export const percent = (share) => `${Math.round(100 * share)}%`;

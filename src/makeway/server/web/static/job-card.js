@@ -1,19 +1,31 @@
-// One job: its progress, and what one can do with it.
+// One job: its progress, its settings, and what one can do with it.
 
 import { call, request } from "./api.js";
 import { button, element, setText, whileBusy } from "./dom.js";
 import { counted, duration, moment, number } from "./format.js";
+import { Checks } from "./job-checks.js";
+import { curesFor } from "./job-cures.js";
 import { Pace } from "./job-pace.js";
+import { openReview } from "./job-review.js";
 import { answerTable } from "./job-tables.js";
 
-const STATUSES = {
+const STATES = {
   in_progress: "Running",
+  held: "Held up",
+  unknown: "No word from the server",
   paused: "Paused",
+  finalizing: "Finishing",
   completed: "Finished",
+  flawed: "Finished with failures",
+  failed: "Failed",
   cancelling: "Cancelling",
   cancelled: "Cancelled",
 };
+const ORIGINS = { command: "from the command line or Python", api: "from the Batch API" };
 const FORMATS = { xlsx: "Excel", csv: "CSV", tsv: "TSV", jsonl: "JSONL" };
+
+const section = (title, ...children) =>
+  element("details", {}, element("summary", {}, title), children);
 
 export class JobCard {
   #pace = new Pace();
@@ -22,31 +34,37 @@ export class JobCard {
   #counts = element("p", { class: "counts" });
   #holdUp = element("p", { class: "problem", role: "alert" });
   #problem = element("p", { class: "problem", role: "alert" });
-  #answers = element("div");
-  #answersTitle = element("summary");
-  #peek = element(
-    "details",
-    { ontoggle: () => this.#loadAnswers() },
-    this.#answersTitle,
-    this.#answers,
-  );
+  #cures = element("ul", { class: "cures" });
+  #labels = section("Labels");
+  #answers = section("", element("div"));
+  #settings = section("Settings", element("dl"));
   #format = element("select", { "aria-label": "Format" });
   #download = this.#action("Download", () => this.#save());
+  #review = button("Review labels", () => this.#openReview());
   #cancel = this.#action("Cancel", () => this.#change("cancel"));
-  #resume = this.#action("Resume", () => this.#change("resume"));
+  #resume = this.#action("Resume", () => this.#change("resume", {}));
+  #reuse = button("New job from this", () => this.#list.startFrom(this.job, this.#details.form));
   #delete = this.#action("Delete", () => this.#remove(), "plain last");
-  #onChange;
+  #checks = null;
+  #details = null;
+  /** The state of the job for which the details were asked. */
+  #detailed = null;
+  #isCurrent = true;
+  #list;
 
-  constructor(job, onChange) {
-    this.#onChange = onChange;
+  /** `list` can `refresh`, and `startFrom(job, form)`. */
+  constructor(job, list, { isUnfolded }) {
+    this.#list = list;
+    const formats = job.origin === "api" ? ["jsonl"] : Object.keys(FORMATS);
     const own = job.name.split(".").pop().toLowerCase();
-    const usual = Object.hasOwn(FORMATS, own) ? own : "csv";
+    const usual = formats.includes(own) ? own : "csv";
     this.#format.append(
-      ...Object.entries(FORMATS).map(
-        ([kind, label]) => new Option(label, kind, false, kind === usual),
-      ),
+      ...formats.map((kind) => new Option(FORMATS[kind], kind, false, kind === usual)),
     );
-    const about = [job.sheet, job.model, moment(job.created)].filter(Boolean).join(" · ");
+    this.#labels.open = isUnfolded;
+    this.#labels.addEventListener("toggle", () => this.#showChecks());
+    const about = [job.sheet, job.model, ORIGINS[job.origin], moment(job.created)];
+    const controls = [this.#download, this.#format, this.#review, this.#cancel, this.#resume];
     this.node = element(
       "li",
       { class: "card job", tabindex: -1 },
@@ -55,19 +73,12 @@ export class JobCard {
         { class: "actions" },
         element("h3", {}, job.name),
         this.#badge,
-        element("span", { class: "quiet last" }, about),
+        element("span", { class: "quiet last" }, about.filter(Boolean).join(" · ")),
       ),
-      element("p", { class: "prompt quiet", title: job.prompt }, job.prompt),
-      [this.#bar, this.#counts, this.#holdUp, this.#problem, this.#peek],
-      element(
-        "div",
-        { class: "actions" },
-        this.#download,
-        this.#format,
-        this.#cancel,
-        this.#resume,
-        this.#delete,
-      ),
+      element("p", { class: "prompt quiet", dir: "auto" }, job.prompt),
+      [this.#bar, this.#counts, this.#holdUp, this.#cures, this.#problem],
+      [this.#labels, this.#answers, this.#settings],
+      element("div", { class: "actions" }, controls, this.#reuse, this.#delete),
     );
   }
 
@@ -76,7 +87,7 @@ export class JobCard {
   }
 
   get summary() {
-    const { done, failed, skipped, total, problem } = this.job;
+    const { done, failed, skipped, total } = this.job;
     const rate = this.#pace.rowsPerSecond;
     const left = rate
       ? `about ${duration((total - done - failed) / rate)} left`
@@ -85,37 +96,110 @@ export class JobCard {
       `${number(done + failed)} of ${counted(total, "row")}`,
       failed && `${number(failed)} failed`,
       skipped && `${number(skipped)} skipped as empty`,
-      this.isRunning && !problem && left,
+      this.#state === "in_progress" && left,
     ];
     return parts.filter(Boolean).join(" · ");
   }
 
-  update(job) {
-    const ended = this.job && this.job.status !== job.status;
-    const finished = job.done + job.failed;
+  update(job, { isSeen }) {
     this.job = job;
-    if (this.isRunning) this.#pace.add(Date.now() / 1000, finished);
+    this.#isCurrent = true;
+    if (this.isRunning) this.#pace.add(Date.now() / 1000, job.done + job.failed);
     else this.#pace.reset();
-    this.node.dataset.status = job.status;
-    Object.assign(this.#bar, { max: job.total, value: finished });
-    setText(this.#badge, STATUSES[job.status] ?? job.status);
-    setText(this.#counts, this.summary);
-    setText(this.#holdUp, (this.isRunning && job.problem) || "");
-    setText(this.#answersTitle, job.failed ? "First answers and first failure" : "First answers");
-    setText(this.#download, finished < job.total ? "Download finished rows" : "Download");
-    setText(this.#resume, finished < job.total ? "Resume" : "Retry failed rows");
-    this.#download.classList.toggle("primary", job.status === "completed");
-    const focused = document.activeElement;
-    this.#peek.hidden = this.#download.hidden = this.#format.hidden = !finished;
-    this.#cancel.hidden = !this.isRunning;
-    this.#resume.hidden = this.isRunning || job.done === job.total;
-    this.#delete.hidden = this.isRunning;
-    if (focused.hidden && this.node.contains(focused)) this.node.focus();
-    if (ended) this.#loadAnswers();
+    this.#show();
+    if (!isSeen) return;
+    this.#loadDetails();
+    this.#showChecks();
+  }
+
+  /** The server is away, so a job that ran may have stopped. */
+  doubt() {
+    this.#isCurrent = false;
+    this.#pace.reset();
+    this.#show();
+  }
+
+  get #state() {
+    const { status, problem, done, failed } = this.job;
+    if (this.isRunning) return this.#isCurrent ? (problem ? "held" : status) : "unknown";
+    return status === "completed" && failed ? (done ? "flawed" : "failed") : status;
   }
 
   get #path() {
     return `internal/page/jobs/${this.job.id}`;
+  }
+
+  #show() {
+    const { done, failed, total, problem, origin } = this.job;
+    const [finished, state] = [done + failed, this.#state];
+    const { labelled = [], form, sample } = this.#details ?? {};
+    this.node.dataset.state = state;
+    Object.assign(this.#bar, { max: total || 1, value: finished });
+    setText(this.#badge, STATES[state] ?? state);
+    setText(this.#counts, this.summary);
+    setText(this.#holdUp, state === "held" ? problem : "");
+    setText(this.#answers.firstChild, failed ? "First answers and first failure" : "First answers");
+    setText(this.#download, finished < total ? "Download finished rows" : "Download");
+    setText(this.#resume, finished < total ? "Resume" : "Retry failed rows");
+    this.#download.classList.toggle("primary", state === "completed");
+    const focused = document.activeElement;
+    this.#download.hidden = this.#format.hidden = !finished;
+    this.#answers.hidden = !sample?.rows.length;
+    this.#labels.hidden = !labelled.length;
+    this.#review.hidden = !labelled.length || !done || origin !== "page";
+    this.#cures.hidden = this.isRunning || !failed;
+    this.#cancel.hidden = !this.isRunning;
+    this.#resume.hidden = this.isRunning || done === total || origin === "api";
+    this.#reuse.hidden = !form;
+    this.#delete.hidden = this.isRunning;
+    if (focused.closest("[hidden]") && this.node.contains(focused)) this.node.focus();
+  }
+
+  async #loadDetails() {
+    const { run, status, done, failed } = this.job;
+    const asked = JSON.stringify([run, status, Math.min(done, 3), failed > 0]);
+    if (this.#detailed === asked) return;
+    this.#detailed = asked;
+    const details = await call("GET", `${this.#path}/details`).catch(() => null);
+    if (this.#detailed !== asked) return;
+    if (details) this.#showDetails(details);
+    else this.#detailed = null;
+  }
+
+  #showDetails(details) {
+    this.#details = details;
+    const { settings, sample, failures, labelled } = details;
+    const terms = settings.flatMap(([name, text]) => [
+      element("dt", {}, name),
+      element("dd", { dir: "auto" }, text),
+    ]);
+    this.#settings.lastChild.replaceChildren(...terms);
+    this.#answers.lastChild.replaceChildren(sample ? answerTable(sample) : "");
+    const cures = curesFor(this.job, failures ?? {}).map(({ text, label, cure }) => {
+      const control = cure && this.#action(label, () => this.#change("resume", cure), "primary");
+      return element("li", { class: "actions" }, element("span", {}, text), control);
+    });
+    this.#cures.replaceChildren(...cures);
+    if (labelled?.length && !this.#checks) {
+      this.#checks = new Checks(this.job, details);
+      this.#labels.append(this.#checks.node);
+    }
+    this.#show();
+    this.#showChecks();
+  }
+
+  #showChecks() {
+    if (this.#labels.open) this.#checks?.update(this.job);
+  }
+
+  #openReview() {
+    const { labelled, form } = this.#details;
+    const useExamples = (examples) => {
+      const texts = new Set(examples.map(({ cells }) => JSON.stringify(cells)));
+      const earlier = form.examples.filter(({ cells }) => !texts.has(JSON.stringify(cells)));
+      this.#list.startFrom(this.job, { ...form, examples: [...earlier, ...examples] });
+    };
+    openReview(this.job, labelled, form && useExamples);
   }
 
   #action(label, run, style) {
@@ -134,32 +218,23 @@ export class JobCard {
     }
   }
 
-  async #change(verb) {
-    await call("POST", `${this.#path}/${verb}`).finally(this.#onChange);
+  async #change(verb, body) {
+    await call("POST", `${this.#path}/${verb}`, body).finally(this.#list.refresh);
   }
 
   async #remove() {
-    if (!confirm(`Delete the job on ${this.job.name} and its answers?`)) return;
-    await call("DELETE", this.#path).finally(this.#onChange);
-  }
-
-  #loadAnswers() {
-    if (!this.#peek.open) return;
-    this.#reporting(async () =>
-      this.#answers.replaceChildren(answerTable((await call("GET", this.#path)).sample)),
-    );
+    if (!confirm(`Delete the job on ${this.job.name}, with its answers and corrections?`)) return;
+    await call("DELETE", this.#path).finally(this.#list.refresh);
   }
 
   /** Fetched and then saved, because a plain link can't carry the key in a header. */
   async #save() {
     const kind = this.#format.value;
     const part = this.job.done + this.job.failed < this.job.total ? "-so-far" : "";
+    const stem = this.job.name.replace(/^.*[\\/]/, "").replace(/\.[^.]*$/, "");
     const response = await request("GET", `${this.#path}/download?kind=${kind}`);
     const href = URL.createObjectURL(await response.blob());
-    element("a", {
-      href,
-      download: `${this.job.name.replace(/\.[^.]*$/, "")}-answers${part}.${kind}`,
-    }).click();
+    element("a", { href, download: `${stem}-answers${part}.${kind}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 }

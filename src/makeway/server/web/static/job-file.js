@@ -1,155 +1,165 @@
-// The file of a new job: choose it, upload it and show its first rows.
+// The table of a new job: choose its file, upload it, and show it just as the job will read it.
 
 import { call } from "./api.js";
 import { byId } from "./dom.js";
 import { counted } from "./format.js";
 import { fileTable } from "./job-tables.js";
-import { load, save } from "./saved.js";
+import { fillControls, load, save } from "./saved.js";
 
 /** The server's limit, less room for the form around the file. */
 const LARGEST_BYTES = 256 * 2 ** 20 - 4096;
+const NO_OPTIONS = { encoding: null, separator: null, header_row: null };
 
-/** `{ upload, name, sheet }` as the server wants it, and until a reload the `file` itself. */
+const reading = byId("reading");
+/** An `upload` or a `job` with its `name` and options, as the server wants them. */
 let source = null;
+/** Until a reload, so that it can be sent again. */
+let file = null;
+/** The last that was asked for: what it was asked with, and its promise. */
+let preview = null;
 let form;
 
-/** `form` gives the `prompt()`, and is told `onPreview(preview)`, with null if there is no file. */
+/** `form` gives the `prompt()`, and is told `onPreview(preview)`, with null if there is no table. */
 export function startFile(jobForm) {
   form = jobForm;
   byId("drop-zone").addEventListener("click", () => byId("file").click());
   byId("file").addEventListener("change", ({ target }) => {
-    choose([...target.files]);
+    chooseFile([...target.files]);
     target.value = "";
   });
   byId("remove-file").addEventListener("click", () => {
     closeFile();
     byId("drop-zone").focus();
   });
-  byId("sheet").addEventListener("change", ({ target }) => {
-    source.sheet = target.value;
-    readAgain();
+  byId("sheet").addEventListener("change", ({ target }) => change({ sheet: target.value }));
+  reading.addEventListener("change", ({ target }) => {
+    if (!target.reportValidity()) return;
+    const value = target.type === "number" ? target.valueAsNumber : target.value;
+    change({ [target.name]: target.value ? value : null });
   });
-  acceptDrops();
   const saved = load("source", null);
-  if (saved) open(saved);
+  if (saved) openSource(saved);
 }
 
-/** The server keeps an upload only for a while, so this sends the file again if it must. */
-export async function postWithFile(path, fields) {
-  const own = source;
-  const post = () => call("POST", path, { ...described(own), ...fields });
-  own.upload ??= await upload(own.file);
-  try {
-    return await post();
-  } catch (error) {
-    if (error.param !== "upload" || !own.file) throw error;
-    own.upload = await upload(own.file);
-    return post();
-  }
-}
-
-export function closeFile() {
-  // If this fails, the server removes the upload later by itself.
-  if (source?.upload) call("DELETE", `internal/page/uploads/${source.upload}`).catch(() => {});
-  setSource(null);
-}
-
-/** The prompt's columns tell the reader which row is the header. */
-export async function readAgain(prompt = "") {
-  const own = source;
-  const asked = (own.asked = Symbol());
-  const isCurrent = () => source === own && own.asked === asked;
-  try {
-    const preview = await postWithFile("internal/page/preview", { prompt });
-    if (isCurrent()) show(preview);
-  } catch (error) {
-    if (!isCurrent()) return;
-    setSource(null);
-    byId("file-problem").textContent = error.message;
-  }
-}
-
-const described = ({ upload, name, sheet }) => ({ upload, name, sheet });
-
-function choose(files) {
+export function chooseFile(files) {
   if (!files.length) return;
-  const [file] = files;
+  const [chosen] = files;
   const tooLarge =
-    file.size > LARGEST_BYTES &&
-    `${file.name} is larger than 256 MiB. Split it, or use makeway batch.`;
+    chosen.size > LARGEST_BYTES &&
+    `${chosen.name} is larger than 256 MiB. Split it, or use makeway batch.`;
   const problem = files.length > 1 ? "A job has one file. Drop one at a time." : tooLarge;
   if (problem) {
     byId("file-problem").textContent = problem;
     return;
   }
-  closeFile();
-  open({ name: file.name, file }).then(() => {
-    if (source?.file === file) form.onChosen();
-  });
+  openSource({ name: chosen.name }, chosen).then(() => file === chosen && form.onChosen());
 }
 
-function open(chosen) {
-  setSource(chosen);
-  return readAgain(chosen.file ? "" : form.prompt());
+export function openSource(chosen, chosenFile = null) {
+  if (source) closeFile();
+  setSource(chosen, chosenFile);
+  return readIfUnread();
 }
 
-async function upload(file) {
+export function closeFile() {
+  // If this fails, the server removes the upload later by itself.
+  if (source?.upload) call("DELETE", `internal/page/uploads/${source.upload}`).catch(() => {});
+  setSource(null, null);
+}
+
+/** The columns that the prompt names decide the header too. Resolves once the preview is shown. */
+export function readIfUnread() {
+  if (!source) return Promise.resolve();
+  const names = [...new Set(form.prompt().match(/\{[^{}\n]+\}/g))].sort();
+  const asked = JSON.stringify([form.prompt() === "", names]);
+  if (preview?.asked !== asked) {
+    const own = (preview = { asked });
+    own.shown = read(own);
+  }
+  return preview.shown;
+}
+
+/** The server keeps an upload only for a while, so this sends the file again if it must. */
+export async function postWithFile(path, fields) {
+  const [own, ownFile] = [source, file];
+  const send = async () => {
+    own.upload = await upload(ownFile);
+    if (own === source) save("source", source);
+  };
+  const post = () => call("POST", path, { ...own, ...fields });
+  if (!own.upload && !own.job) await send();
+  try {
+    return await post();
+  } catch (error) {
+    if (error.param !== "upload" || !ownFile) throw error;
+    await send();
+    return post();
+  }
+}
+
+function change(options) {
+  save("source", Object.assign(source, options));
+  preview = null;
+  readIfUnread();
+}
+
+async function read(own) {
+  byId("file-size").textContent = "Reading…";
+  try {
+    const table = await postWithFile("internal/page/preview", { prompt: form.prompt() });
+    if (preview === own) show(table);
+  } catch (error) {
+    if (preview !== own) return;
+    // A server that is away may come back, and still has the upload then.
+    if (error.isUnreachable) preview = null;
+    else setSource(null, null);
+    byId("file-size").textContent = "";
+    byId("file-problem").textContent = error.message;
+  }
+}
+
+async function upload(chosen) {
   // Otherwise a folder, or a file that was saved again meanwhile, looks like a dead server.
-  await file
+  await chosen
     .slice(0, 1)
     .arrayBuffer()
     .catch(() => {
-      throw new Error(`The browser can't read ${file.name}. If it has changed, choose it again.`);
+      throw new Error(`The browser can't read ${chosen.name}. If it has changed, choose it again.`);
     });
   const content = new FormData();
-  content.append("file", file);
+  content.append("file", chosen);
   return (await call("POST", "internal/page/uploads", content)).upload;
 }
 
-function setSource(chosen) {
-  source = chosen;
-  save("source", null);
+function setSource(chosen, chosenFile) {
+  [source, file, preview] = [chosen, chosenFile, null];
+  save("source", chosenFile ? null : chosen);
+  fillControls(reading, { ...NO_OPTIONS, ...chosen });
   byId("drop-zone").hidden = Boolean(chosen);
   byId("file-head").hidden = !chosen;
-  byId("file-name").textContent = chosen?.name ?? "";
-  byId("file-size").textContent = "Reading…";
-  byId("sheet").hidden = true;
+  byId("file-name").textContent = chosen?.job ? `The rows of ${chosen.name}` : chosen?.name;
+  byId("sheet").hidden = reading.hidden = true;
+  reading.open = false;
   byId("file-problem").textContent = byId("file-assumed").textContent = "";
   byId("file-preview").replaceChildren();
   form.onPreview(null);
 }
 
-function show(preview) {
-  const { sheets, sheet, columns, count, assumed, problem } = preview;
-  source.sheet = sheet;
-  save("source", described(source));
+function show(table) {
+  const { options, sheets, sheet, columns, count, assumed, problem } = table;
   byId("sheet").replaceChildren(
     ...sheets.map((name) => new Option(name, name, false, name === sheet)),
   );
   byId("sheet").hidden = sheets.length < 2;
+  for (const control of reading.querySelectorAll("[name]"))
+    control.closest("label").hidden = !options.includes(control.name);
+  reading.hidden = !options.length;
+  reading.open ||= Boolean(problem);
   byId("file-size").textContent = problem
     ? ""
     : `${counted(count, "row")}, ${counted(columns.length, "column")}`;
   byId("file-problem").textContent = problem ?? "";
   byId("file-assumed").textContent = assumed ?? "";
-  byId("file-preview").replaceChildren(columns.length ? fileTable(preview) : "");
-  form.onPreview(preview);
-}
-
-/** Anywhere on the page: beside a smaller target, the browser would leave to open the file. */
-function acceptDrops() {
-  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
-  addEventListener("dragover", (event) => {
-    if (!hasFiles(event)) return;
-    event.preventDefault();
-    document.body.classList.add("dragging");
-  });
-  addEventListener("dragleave", () => document.body.classList.remove("dragging"));
-  addEventListener("drop", (event) => {
-    if (!hasFiles(event)) return;
-    event.preventDefault();
-    document.body.classList.remove("dragging");
-    location.hash = "#jobs";
-    choose([...event.dataTransfer.files]);
-  });
+  byId("file-preview").replaceChildren(columns.length ? fileTable(table) : "");
+  form.onPreview(table);
 }

@@ -1,64 +1,97 @@
 // What to ask about each row: write it, try it and start it.
 
-import { call } from "./api.js";
-import { button, byId, pause, setText, whileBusy } from "./dom.js";
+import { button, byId, offerColumns, setText, whileBusy } from "./dom.js";
 import { counted } from "./format.js";
-import { readFields, startFields } from "./job-fields.js";
-import { closeFile, postWithFile, readAgain, startFile } from "./job-file.js";
+import { fillExamples, readExamples, startExamples } from "./job-examples.js";
+import { fillFields, hasLabels, offerTruths, readFields, startFields } from "./job-fields.js";
+import { closeFile, openSource, postWithFile, readIfUnread, startFile } from "./job-file.js";
 import { refreshJobs, revealJob } from "./job-list.js";
-import { answerTable } from "./job-tables.js";
-import { chosenModel } from "./models.js";
-import { rememberControls } from "./saved.js";
+import { forgetTrial, markIfStale, startTrial } from "./job-trial.js";
+import { chooseModel, chosenModel } from "./models.js";
+import { fillControls, load, rememberControls, save } from "./saved.js";
 
-const TRIAL_POLL_MILLISECONDS = 300;
+const TYPING_MILLISECONDS = 400;
 
 const form = byId("job-form");
-const { prompt, system, max_tokens: maxTokens, truncate } = form.elements;
-const status = byId("job-status");
-let columns = [];
-/** `{ order }` of the trial that is shown. Its identity tells a poll whether it is still wanted. */
-let trial = null;
+const {
+  prompt,
+  system,
+  max_tokens: maxTokens,
+  truncate,
+  confidence,
+  votes,
+  sample,
+} = form.elements;
+let table = null;
 
 export function startJobForm() {
   rememberControls("job", form);
   startFields();
+  startExamples();
   startFile({
     prompt: () => prompt.value,
     onPreview,
     onChosen: () => prompt.focus({ preventScroll: true }),
   });
-  form.addEventListener("input", markIfStale);
-  byId("model").addEventListener("change", markIfStale);
-  byId("sheet").addEventListener("change", forgetTrial);
-  prompt.addEventListener("change", () => {
-    const names = [...prompt.value.matchAll(/\{([^{}\n]+)\}/g)].map((match) => match[1]);
-    if (names.some((name) => !columns.includes(name))) readAgain(prompt.value);
+  let typing = null;
+  form.addEventListener("input", () => {
+    save("unstarted", true);
+    clearTimeout(typing);
+    typing = setTimeout(readIfUnread, TYPING_MILLISECONDS);
+    onEdit();
   });
+  form.addEventListener("shown", onEdit);
+  byId("model").addEventListener("change", onEdit);
   // A control that is folded away can't show what is wrong with it.
-  maxTokens.addEventListener("invalid", () => (byId("job-options").open = true));
+  byId("job-options").addEventListener("invalid", () => (byId("job-options").open = true), true);
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    const action = event.submitter === byId("start") ? start : tryRows;
-    whileBusy([byId("try"), byId("start")], () => reporting(action));
+    whileBusy([byId("try"), byId("start")], () => submit(event.submitter === byId("start")));
   });
+  onEdit();
 }
 
+/** With a job's rows and settings. */
+export function fillForm(job, settings) {
+  const wouldLose = load("unstarted", false) && prompt.value.trim();
+  if (wouldLose && !confirm("Replace the job that you are writing?")) return;
+  fillControls(form, settings);
+  fillFields(settings.fields);
+  fillExamples(settings.examples);
+  chooseModel(job.model);
+  form.dispatchEvent(new Event("input"));
+  save("unstarted", false);
+  byId("job-options").open = Boolean(settings.system || settings.truncate || settings.max_tokens);
+  openSource({ job: job.id, name: job.name }).then(() => prompt.focus());
+}
+
+function onEdit() {
+  const order = readOrder();
+  for (const control of [confidence, votes])
+    control.closest("label").hidden = !order.fields.some(hasLabels);
+  markIfStale(order);
+}
+
+const contentOf = (preview) => JSON.stringify([preview?.columns, preview?.rows, preview?.count]);
+
 function onPreview(preview) {
-  const names = (preview?.columns ?? [])
+  const isSame = contentOf(preview) === contentOf(table);
+  table = preview;
+  form.hidden = !preview;
+  setText(byId("start"), preview?.count ? `Start ${counted(preview.count, "row")}` : "Start");
+  if (isSame) return;
+  forgetTrial();
+  const columns = (preview?.columns ?? [])
     .map((name) => name.trim().replace(/\s+/g, " "))
     .filter(Boolean);
-  form.hidden = !names.length;
-  setText(byId("start"), preview?.count ? `Start ${counted(preview.count, "row")}` : "Start");
-  if (!preview) forgetTrial();
-  if (JSON.stringify(names) === JSON.stringify(columns)) return;
-  columns = names;
-  prompt.placeholder = `Is this a complaint? {${columns.at(-1)}}`;
   const chips = columns.map((name) =>
     button(`{${name}}`, () => insert(`{${name}}`), { class: "small" }),
   );
   byId("columns").replaceChildren(...chips);
-  const shortenings = columns.map((name) => new Option(`Shorten ${name}`, name));
-  truncate.replaceChildren(new Option("Give it an error", ""), ...shortenings);
+  prompt.placeholder = columns.length ? `Is this a complaint? {${columns.at(-1)}}` : "";
+  if (!preview?.count) return;
+  offerColumns(truncate, columns, (name) => `Shorten ${name}`);
+  offerTruths(columns);
 }
 
 function insert(text) {
@@ -71,76 +104,38 @@ function readOrder() {
   return {
     prompt: prompt.value,
     fields: readFields(),
+    examples: readExamples(),
     system: system.value.trim() || null,
     max_tokens: maxTokens.value ? maxTokens.valueAsNumber : null,
     truncate: truncate.value || null,
-    model: chosenModel(),
+    confidence: confidence.checked,
+    votes: Number(votes.value),
+    model: chosenModel().name,
   };
 }
 
-async function reporting(action) {
+async function submit(isStart) {
   byId("job-problem").textContent = "";
   try {
-    await action();
+    const [seen, asked] = [contentOf(table), prompt.value];
+    await readIfUnread();
+    if (!table) return;
+    if (isStart && (contentOf(table) !== seen || prompt.value !== asked))
+      throw new Error(
+        "The prompt changed how the file is read. Check the table, then start again.",
+      );
+    await (isStart ? start() : startTrial(readOrder(), sample.valueAsNumber));
   } catch (error) {
-    status.textContent = "";
+    byId("job-status").textContent = "";
     byId("job-problem").textContent = error.message;
   }
 }
 
 async function start() {
-  status.textContent = "Checking the file…";
+  byId("job-status").textContent = "Checking the file…";
   const job = await postWithFile("internal/page/jobs", readOrder());
+  save("unstarted", false);
   closeFile();
   await refreshJobs();
   revealJob(job.id);
-}
-
-async function tryRows() {
-  forgetTrial();
-  const own = (trial = { order: readOrder() });
-  status.textContent = "Trying…";
-  const job = await postWithFile("internal/page/jobs", { ...own.order, trial: true });
-  // Not awaited, so that one can start the job or try again while a slow trial runs.
-  reporting(() => follow(own, job.id));
-}
-
-async function follow(own, jobId) {
-  while (trial === own) {
-    const job = await call("GET", `internal/page/jobs/${jobId}`).catch((error) => {
-      if (error.status !== 404) throw error; // Otherwise the full run has taken its place.
-    });
-    if (trial !== own || !job) return;
-    const running = job.trial && job.status === "in_progress";
-    byId("job-problem").textContent = (running && job.problem) || "";
-    if (!running) {
-      own.verdict = verdict(job);
-      byId("trial").replaceChildren(job.sample.rows.length ? answerTable(job.sample) : "");
-      byId("trial").scrollIntoView({ block: "nearest" });
-      markIfStale();
-      return;
-    }
-    setText(status, `Trying… ${job.done + job.failed} of ${job.total}`);
-    await pause(TRIAL_POLL_MILLISECONDS);
-  }
-}
-
-function verdict(job) {
-  if (!job.trial) return "A job below already asks this of this file.";
-  if (job.failed) return `${job.failed} of ${counted(job.total, "row")} failed.`;
-  return "The full run keeps these answers.";
-}
-
-function markIfStale() {
-  if (!trial?.verdict) return;
-  const stale = JSON.stringify(readOrder()) !== JSON.stringify(trial.order);
-  byId("trial").classList.toggle("stale", stale);
-  setText(status, stale ? "These answers are from before your last change." : trial.verdict);
-}
-
-function forgetTrial() {
-  trial = null;
-  status.textContent = "";
-  byId("job-problem").textContent = "";
-  byId("trial").replaceChildren();
 }

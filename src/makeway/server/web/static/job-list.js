@@ -5,12 +5,16 @@ import { byId, setText } from "./dom.js";
 import { JobCard } from "./job-card.js";
 
 const POLL_MILLISECONDS = 1000;
+const IDLE_POLL_MILLISECONDS = 2500;
 
 const cards = new Map();
 const list = byId("job-list");
+const actions = { refresh: refreshJobs };
 let latest = 0;
 let askedAt = 0;
 let unanswered = 0;
+
+export const startJobList = ({ startFrom }) => Object.assign(actions, { startFrom });
 
 export async function refreshJobs() {
   const own = (latest += 1);
@@ -20,16 +24,17 @@ export async function refreshJobs() {
     const { jobs } = await call("GET", "internal/page/jobs");
     if (own === latest) show(jobs);
   } catch (error) {
-    setText(byId("jobs-problem"), error.message);
+    doubt(error.message);
   } finally {
     unanswered -= 1;
   }
 }
 
-/** Asks only while a job can advance: unlike /health, asking keeps an idle server alive. */
-export function followJobs({ batchIsBusy }) {
-  const advancing = running().some((card) => batchIsBusy || !card.job.problem);
-  if (advancing && !unanswered && performance.now() - askedAt > POLL_MILLISECONDS) refreshJobs();
+/** Even with none running, since another tab or a command may start or delete one. */
+export function followJobs({ isUp }) {
+  if (!isUp) return doubt("The server doesn't answer. Its jobs go on when it is started again.");
+  const pause = running().length ? POLL_MILLISECONDS : IDLE_POLL_MILLISECONDS;
+  if (!unanswered && performance.now() - askedAt > pause) refreshJobs();
 }
 
 export function revealJob(id) {
@@ -37,6 +42,12 @@ export function revealJob(id) {
 }
 
 const running = () => [...cards.values()].filter((card) => card.isRunning);
+
+function doubt(why) {
+  cards.forEach((card) => card.doubt());
+  setText(byId("jobs-problem"), why);
+  setText(byId("live-job"), "");
+}
 
 function show(jobs) {
   const ids = new Set(jobs.map((job) => job.id));
@@ -48,10 +59,11 @@ function show(jobs) {
   }
   jobs.forEach((job, index) => {
     if (!cards.has(job.id)) {
-      cards.set(job.id, new JobCard(job, refreshJobs));
+      const isUnfolded = !index || job.status === "in_progress";
+      cards.set(job.id, new JobCard(job, actions, { isUnfolded }));
       list.insertBefore(cards.get(job.id).node, list.children[index] ?? null);
     }
-    cards.get(job.id).update(job);
+    cards.get(job.id).update(job, { isSeen: !byId("jobs-view").hidden });
   });
   byId("job-list-title").hidden = !jobs.length;
   setText(byId("jobs-problem"), "");

@@ -24,7 +24,7 @@ export function askForKey(refused) {
 dialog.addEventListener("submit", (event) => {
   event.preventDefault();
   key = byId("key").value.trim();
-  save("key", key);
+  save("key", key, { tabOnly: true });
   event.target.reset();
   waiting.forEach((resolve) => resolve());
   waiting = [];

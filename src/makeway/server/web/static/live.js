@@ -1,6 +1,6 @@
 // The timeline of the two lanes, from /health.
 
-import { byId, element, pause, setText } from "./dom.js";
+import { byId, element, isSmallScreen, pause, setText } from "./dom.js";
 import { number } from "./format.js";
 import { LaneHistory, WINDOW_SECONDS } from "./lane-history.js";
 
@@ -16,9 +16,10 @@ const history = new LaneHistory();
 const now = () => performance.now() / 1000;
 const total = (models, read) => models.reduce((sum, model) => sum + read(model), 0);
 
-/** `onNewServer` is called on connecting, and when the models change. */
+/** `onNewServer` is called on connecting, and when a model is loaded or unloaded. */
 export async function watchServer({ onNewServer, onSample }) {
   let known = null;
+  byId("live").open = !isSmallScreen();
   for (;;) {
     if (document.hidden) {
       await new Promise((shown) =>
@@ -26,14 +27,12 @@ export async function watchServer({ onNewServer, onSample }) {
       );
     }
     const models = await fetchModels();
-    const names = models && JSON.stringify(models.map((model) => model.model));
+    const names = models && JSON.stringify(models.map((model) => [model.model, model.state]));
     if (names && names !== known) onNewServer().catch(() => (known = null));
     known = names;
     showState(models);
-    if (models) {
-      record(models);
-      onSample({ batchIsBusy: total(models, (model) => model.running.batch) > 0 });
-    }
+    if (models) record(models);
+    onSample({ isUp: Boolean(models) });
     draw();
     const quick =
       models &&

@@ -1,145 +1,112 @@
-// Markdown's blocks, as nodes. Any beginning of a text renders too, so that it can stream.
+// Show a text as Markdown while it grows. The server parses it, and what has come since is shown
+// at once as plain text, so the stream never waits for that.
 
-import { copyButton, element } from "./dom.js";
-import { inline } from "./markdown-inline.js";
+import { call } from "./api.js";
+import { copyButton, element, pause, setText } from "./dom.js";
 
-const DEEPEST = 12;
-const FENCE = /^(?<indent> *)(?<marks>`{3,}|~{3,})(?<language>[^`]*)$/;
-const HEADING = /^ {0,3}(?<marks>#{1,6}) +(?<title>.*)$/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^(?<indent> *)(?:[-*+]|(?<number>\d{1,9})[.)]) +/;
+const LEAST_PAUSE_MILLISECONDS = 300;
+/** Parsing takes the model's cores, so it gets a small share of the time. */
+const PAUSE_BY_PARSING_TIME = 15;
+const HOLDERS = "p, h2, h3, h4, h5, h6, th, td, pre > code";
 
-const isBlank = (line) => !line.trim();
-const indentOf = (line) => line.search(/[^ ]|$/);
-const outdented = (line, width) => line.slice(Math.min(width, indentOf(line)));
+export class MarkdownView {
+  node = element("div", { class: "answer" });
+  #fresh = element("span", { class: "fresh" });
+  #text = "";
+  #isWhole = false;
+  #isParsing = false;
+  /** As JSON, so that blocks which stay the same stay in place, and one can select from them. */
+  #shown = [];
+  #parsed = { length: 0, isWhole: false };
+  #settled = { blocks: 0, length: 0 };
 
-export const markdown = (text) => blocks(text.split(/\r?\n/), 0);
+  update(text, isWhole) {
+    this.#text = text;
+    this.#isWhole = isWhole;
+    this.#showFresh();
+    if (!this.#isParsing) this.#parse();
+  }
 
-export function codeBlock(code, language, { wrapped = false } = {}) {
-  const copy = copyButton(() => code);
+  async #parse() {
+    this.#isParsing = true;
+    const isBehind = () =>
+      this.#parsed.length < this.#text.length || this.#parsed.isWhole !== this.#isWhole;
+    try {
+      while (this.#text && isBehind()) {
+        const started = performance.now();
+        await this.#parseOnce(this.#text, this.#isWhole);
+        const taken = performance.now() - started;
+        const until = started + Math.max(LEAST_PAUSE_MILLISECONDS, PAUSE_BY_PARSING_TIME * taken);
+        while (!this.#isWhole && performance.now() < until) await pause(50);
+      }
+    } catch (error) {
+      // The text stays plain. One that is too long for the server always will.
+      if (error.status) return;
+    }
+    this.#isParsing = false;
+  }
+
+  async #parseOnce(text, isWhole) {
+    const from = isWhole ? { blocks: 0, length: 0 } : this.#settled;
+    const rest = text.slice(from.length);
+    const parsed = await call("POST", "internal/page/markdown", { text: rest });
+    const lines = rest.split(/(?<=\n|\r(?!\n))/).slice(0, parsed.settled_lines);
+    this.#settled = {
+      blocks: from.blocks + parsed.settled_blocks,
+      length: from.length + lines.join("").length,
+    };
+    this.#parsed = { length: text.length, isWhole };
+    const blocks = [...this.#shown.slice(0, from.blocks), ...parsed.blocks.map(JSON.stringify)];
+    let same = from.blocks;
+    while (same < blocks.length && blocks[same] === this.#shown[same]) same += 1;
+    this.#fresh.remove();
+    [...this.node.children].slice(same).forEach((block) => block.remove());
+    this.node.append(...parsed.blocks.slice(same - from.blocks).map(build));
+    this.#shown = blocks;
+    this.#showFresh();
+  }
+
+  #showFresh() {
+    if (this.#parsed.length === this.#text.length) return this.#fresh.remove();
+    // The parser drops the spaces at the end, which the next word needs.
+    setText(
+      this.#fresh,
+      this.#text.slice(this.#text.slice(0, this.#parsed.length).trimEnd().length),
+    );
+    if (this.#fresh.parentNode) return;
+    const last = this.node.lastElementChild;
+    const holders = last?.matches(HOLDERS) ? [last] : [...(last?.querySelectorAll(HOLDERS) ?? [])];
+    (holders.at(-1) ?? this.node).append(this.#fresh);
+  }
+}
+
+export function codeBlock(pieces, language, { wrapped = false } = {}) {
+  const code = element("code", {}, pieces);
+  const copy = copyButton(() => code.textContent);
   copy.classList.add("last");
   return element(
     "div",
     { class: wrapped ? "code-block wrapped" : "code-block" },
     element("div", { class: "actions" }, element("span", { class: "quiet" }, language), copy),
-    element("pre", { dir: "ltr" }, element("code", {}, code)),
+    element("pre", { dir: "ltr" }, code),
   );
 }
 
-// Each reader gives the block that starts at line `at` and the line after it, or nothing.
-function blocks(lines, depth) {
-  const readers =
-    depth > DEEPEST ? [paragraph] : [fence, heading, rule, quote, list, table, paragraph];
-  const nodes = [];
-  for (let at = 0; at < lines.length;) {
-    if (isBlank(lines[at])) {
-      at += 1;
-      continue;
-    }
-    for (const read of readers) {
-      const found = read(lines, at, depth);
-      if (!found) continue;
-      nodes.push(found.node);
-      at = found.end;
-      break;
-    }
-  }
-  return nodes;
-}
-
-function firstLine(lines, from, test) {
-  let at = from;
-  while (at < lines.length && !test(lines[at], at)) at += 1;
-  return at;
-}
-
-function fence(lines, at) {
-  const { indent, marks, language } = FENCE.exec(lines[at])?.groups ?? {};
-  if (!marks) return null;
-  const closing = new RegExp(`^\\s*${marks[0]}{${marks.length},}\\s*$`);
-  const end = firstLine(lines, at + 1, (line) => closing.test(line));
-  const code = lines.slice(at + 1, end).map((line) => outdented(line, indent.length));
-  return { node: codeBlock(code.join("\n"), language.trim()), end: end + 1 };
-}
-
-function heading(lines, at) {
-  const { marks, title } = HEADING.exec(lines[at])?.groups ?? {};
-  // One level down, because the page has its own first heading.
-  return (
-    marks && { node: element(`h${Math.min(6, marks.length + 1)}`, {}, inline(title)), end: at + 1 }
-  );
-}
-
-function rule(lines, at) {
-  return RULE.test(lines[at]) && { node: element("hr"), end: at + 1 };
-}
-
-function quote(lines, at, depth) {
-  const end = firstLine(lines, at, (line) => !QUOTE.test(line));
-  if (end === at) return null;
-  const inner = lines.slice(at, end).map((line) => line.replace(QUOTE, ""));
-  return { node: element("blockquote", {}, blocks(inner, depth + 1)), end };
-}
-
-function list(lines, at, depth) {
-  const first = ITEM.exec(lines[at])?.groups;
-  if (!first) return null;
-  const node = element(first.number ? "ol" : "ul", { start: first.number });
-  // Models indent by two whatever the marker's width, so that is enough to belong to an item.
-  const inside = first.indent.length + 2;
-  let end = at;
-  for (;;) {
-    const item = ITEM.exec(lines[end] ?? "");
-    if (!item || Boolean(item.groups.number) !== Boolean(first.number) || RULE.test(lines[end]))
-      break;
-    const next = firstLine(lines, end + 1, (line) => !isBlank(line) && indentOf(line) < inside);
-    const rest = lines.slice(end + 1, next).map((line) => outdented(line, item[0].length));
-    node.append(element("li", {}, blocks([lines[end].slice(item[0].length), ...rest], depth + 1)));
-    end = next;
-  }
-  return { node, end };
-}
-
-const cellsOf = (line) =>
-  line
-    .trim()
-    .replace(/^\||(?<!\\)\|$/g, "")
-    .split(/(?<!\\)\|/)
-    .map((cell) => cell.trim());
-
-function startsTable(lines, at) {
-  const under = lines[at + 1] ?? "";
-  return (
-    lines[at].includes("|") &&
-    under.includes("|") &&
-    cellsOf(under).every((cell) => /^:?-+:?$/.test(cell))
-  );
-}
-
-function table(lines, at) {
-  if (!startsTable(lines, at)) return null;
-  const end = firstLine(lines, at + 2, (line) => !line.includes("|"));
-  const row = (tag, line) =>
-    element(
-      "tr",
-      {},
-      cellsOf(line).map((cell) => element(tag, {}, inline(cell))),
+function build(node) {
+  if (typeof node === "string") return node;
+  const [tag, attributes, ...rest] = node;
+  const children = rest.map(build);
+  if (tag === "pre") return codeBlock(children, attributes.language);
+  if (tag === "table") return element("div", { class: "table" }, element(tag, {}, children));
+  if (tag === "a") {
+    const { href } = attributes;
+    return element(
+      tag,
+      { href, title: href, target: "_blank", rel: "noopener noreferrer" },
+      children,
     );
-  const head = element("thead", {}, row("th", lines[at]));
-  const body = element(
-    "tbody",
-    {},
-    lines.slice(at + 2, end).map((line) => row("td", line)),
-  );
-  return { node: element("div", { class: "table" }, element("table", {}, head, body)), end };
-}
-
-function paragraph(lines, at) {
-  const interrupts = (line, index) =>
-    isBlank(line) ||
-    [FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(line)) ||
-    startsTable(lines, index);
-  const end = firstLine(lines, at + 1, interrupts);
-  return { node: element("p", { dir: "auto" }, inline(lines.slice(at, end).join("\n"))), end };
+  }
+  // One level down, because the page has its own first heading.
+  if (/^h\d$/.test(tag)) return element(`h${Math.min(6, Number(tag[1]) + 1)}`, {}, children);
+  return element(tag, tag === "p" ? { dir: "auto" } : attributes, children);
 }

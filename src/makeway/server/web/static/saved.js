@@ -1,16 +1,20 @@
-// What a tab remembers across reloads. Nothing outlives the tab.
+// What the page remembers. A tab has its own values, and a new tab starts with the latest.
+
+const fullName = (name) => `makeway.${name}`;
 
 export function load(name, fallback) {
   try {
-    return JSON.parse(sessionStorage.getItem(`makeway.${name}`)) ?? fallback;
+    const text = sessionStorage.getItem(fullName(name)) ?? localStorage.getItem(fullName(name));
+    return JSON.parse(text) ?? fallback;
   } catch {
     return fallback;
   }
 }
 
-export function save(name, value) {
+export function save(name, value, { tabOnly = false } = {}) {
   try {
-    sessionStorage.setItem(`makeway.${name}`, JSON.stringify(value));
+    sessionStorage.setItem(fullName(name), JSON.stringify(value));
+    if (!tabOnly) localStorage.setItem(fullName(name), JSON.stringify(value));
   } catch {
     // Storage is full or forbidden. The page works without it, until a reload.
   }
@@ -18,10 +22,24 @@ export function save(name, value) {
 
 /** Keeps the values of the named controls within `container`. */
 export function rememberControls(name, container) {
-  const controls = [...container.querySelectorAll("[name]")];
-  const values = load(name, {});
-  for (const control of controls) control.value = values[control.name] ?? "";
+  fillControls(container, load(name, {}));
   container.addEventListener("input", () => {
-    save(name, Object.fromEntries(controls.map((control) => [control.name, control.value])));
+    const values = controlsIn(container).map((control) => [
+      control.name,
+      control.type === "checkbox" ? control.checked : control.value,
+    ]);
+    save(name, Object.fromEntries(values));
   });
 }
+
+export function fillControls(container, values) {
+  for (const control of controlsIn(container).filter((each) => each.name in values)) {
+    const value = values[control.name] ?? "";
+    // A list may get its options later.
+    if (control.options && ![...control.options].some((option) => option.value === `${value}`))
+      control.add(new Option(value, value));
+    control[control.type === "checkbox" ? "checked" : "value"] = value;
+  }
+}
+
+const controlsIn = (container) => [...container.querySelectorAll("[name]")];

@@ -1,0 +1,50 @@
+"""The routes behind the web page's chat. They are private, and may change with any release."""
+
+from functools import partial
+
+from fastapi import Request, Response
+from pydantic import BaseModel, Field
+
+from makeway.protocol import Json
+from makeway.server.http.encoding import json_response
+from makeway.server.http.heavy import on_thread
+from makeway.server.http.reading import json_router
+from makeway.server.http.state import state_of
+
+MAX_MARKDOWN = 200_000
+
+router = json_router(prefix="/internal/page", include_in_schema=False)
+
+
+class Markdown(BaseModel):
+    text: str = Field(max_length=MAX_MARKDOWN)
+
+
+@router.post("/markdown")
+async def markdown(body: Markdown) -> Response:
+    return await on_thread("markdown", partial(_parsed, body.text))
+
+
+def _parsed(text: str) -> Response:
+    from makeway.server.web.markdown import parsed  # Slow to import.
+
+    return json_response(parsed(text))
+
+
+@router.get("/models")
+def models(http: Request) -> Json:
+    catalog = state_of(http).catalog
+    loaded = [catalog.listing_of(model) for model in catalog.loaded()]
+    names, files = {each.info.name for each in loaded}, {each.path for each in loaded}
+    return {
+        "models": [
+            {
+                "name": each.info.name,
+                "context": each.info.ctx,
+                "sees": bool(each.info.projector),
+                "loaded": each.info.name in names if each.is_own else each.path in files,
+            }
+            for each in catalog.listed()
+            if each.info.kind == "chat"
+        ]
+    }

@@ -1,0 +1,41 @@
+"""Count a job's labels as they arrive, for the page's charts.
+
+Each call reads only the answers that are new, and only so many, so a large job costs no more.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from makeway.jobs.checking import Checker
+from makeway.jobs.store import Job, JobStore
+from makeway.jobs.table import TableSpec
+from makeway.protocol import Json
+
+
+@dataclass
+class _Count:
+    checker: Checker | None = None
+    mark: int | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@lru_cache(64)
+def _count(store: Path, job: str, run: int, truths: tuple[tuple[str, str], ...]) -> _Count:
+    """Each run begins again, because resuming deletes the rows that failed."""
+    return _Count()
+
+
+def checks_of(store: JobStore, job: Job, truths: dict[str, str]) -> Json:
+    count = _count(store.database.path, job.id, job.run, tuple(sorted(truths.items())))
+    with count.lock:
+        checker = count.checker = count.checker or Checker(TableSpec(**job.spec), truths)
+        arrivals, count.mark = store.arrivals(job, count.mark)
+        for _ in checker.counted(arrivals):
+            pass
+        report = checker.report()
+        return report.to_dict() | {
+            "behind": bool(arrivals) and report.rows < job.done + job.failed,
+            "examples": checker.examples_seen,
+        }
