@@ -1,6 +1,7 @@
 """The labels that a user gave a job's rows. They are kept beside the model's, never over them."""
 
 import json
+import time
 
 from makeway.errors import RequestError
 from makeway.jobs.store import SKIPPED, Job, JobStore
@@ -41,19 +42,21 @@ class Corrections:
             self._store.result(self._store.get(self._job.id), position)
             db.execute("DELETE FROM corrections WHERE job = ? AND field = ? AND position = ?", row)
             if text is not None:
-                label = json.dumps(labels[text])
-                db.execute("INSERT INTO corrections VALUES (?, ?, ?, ?)", (*row, label))
+                values = *row, json.dumps(labels[text]), time.time()
+                db.execute("INSERT INTO corrections VALUES (?, ?, ?, ?, ?)", values)
 
     def copy_to(self, job: Job) -> None:
-        """To a job with the same rows, where it has the field and the label too."""
+        """To a job with the same rows, where it has the field and the label. The newer wins."""
         spec = TableSpec(**job.spec)
         with self._store.database.transaction() as db:
             for field, scored in TableOutput(spec).labelled.items():
                 labels = json.dumps([json.dumps(label) for label in spec.labels[scored]])
                 db.execute(
-                    """INSERT OR IGNORE INTO corrections SELECT ?, field, position, label
+                    """INSERT INTO corrections SELECT ?, field, position, label, time
                     FROM corrections WHERE job = ? AND field = ?
-                    AND label IN (SELECT value FROM json_each(?))""",
+                    AND label IN (SELECT value FROM json_each(?))
+                    ON CONFLICT DO UPDATE SET label = excluded.label, time = excluded.time
+                    WHERE excluded.time > time""",
                     (job.number, self._job.number, field, labels),
                 )
 

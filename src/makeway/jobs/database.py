@@ -75,6 +75,7 @@ MIGRATIONS = {
             field TEXT NOT NULL,
             position INTEGER NOT NULL,
             label TEXT NOT NULL,
+            time REAL NOT NULL,
             PRIMARY KEY (job, field, position)
         )"""
     ],

@@ -281,9 +281,12 @@ class JobStore:
         page = self._page(newer, job.number, mark)
         return [_finished(job, row) for row in page], page[-1][3] if page else mark
 
-    def first_failure(self, job: Job) -> tuple[int, Any, Any] | None:
-        first = f"{_FINISHED} WHERE job = ? AND failed ORDER BY position LIMIT 1"
-        return next((_finished(job, row) for row in self.database.query(first, job.number)), None)
+    def first_failure(self, job: Job, error: str | None = None) -> tuple[int, Any, Any] | None:
+        first = f"""{_FINISHED} WHERE job = ?1 AND failed
+            AND (?2 IS NULL OR json_extract(results.content, '$.error') = ?2)
+            ORDER BY position LIMIT 1"""
+        rows = self.database.query(first, job.number, error)
+        return _finished(job, rows[0]) if rows else None
 
     def errors(self, job: Job) -> dict[str, int]:
         """How many rows failed with each message."""

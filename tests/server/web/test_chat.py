@@ -139,6 +139,11 @@ def test_a_conversation_that_outgrew_the_context_goes_on_without_its_oldest_turn
     press(page, "Leave out the oldest turns")
     expect(page.locator(".figures").last).to_have_text(FIGURES)
     expect(page.locator(".note")).to_have_text(["Left out of later turns", "", ""])
+    press(page, "Include again")
+    send(page, "word " * 600)
+    press(page, "Leave out the oldest turns")
+    expect(problem).to_contain_text("Shorten the prompt")
+    expect(page.locator(".left-out")).to_have_count(0)
 
     press(page, "New chat")
     set_up_chat(page, max_tokens="", schema=ENDLESS)

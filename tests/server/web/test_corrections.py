@@ -7,6 +7,7 @@ from makeway.errors import RequestError
 from makeway.jobs.corrections import Corrections
 from makeway.jobs.store import SKIPPED, JobStore
 from makeway.jobs.table import TableSpec, schema_format
+from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
 from makeway.server.web.fields import fields_of
 from makeway.server.web.form import Order, form_of
@@ -100,6 +101,36 @@ def test_corrections_become_examples_and_go_with_the_rows_to_a_new_job(jobs, job
     assert len(form_of(taught)["examples"]) == 2
     other = jobs.start(Order(**form | {"fields": [MOOD | {"choices": ["bad", "so-so"]}]}), MODEL)
     assert Corrections(jobs.store, other).all() == {"mood": {4: "bad"}}
+
+
+def test_of_two_corrections_the_newer_one_counts(jobs):
+    def remake(job, prompt):
+        made = jobs.start(
+            Order(**form_of(job) | {"prompt": prompt}, job=job.id, name=job.name), MODEL
+        )
+        answer(jobs, made, {"text": "good"})
+        return made
+
+    first = remake(start(jobs, fields=[MOOD]), "{text}")
+    Corrections(jobs.store, first).set("mood", 0, "bad")
+    second = remake(first, "Well? {text}")
+    for job, position, label in [(second, 0, "good"), (second, 1, "good"), (first, 1, "bad")]:
+        Corrections(jobs.store, job).set("mood", position, label)
+    assert remake(second, "{text}").id == first.id
+    assert Corrections(jobs.store, first).all() == {"mood": {0: "good", 1: "bad"}}
+
+
+def test_the_column_to_shorten_is_that_of_a_row_which_was_too_long(jobs):
+    job = start(jobs, "a,b\nlonger,x\ny,longer\n", prompt="{a} {b}")
+    answer(jobs, job, {"error": "Other."}, {"error": "The maximum context length is 5."})
+    assert details_of(jobs.store, jobs.store.get(job.id))["failures"]["shorten"] == "b"
+
+
+def test_a_column_of_ids_is_refused_as_the_truth(jobs):
+    job = start(jobs, "text,id\n" + "".join(f"a,{n}\n" for n in range(300)), fields=[MOOD])
+    answer(jobs, job, {"text": "good"})
+    with pytest.raises(RequestError, match="'id' has over 200 values"):
+        checks_of(jobs.store, jobs.store.get(job.id), {"mood": "id"})
 
 
 def test_each_kind_of_failure_has_its_cure_which_keeps_the_answers(jobs):

@@ -146,8 +146,12 @@ def test_labels_are_charted_checked_corrected_and_taught(page):
     press(page, "Review labels")
     lines = page.locator("#review-rows tr")
     expect(lines.first).to_be_focused()
+    page.route("**/corrections", lambda route: route.abort())
+    page.keyboard.press("Backspace")
+    expect(page.locator("#review-unsaved")).to_contain_text("saved when it is back")
     for key in ["3", "Enter", "3", "ArrowUp", "Backspace", *["ArrowDown"] * 14]:
         page.keyboard.press(key)
+    page.unroute("**/corrections")
     expect(lines).to_have_count(30)
     expect(page.locator("#review-count")).to_have_text("You have reviewed 2 rows.")
     numbers = [int(text) for text in lines.locator("td:first-child").all_text_contents()]

@@ -37,6 +37,12 @@ def shown(text):
         "![c](data:image/png,)",
         "[Note]: important",
         "app.py or example.com",
+        "def f(*args, **kwargs): return x**2 + a*b",
+        "src/**/*.py and tests/**/*.py, or **/*.md and **/*.txt",
+        "数量*单价*税率 and |a|*|b|*|c|",
+        r"My Docs\_old\(1)",
+        r"dir\*.txt",
+        "__FILE__",
     ],
 )
 def test_what_is_no_markup_stays_as_it_was_written(text):
@@ -59,11 +65,24 @@ def test_what_is_no_markup_stays_as_it_was_written(text):
         ),
         ("```py\n\nif 'a':\n```", "<pre py>\n<span keyword>if</> <span string>'a'</>:</>"),
         ("```nonsense\nif", "<pre nonsense>if</>"),
+        ("**Cubes: a**3 + b**3** *so 2*3*", "<p><strong>Cubes: a**3 + b**3</> <em>so 2*3</></>"),
         ("|a|\n|-:|", "<table><thead><tr><th align-right>a</></></></>"),
     ],
 )
 def test_markup(text, expected):
     assert shown(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| `a | b` | or |", "<td><code>a | b</></><td>or</>"),
+        ("abs | |x| is the size", "<td>abs</><td>|x| is the size</>"),
+        ("| `a|b|c` |", "<td><code>a|b|c</></><td></>"),
+    ],
+)
+def test_a_table_drops_no_text(row, cells):
+    assert f"<tr>{cells}</>" in shown(f"> |a|b|\n> |-|-|\n> {row}")
 
 
 @pytest.mark.parametrize("tangle", ["> " * 3000, "- " * 3000, "*a " * 3000 + "b* " * 3000], ids=len)

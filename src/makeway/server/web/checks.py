@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from makeway.errors import RequestError
 from makeway.jobs.checking import Checker
 from makeway.jobs.store import Job, JobStore
 from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
+
+_MOST_STRAYS = 200
 
 
 @dataclass
@@ -35,6 +38,13 @@ def checks_of(store: JobStore, job: Job, truths: dict[str, str]) -> Json:
         for _ in checker.counted(arrivals):
             pass
         report = checker.report()
+        for name, each in report.fields.items():
+            if len(each.unknown or ()) > _MOST_STRAYS:
+                count.checker = count.mark = None
+                raise RequestError(
+                    f"{truths[name]!r} has over {_MOST_STRAYS} values that are none of the labels, "
+                    "so it can't hold the truth. Choose another column."
+                )
         return report.to_dict() | {
             "behind": bool(arrivals) and report.rows < job.done + job.failed,
             "examples": checker.examples_seen,

@@ -40,29 +40,37 @@ def details_of(store: JobStore, job: Job) -> Json:
         for position, cells, result in first
     ]
     inputs = [spec.columns[i] for i in used]
-    longest = max(used, key=lambda i: len(as_text(failure[1][i])), default=0) if failure else 0
     return {
         "settings": [(name, text) for name, text in _settings(job, spec) if text],
         "form": form_of(job),
         "columns": [column for column in spec.columns if column and column not in inputs],
         "labelled": list(output.labelled),
         "sample": {"inputs": inputs, "answers": output.added[:-1], "rows": rows},
-        "failures": _failures(store, job, spec, spec.columns[longest] if used else None),
+        "failures": _failures(store, job, spec, used),
     }
 
 
-def _failures(store: JobStore, job: Job, spec: TableSpec, longest: str | None) -> Json:
-    causes = Counter[str]()
+def _failures(store: JobStore, job: Job, spec: TableSpec, used: list[int]) -> Json:
+    causes, longest = Counter[str](), None
     for error, count in store.errors(job).items() if job.failed else ():
         if cut := _CUT_OFF.fullmatch(error):  # Short of its own limit, it met the context's.
-            causes["cut_off" if int(cut[1]) >= spec.max_tokens else "too_long"] += count
+            cause = "cut_off" if int(cut[1]) >= spec.max_tokens else "too_long"
         else:
-            causes["too_long" if _TOO_LONG in error else "other"] += count
+            cause = "too_long" if _TOO_LONG in error else "other"
+        causes[cause] += count
+        if (
+            cause == "too_long"
+            and used
+            and not longest
+            and (row := store.first_failure(job, error))
+        ):
+            longest = spec.columns[max((len(as_text(row[1][i])), i) for i in used)[1]]
     return {
         **causes,
         "max_tokens": spec.max_tokens,
         "more_tokens": _MORE_TOKENS * spec.max_tokens,
-        "shorten": None if spec.truncate or spec.embed else longest,
+        "shorten": None if spec.embed or longest == spec.truncate else longest,
+        "shortened": spec.truncate,
     }
 
 

@@ -4,9 +4,10 @@ Models write these without backticks, and CommonMark alone would take their mark
 """
 
 import re
+from itertools import groupby
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
 
 _LITERAL = re.compile(
@@ -16,12 +17,17 @@ _LITERAL = re.compile(
     | \\\([^`]{1,500}?\\\)
     | \\\[[^`]{1,500}?\\\]
     | \\(?=\n)  # As in a shell's command.
-    | __[a-z0-9_]{1,60}?__
+    | __(?:[a-z0-9_]{1,60}?|[A-Z0-9_]{1,60}?)__
+    | (?:(?<=\()|(?<=,[ ]))\*{1,2}\w{1,60}(?=[,):])  # Python's arguments.
+    | (?<=/)\*{1,2}(?=/|\.\w) | (?<!\S)\*\*(?=/\*)  # Patterns of files.
+    | (?<=[\w)\]|])\*(?=[-.]?[\w(\[√|])  # A product.
+    | (?<=[^\W\d])\\(?=[.\#(]\w|\*\.|_\S{0,200}\\[^_])  # Within a relative path.
     | \\\\(?=[\w.$?-]{1,60}\\)  # A network path.
     """,
     re.VERBOSE,
 )
-_STARS = re.compile(r"(?<=[A-Za-z0-9α-ωΑ-Ω)\]²³])\*{1,2}(?=[-.]?[A-Za-z0-9α-ωΑ-Ω(\[√])")
+_POWER = re.compile(r"(?<=[A-Za-z0-9α-ωΑ-Ω)\]])\*\*(?=(?P<number>[-.]?\d)|-?[A-Za-zα-ωΑ-Ω(\[])")
+_CELL = re.compile(r"(?:\\\||`[^`]{0,200}`|[^|])*+\|")
 _IN_A_PATH = re.compile(r"(?:\b[A-Za-z]:|%\w+%|(?<!\S)[~.]{1,2})\\|\\\.?[A-Za-z]")
 _LONGEST_PATH = 260
 _FORMULA_ENDS = {"$$": "$$", "\\[": "\\]"}
@@ -31,6 +37,7 @@ _MOST_FORMULA_LINES = 50
 def keep_literals(parser: MarkdownIt) -> None:
     parser.inline.ruler.before("escape", "literal", _literal)
     parser.block.ruler.before("fence", "formula", _formula, {"alt": ["paragraph"]})
+    parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
 
 
 def _literal(state: StateInline, silent: bool) -> bool:
@@ -47,11 +54,11 @@ def _literal_at(state: StateInline) -> str:
         return ""
     if found := _LITERAL.match(source, at, state.posMax):
         return found[0]
-    if stars := _STARS.match(source, at, state.posMax):
+    if power := _POWER.match(source, at, state.posMax):
         last = state.delimiters[-1] if state.delimiters else None
         # Between two operands stars open nothing, but they may close: **bold**ness.
-        closes = last and last.open and not last.close and last.length == len(stars[0])
-        return "" if closes else stars[0]
+        closes = last and last.open and not last.close and last.length == 2
+        return "" if closes and not power["number"] else "**"
     if source[at] == "\\" and at and not source[at - 1].isspace():
         start = max(0, at - _LONGEST_PATH)
         start = max(start, source.rfind("\n", start, at))
@@ -61,19 +68,36 @@ def _literal_at(state: StateInline) -> str:
 
 def _formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """Over several lines, of which one might look like a list's item or a heading's underline."""
-
-    def line(number: int) -> str:
-        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].strip()
-
-    if not (closing := _FORMULA_ENDS.get(line(start))):
+    if not (closing := _FORMULA_ENDS.get(_line(state, start))):
         return False
     for last in range(start + 1, min(end, start + _MOST_FORMULA_LINES)):
-        if not line(last) or state.sCount[last] < state.blkIndent:
+        if not _line(state, last) or state.sCount[last] < state.blkIndent:
             break
-        if line(last) == closing:
+        if _line(state, last) == closing:
             if not silent:
                 token = state.push("formula", "", 0)
                 token.content = state.getLines(start, last + 1, state.blkIndent, False)
                 token.map, state.line = [start, last + 1], last + 1
             return True
     return False
+
+
+def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """The parser splits at bars within code too, and drops the cells that it then has too many."""
+    first = len(state.tokens)
+    if not table(state, start, end, silent):
+        return False
+    texts = [token for token in state.tokens[first:] if token.type == "inline"]
+    for (number, _), group in groupby(texts, lambda token: token.map or [start, start]):
+        line, row = _line(state, number).removeprefix("|"), list(group)
+        line = line if line.endswith("|") and not line.endswith("\\|") else f"{line}|"
+        if line.count("|") - line.count("\\|") > len(row):
+            cells = _CELL.findall(line)
+            cells[len(row) - 1 :] = ["".join(cells[len(row) - 1 :])]
+            for token, cell in zip(row, cells + [""] * len(row), strict=False):
+                token.content = cell[:-1].strip().replace("\\|", "|")
+    return True
+
+
+def _line(state: StateBlock, number: int) -> str:
+    return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].strip()

@@ -7,6 +7,7 @@ import { imageOf } from "./conversations.js";
 import { number } from "./format.js";
 
 const LEFT = "The page was reloaded or closed before the answer was finished. Retry asks again.";
+const UNFINISHED = "Another tab is still writing this answer, or its page was closed first.";
 
 let isLeaving = false;
 // Firefox ends a page's requests before it hides the page, and that is no fault of the server.
@@ -17,11 +18,12 @@ addEventListener("beforeunload", () => {
 
 export const shownAnswer = (exchange) => exchange.answers[exchange.shown];
 
-/** For a conversation from the database, whose answer nothing is writing any more. */
-export function mend(conversation) {
+/** For a conversation from the database, whose answer this tab isn't writing. */
+export function mend(conversation, { wasLeft }) {
   const exchange = conversation.exchanges.at(-1);
   const answer = exchange?.answers.at(-1);
-  if (answer && !answer.ending) settle(exchange, "broken", { message: LEFT });
+  if (answer && !answer.ending)
+    settle(exchange, "broken", { message: wasLeft ? LEFT : UNFINISHED });
   return conversation;
 }
 
@@ -117,7 +119,8 @@ function problemOf(error, hasEarlier, { context }) {
       ? `the model's context of ${number(context ?? 0)} tokens`
       : error.status === 413 && "the size that one request may have";
   if (!(outgrown && hasEarlier)) return { message: error.message, isRefusal };
-  const advice = "Leave out its oldest turns, or start a new chat.";
+  const advice =
+    "Leave out its oldest turns, or start a new chat. If this message is long, edit it.";
   return { message: `This conversation has outgrown ${outgrown}. ${advice}`, isRefusal, outgrown };
 }
 

@@ -24,9 +24,10 @@ export class ExchangeView {
   #markdown = new WeakMap();
   #versions;
   #leaveOut;
+  #include;
   #foot;
 
-  /** `actions` are `edit`, `retry`, `leaveOut` and `changed`. */
+  /** `actions` are `edit`, `retry`, `leaveOut`, `include` and `changed`. */
   constructor(exchange, actions) {
     this.exchange = exchange;
     const turn = (step) => () => {
@@ -47,7 +48,12 @@ export class ExchangeView {
     const retry = button("Retry", actions.retry, { class: "plain small retry" });
     const controls = [this.#versions, this.#copy, this.#plain, retry, this.#leaveOut];
     this.#foot = element("div", { class: "actions" }, this.#figures, controls);
-    const own = [button("Edit", actions.edit, SMALL), copyButton(() => exchange.question)];
+    this.#include = button("Include again", actions.include, SMALL);
+    const own = [
+      this.#include,
+      button("Edit", actions.edit, SMALL),
+      copyButton(() => exchange.question),
+    ];
     this.node = element(
       "li",
       {},
@@ -83,6 +89,7 @@ export class ExchangeView {
     this.#copy.hidden = !text;
     this.#plain.hidden = !text || answer.isJson;
     this.#leaveOut.hidden = !problem?.outgrown;
+    this.#include.hidden = !isLeftOut;
     this.#foot.hidden = !ending;
   }
 

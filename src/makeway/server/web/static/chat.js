@@ -62,6 +62,7 @@ function draw() {
   views.splice(exchanges.length).forEach((view) => view.node.remove());
   for (const exchange of exchanges.slice(views.length)) {
     const actions = { edit: () => edit(exchange), retry, leaveOut, changed };
+    actions.include = () => includeFrom(current.exchanges.indexOf(exchange));
     views.push(new ExchangeView(exchange, actions));
     byId("exchanges").append(views.at(-1).node);
   }
@@ -89,8 +90,12 @@ function onDraft() {
 /** Another tab has changed or deleted a conversation. */
 function onChange() {
   const stored = conversations.get(current.id);
-  if (stored === current || !current.changed) draw();
-  else open(stored ?? newConversation());
+  if (stored === current || !current.changed) return draw();
+  if (JSON.stringify(stored?.exchanges) !== JSON.stringify(current.exchanges))
+    return open(stored ?? newConversation());
+  current = Object.assign(stored, { exchanges: current.exchanges }); // Their views stay.
+  showDraft();
+  draw();
 }
 
 function onFault(error) {
@@ -127,10 +132,22 @@ function retry() {
   byId("stop").focus();
 }
 
-/** Half of those that are still sent, so that the next few turns have room too. */
-function leaveOut() {
-  current.first += Math.ceil((current.exchanges.length - 1 - current.first) / 2);
-  retry();
+/** Half of those that are still sent, so that the next few turns have room too, until it fits. */
+async function leaveOut() {
+  const [conversation, { first }, exchange] = [current, current, current.exchanges.at(-1)];
+  while (conversation === current && exchange.problem?.outgrown) {
+    const settings = checkedSettings();
+    if (!settings) return;
+    current.first += Math.ceil((current.exchanges.length - 1 - current.first) / 2);
+    await ask(settings);
+  }
+  // The message alone is too long, so the turns were not at fault.
+  if (conversation === current && exchange.problem?.isRefusal) includeFrom(first);
+}
+
+function includeFrom(first) {
+  current.first = first;
+  changed();
 }
 
 /** A question that has an answer is edited in a copy, so that the answer stays. */

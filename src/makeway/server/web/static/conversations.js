@@ -27,7 +27,7 @@ export const newConversation = (content) => ({
   id: newId(),
 });
 
-/** `ownPage` has `isWriting(conversation)`, `mend(conversation)`, `onChange()` and `onFault()`. */
+/** `ownPage` has `isWriting(conversation)`, `mend(conversation, how)`, `onChange()` and `onFault()`. */
 export async function openConversations(ownPage) {
   page = ownPage;
   const opening = indexedDB.open("makeway", 1);
@@ -126,7 +126,7 @@ async function write(conversation) {
 
 function adopt(conversation) {
   known.set(conversation, conversation.changed);
-  conversations.set(conversation.id, page.mend(conversation));
+  conversations.set(conversation.id, page.mend(conversation, { wasLeft: false }));
 }
 
 async function refresh(id) {
@@ -144,7 +144,7 @@ function recoverUnsaved() {
     const stored = conversations.get(unsaved.id);
     if (!stored || stored.changed < unsaved.changed) {
       known.set(unsaved, stored?.changed);
-      store(page.mend(unsaved));
+      store(page.mend(unsaved, { wasLeft: true }));
     }
     writes.then(() => localStorage.removeItem(key));
   }

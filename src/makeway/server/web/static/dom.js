@@ -67,12 +67,19 @@ export function columnPicker(columns, chosen) {
   return picker;
 }
 
+/** For each list, a choice that it had to give up, in case that column comes back. */
+const missed = new WeakMap();
+
 /** Keeps the first option, and the choice if there still is such a column. */
 export function offerColumns(picker, columns, labelOf = (name) => name) {
-  const options = columns.map((name) => new Option(labelOf(name), name));
-  const chosen = columns.includes(picker.value) ? picker.value : "";
-  picker.replaceChildren(picker.options[0], ...options);
-  picker.value = chosen;
+  const wanted = picker.value || missed.get(picker);
+  const isThere = columns.includes(wanted);
+  picker.replaceChildren(
+    picker.options[0],
+    ...columns.map((name) => new Option(labelOf(name), name)),
+  );
+  picker.value = isThere ? wanted : "";
+  missed.set(picker, isThere ? null : wanted);
 }
 
 /** Where there is room for one panel beside the conversation at most. */

@@ -18,4 +18,9 @@ export function duration(seconds) {
 export const moment = (epochSeconds) =>
   new Date(epochSeconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-export const percent = (share) => `${Math.round(100 * share)}%`;
+/** 100% and 0% are exact. */
+export function percent(share) {
+  const whole = Math.round(100 * share);
+  if (whole === 100 && share < 1) return ">99%";
+  return whole === 0 && share > 0 ? "<1%" : `${whole}%`;
+}

@@ -167,6 +167,12 @@ export class JobCard {
   }
 
   #showDetails(details) {
+    const truthsIn = (each) => JSON.stringify(each.form?.fields.map((field) => field.truth));
+    if (this.#checks && truthsIn(details) !== truthsIn(this.#details)) {
+      this.#checks.remove();
+      this.#checks = null;
+      this.#labels.open = true;
+    }
     this.#details = details;
     const { settings, sample, failures, labelled } = details;
     const terms = settings.flatMap(([name, text]) => [

@@ -15,15 +15,17 @@ export class Checks {
   #progress;
   #truths;
   #path;
+  #savedAs;
 
   constructor(job, { labelled, columns, form }) {
     this.#path = `internal/page/jobs/${job.id}/checks`;
-    this.#truths = load(`truths.${job.id}`, truthsOf(form?.fields ?? []));
+    this.#savedAs = `truths.${job.id}`;
+    this.#truths = load(this.#savedAs, truthsOf(form?.fields ?? []));
     for (const name of labelled) {
       const picker = columnPicker(columns, this.#truths[name]);
       picker.addEventListener("change", () => {
         this.#truths = { ...this.#truths, [name]: picker.value || undefined };
-        save(`truths.${job.id}`, this.#truths, { tabOnly: true });
+        save(this.#savedAs, this.#truths, { tabOnly: true });
         this.#count();
       });
       const label = labelled.length > 1 ? `True labels of ${name}` : "True labels";
@@ -32,6 +34,11 @@ export class Checks {
       this.node.append(element("div", {}, this.#holders.get(name), truth));
     }
     this.node.append(this.#problem);
+  }
+
+  remove() {
+    save(this.#savedAs, null, { tabOnly: true });
+    this.node.remove();
   }
 
   update({ run, done, failed }) {

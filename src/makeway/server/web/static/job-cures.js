@@ -14,10 +14,13 @@ export function curesFor({ origin }, failures) {
   if (tooLong) {
     const text = `${rows(tooLong)} too long for the model's context.`;
     const cut = `${text} Shortening keeps the beginning of “${shorten}”.`;
+    const advice = shorten
+      ? `A job shortens only one column, and here “${shorten}” is long too. Make a new job that shortens it or leaves it out.`
+      : "Ask in fewer words, or start the server with a larger --ctx.";
     cures.push(
-      shorten
+      shorten && !failures.shortened
         ? offered(cut, "Shorten and retry", { truncate: shorten }, `--truncate ${shorten}`)
-        : { text: `${text} Ask in fewer words, or start the server with a larger --ctx.` },
+        : { text: `${text} ${advice}` },
     );
   }
   if (cutOff) {

@@ -112,7 +112,8 @@ async function read(own) {
     if (preview !== own) return;
     // A server that is away may come back, and still has the upload then.
     if (error.isUnreachable) preview = null;
-    else setSource(null, null);
+    else if (error.param === "upload" || error.status === 404 || !(source.upload ?? source.job))
+      setSource(null, null);
     byId("file-size").textContent = "";
     byId("file-problem").textContent = error.message;
   }

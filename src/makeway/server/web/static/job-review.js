@@ -1,10 +1,11 @@
 // The table in which a person checks a job's labels, the least confident first.
 
 import { call } from "./api.js";
-import { button, byId, element, setText } from "./dom.js";
+import { button, byId, element, pause, setText } from "./dom.js";
 import { counted, number, percent } from "./format.js";
 
 const ROWS_AHEAD = 10;
+const RETRY_MILLISECONDS = 1000;
 const NUMBERED = 9;
 
 const dialog = byId("review");
@@ -16,6 +17,8 @@ const markers = new WeakMap();
 let listing = null;
 /** One after another, so that the last key counts. */
 let saving = Promise.resolve();
+let unsaved = 0;
+let refusal = "";
 let onExamples;
 let path;
 
@@ -31,6 +34,7 @@ byId("use-examples").addEventListener("click", () =>
     onExamples(examples);
   }),
 );
+addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 body.addEventListener("keydown", onKey);
 body.addEventListener("focusin", ({ target }) => {
   if (body.children.length - target.closest("tr").sectionRowIndex <= ROWS_AHEAD) more();
@@ -44,6 +48,7 @@ export function openReview(job, fields, useExamples) {
   fieldPicker.hidden = fields.length < 2;
   byId("use-examples").hidden = !useExamples;
   filter.value = "false";
+  setText(byId("review-unsaved"), (refusal = ""));
   dialog.showModal();
   list().then(() => body.firstChild?.focus());
 }
@@ -117,16 +122,13 @@ function line(own, row) {
 
   function mark(label) {
     showMark(label, false);
+    unsaved += 1;
     saving = saving.then(async () => {
-      await reporting(async () => {
-        await call("POST", `${own.path}/corrections`, {
-          field: own.field,
-          position: row.position,
-          label,
-        });
+      if (await saved(own.path, { field: own.field, position: row.position, label })) {
         own.count += (label != null) - (row.correction != null);
         row.correction = label;
-      });
+      }
+      unsaved -= 1;
       showMark(row.correction, true);
       if (row.correction !== label) setText(state, "Not saved");
       if (listing === own) showCount(own);
@@ -136,6 +138,25 @@ function line(own, row) {
   markers.set(node, { mark, picker });
   showMark(row.correction, true);
   return node;
+}
+
+/** While the server is away, this label and those after it wait. */
+async function saved(jobPath, correction) {
+  for (;;) {
+    try {
+      await call("POST", `${jobPath}/corrections`, correction);
+      setText(byId("review-unsaved"), refusal);
+      return true;
+    } catch (error) {
+      if (!error.isUnreachable)
+        refusal = `Row ${number(correction.position + 1)} was not saved. ${error.message}`;
+      const waiting =
+        "The server doesn't answer. Keep this tab open: your labels are saved when it is back.";
+      setText(byId("review-unsaved"), error.isUnreachable ? waiting : refusal);
+      if (!error.isUnreachable) return false;
+      await pause(RETRY_MILLISECONDS);
+    }
+  }
 }
 
 function onKey(event) {
