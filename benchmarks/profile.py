@@ -26,7 +26,7 @@ from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 
 STREAMS, DEPTH, STORIES = 16, 64, 6
-_KINDS = ("products", "attention", "lookups", "rows", "other nodes")
+_KINDS = ("products", "attention", "lookups", "chains", "rows", "other nodes")
 """As `Kind` in kernels/src/ggml/executor.h."""
 
 

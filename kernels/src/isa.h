@@ -10,7 +10,7 @@ namespace makeway {
 constexpr int kInputColumns = 32;
 // The most tokens that pass over a panel together. Their sums stay in the first-level cache.
 constexpr int kStripeTokens = 72;
-constexpr int kMostLanes = 16;
+constexpr int kMostLanes = 16, kMostPanelRows = 2 * kMostLanes;
 
 // 32 columns of one token, quantized: a value is `scale * code`.
 struct Input {
@@ -59,6 +59,19 @@ struct HalfTask {
     float* scratch;
 };
 
+// An operation on the rows of a tensor. A row has `runs` of `width` floats, such as a token's
+// heads. `width` is a multiple of kMostLanes. Strides count floats, and `out` has no gaps.
+struct RowOp {
+    // A rotation's `b` has cosines and sines, where `a` has the first and second of each pair.
+    enum Kind { kAdd, kMultiply, kScale, kNorm, kSwiglu, kRotatePairs, kRotateHalves } kind;
+    int rows, runs, width;
+    // The scale, or the norm's epsilon.
+    float constant;
+    float* out;
+    const float *a, *b;
+    size_t a_stride, b_stride, b_run_stride;
+};
+
 // Attention takes this many cells of the KV cache at a time.
 constexpr int kChunkCells = 32;
 // The most parts that one query's cells are split into.
@@ -89,11 +102,12 @@ struct alignas(64) Softmax {
     float base;
 };
 
-// Keys or values, as 16-bit floats.
+// Keys or values.
 struct Cache {
     const char* data;
     size_t cell_stride, head_stride;
     int width;
+    enum Form { kFloat16, kBlocksOf8Bits, kBlocksOf4Bits } form = kFloat16;
 };
 
 // Some chunks, for some KV heads. Queries and states are ordered by KV head, token, and the head
@@ -120,12 +134,15 @@ struct Isa {
                      int out_stride);
     void (*multiply[kTypes])(const ProductTask& task);
     void (*multiply_halves)(const HalfTask& task);
+    void (*apply)(const RowOp* ops, int count, int first_row, int end_row);
     void (*attend)(const AttentionTask& task);
     // Merges one query's states, and a score that has no value.
     void (*finish)(const Softmax* const* states, int count, float sink, int width, float* out);
     // Repeats the instruction that limits products, or attention. Returns the multiply-adds done.
     double (*peak_integers)(int rounds);
     double (*peak_floats)(int rounds);
+    // Reads memory as fast as it can, in so many streams. `bytes` is a multiple of 64 for each.
+    void (*peak_reading)(const char* data, size_t bytes, int streams);
 };
 
 // Those that this CPU can run, best first, and then null.

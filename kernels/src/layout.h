@@ -10,7 +10,7 @@
 
 namespace makeway {
 
-enum Type { kQ8_0, kQ4_0, kQ5_0, kQ4_K, kQ5_K, kQ6_K, kTypes };
+enum Type { kQ8_0, kQ4_0, kQ5_0, kQ4_K, kQ5_K, kQ6_K, kIQ4_NL, kIQ4_XS, kMXFP4, kTypes };
 
 // One block of one row, as a GGUF file has it.
 struct Layout {
@@ -19,7 +19,9 @@ struct Layout {
     int columns;
     int words_at, words;
     int halves_at, halves;
-    int bytes = 4 * words + 2 * halves;
+    // MXFP4 has a single byte in place of a 16-bit float.
+    int half_bytes = 2;
+    int bytes = 4 * words + half_bytes * halves;
 };
 
 constexpr Layout kLayouts[kTypes] = {
@@ -28,7 +30,8 @@ constexpr Layout kLayouts[kTypes] = {
     {"Q5_0", 6, 32, 2, 5, 0, 1},     //
     {"Q4_K", 12, 256, 4, 35, 0, 2},  //
     {"Q5_K", 13, 256, 4, 43, 0, 2},  //
-    {"Q6_K", 14, 256, 0, 52, 208, 1},
+    {"Q6_K", 14, 256, 0, 52, 208, 1}, {"IQ4_NL", 20, 32, 2, 4, 0, 1},
+    {"IQ4_XS", 23, 256, 4, 33, 0, 2}, {"MXFP4", 39, 32, 1, 4, 0, 1, 1},
 };
 
 struct Packing {

@@ -22,12 +22,13 @@ uint32_t gather_bits(uint32_t spread) {
 }
 
 // Copies one row into its lane of a panel, or else out of it.
-template <bool kPack>
-void copy_row(const Matrix& matrix, Packing packing, int lane, const uint8_t* from, uint8_t* to) {
-    const Layout layout = kLayouts[matrix.type];
+template <bool kPack, Type type>
+void copy_row_of(const Matrix& matrix, Packing packing, int lane, const uint8_t* from,
+                 uint8_t* to) {
+    constexpr Layout layout = kLayouts[type];
     const size_t rows = packing.panel_rows;
-    const uint32_t bias = matrix.type == kQ8_0 ? packing.code_bias * 0x01010101u : 0;
-    const int spread_word = matrix.type == kQ5_0 ? 0 : -1;
+    const uint32_t bias = type == kQ8_0 ? packing.code_bias * 0x01010101u : 0;
+    const int spread_word = type == kQ5_0 ? 0 : -1;
     for (size_t start = 0, end = matrix.row_bytes(); start < end; start += layout.bytes) {
         for (int i = 0; i < layout.words; i++) {
             const size_t in_row = start + layout.words_at + 4 * i;
@@ -38,11 +39,18 @@ void copy_row(const Matrix& matrix, Packing packing, int lane, const uint8_t* fr
             std::memcpy(to + (kPack ? in_panel : in_row), &word, 4);
         }
         for (int i = 0; i < layout.halves; i++) {
-            const size_t in_row = start + layout.halves_at + 2 * i;
-            const size_t in_panel = (start + 4 * layout.words + 2 * i) * rows + 2 * lane;
-            std::memcpy(to + (kPack ? in_panel : in_row), from + (kPack ? in_row : in_panel), 2);
+            constexpr int size = layout.half_bytes;
+            const size_t in_row = start + layout.halves_at + size * i;
+            const size_t in_panel = (start + 4 * layout.words + size * i) * rows + size * lane;
+            std::memcpy(to + (kPack ? in_panel : in_row), from + (kPack ? in_row : in_panel), size);
         }
     }
+}
+
+template <bool kPack, int type = 0>
+void copy_row(const Matrix& matrix, Packing packing, int lane, const uint8_t* from, uint8_t* to) {
+    if (matrix.type == type) return copy_row_of<kPack, Type(type)>(matrix, packing, lane, from, to);
+    if constexpr (type + 1 < kTypes) copy_row<kPack, type + 1>(matrix, packing, lane, from, to);
 }
 
 constexpr auto to_panel = copy_row<true>, to_row = copy_row<false>;

@@ -77,7 +77,7 @@ void Product::multiply_rest(const Matrix& weights, float* out) {
     pack_rest(weights, isa_.packing, last_panel_.part<uint8_t>());
     pool_.run(stripes(), [&](int index, int) {
         const Stripe part = stripe(index);
-        float results[kStripeTokens * 2 * kMostLanes];
+        float results[kStripeTokens * kMostPanelRows];
         isa_.multiply[weights.type]({{last_panel_.part<uint8_t>()},
                                      {results},
                                      size_t(width),

@@ -61,6 +61,9 @@ SAME(kFlashAttn, GGML_OP_FLASH_ATTN_EXT);
 SAME(kUnary, GGML_OP_UNARY);
 SAME(kCustom, GGML_OP_CUSTOM);
 SAME(kGlu, GGML_OP_GLU);
+SAME(kSwiglu, GGML_GLU_OP_SWIGLU);
+SAME(kRopePairs, GGML_ROPE_TYPE_NORMAL);
+SAME(kRopeHalves, GGML_ROPE_TYPE_NEOX);
 
 SAME(sizeof(Tensor), sizeof(ggml_tensor));
 FIELD(Tensor, ggml_tensor, type);
@@ -148,3 +151,6 @@ LAYOUT(kQ5_0, Q5_0, block_q5_0, QK5_0);
 LAYOUT(kQ4_K, Q4_K, block_q4_K, QK_K);
 LAYOUT(kQ5_K, Q5_K, block_q5_K, QK_K);
 LAYOUT(kQ6_K, Q6_K, block_q6_K, QK_K);
+LAYOUT(kIQ4_NL, IQ4_NL, block_iq4_nl, QK4_NL);
+LAYOUT(kIQ4_XS, IQ4_XS, block_iq4_xs, QK_K);
+LAYOUT(kMXFP4, MXFP4, block_mxfp4, QK_MXFP4);

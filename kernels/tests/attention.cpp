@@ -81,13 +81,24 @@ struct MaskData {
     }
 };
 
+// In halves, of which a quantized block has its scale first.
+int size_of(Cache::Form form, int width) {
+    return form == Cache::kFloat16 ? width : width / 32 * (form == Cache::kBlocksOf8Bits ? 17 : 9);
+}
+
 // Cells that nobody sees hold values that would spoil any result.
-std::vector<uint16_t> random_cache(Random& random, const Sight& sight, int pool, int cell_size) {
-    std::vector<uint16_t> cache(pool * cell_size, kNotANumber);
+std::vector<uint16_t> random_cache(Random& random, const Sight& sight, int pool, Cache::Form form,
+                                   int width) {
+    const int size = size_of(form, width), small = form == Cache::kBlocksOf8Bits ? -6 : -2;
+    std::vector<uint16_t> cache(pool * size, kNotANumber);
     for (const auto& seen : sight) {
         for (const int cell : seen) {
-            if (cache[cell * cell_size] != kNotANumber) continue;
-            for (int i = 0; i < cell_size; i++) cache[cell * cell_size + i] = random.half(-4, 1);
+            if (cache[cell * size] != kNotANumber) continue;
+            for (int i = 0; i < size; i++) {
+                cache[cell * size + i] = form == Cache::kFloat16 ? random.half(-4, 1)
+                                         : i % size_of(form, 32) ? random.bits()
+                                                                 : random.half(small - 2, small);
+            }
         }
     }
     return cache;
@@ -100,22 +111,24 @@ std::vector<double> reference(const AttentionProblem& problem, const float* quer
         for (int bits = 0; bits < 65536; bits++) table.push_back(from_half(bits));
         return table;
     }();
-    const auto row = [&](const Cache& cache, int cell) {
+    const auto read = [&](const Cache& cache, int cell, int i) {
         const int kv_head = head / (problem.heads / problem.kv_heads);
-        return reinterpret_cast<const uint16_t*>(cache.data + cell * cache.cell_stride +
-                                                 kv_head * cache.head_stride);
+        const char* row = cache.data + cell * cache.cell_stride + kv_head * cache.head_stride;
+        if (cache.form == Cache::kFloat16) return halves[reinterpret_cast<const uint16_t*>(row)[i]];
+        return weight_at(cache.form == Cache::kBlocksOf8Bits ? kQ8_0 : kQ4_0,
+                         reinterpret_cast<const uint8_t*>(row), i);
     };
     std::vector<double> out(problem.values.width);
     double total = problem.sinks ? std::exp(double(problem.sinks[head])) : 0;
     for (const int cell : seen) {
-        const uint16_t *key = row(problem.keys, cell), *value = row(problem.values, cell);
         double score = 0;
-        for (int i = 0; i < problem.keys.width; i++) score += query[i] * halves[key[i]];
+        for (int i = 0; i < problem.keys.width; i++)
+            score += query[i] * read(problem.keys, cell, i);
         score *= problem.scale;
         if (problem.soft_cap) score = problem.soft_cap * std::tanh(score / problem.soft_cap);
         const double weight = std::exp(score);
         total += weight;
-        for (size_t i = 0; i < out.size(); i++) out[i] += weight * halves[value[i]];
+        for (size_t i = 0; i < out.size(); i++) out[i] += weight * read(problem.values, cell, i);
     }
     for (double& value : out) value = total ? value / total : 0;
     return out;
@@ -141,11 +154,15 @@ void test_attention(const Isa& isa, unsigned seed) {
         std::ranges::transform(seen, seen.begin(), [&](int c) { return places[c]; });
     const int pool_cells = int(places.size());
     MaskData mask(random, sight, slices, pool_cells);
-    const auto keys = random_cache(random, sight, pool_cells, kv_heads * key_width);
-    const auto values = random_cache(random, sight, pool_cells, kv_heads * width);
-    const auto cache = [&](const std::vector<uint16_t>& data, size_t size) {
-        return Cache{reinterpret_cast<const char*>(data.data()), 2 * kv_heads * size, 2 * size,
-                     int(size)};
+    const bool is_quantized = key_width % 32 == 0 && width % 32 == 0 && tokens < 20 && seed % 2;
+    const auto key_form = Cache::Form(is_quantized ? random.between(1, 2) : 0);
+    const auto form = Cache::Form(is_quantized ? random.between(0, 2) : 0);
+    const auto keys = random_cache(random, sight, pool_cells, key_form, kv_heads * key_width);
+    const auto values = random_cache(random, sight, pool_cells, form, kv_heads * width);
+    const auto cache = [&](const std::vector<uint16_t>& data, Cache::Form own, int own_width) {
+        const size_t bytes = 2 * size_of(own, own_width);
+        return Cache{reinterpret_cast<const char*>(data.data()), kv_heads * bytes, bytes, own_width,
+                     own};
     };
     std::vector<float> queries(tokens * heads * key_width), sinks(heads),
         out(tokens * heads * width, NAN);
@@ -157,8 +174,8 @@ void test_attention(const Isa& isa, unsigned seed) {
         .head_stride = size_t(key_width),
         .slice_stride = size_t(each * heads * key_width),
         .slice_tokens = each,
-        .keys = cache(keys, key_width),
-        .values = cache(values, width),
+        .keys = cache(keys, key_form, key_width),
+        .values = cache(values, form, width),
         .heads = heads,
         .kv_heads = kv_heads,
         .scale = random.among({1, 1, 5, 30}) / std::sqrt(float(key_width)),

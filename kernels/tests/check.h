@@ -34,6 +34,8 @@ struct Random {
 
 void test_product(const Isa& isa, unsigned seed);
 void test_half_product(const Isa& isa, unsigned seed);
+void test_experts(const Isa& isa, unsigned seed);
+void test_rows(const Isa& isa, unsigned seed);
 void test_attention(const Isa& isa, unsigned seed);
 void test_thread_pool(unsigned seed);
 

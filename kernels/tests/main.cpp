@@ -12,6 +12,8 @@ int main(int count, char** arguments) {
         for (unsigned seed = 0; seed < seeds; seed++) {
             test_product(**isa, seed);
             test_half_product(**isa, seed);
+            test_experts(**isa, seed);
+            test_rows(**isa, seed);
             test_attention(**isa, seed);
         }
     }

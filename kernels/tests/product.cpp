@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "check.h"
+#include "experts.h"
 #include "reference.h"
 
 namespace makeway {
@@ -19,8 +20,10 @@ std::vector<uint8_t> random_weights(Random& random, const Matrix& shape) {
         for (int i = 0; i < layout.bytes; i++)
             bytes[start + i] = extreme < 0 ? random.bits() : extreme;
         for (int i = 0; i < layout.halves; i++) {
-            const uint16_t scale = random.half(-15, -5);
-            std::memcpy(&bytes[start + layout.halves_at + 2 * i], &scale, 2);
+            const uint16_t scale =
+                layout.half_bytes == 2 ? random.half(-15, -5) : random.between(115, 125);
+            if (shape.type == kIQ4_XS && i) continue;  // This one holds bits.
+            std::memcpy(&bytes[start + layout.halves_at + 2 * i], &scale, layout.half_bytes);
         }
     }
     return bytes;
@@ -108,6 +111,47 @@ void test_product(const Isa& isa, unsigned seed) {
     }
     unpack(matrix, isa.packing, pool);
     CHECK(packed == file, "seed %u: unpacking doesn't give the file back", seed);
+}
+
+// Each slot must get just what its expert alone would give it.
+void test_experts(const Isa& isa, unsigned seed) {
+    Random random{std::mt19937(seed)};
+    const Type type = Type(seed % kTypes);
+    const int experts = random.between(1, 6), rows = kMostPanelRows * random.between(1, 3);
+    const int tokens = random.among({1, 2, 9, 60}), slots = random.between(1, 3);
+    const int inputs = random.among({1, slots}), columns = kLayouts[type].columns;
+    Matrix matrix{nullptr, type, experts * rows, columns};
+    std::vector<uint8_t> packed = random_weights(random, matrix);
+    matrix.data = packed.data();
+    ThreadPool pool(random.between(1, 3));
+    pool.use(pool.size());
+    pack(matrix, isa.packing, pool);
+    std::vector<float> x(tokens * inputs * columns), out(tokens * slots * rows, NAN);
+    for (size_t at = 0; at < x.size(); at += kInputColumns) fill_block(random, &x[at]);
+    std::vector<int32_t> choices(tokens * 4);
+    for (int32_t& choice : choices) choice = random.one_in(9) ? -1 : random.between(0, experts - 1);
+    const ExpertProblem problem{matrix, experts,  tokens,          slots,  choices.data(),
+                                4,      x.data(), size_t(columns), inputs, out.data()};
+    CHECK(Experts(isa, pool).multiply(problem), "seed %u", seed);
+
+    Product product(isa, pool);
+    for (int slot = 0; slot < tokens * slots; slot++) {
+        const int token = slot / slots, choice = choices[token * 4 + slot % slots];
+        std::vector<float> right(rows);
+        product.set_input(&x[(token * inputs + slot % slots % inputs) * columns], 0, 1, columns);
+        if (choice >= 0)
+            product.multiply(
+                {matrix.data + choice * rows * matrix.row_bytes(), type, rows, columns},
+                right.data());
+        const float size =
+            std::abs(std::ranges::max(right, {}, [](float v) { return std::abs(v); }));
+        for (int r = 0; r < rows; r++) {
+            CHECK(std::abs(out[slot * rows + r] - right[r]) <= 1e-4 * size,
+                  "seed %u, slot %d, row %d", seed, slot, r);
+        }
+    }
+    choices[0] = experts;
+    CHECK(!Experts(isa, pool).multiply(problem), "seed %u: a wrong expert went unnoticed", seed);
 }
 
 }  // namespace makeway

@@ -54,6 +54,25 @@ double weight_at(Type type, const uint8_t* row, int column) {
         const int low = bits(block[48 + part / 2 * 32 + i], part % 2 * 4, 4);
         return k_weight(block, part, low + 16 * bits(block[16 + i], part, 1));
     }
+    constexpr int kLevels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                               1,    13,   25,  38,  53,  69,  89,  113};
+    if (type == kIQ4_NL) {
+        const uint8_t* block = block_of(32, 18);
+        return half_at(block) * kLevels[bits(block[2 + i % 16], i / 16 * 4, 4)];
+    }
+    if (type == kIQ4_XS) {
+        const uint8_t* block = block_of(256, 136);
+        const int scale = bits(block[4 + part / 2], part % 2 * 4, 4) +
+                          16 * bits(block[2 + part / 4], part % 4 * 2, 2);
+        return half_at(block) * (scale - 32) *
+               kLevels[bits(block[8 + 16 * part + i % 16], i / 16 * 4, 4)];
+    }
+    if (type == kMXFP4) {  // A sign, two bits of exponent and one of fraction.
+        const uint8_t* block = block_of(32, 17);
+        const int code = bits(block[1 + i % 16], i / 16 * 4, 4), exponent = bits(code, 1, 2);
+        const double size = exponent ? std::ldexp(2 + code % 2, exponent - 2) : code % 2 / 2.0;
+        return std::ldexp(code & 8 ? -size : size, block[0] - 127);
+    }
     const uint8_t* block = block_of(256, 210);
     const int low = bits(block[part / 4 * 64 + part % 2 * 32 + i], part % 4 / 2 * 4, 4);
     const int high = bits(block[128 + part / 4 * 32 + i], part % 4 * 2, 2);

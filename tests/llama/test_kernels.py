@@ -36,16 +36,16 @@ STEPS = [
 
 
 @contextmanager
-def running(path, instruction_set, threads=3):
+def running(path, instruction_set, threads=3, **options):
     with (
         closing(Model(path, kernels=instruction_set, mmap=False)) as model,
-        closing(LlamaRunner(model, cells=1024, slots=4, threads=threads)) as runner,
+        closing(LlamaRunner(model, cells=1024, slots=4, threads=threads, **options)) as runner,
     ):
         yield model, runner
 
 
-def logits(path, instruction_set, threads=3):
-    with running(path, instruction_set, threads) as (_, runner):
+def logits(path, instruction_set, threads=3, **options):
+    with running(path, instruction_set, threads, **options) as (_, runner):
         return np.concatenate([runner.run(plan).logits.copy() for plan in STEPS])
 
 
@@ -73,11 +73,15 @@ def compare(path, instruction_set):
 
 
 @pytest.mark.parametrize("instruction_set", kernels.instruction_sets())
-@pytest.mark.parametrize("quant", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K"])
+@pytest.mark.parametrize(
+    "quant", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_NL", "IQ4_XS"]
+)
 def test_every_type_runs_whole_on_our_kernels(quant, instruction_set, tmp_path):
     path = quantized(tmp_path, quant)
-    assert GGMLQuantizationType[quant[:4]] in {t.tensor_type for t in GGUFReader(path).tensors}
-    assert compare(path, instruction_set) == {"products", "attention", "lookups", "rows"}
+    assert GGMLQuantizationType[quant.removesuffix("_M")] in {
+        t.tensor_type for t in GGUFReader(path).tensors
+    }
+    assert compare(path, instruction_set) == {"products", "attention", "lookups", "chains", "rows"}
 
 
 @pytest.mark.parametrize("architecture", ["gemma3", "lfm2"])
@@ -86,15 +90,44 @@ def test_sliding_windows_and_hybrids(architecture, tmp_path):
     assert {"products", "attention"} <= compare(path, kernels.best())
 
 
-@pytest.mark.parametrize(("quant", "ours"), [("F16", False), ("IQ4_NL", True), ("Q3_K_M", True)])
+@pytest.mark.parametrize(("quant", "ours"), [("F16", False), ("Q3_K_M", True)])
 def test_other_types_are_left_to_llama_cpp(quant, ours, tmp_path):
     kinds = compare(quantized(tmp_path, quant), kernels.best())
     assert ("products" in kinds, "attention" in kinds) == (ours, True)
 
 
-def test_experts_are_left_to_llama_cpp(tmp_path):
-    path = quantized(tmp_path, "Q4_0", experts=4)
-    assert {"products", "attention"} <= compare(path, kernels.best())
+@pytest.mark.parametrize(
+    ("quant", "ours"), [("Q4_0", True), ("Q4_K_M", True), ("MXFP4_MOE", True), ("Q2_K", False)]
+)
+def test_experts_of_our_types_are_ours(quant, ours, tmp_path, caplog):
+    path = quantized(tmp_path, quant, experts=4)
+    with caplog.at_level(logging.DEBUG, "makeway.llama"):
+        logits(path, kernels.best())
+    sizes = [line.split() for line in caplog.messages if "makeway model buffer size" in line]
+    weights = sum(tensor.n_bytes for tensor in GGUFReader(path).tensors)
+    assert (float(sizes[0][-2]) > 0.99 * weights / 2**20) == ours
+    if ours:
+        assert {"products", "attention"} <= compare(path, kernels.best())
+
+
+@pytest.mark.parametrize("kv_type", ["q8_0", "q4_0"])
+def test_a_quantized_cache(kv_type, tmp_path):
+    path = quantized(tmp_path, "Q8_0")
+    with profiled(kernels.best()) as seconds:
+        ours = logits(path, kernels.best(), kv_type=kv_type)
+    exact, theirs = exact_logits(path), logits(path, None, threads=1, kv_type=kv_type)
+    assert np.std(ours - exact) < 1.5 * np.std(theirs - exact) < 0.3 * np.std(exact)
+    assert seconds["attention"]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma3"], ids=["pairs", "halves"])
+def test_scaled_rotations_are_llama_cpps(architecture, tmp_path):
+    scaling = {"type": "yarn", "factor": 4.0, "original_context_length": 64}
+    metadata = {f"{architecture}.rope.scaling.{name}": value for name, value in scaling.items()}
+    plain = logits(write_gguf(tmp_path / "a.gguf", architecture, width=256), None, threads=1)
+    path = write_gguf(tmp_path / "b.gguf", architecture, width=256, metadata=metadata)
+    ours, theirs = logits(path, kernels.best()), logits(path, None, threads=1)
+    assert np.std(ours - theirs) < 0.1 * np.std(plain - theirs)
 
 
 def test_embeddings_that_are_the_output_too_are_held_once(tmp_path, caplog):

@@ -42,6 +42,8 @@ enum Op : int {
     kGlu = 98,
 };
 
+enum Variant : int { kSwiglu = 2, kRopePairs = 0, kRopeHalves = 2 };
+
 enum Status : int { kAllocFailed = -2, kFailed = -1, kSuccess = 0, kAborted = 1 };
 constexpr int kComputeFlag = 16, kWeightsUsage = 1, kAcceleratorDevice = 3;
 

@@ -147,4 +147,8 @@ MAKEWAY_EXPORT double makeway_peak(Device* device, bool floats, int rounds) {
     return (floats ? isa.peak_floats : isa.peak_integers)(rounds);
 }
 
+MAKEWAY_EXPORT void makeway_read(Device* device, const char* data, size_t bytes, int streams) {
+    ours(device).setup.isa.peak_reading(data, bytes, streams);
+}
+
 }  // namespace makeway::ggml

@@ -46,7 +46,9 @@ Executor::Executor(const Setup& setup, int most_threads)
     : setup_(setup),
       pool_(most_threads, setup.gate),
       product_(setup.isa, pool_),
+      experts_(setup.isa, pool_),
       attention_(setup.isa, pool_),
+      chain_(setup.isa, pool_),
       team_(setup.library.cpu) {
     for (int thread = 0; thread < most_threads; thread++) single_.emplace_back(setup.library.cpu);
 }
@@ -54,6 +56,7 @@ Executor::Executor(const Setup& setup, int most_threads)
 Status Executor::compute(const Graph& graph, int threads, Abort abort) {
     graph_ = &graph, abort_ = abort, status_ = kSuccess, quantized_ = nullptr;
     masks_.clear();
+    turns_.forget();
     classify();
     if (threads > 1 && !setup_.gate.closed && !is_mostly_ours())
         return compute_on_lent_threads(threads);
@@ -78,6 +81,7 @@ Kind Executor::kind_of(const Tensor& node) const {
     }
     if (setup_.gate.closed && is_half_product(node)) return kProduct;
     if (is_attention(node)) return kAttention;
+    if (row_op_of(node)) return kChained;
     return separate_rows(node) && (setup_.gate.closed || !is_long(node)) ? kRows : kForeign;
 }
 
@@ -175,6 +179,9 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
         if (is_small(i)) {
             while (next < end && is_small(next)) next++;
             leave_to_ggml(0, {&nodes_[i], next - i});
+        } else if (kinds_[i] == kChained) {
+            while (next < end && kinds_[next] == kChained) next++;
+            compute_chain({&nodes_[i], next - i});
         } else if (kinds_[i] == kRows) {
             compute_in_slices(node);
         } else if (kinds_[i] == kProduct) {
@@ -209,11 +216,27 @@ void Executor::multiply(const Tensor& node) {
     }
     const Matrix matrix = *as_matrix(weights);
     if (!weights.extra) pack(matrix, setup_.isa.packing, pool_), weights.extra = &packed_mark;
+    if (node.op == kMulMatId) {
+        if (!experts_.multiply(experts_of(node))) status_ = kFailed;
+        return;
+    }
     if (quantized_ != &input) {
         product_.set_input(x, stride, int(rows_of(input)), matrix.columns);
         quantized_ = &input;
     }
     product_.multiply(matrix, static_cast<float*>(node.data));
+}
+
+void Executor::compute_chain(std::span<Tensor*> nodes) {
+    for (const Tensor* node : nodes) {
+        RowOp op = *row_op_of(*node);
+        if (node->op == kRope && !(op.b = turns_.of(*node, op, single_[0], *graph_))) {
+            status_ = kFailed;
+            break;
+        }
+        chain_.add(op);
+    }
+    chain_.finish();
 }
 
 bool Executor::attend(const Tensor& node) {

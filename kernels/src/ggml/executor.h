@@ -1,5 +1,6 @@
-// Computes a step's whole graph: products and attention with our kernels, and the rest with
-// llama.cpp's code. Only one team of threads is ever at work, since two would slow each other.
+// Computes a step's whole graph: products, attention and the commonest small nodes with our
+// kernels, and the rest with llama.cpp's code. Only one team of threads is ever at work, since two
+// would slow each other.
 #pragma once
 
 #include <deque>
@@ -7,12 +8,15 @@
 #include <vector>
 
 #include "attention.h"
+#include "experts.h"
 #include "ggml/cpu_backend.h"
+#include "ggml/row_nodes.h"
 #include "product.h"
+#include "row_chain.h"
 
 namespace makeway::ggml {
 
-enum Kind { kProduct, kAttention, kLookup, kRows, kForeign, kKinds };
+enum Kind { kProduct, kAttention, kLookup, kChained, kRows, kForeign, kKinds };
 
 // What a device's executors share.
 struct Setup {
@@ -52,6 +56,7 @@ class Executor {
     Status compute_on_lent_threads(int threads);
     Status compute_nodes(size_t first, size_t end);
     void multiply(const Tensor& node);
+    void compute_chain(std::span<Tensor*> nodes);
     bool attend(const Tensor& node);
     void look_up(const Tensor& node);
     void compute_in_slices(const Tensor& node);
@@ -60,7 +65,10 @@ class Executor {
     const Setup& setup_;
     ThreadPool pool_;
     Product product_;
+    Experts experts_;
     Attention attention_;
+    RowChain chain_;
+    Turns turns_;
     // One for each of our threads, and one that has threads of its own.
     std::deque<CpuBackend> single_;
     CpuBackend team_;

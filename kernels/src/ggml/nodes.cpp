@@ -19,14 +19,23 @@ bool is_dense(const Tensor& tensor) {
     return has_even_rows(tensor) && tensor.nb[1] == tensor.ne[0] * sizeof(float);
 }
 
+std::optional<Cache::Form> form_of(const Tensor& cache) {
+    if (cache.type == kF16 && cache.nb[0] == 2) return Cache::kFloat16;
+    if (cache.type == kLayouts[kQ8_0].ggml_type) return Cache::kBlocksOf8Bits;
+    if (cache.type == kLayouts[kQ4_0].ggml_type) return Cache::kBlocksOf4Bits;
+    return {};
+}
+
 bool is_cache(const Tensor& tensor) {
-    return tensor.type == kF16 && tensor.nb[0] == 2 && tensor.ne[0] % kMostLanes == 0 &&
-           tensor.ne[3] == 1;
+    return form_of(tensor) && tensor.ne[0] % kMostLanes == 0 && tensor.ne[3] == 1;
 }
 
 Cache cache_of(const Tensor& tensor) {
-    return {static_cast<const char*>(tensor.data), tensor.nb[1], tensor.nb[2], int(tensor.ne[0])};
+    return {static_cast<const char*>(tensor.data), tensor.nb[1], tensor.nb[2], int(tensor.ne[0]),
+            *form_of(tensor)};
 }
+
+bool is_one_matrix(const Tensor& tensor) { return as_matrix(tensor) && tensor.ne[2] == 1; }
 
 template <typename Item>
 const Item* data_of(const Tensor* tensor) {
@@ -36,18 +45,37 @@ const Item* data_of(const Tensor* tensor) {
 }  // namespace
 
 std::optional<Matrix> as_matrix(const Tensor& tensor) {
-    if (tensor.op != kNone || rows_of(tensor) != tensor.ne[1]) return {};
+    const bool fills_panels = tensor.ne[2] == 1 || tensor.ne[1] % kMostPanelRows == 0;
+    if (tensor.op != kNone || tensor.ne[3] != 1 || !fills_panels) return {};
     for (int type = 0; type < kTypes; type++) {
         if (kLayouts[type].ggml_type != tensor.type) continue;
-        return Matrix{static_cast<uint8_t*>(tensor.data), Type(type), int(tensor.ne[1]),
+        return Matrix{static_cast<uint8_t*>(tensor.data), Type(type), int(rows_of(tensor)),
                       int(tensor.ne[0])};
     }
     return {};
 }
 
 bool is_product(const Tensor& node) {
-    return node.op == kMulMat && as_matrix(*node.src[0]) && has_even_rows(*node.src[1]) &&
-           is_dense(node);
+    const bool has_weights = node.op == kMulMatId
+                                 ? as_matrix(*node.src[0]).has_value()
+                                 : node.op == kMulMat && is_one_matrix(*node.src[0]);
+    return has_weights && has_even_rows(*node.src[1]) && is_dense(node);
+}
+
+ExpertProblem experts_of(const Tensor& node) {
+    const Tensor &input = *node.src[1], &choices = *node.src[2];
+    return {
+        .weights = *as_matrix(*node.src[0]),
+        .experts = int(node.src[0]->ne[2]),
+        .tokens = int(choices.ne[1]),
+        .slots = int(choices.ne[0]),
+        .choices = data_of<int32_t>(&choices),
+        .choices_stride = choices.nb[1] / sizeof(int32_t),
+        .x = data_of<float>(&input),
+        .x_stride = input.nb[1] / sizeof(float),
+        .inputs = int(input.ne[1]),
+        .out = static_cast<float*>(node.data),
+    };
 }
 
 bool is_half_product(const Tensor& node) {
@@ -59,7 +87,7 @@ bool is_half_product(const Tensor& node) {
 }
 
 bool is_lookup(const Tensor& node) {
-    return node.op == kGetRows && as_matrix(*node.src[0]) && node.src[1]->type == kI32 &&
+    return node.op == kGetRows && is_one_matrix(*node.src[0]) && node.src[1]->type == kI32 &&
            rows_of(*node.src[1]) == 1 && is_dense(node);
 }
 

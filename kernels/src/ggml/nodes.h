@@ -4,18 +4,21 @@
 #include <optional>
 
 #include "attention.h"
+#include "experts.h"
 #include "ggml/abi.h"
 #include "packing.h"
 
 namespace makeway::ggml {
 
-// If it has the type and shape of a matrix that can be packed.
+// If it has the type and shape of a matrix that can be packed. Experts are one matrix.
 std::optional<Matrix> as_matrix(const Tensor& tensor);
 
 // These two need their first source to be packed.
 bool is_product(const Tensor& node);
-bool is_half_product(const Tensor& node);
 bool is_lookup(const Tensor& node);
+
+bool is_half_product(const Tensor& node);
+ExpertProblem experts_of(const Tensor& node);
 
 bool is_attention(const Tensor& node);
 AttentionProblem attention_of(const Tensor& node);

@@ -27,6 +27,19 @@ MAKEWAY_INLINE Ints widen(Ints sums) {
 
 MAKEWAY_INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
 
+MAKEWAY_INLINE Words load_shorts(const void* from) {
+    return Words(_mm256_cvtepu16_epi32(load<__m128i>(from)));
+}
+
+MAKEWAY_INLINE Words load_bytes(const void* from) {
+    return Words(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+}
+
+MAKEWAY_INLINE Words look_up(const uint8_t (&table)[16], Words bytes) {
+    const __m256i twice = _mm256_broadcastsi128_si256(load<__m128i>(table));
+    return Words(_mm256_shuffle_epi8(twice, __m256i(bytes)));
+}
+
 MAKEWAY_INLINE bool any(Ints flags) { return _mm256_movemask_ps(__m256(flags)); }
 
 MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {

@@ -30,6 +30,19 @@ MAKEWAY_INLINE Floats load_halves(const void* from) {
     return _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(from));
 }
 
+MAKEWAY_INLINE Words load_shorts(const void* from) {
+    return Words(_mm512_maskz_cvtepu16_epi32(0xffff, load<__m256i>(from)));
+}
+
+MAKEWAY_INLINE Words load_bytes(const void* from) {
+    return Words(_mm512_maskz_cvtepu8_epi32(0xffff, load<__m128i>(from)));
+}
+
+MAKEWAY_INLINE Words look_up(const uint8_t (&table)[16], Words bytes) {
+    const __m512i four_times = _mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(table));
+    return Words(_mm512_shuffle_epi8(four_times, __m512i(bytes)));
+}
+
 MAKEWAY_INLINE bool any(Ints flags) {
     return _mm512_test_epi32_mask(__m512i(flags), __m512i(flags));
 }

@@ -32,6 +32,16 @@ MAKEWAY_INLINE Floats load_halves(const void* from) {
     return vcvt_f32_f16(load<float16x4_t>(from));
 }
 
+MAKEWAY_INLINE Words load_shorts(const void* from) { return vmovl_u16(load<uint16x4_t>(from)); }
+
+MAKEWAY_INLINE Words load_bytes(const void* from) {
+    return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(from)))));
+}
+
+MAKEWAY_INLINE Words look_up(const uint8_t (&table)[16], Words bytes) {
+    return Words(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(bytes)));
+}
+
 MAKEWAY_INLINE bool any(Ints flags) { return vmaxvq_u32(uint32x4_t(flags)); }
 
 MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {

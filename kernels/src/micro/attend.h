@@ -2,73 +2,17 @@
 // those of every token and sequence, and of every head of the group.
 #pragma once
 
+#include "micro/cells.h"
 #include "micro/softmax.h"
 
 namespace makeway {
 namespace {
 
-// One tile of queries reads the cache as it is. For more, it pays to convert a chunk first.
+// One tile of queries reads a cache of floats as it is. For more, it pays to convert a chunk first.
 constexpr int kTileQueries = 6;
 
 // A tile has a sum for each of its queries and vectors, and they must all stay in registers.
 constexpr int tile_vectors(int queries) { return 4 * queries <= kTileSums ? 4 : 2; }
-
-// One head's keys or values in a chunk. Reading them asks for those that come next.
-struct Cells {
-    const char* rows[kChunkCells];
-    const char* const* next;
-    int count, width;
-
-    MAKEWAY_INLINE void point_at(const Cache& cache, const Chunk& chunk, int head) {
-        const char* data = cache.data + head * cache.head_stride;
-        for (int c = 0; c < kChunkCells; c++) rows[c] = data + chunk.cells[c] * cache.cell_stride;
-        count = chunk.count, width = cache.width;
-    }
-    MAKEWAY_INLINE Floats read(int cell, int at) const { return load_halves(rows[cell] + 2 * at); }
-    MAKEWAY_INLINE void prefetch(int cell, int at) const {
-        __builtin_prefetch(next[cell] + 2 * at, 0, 2);
-    }
-    MAKEWAY_INLINE void prefetch_row(int cell) const {
-        for (int at = 0; at < width; at += 32) prefetch(cell, at);
-    }
-};
-
-// Rows of 32-bit floats.
-struct Converted {
-    const float* data;
-    int count, width;
-
-    MAKEWAY_INLINE Floats read(int row, int at) const {
-        return load<Floats>(data + row * width + at);
-    }
-    MAKEWAY_INLINE void prefetch(int, int) const {}
-};
-
-// Transposed, so that cells lie across the lanes.
-Converted convert_keys(const Cells& keys, float* to) {
-    for (int first = 0; first < kChunkCells; first += kLanes) {
-        for (int lane = 0; lane < kLanes; lane++) keys.prefetch_row(first + lane);
-        for (int at = 0; at < keys.width; at += kLanes) {
-            Floats square[kLanes];
-            MAKEWAY_UNROLL
-            for (int i = 0; i < kLanes; i++) square[i] = keys.read(first + i, at);
-            transpose(square);
-            MAKEWAY_UNROLL
-            for (int i = 0; i < kLanes; i++) store(to + (at + i) * kChunkCells + first, square[i]);
-        }
-    }
-    return {to, keys.width, kChunkCells};
-}
-
-Converted convert_values(const Cells& values, float* to) {
-    for (int cell = 0; cell < values.count; cell++) {
-        values.prefetch_row(cell);
-        for (int at = 0; at < values.width; at += kLanes) {
-            store(to + cell * values.width + at, values.read(cell, at));
-        }
-    }
-    return {to, values.count, values.width};
-}
 
 // Adds each factor times each vector. The fewer of the two are held, and the others pass by.
 template <int kQueries, int kVectors, typename Rows>
@@ -195,6 +139,7 @@ __attribute__((noinline)) void attend_tiles(Queries& source, const Rows& keys, c
 
 void attend(const AttentionTask& task) {
     const int steps = task.chunk_count * task.kv_heads;
+    const bool is_float16 = task.keys.form == Cache::kFloat16 && task.values.form == task.keys.form;
     Cells keys[2], values[2];
     const auto look_up = [&](int step) {
         const int at = min(step, steps - 1), head = at % task.kv_heads;
@@ -209,13 +154,17 @@ void attend(const AttentionTask& task) {
         const Chunk& chunk = task.chunks[step / task.kv_heads];
         Queries queries{task, task.viewers + chunk.first_viewer, step % task.kv_heads,
                         chunk.viewers * task.group};
-        if (queries.left <= kTileQueries) {
+        if (is_float16 && queries.left <= kTileQueries) {
             attend_tiles<kTileQueries>(queries, keys[now], values[now]);
-        } else {
-            const Converted wide_keys = convert_keys(keys[now], task.scratch);
-            float* after_keys = task.scratch + kChunkCells * task.keys.width;
-            attend_tiles<kTileQueries>(queries, wide_keys, convert_values(values[now], after_keys));
+            continue;
         }
+        const Converted wide_keys = converted(keys[now], task.keys.form, [&](const auto& rows) {
+            return convert_keys(rows, task.scratch);
+        });
+        const Converted wide = converted(values[now], task.values.form, [&](const auto& rows) {
+            return convert_values(rows, task.scratch + kChunkCells * task.keys.width);
+        });
+        attend_tiles<kTileQueries>(queries, wide_keys, wide);
     }
 }
 

@@ -34,10 +34,12 @@ struct Columns {
     MAKEWAY_INLINE Words word(int index) const {
         return load<Words>(block + 4 * (index * kPanelRows + vector * kLanes));
     }
-    MAKEWAY_INLINE Floats half(int index) const {
-        const int halves_at = 4 * kLayouts[type].words * kPanelRows;
-        return load_halves(block + halves_at + 2 * (index * kPanelRows + vector * kLanes));
+    MAKEWAY_INLINE const uint8_t* half_at(int index) const {
+        constexpr Layout layout = kLayouts[type];
+        return block + 4 * layout.words * kPanelRows +
+               layout.half_bytes * (index * kPanelRows + vector * kLanes);
     }
+    MAKEWAY_INLINE Floats half(int index) const { return load_halves(half_at(index)); }
     MAKEWAY_INLINE Words nibbles(int index, int high) const {
         return word(index) >> 4 * high & bytes_of(15);
     }
@@ -114,6 +116,50 @@ struct Format<kQ6_K> : Columns<kQ6_K> {
         const Floats unit = half(0) * 0.25f;
         return {unit * to_floats(Ints(bytes << (24 - part % 2 * 16)) >> 24),
                 unit * to_floats(Ints(bytes << (16 - part % 2 * 16)) >> 24)};
+    }
+};
+
+// In these types a nibble picks one of 16 values.
+struct CodeTable {
+    uint8_t codes[16];
+
+    constexpr CodeTable(const int (&values)[16]) : codes{} {
+        for (int i = 0; i < 16; i++) codes[i] = uint8_t(values[i] + kCodeBias);
+    }
+};
+constexpr CodeTable kIQ4({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89,
+                          113});
+constexpr CodeTable kTwiceFP4({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12});
+
+template <>
+struct Format<kIQ4_NL> : Columns<kIQ4_NL> {
+    static constexpr Form kForm = Form::kBytes;
+    MAKEWAY_INLINE Words codes(int i) const { return look_up(kIQ4.codes, nibbles(i % 4, i / 4)); }
+    MAKEWAY_INLINE Scales scales() const { return {half(0), Floats{}}; }
+};
+
+// Each part has a 6-bit scale around 32: four bits in the first word, and two in the second half.
+template <>
+struct Format<kIQ4_XS> : Columns<kIQ4_XS> {
+    static constexpr Form kForm = Form::kBytes;
+    MAKEWAY_INLINE Words codes(int i) const {
+        return look_up(kIQ4.codes, nibbles(1 + 4 * part + i % 4, i / 4));
+    }
+    MAKEWAY_INLINE Scales scales() const {
+        const Words high = moved(load_shorts(half_at(1)), 2 * part, 4) & 48;
+        return {half(0) * to_floats(Ints((word(0) >> 4 * part & 15) | high) - 32), Floats{}};
+    }
+};
+
+// Its scale is the exponent of a float.
+template <>
+struct Format<kMXFP4> : Columns<kMXFP4> {
+    static constexpr Form kForm = Form::kBytes;
+    MAKEWAY_INLINE Words codes(int i) const {
+        return look_up(kTwiceFP4.codes, nibbles(i % 4, i / 4));
+    }
+    MAKEWAY_INLINE Scales scales() const {
+        return {Floats(load_bytes(half_at(0)) << 23) * 0.5f, Floats{}};
     }
 };
 

@@ -5,6 +5,7 @@
 #include "micro/multiply.h"
 #include "micro/multiply_halves.h"
 #include "micro/quantize.h"
+#include "micro/rows.h"
 
 namespace makeway {
 namespace {
@@ -37,6 +38,18 @@ double peak_floats(int rounds) {
     return repeat<Floats>(rounds, [](Floats sum) { return sum * 0.5f + 1; });
 }
 
+void peak_reading(const char* data, size_t bytes, int streams) {
+    static volatile Words kept;
+    Words all = kept;
+    for (size_t at = 0, each = bytes / streams; at < each; at += 64) {
+        for (const char* from = data + at; from < data + bytes; from += each) {
+            __builtin_prefetch(reinterpret_cast<char*>(uintptr_t(from) + kPrefetchBytes), 0, 2);
+            all |= load<Words>(from);
+        }
+    }
+    kept = all;
+}
+
 }  // namespace
 
 extern const Isa MAKEWAY_ISA;
@@ -46,12 +59,14 @@ constexpr Isa MAKEWAY_ISA = {
     kTileTokens,
     quantize,
     {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
-     multiply<kQ6_K>},
+     multiply<kQ6_K>, multiply<kIQ4_NL>, multiply<kIQ4_XS>, multiply<kMXFP4>},
     multiply_halves,
+    apply,
     attend,
     finish,
     peak_integers,
     peak_floats,
+    peak_reading,
 };
 
 }  // namespace makeway

@@ -20,3 +20,14 @@ SIMDE_FUNCTION_ATTRIBUTES simde__m512 _mm512_maskz_cvtph_ps(simde__mmask16 mask,
                                  simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 1))};
     return simde_mm512_maskz_mov_ps(mask, simde_mm512_loadu_ps(parts));
 }
+
+#define MAKEWAY_WIDENED(name, Source, Item)                                           \
+    SIMDE_FUNCTION_ATTRIBUTES simde__m512i name(simde__mmask16 mask, Source source) { \
+        int32_t wide[16];                                                             \
+        for (int i = 0; i < 16; i++) wide[i] = reinterpret_cast<Item*>(&source)[i];   \
+        return simde_mm512_maskz_mov_epi32(mask, simde_mm512_loadu_si512(wide));      \
+    }
+#undef _mm512_maskz_cvtepu16_epi32
+#undef _mm512_maskz_cvtepu8_epi32
+MAKEWAY_WIDENED(_mm512_maskz_cvtepu16_epi32, simde__m256i, uint16_t)
+MAKEWAY_WIDENED(_mm512_maskz_cvtepu8_epi32, simde__m128i, uint8_t)

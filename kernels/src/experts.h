@@ -1,0 +1,51 @@
+// Products with the experts that a router chose. Tokens are sorted by expert, so that each
+// expert's weights are read once for all its tokens.
+#pragma once
+
+#include <vector>
+
+#include "isa.h"
+#include "packing.h"
+#include "scratch.h"
+
+namespace makeway {
+
+// Each token has some slots, and each slot an expert and a row of results.
+struct ExpertProblem {
+    // All experts, one below another. Each one's rows fill whole panels.
+    Matrix weights;
+    int experts, tokens, slots;
+    // A slot with a negative one gets zeros.
+    const int32_t* choices;
+    size_t choices_stride;
+    // Slot `s` reads a token's input `s % inputs`. The stride counts floats.
+    const float* x;
+    size_t x_stride;
+    int inputs;
+    float* out;
+};
+
+class Experts {
+  public:
+    Experts(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
+
+    // False if a choice is no expert.
+    bool multiply(const ExpertProblem& problem);
+
+  private:
+    // Some of `sorted_`, which have one expert.
+    struct Stripe {
+        int expert, first, tokens;
+    };
+
+    bool sort(const ExpertProblem& problem);
+
+    const Isa& isa_;
+    ThreadPool& pool_;
+    // Slots, counted through all tokens.
+    std::vector<int> sorted_, ends_;
+    std::vector<Stripe> stripes_;
+    Scratch inputs_;
+};
+
+}  // namespace makeway

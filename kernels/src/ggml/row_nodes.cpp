@@ -1,0 +1,106 @@
+#include "ggml/row_nodes.h"
+
+#include <algorithm>
+
+namespace makeway::ggml {
+namespace {
+
+enum RopeParam { kRotatedWidth = 1, kRopeMode = 2 };
+
+bool is_floats(const Tensor& tensor) {
+    return tensor.type == kF32 && tensor.nb[0] == sizeof(float) && tensor.ne[3] == 1;
+}
+
+// The distance of its rows in floats, if it has the shape of `node` and a row's runs lie together.
+std::optional<size_t> stride_of(const Tensor& tensor, const Tensor& node, int axis) {
+    const bool is_packed =
+        axis == 1 || node.ne[1] == 1 || tensor.nb[1] == node.ne[0] * sizeof(float);
+    if (!is_floats(tensor) || !std::ranges::equal(tensor.ne, node.ne) || !is_packed) return {};
+    return tensor.nb[axis] / sizeof(float);
+}
+
+std::optional<RowOp::Kind> kind_of(const Tensor& node) {
+    switch (node.op) {
+        case kAdd:
+            return RowOp::kAdd;
+        case kMul:
+            return RowOp::kMultiply;
+        case kRmsNorm:
+            return RowOp::kNorm;
+        case kScale:
+            if (float_param(node, 1) != 0) return {};  // A bias.
+            return RowOp::kScale;
+        case kGlu:
+            if (node.op_params[0] != kSwiglu || !node.src[1]) return {};
+            return RowOp::kSwiglu;
+        case kRope:
+            if (node.op_params[kRotatedWidth] != node.ne[0] || node.src[1]->op != kNone) return {};
+            if (node.op_params[kRopeMode] == kRopePairs) return RowOp::kRotatePairs;
+            if (node.op_params[kRopeMode] != kRopeHalves || node.ne[0] % (2 * kMostLanes))
+                return {};
+            return RowOp::kRotateHalves;
+        default:
+            return {};
+    }
+}
+
+}  // namespace
+
+std::optional<RowOp> row_op_of(const Tensor& node) {
+    const auto kind = kind_of(node);
+    if (!kind || node.ne[0] % kMostLanes) return {};
+    const int axis = node.op == kRope || node.ne[2] > 1 ? 2 : 1;
+    const int width = int(node.ne[0]), runs = axis == 2 ? int(node.ne[1]) : 1;
+    const auto a_stride = stride_of(*node.src[0], node, axis);
+    if (!a_stride || stride_of(node, node, axis) != size_t(runs) * width) return {};
+    const auto* a = static_cast<const float*>(node.src[0]->data);
+    RowOp op{*kind,
+             int(node.ne[axis]),
+             runs,
+             width,
+             float_param(node, 0),
+             static_cast<float*>(node.data),
+             a,
+             a,
+             *a_stride,
+             0,
+             0};
+    if (node.op == kRope) {
+        op.b_stride = width;
+    } else if (const Tensor* b = node.src[1]) {
+        op.b = static_cast<const float*>(b->data);
+        if (const auto b_stride = stride_of(*b, node, axis)) {
+            op.b_stride = *b_stride, op.b_run_stride = width;
+        } else if (!is_floats(*b) || b->ne[0] != width || rows_of(*b) != 1) {
+            return {};
+        }
+    } else {
+        op.b_stride = op.a_stride;
+    }
+    return op;
+}
+
+const float* Turns::of(const Tensor& node, const RowOp& op, CpuBackend& cpu, const Graph& graph) {
+    for (size_t i = 0; i < used_; i++) {
+        const Tensor& other = *tables_[i].node;
+        if (other.src[1] == node.src[1] && other.src[2] == node.src[2] &&
+            std::ranges::equal(other.op_params, node.op_params))
+            return tables_[i].values.part<float>();
+    }
+    if (used_ == tables_.size()) tables_.emplace_back();
+    Table& table = tables_[used_++];
+    const size_t count = size_t(op.rows) * op.width;
+    table.node = &node;
+    table.values.reserve(count * sizeof(float));
+    float* values = table.values.part<float>();
+    for (size_t i = 0; i < count; i++)
+        values[i] = op.kind == RowOp::kRotatePairs ? i % 2 == 0 : int(i % op.width) < op.width / 2;
+    Tensor one_head = node;
+    one_head.data = values, one_head.ne[1] = 1;
+    one_head.nb[2] = one_head.nb[1] = op.width * sizeof(float);
+    Tensor ones = one_head, *nodes[] = {&one_head};
+    one_head.src[0] = &ones;
+    return cpu.compute(graph, nodes) == kSuccess ? values : nullptr;
+}
+
+}  // namespace makeway::ggml

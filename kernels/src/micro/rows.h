@@ -1,0 +1,85 @@
+// The small operations between products. A token's row goes through several while it is in the
+// first-level cache.
+#pragma once
+
+#include "micro/softmax.h"
+
+namespace makeway {
+namespace {
+
+using Pairs = uint64_t __attribute__((vector_size(4 * kLanes)));
+
+template <typename Work>
+MAKEWAY_INLINE void each_vector(int width, float* out, const float* a, const float* b, Work work) {
+    for (int at = 0; at < width; at += kLanes)
+        store(out + at, work(load<Floats>(a + at), load<Floats>(b + at)));
+}
+
+MAKEWAY_INLINE float inverse_root_mean_square(const float* x, int width, float epsilon) {
+    Floats squares = {};
+    for (int at = 0; at < width; at += kLanes)
+        squares += load<Floats>(x + at) * load<Floats>(x + at);
+    float total = 0;
+    MAKEWAY_UNROLL
+    for (int lane = 0; lane < kLanes; lane++) total += squares[lane];
+    return 1 / __builtin_sqrtf(total / width + epsilon);
+}
+
+MAKEWAY_INLINE Floats swiglu(Floats gate, Floats up) {
+    const Floats exponent = gate * -1.44269504f;
+    return exponent > 80 ? Floats{} : gate * up / (1 + two_to(exponent));
+}
+
+// Each pair is a complex number, and so is each cosine and sine of `turns`.
+MAKEWAY_INLINE Floats rotated(Floats x, Floats turns) {
+    const Pairs cosines = Pairs(turns) & 0xffffffff, sines = Pairs(turns) >> 32;
+    const Floats swapped = Floats(Pairs(x) << 32 | Pairs(x) >> 32);
+    return x * Floats(cosines | cosines << 32) +
+           swapped * Floats((sines ^ 0x80000000) | sines << 32);
+}
+
+MAKEWAY_INLINE void rotate_halves(int half, float* out, const float* x, const float* turns) {
+    for (int at = 0; at < half; at += kLanes) {
+        const Floats first = load<Floats>(x + at), second = load<Floats>(x + half + at);
+        const Floats cosines = load<Floats>(turns + at), sines = load<Floats>(turns + half + at);
+        store(out + at, first * cosines - second * sines);
+        store(out + half + at, first * sines + second * cosines);
+    }
+}
+
+MAKEWAY_INLINE void apply_to_run(const RowOp& op, float* out, const float* a, const float* b) {
+    const int width = op.width;
+    switch (op.kind) {
+        case RowOp::kAdd:
+            return each_vector(width, out, a, b, [](Floats x, Floats y) { return x + y; });
+        case RowOp::kMultiply:
+            return each_vector(width, out, a, b, [](Floats x, Floats y) { return x * y; });
+        case RowOp::kSwiglu:
+            return each_vector(width, out, a, b, [](Floats x, Floats y) { return swiglu(x, y); });
+        case RowOp::kRotatePairs:
+            return each_vector(width, out, a, b, [](Floats x, Floats y) { return rotated(x, y); });
+        case RowOp::kRotateHalves:
+            return rotate_halves(width / 2, out, a, b);
+        case RowOp::kScale:
+        case RowOp::kNorm:
+            const float factor = op.kind == RowOp::kScale
+                                     ? op.constant
+                                     : inverse_root_mean_square(a, width, op.constant);
+            return each_vector(width, out, a, a, [=](Floats x, Floats) { return x * factor; });
+    }
+}
+
+void apply(const RowOp* ops, int count, int first_row, int end_row) {
+    for (size_t row = first_row; row < size_t(end_row); row++) {
+        for (const RowOp* op = ops; op < ops + count; op++) {
+            for (size_t run = 0; run < size_t(op->runs); run++) {
+                apply_to_run(*op, op->out + (row * op->runs + run) * op->width,
+                             op->a + row * op->a_stride + run * op->width,
+                             op->b + row * op->b_stride + run * op->b_run_stride);
+            }
+        }
+    }
+}
+
+}  // namespace
+}  // namespace makeway

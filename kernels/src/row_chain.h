@@ -1,0 +1,25 @@
+// Small operations that follow each other, as one job for the threads in place of one each.
+#pragma once
+
+#include <vector>
+
+#include "isa.h"
+#include "thread_pool.h"
+
+namespace makeway {
+
+class RowChain {
+  public:
+    RowChain(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
+
+    // It is done by the next `finish` at the latest.
+    void add(const RowOp& op);
+    void finish();
+
+  private:
+    const Isa& isa_;
+    ThreadPool& pool_;
+    std::vector<RowOp> ops_;
+};
+
+}  // namespace makeway
