@@ -21,6 +21,7 @@ from makeway.errors import MakewayError, RequestError
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 from makeway.protocol.settings import EngineSettings
+from makeway.workers.launch import launched_ahead
 
 if TYPE_CHECKING:
     from makeway.server.config import ModelConfig
@@ -30,6 +31,7 @@ _STOP_SECONDS = 15
 
 @with_engine_flags()
 def serve(
+    context: typer.Context,
     models: Annotated[
         list[str] | None,
         typer.Argument(
@@ -108,6 +110,8 @@ def serve(
         raise RequestError("Replicas run the local engine. Leave out either them or vLLM.")
     if ray_address and not replicas:
         raise RequestError("Say how many replicas that cluster should run, with --replicas.")
+    if not (engine.uses_vllm or replicas):
+        context.with_resource(launched_ahead())
     from makeway.cli.log import start_log
     from makeway.server import run
     from makeway.server.http.access import Access, is_loopback

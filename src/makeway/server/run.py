@@ -26,7 +26,6 @@ from makeway.jobs.store import JobStore
 from makeway.machine.processes import allow_many_connections
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings
-from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
 from makeway.server.config import ModelConfig
 from makeway.server.http.access import Access
@@ -81,7 +80,7 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
         count, state = settings.replicas, ServerState(catalog, jobs, token)
         replicas = Replicas(count, settings.ray_address, listener.url) if count else None
         with ThreadPoolExecutor(1) as meanwhile:  # The routes are built while the model loads.
-            app = meanwhile.submit(create_app, state, settings.access)
+            app = meanwhile.submit(_app, state, settings.access)
             first = open_backend(name, model.source, model.settings, pool=pool, replicas=replicas)
             backends = stack.enter_context(first), *on_demand
             for backend, config in zip(backends, models.values(), strict=True):
@@ -103,6 +102,12 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
         sys.setswitchinterval(0.001)  # Streams wait for the GIL while a large body is read.
         gc.freeze()  # A full collection over the imports would hold up every stream.
         _Server(app.result(), catalog, settings.exit_when_idle).run([listener.socket])
+
+
+def _app(state: ServerState, access: Access) -> ASGIApp:
+    from makeway.server.app import create_app  # Slow to import.
+
+    return create_app(state, access)
 
 
 class _Server(uvicorn.Server):

@@ -4,9 +4,6 @@ A failed assertion in llama.cpp ends that process, and not the server.
 """
 
 import logging
-import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,15 +11,11 @@ from typing import IO, Any, cast
 
 from makeway.errors import MakewayError
 from makeway.workers.client import WorkerClient
+from makeway.workers.launch import launch
 from makeway.workers.opener import Opener
 from makeway.workers.pipe import Pipe
 from makeway.workers.supervisor import ProcessExit
 
-WORKER_ENVIRONMENT = {
-    "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
-    "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, for weights that are read.
-}
 _SETTLING_SECONDS = 8
 
 log = logging.getLogger("makeway.engine")
@@ -31,15 +24,7 @@ log = logging.getLogger("makeway.engine")
 class ChildWorker(WorkerClient):
     def __init__(self, opener: Opener) -> None:
         super().__init__(opener)
-        self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "makeway.workers.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**WORKER_ENVIRONMENT, **os.environ},
-            start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+        self._process = process = launch()
         self._pipe = Pipe(cast(IO[bytes], process.stdout), cast(IO[bytes], process.stdin))
         self._threads = [
             threading.Thread(target=target, name="makeway-child", daemon=True)

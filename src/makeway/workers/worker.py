@@ -11,8 +11,10 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import psutil
@@ -117,6 +119,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     pipe = Pipe(sys.stdin.buffer, outgoing)
     worker = Worker(pipe.write)
+    with suppress(Exception):  # Loading reports what fails here.
+        import_module("makeway.engine.local")  # While the server is still busy with its own.
     try:
         for frame in pipe:
             worker.handle(frame)

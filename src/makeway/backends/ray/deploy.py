@@ -20,7 +20,7 @@ from makeway.backends.ray.router import Router
 from makeway.errors import ModelError
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
-from makeway.workers.child import WORKER_ENVIRONMENT
+from makeway.workers.launch import WORKER_ENVIRONMENT
 from makeway.workers.opener import Opener
 from makeway.workers.supervisor import Supervisor
 

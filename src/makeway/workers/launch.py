@@ -1,0 +1,41 @@
+"""Start a worker's process. It imports little, so a server can do this before its own imports."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+WORKER_ENVIRONMENT = {
+    "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
+    "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, for weights that are read.
+}
+
+_ahead: list[subprocess.Popen[bytes]] = []
+
+
+@contextmanager
+def launched_ahead() -> Iterator[None]:
+    """For the next `launch`."""
+    _ahead.append(launch())
+    try:
+        yield
+    finally:
+        while _ahead:
+            with _ahead.pop() as unused:
+                unused.kill()
+
+
+def launch() -> subprocess.Popen[bytes]:
+    if _ahead:
+        return _ahead.pop()
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "makeway.workers.worker"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env={**WORKER_ENVIRONMENT, **os.environ},
+        start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
