@@ -9,10 +9,14 @@ ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
 .PHONY: test-agents test-platforms test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
 
+# Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
+serve: LLAMA = --prebuilt
 serve: $(VENV)/installed
 	$(BIN)/makeway serve $(ARGS)
 
+# The tests start hundreds of processes, which must not each compile the source.
 test: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/installed-dev
@@ -98,7 +102,7 @@ bench-cluster: $(VENV)/installed-cluster
 
 $(VENV)/installed: pyproject.toml constraints.txt kernels/CMakeLists.txt $(KERNELS)
 	$(PYTHON) -m venv $(VENV)
-	@echo "The first install compiles llama.cpp for this CPU. That takes several minutes."
+	$(BIN)/python scripts/install_llama.py $(LLAMA)
 	$(INSTALL) -e .
 	touch $@
 
