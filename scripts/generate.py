@@ -28,7 +28,7 @@ def keywords() -> str:
     text = "".join(f"    {each.name}: {each.type}\n" for each in fields(EngineSettings))
     for stored, accepted in _ACCEPTED_FOR.items():
         text = text.replace(stored, accepted)
-    return _KEYWORDS + text
+    return _KEYWORDS + text.replace("'", '"')
 
 
 def reference() -> str:
