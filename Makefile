@@ -8,6 +8,7 @@ ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
 .PHONY: test-agents test-platforms test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
+.PHONY: bench-limits bench-start bench-openvino
 
 # Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
 serve: LLAMA = --prebuilt
@@ -81,6 +82,20 @@ bench-kernels: $(VENV)/installed-dev
 
 bench-profile: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.profile $(ARGS)
+
+bench-limits: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.limits $(ARGS)
+
+bench-start: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.start $(ARGS)
+
+bench-openvino: $(VENV)/installed-dev build/openvino/installed
+	$(BIN)/python -m benchmarks.openvino $(ARGS)
+
+build/openvino/installed:
+	$(PYTHON) -m venv build/openvino
+	build/openvino/bin/python -m pip install $$(grep '^torch==' constraints.txt) openvino-genai 'optimum-intel[openvino]'
+	touch $@
 
 bench-warm: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.warm_start $(ARGS)

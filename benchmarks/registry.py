@@ -41,6 +41,7 @@ WORKLOADS = {
     "sampled-chat": Workload(
         workloads.sampled_chat, 15, 8192, (*ALONE, f"-np 1 {drafting(8, 15)}")
     ),
+    "deep-chat": Workload(workloads.deep_chat, 9, 8192, ALONE),
     "long-prompt": Workload(
         workloads.long_prompt, 9, 8192, (*ALONE, *(f"{s} -ub 128" for s in ALONE))
     ),

@@ -52,6 +52,13 @@ def sampled_chat(server: Server, prompts: Prompts) -> Figures:
     return one_chat(server, prompts, temperature=0.7, top_p=0.9, seed=seed)
 
 
+def deep_chat(server: Server, prompts: Prompts) -> Figures:
+    """The text is the same in every round, so only the first has to read it."""
+    notes = Prompts(0, None).prose(420)
+    answer = ask(server, f"{notes}\n\n{prompts.question()}", 64, temperature=0.7, top_k=40, seed=1)
+    return {"tokens/s": answer.speed, "prompt tokens": answer.prompt_tokens}
+
+
 def copying(server: Server, prompts: Prompts) -> Figures:
     """Proofreading. Given raw text and the first words, even a small model carries it out."""
     text = prompts.passage()

@@ -1,0 +1,134 @@
+"""How near steps come to this machine's limits, and how they compare with llama.cpp's kernels.
+
+A step can't be faster than its multiply-adds at the peak rates, nor than reading its bytes once.
+"""
+
+import argparse
+import ctypes
+import random
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from gguf import GGUFReader
+
+from benchmarks.__main__ import MODELS
+from benchmarks.kernels import peak
+from makeway.core.plan import Copy, Cut, Plan, Span
+from makeway.llama import kernels
+from makeway.llama.model import Model
+from makeway.llama.runner import LlamaRunner
+from makeway.machine import usable_cores
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+from tests.support.mistral_shape import write_mistral_shape
+
+MISTRAL = "mistral-shape"
+SHAPES = {"one stream": (1, 1), "16 streams": (16, 1), "a prompt": (1, 256)}
+"""Sequences, and the tokens of each."""
+_LEAST_SECONDS = 0.3
+
+
+def bandwidth(device: int, threads: int) -> float:
+    read, size = kernels.native().makeway_read, 2**28
+    read.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    parts = [np.ones(size, np.uint8) for _ in range(threads)]
+
+    def once(streams: int) -> float:
+        begun = time.perf_counter()
+        list(pool.map(lambda part: read(device, part.ctypes.data, size, streams), parts))
+        return threads * size / (time.perf_counter() - begun)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return max(median(once(streams) for _ in range(5)) for streams in (1, 2, 4, 8))
+
+
+class Needs:
+    def __init__(self, path: Path, model: Model, runner: LlamaRunner) -> None:
+        def number(key: str) -> int:
+            return int(model.metadata(f"{model.architecture}.{key}") or 0)
+
+        tensors = {tensor.name: tensor for tensor in GGUFReader(path).tensors}
+        embeddings = tensors.pop("token_embd.weight")
+        self._output = tensors.pop("output.weight", embeddings)
+        self._layers = [tensor for tensor in tensors.values() if len(tensor.shape) > 1]
+        self._share_used = number("expert_used_count") / (number("expert_count") or 1)
+        self._for_a_cell = 2 * number("block_count") * number("embedding_length")
+        self._cell_bytes = runner.capabilities.token_bytes
+
+    def of(self, sequences: int, length: int, depth: int) -> tuple[float, float, float]:
+        """Multiply-adds of integers and of floats, and bytes. Experts are chosen at random."""
+        tokens = sequences * length
+        integers, size = sequences * self._output.n_elements, self._output.n_bytes
+        for tensor in self._layers:
+            share = self._share_used if len(tensor.shape) == 3 else 1
+            integers += tokens * share * tensor.n_elements
+            size += (1 - (1 - share) ** tokens) * tensor.n_bytes
+        floats = tokens * (depth + (length + 1) / 2) * self._for_a_cell
+        return integers, floats, size + (depth + tokens) * self._cell_bytes
+
+
+def tokens(count: int) -> list[int]:
+    return random.choices(range(300, 9000), k=count)
+
+
+def step_seconds(runner: LlamaRunner, sequences: int, length: int, depth: int) -> float:
+    times: list[float] = []
+    while sum(times) < _LEAST_SECONDS:
+        spans = [Span(slot, depth, tokens(length), 1) for slot in range(sequences)]
+        times.append(runner.run(Plan([Cut(span.slot, depth) for span in spans], spans)).seconds)
+    return median(times)
+
+
+def measure(path: Path, options: argparse.Namespace) -> None:
+    device, threads, depth = kernels.device(kernels.best()), usable_cores(), options.depth
+    with ExitStack() as stack:
+        runners = []
+        for own in (None, kernels.best()):
+            model = stack.enter_context(closing(Model(path, mmap=False, kernels=own)))
+            settings = {"slots": 16, "threads": threads, "kv_type": options.kv_type}
+            runner = stack.enter_context(closing(LlamaRunner(model, cells=depth + 512, **settings)))
+            for start in range(0, depth, 512):
+                runner.run(Plan(spans=[Span(0, start, tokens(min(512, depth - start)), 1)]))
+            runner.run(Plan([Copy(0, slot, depth) for slot in range(1, 16)]))
+            runners.append(runner)
+        needs = Needs(path, model, runner)
+        rates = [peak(device, threads, floats=floats) for floats in (False, True)]
+        print(f"  peaks: {rates[0] / 1e9:.0f} and {rates[1] / 1e9:.0f} billion multiply-adds/s")
+        for name, shape in SHAPES.items():
+            integers, floats, size = needs.of(*shape, depth)
+            arithmetic, rounds = integers / rates[0] + floats / rates[1], []
+            for _ in range(options.rounds):
+                theirs, ours = (step_seconds(each, *shape, depth) for each in runners)
+                rounds.append((ours, theirs / ours, bandwidth(device, threads)))
+            seconds, ratio, reading = map(median, zip(*rounds, strict=True))
+            least, limit = max((arithmetic, "arithmetic"), (size / reading, "memory"))
+            print(
+                f"  {name}: {shape[0] * shape[1] / seconds:.1f} tokens/s, {ratio:.2f}x, "
+                f"{least / seconds:.0%} of the limit of {limit} ({reading / 1e9:.1f} GB/s)",
+                flush=True,
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.limits", description=__doc__)
+    parser.add_argument("--model", action="append", help=f"or {MISTRAL}; default: SmolLM2's")
+    parser.add_argument("--depth", type=int, default=64, help="tokens that all sequences share")
+    parser.add_argument("--kv-type", default="f16")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    for name in options.model or MODELS:
+        print(name)
+        with tempfile.TemporaryDirectory() as folder:
+            if name == MISTRAL:
+                measure(write_mistral_shape(Path(folder, "model.gguf")), options)
+            else:
+                measure(resolve(ModelName.parse(name)), options)
+
+
+if __name__ == "__main__":
+    main()
