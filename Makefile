@@ -13,6 +13,7 @@ ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 # Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
 serve: LLAMA = --prebuilt
 serve: $(VENV)/installed
+	@$(BIN)/python scripts/install_llama.py $(LLAMA)
 	$(BIN)/makeway serve $(ARGS)
 
 # The tests start hundreds of processes, which must not each compile the source.
@@ -122,6 +123,7 @@ $(VENV)/installed: pyproject.toml constraints.txt kernels/CMakeLists.txt $(KERNE
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
+	$(BIN)/python scripts/install_llama.py
 	$(INSTALL) -e '.[dev]'
 	touch $@
 

@@ -21,6 +21,8 @@ from urllib.request import urlopen
 PACKAGE = "llama-cpp-python"
 RELEASES = "https://api.github.com/repos/abetlen/llama-cpp-python/releases/tags"
 ROOT = Path(__file__).resolve().parents[1]
+_RECORD = Path(sys.prefix, "llama-build.txt")
+"""Which build this script made. One that somebody else installed has none, and is kept."""
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 _INSTALL = [*_PIP, "install", "-c", str(ROOT / "constraints.txt")]
 _STEP = re.compile(r"\s*\[(\d+)/(\d+)\]")
@@ -47,9 +49,9 @@ def install_prebuilt(version: str, releases: str) -> str | None:
         only_there = ["--no-index", "--no-deps", "--only-binary=:all:", "--find-links", str(page)]
         if _fails([*_INSTALL, *only_there, f"{PACKAGE}=={version}"]):
             return "none fits this system"
-    subprocess.run([*_INSTALL, "--quiet", f"{PACKAGE}=={version}"], check=True)  # What it needs.
-    if _fails([sys.executable, "-c", _TRY_OUT]):
-        subprocess.run([*_PIP, "uninstall", "--quiet", "--yes", PACKAGE], check=True)
+    needs = [*_INSTALL, f"{PACKAGE}=={version}"]
+    if _fails(needs) or _fails([sys.executable, "-c", _TRY_OUT]):
+        _uninstall()
         return "it doesn't run on this system"
     return None
 
@@ -73,10 +75,12 @@ def compile_from_source(version: str) -> None:
                 seconds = time.monotonic() - begun
                 print(f"  {step[1]} of {step[2]} files, {seconds:.0f} s", end=end, flush=True)
     if pip.returncode:
-        sys.exit(
-            f"\n{''.join(last_lines)}\nllama.cpp could not be compiled. It needs a C++ compiler."
-        )
+        sys.exit(f"\n{''.join(last_lines)}\nllama.cpp could not be compiled. The cause is above.")
     print("\nCompiled llama.cpp.")
+
+
+def _uninstall() -> None:
+    subprocess.run([*_PIP, "uninstall", "--quiet", "--yes", PACKAGE], check=True)
 
 
 def _fails(command: list[str]) -> bool:
@@ -88,15 +92,22 @@ def main() -> None:
     parser.add_argument("--prebuilt", action="store_true")
     parser.add_argument("--releases", default=RELEASES, help="where the makers' releases are")
     options, version = parser.parse_args(), pinned_version()
+    own = os.environ.get("CMAKE_ARGS", "")
     if version in (each.version for each in metadata.distributions(name=PACKAGE)):
-        return
-    if options.prebuilt and not os.environ.get("CMAKE_ARGS"):
+        build = _RECORD.read_text() if _RECORD.exists() else "compiled "
+        is_good = build.startswith("compiled") or (options.prebuilt and build == "prebuilt")
+        if build == f"compiled {own}" if own else is_good:
+            return
+        _uninstall()
+    _RECORD.write_text("unfinished")
+    if options.prebuilt and not own:
         print(f"Looking for a prebuilt {PACKAGE} {version}.", flush=True)
         if not (why := install_prebuilt(version, options.releases)):
-            print("Installed it.")
+            _RECORD.write_text("prebuilt")
             return
         print(f"There is no prebuilt wheel to use: {why}.")
     compile_from_source(version)
+    _RECORD.write_text(f"compiled {own}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ function(makeway_trim target busy)
   list(FILTER sources INCLUDE REGEX "^(${busy})\\.cpp$")
   list(TRANSFORM sources PREPEND "${folder}/")
   if(sources)
-    set_property(SOURCE ${sources} TARGET_DIRECTORY ${target} PROPERTY COMPILE_OPTIONS -O2)
+    # GCC 12 crashes on headers that were compiled at another level.
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
+                                PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
   endif()
 endfunction()
 

@@ -57,7 +57,7 @@ def install(python, tmp_path):
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     own = {"PIP_NO_INDEX": "1", "PIP_NO_CACHE_DIR": "1", "PIP_FIND_LINKS": str(tmp_path / "index")}
 
-    def install(wheel, **environment):
+    def install(wheel, option="--prebuilt", **environment):
         url = f"http://127.0.0.1:{site.server_port}"
         if wheel:
             link = f"{url}/{write_wheel(tmp_path / 'site', *wheel).name}"
@@ -65,24 +65,28 @@ def install(python, tmp_path):
             for ending in ("", "-metal"):
                 (tmp_path / "site" / f"v{KNOWN_VERSIONS[0]}{ending}").write_text(release)
         run = partial(subprocess.check_output, text=True, env=os.environ | own | environment)
-        said = run([python, SCRIPT, "--prebuilt", "--releases", url])
-        assert run([python, SCRIPT]) == ""
+        said = run([python, SCRIPT, *option.split(), "--releases", url])
         origin = run([python, "-B", "-c", "import llama_cpp; print(llama_cpp.ORIGIN)"])
-        run([python, "-m", "pip", "uninstall", "--yes", "llama-cpp-python"])
         return origin.strip(), said
 
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
         yield install
         site.shutdown()
+    subprocess.run([python, "-m", "pip", "uninstall", "--yes", "llama-cpp-python"], check=True)
 
 
 PREBUILT = f"{WORKS}ORIGIN = 'prebuilt'"
 
 
-def test_the_makers_wheel_is_used_unless_another_build_is_asked_for(install):
+def test_the_makers_wheel_is_used_until_another_build_is_asked_for(install):
     assert install([PREBUILT])[0] == "prebuilt"
-    assert install([PREBUILT], CMAKE_ARGS="-DGGML_CUDA=on")[0] == "compiled"
+    assert install([PREBUILT]) == ("prebuilt", "")
+    assert install([PREBUILT], "")[0] == "compiled"
+    assert "Compiling" in install([PREBUILT], CMAKE_ARGS="-DGGML_CUDA=on")[1]
+    assert (
+        install([PREBUILT], CMAKE_ARGS="-DGGML_CUDA=on") == install([PREBUILT]) == ("compiled", "")
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ class RowChain {
     // It is done by the next `finish` at the latest.
     void add(const RowOp& op);
     void finish();
+    // Drops what a step that failed has left undone.
+    void forget() { ops_.clear(); }
 
   private:
     const Isa& isa_;

@@ -57,6 +57,7 @@ Status Executor::compute(const Graph& graph, int threads, Abort abort) {
     graph_ = &graph, abort_ = abort, status_ = kSuccess, quantized_ = nullptr;
     masks_.clear();
     turns_.forget();
+    chain_.forget();
     classify();
     if (threads > 1 && !setup_.gate.closed && !is_mostly_ours())
         return compute_on_lent_threads(threads);

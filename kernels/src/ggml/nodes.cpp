@@ -37,6 +37,11 @@ Cache cache_of(const Tensor& tensor) {
 
 bool is_one_matrix(const Tensor& tensor) { return as_matrix(tensor) && tensor.ne[2] == 1; }
 
+bool has_experts(const Tensor& node) {
+    return as_matrix(*node.src[0]) && node.src[0]->ne[1] % kMostPanelRows == 0 &&
+           node.src[2]->nb[0] == sizeof(int32_t);
+}
+
 template <typename Item>
 const Item* data_of(const Tensor* tensor) {
     return tensor ? static_cast<const Item*>(tensor->data) : nullptr;
@@ -57,7 +62,7 @@ std::optional<Matrix> as_matrix(const Tensor& tensor) {
 
 bool is_product(const Tensor& node) {
     const bool has_weights = node.op == kMulMatId
-                                 ? as_matrix(*node.src[0]).has_value()
+                                 ? has_experts(node)
                                  : node.op == kMulMat && is_one_matrix(*node.src[0]);
     return has_weights && has_even_rows(*node.src[1]) && is_dense(node);
 }

@@ -35,6 +35,7 @@ std::optional<RowOp::Kind> kind_of(const Tensor& node) {
             return RowOp::kSwiglu;
         case kRope:
             if (node.op_params[kRotatedWidth] != node.ne[0] || node.src[1]->op != kNone) return {};
+            if (node.src[2] && node.src[2]->op != kNone) return {};
             if (node.op_params[kRopeMode] == kRopePairs) return RowOp::kRotatePairs;
             if (node.op_params[kRopeMode] != kRopeHalves || node.ne[0] % (2 * kMostLanes))
                 return {};
