@@ -22,7 +22,7 @@ from benchmarks.workloads import (
     Figures,
     ask,
 )
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings

@@ -8,7 +8,7 @@ import pytest
 
 from makeway.jobs.store import JobStore
 from makeway.models import store
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
 from tests.support.jobs import order
 from tests.support.processes import eventually, makeway, serving
@@ -195,6 +195,7 @@ def test_a_configuration_file(tmp_path, home):
         ("models = ['a']", "[models.NAME]"),
         ("[models.a]\nsource = 'o/r'\ncontext = 1", "[models.a]: There is no key context"),
         ("[models.a]\nsource = 'o/r'\ntemperature = 9", "[models.a]: temperature"),
+        ("[models.a]\nsource = 'o/r'\nbackend = 'vllm'", "There is no key backend"),
         ("models_dir = 'missing'\n[models.a]\nsource = 'o/r'", "is not a folder"),
     ],
 )

@@ -21,7 +21,7 @@ from makeway.llama.model import Model
 from makeway.llama.quantize import quantize
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
 from tests.support.processes import serving
 from tests.support.tiny import VOCABULARY, write_gguf

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
 from tests.support.tiny import write_projector
 

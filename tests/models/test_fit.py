@@ -11,9 +11,10 @@ from makeway.errors import ModelError
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.machine import Gpu
-from makeway.models.fit import Cache, ModelFile, fit
+from makeway.models.fit import Cache, fit
 from makeway.models.footprint import Footprint, Layer
 from makeway.models.header import fingerprint, read_header
+from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
 from tests.support.architectures import KINDS, generated
 from tests.support.processes import makeway

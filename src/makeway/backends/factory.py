@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from makeway.machine import available_memory
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.backend import Backend

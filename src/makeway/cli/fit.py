@@ -22,7 +22,8 @@ def fit(
     settings = engine_settings(engine_flags)
     from makeway.engine.local import fit_here
     from makeway.machine import available_memory, readable_size
-    from makeway.models.fit import LLAMA_CPP, ModelFile
+    from makeway.models.fit import LLAMA_CPP
+    from makeway.models.model_file import ModelFile
     from makeway.models.resolve import resolve
 
     name = model_or_starter(model)

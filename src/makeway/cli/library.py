@@ -22,7 +22,7 @@ def add(
 ) -> None:
     """Put a model into the library under a name. A file is not copied."""
     from makeway.models import library, store
-    from makeway.models.fit import ModelFile
+    from makeway.models.model_file import ModelFile
     from makeway.models.names import ModelName
     from makeway.models.resolve import resolve
     from makeway.protocol.settings import EngineSettings

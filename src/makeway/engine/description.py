@@ -6,8 +6,8 @@ from gguf import LlamaFileType
 
 from makeway.errors import MakewayError
 from makeway.machine import available_memory
-from makeway.models.fit import ModelFile
 from makeway.models.header import Header, read_header
+from makeway.models.model_file import ModelFile
 from makeway.prompt.template import ChatTemplate
 from makeway.prompt.traits import Traits
 from makeway.protocol import Json

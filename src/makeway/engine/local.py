@@ -25,7 +25,8 @@ from makeway.llama.projector import Projector
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.models.file_watch import FileWatch, stamps_of
-from makeway.models.fit import LLAMA_CPP, Fit, ModelFile
+from makeway.models.fit import LLAMA_CPP, Fit
+from makeway.models.model_file import ModelFile
 from makeway.prompt.builder import SequenceBuilder
 from makeway.prompt.embedding import EmbeddingSequenceBuilder
 from makeway.prompt.reranking import RerankerFacts, RerankingSequenceBuilder

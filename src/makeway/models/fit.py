@@ -2,15 +2,10 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from makeway.errors import ModelError, RequestError
+from makeway.errors import RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
-from makeway.models.companions import adapter_of, projector_of
-from makeway.models.file_watch import stamps_of
 from makeway.models.footprint import Footprint, Layer
-from makeway.models.header import fingerprint, read_header
-from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
 
 LLAMA_CPP = "llama.cpp"
@@ -60,45 +55,6 @@ class Fit:
     @property
     def total(self) -> int:
         return self.weights + self.kv_pool + self.buffers
-
-
-class ModelFile:
-    """What can be known of a model before it is loaded."""
-
-    def __init__(
-        self, name: str, path: Path, settings: EngineSettings, template: str | None = None
-    ) -> None:
-        """`template` is the text of a chat template whose file is on another machine."""
-        self.name, self.path, self.settings = name, path, settings
-        self.template = template or read_template(settings.chat_template)
-        self.stamps = stamps_of(path)
-        header = read_header(path)
-        if other := header.other_purpose:
-            raise ModelError(f"{path} is {other}.")
-        self.projector = projector_of(path, header, settings.mmproj)
-        self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
-        own, more = Footprint.of(header), [*filter(None, [self.projector]), *self.adapters.values()]
-        self.footprint = replace(own, companions=sum(each.weights + each.buffers for each in more))
-        rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"
-        self._fingerprint = fingerprint(path, f"{self.template}{rounding}")
-
-    def fit(self, free: int, gpu: Gpu | None = None, kernels: str | None = None) -> Fit:
-        return fit(self.footprint, self.settings, free, gpu, kernels)
-
-    def info(self, fit: Fit) -> ModelInfo:
-        kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step
-        dimensions = self.footprint.dimensions if kind == "embedding" else 0
-        return ModelInfo(
-            self.name,
-            fit.device,
-            fit.ctx,
-            max_seqs,
-            self._fingerprint,
-            kind,
-            dimensions,
-            projector=self.projector.fingerprint if self.projector else None,
-            adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
-        )
 
 
 def fit(
@@ -235,24 +191,11 @@ def _warnings(
         needed, free = map(readable_size, shortage)
         warnings.append(
             f"The model needs {needed}, with {readable_size(model.weights)} of weights, and only "
-            f"{free} is free. It runs from the mapped file, which can be very slow. "
-            "Try a smaller quantization or --kv-tokens."
+            f"{free} is free, of which it may take {USABLE:.0%}. It runs from the mapped file, "
+            "which can be very slow. Try a smaller quantization or --kv-tokens."
         )
     if ctx > model.trained_ctx > 0:
         warnings.append(f"The model was trained on only {model.trained_ctx} tokens of context.")
     if settings.threads and settings.threads > (cores := usable_cores()):
         warnings.append(f"{settings.threads} threads on {cores} usable cores can be very slow.")
     return warnings
-
-
-def read_template(path: Path | None) -> str | None:
-    if path is None:
-        return None
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise ModelError(f"Can't read the chat template {path}: {reason}.") from None
-    if "messages" not in text:
-        raise ModelError(f"{path} is no chat template: it never uses `messages`.")
-    return text

@@ -48,7 +48,7 @@ def model_or_starter(
 def _smallest_chat_model(folders: Sequence[Path]) -> ModelName | None:
     """Whoever brings their own models should not wait for a download."""
     from makeway.models import gguf_files, library
-    from makeway.models.fit import ModelFile
+    from makeway.models.model_file import ModelFile
     from makeway.protocol.settings import EngineSettings
 
     present = [entry for entry in library.in_folders(folders) if entry.path.is_file()]

@@ -90,7 +90,7 @@ class EngineSettings:
     kv_type: KVType = field(
         default="f16",
         metadata=_about(
-            "The type of the pool's cells. Smaller ones are less exact, and slower on a CPU.",
+            "The type of the pool's cells. Smaller ones take less memory, and are less exact.",
             _LOCAL,
             sizing=True,
         ),

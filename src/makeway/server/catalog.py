@@ -20,7 +20,7 @@ from makeway.jobs.store import Job, JobStore
 from makeway.machine import available_memory
 from makeway.models import gguf_files, library
 from makeway.models.file_watch import stamps_of
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo, ModelKind
 from makeway.protocol.settings import EngineSettings

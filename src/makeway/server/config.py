@@ -17,6 +17,7 @@ from makeway.protocol.validation import validated
 from makeway.server.defaults import Defaults
 
 _ENGINE = {each.name for each in fields(EngineSettings) if "local" in each.metadata["runtimes"]}
+_ENGINE -= {"backend"}  # That is the whole server's.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from makeway import machine
 from makeway.errors import MakewayError
-from makeway.models.fit import USABLE, Fit, ModelFile
+from makeway.models.fit import USABLE, Fit
+from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
 from makeway.workers.child import ChildWorker
 from makeway.workers.opener import open_local

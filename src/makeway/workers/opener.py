@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 
 if TYPE_CHECKING:
     from makeway.engine.local import LocalBackend

@@ -12,7 +12,7 @@ from makeway.backends.ray.router import MOVES, Router
 from makeway.errors import CrashError
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store import JobStore
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo, Stats
 from makeway.protocol.conversation import Conversation, Message

@@ -12,7 +12,7 @@ from functools import partial
 from makeway.backends.ray.connect import connected
 from makeway.backends.ray.router import Router
 from makeway.machine import usable_cores
-from makeway.models.fit import read_template
+from makeway.models.model_file import read_template
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings

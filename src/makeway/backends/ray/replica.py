@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import ray
 
 from makeway import machine
-from makeway.models.fit import ModelFile
+from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings

@@ -14,7 +14,7 @@ from makeway.backends.vllm.model_facts import ModelFacts
 from makeway.backends.vllm.server import OwnServer
 from makeway.errors import ModelError, RequestError
 from makeway.machine.processes import free_port
-from makeway.models.fit import read_template
+from makeway.models.model_file import read_template
 from makeway.models.names import ModelName
 from makeway.protocol.request import MAX_STOP_STRINGS
 from makeway.protocol.settings import EngineSettings

@@ -1,0 +1,64 @@
+"""Read what can be known of a model before it is loaded."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from makeway.errors import ModelError
+from makeway.machine import Gpu
+from makeway.models.companions import adapter_of, projector_of
+from makeway.models.file_watch import stamps_of
+from makeway.models.fit import Fit, fit
+from makeway.models.footprint import Footprint
+from makeway.models.header import fingerprint, read_header
+from makeway.protocol.backend import ModelInfo
+from makeway.protocol.settings import EngineSettings
+
+
+class ModelFile:
+    def __init__(
+        self, name: str, path: Path, settings: EngineSettings, template: str | None = None
+    ) -> None:
+        """`template` is the text of a chat template whose file is on another machine."""
+        self.name, self.path, self.settings = name, path, settings
+        self.template = template or read_template(settings.chat_template)
+        self.stamps = stamps_of(path)
+        header = read_header(path)
+        if other := header.other_purpose:
+            raise ModelError(f"{path} is {other}.")
+        self.projector = projector_of(path, header, settings.mmproj)
+        self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
+        own, more = Footprint.of(header), [*filter(None, [self.projector]), *self.adapters.values()]
+        self.footprint = replace(own, companions=sum(each.weights + each.buffers for each in more))
+        rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"
+        self._fingerprint = fingerprint(path, f"{self.template}{rounding}")
+
+    def fit(self, free: int, gpu: Gpu | None = None, kernels: str | None = None) -> Fit:
+        return fit(self.footprint, self.settings, free, gpu, kernels)
+
+    def info(self, fit: Fit) -> ModelInfo:
+        kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step
+        dimensions = self.footprint.dimensions if kind == "embedding" else 0
+        return ModelInfo(
+            self.name,
+            fit.device,
+            fit.ctx,
+            max_seqs,
+            self._fingerprint,
+            kind,
+            dimensions,
+            projector=self.projector.fingerprint if self.projector else None,
+            adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
+        )
+
+
+def read_template(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise ModelError(f"Can't read the chat template {path}: {reason}.") from None
+    if "messages" not in text:
+        raise ModelError(f"{path} is no chat template: it never uses `messages`.")
+    return text
