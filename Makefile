@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-agents test-platforms test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
+.PHONY: test-agents test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
 .PHONY: bench-limits bench-start bench-openvino
 
 # Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
@@ -36,8 +36,8 @@ test-reference: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'
 	$(BIN)/pytest -m 'reference and not models' -s $(ARGS)
 
-test-platforms: $(VENV)/installed-dev
-	$(BIN)/pytest -n auto --dist loadfile -m platforms $(ARGS)
+test-slow: $(VENV)/installed-dev
+	$(BIN)/pytest -n auto --dist loadfile -m slow $(ARGS)
 
 test-models: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'

@@ -15,6 +15,8 @@ import pytest
 
 from makeway.llama.kernels import KNOWN_VERSIONS
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).parents[1] / "scripts" / "install_llama.py"
 NAME = f"llama_cpp_python-{KNOWN_VERSIONS[0]}"
 WORKS = "def llama_backend_init(): pass\n"

@@ -173,6 +173,7 @@ def test_an_export_spares_the_workbook_that_its_job_read(tmp_path, tiny_model):
     assert "is the input" in makeway("jobs", "export", job["id"], "-o", "a.xlsx").stderr
 
 
+@pytest.mark.slow
 def test_twenty_kills_leave_every_row_exactly_once(tmp_path, tiny_model, home):
     """The answers are random, so a finished row that ran again would change."""
     rng, store, count = random.Random(0), JobStore(home), 3000

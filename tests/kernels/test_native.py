@@ -15,6 +15,7 @@ from tests.support.sdists import llama_cpp_source
 SOURCE = Path(__file__).parents[2] / "kernels"
 CMAKE = Path(sys.executable).with_name("cmake")
 
+slow = pytest.mark.slow
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 
 
@@ -40,10 +41,12 @@ def native(tmp_path_factory):
     return build(tmp_path_factory.mktemp("native"), target="all")
 
 
+@slow
 def test_every_instruction_set_of_this_cpu(native):
     assert run(native, 300).split() == kernels.instruction_sets() != []
 
 
+@slow
 @on_x86
 @needs("qemu-x86_64")
 @pytest.mark.parametrize(("cpu", "chosen"), [("Haswell", ["avx2"]), ("Nehalem", [])])
@@ -51,6 +54,7 @@ def test_an_older_cpu_runs_only_what_it_has(native, cpu, chosen):
     assert run("qemu-x86_64", "-cpu", cpu, native, 6).split() == chosen
 
 
+@slow
 @on_x86
 @needs("nm")
 def test_no_code_of_one_instruction_set_can_be_linked_into_another(native):
@@ -61,7 +65,7 @@ def test_no_code_of_one_instruction_set_can_be_linked_into_another(native):
         assert symbol.endswith(f"makeway::{path.parents[2].stem}")
 
 
-@pytest.mark.platforms
+@slow
 @on_x86
 @pytest.mark.skipif(not Path("/usr/include/simde").exists(), reason="needs SIMDe")
 def test_newer_x86_instruction_sets_in_emulation(tmp_path):
@@ -69,7 +73,7 @@ def test_newer_x86_instruction_sets_in_emulation(tmp_path):
     assert run(tests, 90).split() == ["avx512-vnni", "avx512", "avx-vnni"]
 
 
-@pytest.mark.platforms
+@slow
 @on_x86
 @needs("qemu-aarch64", "aarch64-linux-gnu-g++")
 def test_arm_in_emulation(tmp_path):

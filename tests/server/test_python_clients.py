@@ -140,7 +140,8 @@ def remote(server):
 )
 def test_a_connection_answers_as_an_engine_does(engine, remote, options):
     def facts(result):
-        scores = [(each.token, [other.token for other in each.top]) for each in result.logprobs]
+        # Rounding can swap the runners-up.
+        scores = [(each.token, each.top[0].token, len(each.top)) for each in result.logprobs]
         calls = [(call.name, call.arguments) for call in result.tool_calls]
         counts = result.metrics.tokens, result.metrics.prompt_tokens
         return (

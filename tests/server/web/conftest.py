@@ -32,7 +32,7 @@ def http(server):
 
 
 @pytest.fixture(
-    scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.platforms)]
+    scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
 )
 def browser(request, tmp_path_factory):
     program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)

@@ -2,6 +2,7 @@ import io
 import re
 
 import openpyxl
+import pytest
 from playwright.sync_api import expect
 
 from makeway.jobs.store import JobStore
@@ -177,6 +178,7 @@ def test_labels_are_charted_checked_corrected_and_taught(page):
     expect(page.locator(".job").first.locator(".accuracy")).to_contain_text("of 28 rows")
 
 
+@pytest.mark.slow
 def test_the_form_and_the_cards_stay_true_through_a_restart(
     tab, context, home, tiny_model, tmp_path
 ):
