@@ -9,6 +9,10 @@ from tests.support.processes import serving
 
 KEY = "öpen sesame"
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
+FIREFOX = {
+    "channel": "moz-firefox",
+    "firefox_user_prefs": {"browser.download.alwaysOpenPanel": False},  # It would take the keys.
+}
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 expect.set_options(timeout=60_000)
@@ -39,7 +43,7 @@ def browser(request, tmp_path_factory):
     if not program:
         pytest.skip(f"{request.param} is not on PATH")
     # Through WebDriver BiDi. From 1.65 on, Playwright sends a command that Firefox 153 lacks.
-    options = {"channel": "moz-firefox"} if request.param == "firefox" else {"args": OFFLINE}
+    options = dict(FIREFOX) if request.param == "firefox" else {"args": OFFLINE}
     options["downloads_path"] = downloads = tmp_path_factory.mktemp("downloads")
     with sync_playwright() as playwright:
         browser = getattr(playwright, request.param).launch(executable_path=program, **options)
