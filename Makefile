@@ -96,6 +96,7 @@ bench-openvino: $(VENV)/installed-dev build/openvino/installed
 build/openvino/installed:
 	$(PYTHON) -m venv build/openvino
 	build/openvino/bin/python -m pip install $$(grep '^torch==' constraints.txt) openvino-genai 'optimum-intel[openvino]'
+	build/openvino/bin/python -m pip uninstall -y torchvision  # Unused, and may not suit that torch.
 	touch $@
 
 bench-warm: $(VENV)/installed-dev
