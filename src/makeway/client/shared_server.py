@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import httpx2
 from filelock import FileLock
@@ -20,12 +21,12 @@ from makeway.client.http import Client
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
 from makeway.machine.processes import how_it_ended
-from makeway.models import library
 from makeway.models.names import ModelName
-from makeway.models.resolve import resolve
 from makeway.models.starter import EMBEDDING_STARTER, RERANKING_STARTER, model_or_starter
-from makeway.protocol.backend import ModelKind, wrong_kind
 from makeway.server.record import ServerRecord, running_server
+
+if TYPE_CHECKING:
+    from makeway.protocol.backend import ModelKind
 
 IDLE_SECONDS = 300
 _POLL_SECONDS = 0.02
@@ -42,7 +43,7 @@ def connect(
     say: Say,
     fallback: str | None = None,
     *,
-    kind: ModelKind | None = "chat",
+    kind: "ModelKind | None" = "chat",
 ) -> Client:
     """`say` tells the user of waits. A server starts with `fallback` if no model is named.
 
@@ -75,7 +76,7 @@ def running_client(url: str | None) -> Client | None:
 
 
 def _served_name(
-    client: Client, record: ServerRecord, model: str | None, wanted_kind: ModelKind | None, say: Say
+    client: Client, record: ServerRecord, model: str | None, wanted_kind: "ModelKind | None", say: Say
 ) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
     served = client.get("/v1/models")["data"]
@@ -84,6 +85,10 @@ def _served_name(
     own = [each for each in served if each["owned_by"] == "makeway"]
     if model is None and any(each["kind"] == (wanted_kind or "chat") for each in own):
         return None
+    from makeway.models import library  # These are slow to import, and a plain `run` needs none.
+    from makeway.models.resolve import resolve
+    from makeway.protocol.backend import wrong_kind
+
     post = partial(client.post, headers={"Owner-Token": record.owner_token})
     listed = {each["id"]: each for each in served}
     if found := next((listed[s] for s in library.spellings(model or "") if s in listed), None):
@@ -125,6 +130,8 @@ def _ready_server() -> ServerRecord | None:
 
 
 def _start(model: ModelName, say: Say) -> ServerRecord:
+    from makeway.models.resolve import resolve
+
     if not (os.environ.get("MAKEWAY_BACKEND") == "vllm" or os.environ.get("MAKEWAY_BACKEND_URL")):
         resolve(model)  # Here, where the user sees its progress and its errors.
     label = model.label or "vLLM's model"
