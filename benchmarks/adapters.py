@@ -65,7 +65,10 @@ def main() -> None:
             print(f"{'tokens/s':28}{'makeway':>10}{'peer':>10}{'ratio':>8}")
             for title, adapters in CASES.items():
                 rounds = [
-                    [speed(s, Prompts(n), adapters, is_peer=s is second) for s in (first, second)]
+                    [
+                        speed(s, Prompts(n, None), adapters, is_peer=s is second)
+                        for s in (first, second)
+                    ]
                     for n in range(options.rounds)
                 ]
                 own, peer = map(median, zip(*rounds, strict=True))

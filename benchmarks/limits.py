@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 from statistics import median
 
@@ -31,12 +32,20 @@ MISTRAL = "mistral-shape"
 SHAPES = {"one stream": (1, 1), "16 streams": (16, 1), "a prompt": (1, 256)}
 """Sequences, and the tokens of each."""
 _LEAST_SECONDS = 0.3
+_SETTLE = 0.1
+"""Seconds for the other side's threads to stop spinning."""
+_PART_BYTES = 2**28
+
+
+@cache
+def _memory(threads: int) -> list[np.ndarray]:
+    """Taken before any model, while huge pages are to be had."""
+    return [np.ones(_PART_BYTES, np.uint8) for _ in range(threads)]
 
 
 def bandwidth(device: int, threads: int) -> float:
-    read, size = kernels.native().makeway_read, 2**28
+    read, size, parts = kernels.native().makeway_read, _PART_BYTES, _memory(threads)
     read.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    parts = [np.ones(size, np.uint8) for _ in range(threads)]
 
     def once(streams: int) -> float:
         begun = time.perf_counter()
@@ -78,6 +87,7 @@ def tokens(count: int) -> list[int]:
 
 def step_seconds(runner: LlamaRunner, sequences: int, length: int, depth: int) -> float:
     times: list[float] = []
+    time.sleep(_SETTLE)
     while sum(times) < _LEAST_SECONDS:
         spans = [Span(slot, depth, tokens(length), 1) for slot in range(sequences)]
         times.append(runner.run(Plan([Cut(span.slot, depth) for span in spans], spans)).seconds)
@@ -121,6 +131,7 @@ def main() -> None:
     parser.add_argument("--kv-type", default="f16")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    _memory(usable_cores())
     for name in options.model or MODELS:
         print(name)
         with tempfile.TemporaryDirectory() as folder:

@@ -76,7 +76,11 @@ def running_client(url: str | None) -> Client | None:
 
 
 def _served_name(
-    client: Client, record: ServerRecord, model: str | None, wanted_kind: "ModelKind | None", say: Say
+    client: Client,
+    record: ServerRecord,
+    model: str | None,
+    wanted_kind: "ModelKind | None",
+    say: Say,
 ) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
     served = client.get("/v1/models")["data"]
