@@ -57,7 +57,7 @@ def install_prebuilt(version: str, releases: str) -> str | None:
 
 
 def compile_from_source(version: str) -> None:
-    print("Compiling llama.cpp. That takes about five minutes on two cores.", flush=True)
+    print("Compiling llama.cpp. That takes about four minutes on two cores.", flush=True)
     trim = (
         f"cmake.args=-DCMAKE_PROJECT_llama.cpp_INCLUDE={(ROOT / 'scripts/llama.cmake').as_posix()}"
     )
