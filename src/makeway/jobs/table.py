@@ -68,6 +68,10 @@ class TableSpec(BaseModel):
         return RowTemplate(self.template, self.columns, has_image=self.image is not None)
 
     @property
+    def used_columns(self) -> list[int]:
+        return self.prompt.used if self.prompt else []
+
+    @property
     def needs_vision(self) -> bool:
         """Among documents that are read as text, a scan fails alone if the model can't see."""
         reads_text = self.from_documents and self.prompt and self.prompt.used[-1:] == [1]

@@ -29,7 +29,7 @@ def details_of(store: JobStore, job: Job) -> Json:
     first = list(islice(store.results(job), MOST_TRIED if is_trial(job) else _FIRST_ROWS))
     if failure and all(position != failure[0] for position, *_ in first):
         first.append(failure)
-    used = spec.prompt.used if spec.prompt else []
+    used = spec.used_columns
     output, positions = TableOutput(spec), job.spec.get("page", {}).get("sample")
     rows = [
         {

@@ -19,7 +19,7 @@ def review_page(
 ) -> Json:
     spec, corrections = TableSpec(**job.spec), Corrections(store, job)
     labels, own = corrections.labels(field), corrections.all().get(field, {})
-    output, used = TableOutput(spec), spec.prompt.used if spec.prompt else []
+    output, used = TableOutput(spec), spec.used_columns
     rows = []
     for position, confidence in corrections.least_confident(field, after, reviewed=reviewed):
         cells, result = store.result(job, position)
@@ -41,7 +41,7 @@ def review_page(
 def examples_of(store: JobStore, job: Job) -> list[Json]:
     """Rows whose label the user changed come before those whose label they confirmed."""
     spec, corrections = TableSpec(**job.spec), Corrections(store, job).all()
-    output, used = TableOutput(spec), spec.prompt.used if spec.prompt else []
+    output, used = TableOutput(spec), spec.used_columns
     changed: dict[str, Json] = {}
     confirmed: dict[str, Json] = {}
     for position in sorted({position for labels in corrections.values() for position in labels}):
