@@ -65,6 +65,11 @@ else()
     add_isa(avx_vnni avx2 1 ${avx2} -mavxvnni)
     target_compile_definitions(kernels PRIVATE MAKEWAY_HAS_AVX_VNNI)
   endif()
+  check_cxx_compiler_flag(-mamx-bf16 knows_amx)
+  if((knows_amx AND CMAKE_SYSTEM_NAME STREQUAL Linux) OR MAKEWAY_EMULATE)
+    add_isa(amx amx 1 ${avx512} -mavx512vnni -mavx512bf16 -mamx-tile -mamx-bf16 -fno-exceptions)
+    target_compile_definitions(kernels PRIVATE MAKEWAY_HAS_AMX)
+  endif()
 endif()
 
 add_library(makeway_kernels MODULE src/ggml/device.cpp src/ggml/executor.cpp src/ggml/memory.cpp

@@ -19,6 +19,11 @@ size_t state_stride(const AttentionProblem& problem) {
     return sizeof(Softmax) + problem.values.width * sizeof(float);
 }
 
+// Some fields, a sum of values, and the query in 16 bits.
+size_t across_stride(const AttentionProblem& problem) {
+    return kAcrossFields + problem.values.width + problem.keys.width / 2;
+}
+
 // Where a part begins, so that all parts cost about the same.
 int first_chunk(const TokenTile& tile, int part, int parts) {
     const int64_t total = tile.viewers.size() + kChunkCost * tile.chunks.size();
@@ -64,6 +69,8 @@ void Attention::run(const AttentionProblem& problem, const Visibility& visibilit
     queries_.reserve(queries * problem.keys.width * sizeof(float), pool_.size());
     converted_.reserve(kChunkCells * (problem.keys.width + problem.values.width) * sizeof(float),
                        pool_.size());
+    across_.reserve((head_queries + kMostLanes) * run * across_stride(problem) * sizeof(float),
+                    pool_.size());
     states_.reserve(queries * state_stride(problem), parts == 1 ? pool_.size() : blocks * parts);
     parts_.resize(blocks * parts);
 
@@ -126,6 +133,8 @@ Attention::Part Attention::attend(const AttentionProblem& problem, const Block& 
         .states = states,
         .state_stride = stride,
         .scratch = converted_.part<float>(thread),
+        .across = across_.part<float>(thread),
+        .across_stride = across_stride(problem),
     });
     return {states, tokens};
 }

@@ -51,7 +51,7 @@ class Attention {
 
     const Isa& isa_;
     ThreadPool& pool_;
-    Scratch queries_, converted_, states_;
+    Scratch queries_, converted_, across_, states_;
     std::vector<Part> parts_;
 };
 

@@ -8,8 +8,10 @@ namespace makeway {
 
 // Products take this many columns at a time.
 constexpr int kInputColumns = 32;
-// The most tokens that pass over a panel together. Their sums stay in the first-level cache.
-constexpr int kStripeTokens = 72;
+// The most tokens that pass over a panel together, in any instruction set.
+constexpr int kMostStripeTokens = 256;
+// With more, the arithmetic takes longer than fetching the weights.
+constexpr int kMemoryBoundTokens = 3;
 constexpr int kMostLanes = 16, kMostPanelRows = 2 * kMostLanes;
 
 // 32 columns of one token, quantized: a value is `scale * code`.
@@ -21,6 +23,9 @@ struct Input {
     int32_t half_start[2], start;
 };
 
+// AMX takes them as 16-bit floats, and reads a whole tile of tokens even past the last one.
+constexpr int kMostInputBytes = 2 * kInputColumns, kInputSlackBytes = 16 * kMostInputBytes;
+
 // A CPU fetches several streams of memory faster than one, so panels are read side by side.
 constexpr int kMostStreams = 2;
 
@@ -31,7 +36,7 @@ struct ProductTask {
     float* out[kMostStreams];
     size_t out_stride;
     int panel_count, columns;
-    const Input* inputs;
+    const void* inputs;
     int tokens;
 };
 
@@ -110,6 +115,8 @@ struct Cache {
     enum Form { kFloat16, kBlocksOf8Bits, kBlocksOf4Bits } form = kFloat16;
 };
 
+constexpr int kAcrossFields = 4;
+
 // Some chunks, for some KV heads. Queries and states are ordered by KV head, token, and the head
 // within the group. Scores are in powers of 2, so queries and `soft_cap` are scaled by log2(e).
 struct AttentionTask {
@@ -123,23 +130,36 @@ struct AttentionTask {
     size_t state_stride;
     // Room for one chunk's keys and values as 32-bit floats.
     float* scratch;
+    // Room for each head's queries, filled up to kMostLanes, with `across_stride` floats for each.
+    float* across;
+    size_t across_stride;
+};
+
+// A way to multiply panels with tokens.
+struct Multiplier {
+    // The size of an `Input`, or of what stands in its place.
+    int input_bytes;
+    // A stripe is whole tiles.
+    int tile_tokens, stripe_tokens;
+    // Block `b` of token `t` becomes input `b * out_stride + t`.
+    void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, void* out,
+                     int out_stride);
+    void (*multiply[kTypes])(const ProductTask& task);
+    // Repeats the instruction that limits it. Returns the multiply-adds done.
+    double (*peak)(int rounds);
 };
 
 struct Isa {
     const char* name;
     Packing packing;
-    int tile_tokens;
-    // Block `b` of token `t` goes to `out[b * out_stride + t]`.
-    void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, Input* out,
-                     int out_stride);
-    void (*multiply[kTypes])(const ProductTask& task);
+    // For few tokens, and for many. They differ only with AMX.
+    const Multiplier *few, *many;
     void (*multiply_halves)(const HalfTask& task);
     void (*apply)(const RowOp* ops, int count, int first_row, int end_row);
     void (*attend)(const AttentionTask& task);
     // Merges one query's states, and a score that has no value.
     void (*finish)(const Softmax* const* states, int count, float sink, int width, float* out);
-    // Repeats the instruction that limits products, or attention. Returns the multiply-adds done.
-    double (*peak_integers)(int rounds);
+    // As `Multiplier::peak`.
     double (*peak_floats)(int rounds);
     // Reads memory as fast as it can, in so many streams. `bytes` is a multiple of 64 for each.
     void (*peak_reading)(const char* data, size_t bytes, int streams);

@@ -7,22 +7,21 @@ namespace {
 
 // Pieces take a microsecond or so at the least, or sharing them out would cost more than it saves.
 constexpr int kPieceBlocks = 256;
-// With more, the arithmetic takes longer than fetching the weights.
-constexpr int kMemoryBoundTokens = 3;
 
 }  // namespace
 
 Product::Stripe Product::stripe(int index) {
     const int first = index * stripe_tokens_;
     return {first, std::min(stripe_tokens_, tokens_ - first),
-            inputs_.part<Input>() + size_t(first) * blocks_};
+            inputs_.part<char>() + input_bytes(first, blocks_)};
 }
 
 void Product::set_input(const float* x, size_t stride, int tokens, int columns) {
     tokens_ = tokens, blocks_ = columns / kInputColumns;
-    const int even = ceil_div(tokens, ceil_div(tokens, kStripeTokens));
-    stripe_tokens_ = ceil_div(even, isa_.tile_tokens) * isa_.tile_tokens;
-    inputs_.reserve(sizeof(Input) * tokens * blocks_);
+    way_ = &multiplier_for(isa_, tokens);
+    const int even = ceil_div(tokens, ceil_div(tokens, way_->stripe_tokens));
+    stripe_tokens_ = ceil_div(even, way_->tile_tokens) * way_->tile_tokens;
+    inputs_.reserve(input_bytes(tokens, blocks_) + kInputSlackBytes);
     // Neighbouring tokens share cache lines, so a piece takes several.
     const int run = std::max(ceil_div(kPieceBlocks, blocks_), std::min(8, tokens / 4));
     const int runs = ceil_div(std::min(tokens, stripe_tokens_), run);
@@ -30,27 +29,60 @@ void Product::set_input(const float* x, size_t stride, int tokens, int columns) 
         const Stripe part = stripe(piece / runs);
         const int first = piece % runs * run, count = std::min(run, part.tokens - first);
         if (count <= 0) return;
-        isa_.quantize(x + (part.first_token + first) * stride, stride, count, blocks_,
-                      part.inputs + first, part.tokens);
+        way_->quantize(x + (part.first_token + first) * stride, stride, count, blocks_,
+                       part.inputs + input_bytes(first, 1), part.tokens);
     });
+}
+
+void Product::gate_input(const Matrix& gate, const Matrix& up) {
+    const int blocks = gate.rows / kInputColumns;
+    gated_.reserve(input_bytes(tokens_, blocks) + kInputSlackBytes);
+    pool_.run(stripes() * blocks, [&](int piece, int) {
+        const Stripe part = stripe(piece / blocks);
+        const int block = piece % blocks;
+        const auto multiply_block = [&](const Matrix& weights, float* out) {
+            for (int row = 0; row < kInputColumns; row += isa_.packing.panel_rows) {
+                const uint8_t* panel =
+                    weights.data + size_t(block * kInputColumns + row) * weights.row_bytes();
+                way_->multiply[weights.type]({{panel},
+                                              {out + row},
+                                              kInputColumns,
+                                              1,
+                                              weights.columns,
+                                              part.inputs,
+                                              part.tokens});
+            }
+        };
+        alignas(64) float gates[kMostStripeTokens * kInputColumns],
+            ups[kMostStripeTokens * kInputColumns];
+        multiply_block(gate, gates), multiply_block(up, ups);
+        const RowOp swiglu{
+            RowOp::kSwiglu, 1, 1, part.tokens * kInputColumns, 0, gates, gates, ups, 0, 0, 0};
+        isa_.apply(&swiglu, 1, 0, 1);
+        char* out = gated_.part<char>() + input_bytes(part.first_token, blocks);
+        way_->quantize(gates, kInputColumns, part.tokens, 1, out + input_bytes(part.tokens, block),
+                       part.tokens);
+    });
+    std::swap(inputs_, gated_), blocks_ = blocks;
 }
 
 void Product::multiply(const Matrix& weights, float* out) {
     const int width = isa_.packing.panel_rows, panels = weights.rows / width;
     const size_t panel_bytes = width * weights.row_bytes();
-    // A piece takes one panel from each stream, and the next piece goes on from there.
-    const int wanted = tokens_ > kMemoryBoundTokens ? 1 : kMostStreams;
-    const int streams = std::clamp(panels / (2 * pool_.size()), 1, wanted);
-    const int pieces = ceil_div(panels, streams);
+    // Each thread has an equal share of neighbouring panels, which it reads in streams. A piece
+    // takes one panel from each stream, and the next piece goes on from there.
+    const int streams = tokens_ > kMemoryBoundTokens ? 1 : kMostStreams, shares = pool_.size();
+    const int each = ceil_div(ceil_div(panels, shares), streams), pieces = shares * each;
     pool_.run(stripes() * pieces, [&](int piece, int) {
         const Stripe part = stripe(piece / pieces);
+        const int share = piece % pieces / each, end = panels * (share + 1) / shares;
         ProductTask task{{},          {},         size_t(weights.rows), 0, weights.columns,
                          part.inputs, part.tokens};
-        for (int panel = piece % pieces; panel < panels; panel += pieces, task.panel_count++) {
+        for (int panel = panels * share / shares + piece % each; panel < end; panel += each) {
             task.panels[task.panel_count] = weights.data + panel * panel_bytes;
-            task.out[task.panel_count] = out + part.first_token * task.out_stride + panel * width;
+            task.out[task.panel_count++] = out + part.first_token * task.out_stride + panel * width;
         }
-        isa_.multiply[weights.type](task);
+        if (task.panel_count) way_->multiply[weights.type](task);
     });
     if (weights.rows % width) multiply_rest(weights, out);
 }
@@ -77,14 +109,14 @@ void Product::multiply_rest(const Matrix& weights, float* out) {
     pack_rest(weights, isa_.packing, last_panel_.part<uint8_t>());
     pool_.run(stripes(), [&](int index, int) {
         const Stripe part = stripe(index);
-        float results[kStripeTokens * kMostPanelRows];
-        isa_.multiply[weights.type]({{last_panel_.part<uint8_t>()},
-                                     {results},
-                                     size_t(width),
-                                     1,
-                                     weights.columns,
-                                     part.inputs,
-                                     part.tokens});
+        float results[kMostStripeTokens * kMostPanelRows];
+        way_->multiply[weights.type]({{last_panel_.part<uint8_t>()},
+                                      {results},
+                                      size_t(width),
+                                      1,
+                                      weights.columns,
+                                      part.inputs,
+                                      part.tokens});
         for (int t = 0; t < part.tokens; t++) {
             float* row_end = out + size_t(part.first_token + t + 1) * weights.rows;
             std::copy_n(results + t * width, rest, row_end - rest);

@@ -7,12 +7,23 @@
 
 namespace makeway {
 
+// With fewer, widening the weights for AMX takes longer than multiplying them as they are.
+constexpr int kManyTokens = 32;
+
+inline const Multiplier& multiplier_for(const Isa& isa, int tokens) {
+    return *(tokens < kManyTokens ? isa.few : isa.many);
+}
+
 class Product {
   public:
     Product(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
 
     // Quantizes the tokens, once for all the matrices that follow. `stride` counts floats.
     void set_input(const float* x, size_t stride, int tokens, int columns);
+
+    // Replaces the input with the SwiGLU of its two products, which never leave the first-level
+    // cache. Their rows are a multiple of kInputColumns.
+    void gate_input(const Matrix& gate, const Matrix& up);
 
     // Writes a row of `weights.rows` floats for each token.
     void multiply(const Matrix& weights, float* out);
@@ -23,17 +34,21 @@ class Product {
   private:
     struct Stripe {
         int first_token, tokens;
-        Input* inputs;
+        char* inputs;
     };
 
     int stripes() const { return ceil_div(tokens_, stripe_tokens_); }
+    size_t input_bytes(size_t tokens, int blocks) const {
+        return tokens * blocks * way_->input_bytes;
+    }
     Stripe stripe(int index);
     void multiply_rest(const Matrix& weights, float* out);
 
     const Isa& isa_;
     ThreadPool& pool_;
+    const Multiplier* way_ = nullptr;
     int tokens_ = 0, stripe_tokens_ = 1, blocks_ = 0;
-    Scratch inputs_, last_panel_, widened_;
+    Scratch inputs_, gated_, last_panel_, widened_;
 };
 
 }  // namespace makeway

@@ -29,6 +29,7 @@ SAME(kAllocFailed, GGML_STATUS_ALLOC_FAILED);
 SAME(kFailed, GGML_STATUS_FAILED);
 SAME(kSuccess, GGML_STATUS_SUCCESS);
 SAME(kAborted, GGML_STATUS_ABORTED);
+SAME(kOutputFlag, GGML_TENSOR_FLAG_OUTPUT);
 SAME(kComputeFlag, GGML_TENSOR_FLAG_COMPUTE);
 SAME(kWeightsUsage, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
 SAME(kAcceleratorDevice, GGML_BACKEND_DEVICE_TYPE_ACCEL);
@@ -81,6 +82,9 @@ FIELD(Tensor, ggml_tensor, extra);
 SAME(sizeof(Graph), sizeof(ggml_cgraph));
 FIELD(Graph, ggml_cgraph, n_nodes);
 FIELD(Graph, ggml_cgraph, nodes);
+FIELD(Graph, ggml_cgraph, use_counts);
+AT(Graph, places, ggml_cgraph, visited_hash_set.size);
+AT(Graph, keys, ggml_cgraph, visited_hash_set.keys);
 FIELD(Graph, ggml_cgraph, uid);
 
 SAME(sizeof(CustomParams), sizeof(ggml_custom_op_params));

@@ -168,6 +168,7 @@ void test_attention(const Isa& isa, unsigned seed) {
         out(tokens * heads * width, NAN);
     for (float& value : queries) value = random.normal();
     for (float& value : sinks) value = 4 * random.normal();
+    const int sharpness = random.among({1, 1, 5, 30});
     const AttentionProblem problem{
         .queries = queries.data(),
         .token_stride = size_t(heads * key_width),
@@ -178,7 +179,7 @@ void test_attention(const Isa& isa, unsigned seed) {
         .values = cache(values, form, width),
         .heads = heads,
         .kv_heads = kv_heads,
-        .scale = random.among({1, 1, 5, 30}) / std::sqrt(float(key_width)),
+        .scale = sharpness / std::sqrt(float(key_width)),
         .soft_cap = float(random.among({0, 0, 2, 50})),
         .sinks = random.one_in(3) ? sinks.data() : nullptr,
         .out = out.data(),
@@ -189,11 +190,17 @@ void test_attention(const Isa& isa, unsigned seed) {
     Visibility visibility;
     CHECK(visibility.read(mask.mask, pool), "seed %u", seed);
     Attention(isa, pool).run(problem, visibility);
+    // Many queries are rounded to 16 bits, which moves a score in proportion to its size.
+    bool is_rounded = false;
+    for (const TokenTile& tile : visibility.tiles()) {
+        for (const Chunk& chunk : tile.chunks) is_rounded |= chunk.viewers * heads / kv_heads > 6;
+    }
+    const double tolerance = 2e-4 + is_rounded * sharpness * (5e-4 + key_width * 5e-6);
     for (int query = 0; query < tokens * heads; query++) {
         const auto right =
             reference(problem, &queries[query * key_width], query % heads, sight[query / heads]);
         for (int i = 0; i < width; i++) {
-            CHECK(std::abs(out[query * width + i] - right[i]) < 2e-4,
+            CHECK(std::abs(out[query * width + i] - right[i]) < tolerance,
                   "seed %u, query %d: %g, not %g", seed, query, out[query * width + i], right[i]);
         }
     }

@@ -33,6 +33,7 @@ struct Random {
 };
 
 void test_product(const Isa& isa, unsigned seed);
+void test_gated_input(const Isa& isa, unsigned seed);
 void test_half_product(const Isa& isa, unsigned seed);
 void test_experts(const Isa& isa, unsigned seed);
 void test_rows(const Isa& isa, unsigned seed);

@@ -11,6 +11,7 @@ int main(int count, char** arguments) {
         std::fflush(stdout);
         for (unsigned seed = 0; seed < seeds; seed++) {
             test_product(**isa, seed);
+            test_gated_input(**isa, seed);
             test_half_product(**isa, seed);
             test_experts(**isa, seed);
             test_rows(**isa, seed);

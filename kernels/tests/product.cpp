@@ -39,10 +39,13 @@ void fill_block(Random& random, float* x) {
     }
 }
 
+bool takes_floats(const Multiplier& way) { return way.input_bytes != sizeof(Input); }
+
 // What a token's values are once they are quantized.
-std::vector<double> quantized(const Isa& isa, const float* x, int columns, unsigned seed) {
+std::vector<double> quantized(const Multiplier& way, const float* x, int columns, unsigned seed) {
+    if (takes_floats(way)) return {x, x + columns};
     std::vector<Input> inputs(columns / kInputColumns);
-    isa.quantize(x, 0, 1, int(inputs.size()), inputs.data(), 1);
+    way.quantize(x, 0, 1, int(inputs.size()), inputs.data(), 1);
     std::vector<double> values;
     for (const Input& input : inputs) {
         float top = 0;
@@ -63,7 +66,7 @@ void test_product(const Isa& isa, unsigned seed) {
     const Type type = Type(seed % kTypes);
     const int tokens = random.between(1, random.among({2, 4, 16, 80, 512}));
     const int rows = random.between(1, tokens > 80 ? 40 : 130);
-    const int most_blocks = kLayouts[type].columns == 32 ? 20 : 3;
+    const int most_blocks = kLayouts[type].columns == 32 ? 40 : 5;
     Matrix matrix{nullptr, type, rows, kLayouts[type].columns * random.between(1, most_blocks)};
     const int columns = matrix.columns, stride = columns + random.among({0, 1, 24});
     const std::vector<uint8_t> file = random_weights(random, matrix);
@@ -93,18 +96,25 @@ void test_product(const Isa& isa, unsigned seed) {
     }
     const double largest =
         std::abs(std::ranges::max(weights, {}, [](double w) { return std::abs(w); }));
+    const Multiplier& way = multiplier_for(isa, tokens);
     for (int t = 0; t < tokens; t++) {
         if (t == spoilt) {
-            CHECK(std::isnan(out[t * rows]), "seed %u: a value that is no number got lost", seed);
+            CHECK(!std::isfinite(out[t * rows]), "seed %u: a value that is no number got lost",
+                  seed);
             continue;
         }
-        const std::vector<double> values = quantized(isa, &x[t * stride], columns, seed);
+        const std::vector<double> values = quantized(way, &x[t * stride], columns, seed);
         double size = 0;
         for (const double value : values) size += std::abs(value) * largest;
         for (int r = 0; r < rows; r++) {
-            double right = 0;
-            for (int c = 0; c < columns; c++) right += weights[r * columns + c] * values[c];
-            CHECK(std::abs(out[t * rows + r] - right) <= 1e-6 * size,
+            double right = 0, terms = 0;
+            for (int c = 0; c < columns; c++) {
+                const double term = weights[r * columns + c] * values[c];
+                right += term, terms += std::abs(term);
+            }
+            // A bfloat has 8 bits, and both factors are rounded. Widening leaves a trace in a 0.
+            const double rounding = takes_floats(way) ? terms / 128 + 2e-5 * size : 0;
+            CHECK(std::abs(out[t * rows + r] - right) <= 1e-6 * size + rounding,
                   "seed %u, %s, token %d, row %d: %g, not %g", seed, kLayouts[type].name, t, r,
                   out[t * rows + r], right);
         }
@@ -113,12 +123,44 @@ void test_product(const Isa& isa, unsigned seed) {
     CHECK(packed == file, "seed %u: unpacking doesn't give the file back", seed);
 }
 
-// Each slot must get just what its expert alone would give it.
+// It must give just what the three steps give, one after the other.
+void test_gated_input(const Isa& isa, unsigned seed) {
+    Random random{std::mt19937(seed)};
+    const int tokens = random.between(1, random.among({4, 20, 160, 300})), columns = 256;
+    const int hidden = kInputColumns * random.between(1, 3), rows = random.between(1, 40);
+    ThreadPool pool(random.between(1, 3));
+    pool.use(pool.size());
+    Matrix matrices[] = {{nullptr, Type(seed % kTypes), hidden, columns},
+                         {nullptr, Type(random.between(0, kTypes - 1)), hidden, columns},
+                         {nullptr, kQ8_0, rows, hidden}};
+    std::vector<std::vector<uint8_t>> files;
+    for (Matrix& matrix : matrices) {
+        matrix.data = files.emplace_back(random_weights(random, matrix)).data();
+        pack(matrix, isa.packing, pool);
+    }
+    const auto& [gate, up, down] = matrices;
+    std::vector<float> x(tokens * columns), gates(tokens * hidden), ups(gates);
+    std::vector<float> right(tokens * rows), out(right);
+    for (float& value : x) value = random.normal();
+
+    Product product(isa, pool);
+    product.set_input(x.data(), columns, tokens, columns);
+    product.multiply(gate, gates.data()), product.multiply(up, ups.data());
+    product.gate_input(gate, up), product.multiply(down, out.data());
+    const RowOp swiglu{
+        RowOp::kSwiglu, 1, 1, tokens * hidden, 0, gates.data(), gates.data(), ups.data(), 0, 0, 0};
+    isa.apply(&swiglu, 1, 0, 1);
+    product.set_input(gates.data(), hidden, tokens, hidden);
+    product.multiply(down, right.data());
+    CHECK(out == right, "seed %u", seed);
+}
+
+// Each slot must get just what its expert alone would give it, among as many tokens.
 void test_experts(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     const Type type = Type(seed % kTypes);
     const int experts = random.between(1, 6), rows = kMostPanelRows * random.between(1, 3);
-    const int tokens = random.among({1, 2, 9, 60}), slots = random.between(1, 3);
+    const int tokens = random.among({1, 2, 9, 60, 100}), slots = random.between(1, 3);
     const int inputs = random.among({1, slots}), columns = kLayouts[type].columns;
     Matrix matrix{nullptr, type, experts * rows, columns};
     std::vector<uint8_t> packed = random_weights(random, matrix);
@@ -137,8 +179,15 @@ void test_experts(const Isa& isa, unsigned seed) {
     Product product(isa, pool);
     for (int slot = 0; slot < tokens * slots; slot++) {
         const int token = slot / slots, choice = choices[token * 4 + slot % slots];
-        std::vector<float> right(rows);
-        product.set_input(&x[(token * inputs + slot % slots % inputs) * columns], 0, 1, columns);
+        int sharing = 0, before = 0;
+        for (int at = 0; at < tokens * slots; at++) {
+            if (choices[at / slots * 4 + at % slots] == choice) sharing++, before += at < slot;
+        }
+        const int stripe = multiplier_for(isa, sharing).stripe_tokens;
+        const int copies = sharing - before / stripe * stripe < kManyTokens ? 1 : kManyTokens;
+        std::vector<float> right(copies * rows);
+        product.set_input(&x[(token * inputs + slot % slots % inputs) * columns], 0, copies,
+                          columns);
         if (choice >= 0)
             product.multiply(
                 {matrix.data + choice * rows * matrix.row_bytes(), type, rows, columns},

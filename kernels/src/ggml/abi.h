@@ -45,7 +45,7 @@ enum Op : int {
 enum Variant : int { kSwiglu = 2, kRopePairs = 0, kRopeHalves = 2 };
 
 enum Status : int { kAllocFailed = -2, kFailed = -1, kSuccess = 0, kAborted = 1 };
-constexpr int kComputeFlag = 16, kWeightsUsage = 1, kAcceleratorDevice = 3;
+constexpr int kOutputFlag = 2, kComputeFlag = 16, kWeightsUsage = 1, kAcceleratorDevice = 3;
 
 struct Buffer;
 struct Device;
@@ -72,7 +72,12 @@ struct Tensor {
 struct Graph {
     int size, n_nodes, n_leafs;
     Tensor** nodes;
-    void* unused[7];
+    void* unused[3];
+    // By a tensor's place in a hash table with linear probing.
+    int32_t* use_counts;
+    size_t places;
+    void* places_used;
+    Tensor** keys;
     int order;
     uint64_t uid;
 };

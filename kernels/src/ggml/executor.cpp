@@ -17,6 +17,9 @@ constexpr int64_t kSliceElements = 8192;
 constexpr double kSliceCycles = 1e7;
 constexpr int64_t kSliceTokens = 64;
 
+// With fewer, quantizing one block of each token would leave most lanes empty.
+constexpr int64_t kFewestGatedTokens = 8;
+
 // A weight's `extra` is null while it lies as in the file, or else the address of one of these.
 char packed_mark, never_pack_mark;
 
@@ -165,15 +168,19 @@ Status Executor::compute_on_lent_threads(int threads) {
     return status == kSuccess ? status_.load() : status;
 }
 
+bool Executor::may_go_on() {
+    if ((abort_.callback && abort_.callback(abort_.data)) || !setup_.gate.pass())
+        status_ = kAborted;
+    return status_ == kSuccess;
+}
+
 Status Executor::compute_nodes(size_t first, size_t end) try {
     using Clock = std::chrono::steady_clock;
     const auto is_small = [&](size_t i) {
         return kinds_[i] == kForeign || (kinds_[i] == kRows && slices_of(*nodes_[i]) <= 1);
     };
     if (first) quantized_ = nullptr;
-    for (size_t i = first, next; i < end && status_ == kSuccess; i = next) {
-        if (abort_.callback && abort_.callback(abort_.data)) return status_ = kAborted;
-        if (!setup_.gate.pass()) return status_ = kAborted;
+    for (size_t i = first, next; i < end && may_go_on(); i = next) {
         const auto begun = setup_.seconds ? Clock::now() : Clock::time_point{};
         const Tensor& node = *nodes_[i];
         next = i + 1;
@@ -185,6 +192,8 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
             compute_chain({&nodes_[i], next - i});
         } else if (kinds_[i] == kRows) {
             compute_in_slices(node);
+        } else if (begins_feed_forward(i, end)) {
+            feed_forward(&nodes_[i]), next = i + 4;
         } else if (kinds_[i] == kProduct) {
             multiply(node);
         } else if (kinds_[i] == kLookup) {
@@ -207,25 +216,47 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
 
 void Executor::multiply(const Tensor& node) {
     Tensor &weights = *node.src[0], &input = *node.src[1];
-    const auto* x = static_cast<const float*>(input.data);
-    const size_t stride = input.nb[1] / sizeof(float);
     if (!as_matrix(weights)) {
         const HalfMatrix halves{static_cast<const uint16_t*>(weights.data), weights.type == kBF16,
                                 int(weights.ne[1]), int(weights.ne[0])};
-        return product_.multiply(halves, x, stride, int(rows_of(input)),
+        return product_.multiply(halves, static_cast<const float*>(input.data),
+                                 input.nb[1] / sizeof(float), int(rows_of(input)),
                                  static_cast<float*>(node.data));
     }
-    const Matrix matrix = *as_matrix(weights);
-    if (!weights.extra) pack(matrix, setup_.isa.packing, pool_), weights.extra = &packed_mark;
+    const Matrix matrix = packed(weights);
     if (node.op == kMulMatId) {
         if (!experts_.multiply(experts_of(node))) status_ = kFailed;
         return;
     }
-    if (quantized_ != &input) {
-        product_.set_input(x, stride, int(rows_of(input)), matrix.columns);
-        quantized_ = &input;
-    }
+    quantize(input);
     product_.multiply(matrix, static_cast<float*>(node.data));
+}
+
+bool Executor::begins_feed_forward(size_t i, size_t end) const {
+    return i + 4 <= end && kinds_[i] == kProduct && kinds_[i + 1] == kProduct &&
+           kinds_[i + 3] == kProduct && rows_of(*nodes_[i]) >= kFewestGatedTokens &&
+           is_feed_forward(*graph_, &nodes_[i]);
+}
+
+void Executor::feed_forward(Tensor* const* nodes) {
+    quantize(*nodes[0]->src[1]);
+    product_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]));
+    quantized_ = nullptr;
+    if (may_go_on())
+        product_.multiply(packed(*nodes[3]->src[0]), static_cast<float*>(nodes[3]->data));
+}
+
+Matrix Executor::packed(Tensor& weights) {
+    const Matrix matrix = *as_matrix(weights);
+    if (!weights.extra) pack(matrix, setup_.isa.packing, pool_), weights.extra = &packed_mark;
+    return matrix;
+}
+
+void Executor::quantize(const Tensor& input) {
+    if (quantized_ == &input) return;
+    product_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
+                       int(rows_of(input)), int(input.ne[0]));
+    quantized_ = &input;
 }
 
 void Executor::compute_chain(std::span<Tensor*> nodes) {

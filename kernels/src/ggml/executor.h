@@ -16,7 +16,7 @@
 
 namespace makeway::ggml {
 
-enum Kind { kProduct, kAttention, kLookup, kChained, kRows, kForeign, kKinds };
+enum Kind { kProduct, kAttention, kLookup, kChained, kRows, kForeign };
 
 // What a device's executors share.
 struct Setup {
@@ -54,8 +54,13 @@ class Executor {
     bool is_mostly_ours() const;
 
     Status compute_on_lent_threads(int threads);
+    bool may_go_on();
     Status compute_nodes(size_t first, size_t end);
     void multiply(const Tensor& node);
+    bool begins_feed_forward(size_t i, size_t end) const;
+    void feed_forward(Tensor* const* nodes);
+    Matrix packed(Tensor& weights);
+    void quantize(const Tensor& input);
     void compute_chain(std::span<Tensor*> nodes);
     bool attend(const Tensor& node);
     void look_up(const Tensor& node);

@@ -42,6 +42,15 @@ bool has_experts(const Tensor& node) {
            node.src[2]->nb[0] == sizeof(int32_t);
 }
 
+bool is_used_once(const Graph& graph, const Tensor& node) {
+    if (!graph.use_counts || node.flags & kOutputFlag) return false;
+    for (size_t probe = 0; probe < graph.places; probe++) {
+        const size_t place = ((uintptr_t(&node) >> 4) + probe) % graph.places;
+        if (graph.keys[place] == &node) return graph.use_counts[place] == 1;
+    }
+    return false;
+}
+
 template <typename Item>
 const Item* data_of(const Tensor* tensor) {
     return tensor ? static_cast<const Item*>(tensor->data) : nullptr;
@@ -65,6 +74,15 @@ bool is_product(const Tensor& node) {
                                  ? has_experts(node)
                                  : node.op == kMulMat && is_one_matrix(*node.src[0]);
     return has_weights && has_even_rows(*node.src[1]) && is_dense(node);
+}
+
+bool is_feed_forward(const Graph& graph, Tensor* const* nodes) {
+    const Tensor &gate = *nodes[0], &up = *nodes[1], &glu = *nodes[2], &down = *nodes[3];
+    const auto is_plain = [](const Tensor& node) { return node.op == kMulMat && is_product(node); };
+    return glu.op == kGlu && glu.op_params[0] == kSwiglu && glu.src[0] == &gate &&
+           glu.src[1] == &up && gate.src[1] == up.src[1] && down.src[1] == &glu && is_plain(gate) &&
+           is_plain(up) && is_plain(down) && is_used_once(graph, gate) && is_used_once(graph, up) &&
+           is_used_once(graph, glu);
 }
 
 ExpertProblem experts_of(const Tensor& node) {

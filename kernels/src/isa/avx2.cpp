@@ -10,6 +10,7 @@ namespace {
 constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
 constexpr int kTileTokens = MAKEWAY_VNNI ? 6 : 4;
+constexpr int kAlongTokens = 0;
 constexpr int kTileSums = 12;
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
@@ -18,6 +19,14 @@ MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(codes), four));
 #else
     return Ints(_mm256_add_epi16(__m256i(sums), _mm256_maddubs_epi16(__m256i(codes), four)));
+#endif
+}
+
+MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, int32_t pair) {
+#if MAKEWAY_VNNI
+    return Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(pairs), _mm256_set1_epi32(pair)));
+#else
+    return sums + Ints(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi32(pair)));
 #endif
 }
 

@@ -10,6 +10,7 @@ namespace {
 constexpr bool kShortSums = false;
 constexpr int kCodeBias = 0;
 constexpr int kTileTokens = 4;
+constexpr int kAlongTokens = 0;
 constexpr int kTileSums = 20;
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
@@ -24,6 +25,12 @@ MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
         default:
             return vdotq_laneq_s32(sums, weights, sixteen, 3);
     }
+}
+
+MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, int32_t pair) {
+    const int16x4_t both = int16x4_t(vdup_n_s32(pair));
+    const Ints low = vmlal_lane_s16(sums, vmovn_s32(Ints(pairs)), both, 0);
+    return vmlal_lane_s16(low, vshrn_n_s32(Ints(pairs), 16), both, 1);
 }
 
 MAKEWAY_INLINE Ints widen(Ints sums) { return sums; }

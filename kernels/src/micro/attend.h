@@ -2,6 +2,7 @@
 // those of every token and sequence, and of every head of the group.
 #pragma once
 
+#include "micro/attend_across.h"
 #include "micro/cells.h"
 #include "micro/softmax.h"
 
@@ -137,35 +138,62 @@ __attribute__((noinline)) void attend_tiles(Queries& source, const Rows& keys, c
     }
 }
 
-void attend(const AttentionTask& task) {
-    const int steps = task.chunk_count * task.kv_heads;
+void attend_each(const AttentionTask& task, const Chunk& chunk, int kv_head, const Cells& keys,
+                 const Cells& values) {
+    Queries queries{task, task.viewers + chunk.first_viewer, kv_head, chunk.viewers * task.group};
     const bool is_float16 = task.keys.form == Cache::kFloat16 && task.values.form == task.keys.form;
-    Cells keys[2], values[2];
-    const auto look_up = [&](int step) {
-        const int at = min(step, steps - 1), head = at % task.kv_heads;
-        keys[step % 2].point_at(task.keys, task.chunks[at / task.kv_heads], head);
-        values[step % 2].point_at(task.values, task.chunks[at / task.kv_heads], head);
-    };
-    if (steps) look_up(0);
-    for (int step = 0; step < steps; step++) {
-        look_up(step + 1);
-        const int now = step % 2;
-        keys[now].next = keys[1 - now].rows, values[now].next = values[1 - now].rows;
-        const Chunk& chunk = task.chunks[step / task.kv_heads];
-        Queries queries{task, task.viewers + chunk.first_viewer, step % task.kv_heads,
-                        chunk.viewers * task.group};
-        if (is_float16 && queries.left <= kTileQueries) {
-            attend_tiles<kTileQueries>(queries, keys[now], values[now]);
-            continue;
-        }
-        const Converted wide_keys = converted(keys[now], task.keys.form, [&](const auto& rows) {
-            return convert_keys(rows, task.scratch);
-        });
-        const Converted wide = converted(values[now], task.values.form, [&](const auto& rows) {
-            return convert_values(rows, task.scratch + kChunkCells * task.keys.width);
-        });
-        attend_tiles<kTileQueries>(queries, wide_keys, wide);
+    if (is_float16 && queries.left <= kTileQueries) {
+        return attend_tiles<kTileQueries>(queries, keys, values);
     }
+    const Converted wide_keys = converted(
+        keys, task.keys.form, [&](const auto& rows) { return convert_keys(rows, task.scratch); });
+    const Converted wide = converted(values, task.values.form, [&](const auto& rows) {
+        return convert_values(rows, task.scratch + kChunkCells * task.keys.width);
+    });
+    attend_tiles<kTileQueries>(queries, wide_keys, wide);
+}
+
+// Whether its queries fill more than half of their lanes.
+MAKEWAY_INLINE bool is_crowded(const AttentionTask& task, const Chunk& chunk) {
+    const VectorRange range(task, chunk);
+    const int queries = chunk.viewers * task.group;
+    return queries > kTileQueries && 2 * queries > (range.end - range.first) * kLanes;
+}
+
+MAKEWAY_INLINE int next_chunk(const AttentionTask& task, bool crowded, int from) {
+    while (from < task.chunk_count && is_crowded(task, task.chunks[from]) != crowded) from++;
+    return from;
+}
+
+// Calls `visit(chunk, KV head, keys, values)` for the crowded chunks, or for the others.
+template <typename Visit>
+MAKEWAY_INLINE void for_each_chunk(const AttentionTask& task, bool crowded, Visit visit) {
+    Cells keys[2], values[2];
+    const auto look_up = [&](int slot, int chunk, int head) {
+        keys[slot].point_at(task.keys, task.chunks[chunk], head);
+        values[slot].point_at(task.values, task.chunks[chunk], head);
+    };
+    int chunk = next_chunk(task, crowded, 0), now = 0;
+    if (chunk < task.chunk_count) look_up(now, chunk, 0);
+    for (int next; chunk < task.chunk_count; chunk = next) {
+        next = next_chunk(task, crowded, chunk + 1);
+        for (int head = 0; head < task.kv_heads; head++, now = 1 - now) {
+            const bool stays = head + 1 < task.kv_heads || next == task.chunk_count;
+            look_up(1 - now, stays ? chunk : next, (head + 1) % task.kv_heads);
+            keys[now].next = keys[1 - now].rows, values[now].next = values[1 - now].rows;
+            visit(task.chunks[chunk], head, keys[now], values[now]);
+        }
+    }
+}
+
+void attend(const AttentionTask& task) {
+    if (next_chunk(task, true, 0) < task.chunk_count) {
+        const AllAcross all{task};
+        all.for_each([&](auto&&... arguments) { begin_across(task, arguments...); });
+        for_each_chunk(task, true, [&](auto&&... arguments) { attend_across(all, arguments...); });
+        all.for_each([&](auto&&... arguments) { end_across(task, arguments...); });
+    }
+    for_each_chunk(task, false, [&](auto&&... arguments) { attend_each(task, arguments...); });
 }
 
 }  // namespace

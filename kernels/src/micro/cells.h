@@ -86,7 +86,7 @@ Converted convert_values(const Rows& values, float* to) {
 }
 
 template <typename Convert>
-MAKEWAY_INLINE Converted converted(const Cells& cells, Cache::Form form, Convert convert) {
+MAKEWAY_INLINE auto converted(const Cells& cells, Cache::Form form, Convert convert) {
     if (form == Cache::kBlocksOf8Bits) return convert(Blocks<kQ8_0>{cells});
     if (form == Cache::kBlocksOf4Bits) return convert(Blocks<kQ4_0>{cells});
     return convert(cells);

@@ -8,6 +8,8 @@ namespace makeway {
 namespace {
 
 constexpr int kPrefetchBytes = 8192;
+// Their sums stay in the first-level cache.
+constexpr int kStripeTokens = 72;
 
 // Adds the products with the words from `first` up to `last`.
 template <int kTokens, typename Weights>
@@ -91,7 +93,7 @@ MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
 template <Type type, typename Add>
 MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* totals, Add add) {
     constexpr Layout layout = kLayouts[type];
-    const Input* inputs = task.inputs;
+    const Input* inputs = static_cast<const Input*>(task.inputs);
     const size_t end = size_t(task.columns / layout.columns) * kPanelRows * layout.bytes;
     for (size_t block = 0; block < end; block += kPanelRows * layout.bytes) {
         MAKEWAY_UNROLL
@@ -147,8 +149,50 @@ void multiply_many(const ProductTask& task, Floats* all_totals) {
     for_each_part<type>(task, tokens, all_totals, add);
 }
 
+// Q8_0 has nothing to unpack, so where the registers hold a tile's totals too, it goes along the
+// whole panel. With each block it asks for some `lines` of the next panel.
+template <int kTokens>
+void multiply_along(const ProductTask& task, int panel, int token, uintptr_t ahead, int lines) {
+    for (; token + kTokens <= task.tokens; token += kTokens) {
+        Floats totals[kTokens * kPanelVectors];
+        MAKEWAY_UNROLL
+        for (int i = 0; i < kTokens * kPanelVectors; i++) totals[i] = Floats{};
+        const uint8_t* block = task.panels[panel];
+        const Input* inputs = static_cast<const Input*>(task.inputs) + token;
+        for (int left = task.columns; left; left -= kInputColumns, inputs += task.tokens) {
+            for (int line = 0; line < lines; line++, ahead += 64) {
+                __builtin_prefetch(reinterpret_cast<char*>(ahead), 0, 2);
+            }
+            const Format<kQ8_0> weights[kPanelVectors] = {{{block, 0, 0}}, {{block, 1, 0}}};
+            add_tile<kTokens>(totals, weights, inputs);
+            block += kPanelRows * kLayouts[kQ8_0].bytes;
+        }
+        MAKEWAY_UNROLL
+        for (int i = 0; i < kTokens * kPanelVectors; i++) {
+            const int t = token + i / kPanelVectors, v = i % kPanelVectors;
+            store(task.out[panel] + t * task.out_stride + v * kLanes, totals[i]);
+        }
+    }
+    if constexpr (kTokens > 1) multiply_along<kTokens - 1>(task, panel, token, ahead, lines);
+}
+
+template <int kTokens>
+void multiply_along(const ProductTask& task) {
+    constexpr int kBytes = kPanelRows * kLayouts[kQ8_0].bytes;
+    const int tiles = (task.tokens + kTokens - 1) / kTokens;
+    const size_t size = size_t(task.columns / kInputColumns) * kBytes;
+    for (int panel = 0; panel < task.panel_count; panel++) {
+        multiply_along<kTokens>(task, panel, 0, uintptr_t(task.panels[panel]) + size,
+                                (kBytes + 64 * tiles - 1) / (64 * tiles));
+    }
+}
+
 template <Type type>
 void multiply(const ProductTask& task) {
+    constexpr bool kGoesAlong = type == kQ8_0 && kAlongTokens > 0;
+    if constexpr (kGoesAlong) {
+        if (task.tokens > kMemoryBoundTokens) return multiply_along<kAlongTokens>(task);
+    }
     // By panel, token and vector.
     Floats totals[kMostStreams * kStripeTokens * kPanelVectors];
     __builtin_memset(totals, 0, task.panel_count * task.tokens * kPanelVectors * sizeof(Floats));
@@ -158,7 +202,7 @@ void multiply(const ProductTask& task) {
         multiply_few<type, 2>(task, totals);
     } else if (task.tokens == 3) {
         multiply_few<type, 3>(task, totals);
-    } else {
+    } else if constexpr (!kGoesAlong) {
         multiply_many<type>(task, totals);
     }
     const Floats* total = totals;

@@ -77,7 +77,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     }
 }
 
-void quantize(const float* x, size_t x_stride, int tokens, int blocks, Input* out, int out_stride) {
+void quantize(const float* x, size_t x_stride, int tokens, int blocks, void* out, int out_stride) {
     for (int token = 0, block = 0; token < tokens;) {
         const float* from[kLanes];
         Input* to[kLanes];
@@ -87,7 +87,7 @@ void quantize(const float* x, size_t x_stride, int tokens, int blocks, Input* ou
                 continue;
             }
             from[lane] = x + token * x_stride + block * kInputColumns;
-            to[lane] = out + size_t(block) * out_stride + token;
+            to[lane] = static_cast<Input*>(out) + size_t(block) * out_stride + token;
             if (++block == blocks) block = 0, token++;
         }
         quantize_blocks(from, to);

@@ -7,6 +7,8 @@ namespace makeway {
 namespace {
 
 constexpr int kChunkVectors = kChunkCells / kLanes;
+// The base need not be the very top, so it seldom moves. Floats hold weights of 2^16 as well.
+constexpr float kBaseSlack = 16;
 
 // For x up to 127. Tiny results are 0, because denormal numbers are slow to multiply.
 MAKEWAY_INLINE Floats two_to(Floats x) {
@@ -58,8 +60,7 @@ MAKEWAY_INLINE void weigh(float (&scores)[kChunkCells], uint32_t visible, float 
     Floats top = row[0];
     MAKEWAY_UNROLL
     for (int v = 1; v < kChunkVectors; v++) top = max(top, row[v]);
-    // The base need not be the very top, so it seldom moves. Floats hold weights of 2^16 as well.
-    if (any(top > state->base + 16)) rebase(state, width, top);
+    if (any(top > state->base + kBaseSlack)) rebase(state, width, top);
     Floats total = load<Floats>(state->weights);
     const float base = state->base;
     MAKEWAY_UNROLL

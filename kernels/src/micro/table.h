@@ -10,6 +10,8 @@
 namespace makeway {
 namespace {
 
+static_assert(kStripeTokens % kTileTokens == 0, "A stripe is whole tiles.");
+
 // Enough independent sums to hide the latency of one.
 constexpr int kChains = 12;
 
@@ -50,23 +52,25 @@ void peak_reading(const char* data, size_t bytes, int streams) {
     kept = all;
 }
 
+constexpr Multiplier kMultiplier = {
+    sizeof(Input),
+    kTileTokens,
+    kStripeTokens,
+    quantize,
+    {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
+     multiply<kQ6_K>, multiply<kIQ4_NL>, multiply<kIQ4_XS>, multiply<kMXFP4>},
+    peak_integers,
+};
+
 }  // namespace
 
 extern const Isa MAKEWAY_ISA;
 constexpr Isa MAKEWAY_ISA = {
-    MAKEWAY_ISA_NAME,
-    {kPanelRows, kCodeBias},
-    kTileTokens,
-    quantize,
-    {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
-     multiply<kQ6_K>, multiply<kIQ4_NL>, multiply<kIQ4_XS>, multiply<kMXFP4>},
-    multiply_halves,
-    apply,
-    attend,
-    finish,
-    peak_integers,
-    peak_floats,
-    peak_reading,
+    MAKEWAY_ISA_NAME, {kPanelRows, kCodeBias},
+    &kMultiplier,     &kMultiplier,
+    multiply_halves,  apply,
+    attend,           finish,
+    peak_floats,      peak_reading,
 };
 
 }  // namespace makeway
