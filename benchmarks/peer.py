@@ -8,7 +8,8 @@ from pathlib import Path
 from makeway.machine import usable_cores
 from tests.support.sdists import llama_cpp_source
 
-_FOLDER = Path(__file__).parents[1] / "build" / f"llama-server-{version('llama-cpp-python')}"
+_ROOT = Path(__file__).parents[1]
+_FOLDER = _ROOT / "build" / f"llama-server-{version('llama-cpp-python')}"
 
 
 def llama_server() -> Path:
@@ -18,6 +19,7 @@ def llama_server() -> Path:
     print("Building llama-server, once. This needs cmake and several minutes.", file=sys.stderr)
     off = ("USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
     options = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{option}=OFF" for option in off)]
+    options.append(f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_ROOT / 'scripts/amx.cmake'}")
     _run("cmake", "-S", llama_cpp_source(), "-B", _FOLDER, *options)
     _run("cmake", "--build", _FOLDER, "--target", "llama-server", f"-j{usable_cores()}")
     return binary

@@ -1,5 +1,7 @@
 # Has llama.cpp build only what makeway loads. CMake reads this where llama.cpp's project begins.
 
+include("${CMAKE_CURRENT_LIST_DIR}/amx.cmake")
+
 # The bindings force this on in the cache, which a plain variable hides. It brings an HTTP library.
 set(LLAMA_BUILD_COMMON OFF)
 
