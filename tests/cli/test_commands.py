@@ -1,10 +1,12 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from dataclasses import fields
 from typing import get_args
 
@@ -15,9 +17,14 @@ from typer.testing import CliRunner
 
 from makeway.cli import options
 from makeway.cli.main import app
+from makeway.client import shared_server
+from makeway.jobs.store import JobStore
 from makeway.protocol.conversation import ReasoningEffort
 from makeway.protocol.settings import EngineSettings
 from makeway.server.record import running_server
+from makeway.server.serving import Server
+from makeway.server.settings import Access, ServerSettings
+from makeway.workers.model_pool import ModelPool
 from tests.support.processes import eventually, makeway, serving, spawn
 from tests.support.wire import load
 
@@ -85,6 +92,37 @@ def test_an_idle_server_ends_itself(tiny_model):
     makeway("run", "Hi", "-m", tiny_model, "--max-tokens", 2, MAKEWAY_EXIT_WHEN_IDLE="3")
     assert psutil.pid_exists(running_server().pid)
     eventually(lambda: running_server() is None)
+
+
+def test_loading_is_not_idling(tmp_path):
+    settings = ServerSettings("", 0, Access(), None, 60, None, None, False, (), False)
+    with closing(ModelPool(EngineSettings(), None)) as pool, socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        server = Server(settings, JobStore(tmp_path), pool, "token")
+        server._activity._since -= 61  # As if a model had loaded for so long.
+        ended = []
+
+        async def tick_once():
+            ended.append(await server.on_tick(0))
+
+        server.main_loop = tick_once
+        server.run([listener])
+    assert ended == [False]
+
+
+def test_a_server_that_came_meanwhile_gets_the_wanted_model(
+    home, tiny_model, tmp_path, monkeypatch
+):
+    wanted = shutil.copy(tiny_model, tmp_path / "wanted.gguf")
+    with ExitStack() as stack:
+
+        def start_another(*_):
+            stack.enter_context(serving(home, f"other={tiny_model}"))
+            return running_server()
+
+        monkeypatch.setattr(shared_server, "_start", start_another)
+        with closing(shared_server.connect(None, wanted, print)) as client:
+            assert client.model == "wanted"
 
 
 def test_ctrl_c_cancels_the_answer(home, real_model, tmp_path):

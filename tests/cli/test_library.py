@@ -89,6 +89,9 @@ def test_every_model_is_listed_and_loads_by_its_name(tmp_path, home, tiny_model)
         assert "terse:latest" in makeway("show", "terse").stdout
         assert makeway("load", "mine").returncode == 0
         assert makeway("rm", "mine").returncode == 0 and (tmp_path / "m.gguf").exists()
+        (tmp_path / "m.gguf").unlink()
+        running = httpx2.get(f"{server.url}/api/ps", trust_env=False).json()["models"]
+        assert any(each["name"].startswith("mine") for each in running)
         assert "Unloaded mine" in makeway("unload", "mine").stderr
         assert chat(server, "mine").json()["model"] == "own"
     log = (home / "serve.log").read_text()

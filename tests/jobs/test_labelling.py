@@ -8,11 +8,11 @@ import pytest
 from makeway.errors import RequestError
 from makeway.jobs import labels
 from makeway.jobs.order import Order
-from makeway.jobs.table import TableSpec, schema_format
+from makeway.jobs.table import TableSpec
 from makeway.jobs.table_input import read_rows
 from makeway.jobs.table_output import TableOutput
 from makeway.jobs.teaching import read_choices
-from makeway.protocol.constraint import WHOLE_ANSWER
+from makeway.protocol.constraint import WHOLE_ANSWER, schema_format
 from makeway.protocol.events import Done, LabelScores, Text
 from makeway.protocol.validation import validated
 from makeway.tables.assumptions import ReadOptions

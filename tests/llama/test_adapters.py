@@ -62,6 +62,10 @@ def test_an_adapter_is_a_model_to_clients_and_jobs(folder, merged, home, tmp_pat
             ("two", "base"),
         ]
         assert len(processes.workers(server.pid)) == 1
+        health = httpx2.get(f"{server.url}/health", trust_env=False).json()
+        assert [each["base"] for each in health["models"]] == [None, "base", "base"]
+        metrics = httpx2.get(f"{server.url}/metrics", trust_env=False).text
+        assert metrics.count("makeway_kv_pool_tokens{") == 1
         with makeway.connect(server=server.url) as base, makeway.connect("two") as two:
             assert base.generate(PROMPT, lora="one", **ASK).text == merged["one"].text
             assert two.generate(PROMPT, **ASK).text == merged["two"].text

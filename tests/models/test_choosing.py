@@ -53,6 +53,7 @@ def test_the_best_that_fits(memory, expected):
     [
         ("hf.co/org/repo:q4_k_m", "Q4_K_M"),
         ("hf.co/org/repo:latest", None),
+        ("org/repo:latest", None),
         ("https://huggingface.co/org/repo/", None),
         ("https://huggingface.co/org/repo/tree/main", None),
         ("https://huggingface.co/org/repo?show_file_info=m.Q2_K.gguf", "M.Q2_K"),

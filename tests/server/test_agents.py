@@ -20,9 +20,9 @@ from makeway.protocol.image import NO_IMAGE
 from makeway.protocol.settings import EngineSettings
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
-from makeway.server.http.access import Access
 from makeway.server.http.state import ServerState
 from makeway.server.rows.work import work_for
+from makeway.server.settings import Access
 from makeway.workers.model_pool import ModelPool
 from tests.conftest import converted
 from tests.support.agents import BIN
@@ -45,7 +45,7 @@ class Actor:
         self.info, self.tokenize = self._real.info, self._real.tokenize
         self.detokenize, self.cancel = self._real.detokenize, self._real.cancel
         self.stats, self.close = self._real.stats, self._real.close
-        self.steps, self.results = [], []
+        self.steps, self.results, self.prompt = [], [], ""
 
     def generate(self, request, sink):
         chat, events = request.prompt, [Text("All done.")]
@@ -63,6 +63,9 @@ class Actor:
                 raw=True,
                 max_tokens=1,
             )
+
+        if names:
+            self.prompt = self.detokenize(self.tokenize(request))
 
         def deliver(event):
             if isinstance(event, Done):
@@ -149,7 +152,7 @@ def test_claude_code(model, home, project):
             CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
         )
     assert (project / "out.txt").read_text() == "HELLO\n"
-    assert "hello" in actor.results[0] and NO_IMAGE in actor.results[1]
+    assert "hello" in actor.results[0] and NO_IMAGE in actor.prompt
     actor.check_reuse()
 
 
@@ -166,6 +169,6 @@ def test_codex(model, home, project):
             *(BIN / "codex", "exec", "--skip-git-repo-check", "-s", "workspace-write"),
             *("-c", "model_provider=makeway", "-c", f"model_providers.makeway={provider}", TASK),
         )
-    assert "hello" in actor.results[0] and NO_IMAGE in actor.results[1], actor.results
+    assert "hello" in actor.results[0] and NO_IMAGE in actor.prompt, actor.results
     assert (project / "out.txt").read_text() == "HELLO\n"
     actor.check_reuse()

@@ -63,6 +63,14 @@ def test_a_process_that_hangs_is_replaced(pool, tiny_model, monkeypatch):
     assert model.stats().restarts == 1
 
 
+def test_weights_that_were_read_are_not_counted_as_mapped_too(pool, real_model, monkeypatch):
+    monkeypatch.setattr(machine, "available_memory", lambda: 8 * 10**9)
+    pool.add("read", real_model).load()
+    assert pool._free() == 8 * 10**9
+    pool.add("mapped", real_model, EngineSettings(threads=1, kernels="off")).load()
+    assert 8 * 10**9 - pool._free() == pytest.approx(real_model.stat().st_size, rel=0.05)
+
+
 def test_a_step_that_never_ends_is_a_hang_too(pool, real_model, monkeypatch):
     monkeypatch.setattr(client, "HEARTBEAT_SECONDS", 0.005)
     monkeypatch.setattr(client, "SILENT_HEARTBEATS", 10**6)

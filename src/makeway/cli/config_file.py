@@ -9,9 +9,9 @@ from typing import Any
 import typer
 
 from makeway.errors import RequestError
-from makeway.protocol.settings import adapters_in
+from makeway.protocol.settings import PATH_SETTINGS, adapters_in
 
-_PATHS = {"log_file", "chat_template", "cache_dir", "models_dir", "mmproj"}
+_PATHS = {"log_file", "models_dir", *PATH_SETTINGS}
 
 
 def apply_config(context: typer.Context, path: Path | None) -> Path | None:

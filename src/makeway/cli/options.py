@@ -38,8 +38,7 @@ def request_fields(given: dict[str, Any]) -> dict[str, Any]:
     if given["schema"]:
         if given["choice"]:
             raise RequestError("Give --schema or --choice, not both.")
-        from makeway.protocol.constraint import read_schema
+        from makeway.protocol.constraint import read_schema, schema_format
 
-        schema = {"schema": read_schema(given["schema"])}
-        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        fields["response_format"] = schema_format(read_schema(given["schema"]))
     return fields

@@ -3,13 +3,9 @@
 A server never listens beyond loopback without a key, unless the user says `--no-auth`.
 """
 
-import os
-import re
-from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -18,13 +14,7 @@ from makeway.cli.engine_flags import engine_settings, with_engine_flags
 from makeway.cli.engine_flags import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
-from makeway.models.names import ModelName
-from makeway.models.starter import model_or_starter
-from makeway.protocol.settings import EngineSettings
 from makeway.workers.launch import launched_ahead
-
-if TYPE_CHECKING:
-    from makeway.server.config import ModelConfig
 
 _STOP_SECONDS = 15
 
@@ -114,7 +104,8 @@ def serve(
         context.with_resource(launched_ahead())
     from makeway.cli.log import start_log
     from makeway.server import run
-    from makeway.server.http.access import Access, is_loopback
+    from makeway.server.config import folders_among, model_configs, served_models
+    from makeway.server.settings import Access, ServerSettings, is_loopback
 
     if not (is_loopback(host) or api_key or no_auth):
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
@@ -124,8 +115,10 @@ def serve(
     for folder in folders:
         if not folder.is_dir():
             raise RequestError(f"--models-dir {folder} is not a folder.")
-    served = _configs(models, config, engine, folders)
-    settings = run.ServerSettings(
+    tables = read_config(config).get("models", {}) if config else {}
+    in_file = model_configs(tables, config, engine.for_others, folders) if config else {}
+    served = served_models(models, in_file, engine, folders)
+    settings = ServerSettings(
         host,
         port,
         access,
@@ -134,63 +127,10 @@ def serve(
         replicas,
         ray_address,
         only_if_first,
-        (*folders, *_folders_among(served)),
+        (*folders, *folders_among(served)),
         strict_names,
     )
     run.serve(served, engine, settings)
-
-
-def _configs(
-    arguments: list[str], file: Path | None, engine: EngineSettings, folders: list[Path]
-) -> "dict[str, ModelConfig]":
-    """Those of the command line come first. One that has a table in the file gets its settings."""
-    from makeway.server.config import config_of, model_configs
-
-    shared = engine.for_others
-
-    tables = (
-        model_configs(read_config(file).get("models", {}), file, shared, folders) if file else {}
-    )
-    first: list[str | None] = [*(arguments or list(tables)[:1])] or [None]
-    configs: dict[str, ModelConfig] = {}
-    for name, model in _named(first, tables, folders, attached=bool(engine.backend_url)).items():
-        config = tables.get(name) or config_of(model, shared, folders)
-        if not configs:
-            own = config.settings
-            own = replace(own, mmproj=engine.mmproj or own.mmproj, lora=engine.lora + own.lora)
-            config = replace(config, settings=own)
-        configs[name] = replace(config, source=model, is_named=True)
-    return configs | {name: table for name, table in tables.items() if name not in configs}
-
-
-def _folders_among(served: "dict[str, ModelConfig]") -> list[Path]:
-    """A MODEL that is a folder of several models is a --models-dir too."""
-    from makeway.models.gguf_files import families
-
-    paths = filter(None, (config.source.path for config in served.values()))
-    return [path for path in paths if path.is_dir() and len(families(os.listdir(path))) > 1]
-
-
-def _named(
-    arguments: Sequence[str | None],
-    tables: "dict[str, ModelConfig]",
-    folders: list[Path],
-    *,
-    attached: bool,
-) -> dict[str, ModelName]:
-    models: dict[str, ModelName] = {}
-    for argument in arguments:
-        alias = None
-        if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
-            alias, argument = argument.split("=", 1)
-        if argument in tables and not alias:
-            alias, model = argument, tables[argument].source
-        else:
-            model = model_or_starter(argument, attached=attached and not models, folders=folders)
-        if (name := alias or model.label) in models:
-            raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
-        models[name] = model
-    return models
 
 
 def stop() -> None:

@@ -156,7 +156,7 @@ class RemoteBackend:
     async def _ask(self, client: Client, request: Request, sink: Sink) -> Done:
         path, body = wire.body_of(request)
         content = json.dumps({"model": self.info.name} | body)
-        reader = wire.ReplyReader(sink)
+        reader = wire.ReplyReader(request, sink)
         async with self._http.stream(
             "POST", client.url + path, content=content, headers=client.headers
         ) as response:

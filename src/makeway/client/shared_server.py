@@ -58,12 +58,16 @@ def connect(
         held = lock.acquire()
     with held:
         with _remark_if_slow(say, "Waiting for the server to be ready. `makeway stop` ends it."):
-            running = _ready_server()
-        attached = bool(os.environ.get("MAKEWAY_BACKEND_URL"))
-        record = running or _start(model_or_starter(model or fallback, attached=attached), say)
+            record = _ready_server()
+        has_it_first = False
+        if not record:
+            attached = bool(os.environ.get("MAKEWAY_BACKEND_URL"))
+            wanted = model_or_starter(model or fallback, attached=attached)
+            record = _start(wanted, say)
+            has_it_first = record.model == str(wanted)  # The user may have started one meanwhile.
     client = Client(record.url, record.api_key, None)
     client.first_model = record.model
-    client.model = _served_name(client, record, model, kind, say) if running else None
+    client.model = None if has_it_first else _served_name(client, record, model, kind, say)
     return client
 
 

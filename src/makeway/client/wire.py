@@ -1,7 +1,6 @@
 """Translate a request into a body for the server's OpenAI routes, and the reply into events."""
 
 import base64
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,9 +8,11 @@ from makeway.client.http import error_of
 from makeway.errors import MakewayError
 from makeway.protocol import Json as Json
 from makeway.protocol.backend import Sink
+from makeway.protocol.constraint import schema_format
 from makeway.protocol.conversation import Conversation, Message, Tools, as_content
-from makeway.protocol.events import Done, Logprob, Metrics, Reasoning, Text, ToolCall, Vectors
+from makeway.protocol.events import Done, Metrics, Reasoning, Text, ToolCall, Vectors
 from makeway.protocol.image import Image
+from makeway.protocol.logprobs import read_logprobs
 from makeway.protocol.request import Request, Texts
 
 
@@ -32,8 +33,7 @@ def body_of(request: Request) -> tuple[str, Json]:
             "logprobs": scores is not None,
             "top_logprobs": scores,
         }
-    # Without a limit, this route would stop after a few tokens.
-    return "/v1/completions", {"max_tokens": -1} | body | {"logprobs": scores}
+    return "/v1/completions", body | {"logprobs": scores}
 
 
 def prompt_fields(request: Request) -> Json:
@@ -47,8 +47,7 @@ def prompt_fields(request: Request) -> Json:
             **(_tool_fields(prompt.tools) if prompt.tools else {}),
         }
     if constraint and constraint.kind == "json":
-        form = {"type": "json_schema", "json_schema": {"schema": constraint.value}}
-        fields["response_format"] = form
+        fields["response_format"] = schema_format(constraint.value)
     elif constraint:
         fields[constraint.kind] = constraint.value
     fields |= {"model": request.adapter} if request.adapter else {}
@@ -77,8 +76,8 @@ def _tool_fields(tools: Tools) -> Json:
 class ReplyReader:
     """Takes a whole reply, or each chunk of a stream."""
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, request: Request, sink: Sink) -> None:
+        self._sink, self._alternatives = sink, request.logprobs or 0
         self._ending: Json = {}
         self._totals: Json = {}
 
@@ -99,7 +98,7 @@ class ReplyReader:
                 self._sink(Reasoning(thought))
             text, scores = choice.get("text") or message.get("content"), choice.get("logprobs")
             if text or scores:
-                self._sink(Text(text or "", tuple(_logprobs(scores or {}))))
+                self._sink(Text(text or "", read_logprobs(scores, self._alternatives)))
             for index, call in enumerate(message.get("tool_calls") or ()):
                 arguments, name = call["function"]["arguments"], call["function"].get("name")
                 self._sink(ToolCall(call.get("index", index), arguments, call.get("id"), name))
@@ -111,14 +110,3 @@ class ReplyReader:
             raise MakewayError("The server broke off its answer.")
         metrics = Metrics(**self._totals["metrics"])
         return Done(self._ending["finish_reason"], self._ending.get("stop_reason"), metrics)
-
-
-def _logprobs(scores: Json) -> Iterator[Logprob]:
-    """In a chat's shape, or in a completion's."""
-    for each in scores.get("content") or ():
-        top = tuple(Logprob(bytes(e["bytes"]), e["logprob"]) for e in each["top_logprobs"])
-        yield Logprob(bytes(each["bytes"]), each["logprob"], top)
-    for index, token in enumerate(scores.get("tokens") or ()):
-        others = scores["top_logprobs"][index] or {}
-        top = tuple(Logprob(text.encode(), logprob) for text, logprob in others.items())
-        yield Logprob(token.encode(), scores["token_logprobs"][index], top)

@@ -35,17 +35,19 @@ def request_fault(request: Any, endpoints: tuple[str, ...]) -> tuple[str, str] |
         return "mismatched_url", f"url must be {' or '.join(endpoints)}."
     if not isinstance(request.get("body"), dict):
         return "missing_required_parameter", "body must be an object."
+    if not isinstance(request["body"].get("model"), str | None):
+        return "invalid_request", "body.model must be a string."
     return None
 
 
-def first_model(path: Path) -> object:
+def first_model(path: Path) -> str | None:
     for _, line in _lines(path):
         request = _parsed(line)
         return None if request_fault(request, tuple(ENDPOINTS)) else request["body"].get("model")
     return None
 
 
-def load(store: JobStore, job: Job, path: Path, has_model: Callable[[object], bool]) -> Job:
+def load(store: JobStore, job: Job, path: Path, has_model: Callable[[str | None], bool]) -> Job:
     """Start the batch, or fail it as a whole if any line is at fault."""
     errors: list[dict[str, Any]] = []
     rows: list[tuple[bytes, Any]] = []

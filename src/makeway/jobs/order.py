@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from makeway.errors import RequestError
 from makeway.jobs.checking import Checker, truth_columns
 from makeway.jobs.labels import MOST_LABELS, MOST_VOTES
-from makeway.jobs.table import TableSpec, schema_format
+from makeway.jobs.table import TableSpec
 from makeway.jobs.table_input import TableInput, check_fields, read_rows
 from makeway.jobs.teaching import examples_from, read_choices
 from makeway.protocol import Json
-from makeway.protocol.constraint import Schema, read_schema, unwrapped
+from makeway.protocol.constraint import Schema, read_schema, schema_format, unwrapped
 from makeway.protocol.conversation import ReasoningEffort
 from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import Table

@@ -14,7 +14,7 @@ from makeway.errors import RequestError
 from makeway.jobs import labels
 from makeway.jobs.batches import CHAT
 from makeway.protocol import Json
-from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
+from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema, schema_format
 from makeway.protocol.conversation import as_content
 from makeway.protocol.image import Image
 from makeway.protocol.validation import Items
@@ -218,15 +218,15 @@ class TableSpec(BaseModel):
         names = list(schema.get("properties", ()))
         return names if set(schema.get("required", ())) <= set(names) else []
 
+    @property
+    def answer_fields(self) -> list[str]:
+        return self.schema_fields or [self.column or "output"]
+
     @cached_property
     def labels(self) -> Labels:
         if choices := self.fields.get("choice"):
             return {WHOLE_ANSWER: list(dict.fromkeys(choices))}
         return labels.labels_of(self.schema_) if self.schema_fields else {}
-
-
-def schema_format(schema: Schema) -> Json:
-    return {"type": "json_schema", "json_schema": {"schema": schema}}
 
 
 def is_random(body: Json) -> bool:

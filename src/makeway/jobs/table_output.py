@@ -20,7 +20,7 @@ UserLabels = dict[str, dict[int, Cell]]
 class TableOutput:
     def __init__(self, spec: TableSpec, corrections: UserLabels | None = None) -> None:
         self._spec, self._corrections = spec, corrections or {}
-        self.answers = spec.schema_fields or [spec.column or "output"]
+        self.answers = spec.answer_fields
         """The answer's fields, by the names that they have unless those are taken."""
         if spec.embed:
             self.answers = ["embedding"] if spec.group is None else ["group", "similarity"]

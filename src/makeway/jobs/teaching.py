@@ -104,7 +104,7 @@ def examples_from(
     if not 0 < len(rows) <= MOST_EXAMPLES:
         raise RequestError(f"{name} must have from 1 to {MOST_EXAMPLES} examples.")
     free = [index for index in range(len(table.columns)) if index not in prompt.used]
-    fields = spec.schema_fields or [spec.column or "output"]
+    fields = spec.answer_fields
     columns = {field: find_column(truths.get(field, field), table.columns) for field in fields}
     if len(fields) == 1 and columns[fields[0]] not in free:
         columns[fields[0]] = _answer_column(name, table, spec, free, [row for _, row in rows])
@@ -126,7 +126,7 @@ def _answer_column(
     names = LabelNames(next(iter(spec.labels.values()), ()))
     fitting = [index for index in free if any(names.find(row[index]) for row in rows)]
     if len(likely := fitting or free) != 1:
-        wanted = (spec.schema_fields or [spec.column or "output"])[0]
+        wanted = spec.answer_fields[0]
         raise RequestError(f"Which column of {name} has the answers? Call it {wanted!r}.")
     return likely[0]
 

@@ -32,6 +32,7 @@ class ImageEncoder:
             return self._keep(image.digest, kept)
         if not self._work or self._work[0] != image.digest:
             self._cancel()
+            self._gate.open()  # Or the new work might find it still cancelled.
             self._work = image.digest, self._thread.submit(self._projector.encode, image.source)
             self._work[1].add_done_callback(lambda _: self._wake.set())
         self._gate.open()

@@ -20,7 +20,8 @@ ggml_base: Any = load_shared_library("ggml-base", libggml_base_path)
 _log = logging.getLogger("makeway.llama")
 _errors: deque[str] = deque(maxlen=8)
 _CPU = 0
-_GPU_DEVICE_TYPES = _DISCRETE, _INTEGRATED = 1, 2
+_DISCRETE, _INTEGRATED = 1, 2
+_GPU_DEVICE_TYPES = _DISCRETE, _INTEGRATED
 _ERROR_LEVEL = 4
 
 

@@ -18,7 +18,7 @@ _ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 16_384, 2_048
 """An agent's first prompt has about 12,000 tokens."""
 _KV_SHARES = {"f16": 1, "q8_0": 17 / 32, "q4_0": 9 / 32}
 _FEWEST_SLOTS = 3
-_PROCESSES = 125 * 10**6
+_PROCESSES = 190 * 10**6
 """Python and its libraries, in the server and in the model's process."""
 _VOCABULARY_ENTRY = 700
 """Bytes for a token in the tokenizer, the grammar's trie and a step's logits."""

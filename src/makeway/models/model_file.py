@@ -48,6 +48,8 @@ class ModelFile:
             dimensions,
             projector=self.projector.fingerprint if self.projector else None,
             adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
+            mapped_bytes=fit.weights * fit.mmap,
+            gpu_bytes=fit.on_gpu,
         )
 
 

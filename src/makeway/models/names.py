@@ -41,7 +41,7 @@ class ModelName:
     def parse(text: str | os.PathLike[str]) -> "ModelName":
         source, quant = os.fspath(text), None
         if not _exists(source) and (match := _WITH_QUANT.fullmatch(source)):
-            source, quant = match[1], match[2].upper()
+            source, quant = match[1], None if match[2] == "latest" else match[2].upper()
         if _exists(source):
             return ModelName(os.path.abspath(os.path.expanduser(source)), quant)
         if named := _from_address(os.fspath(text)):

@@ -11,6 +11,7 @@ from pathlib import Path
 from makeway.errors import USE_ADAPTER, ModelError, NotConvertible
 from makeway.machine import total_memory
 from makeway.models import gguf_files, store
+from makeway.models.chat_template import CONFIG_FILE, JINJA_FILE, JSON_FILE
 from makeway.models.fit import USABLE
 from makeway.models.names import DEFAULT_QUANT, QUANTS, ModelName
 from makeway.models.store import Record
@@ -19,10 +20,10 @@ _SETTINGS_FILES = (
     "config.json",
     "generation_config.json",
     "tokenizer.json",
-    "tokenizer_config.json",
+    CONFIG_FILE,
     "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
+    JINJA_FILE,
+    JSON_FILE,
     "model.safetensors.index.json",
     "modules.json",
     "preprocessor_config.json",

@@ -44,6 +44,9 @@ class ModelInfo:
     """Names and fingerprints."""
     base: str | None = None
     """The name of the model that this one is an adapter of."""
+    mapped_bytes: int = 0
+    gpu_bytes: int = 0
+    """Weights in a mapped file, and all that is in a GPU's memory. Estimates until it is loaded."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,25 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End all requests and free the model."""
+
+
+class Forwarding:
+    """A back end that passes every call on to another. A subclass changes some."""
+
+    def __init__(self, inner: Backend) -> None:
+        self._inner = inner
+        self.detokenize, self.cancel = inner.detokenize, inner.cancel
+        self.stats, self.close = inner.stats, inner.close
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._inner.info
+
+    def generate(self, request: Request, sink: Sink) -> None:
+        self._inner.generate(request, sink)
+
+    def tokenize(self, request: Request) -> list[int]:
+        return self._inner.tokenize(request)
 
 
 def check_queue(lane: Lane, waiting: int) -> None:

@@ -74,6 +74,11 @@ def unwrapped(schema: Schema) -> Schema:
     return schema
 
 
+def schema_format(schema: Schema) -> dict[str, Any]:
+    """As OpenAI's `response_format`."""
+    return {"type": "json_schema", "json_schema": {"schema": schema}}
+
+
 def read_schema(path: Path) -> Schema:
     try:
         schema = json.loads(path.read_bytes())  # Bytes, so that a BOM or UTF-16 is understood.

@@ -17,6 +17,8 @@ STEP_TOKENS = 512
 DEFAULT_MAX_SEQS = 16
 ENCODED_BYTES = 64 * 2**20
 """For the latest images, so that another prompt about one encodes nothing."""
+PATH_SETTINGS = {"chat_template", "cache_dir", "mmproj"}
+"""In a configuration file, these start at its folder."""
 MODEL_NAME = r"\w[\w.:/-]{0,127}"
 
 KVType = Literal["f16", "q8_0", "q4_0"]

@@ -5,7 +5,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from makeway import __version__
 from makeway.server.anthropic import messages
-from makeway.server.http.access import Access, AccessMiddleware
+from makeway.server.http.access import AccessMiddleware
 from makeway.server.http.body import BATCH_PREFIX
 from makeway.server.http.errors import handle_errors
 from makeway.server.http.request_log import RequestLog
@@ -15,6 +15,7 @@ from makeway.server.ollama import chat as ollama_chat
 from makeway.server.ollama import embeddings as ollama_embeddings
 from makeway.server.ollama import models as ollama_models
 from makeway.server.openai import batches, chat, completions, embeddings, files, models, responses
+from makeway.server.settings import Access
 from makeway.server.web import page
 
 

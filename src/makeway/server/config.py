@@ -1,6 +1,8 @@
-"""Read the tables of a configuration file that describe models."""
+"""Work out a server's models and their settings, from its arguments and its file's tables."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from makeway.errors import MakewayError, RequestError
+from makeway.models.gguf_files import families
 from makeway.models.library import check_name, find_in_folders
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 from makeway.protocol.request import Sampling
-from makeway.protocol.settings import EngineSettings, adapters_in
+from makeway.protocol.settings import PATH_SETTINGS, EngineSettings, adapters_in
 from makeway.protocol.validation import validated
 from makeway.server.defaults import Defaults
 
@@ -36,6 +39,53 @@ def config_of(model: ModelName, engine: EngineSettings, folders: list[Path]) -> 
     if not (entry and entry.path == model.path):
         return ModelConfig(model, engine)
     return ModelConfig(model, replace(engine, mmproj=entry.projector), Defaults.of(entry))
+
+
+def served_models(
+    arguments: list[str],
+    tables: dict[str, ModelConfig],
+    engine: EngineSettings,
+    folders: list[Path],
+) -> dict[str, ModelConfig]:
+    """Those of the command line come first. One that has a table in the file gets its settings."""
+    first: list[str | None] = [*(arguments or list(tables)[:1])] or [None]
+    configs: dict[str, ModelConfig] = {}
+    for name, model in _named(first, tables, folders, attached=bool(engine.backend_url)).items():
+        config = tables.get(name) or config_of(model, engine.for_others, folders)
+        if not configs:
+            own = config.settings
+            own = replace(own, mmproj=engine.mmproj or own.mmproj, lora=engine.lora + own.lora)
+            config = replace(config, settings=own)
+        configs[name] = replace(config, source=model, is_named=True)
+    return configs | {name: table for name, table in tables.items() if name not in configs}
+
+
+def folders_among(served: dict[str, ModelConfig]) -> list[Path]:
+    """A MODEL that is a folder of several models is a --models-dir too."""
+    paths = filter(None, (config.source.path for config in served.values()))
+    return [path for path in paths if path.is_dir() and len(families(os.listdir(path))) > 1]
+
+
+def _named(
+    arguments: Sequence[str | None],
+    tables: dict[str, ModelConfig],
+    folders: list[Path],
+    *,
+    attached: bool,
+) -> dict[str, ModelName]:
+    models: dict[str, ModelName] = {}
+    for argument in arguments:
+        alias = None
+        if argument and not os.path.exists(argument) and re.match(r"[\w.:/-]+=.", argument):
+            alias, argument = argument.split("=", 1)
+        if argument in tables and not alias:
+            alias, model = argument, tables[argument].source
+        else:
+            model = model_or_starter(argument, attached=attached and not models, folders=folders)
+        if (name := alias or model.label) in models:
+            raise RequestError(f"Two models are called {name}. Tell them apart with NAME=MODEL.")
+        models[name] = model
+    return models
 
 
 class _Table(BaseModel):
@@ -70,7 +120,7 @@ def _config(
     if unknown := given.keys() - known:
         raise RequestError(f"There is no key {min(unknown)}. It takes: {', '.join(sorted(known))}.")
     settings = {key: given.pop(key) for key in given.keys() & _ENGINE}
-    for key in settings.keys() & {"chat_template", "cache_dir", "mmproj"}:
+    for key in settings.keys() & PATH_SETTINGS:
         settings[key] = folder / os.path.expanduser(str(settings[key]))
     if "lora" in settings:
         settings["lora"] = adapters_in(settings["lora"], folder)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from makeway.models.library import Entry
-from makeway.protocol.backend import Backend, ModelInfo, Sink
+from makeway.protocol.backend import Backend, Forwarding, ModelInfo, Sink
 from makeway.protocol.conversation import Conversation, Message
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.validation import validated
@@ -47,40 +47,38 @@ def from_ollama(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name in Sampling.model_fields}
 
 
-class WithDefaults:
-    def __init__(self, backend: Backend, defaults: Defaults) -> None:
-        self._backend, self._defaults = backend, defaults
-        self.detokenize, self.cancel = backend.detokenize, backend.cancel
-        self.stats, self.close = backend.stats, backend.close
+class WithDefaults(Forwarding):
+    def __init__(self, inner: Backend, defaults: Defaults) -> None:
+        super().__init__(inner)
+        self._defaults = defaults
 
     @property
     def info(self) -> ModelInfo:
         """With another fingerprint, so that a job never mixes answers to other defaults."""
-        info, defaults = self._backend.info, self._defaults
+        info, defaults = self._inner.info, self._defaults
         given = [info.fingerprint, defaults.system, defaults.sampling.model_dump(exclude_none=True)]
         return replace(info, fingerprint=hashlib.sha256(ascii(given).encode()).hexdigest()[:16])
 
     def generate(self, request: Request, sink: Sink) -> None:
-        self._backend.generate(self._defaults.applied(request), sink)
+        self._inner.generate(self._defaults.applied(request), sink)
 
     def tokenize(self, request: Request) -> list[int]:
-        return self._backend.tokenize(self._defaults.applied(request))
+        return self._inner.tokenize(self._defaults.applied(request))
 
 
-class WithAdapter:
+class WithAdapter(Forwarding):
     """Another model to clients and jobs, in the process of its base."""
 
     def __init__(self, base: Backend, name: str) -> None:
-        self._base, self._name = base, name
-        self.tokenize, self.detokenize = base.tokenize, base.detokenize
-        self.cancel, self.stats, self.close = base.cancel, base.stats, base.close
+        super().__init__(base)
+        self._name = name
 
     @property
     def info(self) -> ModelInfo:
-        info = self._base.info
+        info = self._inner.info
         both = f"{info.fingerprint} {dict(info.adapters)[self._name]}".encode()
         own = hashlib.sha256(both).hexdigest()[:16]
         return replace(info, name=self._name, fingerprint=own, adapters=(), base=info.name)
 
     def generate(self, request: Request, sink: Sink) -> None:
-        self._base.generate(replace(request, adapter=self._name), sink)
+        self._inner.generate(replace(request, adapter=self._name), sink)

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from makeway.protocol.backend import Backend, ModelInfo, Sink, Stats
+from makeway.protocol.backend import Backend, Forwarding, Sink, Stats
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import LANES, Request
 
@@ -54,7 +54,8 @@ class PrometheusMetrics(Collector):
         }
 
     def observed(self, backend: Backend) -> Backend:
-        self._backends.append(backend)
+        if not backend.info.base:  # An adapter's statistics are its base's.
+            self._backends.append(backend)
         for lane in LANES:  # So that each series is there from the start.
             for metric in (self.first_token, self.gap, *self.counted.values()):
                 metric.labels(backend.info.name, lane)
@@ -74,15 +75,10 @@ class PrometheusMetrics(Collector):
         yield GaugeMetricFamily("makeway_server_memory_bytes", "Resident in the server.", own)
 
 
-class _Observed:
-    def __init__(self, backend: Backend, metrics: PrometheusMetrics) -> None:
-        self._backend, self._metrics = backend, metrics
-        self.tokenize, self.detokenize = backend.tokenize, backend.detokenize
-        self.cancel, self.stats, self.close = backend.cancel, backend.stats, backend.close
-
-    @property
-    def info(self) -> ModelInfo:
-        return self._backend.info
+class _Observed(Forwarding):
+    def __init__(self, inner: Backend, metrics: PrometheusMetrics) -> None:
+        super().__init__(inner)
+        self._metrics = metrics
 
     def generate(self, request: Request, sink: Sink) -> None:
         metrics, labels = self._metrics, (self.info.name, request.lane)
@@ -101,4 +97,4 @@ class _Observed:
                 since, waits = now, gaps
             sink(event)
 
-        self._backend.generate(request, observe)
+        self._inner.generate(request, observe)

@@ -52,10 +52,6 @@ class PooledModel:
         idle = time.monotonic() - self.supervisor.last_used if self.supervisor.is_idle else 0
         return None if limit == inf else max(0, limit - idle)
 
-    @property
-    def on_gpu(self) -> int:
-        return self.fit.on_gpu if self.fit else 0
-
 
 class ModelPool:
     def __init__(self, settings: EngineSettings, idle_unload: float | None) -> None:
@@ -124,7 +120,7 @@ class ModelPool:
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""
         claimed = sum(
-            fit.weights * fit.mmap if model.process else fit.total
+            model.info.mapped_bytes if model.process else fit.total
             for model in self._models
             if model.state != "unloaded" and (fit := self.models[model].fit)
         )

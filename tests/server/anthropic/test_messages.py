@@ -65,6 +65,8 @@ def test_a_billing_line_does_not_spoil_the_cache(messages):
         (user([{"type": "document", "source": {}}]), "'document' is not supported"),
         (user([{"type": "image", "source": {"data": "AAAA"}}]), "can't see images"),
         ([], "messages"),
+        (user([]), "There is no message"),
+        ([{"role": "assistant", "content": []}], "There is no message"),
     ],
 )
 def test_refusals(messages, turns, cause):

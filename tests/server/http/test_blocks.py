@@ -11,8 +11,8 @@ from makeway.protocol.events import Done, Reasoning, Text, ToolCall
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog, Served
 from makeway.server.defaults import NO_DEFAULTS
-from makeway.server.http.access import Access
 from makeway.server.http.state import ServerState
+from makeway.server.settings import Access
 from tests.support.scripted_backend import ScriptedBackend
 from tests.support.wire import user
 

@@ -94,6 +94,10 @@ def test_a_faulty_file_fails_as_a_whole_and_names_its_lines(client):
         (5, "mismatched_url"),
     ]
     assert create(client, [""]).errors.data[0].code == "empty_file"
+    errors = create(client, [line("a", model=5), line("b"), line("c", model=["x"])]).errors.data
+    assert [(e.line, e.message) for e in errors] == [
+        (n, "body.model must be a string.") for n in (1, 3)
+    ]
 
 
 def test_cancelling_keeps_what_is_finished(client, http):

@@ -6,7 +6,8 @@ import pytest
 from makeway.errors import RequestError
 from makeway.jobs.corrections import Corrections
 from makeway.jobs.store import SKIPPED, JobStore
-from makeway.jobs.table import TableSpec, schema_format
+from makeway.jobs.table import TableSpec
+from makeway.protocol.constraint import schema_format
 from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
 from makeway.server.web.fields import fields_of

@@ -193,7 +193,7 @@ def test_uploads_and_trials_do_not_pile_up(jobs, tmp_path, monkeypatch):
     for path in folder.iterdir():
         os.utime(path, (0, time.time() - uploads.KEPT_SECONDS - 1))
     monkeypatch.setattr("makeway.server.web.jobs.TRIAL_SECONDS", -1)
-    jobs.sweep()
+    assert jobs.listed() == []
     assert (list(folder.iterdir()), jobs.store.listed()) == ([], [])
     for upload in (newest["upload"], "../jobs.sqlite"):
         with pytest.raises(RequestError, match=r"no longer has in\.csv"):

@@ -24,7 +24,6 @@ from makeway.protocol.answer import Answer
 from makeway.protocol.events import (
     Done,
     FinishReason,
-    Logprob,
     Metrics,
     Piece,
     Reasoning,
@@ -33,6 +32,7 @@ from makeway.protocol.events import (
     Vectors,
 )
 from makeway.protocol.guards import BlankRun, Guard
+from makeway.protocol.logprobs import read_logprobs
 from makeway.protocol.request import Request, Texts
 from makeway.structure.answer_check import answer_check
 from makeway.structure.tools.parser import new_call
@@ -130,7 +130,9 @@ class ReplyParser:
         delta = choice.get("delta") or {"content": choice.get("text")}
         if thought := delta.get("reasoning") or delta.get("reasoning_content"):
             yield Reasoning(thought)
-        scores = () if thought else _logprobs(choice.get("logprobs"), self._request.logprobs or 0)
+        scores = (
+            () if thought else read_logprobs(choice.get("logprobs"), self._request.logprobs or 0)
+        )
         if delta.get("content") or scores:
             yield Text(delta.get("content") or "", scores)
         for call in delta.get("tool_calls") or ():
@@ -153,25 +155,6 @@ class ReplyParser:
             cached_tokens=(self._usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0),
             ttft=(self._first_token or now) - self._submitted,
         )
-
-
-def _logprobs(scores: Json | None, alternatives: int) -> tuple[Logprob, ...]:
-    if not scores:
-        return ()
-    if "tokens" not in scores:
-        return tuple(map(_chat_logprob, scores.get("content") or ()))
-
-    def best(top: dict[str, float] | None) -> tuple[Logprob, ...]:
-        ranked = sorted((top or {}).items(), key=lambda item: -item[1])[:alternatives]
-        return tuple(Logprob(token.encode(), score) for token, score in ranked)
-
-    rows = zip(scores["tokens"], scores["token_logprobs"], scores["top_logprobs"], strict=True)
-    return tuple(Logprob(token.encode(), score, best(top)) for token, score, top in rows)
-
-
-def _chat_logprob(entry: Json) -> Logprob:
-    top = tuple(map(_chat_logprob, entry.get("top_logprobs") or ()))
-    return Logprob(bytes(entry.get("bytes") or entry["token"].encode()), entry["logprob"], top)
 
 
 def _vectors(items: list[Json], dimensions: int | None) -> Vectors:

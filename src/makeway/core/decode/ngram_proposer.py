@@ -45,9 +45,9 @@ class AcceptanceRates:
         return self._chance(_class_of(proposal, position))
 
     def note(self, proposal: Proposal, position: int, hit: bool) -> None:
-        kind, kv = _class_of(proposal, position), _OWN_MEMORY if self._others else _OTHERS_MEMORY
-        self._hits[kind] = self._hits[kind] * kv + hit
-        self._tries[kind] = self._tries[kind] * kv + 1
+        kind, decay = _class_of(proposal, position), _OWN_MEMORY if self._others else _OTHERS_MEMORY
+        self._hits[kind] = self._hits[kind] * decay + hit
+        self._tries[kind] = self._tries[kind] * decay + 1
         if self._others:
             self._others.note(proposal, position, hit)
 

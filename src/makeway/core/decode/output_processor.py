@@ -113,7 +113,7 @@ class TextOutputProcessor(OutputProcessor):
             self.finished, self.branch = reason, None
             return
         if not self._text.stopped_by:
-            self._hit(self._decoder.decode(b"", final=True), final=True)
+            self._route(self._decoder.decode(b"", final=True), final=True)
             self._emit(self._text.flush())
         if self._text.stopped_by:
             # `stop` promises a valid answer, which one that was cut short need not be.
@@ -187,7 +187,7 @@ class TextOutputProcessor(OutputProcessor):
         if params.skip_first_space and self.count == 1:
             utf8 = utf8.removeprefix(b" ")
         text = self._decoder.decode(utf8)
-        self._hit(text, logprob)
+        self._route(text, logprob)
         is_complete = any(each and each.complete for each in (params.matcher, params.parser))
         if self._text.stopped_by or is_complete:
             self.finish("stop")
@@ -196,7 +196,7 @@ class TextOutputProcessor(OutputProcessor):
         elif self.count >= params.max_tokens:
             self.finish("length")
 
-    def _hit(self, text: str, logprob: Logprob | None = None, *, final: bool = False) -> None:
+    def _route(self, text: str, logprob: Logprob | None = None, *, final: bool = False) -> None:
         """Stop strings and log probabilities are the answer's alone."""
         parser = self._params.parser
         pieces: list[Piece] = [Text(text)]

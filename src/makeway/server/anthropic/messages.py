@@ -112,7 +112,7 @@ class MessagesBody(ChatOptions):
                 chat.say(turn.role, turn.content)
             else:
                 _add_blocks(chat, turn.role, turn.content, f"messages.{index}.content")
-        return chat.finish()
+        return chat.finish("messages")
 
 
 def _add_blocks(chat: Transcript, role: str, blocks: list[Json], at: str) -> None:

@@ -1,32 +1,20 @@
 """Check each request's host, origin, key and size, before any route sees it."""
 
-import ipaddress
 import secrets
 import socket
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from makeway.server.http.errors import Refusal, error_response
+from makeway.server.settings import Access, is_address
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_UPLOAD_BYTES = 256 * 2**20
 _OPEN_PATHS = ("/health", "/")
 _PAGE_FILES = "/page/"
 _UPLOAD_PATHS = ("/v1/files", "/internal/page/uploads")
-
-
-@dataclass(frozen=True)
-class Access:
-    api_key: str | None = None
-    hosts: tuple[str, ...] = ()
-    origins: tuple[str, ...] = ()
-
-
-def is_loopback(host: str) -> bool:
-    return host == "localhost" or (_is_address(host) and ipaddress.ip_address(host).is_loopback)
 
 
 class AccessMiddleware:
@@ -56,7 +44,7 @@ class AccessMiddleware:
     def _check_sender(self, headers: Headers) -> None:
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         name = _host_name(host)
-        if not (_is_address(name) or self._hosts & {name, "*"}):
+        if not (is_address(name) or self._hosts & {name, "*"}):
             raise Refusal(403, f"Requests for host {name!r} are refused. See --allow-host.")
         own = (None, f"http://{host}", f"https://{host}")
         if origin not in own and not {origin, "*"} & set(self._access.origins):
@@ -94,11 +82,3 @@ def _host_name(header: str) -> str:
         return urlsplit(f"//{header}").hostname or header
     except ValueError:
         return header
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True

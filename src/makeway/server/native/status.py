@@ -38,5 +38,6 @@ def _state(model: Served) -> Json:
         "model": model.name,
         "device": model.backend.info.device,
         "kernels": model.backend.info.kernels,
+        "base": model.backend.info.base,
         **asdict(model.backend.stats()),
     }

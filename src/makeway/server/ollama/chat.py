@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from makeway.errors import RequestError
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.constraint import ANY_OBJECT, Schema, parse_answer
+from makeway.protocol.constraint import ANY_OBJECT, Schema, parse_answer, schema_format
 from makeway.protocol.conversation import ReasoningEffort
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text
 from makeway.protocol.request import Infill, Lane, Request
@@ -63,7 +63,7 @@ class Asking(OllamaBody):
         body["enable_thinking" if isinstance(self.think, bool) else "reasoning_effort"] = self.think
         if self.format:
             schema = ANY_OBJECT if self.format == "json" else self.format
-            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
+            body["response_format"] = schema_format(schema)
         return validated(ChatBody, body).request(lane)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from fastapi import Request
 from pydantic import AliasChoices, BaseModel, Field
@@ -55,12 +56,13 @@ def ps(http: Request) -> Json:
     for served in state_of(http).catalog.loaded():
         status, listed = served.status(), state_of(http).catalog.listing_of(served)
         left = _NEVER if status["unloads_in"] is None else min(_NEVER, status["unloads_in"])
-        size = {
-            "size": status["memory_bytes"],
-            "size_vram": served.pooled.on_gpu if served.pooled else 0,
-        }
+        size = {"size": status["memory_bytes"], "size_vram": listed.info.gpu_bytes}
         own = {"expires_at": timestamp(time.time() + left), "context_length": status["context"]}
-        models.append(_summary(listed) | size | own)
+        try:
+            summary = _summary(listed)
+        except (MakewayError, OSError):  # Its file has gone, and it is still loaded.
+            summary = _summary(replace(listed, path=None))
+        models.append(summary | size | own)
     return {"models": models}
 
 

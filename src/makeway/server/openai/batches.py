@@ -1,7 +1,8 @@
 """OpenAI's Batch API. A batch is a job in the same store as those of `makeway batch`."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated
 
 from fastapi import Query, Request
 from pydantic import BaseModel, Field
@@ -47,10 +48,11 @@ def create(body: NewBatch, http: Request) -> Json:
     store = state_of(http).jobs
     path, expiry = files_of(http).path(file), body.output_expires_after
 
-    def model_of(name: Any) -> ModelInfo:
+    def model_of(name: str | None) -> ModelInfo:
         return state_of(http).catalog.find(name, batches.ENDPOINTS[body.endpoint]).backend.info
 
-    def has_model(name: object) -> bool:
+    @cache  # Finding a name may search the library.
+    def has_model(name: str | None) -> bool:
         with suppress(ModelNotFound):
             return not name or model_of(name).name == model.name
         return False

@@ -161,9 +161,7 @@ class ResponseBody(ChatOptions):
             _add_item(chat, item, "previous_response_id")
         for index, item in enumerate(self.items):
             _add_item(chat, item, f"input.{index}")
-        if not (messages := chat.finish()):
-            raise RequestError("input: There is no message.", "input")
-        return messages
+        return chat.finish("input")
 
 
 def _flattened(tool: Any) -> list[Any]:

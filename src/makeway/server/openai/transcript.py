@@ -114,7 +114,9 @@ class Transcript:
         fields = {"role": "tool", "tool_call_id": call_id, "content": as_content(parts)}
         self._messages.append(validated(Message, fields))
 
-    def finish(self) -> list[Message]:
+    def finish(self, param: str) -> list[Message]:
+        if not self._messages:
+            raise RequestError(f"{param}: There is no message.", param)
         for (index, field), texts in self._texts.items():
             setattr(self._messages[index], field, "\n\n".join(filter(None, texts)))
         return self._messages

@@ -6,8 +6,9 @@ from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
 from makeway.jobs.labels import MOST_LABELS
-from makeway.jobs.table import TableSpec, schema_format
+from makeway.jobs.table import TableSpec
 from makeway.protocol import Json
+from makeway.protocol.constraint import schema_format
 from makeway.protocol.validation import Items
 from makeway.tables.cells import plain_name
 

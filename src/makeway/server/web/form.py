@@ -70,7 +70,7 @@ class Order(Source):
 
 
 def _taught(spec: TableSpec, number: int, example: Example) -> tuple[str, str]:
-    fields = spec.schema_fields or [spec.column or "output"]
+    fields = spec.answer_fields
     try:
         if missing := [name for name in fields if name not in example.answer]:
             raise RequestError(f"It has no answer for {missing[0]!r}.")

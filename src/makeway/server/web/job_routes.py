@@ -71,9 +71,7 @@ def start(order: Order, http: Request) -> Response:
 
 @router.get("/jobs")
 def list_jobs(http: Request) -> Response:
-    jobs = _jobs(http)
-    jobs.sweep()
-    return json_response({"jobs": [_describe(job, http) for job in jobs.listed()]})
+    return json_response({"jobs": [_describe(job, http) for job in _jobs(http).listed()]})
 
 
 @router.get("/jobs/{job_id}")

@@ -45,15 +45,16 @@ class PageJobs:
         return job
 
     def listed(self) -> list[Job]:
-        jobs = [job for job in self.store.listed() if not is_trial(job)]
+        """Also clears away old uploads and trials, since an open page asks this regularly."""
+        self.uploads.sweep()
+        jobs = []
+        for job in self.store.listed():
+            if not is_trial(job):
+                jobs.append(job)
+            elif job.times["created"] < time.time() - TRIAL_SECONDS:
+                self.store.delete(job)
         public = [job for job in jobs if origin_of(job) != "command"]
         return jobs if len(public) < len(jobs) and self.is_owner() else public
-
-    def sweep(self) -> None:
-        self.uploads.sweep()
-        for trial in filter(is_trial, self.store.listed()):
-            if trial.times["created"] < time.time() - TRIAL_SECONDS:
-                self.store.delete(trial)
 
     def preview(self, source: Source) -> Preview:
         self._earlier(source)

@@ -3,7 +3,7 @@
 from fastapi import Request
 
 from makeway.machine.peers import OwnPeers
-from makeway.server.http.access import is_loopback
+from makeway.server.settings import is_loopback
 
 _FORWARDED = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"}
 _PEERS = OwnPeers()

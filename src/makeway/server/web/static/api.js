@@ -2,7 +2,7 @@
 
 import { askForKey, currentKey, keyHeader } from "./key.js";
 
-export class Refused extends Error {
+class Refused extends Error {
   constructor({ message, param, code }, status) {
     super(message);
     Object.assign(this, { param, code, status });

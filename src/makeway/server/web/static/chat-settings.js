@@ -55,10 +55,6 @@ function readSchema() {
   } catch (error) {
     throw fault(controls.schema, `The schema is not valid JSON: ${error.message}`);
   }
-  // As a schema, OpenAI's wrapper around one would allow any answer at all.
-  for (const wrapper of ["json_schema", "schema"]) {
-    if (schema?.[wrapper] && !schema.properties) schema = schema[wrapper];
-  }
   if (typeof schema !== "object" || schema === null || Array.isArray(schema)) {
     throw fault(controls.schema, "The schema must be a JSON object.");
   }

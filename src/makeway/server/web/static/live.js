@@ -64,7 +64,8 @@ function showState(models) {
   if (!models) for (const row of ["interactive", "batch", "pool"]) showLoad(row);
 }
 
-function record(models) {
+function record(served) {
+  const models = served.filter((model) => !model.base); // An adapter shows its base's figures.
   const size = total(models, (model) => model.kv_tokens);
   const held = total(models, (model) => model.kv_in_use);
   const share = size ? held / size : 0;

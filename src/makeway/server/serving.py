@@ -1,0 +1,92 @@
+"""Answer requests until a signal comes, or until the server has been idle for long enough.
+
+At shutdown, a request that can't finish in time gets an error, and not a dead connection.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from makeway.jobs.store import JobStore
+from makeway.server.app import create_app
+from makeway.server.catalog import Catalog
+from makeway.server.http.request_log import is_poll
+from makeway.server.http.state import ServerState
+from makeway.server.rows.work import work_for
+from makeway.server.settings import ServerSettings
+from makeway.workers.model_pool import ModelPool
+
+_DRAIN_SECONDS = 3
+
+log = logging.getLogger("makeway.server")
+
+
+class Server(uvicorn.Server):
+    def __init__(
+        self, settings: ServerSettings, jobs: JobStore, pool: ModelPool, owner_token: str
+    ) -> None:
+        self.catalog = Catalog(jobs, work_for, pool, settings.folders, strict=settings.strict_names)
+        self._idle_limit = settings.exit_when_idle
+        state = ServerState(self.catalog, jobs, owner_token)
+        self._activity = _Activity(create_app(state, settings.access))
+        config = uvicorn.Config(
+            self._activity,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2 * _DRAIN_SECONDS,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._activity.touch()  # Loading the model was not idling.
+
+    async def on_tick(self, counter: int) -> bool:
+        if any(model.runner.busy for model in self.catalog.models):
+            self._activity.touch()
+        if self._idle_limit and self._activity.idle_seconds > self._idle_limit:
+            log.info("Idle for %g s, so ending.", self._idle_limit)
+            return True
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        async def end_requests() -> None:
+            await asyncio.sleep(_DRAIN_SECONDS)
+            await asyncio.to_thread(self.catalog.end_models)  # Open requests get an error.
+
+        deadline = asyncio.create_task(end_requests())
+        await asyncio.to_thread(self.catalog.stop_runners)  # Their rows would slow the others.
+        await super().shutdown(sockets)
+        deadline.cancel()
+
+
+class _Activity:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._active = 0
+        self._since = time.monotonic()
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._active else time.monotonic() - self._since
+
+    def touch(self) -> None:
+        self._since = time.monotonic()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if is_poll(scope):  # A monitor or an open page must not keep the server alive.
+            return await self._app(scope, receive, send)
+        self._active += 1
+        try:
+            return await self._app(scope, receive, send)
+        finally:
+            self._active -= 1
+            self.touch()
