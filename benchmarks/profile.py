@@ -80,13 +80,13 @@ def nodes(path: Path) -> None:
 
 @contextmanager
 def timing(owner: object, name: str) -> Iterator[list[tuple[float, Any]]]:
-    """The seconds and the last argument of each call."""
+    """The seconds and the arguments of each call."""
     function, calls = getattr(owner, name), []
 
     def timed(*arguments: object) -> object:
         begun = time.perf_counter()
         returned = function(*arguments)
-        calls.append((time.perf_counter() - begun, arguments[-1]))
+        calls.append((time.perf_counter() - begun, arguments))
         return returned
 
     with patch.object(owner, name, timed):
@@ -121,7 +121,7 @@ def missed_drafts(engine: makeway.Engine, prompts: Prompts) -> None:
         ):
             story = engine.generate(prompts.question(), max_tokens=128, ignore_eos=True, seed=seed)
         start = story.metrics.prompt_tokens
-        steps = [(seconds, plan) for seconds, plan in steps if plan.spans[0].start >= start]
+        steps = [(took, plan) for took, (_, plan, *_) in steps if plan.spans[0].start >= start]
         single = fmean(seconds for seconds, plan in steps if len(plan.spans[0].tokens) == 1)
         spent += total(steps + guessing + weighing)
         plain += single * (story.metrics.tokens - 1)

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import httpx2
 import openai
@@ -44,6 +45,8 @@ def _failed_if_unlisted(report, config):
 
 
 def pytest_configure():
+    # After a shell's `&`, Ctrl-C is ignored, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in list(os.environ):
         if name.startswith("MAKEWAY_") and name != "MAKEWAY_VLLM":
             del os.environ[name]

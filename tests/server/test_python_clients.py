@@ -134,7 +134,7 @@ def remote(server):
         {"logprobs": 2},
         {"schema": Place, "max_tokens": 60},
         {"choice": ["Paris", "Rome"]},
-        {"regex": "[0-9]{3}", "raw": True},
+        {"regex": "[A-Z][a-z]{2}"},
         {"tools": [TOOL], "tool_choice": "count", "max_tokens": 60},
     ],
 )

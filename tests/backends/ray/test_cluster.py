@@ -45,7 +45,9 @@ def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
             streams = [http.send(request, stream=True) for _ in range(3)]
             lines = [stream.iter_lines() for stream in streams]
             assert all(next(each).startswith("data: {") for each in lines)
-            assert sorted(r["running"]["interactive"] for r in replicas(server)) == [1, 2]
+            eventually(
+                lambda: sorted(r["running"]["interactive"] for r in replicas(server)) == [1, 2]
+            )
             assert job.poll() is None
 
             nodes.kill_worker()
