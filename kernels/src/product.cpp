@@ -34,6 +34,12 @@ void Product::set_input(const float* x, size_t stride, int tokens, int columns) 
     });
 }
 
+void Product::multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part,
+                             float* out, size_t out_stride) const {
+    way_->multiply[weights.type](
+        {{panel}, {out}, out_stride, 1, weights.columns, part.inputs, part.tokens});
+}
+
 void Product::gate_input(const Matrix& gate, const Matrix& up) {
     const int blocks = gate.rows / kInputColumns;
     gated_.reserve(input_bytes(tokens_, blocks) + kInputSlackBytes);
@@ -44,13 +50,7 @@ void Product::gate_input(const Matrix& gate, const Matrix& up) {
             for (int row = 0; row < kInputColumns; row += isa_.packing.panel_rows) {
                 const uint8_t* panel =
                     weights.data + size_t(block * kInputColumns + row) * weights.row_bytes();
-                way_->multiply[weights.type]({{panel},
-                                              {out + row},
-                                              kInputColumns,
-                                              1,
-                                              weights.columns,
-                                              part.inputs,
-                                              part.tokens});
+                multiply_panel(weights, panel, part, out + row, kInputColumns);
             }
         };
         alignas(64) float gates[kMostStripeTokens * kInputColumns],
@@ -110,13 +110,7 @@ void Product::multiply_rest(const Matrix& weights, float* out) {
     pool_.run(stripes(), [&](int index, int) {
         const Stripe part = stripe(index);
         float results[kMostStripeTokens * kMostPanelRows];
-        way_->multiply[weights.type]({{last_panel_.part<uint8_t>()},
-                                      {results},
-                                      size_t(width),
-                                      1,
-                                      weights.columns,
-                                      part.inputs,
-                                      part.tokens});
+        multiply_panel(weights, last_panel_.part<uint8_t>(), part, results, width);
         for (int t = 0; t < part.tokens; t++) {
             float* row_end = out + size_t(part.first_token + t + 1) * weights.rows;
             std::copy_n(results + t * width, rest, row_end - rest);

@@ -42,6 +42,8 @@ class Product {
         return tokens * blocks * way_->input_bytes;
     }
     Stripe stripe(int index);
+    void multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part, float* out,
+                        size_t out_stride) const;
     void multiply_rest(const Matrix& weights, float* out);
 
     const Isa& isa_;

@@ -2,6 +2,8 @@
 //
 // Weights are widened to bfloats with their scales applied, so a tile adds up hundreds of columns
 // without a stop. In 8 bits it would have to be stored after every block, which is far slower.
+#include <utility>
+
 #include "isa/avx512.h"
 #include "micro/formats.h"
 
@@ -195,17 +197,15 @@ double peak(int rounds) {
     return 4.0 * rounds * kTileRows * kLanes * kInputColumns;
 }
 
+template <int... types>
+constexpr Multiplier multiplier_of(std::integer_sequence<int, types...>) {
+    return {kRowBytes, 2 * kTileRows, kStripeTokens, round_inputs, {multiply<Type(types)>...},
+            peak};
+}
+
 }  // namespace
 
 extern const Multiplier amx;
-constexpr Multiplier amx = {
-    kRowBytes,
-    2 * kTileRows,
-    kStripeTokens,
-    round_inputs,
-    {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
-     multiply<kQ6_K>, multiply<kIQ4_NL>, multiply<kIQ4_XS>, multiply<kMXFP4>},
-    peak,
-};
+constexpr Multiplier amx = multiplier_of(std::make_integer_sequence<int, kTypes>());
 
 }  // namespace makeway

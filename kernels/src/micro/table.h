@@ -1,6 +1,8 @@
 // A layer includes this last. It compiles the micro-kernels, and lists them as MAKEWAY_ISA.
 #pragma once
 
+#include <utility>
+
 #include "micro/attend.h"
 #include "micro/multiply.h"
 #include "micro/multiply_halves.h"
@@ -52,15 +54,13 @@ void peak_reading(const char* data, size_t bytes, int streams) {
     kept = all;
 }
 
-constexpr Multiplier kMultiplier = {
-    sizeof(Input),
-    kTileTokens,
-    kStripeTokens,
-    quantize,
-    {multiply<kQ8_0>, multiply<kQ4_0>, multiply<kQ5_0>, multiply<kQ4_K>, multiply<kQ5_K>,
-     multiply<kQ6_K>, multiply<kIQ4_NL>, multiply<kIQ4_XS>, multiply<kMXFP4>},
-    peak_integers,
-};
+template <int... types>
+constexpr Multiplier multiplier_of(std::integer_sequence<int, types...>) {
+    return {sizeof(Input), kTileTokens, kStripeTokens, quantize, {multiply<Type(types)>...},
+            peak_integers};
+}
+
+constexpr Multiplier kMultiplier = multiplier_of(std::make_integer_sequence<int, kTypes>());
 
 }  // namespace
 
