@@ -15,6 +15,7 @@ import uvicorn
 import makeway
 from makeway.jobs.store import JobStore
 from makeway.models.starter import STARTER
+from makeway.protocol.backend import Forwarding
 from makeway.protocol.events import Done, Text, ToolCall
 from makeway.protocol.image import NO_IMAGE
 from makeway.protocol.settings import EngineSettings
@@ -37,14 +38,12 @@ PIXEL = (
 TASK = "Copy in.txt to out.txt in capitals."
 
 
-class Actor:
+class Actor(Forwarding):
     """Has the real model read each prompt, and then gives the script's next call."""
 
     def __init__(self, engine, script):
-        self._engine, self._real, self._script = engine, engine._backend, script
-        self.info, self.tokenize = self._real.info, self._real.tokenize
-        self.detokenize, self.cancel = self._real.detokenize, self._real.cancel
-        self.stats, self.close = self._real.stats, self._real.close
+        super().__init__(engine._backend)
+        self._engine, self._script = engine, script
         self.steps, self.results, self.prompt = [], [], ""
 
     def generate(self, request, sink):
@@ -77,7 +76,7 @@ class Actor:
                 sink(replace(event, finish_reason=reason))
 
         brief = request.sampling.model_copy(update={"max_tokens": 1})
-        self._real.generate(replace(request, sampling=brief), deliver)
+        super().generate(replace(request, sampling=brief), deliver)
 
     def check_reuse(self):
         pairs = zip(self.steps, self.steps[1:], strict=False)
