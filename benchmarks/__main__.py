@@ -17,6 +17,7 @@ from benchmarks.chart import draw
 from benchmarks.peer import llama_server
 from benchmarks.prompts import Prompts
 from benchmarks.registry import WORKLOADS, Workload
+from benchmarks.revision import python_of
 from benchmarks.servers import Server, started
 from benchmarks.workloads import Figures, ask
 from makeway.machine import usable_cores
@@ -26,21 +27,25 @@ from makeway.models.resolve import resolve
 SIZES = ("135M-Instruct", "360M-Instruct", "1.7B-Instruct:Q4_K_M")
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}" for size in SIZES]
 OURS = "makeway"
+REVISION = "the other revision"
 DEFAULTS = ""
 
 Runs = dict[str, list[Figures]]
-"""By contender: makeway, or the peer's settings."""
+"""By contender: makeway, another revision of makeway, or llama-server's settings."""
 
 
 def command(workload: Workload, model: Path, contender: str, peer: Path) -> list[str]:
-    """Both read their weights, which is a little faster than mapping them."""
+    """`peer` is llama-server, or the interpreter of another revision.
+
+    All servers read their weights, which is a little faster than mapping them.
+    """
     pool, threads = str(workload.kv_tokens), str(usable_cores())
-    if contender == OURS:
+    if contender in (OURS, REVISION):
         models = [model]
         if workload.second_model:
             models.append(f"second={resolve(ModelName(workload.second_model))}")
         return [
-            sys.executable,
+            sys.executable if contender == OURS else str(peer),
             "-m",
             "makeway",
             "serve",
@@ -122,8 +127,9 @@ def print_table(title: str, runs: Runs, best: str) -> None:
     if len(figures) == 1:
         print(f"\n{title}", *(f"{n:44}{v:10.4g}" for n, v in figures[OURS].items()), sep="\n")
         return
-    print(f"\n{title}; llama-server's best settings: {best or 'its defaults'}")
-    print(f"{'':44}{'makeway':>10}{'best':>10}{'ratio':>8}{'middle half':>14}{'defaults':>10}")
+    peer = best if best == REVISION else f"llama-server's best settings: {best or 'its defaults'}"
+    print(f"\n{title}; against {peer}")
+    print(f"{'':44}{'makeway':>10}{'peer':>10}{'ratio':>8}{'middle half':>14}{'defaults':>10}")
     for name, ours in figures[OURS].items():
         pairs = [(a[name], b[name]) for a, b in zip(runs[OURS], runs[best], strict=True)]
         defaults = f"{figures[DEFAULTS][name]:10.4g}" if DEFAULTS in figures else ""
@@ -162,10 +168,13 @@ def main() -> None:
     parser.add_argument("--prompts", type=Path, help="the chats' prompts: text or JSON lines")
     parser.add_argument("--peer", type=Path, help="a llama-server binary; default: build one")
     parser.add_argument("--peer-settings", action="append", help="in place of the usual choices")
+    parser.add_argument("--against", metavar="REVISION", help="a git revision of makeway as peer")
     parser.add_argument("--no-peer", action="store_true", help="measure makeway alone")
     parser.add_argument("--json", type=Path, help="also write every run's figures here")
     parser.add_argument("--chart", type=Path, help="draw chat-beside-batch as this SVG file")
     options = parser.parse_args()
+    if options.against:
+        options.peer, options.peer_settings = python_of(options.against), [REVISION]
     options.peer = options.peer or llama_server()
     print(f"makeway --help: {help_seconds():.2f} s; threads: {usable_cores()}")
     everything, charted = {}, {}
