@@ -1,157 +1,206 @@
 #include "attention.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace makeway {
 namespace {
 
 constexpr float kLog2E = 1.44269504f;
-// A piece takes neighbouring heads, whose cells lie together, while their queries fit the cache.
-constexpr int kPieceQueries = 128;
-constexpr int kPiecesForEachThread = 2;
-// Counted in chunks of one head.
-constexpr int kSmallestPart = 4;
+// A block takes neighbouring heads, whose cells lie together, while their queries fit the cache.
+constexpr int kBlockQueries = 128;
+// A block is made smaller so that its scores fit this size, but not below kFewestTileQueries, where
+// rounding a chunk would take much of the time.
+constexpr size_t kBlockScoreBytes = 4 << 20;
+constexpr int kFewestTileQueries = 64;
+constexpr int kPiecesForEachThread = 2, kMostPieces = 128;
+// A piece has at least this many chunks of one head.
+constexpr int kSmallestPiece = 4;
 // Reading a chunk costs about as much as this many tokens that see it.
 constexpr int kChunkCost = 2;
 
-size_t state_stride(const AttentionProblem& problem) {
-    return sizeof(Softmax) + problem.values.width * sizeof(float);
+int group_of(const AttentionProblem& problem) { return problem.heads / problem.kv_heads; }
+
+// Rounded keys and queries are filled up to whole vectors of pairs.
+size_t paired_bytes(int width) { return ceil_div(width, 2 * kMostLanes) * kMostLanes * 4; }
+
+size_t state_bytes(const AttentionProblem& problem) {
+    const int width = problem.values.width;
+    return sizeof(QueryState) + paired_bytes(problem.keys.width) + width * sizeof(int32_t) +
+           (width + kMostLanes) * sizeof(double);
 }
 
-// Some fields, a sum of values, and the query in 16 bits.
-size_t across_stride(const AttentionProblem& problem) {
-    return kAcrossFields + problem.values.width + problem.keys.width / 2;
+// The size of one KV head's scores and units for these chunks.
+size_t score_bytes(std::span<const Chunk> chunks, int group) {
+    if (chunks.empty()) return 0;
+    const int viewers = chunks.back().first_viewer + chunks.back().viewers - chunks[0].first_viewer;
+    return (chunks.size() + size_t(viewers) * group) * kChunkCells * sizeof(float);
 }
 
-// Where a part begins, so that all parts cost about the same.
-int first_chunk(const TokenTile& tile, int part, int parts) {
+// Where a piece begins, so that all pieces of a block cost about the same.
+const Chunk* first_chunk(const TokenTile& tile, int piece, int pieces) {
     const int64_t total = tile.viewers.size() + kChunkCost * tile.chunks.size();
     const Chunk* chunks = tile.chunks.data();
     const auto is_before = [&](const Chunk& chunk) {
-        return (chunk.first_viewer + kChunkCost * (&chunk - chunks)) * parts < total * part;
+        return (chunk.first_viewer + kChunkCost * (&chunk - chunks)) * pieces < total * piece;
     };
-    return int(std::partition_point(chunks, chunks + tile.chunks.size(), is_before) - chunks);
+    return std::partition_point(chunks, chunks + tile.chunks.size(), is_before);
 }
 
-// Calls `visit(token, head, index of the query and its state)` for these tokens of a block.
-template <typename Block, typename Visit>
-void for_each_query(const AttentionProblem& problem, const Block& block, uint64_t tokens,
-                    Visit visit) {
-    const int group = problem.heads / problem.kv_heads;
-    for (int t = 0; t < block.tile.tokens; t++) {
+// How many neighbouring KV heads a block takes.
+int heads_of_a_block(const AttentionProblem& problem, const std::vector<TokenTile>& tiles) {
+    size_t head_bytes = 1;
+    for (const TokenTile& tile : tiles)
+        head_bytes = std::max(head_bytes, score_bytes(tile.chunks, group_of(problem)));
+    const int most = int(std::min<size_t>(kBlockQueries / (tiles[0].tokens * group_of(problem)),
+                                          kBlockScoreBytes / head_bytes));
+    return ceil_div(problem.kv_heads, ceil_div(problem.kv_heads, std::max(1, most)));
+}
+
+AttentionTask task_for(const AttentionProblem& problem, const TokenTile& tile, int first_head,
+                       int kv_heads, std::span<const Chunk> chunks) {
+    AttentionTask task = {};
+    task.keys = problem.keys, task.keys.data += first_head * problem.keys.head_stride;
+    task.values = problem.values, task.values.data += first_head * problem.values.head_stride;
+    task.chunks = chunks.data(), task.chunk_count = int(chunks.size());
+    task.viewers = tile.viewers.data();
+    task.kv_heads = kv_heads, task.tokens = tile.tokens, task.group = group_of(problem);
+    task.scale = problem.scale * kLog2E, task.soft_cap = problem.soft_cap * kLog2E;
+    task.state_stride = state_bytes(problem);
+    return task;
+}
+
+// Calls `visit(token of the tile, head, index of the query)` for these tokens of a piece.
+template <typename Piece, typename Visit>
+void for_each_query(const Piece& piece, uint64_t tokens, Visit visit) {
+    const AttentionTask& task = piece.task;
+    for (int t = 0; t < task.tokens; t++) {
         if (!(tokens >> t & 1)) continue;
-        for (int kv_head = 0; kv_head < block.kv_heads; kv_head++) {
-            const size_t first = (size_t(kv_head) * block.tile.tokens + t) * group;
-            for (int member = 0; member < group; member++) {
-                visit(t, (block.first_head + kv_head) * group + member, first + member);
+        for (int kv_head = 0; kv_head < task.kv_heads; kv_head++) {
+            const size_t first = (size_t(kv_head) * task.tokens + t) * task.group;
+            for (int member = 0; member < task.group; member++) {
+                visit(t, (piece.first_head + kv_head) * task.group + member, first + member);
             }
         }
     }
 }
 
+int queries_of(const AttentionTask& task) { return task.kv_heads * task.tokens * task.group; }
+
+// Makes the peaks of `task` cover the chunks of `other` too.
+void merge_peaks(const AttentionTask& task, const AttentionTask& other) {
+    const auto higher = [](Peaks a, Peaks b) {
+        return Peaks{std::max(a.score, b.score), std::max(a.term, b.term)};
+    };
+    std::transform(task.peaks, task.peaks + queries_of(task), other.peaks, task.peaks, higher);
+}
+
 }  // namespace
 
-void Attention::run(const AttentionProblem& problem, const Visibility& visibility) {
+int tile_tokens_for(const AttentionProblem& problem, const Mask& mask) {
+    const size_t fitting = kBlockScoreBytes / (mask.columns * sizeof(float));
+    const size_t queries = std::max<size_t>(fitting, kFewestTileQueries);
+    return int(std::clamp<size_t>(queries / group_of(problem), 1, TokenTile::kMostTokens));
+}
+
+int Attention::cut_into_pieces(const AttentionProblem& problem, const Visibility& visibility) {
     const std::vector<TokenTile>& tiles = visibility.tiles();
-    const int head_queries = tiles[0].tokens * (problem.heads / problem.kv_heads);
-    const int head_runs = ceil_div(problem.kv_heads, std::max(1, kPieceQueries / head_queries));
-    const int run = ceil_div(problem.kv_heads, head_runs), runs = ceil_div(problem.kv_heads, run);
-    const int blocks = int(tiles.size()) * runs;
-    // By the pool's size, not the threads in use, so that results don't depend on the load.
+    const int heads = heads_of_a_block(problem, tiles);
+    const int blocks = int(tiles.size()) * ceil_div(problem.kv_heads, heads);
     const int wanted =
         pool_.size() == 1 ? 1 : ceil_div(kPiecesForEachThread * pool_.size(), blocks);
     const int chunks = int(tiles.back().chunks.size());
-    const int parts =
-        std::max(1, std::min({wanted, kMostParts, chunks, chunks * run / kSmallestPart}));
-
-    const size_t queries = size_t(head_queries) * run;
-    queries_.reserve(queries * problem.keys.width * sizeof(float), pool_.size());
-    converted_.reserve(kChunkCells * (problem.keys.width + problem.values.width) * sizeof(float),
-                       pool_.size());
-    across_.reserve((head_queries + kMostLanes) * run * across_stride(problem) * sizeof(float),
-                    pool_.size());
-    states_.reserve(queries * state_stride(problem), parts == 1 ? pool_.size() : blocks * parts);
-    parts_.resize(blocks * parts);
-
+    const int each =
+        std::max(1, std::min({wanted, kMostPieces, chunks, chunks * heads / kSmallestPiece}));
+    pieces_.clear();
     // Later tokens see more, and long pieces should come first.
-    const auto block_at = [&](int index) {
-        const int first_head = index % runs * run;
-        return Block{tiles[tiles.size() - 1 - index / runs], first_head,
-                     std::min(run, problem.kv_heads - first_head)};
-    };
-    pool_.run(blocks * parts, [&](int piece, int thread) {
-        const Block block = block_at(piece / parts);
-        const int first = first_chunk(block.tile, piece % parts, parts);
-        const int end = first_chunk(block.tile, piece % parts + 1, parts);
-        char* states = states_.part<char>(parts == 1 ? thread : piece);
-        parts_[piece] = attend(problem, block, first, end, states, thread);
-        if (parts == 1) finish(problem, block, ~0ull, {&parts_[piece], 1});
-    });
-    if (parts == 1) return;
-    const int eights = ceil_div(tiles[0].tokens, 8);
-    pool_.run(blocks * eights, [&](int piece, int) {
-        finish(problem, block_at(piece / eights), 0xffull << piece % eights * 8,
-               std::span(parts_).subspan(piece / eights * parts, parts));
-    });
-}
-
-Attention::Part Attention::attend(const AttentionProblem& problem, const Block& block,
-                                  int first_chunk, int end_chunk, char* states, int thread) {
-    const TokenTile& tile = block.tile;
-    uint64_t tokens = 0;
-    for (int chunk = first_chunk; chunk < end_chunk; chunk++) tokens |= tile.chunks[chunk].tokens;
-    const int width = problem.keys.width;
-    const size_t stride = state_stride(problem);
-    const float scale = problem.scale * kLog2E;
-    float* queries = queries_.part<float>(thread);
-    for_each_query(problem, block, tokens, [&](int t, int head, size_t index) {
-        const int slice = (tile.first_token + t) / problem.slice_tokens;
-        const int token = (tile.first_token + t) % problem.slice_tokens;
-        const float* from = problem.queries + slice * problem.slice_stride +
-                            token * problem.token_stride + head * problem.head_stride;
-        std::transform(from, from + width, queries + index * width,
-                       [=](float value) { return value * scale; });
-        std::memset(states + index * stride, 0, stride);
-        reinterpret_cast<Softmax*>(states + index * stride)->base = kNoScore;
-    });
-    const auto from_first_head = [&](Cache cache) {
-        cache.data += block.first_head * cache.head_stride;
-        return cache;
-    };
-    isa_.attend({
-        .keys = from_first_head(problem.keys),
-        .values = from_first_head(problem.values),
-        .chunks = tile.chunks.data() + first_chunk,
-        .viewers = tile.viewers.data(),
-        .chunk_count = end_chunk - first_chunk,
-        .kv_heads = block.kv_heads,
-        .tokens = tile.tokens,
-        .group = problem.heads / problem.kv_heads,
-        .soft_cap = problem.soft_cap * kLog2E,
-        .queries = queries,
-        .states = states,
-        .state_stride = stride,
-        .scratch = converted_.part<float>(thread),
-        .across = across_.part<float>(thread),
-        .across_stride = across_stride(problem),
-    });
-    return {states, tokens};
-}
-
-void Attention::finish(const AttentionProblem& problem, const Block& block, uint64_t tokens,
-                       std::span<const Part> parts) {
-    const int width = problem.values.width;
-    for_each_query(problem, block, tokens, [&](int t, int head, size_t index) {
-        const Softmax* states[kMostParts];
-        int count = 0;
-        for (const Part& part : parts) {
-            const char* state = part.states + index * state_stride(problem);
-            if (part.tokens >> t & 1) states[count++] = reinterpret_cast<const Softmax*>(state);
+    for (auto tile = tiles.rbegin(); tile != tiles.rend(); ++tile) {
+        for (int head = 0; head < problem.kv_heads; head += heads) {
+            const int own_heads = std::min(heads, problem.kv_heads - head);
+            for (int i = 0; i < each; i++) {
+                const std::span own(first_chunk(*tile, i, each), first_chunk(*tile, i + 1, each));
+                pieces_.push_back({&*tile, head, task_for(problem, *tile, head, own_heads, own),
+                                   own_heads * score_bytes(own, group_of(problem))});
+            }
         }
-        const size_t row = size_t(block.tile.first_token + t) * problem.heads + head;
+    }
+    return each;
+}
+
+void Attention::run(const AttentionProblem& problem, const Visibility& visibility) {
+    const int each = cut_into_pieces(problem, visibility), pieces = int(pieces_.size());
+    size_t queries = 0, bytes = 0;
+    for (const Piece& piece : pieces_) {
+        queries = std::max<size_t>(queries, queries_of(piece.task));
+        bytes = std::max(bytes, piece.score_bytes);
+    }
+    const int slots = each == 1 ? pool_.size() : pieces;
+    peaks_.reserve(queries * sizeof(Peaks), slots);
+    states_.reserve(queries * state_bytes(problem), slots);
+    scores_.reserve(bytes, slots);
+    queries_.reserve(queries * sizeof(float*), pool_.size());
+    rounded_.reserve(kChunkCells * paired_bytes(std::max(problem.keys.width, problem.values.width)),
+                     pool_.size());
+
+    const auto block_at = [&](int index) { return std::span(pieces_).subspan(index * each, each); };
+    if (each == 1) {
+        return pool_.run(pieces, [&](int index, int thread) {
+            score(problem, pieces_[index], thread, thread);
+            mix(pieces_[index], thread);
+            finish(problem, block_at(index), ~0ull);
+        });
+    }
+    pool_.run(pieces,
+              [&](int index, int thread) { score(problem, pieces_[index], index, thread); });
+    for (int block = 0; block < pieces / each; block++) {
+        const AttentionTask& first = block_at(block)[0].task;
+        for (Piece& piece : block_at(block).subspan(1)) {
+            merge_peaks(first, piece.task);
+            piece.task.peaks = first.peaks;
+        }
+    }
+    pool_.run(pieces, [&](int index, int thread) { mix(pieces_[index], thread); });
+    const int eights = ceil_div(visibility.tiles()[0].tokens, 8);
+    pool_.run(pieces / each * eights, [&](int index, int) {
+        finish(problem, block_at(index / eights), 0xffull << index % eights * 8);
+    });
+}
+
+void Attention::score(const AttentionProblem& problem, Piece& piece, int slot, int thread) {
+    AttentionTask& task = piece.task;
+    for (const Chunk& chunk : std::span(task.chunks, task.chunk_count))
+        task.viewing_tokens |= chunk.tokens;
+    const float** queries = queries_.part<const float*>(thread);
+    for_each_query(piece, task.viewing_tokens, [&](int t, int head, size_t index) {
+        const int slice = (piece.tile->first_token + t) / problem.slice_tokens;
+        const int token = (piece.tile->first_token + t) % problem.slice_tokens;
+        queries[index] = problem.queries + slice * problem.slice_stride +
+                         token * problem.token_stride + head * problem.head_stride;
+    });
+    task.queries = queries, task.rounded = rounded_.part<int32_t>(thread);
+    task.peaks = peaks_.part<Peaks>(slot), task.states = states_.part<char>(slot);
+    task.scores = scores_.part<float>(slot);
+    std::fill_n(task.peaks, queries_of(task), Peaks{});
+    isa_.score(task);
+}
+
+void Attention::mix(Piece& piece, int thread) {
+    piece.task.rounded = rounded_.part<int32_t>(thread);
+    isa_.mix(piece.task);
+}
+
+void Attention::finish(const AttentionProblem& problem, std::span<const Piece> block,
+                       uint64_t tokens) {
+    for_each_query(block[0], tokens, [&](int t, int head, size_t index) {
+        QueryState* states[kMostPieces];
+        int count = 0;
+        for (const Piece& piece : block) {
+            if (!(piece.task.viewing_tokens >> t & 1)) continue;
+            char* state = piece.task.states + index * piece.task.state_stride;
+            states[count++] = reinterpret_cast<QueryState*>(state);
+        }
+        const size_t row = size_t(block[0].tile->first_token + t) * problem.heads + head;
         const float sink = problem.sinks ? problem.sinks[head] * kLog2E : kNoScore;
-        isa_.finish(states, count, sink, width, problem.out + row * width);
+        isa_.finish(block[0].task, states, count, sink, problem.out + row * problem.values.width);
     });
 }
 

@@ -1,5 +1,5 @@
 // Attention for a whole step, cut into pieces for the threads: by tokens, by heads, and where that
-// gives too few, by cells.
+// gives too few, by cells. How the work is cut changes no bit of the result.
 #pragma once
 
 #include <span>
@@ -26,6 +26,9 @@ struct AttentionProblem {
     float* out;
 };
 
+// The most tokens of a tile, so that the scores of the tile's queries don't take too much memory.
+int tile_tokens_for(const AttentionProblem& problem, const Mask& mask);
+
 class Attention {
   public:
     Attention(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
@@ -33,26 +36,27 @@ class Attention {
     void run(const AttentionProblem& problem, const Visibility& visibility);
 
   private:
-    // One tile of tokens and a run of KV heads.
-    struct Block {
-        const TokenTile& tile;
-        int first_head, kv_heads;
-    };
-    // What attention to some of a block's chunks gave. Only tokens that saw one have states.
-    struct Part {
-        char* states;
-        uint64_t tokens;
+    // A block is one tile of tokens and a run of KV heads. A piece is some of a block's chunks.
+    struct Piece {
+        const TokenTile* tile;
+        int first_head;
+        AttentionTask task;
+        size_t score_bytes;
     };
 
-    Part attend(const AttentionProblem& problem, const Block& block, int first_chunk, int end_chunk,
-                char* states, int thread);
-    void finish(const AttentionProblem& problem, const Block& block, uint64_t tokens,
-                std::span<const Part> parts);
+    // Returns the number of pieces of each block.
+    int cut_into_pieces(const AttentionProblem& problem, const Visibility& visibility);
+    void score(const AttentionProblem& problem, Piece& piece, int slot, int thread);
+    void mix(Piece& piece, int thread);
+    void finish(const AttentionProblem& problem, std::span<const Piece> block, uint64_t tokens);
 
     const Isa& isa_;
     ThreadPool& pool_;
-    Scratch queries_, converted_, across_, states_;
-    std::vector<Part> parts_;
+    std::vector<Piece> pieces_;
+    // A piece keeps its slot in these from the first pass to the end.
+    Scratch peaks_, states_, scores_;
+    // Each thread has a part of these.
+    Scratch queries_, rounded_;
 };
 
 }  // namespace makeway

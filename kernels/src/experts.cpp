@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "product.h"
-
 namespace makeway {
 
 bool Experts::sort(const ExpertProblem& problem) {
@@ -25,9 +23,8 @@ bool Experts::sort(const ExpertProblem& problem) {
     stripes_.clear();
     for (int expert = 0, start = 0; expert < problem.experts; expert++) {
         const int tokens = std::exchange(ends_[expert], start);
-        const int most = multiplier_for(isa_, tokens).stripe_tokens;
-        for (int done = 0; done < tokens; done += most)
-            stripes_.push_back({expert, start + done, std::min(most, tokens - done)});
+        for (int done = 0; done < tokens; done += kStripeTokens)
+            stripes_.push_back({expert, start + done, std::min(kStripeTokens, tokens - done)});
         start += tokens;
     }
     sorted_.resize(slots);
@@ -41,18 +38,17 @@ bool Experts::multiply(const ExpertProblem& problem) {
     if (!sort(problem)) return false;
     const Matrix& weights = problem.weights;
     const size_t blocks = weights.columns / kInputColumns, rows = weights.rows / problem.experts;
-    inputs_.reserve(kMostInputBytes * blocks * sorted_.size() + kInputSlackBytes);
+    inputs_.reserve(sizeof(Input) * blocks * sorted_.size());
     const auto inputs_of = [&](const Stripe& stripe) {
-        return inputs_.part<char>() + kMostInputBytes * blocks * stripe.first;
+        return inputs_.part<Input>() + blocks * stripe.first;
     };
     pool_.run(int(stripes_.size()), [&](int index, int) {
         const Stripe& stripe = stripes_[index];
-        const Multiplier& way = multiplier_for(isa_, stripe.tokens);
         for (int t = 0; t < stripe.tokens; t++) {
             const int slot = sorted_[stripe.first + t];
             const size_t input = slot / problem.slots * problem.inputs + slot % problem.inputs;
-            way.quantize(problem.x + input * problem.x_stride, 0, 1, int(blocks),
-                         inputs_of(stripe) + t * way.input_bytes, stripe.tokens);
+            isa_.quantize(problem.x + input * problem.x_stride, 0, 1, int(blocks),
+                          inputs_of(stripe) + t, stripe.tokens);
         }
     });
 
@@ -61,14 +57,14 @@ bool Experts::multiply(const ExpertProblem& problem) {
     pool_.run(int(stripes_.size()) * pieces, [&](int piece, int) {
         const Stripe& stripe = stripes_[piece / pieces];
         const uint8_t* expert = weights.data + stripe.expert * rows * weights.row_bytes();
-        alignas(64) float results[kMostStreams][kMostStripeTokens * kMostPanelRows];
+        alignas(64) float results[kMostStreams][kStripeTokens * kMostPanelRows];
         ProductTask task{{},           {}, size_t(width), 0, weights.columns, inputs_of(stripe),
                          stripe.tokens};
         for (int panel = piece % pieces; panel < panels; panel += pieces, task.panel_count++) {
             task.panels[task.panel_count] = expert + panel * width * weights.row_bytes();
             task.out[task.panel_count] = results[task.panel_count];
         }
-        multiplier_for(isa_, stripe.tokens).multiply[weights.type](task);
+        isa_.multiply[weights.type](task);
         for (int stream = 0; stream < task.panel_count; stream++) {
             float* out = problem.out + (piece % pieces + stream * pieces) * width;
             for (int t = 0; t < stripe.tokens; t++)

@@ -5,10 +5,6 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#ifdef MAKEWAY_HAS_AMX
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
 #elif defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -16,21 +12,12 @@
 namespace makeway {
 
 extern const Isa avx2, avx_vnni, avx512, avx512_vnni, neon;
-extern const Multiplier amx;
 
 namespace {
 
-#ifdef MAKEWAY_HAS_AMX
-const Isa* with_amx() {
-    static Isa isa = avx512_vnni;
-    isa.name = "amx", isa.many = &amx;
-    return &isa;
-}
-#endif
-
 #if defined(MAKEWAY_EMULATE)
 
-std::vector<const Isa*> detect() { return {with_amx(), &avx512_vnni, &avx512, &avx_vnni}; }
+std::vector<const Isa*> detect() { return {&avx512_vnni, &avx512, &avx_vnni}; }
 
 #elif defined(__x86_64__)
 
@@ -41,25 +28,10 @@ bool has_avx_vnni() {
 }
 #endif
 
-#ifdef MAKEWAY_HAS_AMX
-// Linux lets a process use the tiles only once it has asked, because they make signals' frames
-// larger.
-bool may_use_amx() {
-    constexpr int kRequestPermission = 0x1023, kTileData = 18;
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx >> 22 & 1) &&
-           __builtin_cpu_supports("avx512bf16") &&
-           !syscall(SYS_arch_prctl, kRequestPermission, kTileData);
-}
-#endif
-
 std::vector<const Isa*> detect() {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {};
     std::vector<const Isa*> found;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) {
-#ifdef MAKEWAY_HAS_AMX
-        if (may_use_amx()) found.push_back(with_amx());
-#endif
         if (__builtin_cpu_supports("avx512vnni")) found.push_back(&avx512_vnni);
         found.push_back(&avx512);
     }

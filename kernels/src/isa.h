@@ -8,8 +8,8 @@ namespace makeway {
 
 // Products take this many columns at a time.
 constexpr int kInputColumns = 32;
-// The most tokens that pass over a panel together, in any instruction set.
-constexpr int kMostStripeTokens = 256;
+// A stripe is the tokens that pass over a panel together. Their sums stay in the first-level cache.
+constexpr int kStripeTokens = 72;
 // With more, the arithmetic takes longer than fetching the weights.
 constexpr int kMemoryBoundTokens = 3;
 constexpr int kMostLanes = 16, kMostPanelRows = 2 * kMostLanes;
@@ -23,9 +23,6 @@ struct Input {
     int32_t half_start[2], start;
 };
 
-// AMX takes them as 16-bit floats, and reads a whole tile of tokens even past the last one.
-constexpr int kMostInputBytes = 2 * kInputColumns, kInputSlackBytes = 16 * kMostInputBytes;
-
 // A CPU fetches several streams of memory faster than one, so panels are read side by side.
 constexpr int kMostStreams = 2;
 
@@ -36,7 +33,7 @@ struct ProductTask {
     float* out[kMostStreams];
     size_t out_stride;
     int panel_count, columns;
-    const void* inputs;
+    const Input* inputs;
     int tokens;
 };
 
@@ -79,8 +76,6 @@ struct RowOp {
 
 // Attention takes this many cells of the KV cache at a time.
 constexpr int kChunkCells = 32;
-// The most parts that one query's cells are split into.
-constexpr int kMostParts = 128;
 
 // A token, and a bit for each cell of a chunk that it may see.
 struct Viewer {
@@ -97,16 +92,6 @@ struct Chunk {
     uint64_t tokens;
 };
 
-constexpr float kNoScore = -1e30f;
-
-// The running softmax of one query. Its weighted sum of values follows it in memory.
-struct alignas(64) Softmax {
-    // The weights so far, to be added up across the lanes.
-    float weights[kMostLanes];
-    // A weight is 2 to the power of the score minus this.
-    float base;
-};
-
 // Keys or values.
 struct Cache {
     const char* data;
@@ -115,51 +100,74 @@ struct Cache {
     enum Form { kFloat16, kBlocksOf8Bits, kBlocksOf4Bits } form = kFloat16;
 };
 
-constexpr int kAcrossFields = 4;
+constexpr float kNoScore = -1e30f;
 
-// Some chunks, for some KV heads. Queries and states are ordered by KV head, token, and the head
-// within the group. Scores are in powers of 2, so queries and `soft_cap` are scaled by log2(e).
+// What attention's first pass finds out about a query. Both are logarithms to base 2.
+struct Peaks {
+    // The largest score of a cell that the query sees.
+    float score = kNoScore;
+    // The largest sum of a cell's score and the logarithm of the unit of the cell's value.
+    float term = kNoScore;
+};
+
+// One query's working memory. Three arrays follow it: the query as pairs of 16-bit integers, its
+// 32-bit sums of values, and the doubles into which the sums spill. micro/attend.h finds them.
+struct alignas(64) QueryState {
+    // These are the `Peaks` so far, for each lane.
+    float peak_scores[kMostLanes], peak_terms[kMostLanes];
+    // These are the sums of the cells' shares and weights since the last spill, for each lane.
+    int32_t shares[kMostLanes], weights[kMostLanes];
+    // A 16-bit integer of the query stands for this much.
+    float unit;
+    float peak_score;
+    // A cell's weight is its share, times the unit of its value, times this factor.
+    float weight_factor;
+    bool has_spilled;
+};
+
+// Some chunks, for some KV heads. The arrays of queries, peaks and states are ordered by KV head,
+// token, and the head within the group. Scores are logarithms to base 2, so `scale` and `soft_cap`
+// include the factor log2(e).
 struct AttentionTask {
     Cache keys, values;
     const Chunk* chunks;
     const Viewer* viewers;
     int chunk_count, kv_heads, tokens, group;
-    float soft_cap;
-    const float* queries;
+    // A bit is set for each token that sees one of the chunks. Only those tokens have states.
+    uint64_t viewing_tokens;
+    float scale, soft_cap;
+    const float* const* queries;
+    Peaks* peaks;
     char* states;
     size_t state_stride;
-    // Room for one chunk's keys and values as 32-bit floats.
-    float* scratch;
-    // Room for each head's queries, filled up to kMostLanes, with `across_stride` floats for each.
-    float* across;
-    size_t across_stride;
-};
-
-// A way to multiply panels with tokens.
-struct Multiplier {
-    // The size of an `Input`, or of what stands in its place.
-    int input_bytes;
-    // A stripe is whole tiles.
-    int tile_tokens, stripe_tokens;
-    // Block `b` of token `t` becomes input `b * out_stride + t`.
-    void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, void* out,
-                     int out_stride);
-    void (*multiply[kTypes])(const ProductTask& task);
-    // Repeats the instruction that limits it. Returns the multiply-adds done.
-    double (*peak)(int rounds);
+    // For each chunk and KV head, this has kChunkCells units of values, and as many scores for each
+    // query that sees the chunk.
+    float* scores;
+    // This has room for one chunk's keys, or its values, as pairs of 16-bit integers.
+    int32_t* rounded;
 };
 
 struct Isa {
     const char* name;
     Packing packing;
-    // For few tokens, and for many. They differ only with AMX.
-    const Multiplier *few, *many;
+    // A stripe is whole tiles.
+    int tile_tokens;
+    // Block `b` of token `t` becomes input `b * out_stride + t`.
+    void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, Input* out,
+                     int out_stride);
+    // This has a function for each `Type`.
+    void (*const* multiply)(const ProductTask& task);
     void (*multiply_halves)(const HalfTask& task);
     void (*apply)(const RowOp* ops, int count, int first_row, int end_row);
-    void (*attend)(const AttentionTask& task);
-    // Merges one query's states, and a score that has no value.
-    void (*finish)(const Softmax* const* states, int count, float sink, int width, float* out);
-    // As `Multiplier::peak`.
+    // Attention's first pass writes the task's scores and peaks.
+    void (*score)(const AttentionTask& task);
+    // The second pass needs the peaks of all the queries' cells, also those of other tasks.
+    void (*mix)(const AttentionTask& task);
+    // Adds up the states that one query has in several tasks. `sink` is a score with no value.
+    void (*finish)(const AttentionTask& task, QueryState* const* states, int count, float sink,
+                   float* out);
+    // These two repeat the instruction that limits a product, and return the multiply-adds done.
+    double (*peak_integers)(int rounds);
     double (*peak_floats)(int rounds);
     // Reads memory as fast as it can, in so many streams. `bytes` is a multiple of 64 for each.
     void (*peak_reading)(const char* data, size_t bytes, int streams);

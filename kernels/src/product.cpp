@@ -13,15 +13,14 @@ constexpr int kPieceBlocks = 256;
 Product::Stripe Product::stripe(int index) {
     const int first = index * stripe_tokens_;
     return {first, std::min(stripe_tokens_, tokens_ - first),
-            inputs_.part<char>() + input_bytes(first, blocks_)};
+            inputs_.part<Input>() + size_t(first) * blocks_};
 }
 
 void Product::set_input(const float* x, size_t stride, int tokens, int columns) {
     tokens_ = tokens, blocks_ = columns / kInputColumns;
-    way_ = &multiplier_for(isa_, tokens);
-    const int even = ceil_div(tokens, ceil_div(tokens, way_->stripe_tokens));
-    stripe_tokens_ = ceil_div(even, way_->tile_tokens) * way_->tile_tokens;
-    inputs_.reserve(input_bytes(tokens, blocks_) + kInputSlackBytes);
+    const int even = ceil_div(tokens, ceil_div(tokens, kStripeTokens));
+    stripe_tokens_ = ceil_div(even, isa_.tile_tokens) * isa_.tile_tokens;
+    inputs_.reserve(sizeof(Input) * tokens * blocks_);
     // Neighbouring tokens share cache lines, so a piece takes several.
     const int run = std::max(ceil_div(kPieceBlocks, blocks_), std::min(8, tokens / 4));
     const int runs = ceil_div(std::min(tokens, stripe_tokens_), run);
@@ -29,20 +28,20 @@ void Product::set_input(const float* x, size_t stride, int tokens, int columns) 
         const Stripe part = stripe(piece / runs);
         const int first = piece % runs * run, count = std::min(run, part.tokens - first);
         if (count <= 0) return;
-        way_->quantize(x + (part.first_token + first) * stride, stride, count, blocks_,
-                       part.inputs + input_bytes(first, 1), part.tokens);
+        isa_.quantize(x + (part.first_token + first) * stride, stride, count, blocks_,
+                      part.inputs + first, part.tokens);
     });
 }
 
 void Product::multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part,
                              float* out, size_t out_stride) const {
-    way_->multiply[weights.type](
+    isa_.multiply[weights.type](
         {{panel}, {out}, out_stride, 1, weights.columns, part.inputs, part.tokens});
 }
 
 void Product::gate_input(const Matrix& gate, const Matrix& up) {
     const int blocks = gate.rows / kInputColumns;
-    gated_.reserve(input_bytes(tokens_, blocks) + kInputSlackBytes);
+    gated_.reserve(sizeof(Input) * tokens_ * blocks);
     pool_.run(stripes() * blocks, [&](int piece, int) {
         const Stripe part = stripe(piece / blocks);
         const int block = piece % blocks;
@@ -53,15 +52,13 @@ void Product::gate_input(const Matrix& gate, const Matrix& up) {
                 multiply_panel(weights, panel, part, out + row, kInputColumns);
             }
         };
-        alignas(64) float gates[kMostStripeTokens * kInputColumns],
-            ups[kMostStripeTokens * kInputColumns];
+        alignas(64) float gates[kStripeTokens * kInputColumns], ups[kStripeTokens * kInputColumns];
         multiply_block(gate, gates), multiply_block(up, ups);
         const RowOp swiglu{
             RowOp::kSwiglu, 1, 1, part.tokens * kInputColumns, 0, gates, gates, ups, 0, 0, 0};
         isa_.apply(&swiglu, 1, 0, 1);
-        char* out = gated_.part<char>() + input_bytes(part.first_token, blocks);
-        way_->quantize(gates, kInputColumns, part.tokens, 1, out + input_bytes(part.tokens, block),
-                       part.tokens);
+        Input* out = gated_.part<Input>() + size_t(part.first_token) * blocks;
+        isa_.quantize(gates, kInputColumns, part.tokens, 1, out + part.tokens * block, part.tokens);
     });
     std::swap(inputs_, gated_), blocks_ = blocks;
 }
@@ -82,7 +79,7 @@ void Product::multiply(const Matrix& weights, float* out) {
             task.panels[task.panel_count] = weights.data + panel * panel_bytes;
             task.out[task.panel_count++] = out + part.first_token * task.out_stride + panel * width;
         }
-        if (task.panel_count) way_->multiply[weights.type](task);
+        if (task.panel_count) isa_.multiply[weights.type](task);
     });
     if (weights.rows % width) multiply_rest(weights, out);
 }
@@ -109,7 +106,7 @@ void Product::multiply_rest(const Matrix& weights, float* out) {
     pack_rest(weights, isa_.packing, last_panel_.part<uint8_t>());
     pool_.run(stripes(), [&](int index, int) {
         const Stripe part = stripe(index);
-        float results[kMostStripeTokens * kMostPanelRows];
+        float results[kStripeTokens * kMostPanelRows];
         multiply_panel(weights, last_panel_.part<uint8_t>(), part, results, width);
         for (int t = 0; t < part.tokens; t++) {
             float* row_end = out + size_t(part.first_token + t + 1) * weights.rows;

@@ -7,13 +7,6 @@
 
 namespace makeway {
 
-// With fewer, widening the weights for AMX takes longer than multiplying them as they are.
-constexpr int kManyTokens = 32;
-
-inline const Multiplier& multiplier_for(const Isa& isa, int tokens) {
-    return *(tokens < kManyTokens ? isa.few : isa.many);
-}
-
 class Product {
   public:
     Product(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
@@ -34,13 +27,10 @@ class Product {
   private:
     struct Stripe {
         int first_token, tokens;
-        char* inputs;
+        Input* inputs;
     };
 
     int stripes() const { return ceil_div(tokens_, stripe_tokens_); }
-    size_t input_bytes(size_t tokens, int blocks) const {
-        return tokens * blocks * way_->input_bytes;
-    }
     Stripe stripe(int index);
     void multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part, float* out,
                         size_t out_stride) const;
@@ -48,7 +38,6 @@ class Product {
 
     const Isa& isa_;
     ThreadPool& pool_;
-    const Multiplier* way_ = nullptr;
     int tokens_ = 0, stripe_tokens_ = 1, blocks_ = 0;
     Scratch inputs_, gated_, last_panel_, widened_;
 };

@@ -35,9 +35,9 @@ bool read_columns(const uint16_t* first_row, size_t stride, int tokens, int colu
 
 }  // namespace
 
-bool Visibility::read(const Mask& mask, ThreadPool& pool) {
+bool Visibility::read(const Mask& mask, int tile_tokens, ThreadPool& pool) {
     const int tokens = mask.slice_tokens * mask.slices;
-    const int each = ceil_div(tokens, ceil_div(tokens, TokenTile::kMostTokens));
+    const int each = ceil_div(tokens, ceil_div(tokens, tile_tokens));
     tiles_.resize(ceil_div(tokens, each));
     workspaces_.resize(pool.size());
     std::atomic<bool> plain{true};

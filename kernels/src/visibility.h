@@ -35,7 +35,7 @@ struct TokenTile {
 class Visibility {
   public:
     // Returns false if the mask has other values too, that is, if it adds a bias.
-    bool read(const Mask& mask, ThreadPool& pool);
+    bool read(const Mask& mask, int tile_tokens, ThreadPool& pool);
 
     const std::vector<TokenTile>& tiles() const { return tiles_; }
 

@@ -134,6 +134,43 @@ std::vector<double> reference(const AttentionProblem& problem, const float* quer
     return out;
 }
 
+void attend(const Isa& isa, Random& random, const AttentionProblem& problem, const Mask& mask) {
+    ThreadPool pool(random.between(1, 4));
+    pool.use(random.between(1, pool.size()));
+    Visibility visibility;
+    CHECK(visibility.read(mask, random.among({5, 64, 64}), pool), "The mask has no bias.");
+    Attention(isa, pool).run(problem, visibility);
+}
+
+// Copies some cells of a cache to new places. The other cells would spoil any result.
+std::vector<char> moved(const Cache& cache, const std::vector<int>& from,
+                        const std::vector<int>& to, int pool) {
+    std::vector<char> bytes(pool * cache.cell_stride, char(0x7e));
+    for (size_t i = 0; i < from.size(); i++) {
+        std::copy_n(cache.data + from[i] * cache.cell_stride, cache.cell_stride,
+                    &bytes[to[i] * cache.cell_stride]);
+    }
+    return bytes;
+}
+
+// What a token gets in a step of its own, with its cells in other places and in another order.
+std::vector<float> attend_alone(const Isa& isa, Random& random, AttentionProblem problem, int token,
+                                const std::vector<int>& seen) {
+    const int pool = int(seen.size()) + 9;
+    std::vector<int> places(pool);
+    std::iota(places.begin(), places.end(), 0);
+    std::ranges::shuffle(places, random.bits);
+    places.resize(seen.size());
+    const auto keys = moved(problem.keys, seen, places, pool);
+    const auto values = moved(problem.values, seen, places, pool);
+    std::vector<float> out(problem.heads * problem.values.width, NAN);
+    problem.keys.data = keys.data(), problem.values.data = values.data();
+    problem.queries += token * problem.token_stride, problem.slice_tokens = 1;
+    problem.out = out.data();
+    attend(isa, random, problem, MaskData(random, {places}, 1, pool).mask);
+    return out;
+}
+
 }  // namespace
 
 void test_attention(const Isa& isa, unsigned seed) {
@@ -157,8 +194,8 @@ void test_attention(const Isa& isa, unsigned seed) {
     const bool is_quantized = key_width % 32 == 0 && width % 32 == 0 && tokens < 20 && seed % 2;
     const auto key_form = Cache::Form(is_quantized ? random.between(1, 2) : 0);
     const auto form = Cache::Form(is_quantized ? random.between(0, 2) : 0);
-    const auto keys = random_cache(random, sight, pool_cells, key_form, kv_heads * key_width);
-    const auto values = random_cache(random, sight, pool_cells, form, kv_heads * width);
+    auto keys = random_cache(random, sight, pool_cells, key_form, kv_heads * key_width);
+    auto values = random_cache(random, sight, pool_cells, form, kv_heads * width);
     const auto cache = [&](const std::vector<uint16_t>& data, Cache::Form own, int own_width) {
         const size_t bytes = 2 * size_of(own, own_width);
         return Cache{reinterpret_cast<const char*>(data.data()), kv_heads * bytes, bytes, own_width,
@@ -185,17 +222,10 @@ void test_attention(const Isa& isa, unsigned seed) {
         .out = out.data(),
     };
 
-    ThreadPool pool(random.between(1, 4));
-    pool.use(random.between(1, pool.size()));
-    Visibility visibility;
-    CHECK(visibility.read(mask.mask, pool), "seed %u", seed);
-    Attention(isa, pool).run(problem, visibility);
-    // Many queries are rounded to 16 bits, which moves a score in proportion to its size.
-    bool is_rounded = false;
-    for (const TokenTile& tile : visibility.tiles()) {
-        for (const Chunk& chunk : tile.chunks) is_rounded |= chunk.viewers * heads / kv_heads > 6;
-    }
-    const double tolerance = 2e-4 + is_rounded * sharpness * (5e-4 + key_width * 5e-6);
+    attend(isa, random, problem, mask.mask);
+    // Queries and keys are rounded to 16 bits, which moves a score in proportion to its size.
+    // Values are rounded to 12 bits.
+    const double tolerance = 7e-4 + sharpness * (5e-4 + key_width * 5e-6);
     for (int query = 0; query < tokens * heads; query++) {
         const auto right =
             reference(problem, &queries[query * key_width], query % heads, sight[query / heads]);
@@ -205,8 +235,57 @@ void test_attention(const Isa& isa, unsigned seed) {
         }
     }
 
-    mask.values[random.between(0, tokens - 1) * mask.mask.token_stride] = random.half(-2, 2);
-    CHECK(!visibility.read(mask.mask, pool), "seed %u: a bias went unnoticed", seed);
+    const size_t row = heads * width;
+    const int chosen = random.between(0, tokens - 1);
+    for (const int token : {0, chosen, tokens - 1}) {
+        const auto alone = attend_alone(isa, random, problem, token, sight[token]);
+        CHECK(have_same_bits(alone.data(), &out[token * row], row), "seed %u, token %d", seed,
+              token);
+    }
+
+    // A NaN spoils the first head of the tokens that meet it, and changes no other token.
+    if (!sight[chosen].empty() && seed % 4 < 2) {
+        const std::vector<float> clean = out;
+        const int place = random.between(0, 2), cell = sight[chosen].back();
+        if (place == 0) queries[chosen * heads * key_width] = NAN;
+        if (place == 1) keys[cell * problem.keys.cell_stride / 2] = kNotANumber;
+        if (place == 2) values[cell * problem.values.cell_stride / 2] = kNotANumber;
+        attend(isa, random, problem, mask.mask);
+        for (int token = 0; token < tokens; token++) {
+            const bool meets = place ? std::ranges::count(sight[token], cell) : token == chosen;
+            CHECK(meets ? std::isnan(out[token * row])
+                        : have_same_bits(&clean[token * row], &out[token * row], row),
+                  "seed %u, token %d", seed, token);
+        }
+    }
+
+    mask.values[chosen * mask.mask.token_stride] = random.half(-2, 2);
+    ThreadPool pool(1);
+    CHECK(!Visibility().read(mask.mask, 64, pool), "seed %u: a bias went unnoticed", seed);
+}
+
+// Many cells that all pull one way. Where their scores are alike, 32-bit sums would overflow. Where
+// the first cell stands out, each other cell's weight is below one unit, but together they matter.
+void test_long_attention(const Isa& isa, unsigned seed) {
+    Random random{std::mt19937(seed)};
+    constexpr int kCells = 20'000, kWidth = 16;
+    constexpr uint16_t kOne = 0x3c00, kMinusOne = 0xbc00, kTwelve = 0x4a00;
+    std::vector<uint16_t> keys(kCells * kWidth), values(kCells * kWidth, kOne);
+    for (uint16_t& key : keys) key = random.half(-9, -5);
+    if (seed % 2 == 0) keys[0] = kTwelve, std::fill_n(values.begin(), kWidth, kMinusOne);
+    const auto cache = [](const std::vector<uint16_t>& data) {
+        return Cache{reinterpret_cast<const char*>(data.data()), 2 * kWidth, 0, kWidth};
+    };
+    std::vector<float> query(kWidth, 1), out(kWidth);
+    const AttentionProblem problem{
+        query.data(), 0, 0, 0, 1, cache(keys), cache(values), 1, 1, 1, 0, nullptr, out.data()};
+    std::vector<int> seen(kCells);
+    std::iota(seen.begin(), seen.end(), 0);
+    attend(isa, random, problem, MaskData(random, {seen}, 1, kCells).mask);
+    const double right = reference(problem, query.data(), 0, seen)[0];
+    CHECK(std::abs(out[0] - right) < 8e-3, "seed %u: %g, not %g", seed, out[0], right);
+    CHECK(have_same_bits(attend_alone(isa, random, problem, 0, seen).data(), out.data(), kWidth),
+          "seed %u", seed);
 }
 
 }  // namespace makeway

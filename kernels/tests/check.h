@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <random>
 
@@ -32,12 +33,17 @@ struct Random {
     }
 };
 
+inline bool have_same_bits(const float* a, const float* b, size_t count) {
+    return !std::memcmp(a, b, count * sizeof(float));
+}
+
 void test_product(const Isa& isa, unsigned seed);
 void test_gated_input(const Isa& isa, unsigned seed);
 void test_half_product(const Isa& isa, unsigned seed);
 void test_experts(const Isa& isa, unsigned seed);
 void test_rows(const Isa& isa, unsigned seed);
 void test_attention(const Isa& isa, unsigned seed);
+void test_long_attention(const Isa& isa, unsigned seed);
 void test_thread_pool(unsigned seed);
 
 }  // namespace makeway

@@ -16,6 +16,7 @@ int main(int count, char** arguments) {
             test_experts(**isa, seed);
             test_rows(**isa, seed);
             test_attention(**isa, seed);
+            if (seed % 10 == 0) test_long_attention(**isa, seed / 10);
         }
     }
 }

@@ -39,13 +39,10 @@ void fill_block(Random& random, float* x) {
     }
 }
 
-bool takes_floats(const Multiplier& way) { return way.input_bytes != sizeof(Input); }
-
 // What a token's values are once they are quantized.
-std::vector<double> quantized(const Multiplier& way, const float* x, int columns, unsigned seed) {
-    if (takes_floats(way)) return {x, x + columns};
+std::vector<double> quantized(const Isa& isa, const float* x, int columns, unsigned seed) {
     std::vector<Input> inputs(columns / kInputColumns);
-    way.quantize(x, 0, 1, int(inputs.size()), inputs.data(), 1);
+    isa.quantize(x, 0, 1, int(inputs.size()), inputs.data(), 1);
     std::vector<double> values;
     for (const Input& input : inputs) {
         float top = 0;
@@ -96,34 +93,43 @@ void test_product(const Isa& isa, unsigned seed) {
     }
     const double largest =
         std::abs(std::ranges::max(weights, {}, [](double w) { return std::abs(w); }));
-    const Multiplier& way = multiplier_for(isa, tokens);
     for (int t = 0; t < tokens; t++) {
         if (t == spoilt) {
             CHECK(!std::isfinite(out[t * rows]), "seed %u: a value that is no number got lost",
                   seed);
             continue;
         }
-        const std::vector<double> values = quantized(way, &x[t * stride], columns, seed);
+        const std::vector<double> values = quantized(isa, &x[t * stride], columns, seed);
         double size = 0;
         for (const double value : values) size += std::abs(value) * largest;
         for (int r = 0; r < rows; r++) {
-            double right = 0, terms = 0;
-            for (int c = 0; c < columns; c++) {
-                const double term = weights[r * columns + c] * values[c];
-                right += term, terms += std::abs(term);
-            }
-            // A bfloat has 8 bits, and both factors are rounded. Widening leaves a trace in a 0.
-            const double rounding = takes_floats(way) ? terms / 128 + 2e-5 * size : 0;
-            CHECK(std::abs(out[t * rows + r] - right) <= 1e-6 * size + rounding,
+            double right = 0;
+            for (int c = 0; c < columns; c++) right += weights[r * columns + c] * values[c];
+            CHECK(std::abs(out[t * rows + r] - right) <= 1e-6 * size,
                   "seed %u, %s, token %d, row %d: %g, not %g", seed, kLayouts[type].name, t, r,
                   out[t * rows + r], right);
+        }
+    }
+    // A smaller step, on one thread, gives its tokens the same bits.
+    pool.use(1);
+    for (const int count : {1, 2, 3, random.between(4, 13)}) {
+        if (count > tokens) break;
+        const int first = random.between(0, tokens - count);
+        std::vector<float> fewer(count * rows);
+        product.set_input(&x[first * stride], stride, count, columns);
+        product.multiply(matrix, fewer.data());
+        for (int t = 0; t < count; t++) {
+            CHECK(first + t == spoilt ||
+                      have_same_bits(&fewer[t * rows], &out[(first + t) * rows], rows),
+                  "seed %u, %s: %d tokens differ from %d", seed, kLayouts[type].name, count,
+                  tokens);
         }
     }
     unpack(matrix, isa.packing, pool);
     CHECK(packed == file, "seed %u: unpacking doesn't give the file back", seed);
 }
 
-// It must give just what the three steps give, one after the other.
+// A gated input must have the very bits that the three steps give, one after the other.
 void test_gated_input(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     const int tokens = random.between(1, random.among({4, 20, 160, 300})), columns = 256;
@@ -155,7 +161,7 @@ void test_gated_input(const Isa& isa, unsigned seed) {
     CHECK(out == right, "seed %u", seed);
 }
 
-// Each slot must get just what its expert alone would give it, among as many tokens.
+// Each slot must get the very bits that its expert would give it alone.
 void test_experts(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     const Type type = Type(seed % kTypes);
@@ -179,25 +185,14 @@ void test_experts(const Isa& isa, unsigned seed) {
     Product product(isa, pool);
     for (int slot = 0; slot < tokens * slots; slot++) {
         const int token = slot / slots, choice = choices[token * 4 + slot % slots];
-        int sharing = 0, before = 0;
-        for (int at = 0; at < tokens * slots; at++) {
-            if (choices[at / slots * 4 + at % slots] == choice) sharing++, before += at < slot;
-        }
-        const int stripe = multiplier_for(isa, sharing).stripe_tokens;
-        const int copies = sharing - before / stripe * stripe < kManyTokens ? 1 : kManyTokens;
-        std::vector<float> right(copies * rows);
-        product.set_input(&x[(token * inputs + slot % slots % inputs) * columns], 0, copies,
-                          columns);
+        std::vector<float> right(rows);
+        product.set_input(&x[(token * inputs + slot % slots % inputs) * columns], 0, 1, columns);
         if (choice >= 0)
             product.multiply(
                 {matrix.data + choice * rows * matrix.row_bytes(), type, rows, columns},
                 right.data());
-        const float size =
-            std::abs(std::ranges::max(right, {}, [](float v) { return std::abs(v); }));
-        for (int r = 0; r < rows; r++) {
-            CHECK(std::abs(out[slot * rows + r] - right[r]) <= 1e-4 * size,
-                  "seed %u, slot %d, row %d", seed, slot, r);
-        }
+        CHECK(have_same_bits(&out[slot * rows], right.data(), rows), "seed %u, slot %d", seed,
+              slot);
     }
     choices[0] = experts;
     CHECK(!Experts(isa, pool).multiply(problem), "seed %u: a wrong expert went unnoticed", seed);

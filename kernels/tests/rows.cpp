@@ -79,6 +79,19 @@ void test_rows(const Isa& isa, unsigned seed) {
               "seed %u, value %zu: %g, not %g", seed, i, memory[i], right[i]);
     }
 
+    // A row that is computed alone has the same bits as among others.
+    const size_t size = runs * width;
+    std::vector<float> a(rows * size), b(a), together(a), alone(size);
+    for (size_t i = 0; i < a.size(); i++) a[i] = random.normal(), b[i] = random.normal();
+    RowOp op{RowOp::Kind(seed % 7), rows,     runs,     width, 0.5f,
+             together.data(),       a.data(), b.data(), size,  size,
+             size_t(width)};
+    chain.add(op), chain.finish();
+    const size_t row = random.between(0, rows - 1) * size;
+    op.rows = 1, op.out = alone.data(), op.a += row, op.b += row;
+    chain.add(op), chain.finish();
+    CHECK(have_same_bits(alone.data(), &together[row], size), "seed %u", seed);
+
     float gates[32] = {1e30f, -1e30f, 200, -200, NAN}, ones[32];
     std::fill_n(ones, 32, 1.f);
     chain.add({RowOp::kSwiglu, 1, 1, 32, 0, gates, gates, ones, 32, 32, 32});

@@ -70,7 +70,7 @@ def test_no_code_of_one_instruction_set_can_be_linked_into_another(native):
 @pytest.mark.skipif(not Path("/usr/include/simde").exists(), reason="needs SIMDe")
 def test_newer_x86_instruction_sets_in_emulation(tmp_path):
     tests = build(tmp_path, "-DMAKEWAY_EMULATE=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O1")
-    assert run(tests, 90).split() == ["amx", "avx512-vnni", "avx512", "avx-vnni"]
+    assert run(tests, 90).split() == ["avx512-vnni", "avx512", "avx-vnni"]
 
 
 @slow

@@ -144,7 +144,7 @@ MAKEWAY_EXPORT void makeway_profile(Device* device, double* seconds) {
 // For benchmarks: keeps one core at its peak for a moment. Returns the multiply-adds that it did.
 MAKEWAY_EXPORT double makeway_peak(Device* device, bool floats, int rounds) {
     const Isa& isa = ours(device).setup.isa;
-    return (floats ? isa.peak_floats : isa.many->peak)(rounds);
+    return (floats ? isa.peak_floats : isa.peak_integers)(rounds);
 }
 
 MAKEWAY_EXPORT void makeway_read(Device* device, const char* data, size_t bytes, int streams) {

@@ -275,11 +275,15 @@ bool Executor::attend(const Tensor& node) {
     const Tensor* mask = node.src[3];
     // A mask that the graph computes may change between layers.
     const auto [entry, is_new] = masks_.try_emplace(mask && mask->op == kNone ? mask : nullptr);
-    if ((is_new || !entry->first) && !entry->second.read(mask_of(node), pool_)) {
-        masks_.erase(entry);
-        return false;
+    const AttentionProblem problem = attention_of(node);
+    if (is_new || !entry->first) {
+        const Mask cells = mask_of(node);
+        if (!entry->second.read(cells, tile_tokens_for(problem, cells), pool_)) {
+            masks_.erase(entry);
+            return false;
+        }
     }
-    attention_.run(attention_of(node), entry->second);
+    attention_.run(problem, entry->second);
     return true;
 }
 

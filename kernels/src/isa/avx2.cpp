@@ -13,6 +13,8 @@ constexpr int kTileTokens = MAKEWAY_VNNI ? 6 : 4;
 constexpr int kAlongTokens = 0;
 constexpr int kTileSums = 12;
 
+MAKEWAY_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const __m256i four = _mm256_set1_epi32(load<int32_t>(input + 4 * word));
 #if MAKEWAY_VNNI

@@ -13,6 +13,8 @@ constexpr int kTileTokens = 4;
 constexpr int kAlongTokens = 0;
 constexpr int kTileSums = 20;
 
+MAKEWAY_INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const int8x16_t weights = int8x16_t(codes), sixteen = vld1q_s8(input + word / 4 * 16);
     switch (word % 4) {  // The lane must be a literal.

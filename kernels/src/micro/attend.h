@@ -1,199 +1,124 @@
-// Attention, a chunk of cells at a time. A chunk is read once for all the queries that see it:
-// those of every token and sequence, and of every head of the group.
+// What attention's two passes share. Each goes through a task a chunk at a time, and reads a chunk
+// once for all the queries that see it: those of every token and sequence, and of a whole group of
+// heads.
+//
+// A query's result is the same to the bit however its cells fall into chunks and tasks. Every
+// rounding depends only on the query, one cell and the query's peaks, and every sum is exact.
 #pragma once
 
-#include "micro/attend_across.h"
 #include "micro/cells.h"
-#include "micro/softmax.h"
 
 namespace makeway {
 namespace {
 
-// One tile of queries reads a cache of floats as it is. For more, it pays to convert a chunk first.
+// A weight is at most 32767, so a chunk's sum of weights times values fits 32 bits.
+constexpr float kLargestValue = 2047;
+// A term of this size marks a query that met an infinity or a NaN.
+constexpr float kSpoiltTerm = 1e38f;
+
+// This many queries pass over a chunk together.
 constexpr int kTileQueries = 6;
 
-// A tile has a sum for each of its queries and vectors, and they must all stay in registers.
-constexpr int tile_vectors(int queries) { return 4 * queries <= kTileSums ? 4 : 2; }
-
-// Adds each factor times each vector. The fewer of the two are held, and the others pass by.
-template <int kQueries, int kVectors, typename Rows>
-MAKEWAY_INLINE void add_row(Floats (&sums)[kQueries][kVectors], const float* const* factors,
-                            const Rows& rows, int row, int at) {
-    MAKEWAY_UNROLL
-    for (int i = 0; i < kQueries * kVectors; i++) {
-        const int q = kQueries > kVectors ? i / kVectors : i % kQueries;
-        const int v = kQueries > kVectors ? i % kVectors : i / kQueries;
-        if (q == 0 && v * kLanes % 32 == 0) rows.prefetch(row, at + v * kLanes);
-        sums[q][v] += rows.read(row, at + v * kLanes) * factors[q][row];
-    }
+MAKEWAY_INLINE QueryState* state_at(const AttentionTask& task, size_t index) {
+    return reinterpret_cast<QueryState*>(task.states + index * task.state_stride);
+}
+MAKEWAY_INLINE Words* pairs_of(QueryState* state) { return reinterpret_cast<Words*>(state + 1); }
+MAKEWAY_INLINE Ints* sums_of(const AttentionTask& task, QueryState* state) {
+    return reinterpret_cast<Ints*>(pairs_of(state) + key_pairs(task.keys.width) / kLanes);
+}
+// After a double for each column come the spilled shares, a double for each lane.
+MAKEWAY_INLINE double* spilled_of(const AttentionTask& task, QueryState* state) {
+    return reinterpret_cast<double*>(sums_of(task, state) + task.values.width / kLanes);
 }
 
-// out = (out or 0) + factors x rows, for the columns of `rows` from `at` on.
-template <bool kAdd, int kQueries, int kVectors, typename Rows>
-MAKEWAY_INLINE void combine(float* const* out, const float* const* factors, const Rows& rows,
-                            int at) {
-    for (; at + kVectors * kLanes <= rows.width; at += kVectors * kLanes) {
-        Floats sums[kQueries][kVectors];
-        MAKEWAY_UNROLL
-        for (int i = 0; i < kQueries * kVectors; i++) {
-            const int q = i / kVectors, v = i % kVectors;
-            sums[q][v] = kAdd ? load<Floats>(out[q] + at + v * kLanes) : Floats{};
-        }
-        _Pragma("GCC unroll 2") for (int row = 0; row < rows.count; row++)
-            add_row(sums, factors, rows, row, at);
-        MAKEWAY_UNROLL
-        for (int i = 0; i < kQueries * kVectors; i++) {
-            const int q = i / kVectors, v = i % kVectors;
-            store(out[q] + at + v * kLanes, sums[q][v]);
-        }
-    }
-    if constexpr (kVectors * kLanes > 16) {
-        combine<kAdd, kQueries, kVectors / 2>(out, factors, rows, at);
-    }
-}
-
-template <int kQueries>
-MAKEWAY_INLINE void score(float* const* scores, const float* const* queries,
-                          const Converted& keys) {
-    const Converted known_width{keys.data, keys.count, kChunkCells};
-    constexpr int kVectors = min(tile_vectors(kQueries), kChunkVectors);
-    combine<false, kQueries, kVectors>(scores, queries, known_width, 0);
-}
-
-// Each dot product is left spread over a vector's lanes, and a transposition adds those up.
-template <int kQueries>
-MAKEWAY_INLINE void score(float* const* scores, const float* const* queries, const Cells& keys) {
-    constexpr int kCells = tile_vectors(kQueries);
-    for (int first = 0; first < keys.count; first += kLanes) {
-        Floats spread[kQueries][kLanes];
-        for (int lane = 0; lane < kLanes; lane += kCells) {
-            Floats sums[kQueries][kCells] = {};
-            MAKEWAY_UNROLL
-            for (int c = 0; c < kCells; c++) keys.prefetch_row(first + lane + c);
-            for (int at = 0; at < keys.width; at += kLanes) {
-                MAKEWAY_UNROLL
-                for (int c = 0; c < kCells; c++) {
-                    const Floats key = keys.read(first + lane + c, at);
-                    MAKEWAY_UNROLL
-                    for (int q = 0; q < kQueries; q++)
-                        sums[q][c] += key * load<Floats>(queries[q] + at);
-                }
-            }
-            MAKEWAY_UNROLL
-            for (int i = 0; i < kQueries * kCells; i++) {
-                const int q = i / kCells, c = i % kCells;
-                spread[q][lane + c] = sums[q][c];
-            }
-        }
-        for (int q = 0; q < kQueries; q++) {
-            transpose(spread[q]);
-            Floats total = spread[q][0];
-            MAKEWAY_UNROLL
-            for (int lane = 1; lane < kLanes; lane++) total += spread[q][lane];
-            store(scores[q] + first, total);
+// Calls `visit(index, state)` for each query that sees any of the task's chunks.
+template <typename Visit>
+MAKEWAY_INLINE void for_each_query(const AttentionTask& task, Visit visit) {
+    for (int kv_head = 0; kv_head < task.kv_heads; kv_head++) {
+        for (uint64_t tokens = task.viewing_tokens; tokens; tokens &= tokens - 1) {
+            const int first = (kv_head * task.tokens + __builtin_ctzll(tokens)) * task.group;
+            for (int index = first; index < first + task.group; index++)
+                visit(index, state_at(task, index));
         }
     }
 }
 
-// The queries that see a chunk, for one KV head.
-struct Queries {
+// A cache's cells in the chunk and head at hand, and in those that come next.
+class Reader {
+  public:
+    explicit Reader(const Cache& cache) : cache_(cache) {}
+
+    MAKEWAY_INLINE void look_ahead(const Chunk& chunk, int head) {
+        cells_[now_].point_at(cache_, chunk, head);
+        cells_[1 - now_].next = cells_[now_].rows;
+        now_ = 1 - now_;
+    }
+    template <typename Use>
+    MAKEWAY_INLINE void read(Use use) const {
+        in_form(cells_[now_], cache_.form, use);
+    }
+
+  private:
+    const Cache& cache_;
+    Cells cells_[2];
+    int now_ = 0;
+};
+
+// The queries that see a chunk, for one KV head, and the rows of their scores.
+struct Viewers {
     const AttentionTask& task;
     const Viewer* viewer;
     int kv_head, left;
+    PerCell* scores;
     int member = 0;
 
-    // Returns its index among the task's queries and states.
-    MAKEWAY_INLINE size_t take(uint32_t& visible) {
+    struct Query {
+        QueryState* state;
+        uint32_t visible;
+    };
+
+    MAKEWAY_INLINE Query take() {
         const size_t index = (size_t(kv_head) * task.tokens + viewer->token) * task.group + member;
-        visible = viewer->visible, left--;
+        const Query query{state_at(task, index), viewer->visible};
+        left--;
         if (++member == task.group) member = 0, viewer++;
-        return index;
+        return query;
     }
 };
 
-template <int kQueries, typename Rows>
-__attribute__((noinline)) void attend_tiles(Queries& source, const Rows& keys, const Rows& values) {
-    const AttentionTask& task = source.task;
-    alignas(64) float room[kQueries][kChunkCells] = {};
-    while (source.left >= kQueries) {
-        const float* queries[kQueries];
-        float *scores[kQueries], *sums[kQueries];
-        Softmax* states[kQueries];
-        uint32_t visible[kQueries];
+// Calls `visit(viewers, units of the values)` for each chunk and KV head, with the readers there.
+template <typename Visit, typename... Readers>
+MAKEWAY_INLINE void for_each_chunk(const AttentionTask& task, Visit visit, Readers&... readers) {
+    if (!task.chunk_count) return;
+    PerCell* rows = reinterpret_cast<PerCell*>(task.scores);
+    const Chunk* last = task.chunks + task.chunk_count - 1;
+    (readers.look_ahead(task.chunks[0], 0), ...);
+    for (const Chunk* chunk = task.chunks; chunk <= last; chunk++) {
+        const int queries = chunk->viewers * task.group;
+        for (int head = 0; head < task.kv_heads; head++, rows += 1 + queries) {
+            const bool stays = head + 1 < task.kv_heads || chunk == last;
+            const int next_head = head + 1 < task.kv_heads ? head + 1 : 0;
+            (readers.look_ahead(stays ? chunk[0] : chunk[1], next_head), ...);
+            Viewers viewers{task, task.viewers + chunk->first_viewer, head, queries, rows + 1};
+            visit(viewers, rows[0]);
+        }
+    }
+}
+
+// Adds to each query's sums the products of its `count` pairs with as many rows of vectors.
+template <int kQueries, int kVectors>
+MAKEWAY_INLINE void multiply_pairs(Ints (&sums)[kQueries][kVectors],
+                                   const Words* const (&pairs)[kQueries], int count,
+                                   const Words* rows, int row_stride) {
+    _Pragma("GCC unroll 2") for (long at = 0; at < count; at++, rows += row_stride) {
         MAKEWAY_UNROLL
-        for (int q = 0; q < kQueries; q++) {
-            const size_t index = source.take(visible[q]);
-            queries[q] = task.queries + index * task.keys.width;
-            states[q] = reinterpret_cast<Softmax*>(task.states + index * task.state_stride);
-            scores[q] = room[q], sums[q] = sum_of(states[q]);
-        }
-        score<kQueries>(scores, queries, keys);
-        for (int q = 0; q < kQueries; q++) {
-            weigh(room[q], visible[q], task.soft_cap, states[q], values.width);
-        }
-        combine<true, kQueries, tile_vectors(kQueries)>(sums, scores, values, 0);
-    }
-    if constexpr (kQueries > 1) {
-        if (source.left) attend_tiles<kQueries - 1>(source, keys, values);
-    }
-}
-
-void attend_each(const AttentionTask& task, const Chunk& chunk, int kv_head, const Cells& keys,
-                 const Cells& values) {
-    Queries queries{task, task.viewers + chunk.first_viewer, kv_head, chunk.viewers * task.group};
-    const bool is_float16 = task.keys.form == Cache::kFloat16 && task.values.form == task.keys.form;
-    if (is_float16 && queries.left <= kTileQueries) {
-        return attend_tiles<kTileQueries>(queries, keys, values);
-    }
-    const Converted wide_keys = converted(
-        keys, task.keys.form, [&](const auto& rows) { return convert_keys(rows, task.scratch); });
-    const Converted wide = converted(values, task.values.form, [&](const auto& rows) {
-        return convert_values(rows, task.scratch + kChunkCells * task.keys.width);
-    });
-    attend_tiles<kTileQueries>(queries, wide_keys, wide);
-}
-
-// Whether its queries fill more than half of their lanes.
-MAKEWAY_INLINE bool is_crowded(const AttentionTask& task, const Chunk& chunk) {
-    const VectorRange range(task, chunk);
-    const int queries = chunk.viewers * task.group;
-    return queries > kTileQueries && 2 * queries > (range.end - range.first) * kLanes;
-}
-
-MAKEWAY_INLINE int next_chunk(const AttentionTask& task, bool crowded, int from) {
-    while (from < task.chunk_count && is_crowded(task, task.chunks[from]) != crowded) from++;
-    return from;
-}
-
-// Calls `visit(chunk, KV head, keys, values)` for the crowded chunks, or for the others.
-template <typename Visit>
-MAKEWAY_INLINE void for_each_chunk(const AttentionTask& task, bool crowded, Visit visit) {
-    Cells keys[2], values[2];
-    const auto look_up = [&](int slot, int chunk, int head) {
-        keys[slot].point_at(task.keys, task.chunks[chunk], head);
-        values[slot].point_at(task.values, task.chunks[chunk], head);
-    };
-    int chunk = next_chunk(task, crowded, 0), now = 0;
-    if (chunk < task.chunk_count) look_up(now, chunk, 0);
-    for (int next; chunk < task.chunk_count; chunk = next) {
-        next = next_chunk(task, crowded, chunk + 1);
-        for (int head = 0; head < task.kv_heads; head++, now = 1 - now) {
-            const bool stays = head + 1 < task.kv_heads || next == task.chunk_count;
-            look_up(1 - now, stays ? chunk : next, (head + 1) % task.kv_heads);
-            keys[now].next = keys[1 - now].rows, values[now].next = values[1 - now].rows;
-            visit(task.chunks[chunk], head, keys[now], values[now]);
+        for (int i = 0; i < kQueries * kVectors; i++) {
+            const int q = i / kVectors, v = i % kVectors;
+            const int32_t pair = reinterpret_cast<const int32_t*>(pairs[q])[at];
+            sums[q][v] = dot_pairs(sums[q][v], rows[v], pair);
+            pin(sums[q][v]);
         }
     }
-}
-
-void attend(const AttentionTask& task) {
-    if (next_chunk(task, true, 0) < task.chunk_count) {
-        const AllAcross all{task};
-        all.for_each([&](auto&&... arguments) { begin_across(task, arguments...); });
-        for_each_chunk(task, true, [&](auto&&... arguments) { attend_across(all, arguments...); });
-        all.for_each([&](auto&&... arguments) { end_across(task, arguments...); });
-    }
-    for_each_chunk(task, false, [&](auto&&... arguments) { attend_each(task, arguments...); });
 }
 
 }  // namespace

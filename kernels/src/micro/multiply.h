@@ -2,14 +2,13 @@
 // then all the stripe's tokens pass over them, a tile at a time.
 #pragma once
 
+#include "micro/arithmetic.h"
 #include "micro/formats.h"
 
 namespace makeway {
 namespace {
 
 constexpr int kPrefetchBytes = 8192;
-// Their sums stay in the first-level cache.
-constexpr int kStripeTokens = 72;
 
 // Adds the products with the words from `first` up to `last`.
 template <int kTokens, typename Weights>
@@ -56,11 +55,13 @@ MAKEWAY_INLINE void add_tile(Floats* totals, const Weights* weights, const Input
             const auto [scale, second] = scales[v];
             Floats& total = totals[t * kPanelVectors + v];
             if (form == Form::kTwoScales) {
-                total += (to_floats(first) * scale + to_floats(last) * second) * input_scale;
+                const Floats both = multiply_add(to_floats(first), scale, to_floats(last) * second);
+                total = multiply_add(both, input_scale, total);
             } else {
-                total += to_floats(kInHalves ? first + last : first) * (scale * input_scale);
+                const Floats sum = to_floats(kInHalves ? first + last : first);
+                total = multiply_add(sum, scale * input_scale, total);
             }
-            if (form == Form::kOffset) total -= second * input_sum;
+            if (form == Form::kOffset) total = multiply_add(-second, input_sum, total);
         }
     }
 }
@@ -93,7 +94,7 @@ MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
 template <Type type, typename Add>
 MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* totals, Add add) {
     constexpr Layout layout = kLayouts[type];
-    const Input* inputs = static_cast<const Input*>(task.inputs);
+    const Input* inputs = task.inputs;
     const size_t end = size_t(task.columns / layout.columns) * kPanelRows * layout.bytes;
     for (size_t block = 0; block < end; block += kPanelRows * layout.bytes) {
         MAKEWAY_UNROLL
@@ -158,7 +159,7 @@ void multiply_along(const ProductTask& task, int panel, int token, uintptr_t ahe
         MAKEWAY_UNROLL
         for (int i = 0; i < kTokens * kPanelVectors; i++) totals[i] = Floats{};
         const uint8_t* block = task.panels[panel];
-        const Input* inputs = static_cast<const Input*>(task.inputs) + token;
+        const Input* inputs = task.inputs + token;
         for (int left = task.columns; left; left -= kInputColumns, inputs += task.tokens) {
             for (int line = 0; line < lines; line++, ahead += 64) {
                 __builtin_prefetch(reinterpret_cast<char*>(ahead), 0, 2);

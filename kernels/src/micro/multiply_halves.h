@@ -58,7 +58,8 @@ void add_tile(const float* x, bool is_first, int count, const float* wide, float
         MAKEWAY_UNROLL
         for (int t = 0; t < kWideTokens; t++) {
             const Floats value = splat(x[t * kHalfColumns + column]);
-            sums[t][0] += left * value, sums[t][1] += right * value;
+            sums[t][0] = fused(left, value, sums[t][0]);
+            sums[t][1] = fused(right, value, sums[t][1]);
             pin(sums[t][0]), pin(sums[t][1]);
         }
     }

@@ -1,7 +1,7 @@
 // Turns a product's input into 8-bit codes. Blocks lie across the lanes, so no step is horizontal.
 #pragma once
 
-#include "micro/vectors.h"
+#include "micro/arithmetic.h"
 
 namespace makeway {
 namespace {
@@ -44,7 +44,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     Words words[8] = {}, sums[4] = {};
     MAKEWAY_UNROLL
     for (int c = 0; c < kInputColumns; c++) {
-        const Words code = Words(x[c] * inverse + kRounder) - Words(splat(kRounder));
+        const Words code = Words(multiply_add(x[c], inverse, kRounder)) - Words(splat(kRounder));
         words[c / 4] |= (code & 0xff) << c % 4 * 8;
         sums[short_sum_of(c)] += code;
     }
@@ -77,7 +77,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     }
 }
 
-void quantize(const float* x, size_t x_stride, int tokens, int blocks, void* out, int out_stride) {
+void quantize(const float* x, size_t x_stride, int tokens, int blocks, Input* out, int out_stride) {
     for (int token = 0, block = 0; token < tokens;) {
         const float* from[kLanes];
         Input* to[kLanes];
@@ -87,7 +87,7 @@ void quantize(const float* x, size_t x_stride, int tokens, int blocks, void* out
                 continue;
             }
             from[lane] = x + token * x_stride + block * kInputColumns;
-            to[lane] = static_cast<Input*>(out) + size_t(block) * out_stride + token;
+            to[lane] = out + size_t(block) * out_stride + token;
             if (++block == blocks) block = 0, token++;
         }
         quantize_blocks(from, to);

@@ -2,7 +2,7 @@
 // first-level cache.
 #pragma once
 
-#include "micro/softmax.h"
+#include "micro/arithmetic.h"
 
 namespace makeway {
 namespace {
@@ -18,7 +18,7 @@ MAKEWAY_INLINE void each_vector(int width, float* out, const float* a, const flo
 MAKEWAY_INLINE float inverse_root_mean_square(const float* x, int width, float epsilon) {
     Floats squares = {};
     for (int at = 0; at < width; at += kLanes)
-        squares += load<Floats>(x + at) * load<Floats>(x + at);
+        squares = multiply_add(load<Floats>(x + at), load<Floats>(x + at), squares);
     float total = 0;
     MAKEWAY_UNROLL
     for (int lane = 0; lane < kLanes; lane++) total += squares[lane];
@@ -34,16 +34,16 @@ MAKEWAY_INLINE Floats swiglu(Floats gate, Floats up) {
 MAKEWAY_INLINE Floats rotated(Floats x, Floats turns) {
     const Pairs cosines = Pairs(turns) & 0xffffffff, sines = Pairs(turns) >> 32;
     const Floats swapped = Floats(Pairs(x) << 32 | Pairs(x) >> 32);
-    return x * Floats(cosines | cosines << 32) +
-           swapped * Floats((sines ^ 0x80000000) | sines << 32);
+    return multiply_add(x, Floats(cosines | cosines << 32),
+                        swapped * Floats((sines ^ 0x80000000) | sines << 32));
 }
 
 MAKEWAY_INLINE void rotate_halves(int half, float* out, const float* x, const float* turns) {
     for (int at = 0; at < half; at += kLanes) {
         const Floats first = load<Floats>(x + at), second = load<Floats>(x + half + at);
         const Floats cosines = load<Floats>(turns + at), sines = load<Floats>(turns + half + at);
-        store(out + at, first * cosines - second * sines);
-        store(out + half + at, first * sines + second * cosines);
+        store(out + at, multiply_add(first, cosines, -second * sines));
+        store(out + half + at, multiply_add(first, sines, second * cosines));
     }
 }
 

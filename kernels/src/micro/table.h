@@ -3,11 +3,12 @@
 
 #include <utility>
 
-#include "micro/attend.h"
+#include "micro/mix.h"
 #include "micro/multiply.h"
 #include "micro/multiply_halves.h"
 #include "micro/quantize.h"
 #include "micro/rows.h"
+#include "micro/score.h"
 
 namespace makeway {
 namespace {
@@ -39,7 +40,7 @@ double peak_integers(int rounds) {
 }
 
 double peak_floats(int rounds) {
-    return repeat<Floats>(rounds, [](Floats sum) { return sum * 0.5f + 1; });
+    return repeat<Floats>(rounds, [](Floats sum) { return multiply_add(sum, 0.5f, 1.f); });
 }
 
 void peak_reading(const char* data, size_t bytes, int streams) {
@@ -54,23 +55,31 @@ void peak_reading(const char* data, size_t bytes, int streams) {
     kept = all;
 }
 
-template <int... types>
-constexpr Multiplier multiplier_of(std::integer_sequence<int, types...>) {
-    return {sizeof(Input), kTileTokens, kStripeTokens, quantize, {multiply<Type(types)>...},
-            peak_integers};
-}
+template <typename Types>
+struct Products;
 
-constexpr Multiplier kMultiplier = multiplier_of(std::make_integer_sequence<int, kTypes>());
+template <int... types>
+struct Products<std::integer_sequence<int, types...>> {
+    static constexpr void (*kByType[])(const ProductTask&) = {multiply<Type(types)>...};
+};
 
 }  // namespace
 
 extern const Isa MAKEWAY_ISA;
 constexpr Isa MAKEWAY_ISA = {
-    MAKEWAY_ISA_NAME, {kPanelRows, kCodeBias},
-    &kMultiplier,     &kMultiplier,
-    multiply_halves,  apply,
-    attend,           finish,
-    peak_floats,      peak_reading,
+    .name = MAKEWAY_ISA_NAME,
+    .packing = {kPanelRows, kCodeBias},
+    .tile_tokens = kTileTokens,
+    .quantize = quantize,
+    .multiply = Products<std::make_integer_sequence<int, kTypes>>::kByType,
+    .multiply_halves = multiply_halves,
+    .apply = apply,
+    .score = score,
+    .mix = mix,
+    .finish = finish,
+    .peak_integers = peak_integers,
+    .peak_floats = peak_floats,
+    .peak_reading = peak_reading,
 };
 
 }  // namespace makeway

@@ -26,15 +26,20 @@ MAKEWAY_INLINE Vector load(const void* from) {
     return vector;
 }
 
-MAKEWAY_INLINE void store(float* to, Floats vector) {
-    typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
+template <typename Item, typename Vector>
+MAKEWAY_INLINE void store(Item* to, Vector vector) {
+    typedef Item Unaligned __attribute__((vector_size(sizeof vector), aligned(sizeof(Item))));
     *reinterpret_cast<Unaligned*>(to) = vector;
 }
 
 MAKEWAY_INLINE Floats splat(float value) { return value - Floats{}; }
 MAKEWAY_INLINE Ints splat(int32_t value) { return value - Ints{}; }
 MAKEWAY_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
-MAKEWAY_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+MAKEWAY_INLINE Ints to_ints(Floats values) { return __builtin_convertvector(values, Ints); }
+template <typename Number>
+MAKEWAY_INLINE Number max(Number a, Number b) {
+    return a > b ? a : b;
+}
 MAKEWAY_INLINE Floats abs(Floats values) { return Floats(Words(values) & 0x7fffffff); }
 constexpr int min(int a, int b) { return a < b ? a : b; }
 

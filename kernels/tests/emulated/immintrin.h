@@ -35,5 +35,3 @@ SIMDE_FUNCTION_ATTRIBUTES simde__m512 _mm512_maskz_cvtph_ps(simde__mmask16 mask,
 #undef _mm512_maskz_cvtepu8_epi32
 MAKEWAY_WIDENED(_mm512_maskz_cvtepu16_epi32, simde__m256i, uint16_t)
 MAKEWAY_WIDENED(_mm512_maskz_cvtepu8_epi32, simde__m128i, uint8_t)
-
-#include "tiles.h"
