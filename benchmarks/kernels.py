@@ -73,7 +73,7 @@ def attention(width: int, sequences: int, tokens: int, shared: int, own: int) ->
     cells = np.full((sequences, columns), -1, np.int32)
     cells[:, :shared] = np.arange(shared)
     cells[:, shared:length] = np.arange(shared, pool).reshape(sequences, -1)
-    cache = noise(pool, KV_HEADS, width, dtype=np.float16)
+    cache = noise(pool, KV_HEADS * width, dtype=np.float16)
     queries = noise(sequences, tokens, HEADS, width)
 
     def build(graph: Graph) -> tuple[list[int], float]:
@@ -81,10 +81,13 @@ def attention(width: int, sequences: int, tokens: int, shared: int, own: int) ->
             kind = {"float32": Type.F32, "float16": Type.F16, "int32": Type.I32}[data.dtype.name]
             return graph.tensor(kind.value, data.shape[::-1], data)
 
+        def cached() -> int:
+            return call("reshape_3d", graph.context, tensor(cache), width, KV_HEADS, pool)
+
         def node() -> int:
             by_head = [
-                call("permute", graph.context, tensor(data), 0, 2, 1, 3)
-                for data in (queries, cache, cache)
+                call("permute", graph.context, source, 0, 2, 1, 3)
+                for source in (tensor(queries), cached(), cached())
             ]
             return call(
                 "flash_attn_ext_rows", graph.context, *by_head, *sight, width**-0.5, 0.0, 0.0

@@ -69,7 +69,8 @@ else()
 endif()
 
 add_library(makeway_kernels MODULE src/ggml/device.cpp src/ggml/executor.cpp src/ggml/memory.cpp
-                                   src/ggml/nodes.cpp src/ggml/row_nodes.cpp src/ggml/slices.cpp)
+                                   src/ggml/nodes.cpp src/ggml/row_nodes.cpp src/ggml/slices.cpp
+                                   src/ggml/unit_tables.cpp)
 target_link_libraries(makeway_kernels PRIVATE kernels)
 # One name on every system.
 set_target_properties(makeway_kernels PROPERTIES OUTPUT_NAME kernels PREFIX "" SUFFIX .so)

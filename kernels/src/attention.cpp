@@ -61,6 +61,8 @@ AttentionTask task_for(const AttentionProblem& problem, const TokenTile& tile, i
     AttentionTask task = {};
     task.keys = problem.keys, task.keys.data += first_head * problem.keys.head_stride;
     task.values = problem.values, task.values.data += first_head * problem.values.head_stride;
+    task.units = problem.units ? problem.units + first_head * problem.units_stride : nullptr;
+    task.units_stride = problem.units_stride;
     task.chunks = chunks.data(), task.chunk_count = int(chunks.size());
     task.viewers = tile.viewers.data();
     task.kv_heads = kv_heads, task.tokens = tile.tokens, task.group = group_of(problem);

@@ -24,6 +24,9 @@ struct AttentionProblem {
     const float* sinks;
     // By token, then head.
     float* out;
+    // If this is not null, the cells' units are kept there, by KV head and then cell.
+    CellUnits* units = nullptr;
+    size_t units_stride = 0;
 };
 
 // The most tokens of a tile, so that the scores of the tile's queries don't take too much memory.

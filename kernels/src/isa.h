@@ -100,6 +100,10 @@ struct Cache {
     enum Form { kFloat16, kBlocksOf8Bits, kBlocksOf4Bits } form = kFloat16;
 };
 
+// A cell's key and value are rounded to whole multiples of two units. The key's unit is the upper
+// half of this word and the value's the lower half, both as bfloats. 0 stands for unknown units.
+using CellUnits = uint32_t;
+
 constexpr float kNoScore = -1e30f;
 
 // What attention's first pass finds out about a query. Both are logarithms to base 2.
@@ -116,12 +120,13 @@ struct alignas(64) QueryState {
     // These are the `Peaks` so far, for each lane.
     float peak_scores[kMostLanes], peak_terms[kMostLanes];
     // These are the sums of the cells' shares and weights since the last spill, for each lane.
-    int32_t shares[kMostLanes], weights[kMostLanes];
+    uint32_t shares[kMostLanes], weights[kMostLanes];
     // A 16-bit integer of the query stands for this much.
     float unit;
-    float peak_score;
-    // A cell's weight is its share, times the unit of its value, times this factor.
-    float weight_factor;
+    // A cell's proportion is 2 to the power of its score minus `base`.
+    float base;
+    // A cell's share is its proportion times this factor.
+    float share_factor;
     bool has_spilled;
 };
 
@@ -130,6 +135,8 @@ struct alignas(64) QueryState {
 // include the factor log2(e).
 struct AttentionTask {
     Cache keys, values;
+    CellUnits* units;
+    size_t units_stride;
     const Chunk* chunks;
     const Viewer* viewers;
     int chunk_count, kv_heads, tokens, group;

@@ -25,6 +25,7 @@ SAME(kF32, GGML_TYPE_F32);
 SAME(kF16, GGML_TYPE_F16);
 SAME(kBF16, GGML_TYPE_BF16);
 SAME(kI32, GGML_TYPE_I32);
+SAME(kI64, GGML_TYPE_I64);
 SAME(kAllocFailed, GGML_STATUS_ALLOC_FAILED);
 SAME(kFailed, GGML_STATUS_FAILED);
 SAME(kSuccess, GGML_STATUS_SUCCESS);
@@ -32,6 +33,7 @@ SAME(kAborted, GGML_STATUS_ABORTED);
 SAME(kOutputFlag, GGML_TENSOR_FLAG_OUTPUT);
 SAME(kComputeFlag, GGML_TENSOR_FLAG_COMPUTE);
 SAME(kWeightsUsage, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+SAME(kComputeUsage, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
 SAME(kAcceleratorDevice, GGML_BACKEND_DEVICE_TYPE_ACCEL);
 
 SAME(kNone, GGML_OP_NONE);
@@ -109,6 +111,9 @@ FIELD(Buffer, ggml_backend_buffer, context);
 FIELD(Buffer, ggml_backend_buffer, size);
 FIELD(Buffer, ggml_backend_buffer, usage);
 METHOD(Buffer, ggml_backend_buffer, free_buffer);
+METHOD(Buffer, ggml_backend_buffer, memset_tensor);
+METHOD(Buffer, ggml_backend_buffer, set_tensor);
+METHOD(Buffer, ggml_backend_buffer, clear);
 
 SAME(sizeof(Backend), sizeof(ggml_backend));
 FIELD(Backend, ggml_backend, guid);

@@ -9,7 +9,7 @@ namespace makeway::ggml {
 
 constexpr int kApiVersion = 3;
 
-enum DataType : int { kF32 = 0, kF16 = 1, kI32 = 26, kBF16 = 30 };
+enum DataType : int { kF32 = 0, kF16 = 1, kI32 = 26, kI64 = 27, kBF16 = 30 };
 
 enum Op : int {
     kNone = 0,
@@ -45,7 +45,8 @@ enum Op : int {
 enum Variant : int { kSwiglu = 2, kRopePairs = 0, kRopeHalves = 2 };
 
 enum Status : int { kAllocFailed = -2, kFailed = -1, kSuccess = 0, kAborted = 1 };
-constexpr int kOutputFlag = 2, kComputeFlag = 16, kWeightsUsage = 1, kAcceleratorDevice = 3;
+constexpr int kOutputFlag = 2, kComputeFlag = 16, kAcceleratorDevice = 3;
+constexpr int kWeightsUsage = 1, kComputeUsage = 2;
 
 struct Buffer;
 struct Device;
@@ -110,7 +111,12 @@ struct BufferType {
 
 struct Buffer {
     void (*free_buffer)(Buffer*);
-    Unused access[13];
+    Unused get_base_and_init_tensor[2];
+    void (*memset_tensor)(Buffer*, Tensor*, uint8_t value, size_t offset, size_t size);
+    void (*set_tensor)(Buffer*, Tensor*, const void* data, size_t offset, size_t size);
+    Unused get_and_copy[4];
+    void (*clear)(Buffer*, uint8_t value);
+    Unused reset_and_batches[4];
     BufferType* buft;
     void* context;
     size_t size;
@@ -176,6 +182,10 @@ struct Library {
 
 inline int64_t rows_of(const Tensor& tensor) { return tensor.ne[1] * tensor.ne[2] * tensor.ne[3]; }
 inline int64_t elements_of(const Tensor& tensor) { return tensor.ne[0] * rows_of(tensor); }
+
+inline const Tensor& base_of(const Tensor& tensor) {
+    return tensor.view_src ? *tensor.view_src : tensor;
+}
 
 inline float float_param(const Tensor& tensor, int index) {
     float value;

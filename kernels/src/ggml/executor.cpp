@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "ggml/memory.h"
 #include "ggml/nodes.h"
 #include "ggml/slices.h"
 
@@ -41,8 +42,6 @@ double cycles_of(const Tensor& node, Kind kind) {
     return kind == kProduct ? (elements + 4 * node.ne[0]) * columns / 32 : elements * columns / 4;
 }
 
-const Tensor* base_of(const Tensor* tensor) { return tensor->view_src ? tensor->view_src : tensor; }
-
 }  // namespace
 
 Executor::Executor(const Setup& setup, int most_threads)
@@ -62,6 +61,7 @@ Status Executor::compute(const Graph& graph, int threads, Abort abort) {
     turns_.forget();
     chain_.forget();
     classify();
+    unit_tables_.forget_written_cells(nodes_, outside_writes());
     if (threads > 1 && !setup_.gate.closed && !is_mostly_ours())
         return compute_on_lent_threads(threads);
     pool_.use(threads);
@@ -107,7 +107,7 @@ void Executor::settle_weights() {
         const bool reads_packed = kinds_[i] == kProduct || kinds_[i] == kLookup;
         for (Tensor* source : std::span(nodes_[i]->src).subspan(reads_packed)) {
             if (!source) continue;
-            Tensor& base = *const_cast<Tensor*>(base_of(source));
+            Tensor& base = const_cast<Tensor&>(base_of(*source));
             if (base.type == kF32 || base.type == kF16 || base.extra == &never_pack_mark) continue;
             if (!base.buffer || base.buffer->buft != setup_.memory || !as_matrix(base)) continue;
             if (base.extra == &packed_mark) unpack(*as_matrix(base), setup_.isa.packing, pool_);
@@ -202,7 +202,7 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
             leave_to_ggml(0, {&nodes_[i], 1});
         }
         for (size_t done = i; done < next && quantized_; done++) {
-            if (nodes_[done]->view_src == base_of(quantized_)) quantized_ = nullptr;
+            if (nodes_[done]->view_src == &base_of(*quantized_)) quantized_ = nullptr;
         }
         if (setup_.seconds) {
             setup_.seconds[kinds_[i]] +=
@@ -275,7 +275,8 @@ bool Executor::attend(const Tensor& node) {
     const Tensor* mask = node.src[3];
     // A mask that the graph computes may change between layers.
     const auto [entry, is_new] = masks_.try_emplace(mask && mask->op == kNone ? mask : nullptr);
-    const AttentionProblem problem = attention_of(node);
+    AttentionProblem problem = attention_of(node);
+    unit_tables_.attach(node, setup_.memory, problem);
     if (is_new || !entry->first) {
         const Mask cells = mask_of(node);
         if (!entry->second.read(cells, tile_tokens_for(problem, cells), pool_)) {

@@ -11,6 +11,7 @@
 #include "experts.h"
 #include "ggml/cpu_backend.h"
 #include "ggml/row_nodes.h"
+#include "ggml/unit_tables.h"
 #include "product.h"
 #include "row_chain.h"
 
@@ -72,6 +73,7 @@ class Executor {
     Product product_;
     Experts experts_;
     Attention attention_;
+    UnitTables unit_tables_;
     RowChain chain_;
     Turns turns_;
     // One for each of our threads, and one that has threads of its own.

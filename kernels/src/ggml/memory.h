@@ -6,7 +6,10 @@
 
 namespace makeway::ggml {
 
-// Both must outlive it.
+// The device and the library must outlive the buffer type.
 BufferType make_buffer_type(Device* device, const Library* library);
+
+// Counts the changes that no graph made to any buffer whose tensors last, such as a KV cache.
+uint64_t outside_writes();
 
 }  // namespace makeway::ggml

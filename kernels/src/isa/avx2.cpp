@@ -24,12 +24,18 @@ MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
 #endif
 }
 
-MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, int32_t pair) {
-#if MAKEWAY_VNNI
-    return Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(pairs), _mm256_set1_epi32(pair)));
+MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, Words others) {
+#if MAKEWAY_VNNI && !defined(SIMDE_VERSION)
+    // With the intrinsic, GCC copies each sum to another register and back.
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "x"(others));
+    return sums;
 #else
-    return sums + Ints(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi32(pair)));
+    return sums + Ints(_mm256_madd_epi16(__m256i(pairs), __m256i(others)));
 #endif
+}
+
+MAKEWAY_INLINE Words join_low_halves(Words low, Words high) {
+    return Words(_mm256_blend_epi16(__m256i(low), __m256i(high << 16), 0xaa));
 }
 
 MAKEWAY_INLINE Ints widen(Ints sums) {
@@ -71,6 +77,17 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
         rows[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
     }
+}
+
+MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
+    const auto sums_of_four = [&](int first) MAKEWAY_INLINE_LAMBDA {
+        const auto row = [&](int i) MAKEWAY_INLINE_LAMBDA { return __m256i(rows[first + i]); };
+        return _mm256_hadd_epi32(_mm256_hadd_epi32(row(0), row(1)),
+                                 _mm256_hadd_epi32(row(2), row(3)));
+    };
+    const __m256i first = sums_of_four(0), second = sums_of_four(4);
+    return Ints(_mm256_permute2x128_si256(first, second, 0x20)) +
+           Ints(_mm256_permute2x128_si256(first, second, 0x31));
 }
 
 }  // namespace

@@ -24,12 +24,21 @@ MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
 #endif
 }
 
-MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, int32_t pair) {
-#if MAKEWAY_VNNI
-    return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(pairs), _mm512_set1_epi32(pair)));
+MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, Words others) {
+#if MAKEWAY_VNNI && !defined(SIMDE_VERSION)
+    // With the intrinsic, GCC copies each sum to another register and back.
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), "v"(others));
+    return sums;
 #else
-    return sums + Ints(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi32(pair)));
+    return sums + Ints(_mm512_madd_epi16(__m512i(pairs), __m512i(others)));
 #endif
+}
+
+MAKEWAY_INLINE Words join_low_halves(Words low, Words high) {
+    const Words low_bytes =
+        Words{0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} * 0x01010000 + 0x01000000;
+    return Words(_mm512_mask_shuffle_epi8(__m512i(low), 0xcccccccccccccccc, __m512i(high),
+                                          __m512i(low_bytes)));
 }
 
 MAKEWAY_INLINE Ints widen(Ints sums) {
@@ -58,19 +67,45 @@ MAKEWAY_INLINE bool any(Ints flags) {
     return _mm512_test_epi32_mask(__m512i(flags), __m512i(flags));
 }
 
+// Interleaves two vectors: in round 0 by lanes, in round 1 by pairs of lanes, and then by fours.
+MAKEWAY_INLINE Floats interleaved(int round, bool is_upper, Floats a, Floats b) {
+    if (round == 0) {
+        return is_upper ? _mm512_maskz_unpackhi_ps(0xffff, a, b)
+                        : _mm512_maskz_unpacklo_ps(0xffff, a, b);
+    }
+    if (round == 1) return is_upper ? _mm512_shuffle_ps(a, b, 0xee) : _mm512_shuffle_ps(a, b, 0x44);
+    return is_upper ? _mm512_maskz_shuffle_f32x4(0xffff, a, b, 0xdd)
+                    : _mm512_maskz_shuffle_f32x4(0xffff, a, b, 0x88);
+}
+
 MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
-    const Ints low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23}, high = low + 8;
     MAKEWAY_UNROLL
     for (int round = 0; round < 4; round++) {
-        Floats zipped[16];
+        Floats next[16];
         MAKEWAY_UNROLL
-        for (int i = 0; i < 16; i++) {
-            const __m512i lanes = __m512i(i % 2 ? high : low);
-            zipped[i] = _mm512_permutex2var_ps(rows[i / 2], lanes, rows[i / 2 + 8]);
-        }
+        for (int i = 0; i < 16; i++)
+            next[i] = interleaved(round, i >= 8, rows[i % 8 * 2], rows[i % 8 * 2 + 1]);
         MAKEWAY_UNROLL
-        for (int i = 0; i < 16; i++) rows[i] = zipped[i];
+        for (int i = 0; i < 16; i++) rows[i] = next[i];
     }
+    // The first two rounds pick the lane within a group of four by its upper bit first.
+    MAKEWAY_UNROLL
+    for (int i = 1; i < 16; i += 4) {
+        const Floats second = rows[i + 1];
+        rows[i + 1] = rows[i], rows[i] = second;
+    }
+}
+
+MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
+    MAKEWAY_UNROLL
+    for (int round = 0; round < 4; round++) {
+        MAKEWAY_UNROLL
+        for (int i = 0; i < 8 >> round; i++) {
+            const Floats a = Floats(rows[2 * i]), b = Floats(rows[2 * i + 1]);
+            rows[i] = Ints(interleaved(round, false, a, b)) + Ints(interleaved(round, true, a, b));
+        }
+    }
+    return rows[0];
 }
 
 }  // namespace

@@ -29,10 +29,13 @@ MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     }
 }
 
-MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, int32_t pair) {
-    const int16x4_t both = int16x4_t(vdup_n_s32(pair));
-    const Ints low = vmlal_lane_s16(sums, vmovn_s32(Ints(pairs)), both, 0);
-    return vmlal_lane_s16(low, vshrn_n_s32(Ints(pairs), 16), both, 1);
+MAKEWAY_INLINE Ints dot_pairs(Ints sums, Words pairs, Words others) {
+    const Ints low = vmlal_s16(sums, vmovn_s32(Ints(pairs)), vmovn_s32(Ints(others)));
+    return vmlal_s16(low, vshrn_n_s32(Ints(pairs), 16), vshrn_n_s32(Ints(others), 16));
+}
+
+MAKEWAY_INLINE Words join_low_halves(Words low, Words high) {
+    return Words(vtrn1q_u16(uint16x8_t(low), uint16x8_t(high)));
 }
 
 MAKEWAY_INLINE Ints widen(Ints sums) { return sums; }
@@ -60,6 +63,10 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
         rows[2 * i] = vzip1q_f32(even.val[i], odd.val[i]);
         rows[2 * i + 1] = vzip2q_f32(even.val[i], odd.val[i]);
     }
+}
+
+MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
+    return vpaddq_s32(vpaddq_s32(rows[0], rows[1]), vpaddq_s32(rows[2], rows[3]));
 }
 
 }  // namespace

@@ -15,18 +15,25 @@ MAKEWAY_INLINE Floats multiply_add(Floats a, Factor b, Addend c) {
     return fused(a, splat(b), splat(c));
 }
 
-// Computes 2 to the power of `x + kShift`, for sums up to 127, within 3 millionths. Where `x` is
-// below -60 the result is 0, because denormal numbers are slow to multiply.
-template <int kShift = 0>
-MAKEWAY_INLINE Floats two_to(Floats x) {
-    constexpr float kExponentBias = kRounder + 127 + kShift;
+// Computes 2 to the power of `x`, from -126 to 127. The polynomial for the fraction has these
+// coefficients, and a constant of 1.
+template <size_t kDegree>
+MAKEWAY_INLINE Floats two_to(Floats x, const float (&coefficients)[kDegree]) {
+    constexpr float kExponentBias = kRounder + 127;
     const Floats exponent = x + kExponentBias, fraction = x - (exponent - kExponentBias);
-    constexpr float kCoefficients[] = {0.055906458f, 0.24024099f, 0.69312419f, 1};
-    Floats power = splat(0.0095828635f);
+    Floats power = splat(coefficients[0]);
     MAKEWAY_UNROLL
-    for (const float coefficient : kCoefficients)
-        power = multiply_add(power, fraction, coefficient);
-    return x < -60 ? Floats{} : power * Floats(Words(exponent) << 23);
+    for (size_t i = 1; i < kDegree; i++) power = multiply_add(power, fraction, coefficients[i]);
+    return multiply_add(power, fraction, 1.f) * Floats(Words(exponent) << 23);
+}
+
+// Powers below 2 to the power of this are negligible, and denormal numbers are slow to multiply.
+constexpr float kLowestExponent = -60;
+
+// The result is within 3 millionths of the power, or 0 where that is negligible.
+MAKEWAY_INLINE Floats two_to(Floats x) {
+    constexpr float kCoefficients[] = {0.0095828635f, 0.055906458f, 0.24024099f, 0.69312419f};
+    return x < kLowestExponent ? Floats{} : two_to(x, kCoefficients);
 }
 
 // Combines all lanes of a vector into one number, half with half.

@@ -18,13 +18,21 @@ constexpr float kSpoiltTerm = 1e38f;
 
 // This many queries pass over a chunk together.
 constexpr int kTileQueries = 6;
+// For at most this many queries, a chunk of 16-bit floats is multiplied as it is rounded. More
+// queries repay storing the rounded chunk. The integers are the same either way.
+constexpr int kFewQueries = kTileSums / 6;
+
+MAKEWAY_INLINE bool are_few(int queries, const Cache& cache) {
+    return queries <= kFewQueries && cache.form == Cache::kFloat16 &&
+           cache.width % (2 * kLanes) == 0;
+}
 
 MAKEWAY_INLINE QueryState* state_at(const AttentionTask& task, size_t index) {
     return reinterpret_cast<QueryState*>(task.states + index * task.state_stride);
 }
 MAKEWAY_INLINE Words* pairs_of(QueryState* state) { return reinterpret_cast<Words*>(state + 1); }
 MAKEWAY_INLINE Ints* sums_of(const AttentionTask& task, QueryState* state) {
-    return reinterpret_cast<Ints*>(pairs_of(state) + key_pairs(task.keys.width) / kLanes);
+    return reinterpret_cast<Ints*>(pairs_of(state) + unsigned(key_pairs(task.keys.width)) / kLanes);
 }
 // After a double for each column come the spilled shares, a double for each lane.
 MAKEWAY_INLINE double* spilled_of(const AttentionTask& task, QueryState* state) {
@@ -43,81 +51,79 @@ MAKEWAY_INLINE void for_each_query(const AttentionTask& task, Visit visit) {
     }
 }
 
-// A cache's cells in the chunk and head at hand, and in those that come next.
-class Reader {
-  public:
-    explicit Reader(const Cache& cache) : cache_(cache) {}
-
-    MAKEWAY_INLINE void look_ahead(const Chunk& chunk, int head) {
-        cells_[now_].point_at(cache_, chunk, head);
-        cells_[1 - now_].next = cells_[now_].rows;
-        now_ = 1 - now_;
-    }
-    template <typename Use>
-    MAKEWAY_INLINE void read(Use use) const {
-        in_form(cells_[now_], cache_.form, use);
-    }
-
-  private:
-    const Cache& cache_;
-    Cells cells_[2];
-    int now_ = 0;
+// A query that sees a chunk, and a bit for each cell that it sees.
+struct Query {
+    QueryState* state;
+    uint32_t visible;
 };
 
-// The queries that see a chunk, for one KV head, and the rows of their scores.
-struct Viewers {
-    const AttentionTask& task;
-    const Viewer* viewer;
-    int kv_head, left;
-    PerCell* scores;
-    int member = 0;
-
-    struct Query {
-        QueryState* state;
-        uint32_t visible;
-    };
+// Goes through the queries that see a chunk, for one KV head.
+class Viewers {
+  public:
+    MAKEWAY_INLINE Viewers(const AttentionTask& task, const Chunk& chunk, int kv_head,
+                           PerCell* rows)
+        : left(chunk.viewers * task.group),
+          scores(rows),
+          viewer_(task.viewers + chunk.first_viewer),
+          stride_(task.state_stride),
+          token_stride_(stride_ * task.group),
+          states_(task.states + token_stride_ * task.tokens * kv_head) {}
 
     MAKEWAY_INLINE Query take() {
-        const size_t index = (size_t(kv_head) * task.tokens + viewer->token) * task.group + member;
-        const Query query{state_at(task, index), viewer->visible};
-        left--;
-        if (++member == task.group) member = 0, viewer++;
+        char* state = states_ + viewer_->token * token_stride_ + member_offset_;
+        const Query query{reinterpret_cast<QueryState*>(state), viewer_->visible};
+        if ((member_offset_ += stride_) == token_stride_) member_offset_ = 0, viewer_++;
         return query;
     }
+
+    // These are the number of queries not yet done, and the row of the first one's scores.
+    int left;
+    PerCell* scores;
+
+  private:
+    const Viewer* viewer_;
+    size_t stride_, token_stride_, member_offset_ = 0;
+    char* states_;
 };
 
-// Calls `visit(viewers, units of the values)` for each chunk and KV head, with the readers there.
-template <typename Visit, typename... Readers>
-MAKEWAY_INLINE void for_each_chunk(const AttentionTask& task, Visit visit, Readers&... readers) {
+// Calls `visit(chunk, KV head, cells, viewers, units of the values)` for each chunk and KV head.
+template <typename Visit>
+MAKEWAY_INLINE void for_each_chunk(const AttentionTask& task, const Cache& cache, Visit visit) {
     if (!task.chunk_count) return;
     PerCell* rows = reinterpret_cast<PerCell*>(task.scores);
-    const Chunk* last = task.chunks + task.chunk_count - 1;
-    (readers.look_ahead(task.chunks[0], 0), ...);
-    for (const Chunk* chunk = task.chunks; chunk <= last; chunk++) {
-        const int queries = chunk->viewers * task.group;
-        for (int head = 0; head < task.kv_heads; head++, rows += 1 + queries) {
-            const bool stays = head + 1 < task.kv_heads || chunk == last;
-            const int next_head = head + 1 < task.kv_heads ? head + 1 : 0;
-            (readers.look_ahead(stays ? chunk[0] : chunk[1], next_head), ...);
-            Viewers viewers{task, task.viewers + chunk->first_viewer, head, queries, rows + 1};
-            visit(viewers, rows[0]);
+    Addresses addresses[2];
+    addresses[0].point_at(cache, task.chunks[0]);
+    for (int index = 0; index < task.chunk_count; index++) {
+        const Chunk& chunk = task.chunks[index];
+        Addresses *own = &addresses[index % 2], *following = &addresses[1 - index % 2];
+        following->point_at(cache, task.chunks[min(index + 1, task.chunk_count - 1)]);
+        for (int head = 0; head < task.kv_heads; head++) {
+            const size_t offset = head * cache.head_stride;
+            const Rows next = head + 1 < task.kv_heads ? Rows{own, offset + cache.head_stride}
+                                                       : Rows{following, 0};
+            const Viewers viewers(task, chunk, head, rows + 1);
+            visit(chunk, head, Cells{{own, offset}, next, cache.width}, viewers, rows[0]);
+            rows += 1 + viewers.left;
         }
     }
 }
 
-// Adds to each query's sums the products of its `count` pairs with as many rows of vectors.
+// A long task's scores outgrow the second-level cache, so each row asks for a row further on.
+MAKEWAY_INLINE void prefetch_scores(const PerCell* row) {
+    constexpr int kBytesAhead = 4096;
+    for (size_t at = 0; at < sizeof(PerCell); at += 64)
+        __builtin_prefetch(reinterpret_cast<char*>(uintptr_t(row) + kBytesAhead + at));
+}
+
+// Adds to each query's sums the products of its pair number `at` with a row of vectors.
 template <int kQueries, int kVectors>
-MAKEWAY_INLINE void multiply_pairs(Ints (&sums)[kQueries][kVectors],
-                                   const Words* const (&pairs)[kQueries], int count,
-                                   const Words* rows, int row_stride) {
-    _Pragma("GCC unroll 2") for (long at = 0; at < count; at++, rows += row_stride) {
-        MAKEWAY_UNROLL
-        for (int i = 0; i < kQueries * kVectors; i++) {
-            const int q = i / kVectors, v = i % kVectors;
-            const int32_t pair = reinterpret_cast<const int32_t*>(pairs[q])[at];
-            sums[q][v] = dot_pairs(sums[q][v], rows[v], pair);
-            pin(sums[q][v]);
-        }
+MAKEWAY_INLINE void add_row(Ints (&sums)[kQueries][kVectors], const Words* const (&pairs)[kQueries],
+                            long at, const Words* row) {
+    MAKEWAY_UNROLL
+    for (int i = 0; i < kQueries * kVectors; i++) {
+        const int q = i / kVectors, v = i % kVectors;
+        const Ints pair = splat(reinterpret_cast<const int32_t*>(pairs[q])[at]);
+        sums[q][v] = dot_pairs(sums[q][v], row[v], Words(pair));
     }
 }
 

@@ -12,23 +12,38 @@ constexpr int kChunkVectors = kChunkCells / kLanes;
 // A number for each cell of a chunk.
 using PerCell = Floats[kChunkVectors];
 
-// One head's keys or values in a chunk of 16-bit floats.
+// The addresses of a chunk's cells in a cache, for its first head.
+struct Addresses {
+    const char* of[kChunkCells];
+
+    MAKEWAY_INLINE void point_at(const Cache& cache, const Chunk& chunk) {
+        for (int c = 0; c < kChunkCells; c++)
+            of[c] = cache.data + chunk.cells[c] * cache.cell_stride;
+    }
+};
+
+// One head's keys or values in a chunk.
+struct Rows {
+    const Addresses* addresses;
+    size_t head_offset;
+
+    MAKEWAY_INLINE const char* operator[](int cell) const {
+        return addresses->of[cell] + head_offset;
+    }
+};
+
+// Reads rows of 16-bit floats.
 struct Cells {
-    const char* rows[kChunkCells];
-    // These are the rows that will be read after this chunk's.
-    const char* const* next;
+    Rows rows;
+    // These rows will be read next.
+    Rows next;
     int width;
 
-    MAKEWAY_INLINE void point_at(const Cache& cache, const Chunk& chunk, int head) {
-        const char* data = cache.data + head * cache.head_stride;
-        for (int c = 0; c < kChunkCells; c++) rows[c] = data + chunk.cells[c] * cache.cell_stride;
-        width = cache.width;
+    static MAKEWAY_INLINE Floats read(const char* row, int at) { return load_halves(row + 2 * at); }
+    // One call serves 32 columns.
+    static MAKEWAY_INLINE void prefetch(const char* row, int at) {
+        __builtin_prefetch(row + 2 * at, 0, 2);
     }
-    MAKEWAY_INLINE Floats read(int cell, int at) const { return load_halves(rows[cell] + 2 * at); }
-    MAKEWAY_INLINE void prefetch_bytes(int cell, int bytes) const {
-        for (int at = 0; at < bytes; at += 64) __builtin_prefetch(next[cell] + at, 0, 2);
-    }
-    MAKEWAY_INLINE void prefetch(int cell) const { prefetch_bytes(cell, 2 * width); }
 };
 
 // The same cells in a quantized cache, as Q8_0 or Q4_0 has them in a file.
@@ -36,24 +51,26 @@ template <Type type>
 struct Blocks : Cells {
     static constexpr int kBytes = kLayouts[type].bytes;
 
-    MAKEWAY_INLINE Floats read(int cell, int at) const {
+    static MAKEWAY_INLINE Floats read(const char* row, int at) {
         using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
-        const char* block = rows[cell] + at / 32 * kBytes;
+        const char* block = row + at / 32 * kBytes;
         const Shorts scale = load<uint16_t>(block) + Shorts{};
         const Words bytes = load_bytes(block + 2 + at % (kBytes - 2));
         const Ints codes =
             type == kQ8_0 ? Ints(bytes ^ 128) - 128 : Ints(bytes >> (at & 16) / 4 & 15) - 8;
         return to_floats(codes) * load_halves(&scale);
     }
-    MAKEWAY_INLINE void prefetch(int cell) const { prefetch_bytes(cell, width / 32 * kBytes); }
+    static MAKEWAY_INLINE void prefetch(const char* row, int at) {
+        __builtin_prefetch(row + at / 32 * kBytes, 0, 2);
+    }
 };
 
 // Calls `use` with a reader for the form in which the cache holds these cells.
 template <typename Use>
-MAKEWAY_INLINE void in_form(const Cells& cells, Cache::Form form, Use use) {
+MAKEWAY_INLINE auto in_form(const Cells& cells, Cache::Form form, Use use) {
     if (form == Cache::kBlocksOf8Bits) return use(Blocks<kQ8_0>{cells});
     if (form == Cache::kBlocksOf4Bits) return use(Blocks<kQ4_0>{cells});
-    use(cells);
+    return use(cells);
 }
 
 // Takes a vector for each of kLanes cells, and returns the largest lane of each vector.
@@ -68,14 +85,13 @@ MAKEWAY_INLINE Integers largest_in_each(Floats (&vectors)[kLanes]) {
 
 // Returns the largest magnitude in each of kLanes cells. Magnitudes are compared as integers, so
 // that a NaN counts as the largest.
-template <typename Rows>
-MAKEWAY_INLINE Floats magnitudes_of_floats(const Rows& rows, int first_cell) {
+template <typename Reader>
+MAKEWAY_INLINE Floats magnitudes_of_floats(const Reader& rows, int first_cell) {
     Floats largest[kLanes];
     for (int lane = 0; lane < kLanes; lane++) {
-        rows.prefetch(first_cell + lane);
         Ints so_far = {};
         for (int at = 0; at < rows.width; at += kLanes) {
-            so_far = max(so_far, Ints(abs(rows.read(first_cell + lane, at))));
+            so_far = max(so_far, Ints(abs(Reader::read(rows.rows[first_cell + lane], at))));
         }
         largest[lane] = Floats(so_far);
     }
@@ -97,7 +113,6 @@ MAKEWAY_INLINE Floats magnitudes(const Cells& rows, int first_cell) {
     MAKEWAY_UNROLL
     for (int lane = 0; lane < kLanes; lane++) {
         largest[lane] = Floats(load<Halves>(rows.rows[first_cell + lane] + last_vector) & 0x7fff);
-        rows.prefetch(first_cell + lane);
     }
     for (int at = 0; at < last_vector; at += sizeof(Halves)) {
         MAKEWAY_UNROLL
@@ -111,32 +126,27 @@ MAKEWAY_INLINE Floats magnitudes(const Cells& rows, int first_cell) {
     return load_halves(&halves);
 }
 
-// Finds the unit at which each cell's largest magnitude becomes the integer `largest_code`. The
-// unit of a cell that holds an infinity or a NaN is not finite either.
-template <typename Rows>
-void find_units(const Rows& rows, float largest_code, PerCell& units) {
+// Finds the units at which the largest magnitudes of kLanes cells become at most `largest_code`.
+// The units are bfloats, in the upper halves. An infinity or a NaN makes its cell's unit infinite.
+template <typename Reader>
+__attribute__((noinline)) Words find_units(const Reader& rows, int first_cell, float largest_code) {
     // A cell of zeros gets this magnitude, which is below that of any other 16-bit float.
     constexpr float kSmallest = 0x1p-25f;
-    for (int v = 0; v < kChunkVectors; v++) {
-        const Ints largest = max(Ints(magnitudes(rows, v * kLanes)), Ints(splat(kSmallest)));
-        units[v] = Floats(largest) * (1 / largest_code);
-    }
+    const Ints largest = max(Ints(magnitudes(rows, first_cell)), Ints(splat(kSmallest)));
+    const Floats units = Floats(largest) * (1 / largest_code);
+    const Words rounded_up = (Words(units) + 0xffff) & 0xffff0000;
+    return units < __builtin_inff() ? rounded_up : Words(splat(__builtin_inff()));
 }
 
 // Scales two vectors, rounds them to 16 bits, and joins them lane by lane.
 MAKEWAY_INLINE Words paired(Floats low, float low_factor, Floats high, float high_factor) {
-    return (Words(multiply_add(low, low_factor, kRounder)) & 0xffff) |
-           Words(multiply_add(high, high_factor, kRounder)) << 16;
+    return join_low_halves(Words(multiply_add(low, low_factor, kRounder)),
+                           Words(multiply_add(high, high_factor, kRounder)));
 }
 
 // Keys and queries pair each column with the column that is kLanes further on. Where a row ends
 // after an odd number of vectors, the last vector is paired with zeros.
 constexpr int key_pairs(int width) { return (width + 2 * kLanes - 1) / (2 * kLanes) * kLanes; }
-
-template <typename Read>
-MAKEWAY_INLINE Words paired_columns(Read read, int at, bool has_second, float factor) {
-    return paired(read(at), factor, has_second ? read(at + kLanes) : Floats{}, factor);
-}
 
 // The factors that turn each cell's numbers into multiples of its unit.
 struct Factors {
@@ -147,44 +157,67 @@ struct Factors {
     }
 };
 
+// Returns the pairs of a key's columns from `at` on, and asks for the same part of the next key.
+template <bool kHasSecond, typename Reader>
+MAKEWAY_INLINE Words rounded_key(const Reader& keys, const Factors& factors, int cell, int at) {
+    const char* row = keys.rows[cell];
+    Reader::prefetch(keys.next[cell], at);
+    const Floats second = kHasSecond ? Reader::read(row, at + kLanes) : Floats{};
+    return paired(Reader::read(row, at), factors.of[cell], second, factors.of[cell]);
+}
+
+template <bool kHasSecond, typename Reader>
+MAKEWAY_INLINE void round_square(const Reader& keys, const Factors& factors, int v, int at,
+                                 Words* to) {
+    Floats square[kLanes];
+    MAKEWAY_UNROLL
+    for (int lane = 0; lane < kLanes; lane++)
+        square[lane] = Floats(rounded_key<kHasSecond>(keys, factors, v * kLanes + lane, at));
+    transpose(square);
+    MAKEWAY_UNROLL
+    for (int i = 0; i < kLanes; i++) to[(at / 2 + i) * kChunkVectors + v] = Words(square[i]);
+}
+
 // Writes kChunkVectors vectors for each pair of columns, with the cells across the lanes.
-template <typename Rows>
-void round_keys(const Rows& keys, const PerCell& units, Words* to) {
-    const Factors factors(units);
-    const auto round_square = [&](int v, int at, bool has_second) MAKEWAY_INLINE_LAMBDA {
-        Floats square[kLanes];
-        MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++) {
-            const int cell = v * kLanes + lane;
-            const auto read = [&](int column)
-                                  MAKEWAY_INLINE_LAMBDA { return keys.read(cell, column); };
-            square[lane] = Floats(paired_columns(read, at, has_second, factors.of[cell]));
-        }
-        transpose(square);
-        MAKEWAY_UNROLL
-        for (int i = 0; i < kLanes; i++) to[(at / 2 + i) * kChunkVectors + v] = Words(square[i]);
-    };
+template <typename Reader>
+__attribute__((noinline)) void round_keys(const Reader keys, const Factors& factors, Words* to) {
     for (int v = 0; v < kChunkVectors; v++) {
         int at = 0;
-        for (; at + kLanes < keys.width; at += 2 * kLanes) round_square(v, at, true);
-        if (at < keys.width) round_square(v, at, false);
+        for (; at + kLanes < keys.width; at += 2 * kLanes)
+            forget_loads(), round_square<true>(keys, factors, v, at, to);
+        if (at < keys.width) round_square<false>(keys, factors, v, at, to);
     }
 }
 
-// Values and weights pair each cell with the cell that is kLanes further on. This writes a row of
-// columns for each pair of cells.
-template <typename Rows>
-void round_values(const Rows& values, const PerCell& units, Words* to) {
-    const Factors factors(units);
-    const int width = values.width;
-    for (int pair = 0; pair < kChunkCells / 2; pair++) {
-        const int first = pair / kLanes * 2 * kLanes + pair % kLanes, second = first + kLanes;
-        values.prefetch(first), values.prefetch(second);
-        const float first_factor = factors.of[first], second_factor = factors.of[second];
-        for (int at = 0; at < width; at += kLanes) {
-            *to++ = paired(values.read(first, at), first_factor, values.read(second, at),
-                           second_factor);
-        }
+// Values and weights pair each cell with the cell that is kLanes further on. This rounds kVectors
+// vectors of one such pair, from column `at` on, and asks for the same part of the next values.
+template <int kVectors, typename Reader>
+MAKEWAY_INLINE void round_pair(const Reader& values, const Factors& factors, unsigned pair, int at,
+                               Words* to) {
+    const unsigned first = pair / kLanes * 2 * kLanes + pair % kLanes, second = first + kLanes;
+    const char *first_row = values.rows[first], *second_row = values.rows[second];
+    const char *next_first = values.next[first], *next_second = values.next[second];
+    const float first_factor = factors.of[first], second_factor = factors.of[second];
+    MAKEWAY_UNROLL
+    for (int v = 0; v < kVectors; v++, at += kLanes) {
+        if (v * kLanes % 32 == 0)
+            Reader::prefetch(next_first, at), Reader::prefetch(next_second, at);
+        to[v] = paired(Reader::read(first_row, at), first_factor, Reader::read(second_row, at),
+                       second_factor);
+    }
+}
+
+// Writes a row of columns for each pair of cells, from column `at` on.
+template <int kVectors = 4, typename Reader>
+__attribute__((noinline)) void round_values(const Reader values, const Factors& factors, Words* to,
+                                            int at = 0) {
+    for (; at + kVectors * kLanes <= values.width; at += kVectors * kLanes) {
+        Words* row = to + at / kLanes;
+        for (int pair = 0; pair < kChunkCells / 2; pair++, row += values.width / kLanes)
+            round_pair<kVectors>(values, factors, pair, at, row);
+    }
+    if constexpr (kVectors > 1) {
+        if (at < values.width) round_values<1>(values, factors, to, at);
     }
 }
 

@@ -1,8 +1,9 @@
 // Attention's second pass. It turns scores into whole-numbered weights, and adds up the weighted
 // values exactly.
 //
-// A cell's share is 2 to the power of its score, in proportion to the query's peak score. Its
-// weight is its share times the unit of its value, in proportion to the query's peak term.
+// A cell's proportion is 2 to the power of its score, up to a factor that is the same for all of a
+// query's cells. Two whole numbers are made of it: the cell's weight, which includes the unit of
+// its value and goes into the softmax's numerator, and the cell's share of the denominator.
 #pragma once
 
 #include "micro/attend.h"
@@ -14,13 +15,15 @@ using Doubles = double __attribute__((vector_size(4 * kLanes)));
 
 // The share of the peak score is 2 to this power.
 constexpr int kShareBits = 26;
-// Before it is rounded, a weight has 15 bits before the point and this many after it.
-constexpr int kFractionBits = 16;
-// The sums spill before a lane passes these limits, beyond which they might overflow.
-constexpr int32_t kMostShares = 1 << 30, kMostWeights = (1 << 20) / kLanes;
+// The weight of the peak term is just below 2 to this power.
+constexpr int kWeightBits = 15;
+// A state's sums spill once a lane of its shares or weights reaches 2 to this power. Weights are
+// tallied at such a scale that the sums of values can't overflow before then.
+constexpr int kSpillBits = 29;
+constexpr int32_t kTallyScale = (1 << kSpillBits) / (kChunkCells << kWeightBits) * kLanes;
 
 MAKEWAY_INLINE void clear_sums(const AttentionTask& task, QueryState* state) {
-    store(state->shares, Ints{}), store(state->weights, Ints{});
+    store(state->shares, Words{});
     Ints* sums = sums_of(task, state);
     for (int v = task.values.width / kLanes - 1; v >= 0; v--) sums[v] = Ints{}, forget_loads();
 }
@@ -28,9 +31,11 @@ MAKEWAY_INLINE void clear_sums(const AttentionTask& task, QueryState* state) {
 MAKEWAY_INLINE void begin_mixing(const AttentionTask& task, Peaks peaks, QueryState* state) {
     // The peak term is too low by the error of a logarithm, and by the rounding of a large score.
     const float slack = 0.125f + __builtin_fabsf(peaks.score) * 0x1p-22f;
-    const float exponent = 15 + kFractionBits - kShareBits - (peaks.term - peaks.score + slack);
-    state->peak_score = peaks.score;
-    state->weight_factor = two_to(splat(exponent))[0];
+    state->base = peaks.term + slack - kWeightBits;
+    const bool is_spoilt = peaks.term > kSpoiltTerm / 2;
+    state->share_factor =
+        is_spoilt ? 0 : two_to(splat(kShareBits - (peaks.score - state->base)))[0];
+    store(state->weights, Words{});
     state->has_spilled = false;
     clear_sums(task, state);
 }
@@ -45,7 +50,20 @@ MAKEWAY_INLINE void add_to_doubles(double* totals, bool is_first, Ints sums) {
         store(totals, is_first ? halves[half] : load<Doubles>(totals) + halves[half]);
 }
 
-__attribute__((noinline)) void spill(const AttentionTask& task, QueryState* state) {
+MAKEWAY_INLINE bool is_full(Words tally) { return any(tally >= 1 << kSpillBits); }
+
+using Weights = Words[kChunkVectors / 2];
+
+MAKEWAY_INLINE Words tallied(Words tally, const Weights& weights) {
+    for (const Words& pairs : weights)
+        tally = Words(dot_pairs(Ints(tally), pairs, Words(splat(kTallyScale * 0x10001))));
+    return tally;
+}
+
+// Moves the sums to doubles if adding the values with these weights might overflow them.
+__attribute__((noinline)) void make_room(const AttentionTask& task, QueryState* state,
+                                         const Weights& weights) {
+    if (!is_full(load<Words>(state->shares) | load<Words>(state->weights))) return;
     const int width = task.values.width;
     double* totals = spilled_of(task, state);
     const bool is_first = !state->has_spilled;
@@ -54,48 +72,73 @@ __attribute__((noinline)) void spill(const AttentionTask& task, QueryState* stat
     add_to_doubles(totals + width, is_first, load<Ints>(state->shares));
     state->has_spilled = true;
     clear_sums(task, state);
+    store(state->weights, tallied(Words{}, weights));
 }
 
-// Writes a query's weights for a chunk, as pairs of cells.
-MAKEWAY_INLINE void weigh(const AttentionTask& task, QueryState* state, const PerCell& scores,
-                          const PerCell& value_units, Words (&pairs)[kChunkVectors / 2]) {
-    Ints chunk_shares = {}, chunk_weights = {};
-    Words fixed_point[kChunkVectors];
+// Writes a query's weights for a chunk, as pairs of cells, and tallies its shares and weights.
+// Returns the bits that are set in either tally.
+MAKEWAY_INLINE Words weigh(QueryState* state, const PerCell& scores, const PerCell& value_units,
+                           Weights& weights) {
+    // These give a power to within a ten-thousandth, which is finer than the values' rounding.
+    constexpr float kCoefficients[] = {0.055008909f, 0.24221118f, 0.69328295f};
+    // After this is added to a weight, the lowest 8 bits of the float are the weight's fraction.
+    constexpr float kFixedPoint = 1 << kWeightBits;
+    Words shares = load<Words>(state->shares), fixed[kChunkVectors];
     MAKEWAY_UNROLL
     for (int v = 0; v < kChunkVectors; v++) {
-        const Floats share = two_to<kShareBits>(scores[v] - state->peak_score);
-        chunk_shares += to_ints(share);
+        const Floats exponent = max(scores[v] - state->base, splat(kLowestExponent));
+        const Floats proportion = two_to(exponent, kCoefficients);
+        shares += Words(to_ints(proportion * state->share_factor));
         // Rounding to the nearest would lose a long tail of small weights. The last bits of the
-        // share are as good as random, so adding them as a fraction rounds without bias.
-        const Words dither = Words(share) & ((1 << kFractionBits) - 1);
-        fixed_point[v] = Words(to_ints(share * value_units[v] * state->weight_factor)) + dither;
+        // proportion are as good as random, so adding them as a fraction rounds without bias.
+        const Floats dithered = Floats((Words(proportion) & 0xff) | Words(splat(kFixedPoint)));
+        fixed[v] = Words(multiply_add(proportion, value_units[v], dithered));
     }
     MAKEWAY_UNROLL
-    for (int v = 0; v < kChunkVectors / 2; v++) {
-        pairs[v] = fixed_point[2 * v] >> kFractionBits | (fixed_point[2 * v + 1] & 0xffff0000);
-        chunk_weights = dot_pairs(chunk_weights, pairs[v], 0x00010001);
-    }
-    Ints shares = load<Ints>(state->shares) + chunk_shares;
-    Ints weights = load<Ints>(state->weights) + chunk_weights;
-    const Ints room = (kMostShares - shares) | (kMostWeights - weights);
-    if (__builtin_expect(any(room >> 31), false)) {
-        spill(task, state);
-        shares = chunk_shares, weights = chunk_weights;
-    }
-    store(state->shares, shares), store(state->weights, weights);
+    for (int v = 0; v < kChunkVectors / 2; v++)
+        weights[v] = join_low_halves(fixed[2 * v] >> 8, fixed[2 * v + 1] >> 8);
+    const Words tally = tallied(load<Words>(state->weights), weights);
+    store(state->shares, shares), store(state->weights, tally);
+    return shares | tally;
 }
 
+// These two give `add_values` a row of rounded values: from where they were stored, or afresh.
+struct StoredValues {
+    const Words* rows;
+    int row_vectors;
+
+    template <int kVectors>
+    MAKEWAY_INLINE void get(int pair, int first, Words (&row)[kVectors]) const {
+        MAKEWAY_UNROLL
+        for (int v = 0; v < kVectors; v++) row[v] = rows[long(pair) * row_vectors + first + v];
+    }
+};
+
+struct CachedValues {
+    Cells cells;
+    const Factors& factors;
+
+    template <int kVectors>
+    MAKEWAY_INLINE void get(int pair, int first, Words (&row)[kVectors]) const {
+        round_pair<kVectors>(cells, factors, pair, first * kLanes, row);
+    }
+};
+
 // Adds the weighted values to the queries' sums, from the vector `first` of `count` on.
-template <int kQueries, int kVectors>
+template <int kQueries, int kVectors, typename Values>
 MAKEWAY_INLINE void add_values(Ints* const (&totals)[kQueries],
-                               const Words* const (&weights)[kQueries], const Words* values,
+                               const Words* const (&weights)[kQueries], const Values& values,
                                int first, int count) {
     for (; first + kVectors <= count; first += kVectors) {
         Ints sums[kQueries][kVectors];
         MAKEWAY_UNROLL
         for (int i = 0; i < kQueries * kVectors; i++)
             sums[i / kVectors][i % kVectors] = totals[i / kVectors][first + i % kVectors];
-        multiply_pairs(sums, weights, kChunkCells / 2, values + first, count);
+        _Pragma("GCC unroll 1") for (int pair = 0; pair < kChunkCells / 2; pair++) {
+            Words row[kVectors];
+            values.get(pair, first, row);
+            add_row(sums, weights, pair, row);
+        }
         MAKEWAY_UNROLL
         for (int i = 0; i < kQueries * kVectors; i++)
             totals[i / kVectors][first + i % kVectors] = sums[i / kVectors][i % kVectors];
@@ -105,38 +148,50 @@ MAKEWAY_INLINE void add_values(Ints* const (&totals)[kQueries],
     }
 }
 
-template <int kQueries>
-__attribute__((noinline)) void mix_tiles(Viewers& viewers, const PerCell& value_units,
-                                         const Words* values) {
+template <int kQueries, typename Values>
+__attribute__((noinline)) void mix_tiles(const AttentionTask& task, Viewers viewers,
+                                         const PerCell& value_units, const Values values) {
     constexpr int kVectors = 4 * kQueries <= kTileSums ? 4 : 2;
-    const AttentionTask& task = viewers.task;
-    for (; viewers.left >= kQueries; viewers.scores += kQueries) {
-        Words pairs[kQueries][kChunkVectors / 2];
-        const Words* weights[kQueries];
+    for (; viewers.left >= kQueries; viewers.left -= kQueries, viewers.scores += kQueries) {
+        QueryState* states[kQueries];
+        Weights weights[kQueries];
+        const Words* pairs[kQueries];
         Ints* sums[kQueries];
         MAKEWAY_UNROLL
         for (int q = 0; q < kQueries; q++) {
-            QueryState* state = viewers.take().state;
-            weigh(task, state, viewers.scores[q], value_units, pairs[q]);
-            weights[q] = pairs[q], sums[q] = sums_of(task, state);
+            states[q] = viewers.take().state;
+            pairs[q] = weights[q], sums[q] = sums_of(task, states[q]);
+            prefetch_scores(viewers.scores + q);
         }
-        add_values<kQueries, kVectors>(sums, weights, values, 0, task.values.width / kLanes);
+        Words tallies = {};
+        MAKEWAY_UNROLL
+        for (int q = 0; q < kQueries; q++)
+            tallies |= weigh(states[q], viewers.scores[q], value_units, weights[q]);
+        if (__builtin_expect(is_full(tallies), false)) {
+            for (int q = 0; q < kQueries; q++) make_room(task, states[q], weights[q]);
+        }
+        add_values<kQueries, kVectors>(sums, pairs, values, 0, task.values.width / kLanes);
     }
     if constexpr (kQueries > 1) {
-        if (viewers.left) mix_tiles<kQueries - 1>(viewers, value_units, values);
+        if (viewers.left) mix_tiles<kQueries - 1>(task, viewers, value_units, values);
     }
 }
 
 void mix(const AttentionTask& task) {
     for_each_query(
         task, [&](int index, QueryState* state) { begin_mixing(task, task.peaks[index], state); });
-    Reader reader(task.values);
     Words* rounded = reinterpret_cast<Words*>(task.rounded);
-    const auto mix_chunk = [&](Viewers& viewers, const PerCell& value_units) {
-        reader.read([&](const auto& rows) { round_values(rows, value_units, rounded); });
-        mix_tiles<kTileQueries>(viewers, value_units, rounded);
+    const auto mix_chunk = [&](const Chunk&, int, const Cells& cells, const Viewers& viewers,
+                               const PerCell& value_units) {
+        const Factors factors(value_units);
+        if (are_few(viewers.left, task.values))
+            return mix_tiles<kFewQueries>(task, viewers, value_units, CachedValues{cells, factors});
+        in_form(cells, task.values.form,
+                [&](const auto& reader) { round_values(reader, factors, rounded); });
+        mix_tiles<kTileQueries>(task, viewers, value_units,
+                                StoredValues{rounded, cells.width / kLanes});
     };
-    for_each_chunk(task, mix_chunk, reader);
+    for_each_chunk(task, task.values, mix_chunk);
 }
 
 // Adds up one vector of the states' sums, with what has spilled from it.
@@ -162,12 +217,10 @@ void finish(const AttentionTask& task, QueryState* const* states, int count, flo
         totals);
     const auto add = [](auto a, auto b) MAKEWAY_INLINE_LAMBDA { return a + b; };
     const float shares = float(fold<double, kLanes / 2>(totals[0] + totals[1], add));
-    const float sink_exponent = sink - states[0]->peak_score;
-    const float sink_share = two_to<kShareBits>(splat(sink_exponent > 60 ? 60 : sink_exponent))[0];
-    // A spoilt term leaves no weight factor, and the query's results become NaN.
-    const float factor = states[0]->weight_factor;
-    const float scale =
-        factor ? (1 << kFractionBits) / (factor * (shares + sink_share)) : __builtin_nanf("");
+    const float factor = states[0]->share_factor, sink_exponent = sink - states[0]->base;
+    const float sink_share = factor * two_to(splat(sink_exponent > 100 ? 100 : sink_exponent))[0];
+    // A spoilt query has no shares and a factor of 0, so its results become NaN.
+    const float scale = factor / (shares + sink_share);
     for (int at = 0; at < width; at += kLanes) {
         using Narrow = float __attribute__((vector_size(2 * kLanes)));
         add_states(

@@ -20,8 +20,8 @@ MAKEWAY_INLINE void begin_query(const AttentionTask& task, const float* query, Q
     const float unit =
         max(largest_lane(largest) * (1 / kLargestQuery) + 1e-30f, total * (1 / kLargestQuerySum));
     for (int at = 0; at < width; at += 2 * kLanes) {
-        pairs_of(state)[at / (2 * kLanes)] =
-            paired_columns(read, at, at + kLanes < width, 1 / unit);
+        const Floats second = at + kLanes < width ? read(at + kLanes) : Floats{};
+        pairs_of(state)[at / (2 * kLanes)] = paired(read(at), 1 / unit, second, 1 / unit);
     }
     const bool is_finite = __builtin_isfinite(total);
     state->unit = is_finite ? unit * task.scale : 0;
@@ -37,15 +37,46 @@ struct Keys {
     PerCell value_logarithms;
 };
 
+// Looks the units of a chunk's cells up, or else finds them and keeps them. Threads that find the
+// same cell's units write the same word.
+MAKEWAY_INLINE void units_of(const AttentionTask& task, const Chunk& chunk, int kv_head,
+                             const Cells& keys, Words (&units)[kChunkVectors]) {
+    CellUnits* table = task.units ? task.units + kv_head * task.units_stride : nullptr;
+    CellUnits* by_cell = reinterpret_cast<CellUnits*>(units);
+    if (table) {
+        for (int c = 0; c < kChunkCells; c++)
+            by_cell[c] = __atomic_load_n(table + chunk.cells[c], __ATOMIC_RELAXED);
+        Ints unknown = {};
+        for (const Words& vector : units) unknown |= vector == 0;
+        if (!any(unknown)) return;
+    }
+    Addresses addresses;
+    addresses.point_at(task.values, chunk);
+    const Cells values{{&addresses, kv_head * task.values.head_stride}, {}, task.values.width};
+    for (int v = 0; v < kChunkVectors; v++) {
+        const auto find = [&](const Cells& cells, Cache::Form form, float largest_code) {
+            return in_form(cells, form, [&](const auto& reader) {
+                return find_units(reader, v * kLanes, largest_code);
+            });
+        };
+        units[v] = find(keys, task.keys.form, kLargestKey) |
+                   find(values, task.values.form, kLargestValue) >> 16;
+    }
+    for (int c = 0; table && c < kChunkCells; c++)
+        __atomic_store_n(table + chunk.cells[c], by_cell[c], __ATOMIC_RELAXED);
+}
+
 // A cell that holds an infinity or a NaN gets units of 0, so that it harms only queries that see
 // it.
-MAKEWAY_INLINE void note_values(Keys& keys, PerCell& value_units) {
+MAKEWAY_INLINE void split_units(const Words (&units)[kChunkVectors], Keys& keys,
+                                PerCell& value_units) {
     for (int v = 0; v < kChunkVectors; v++) {
-        const Ints is_finite = keys.units[v] + value_units[v] < __builtin_inff();
-        const Floats logarithm = multiply_add(to_floats(Ints(value_units[v])), 0x1p-23f, -127.f);
+        const Floats key_unit = Floats(units[v] & 0xffff0000), value_unit = Floats(units[v] << 16);
+        const Ints is_finite = key_unit + value_unit < __builtin_inff();
+        const Floats logarithm = multiply_add(to_floats(Ints(value_unit)), 0x1p-23f, -127.f);
         keys.value_logarithms[v] = is_finite ? logarithm : splat(kSpoiltTerm);
-        keys.units[v] = is_finite ? keys.units[v] : Floats{};
-        value_units[v] = is_finite ? value_units[v] : Floats{};
+        keys.units[v] = is_finite ? key_unit : Floats{};
+        value_units[v] = is_finite ? value_unit : Floats{};
     }
 }
 
@@ -62,73 +93,118 @@ MAKEWAY_INLINE Floats masked(Floats scores, uint32_t visible) {
     return (load<Words>(kBits) & visible) != 0 ? scores : splat(-__builtin_inff());
 }
 
-MAKEWAY_INLINE void finish_scores(PerCell& scores, Viewers::Query query, const Keys& keys,
-                                  float soft_cap) {
+// Turns a query's dot products with the chunk's vectors from `first` on into scores.
+template <int kVectors>
+MAKEWAY_INLINE void keep_scores(const Ints (&products)[kVectors], int first, Query query,
+                                const Keys& keys, float soft_cap, PerCell& row) {
+    Floats scores[kVectors];
+    MAKEWAY_UNROLL
+    for (int v = 0; v < kVectors; v++)
+        scores[v] = to_floats(products[v]) * keys.units[first + v] * query.state->unit;
+    if (__builtin_expect(~query.visible || soft_cap > 0, false)) {
+        MAKEWAY_UNROLL
+        for (int v = 0; v < kVectors; v++) {
+            if (soft_cap > 0) scores[v] = soft_capped(scores[v], soft_cap);
+            scores[v] = masked(scores[v], query.visible >> (first + v) * kLanes);
+        }
+    }
     Floats peak_scores = load<Floats>(query.state->peak_scores);
     Floats peak_terms = load<Floats>(query.state->peak_terms);
-    if (soft_cap != 0) {
-        for (Floats& score : scores) score = soft_capped(score, soft_cap);
-    }
-    if (~query.visible) {
-        for (int v = 0; v < kChunkVectors; v++)
-            scores[v] = masked(scores[v], query.visible >> v * kLanes);
-    }
     MAKEWAY_UNROLL
-    for (int v = 0; v < kChunkVectors; v++) {
+    for (int v = 0; v < kVectors; v++) {
         peak_scores = max(peak_scores, scores[v]);
-        peak_terms = max(peak_terms, scores[v] + keys.value_logarithms[v]);
+        peak_terms = max(peak_terms, scores[v] + keys.value_logarithms[first + v]);
+        row[first + v] = scores[v];
     }
     store(query.state->peak_scores, peak_scores), store(query.state->peak_terms, peak_terms);
 }
 
 template <int kQueries>
-__attribute__((noinline)) void score_tiles(Viewers& viewers, const Keys& keys) {
+__attribute__((noinline)) void score_tiles(const AttentionTask& task, Viewers viewers,
+                                           const Keys& keys) {
     constexpr int kVectors = min(kChunkVectors, 4 * kQueries <= kTileSums ? 4 : 2);
-    const int pair_count = key_pairs(viewers.task.keys.width);
-    const float soft_cap = viewers.task.soft_cap;
-    for (; viewers.left >= kQueries; viewers.scores += kQueries) {
-        PerCell* scores = viewers.scores;
-        Viewers::Query queries[kQueries];
+    const int pair_count = key_pairs(task.keys.width);
+    const float soft_cap = task.soft_cap;
+    for (; viewers.left >= kQueries; viewers.left -= kQueries, viewers.scores += kQueries) {
+        Query queries[kQueries];
         const Words* pairs[kQueries];
         MAKEWAY_UNROLL
-        for (int q = 0; q < kQueries; q++)
+        for (int q = 0; q < kQueries; q++) {
             queries[q] = viewers.take(), pairs[q] = pairs_of(queries[q].state);
+            prefetch_scores(viewers.scores + q);
+        }
         for (int first = 0; first < kChunkVectors; first += kVectors) {
             Ints sums[kQueries][kVectors];
             MAKEWAY_UNROLL
             for (int i = 0; i < kQueries * kVectors; i++) sums[i / kVectors][i % kVectors] = Ints{};
-            multiply_pairs(sums, pairs, pair_count, keys.pairs + first, kChunkVectors);
+            _Pragma("GCC unroll 1") for (long at = 0; at < pair_count; at++)
+                add_row(sums, pairs, at, keys.pairs + at * kChunkVectors + first);
             MAKEWAY_UNROLL
-            for (int i = 0; i < kQueries * kVectors; i++) {
-                const int q = i / kVectors, v = first + i % kVectors;
-                scores[q][v] =
-                    to_floats(sums[q][i % kVectors]) * keys.units[v] * queries[q].state->unit;
-            }
+            for (int q = 0; q < kQueries; q++)
+                keep_scores(sums[q], first, queries[q], keys, soft_cap, viewers.scores[q]);
         }
-        for (int q = 0; q < kQueries; q++) finish_scores(scores[q], queries[q], keys, soft_cap);
     }
     if constexpr (kQueries > 1) {
-        if (viewers.left) score_tiles<kQueries - 1>(viewers, keys);
+        if (viewers.left) score_tiles<kQueries - 1>(task, viewers, keys);
+    }
+}
+
+// Each dot product is left spread over a vector's lanes, and the lanes are added up at the end.
+template <int kQueries>
+__attribute__((noinline)) void score_few(const AttentionTask& task, Viewers viewers,
+                                         const Keys& keys, const Cells cells,
+                                         const Factors& factors) {
+    if constexpr (kQueries > 1) {
+        if (viewers.left < kQueries)
+            return score_few<kQueries - 1>(task, viewers, keys, cells, factors);
+    }
+    constexpr int kCells = 4;
+    Query queries[kQueries];
+    for (Query& query : queries) query = viewers.take();
+    Ints spread[kQueries][kChunkVectors][kLanes];
+    for (int first = 0; first < kChunkCells; first += kCells) {
+        Ints sums[kQueries][kCells] = {};
+        for (long at = 0; at < cells.width; at += 2 * kLanes) {
+            MAKEWAY_UNROLL
+            for (int c = 0; c < kCells; c++) {
+                const Words key = rounded_key<true>(cells, factors, first + c, at);
+                MAKEWAY_UNROLL
+                for (int q = 0; q < kQueries; q++)
+                    sums[q][c] = dot_pairs(sums[q][c], key,
+                                           pairs_of(queries[q].state)[size_t(at) / (2 * kLanes)]);
+            }
+        }
+        MAKEWAY_UNROLL
+        for (int i = 0; i < kQueries * kCells; i++)
+            spread[i / kCells][unsigned(first) / kLanes][unsigned(first) % kLanes + i % kCells] =
+                sums[i / kCells][i % kCells];
+    }
+    for (int q = 0; q < kQueries; q++) {
+        Ints products[kChunkVectors];
+        for (int v = 0; v < kChunkVectors; v++) products[v] = sum_of_each(spread[q][v]);
+        keep_scores(products, 0, queries[q], keys, task.soft_cap, viewers.scores[q]);
     }
 }
 
 void score(const AttentionTask& task) {
     for_each_query(
         task, [&](int index, QueryState* state) { begin_query(task, task.queries[index], state); });
-    Reader key_reader(task.keys), value_reader(task.values);
     Words* rounded = reinterpret_cast<Words*>(task.rounded);
-    const auto score_chunk = [&](Viewers& viewers, PerCell& value_units) {
+    const auto score_chunk = [&](const Chunk& chunk, int kv_head, const Cells& cells,
+                                 const Viewers& viewers, PerCell& value_units) {
+        Words units[kChunkVectors];
+        units_of(task, chunk, kv_head, cells, units);
         Keys keys;
         keys.pairs = rounded;
-        key_reader.read([&](const auto& rows) {
-            find_units(rows, kLargestKey, keys.units);
-            round_keys(rows, keys.units, rounded);
-        });
-        value_reader.read([&](const auto& rows) { find_units(rows, kLargestValue, value_units); });
-        note_values(keys, value_units);
-        score_tiles<kTileQueries>(viewers, keys);
+        split_units(units, keys, value_units);
+        const Factors factors(keys.units);
+        if (are_few(viewers.left, task.keys))
+            return score_few<kFewQueries>(task, viewers, keys, cells, factors);
+        in_form(cells, task.keys.form,
+                [&](const auto& reader) { round_keys(reader, factors, rounded); });
+        score_tiles<kTileQueries>(task, viewers, keys);
     };
-    for_each_chunk(task, score_chunk, key_reader, value_reader);
+    for_each_chunk(task, task.keys, score_chunk);
     for_each_query(task, [&](int index, QueryState* state) {
         task.peaks[index] = {largest_lane(load<Floats>(state->peak_scores)),
                              largest_lane(load<Floats>(state->peak_terms))};

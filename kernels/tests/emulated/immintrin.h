@@ -12,10 +12,6 @@
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
-#define _mm256_dpwssd_avx_epi32(sums, a, b) \
-    simde_mm256_add_epi32(sums, simde_mm256_madd_epi16(a, b))
-#undef _mm512_dpwssd_epi32
-#define _mm512_dpwssd_epi32(sums, a, b) simde_mm512_add_epi32(sums, simde_mm512_madd_epi16(a, b))
 
 #undef _mm512_maskz_cvtph_ps
 SIMDE_FUNCTION_ATTRIBUTES simde__m512 _mm512_maskz_cvtph_ps(simde__mmask16 mask,
