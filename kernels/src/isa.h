@@ -37,22 +37,23 @@ struct ProductTask {
     int tokens;
 };
 
-// Weights of 16 bits, as they lie in the file. `columns` is a multiple of kMostLanes.
-struct HalfMatrix {
-    const uint16_t* data;
-    bool is_bfloat;
+// Weights that are not quantized, as they lie in memory. The stride counts bytes.
+struct FloatMatrix {
+    const char* data;
+    enum Form { kFloat32, kFloat16, kBfloat16 } form;
     int rows, columns;
+    size_t row_stride;
 };
 
 // The most rows and tokens of a task, and the columns that it widens at a time. The tokens' columns
 // then stay in the second-level cache, and the widened weights in the first.
-constexpr int kHalfRows = 192, kHalfTokens = 180, kHalfColumns = 192;
-constexpr int kHalfScratch =
-    kHalfRows * kHalfTokens + (kHalfTokens + 2 * kMostLanes) * kHalfColumns;
+constexpr int kFloatRows = 192, kFloatTokens = 180, kFloatColumns = 192;
+constexpr int kFloatScratch =
+    kFloatRows * kFloatTokens + (kFloatTokens + 2 * kMostLanes) * kFloatColumns;
 
 // Strides count floats.
-struct HalfTask {
-    HalfMatrix weights;
+struct FloatTask {
+    FloatMatrix weights;
     const float* x;
     size_t x_stride;
     int tokens;
@@ -71,7 +72,7 @@ struct RowOp {
     float constant;
     float* out;
     const float *a, *b;
-    size_t a_stride, b_stride, b_run_stride;
+    size_t a_stride, b_stride, a_run_stride, b_run_stride;
 };
 
 // Attention takes this many cells of the KV cache at a time.
@@ -164,7 +165,7 @@ struct Isa {
                      int out_stride);
     // This has a function for each `Type`.
     void (*const* multiply)(const ProductTask& task);
-    void (*multiply_halves)(const HalfTask& task);
+    void (*multiply_floats)(const FloatTask& task);
     void (*apply)(const RowOp* ops, int count, int first_row, int end_row);
     // Attention's first pass writes the task's scores and peaks.
     void (*score)(const AttentionTask& task);

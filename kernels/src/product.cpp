@@ -7,6 +7,7 @@ namespace {
 
 // Pieces take a microsecond or so at the least, or sharing them out would cost more than it saves.
 constexpr int kPieceBlocks = 256;
+constexpr int kFewFloatTokens = 16;
 
 }  // namespace
 
@@ -55,7 +56,7 @@ void Product::gate_input(const Matrix& gate, const Matrix& up) {
         alignas(64) float gates[kStripeTokens * kInputColumns], ups[kStripeTokens * kInputColumns];
         multiply_block(gate, gates), multiply_block(up, ups);
         const RowOp swiglu{
-            RowOp::kSwiglu, 1, 1, part.tokens * kInputColumns, 0, gates, gates, ups, 0, 0, 0};
+            RowOp::kSwiglu, 1, 1, part.tokens * kInputColumns, 0, gates, gates, ups, 0, 0, 0, 0};
         isa_.apply(&swiglu, 1, 0, 1);
         Input* out = gated_.part<Input>() + size_t(part.first_token) * blocks;
         isa_.quantize(gates, kInputColumns, part.tokens, 1, out + part.tokens * block, part.tokens);
@@ -84,17 +85,22 @@ void Product::multiply(const Matrix& weights, float* out) {
     if (weights.rows % width) multiply_rest(weights, out);
 }
 
-void Product::multiply(const HalfMatrix& weights, const float* x, size_t stride, int tokens,
+void Product::multiply(const FloatMatrix& weights, const float* x, size_t stride, int tokens,
                        float* out) {
-    const int runs = ceil_div(weights.rows, kHalfRows);
-    widened_.reserve(kHalfScratch * sizeof(float), pool_.size());
-    pool_.run(ceil_div(tokens, kHalfTokens) * runs, [&](int piece, int thread) {
-        const int row = piece % runs * kHalfRows, token = piece / runs * kHalfTokens;
-        HalfMatrix part = weights;
-        part.data += size_t(row) * weights.columns;
-        part.rows = std::min(kHalfRows, weights.rows - row);
-        isa_.multiply_halves({part, x + token * stride, stride,
-                              std::min(kHalfTokens, tokens - token),
+    // Few tokens wait for memory, which is read fastest a few whole rows at a time. Otherwise the
+    // rows are cut so that each thread gets as many runs.
+    const int even_runs = ceil_div(ceil_div(weights.rows, kFloatRows), pool_.size()) * pool_.size();
+    const int wanted_rows = tokens <= kFewFloatTokens ? 1 : ceil_div(weights.rows, even_runs);
+    const int run_rows = ceil_div(wanted_rows, kMostPanelRows) * kMostPanelRows;
+    const int runs = ceil_div(weights.rows, run_rows);
+    widened_.reserve(kFloatScratch * sizeof(float), pool_.size());
+    pool_.run(ceil_div(tokens, kFloatTokens) * runs, [&](int piece, int thread) {
+        const int row = piece % runs * run_rows, token = piece / runs * kFloatTokens;
+        FloatMatrix part = weights;
+        part.data += row * weights.row_stride;
+        part.rows = std::min(run_rows, weights.rows - row);
+        isa_.multiply_floats({part, x + token * stride, stride,
+                              std::min(kFloatTokens, tokens - token),
                               out + size_t(token) * weights.rows + row, size_t(weights.rows),
                               widened_.part<float>(thread)});
     });

@@ -22,7 +22,8 @@ class Product {
     void multiply(const Matrix& weights, float* out);
 
     // The same for weights that are not quantized. It takes its own input.
-    void multiply(const HalfMatrix& weights, const float* x, size_t stride, int tokens, float* out);
+    void multiply(const FloatMatrix& weights, const float* x, size_t stride, int tokens,
+                  float* out);
 
   private:
     struct Stripe {

@@ -23,7 +23,7 @@ bool overwrites_other_rows(const RowOp& writer, const RowOp& other) {
     const Rows written{uintptr_t(writer.out), size_of(writer), size_of(writer)};
     const Rows used[] = {
         {uintptr_t(other.out), size_of(other), size_of(other)},
-        {uintptr_t(other.a), other.a_stride, size_of(other)},
+        {uintptr_t(other.a), other.a_stride, other.a_run_stride * (other.runs - 1) + other.width},
         {uintptr_t(other.b), other.b_stride, other.b_run_stride * (other.runs - 1) + other.width},
     };
     return std::ranges::any_of(used, [&](const Rows& rows) {

@@ -39,7 +39,7 @@ inline bool have_same_bits(const float* a, const float* b, size_t count) {
 
 void test_product(const Isa& isa, unsigned seed);
 void test_gated_input(const Isa& isa, unsigned seed);
-void test_half_product(const Isa& isa, unsigned seed);
+void test_float_product(const Isa& isa, unsigned seed);
 void test_experts(const Isa& isa, unsigned seed);
 void test_rows(const Isa& isa, unsigned seed);
 void test_attention(const Isa& isa, unsigned seed);

@@ -12,7 +12,7 @@ int main(int count, char** arguments) {
         for (unsigned seed = 0; seed < seeds; seed++) {
             test_product(**isa, seed);
             test_gated_input(**isa, seed);
-            test_half_product(**isa, seed);
+            test_float_product(**isa, seed);
             test_experts(**isa, seed);
             test_rows(**isa, seed);
             test_attention(**isa, seed);

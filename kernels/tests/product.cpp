@@ -153,8 +153,18 @@ void test_gated_input(const Isa& isa, unsigned seed) {
     product.set_input(x.data(), columns, tokens, columns);
     product.multiply(gate, gates.data()), product.multiply(up, ups.data());
     product.gate_input(gate, up), product.multiply(down, out.data());
-    const RowOp swiglu{
-        RowOp::kSwiglu, 1, 1, tokens * hidden, 0, gates.data(), gates.data(), ups.data(), 0, 0, 0};
+    const RowOp swiglu{RowOp::kSwiglu,
+                       1,
+                       1,
+                       tokens * hidden,
+                       0,
+                       gates.data(),
+                       gates.data(),
+                       ups.data(),
+                       0,
+                       0,
+                       0,
+                       0};
     isa.apply(&swiglu, 1, 0, 1);
     product.set_input(gates.data(), hidden, tokens, hidden);
     product.multiply(down, right.data());

@@ -11,7 +11,7 @@ void reference(const RowOp& op, const float* base, std::vector<double>& memory) 
     const int half = op.width / 2;
     for (int row = 0; row < op.rows; row++) {
         for (int run = 0; run < op.runs; run++) {
-            const double* a = &memory[op.a - base + row * op.a_stride + run * op.width];
+            const double* a = &memory[op.a - base + row * op.a_stride + run * op.a_run_stride];
             const double* b = &memory[op.b - base + row * op.b_stride + run * op.b_run_stride];
             double squares = 0;
             for (int i = 0; i < op.width; i++) squares += a[i] * a[i];
@@ -67,9 +67,11 @@ void test_rows(const Isa& isa, unsigned seed) {
                  place(first + random.between(1, 3)),
                  a_stride,
                  size,
+                 size_t(width),
                  size_t(width)};
         if (random.one_in(3)) op.b_stride = random.among({0, width}), op.b_run_stride = 0;
         if (random.one_in(4)) op.a = op.out, op.a_stride = size;
+        if (op.a_stride > size && runs == 2) op.a_run_stride += 16;
         chain.add(op);
         reference(op, memory.data(), right);
     }
@@ -83,9 +85,9 @@ void test_rows(const Isa& isa, unsigned seed) {
     const size_t size = runs * width;
     std::vector<float> a(rows * size), b(a), together(a), alone(size);
     for (size_t i = 0; i < a.size(); i++) a[i] = random.normal(), b[i] = random.normal();
-    RowOp op{RowOp::Kind(seed % 7), rows,     runs,     width, 0.5f,
-             together.data(),       a.data(), b.data(), size,  size,
-             size_t(width)};
+    RowOp op{RowOp::Kind(seed % 7), rows,         runs,     width, 0.5f,
+             together.data(),       a.data(),     b.data(), size,  size,
+             size_t(width),         size_t(width)};
     chain.add(op), chain.finish();
     const size_t row = random.between(0, rows - 1) * size;
     op.rows = 1, op.out = alone.data(), op.a += row, op.b += row;
@@ -94,7 +96,7 @@ void test_rows(const Isa& isa, unsigned seed) {
 
     float gates[32] = {1e30f, -1e30f, 200, -200, NAN}, ones[32];
     std::fill_n(ones, 32, 1.f);
-    chain.add({RowOp::kSwiglu, 1, 1, 32, 0, gates, gates, ones, 32, 32, 32});
+    chain.add({RowOp::kSwiglu, 1, 1, 32, 0, gates, gates, ones, 32, 32, 32, 32});
     chain.finish();
     CHECK(gates[0] == 1e30f && std::abs(gates[1]) < 1e-6 && gates[2] == 200 &&
               std::abs(gates[3]) < 1e-6 && std::isnan(gates[4]),

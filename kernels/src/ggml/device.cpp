@@ -60,7 +60,7 @@ bool takes(Device* device, const Tensor* node) {
     if (node->op == kMulMat || node->op == kMulMatId) {
         const Buffer* buffer = node->src[0]->buffer;
         if (buffer && buffer->buft == &ours(device).memory && !buffer->size)
-            return is_product(*node);
+            return is_product(*node) || is_float_product(*node);
     }
     return cpu_of(device)->supports_op(cpu_of(device), node);
 }

@@ -39,7 +39,8 @@ double cycles_of(const Tensor& node, Kind kind) {
     if (node.op == kFlashAttn) return elements * node.src[1]->ne[1] / 4;
     if (node.op != kMulMat && node.op != kMulMatId) return elements;
     const double columns = node.src[0]->ne[0];
-    return kind == kProduct ? (elements + 4 * node.ne[0]) * columns / 32 : elements * columns / 4;
+    if (kind != kProduct) return elements * columns / 4;
+    return (elements + 4 * node.ne[0]) * columns / (as_matrix(*node.src[0]) ? 32 : 8);
 }
 
 }  // namespace
@@ -83,7 +84,7 @@ Kind Executor::kind_of(const Tensor& node) const {
         if (is_product(node)) return kProduct;
         if (is_lookup(node)) return kLookup;
     }
-    if (setup_.gate.closed && is_half_product(node)) return kProduct;
+    if (is_float_product(node)) return kProduct;
     if (is_attention(node)) return kAttention;
     if (row_op_of(node)) return kChained;
     return separate_rows(node) && (setup_.gate.closed || !is_long(node)) ? kRows : kForeign;
@@ -215,21 +216,27 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
 }
 
 void Executor::multiply(const Tensor& node) {
-    Tensor &weights = *node.src[0], &input = *node.src[1];
-    if (!as_matrix(weights)) {
-        const HalfMatrix halves{static_cast<const uint16_t*>(weights.data), weights.type == kBF16,
-                                int(weights.ne[1]), int(weights.ne[0])};
-        return product_.multiply(halves, static_cast<const float*>(input.data),
-                                 input.nb[1] / sizeof(float), int(rows_of(input)),
-                                 static_cast<float*>(node.data));
-    }
-    const Matrix matrix = packed(weights);
+    Tensor& weights = *node.src[0];
     if (node.op == kMulMatId) {
+        packed(weights);
         if (!experts_.multiply(experts_of(node))) status_ = kFailed;
         return;
     }
-    quantize(input);
-    product_.multiply(matrix, static_cast<float*>(node.data));
+    for (int64_t index = 0; index < weights.ne[2]; index++) {
+        const auto [x, x_stride, tokens, out] = operands_of(node, index);
+        if (!as_matrix(weights)) {
+            product_.multiply(float_matrix_of(weights, index), x, x_stride, tokens, out);
+            continue;
+        }
+        Matrix matrix = packed(weights);
+        matrix.data += index * weights.nb[2], matrix.rows = int(weights.ne[1]);
+        if (weights.ne[2] == 1) {
+            quantize(*node.src[1]);
+        } else {
+            product_.set_input(x, x_stride, tokens, matrix.columns), quantized_ = nullptr;
+        }
+        product_.multiply(matrix, out);
+    }
 }
 
 bool Executor::begins_feed_forward(size_t i, size_t end) const {

@@ -4,6 +4,7 @@ namespace makeway::ggml {
 namespace {
 
 enum AttentionSource { kQueries, kKeys, kValues, kMask, kSinks, kCells };
+enum ProductParam { kProductHint = 1 };
 enum AttentionParam { kScoreScale, kAlibi, kSoftCap };
 
 // Floats, in rows that are all the same distance apart.
@@ -36,6 +37,22 @@ Cache cache_of(const Tensor& tensor) {
 }
 
 bool is_one_matrix(const Tensor& tensor) { return as_matrix(tensor) && tensor.ne[2] == 1; }
+
+// Whether a plain product has one matrix for all its input, or else a matrix for each head.
+bool has_plain_operands(const Tensor& node) {
+    const Tensor &weights = *node.src[0], &input = *node.src[1];
+    if (node.op != kMulMat || weights.ne[3] != 1 || !is_dense(node)) return false;
+    if (weights.ne[2] == 1) return has_even_rows(input);
+    return weights.op == kNone && input.ne[2] == weights.ne[2] && input.ne[3] == 1 &&
+           input.type == kF32 && input.nb[0] == sizeof(float);
+}
+
+std::optional<FloatMatrix::Form> float_form_of(const Tensor& tensor) {
+    if (tensor.type == kF32 && tensor.nb[0] == 4) return FloatMatrix::kFloat32;
+    if (tensor.type == kF16 && tensor.nb[0] == 2) return FloatMatrix::kFloat16;
+    if (tensor.type == kBF16 && tensor.nb[0] == 2) return FloatMatrix::kBfloat16;
+    return {};
+}
 
 bool has_experts(const Tensor& node) {
     return as_matrix(*node.src[0]) && node.src[0]->ne[1] % kMostPanelRows == 0 &&
@@ -70,15 +87,16 @@ std::optional<Matrix> as_matrix(const Tensor& tensor) {
 }
 
 bool is_product(const Tensor& node) {
-    const bool has_weights = node.op == kMulMatId
-                                 ? has_experts(node)
-                                 : node.op == kMulMat && is_one_matrix(*node.src[0]);
-    return has_weights && has_even_rows(*node.src[1]) && is_dense(node);
+    if (node.op == kMulMatId)
+        return has_experts(node) && has_even_rows(*node.src[1]) && is_dense(node);
+    return node.op == kMulMat && as_matrix(*node.src[0]) && has_plain_operands(node);
 }
 
 bool is_feed_forward(const Graph& graph, Tensor* const* nodes) {
     const Tensor &gate = *nodes[0], &up = *nodes[1], &glu = *nodes[2], &down = *nodes[3];
-    const auto is_plain = [](const Tensor& node) { return node.op == kMulMat && is_product(node); };
+    const auto is_plain = [](const Tensor& node) {
+        return is_product(node) && node.src[0]->ne[2] == 1 && node.op == kMulMat;
+    };
     return glu.op == kGlu && glu.op_params[0] == kSwiglu && glu.src[0] == &gate &&
            glu.src[1] == &up && gate.src[1] == up.src[1] && down.src[1] == &glu && is_plain(gate) &&
            is_plain(up) && is_plain(down) && is_used_once(graph, gate) && is_used_once(graph, up) &&
@@ -101,12 +119,23 @@ ExpertProblem experts_of(const Tensor& node) {
     };
 }
 
-bool is_half_product(const Tensor& node) {
-    if (node.op != kMulMat) return false;
-    const Tensor& weights = *node.src[0];
-    return (weights.type == kF16 || weights.type == kBF16) && weights.op == kNone &&
-           rows_of(weights) == weights.ne[1] && weights.ne[0] % kMostLanes == 0 &&
-           has_even_rows(*node.src[1]) && is_dense(node);
+bool is_float_product(const Tensor& node) {
+    // ggml computes a product that has a hint, such as a Hadamard transform, in a faster way.
+    return node.op == kMulMat && !node.op_params[kProductHint] && float_form_of(*node.src[0]) &&
+           node.src[0]->ne[0] > 0 && has_plain_operands(node);
+}
+
+FloatMatrix float_matrix_of(const Tensor& weights, int64_t index) {
+    return {data_of<char>(&weights) + index * weights.nb[2], *float_form_of(weights),
+            int(weights.ne[1]), int(weights.ne[0]), weights.nb[1]};
+}
+
+Operands operands_of(const Tensor& node, int64_t index) {
+    const Tensor& input = *node.src[1];
+    const int64_t tokens = rows_of(input) / node.src[0]->ne[2];
+    return {data_of<float>(&input) + index * input.nb[2] / sizeof(float),
+            input.nb[1] / sizeof(float), int(tokens),
+            static_cast<float*>(node.data) + index * tokens * node.ne[0]};
 }
 
 bool is_lookup(const Tensor& node) {

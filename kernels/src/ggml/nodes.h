@@ -21,7 +21,18 @@ bool is_lookup(const Tensor& node);
 // else reads the first three.
 bool is_feed_forward(const Graph& graph, Tensor* const* nodes);
 
-bool is_half_product(const Tensor& node);
+bool is_float_product(const Tensor& node);
+FloatMatrix float_matrix_of(const Tensor& weights, int64_t index);
+
+// The tokens that one matrix of a product multiplies, and where their results go.
+struct Operands {
+    const float* x;
+    size_t x_stride;
+    int tokens;
+    float* out;
+};
+Operands operands_of(const Tensor& node, int64_t index);
+
 ExpertProblem experts_of(const Tensor& node);
 
 bool is_attention(const Tensor& node);

@@ -11,13 +11,11 @@ bool is_floats(const Tensor& tensor) {
     return tensor.type == kF32 && tensor.nb[0] == sizeof(float) && tensor.ne[3] == 1;
 }
 
-// The distance of its rows in floats, if it has the shape of `node` and a row's runs lie together.
-std::optional<size_t> stride_of(const Tensor& tensor, const Tensor& node, int axis) {
-    const bool is_packed =
-        axis == 1 || node.ne[1] == 1 || tensor.nb[1] == node.ne[0] * sizeof(float);
-    if (!is_floats(tensor) || !std::ranges::equal(tensor.ne, node.ne) || !is_packed) return {};
-    return tensor.nb[axis] / sizeof(float);
+bool has_shape_of(const Tensor& tensor, const Tensor& node) {
+    return is_floats(tensor) && std::ranges::equal(tensor.ne, node.ne);
 }
+
+size_t floats_apart(const Tensor& tensor, int axis) { return tensor.nb[axis] / sizeof(float); }
 
 std::optional<RowOp::Kind> kind_of(const Tensor& node) {
     switch (node.op) {
@@ -50,33 +48,30 @@ std::optional<RowOp::Kind> kind_of(const Tensor& node) {
 std::optional<RowOp> row_op_of(const Tensor& node) {
     const auto kind = kind_of(node);
     if (!kind || node.ne[0] % kMostLanes) return {};
+    // Our arithmetic differs from ggml's in the last bits, so whether a node is ours must not
+    // depend on the number of tokens, which may be the length of either axis.
+    const Tensor &a = *node.src[0], *b = node.src[1];
+    const bool is_dense = floats_apart(node, 1) == size_t(node.ne[0]) &&
+                          floats_apart(node, 2) == size_t(node.ne[0] * node.ne[1]);
+    if (!is_floats(node) || !is_dense || !has_shape_of(a, node)) return {};
     const int axis = node.op == kRope || node.ne[2] > 1 ? 2 : 1;
-    const int width = int(node.ne[0]), runs = axis == 2 ? int(node.ne[1]) : 1;
-    const auto a_stride = stride_of(*node.src[0], node, axis);
-    if (!a_stride || stride_of(node, node, axis) != size_t(runs) * width) return {};
-    const auto* a = static_cast<const float*>(node.src[0]->data);
-    RowOp op{*kind,
-             int(node.ne[axis]),
-             runs,
-             width,
-             float_param(node, 0),
-             static_cast<float*>(node.data),
-             a,
-             a,
-             *a_stride,
-             0,
-             0};
+    RowOp op = {};
+    op.kind = *kind, op.constant = float_param(node, 0);
+    op.rows = int(node.ne[axis]), op.runs = axis == 2 ? int(node.ne[1]) : 1;
+    op.width = int(node.ne[0]), op.out = static_cast<float*>(node.data);
+    op.a = op.b = static_cast<const float*>(a.data);
+    op.a_stride = floats_apart(a, axis), op.a_run_stride = floats_apart(a, 1);
     if (node.op == kRope) {
-        op.b_stride = width;
-    } else if (const Tensor* b = node.src[1]) {
-        op.b = static_cast<const float*>(b->data);
-        if (const auto b_stride = stride_of(*b, node, axis)) {
-            op.b_stride = *b_stride, op.b_run_stride = width;
-        } else if (!is_floats(*b) || b->ne[0] != width || rows_of(*b) != 1) {
-            return {};
-        }
-    } else {
+        op.b_stride = op.width;
+    } else if (!b) {
         op.b_stride = op.a_stride;
+    } else if (has_shape_of(*b, node)) {
+        op.b = static_cast<const float*>(b->data);
+        op.b_stride = floats_apart(*b, axis), op.b_run_stride = floats_apart(*b, 1);
+    } else if (is_floats(*b) && b->ne[0] == op.width && rows_of(*b) == 1) {
+        op.b = static_cast<const float*>(b->data);
+    } else {
+        return {};
     }
     return op;
 }

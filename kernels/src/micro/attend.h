@@ -20,7 +20,12 @@ constexpr float kSpoiltTerm = 1e38f;
 constexpr int kTileQueries = 6;
 // For at most this many queries, a chunk of 16-bit floats is multiplied as it is rounded. More
 // queries repay storing the rounded chunk. The integers are the same either way.
-constexpr int kFewQueries = kTileSums / 6;
+constexpr int kFewQueries = 4;
+
+// A tile has a sum for each of its queries and vectors, and they must all stay in registers.
+constexpr int tile_vectors(int queries) {
+    return 4 * queries < kTileSums || kTileSums == 4 * kTileQueries ? 4 : 2;
+}
 
 MAKEWAY_INLINE bool are_few(int queries, const Cache& cache) {
     return queries <= kFewQueries && cache.form == Cache::kFloat16 &&

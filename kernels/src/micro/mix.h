@@ -151,7 +151,7 @@ MAKEWAY_INLINE void add_values(Ints* const (&totals)[kQueries],
 template <int kQueries, typename Values>
 __attribute__((noinline)) void mix_tiles(const AttentionTask& task, Viewers viewers,
                                          const PerCell& value_units, const Values values) {
-    constexpr int kVectors = 4 * kQueries <= kTileSums ? 4 : 2;
+    constexpr int kVectors = tile_vectors(kQueries);
     for (; viewers.left >= kQueries; viewers.left -= kQueries, viewers.scores += kQueries) {
         QueryState* states[kQueries];
         Weights weights[kQueries];

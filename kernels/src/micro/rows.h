@@ -74,7 +74,7 @@ void apply(const RowOp* ops, int count, int first_row, int end_row) {
         for (const RowOp* op = ops; op < ops + count; op++) {
             for (size_t run = 0; run < size_t(op->runs); run++) {
                 apply_to_run(*op, op->out + (row * op->runs + run) * op->width,
-                             op->a + row * op->a_stride + run * op->width,
+                             op->a + row * op->a_stride + run * op->a_run_stride,
                              op->b + row * op->b_stride + run * op->b_run_stride);
             }
         }

@@ -122,7 +122,7 @@ MAKEWAY_INLINE void keep_scores(const Ints (&products)[kVectors], int first, Que
 template <int kQueries>
 __attribute__((noinline)) void score_tiles(const AttentionTask& task, Viewers viewers,
                                            const Keys& keys) {
-    constexpr int kVectors = min(kChunkVectors, 4 * kQueries <= kTileSums ? 4 : 2);
+    constexpr int kVectors = min(kChunkVectors, tile_vectors(kQueries));
     const int pair_count = key_pairs(task.keys.width);
     const float soft_cap = task.soft_cap;
     for (; viewers.left >= kQueries; viewers.left -= kQueries, viewers.scores += kQueries) {
@@ -158,7 +158,7 @@ __attribute__((noinline)) void score_few(const AttentionTask& task, Viewers view
         if (viewers.left < kQueries)
             return score_few<kQueries - 1>(task, viewers, keys, cells, factors);
     }
-    constexpr int kCells = 4;
+    constexpr int kCells = tile_vectors(kQueries);
     Query queries[kQueries];
     for (Query& query : queries) query = viewers.take();
     Ints spread[kQueries][kChunkVectors][kLanes];

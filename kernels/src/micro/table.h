@@ -5,7 +5,7 @@
 
 #include "micro/mix.h"
 #include "micro/multiply.h"
-#include "micro/multiply_halves.h"
+#include "micro/multiply_floats.h"
 #include "micro/quantize.h"
 #include "micro/rows.h"
 #include "micro/score.h"
@@ -72,7 +72,7 @@ constexpr Isa MAKEWAY_ISA = {
     .tile_tokens = kTileTokens,
     .quantize = quantize,
     .multiply = Products<std::make_integer_sequence<int, kTypes>>::kByType,
-    .multiply_halves = multiply_halves,
+    .multiply_floats = multiply_floats,
     .apply = apply,
     .score = score,
     .mix = mix,
