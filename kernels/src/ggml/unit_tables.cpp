@@ -28,7 +28,7 @@ bool is_same(const Cache& a, const Cache& b) {
 }  // namespace
 
 void UnitTables::forget_written_cells(std::span<Tensor* const> nodes, uint64_t outside_writes) {
-    if (outside_writes != outside_writes_) tables_.clear();
+    if (outside_writes != outside_writes_) std::ranges::for_each(tables_, forget_all);
     outside_writes_ = outside_writes;
     for (Table& table : tables_) table.is_read_earlier_in_graph = false;
     for (const Tensor* node : nodes) {
@@ -42,6 +42,12 @@ void UnitTables::forget_written_cells(std::span<Tensor* const> nodes, uint64_t o
             }
         }
     }
+}
+
+void UnitTables::forget_all(Table& table) {
+    for (int head = 0; head < table.kv_heads; head++)
+        std::fill_n(&table.units[head * table.cells], table.used_cells, 0);
+    table.used_cells = 0;
 }
 
 void UnitTables::forget_rows(Table& table, const Tensor& indexes) {
@@ -66,6 +72,7 @@ void UnitTables::attach(const Tensor& node, const BufferType* memory, AttentionP
                            std::vector<CellUnits>(cells * problem.kv_heads)});
     } else if (table->is_usable) {
         problem.units = table->units.data(), problem.units_stride = table->cells;
+        table->used_cells = std::max<size_t>(table->used_cells, keys.ne[1]);
     }
 }
 

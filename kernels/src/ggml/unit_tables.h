@@ -25,6 +25,8 @@ class UnitTables {
         int kv_heads;
         size_t cells;
         std::vector<CellUnits> units;
+        // Cells from this number on have never been given units.
+        size_t used_cells = 0;
         bool is_read_earlier_in_graph = false;
         // This is false once a graph has changed the cache in a way that we can't follow.
         bool is_usable = true;
@@ -34,6 +36,7 @@ class UnitTables {
         }
     };
 
+    static void forget_all(Table& table);
     static void forget_rows(Table& table, const Tensor& indexes);
 
     std::vector<Table> tables_;

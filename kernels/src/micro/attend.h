@@ -24,7 +24,8 @@ constexpr int kFewQueries = 4;
 
 // A tile has a sum for each of its queries and vectors, and they must all stay in registers.
 constexpr int tile_vectors(int queries) {
-    return 4 * queries < kTileSums || kTileSums == 4 * kTileQueries ? 4 : 2;
+    constexpr bool kEveryTileFits = 4 * kTileQueries <= kTileSums;
+    return kEveryTileFits || 4 * queries < kTileSums ? 4 : 2;
 }
 
 MAKEWAY_INLINE bool are_few(int queries, const Cache& cache) {

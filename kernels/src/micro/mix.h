@@ -25,6 +25,7 @@ constexpr int32_t kTallyScale = (1 << kSpillBits) / (kChunkCells << kWeightBits)
 MAKEWAY_INLINE void clear_sums(const AttentionTask& task, QueryState* state) {
     store(state->shares, Words{});
     Ints* sums = sums_of(task, state);
+    // Without `forget_loads`, the compiler would call memset, which is slower for so few bytes.
     for (int v = task.values.width / kLanes - 1; v >= 0; v--) sums[v] = Ints{}, forget_loads();
 }
 
