@@ -143,7 +143,8 @@ def test_a_name_works_in_every_command_without_a_server(real_model):
     facts = json.loads(makeway("show", "smol", "--json").stdout)
     assert (facts["name"], facts["context"], facts["quantization"]) == ("smol", 8192, "Q8_0")
     assert (facts["parameters"] // 10**6, facts["reasoning"]) == (134, None)
-    assert "tool format" in makeway("show", "smol").stdout
+    shown = makeway("show", "smol").stdout
+    assert "tool format" in shown and "repeatable       true" in shown and facts["repeatable"]
     assert "No server" in makeway("ps").stderr
     try:
         talk = makeway("chat", "-m", "smol", stdin="/help\n/claer\n")

@@ -1,7 +1,7 @@
 """The `add`, `show`, `ps`, `load` and `unload` commands: the library, and what is loaded."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -39,22 +39,21 @@ def add(
 
 def show(model: Model, as_json: options.AsJson = False, server: options.Server = None) -> None:
     """Show what a model can do."""
-    from makeway.engine.description import describe
     from makeway.models.library import spellings
-    from makeway.models.resolve import resolve
-    from makeway.protocol.settings import EngineSettings
 
     client = _running(server)
     listed = {each["id"] for each in client.get("/v1/models")["data"]} if client else set()
     if client and (server or listed.intersection(spellings(model))):
         facts = client.post("/internal/models/show", {"name": model})
     else:
-        name = model_or_starter(model)
-        facts = describe(name.label, resolve(name), EngineSettings())
+        facts = _facts_on_this_machine(model)
     if as_json:
         print(json.dumps(facts, indent=2))
         return
     facts.pop("template", None)
+    obstacle = facts.pop("unrepeatable_because", None)
+    verdicts = {True: "true", False: f"false, because {obstacle}", None: "known once it is loaded"}
+    facts["repeatable"] = verdicts[facts.get("repeatable")]
     for key, value in facts.items():
         text = ", ".join(value) if isinstance(value, list) else value or "none"
         text = (
@@ -65,6 +64,19 @@ def show(model: Model, as_json: options.AsJson = False, server: options.Server =
             else text
         )
         print(printable(f"{key.replace('_', ' ').replace('bytes', 'size'):16} {text}"))
+
+
+def _facts_on_this_machine(model: str) -> dict[str, Any]:
+    from makeway.engine.description import describe
+    from makeway.engine.local import fit_here
+    from makeway.machine import available_memory
+    from makeway.models.model_file import ModelFile
+    from makeway.models.resolve import resolve
+    from makeway.protocol.settings import EngineSettings
+
+    name = model_or_starter(model)
+    file = ModelFile(name.label, resolve(name), EngineSettings())
+    return describe(file, file.info_as_loaded(fit_here(file, available_memory())))
 
 
 def ps(as_json: options.AsJson = False, server: options.Server = None) -> None:

@@ -1,24 +1,20 @@
 """Say what a model can do, from its file alone and without loading it."""
 
-from pathlib import Path
-
 from gguf import LlamaFileType
 
 from makeway.errors import MakewayError
-from makeway.machine import available_memory
 from makeway.models.header import Header, read_header
 from makeway.models.model_file import ModelFile
 from makeway.prompt.template import ChatTemplate
 from makeway.prompt.traits import Traits
 from makeway.protocol import Json
-from makeway.protocol.settings import EngineSettings
+from makeway.protocol.backend import ModelInfo
 
 
-def describe(name: str, path: Path, settings: EngineSettings) -> Json:
-    file, header = ModelFile(name, path, settings), read_header(path)
-    info = file.info(file.fit(available_memory()))
+def describe(file: ModelFile, info: ModelInfo) -> Json:
+    header = read_header(file.path)
     facts: Json = {
-        "name": name,
+        "name": info.name,
         "kind": info.kind,
         "architecture": header.architecture,
         "parameters": header.parameters,
@@ -26,6 +22,7 @@ def describe(name: str, path: Path, settings: EngineSettings) -> Json:
         "bytes": file.footprint.weights,
         "context": info.ctx,
         "trained_context": file.footprint.trained_ctx,
+        **info.repeatability,
     }
     if info.kind != "chat":
         size = {"dimensions": info.dimensions} if info.kind == "embedding" else {}

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
@@ -25,7 +24,7 @@ from makeway.llama.projector import Projector
 from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.models.file_watch import FileWatch, stamps_of
-from makeway.models.fit import LLAMA_CPP, Fit
+from makeway.models.fit import Fit
 from makeway.models.model_file import ModelFile
 from makeway.prompt.builder import SequenceBuilder
 from makeway.prompt.embedding import EmbeddingSequenceBuilder
@@ -69,7 +68,7 @@ class LocalBackend:
         settings, fit = file.settings, fit_here(file, free_memory)
         for warning in fit.warnings:
             log.warning("%s: %s", file.name, warning)
-        self.info = replace(file.info(fit), kernels=fit.kernels or LLAMA_CPP)
+        self.info = file.info_as_loaded(fit)
         with ExitStack() as on_failure:
             self._watch = on_failure.enter_context(closing(FileWatch(file.stamps)))
             self._model = model = Model(
@@ -99,7 +98,7 @@ class LocalBackend:
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, self.info, projector)
                 parts = _writing_parts(model, fit, settings, projector)
-                disk = _disk(self.info, fit, settings)
+                disk = _disk(model, self.info, fit, settings)
             self.loop = EngineLoop(*parts, settings, flush, self._watch.check, disk)
             on_failure.pop_all()
         self._state = threading.Condition()
@@ -190,15 +189,18 @@ def _writing_parts(
     )
 
 
-def _disk(info: ModelInfo, fit: Fit, settings: EngineSettings) -> DiskCache | None:
+def _disk(model: Model, info: ModelInfo, fit: Fit, settings: EngineSettings) -> DiskCache | None:
+    """Stored cells are used only where computing them again would give the same bits."""
     if settings.cache_dir is None:
         return None
     layout = (
         version("llama-cpp-python"),
+        library.cpu_features(),
         settings.kv_type,
         fit.small_window,
+        model.rotates_for_long_texts(fit.kv_tokens),
         fit.device,
-        fit.kernels,
+        fit.kernels and (fit.kernels, kernels.digest()),
     )
     return DiskCache(settings.cache_dir, f"{info.fingerprint} {layout}", settings.cache_bytes)
 

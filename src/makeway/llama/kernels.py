@@ -4,6 +4,7 @@ They are used only with the version of llama.cpp whose private layouts they know
 """
 
 import ctypes
+import hashlib
 import logging
 from functools import cache
 from importlib import metadata
@@ -25,9 +26,7 @@ log = logging.getLogger("makeway.engine")
 @cache
 def native() -> Any:
     """The library, or `None` if it was not built, or not for this llama.cpp."""
-    files = (each.locate_file(_FILE) for each in metadata.distributions(name="makeway"))
-    path = next((str(file) for file in files if Path(str(file)).exists()), None)
-    versions = api.__version__, library.ggml_version()
+    path, versions = _path(), (api.__version__, library.ggml_version())
     if not path:
         log.warning("makeway was installed without its kernels, so llama.cpp's slower ones run.")
         return None
@@ -39,10 +38,21 @@ def native() -> Any:
             *versions,
         )
         return None
-    kernels = ctypes.CDLL(path)
+    kernels = ctypes.CDLL(str(path))
     kernels.makeway_isa_name.restype = ctypes.c_char_p
     kernels.makeway_device.restype = ctypes.c_void_p
     return kernels
+
+
+def _path() -> Path | None:
+    files = (Path(str(each.locate_file(_FILE))) for each in metadata.distributions(name="makeway"))
+    return next((file for file in files if file.exists()), None)
+
+
+def digest() -> str | None:
+    """Identify this build of the kernels, since another build may round differently."""
+    path = _path()
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path else None
 
 
 def instruction_sets() -> list[str]:

@@ -46,6 +46,11 @@ def ggml_version() -> str:
     return str(ggml_base.ggml_version().decode())
 
 
+def cpu_features() -> str:
+    """Name the instructions that llama.cpp was compiled for."""
+    return str(api.llama_print_system_info().decode())
+
+
 def take_error() -> str:
     """llama.cpp says why a call failed only in its log, and the first line is the cause."""
     cause = _errors[0].split(": ", 1)[-1] if _errors else "llama.cpp gave no reason"

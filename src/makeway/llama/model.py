@@ -63,6 +63,11 @@ class Model:
         api.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
         return buffer.value.decode(errors="replace")
 
+    def rotates_for_long_texts(self, cells: int) -> bool:
+        """Some models, such as Phi-3, get other rotations in a pool beyond their first context."""
+        first = self.metadata(f"{self.architecture}.rope.scaling.original_context_length")
+        return first is not None and cells > int(first)
+
     def close(self) -> None:
         api.llama_model_free(self.handle)
 

@@ -6,6 +6,8 @@ from makeway.models.header import Header
 
 PER_SEQUENCE = ("deepseek4", "deepseek41")
 _RECURRENT = ("ssm_", "shortconv", "time_mix")
+_WITH_OTHER_STATES = (*PER_SEQUENCE, "inkling2", "minimax-01", "zaya1")
+"""These have recurrent layers too, which their tensors' names don't show."""
 _KEYS = ("attn_k.weight", "attn_qkv.weight", "attn_kv_a_mqa.weight", "attn_kv.weight")
 _INDEXER_KEYS = ("indexer.attn_k.weight", "indexer.k_proj.weight")
 _INDEXER_ROWS = {"qwen4exp": 2, "glm5-next": 3, "minimax-m3": 2}
@@ -18,6 +20,13 @@ _WINDOW_PERIODS = {
     "plamo3": 8,
 }
 """The last layer of each period attends to everything. Other files list their layers."""
+
+
+def has_recurrent_layers(header: Header) -> bool:
+    parts = (name.split(".", 2)[-1] for name in header.tensors if name.startswith("blk."))
+    return header.architecture in _WITH_OTHER_STATES or any(
+        part.startswith(_RECURRENT) for part in parts
+    )
 
 
 def cache_of(header: Header, index: int, tensors: Collection[str]) -> tuple[int, int, int]:

@@ -28,7 +28,8 @@ _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 class Tensor(NamedTuple):
     type: int
     size: int
-    values: int = 0
+    shape: tuple[int, ...] = ()
+    """The columns come first, then the rows, and then the matrices."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Header:
 
     @property
     def parameters(self) -> int:
-        return sum(tensor.values for tensor in self.tensors.values())
+        return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
 
     @property
     def has_infill(self) -> bool:
@@ -126,12 +127,12 @@ class _Parser:
         for _ in range(tensor_count):
             name, (dimensions,) = self._string(), self._unpack("I")
             *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
-            listed.append((offset, name, kind, math.prod(shape)))
+            listed.append((offset, name, kind, tuple(shape)))
         end = len(self._data) - self._at
-        for offset, name, kind, count in sorted(listed, reverse=True):
+        for offset, name, kind, whole_shape in sorted(listed, reverse=True):
             if offset >= end:
                 raise ValueError(name)
-            header.tensors[name], end = Tensor(kind, end - offset, count), offset
+            header.tensors[name], end = Tensor(kind, end - offset, whole_shape), offset
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

@@ -7,9 +7,10 @@ from makeway.errors import ModelError
 from makeway.machine import Gpu
 from makeway.models.companions import adapter_of, projector_of
 from makeway.models.file_watch import stamps_of
-from makeway.models.fit import Fit, fit
+from makeway.models.fit import LLAMA_CPP, Fit, fit
 from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
+from makeway.models.repeatability import obstacle_in_files, obstacle_on_machine
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
 
@@ -29,6 +30,8 @@ class ModelFile:
         self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
         own, more = Footprint.of(header), [*filter(None, [self.projector]), *self.adapters.values()]
         self.footprint = replace(own, companions=sum(each.weights + each.buffers for each in more))
+        adapter_headers = (read_header(each.path) for each in self.adapters.values())
+        self._obstacle = obstacle_in_files(header, adapter_headers)
         rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"
         self._fingerprint = fingerprint(path, f"{self.template}{rounding}")
 
@@ -36,9 +39,10 @@ class ModelFile:
         return fit(self.footprint, self.settings, free, gpu, kernels)
 
     def info(self, fit: Fit) -> ModelInfo:
+        """Describe the model as far as that is possible without asking llama.cpp for devices."""
         kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step
         dimensions = self.footprint.dimensions if kind == "embedding" else 0
-        return ModelInfo(
+        info = ModelInfo(
             self.name,
             fit.device,
             fit.ctx,
@@ -51,6 +55,14 @@ class ModelFile:
             mapped_bytes=fit.weights * fit.mmap,
             gpu_bytes=fit.on_gpu,
         )
+        if self._obstacle or self.settings.kernels == "off":
+            return info.with_obstacle(self._obstacle or obstacle_on_machine(None, 0))
+        return info
+
+    def info_as_loaded(self, fit: Fit) -> ModelInfo:
+        """Describe the model, given a fit that was made with this machine's GPUs and kernels."""
+        obstacle = self._obstacle or obstacle_on_machine(fit.kernels, fit.gpu_layers)
+        return replace(self.info(fit), kernels=fit.kernels or LLAMA_CPP).with_obstacle(obstacle)
 
 
 def read_template(path: Path | None) -> str | None:

@@ -4,7 +4,7 @@ A request that a back end accepts gets exactly one `Done`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from makeway.errors import OverloadedError, RequestError, prompt_too_long
@@ -32,7 +32,7 @@ class ModelInfo:
     max_seqs: int
     """Requests that it works on at once, in each lane."""
     fingerprint: str
-    """Differs whenever the same request might get another answer."""
+    """Differs whenever the weights, the chat template or the type of the KV cache do."""
     kind: ModelKind = "chat"
     dimensions: int = 0
     """Of an embedding model's vectors."""
@@ -47,6 +47,17 @@ class ModelInfo:
     mapped_bytes: int = 0
     gpu_bytes: int = 0
     """Weights in a mapped file, and all that is in a GPU's memory. Estimates until it is loaded."""
+    repeatable: bool | None = None
+    """Whether a request gets the same answer under any load. `None` until that is known."""
+    unrepeatable_because: str | None = None
+
+    @property
+    def repeatability(self) -> dict[str, bool | str | None]:
+        return {"repeatable": self.repeatable, "unrepeatable_because": self.unrepeatable_because}
+
+    def with_obstacle(self, obstacle: str | None) -> "ModelInfo":
+        """Settle whether answers repeat. They do if there is no obstacle."""
+        return replace(self, repeatable=not obstacle, unrepeatable_because=obstacle)
 
 
 @dataclass(frozen=True)

@@ -83,12 +83,13 @@ class Listed:
                 "kind": info.kind,
                 "context": info.ctx,
                 "capabilities": abilities,
+                **info.repeatability,
             }
         try:
             facts = _facts(info.name, self.path, self.settings, tuple(stamps_of(self.path).items()))
         except ModelError:  # Its message has the owner's paths.
             raise ModelError(f"The file of {info.name} can't be read.") from None
-        return facts | {"context": info.ctx}
+        return facts | {"context": info.ctx, **info.repeatability}
 
 
 class Catalog:
@@ -259,7 +260,8 @@ def _info(name: str, path: Path, settings: EngineSettings, stamps: object) -> Mo
 def _facts(name: str, path: Path, settings: EngineSettings, stamps: object) -> Json:
     from makeway.engine.description import describe  # Slow to import.
 
-    return describe(name, path, settings)
+    file = ModelFile(name, path, settings)
+    return describe(file, file.info(file.fit(available_memory())))
 
 
 @cache

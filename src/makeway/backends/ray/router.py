@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from makeway.errors import ClosedError, MakewayError, UnavailableError
-from makeway.protocol.backend import Sink, Stats
+from makeway.protocol.backend import ModelInfo, Sink, Stats
 from makeway.protocol.conversation import Conversation
 from makeway.protocol.events import Done, Event, Restart
 from makeway.protocol.request import LANES, Infill, Lane, Request, Texts
@@ -40,6 +40,13 @@ class _RoutedRequest:
     cancelled: bool = False
 
 
+def _obstacle(replicas: list[ModelInfo]) -> str | None:
+    """Say why a request's answer may depend on the load, or on the replica that gets it."""
+    if len({replica.kernels for replica in replicas}) > 1:
+        return "the replicas run on different kernels"
+    return next(filter(None, (replica.unrepeatable_because for replica in replicas)), None)
+
+
 class Router:
     def __init__(self, replicas: Sequence[Supervisor[Any]], on_close: Callable[[], object]) -> None:
         """The replicas are loaded."""
@@ -53,7 +60,7 @@ class Router:
             kernels=" + ".join(kernels) or None,
             ctx=min(replica.info.ctx for replica in replicas),
             max_seqs=info.max_seqs * len(replicas),
-        )
+        ).with_obstacle(_obstacle([replica.info for replica in replicas]))
         self._slack = max(2, info.max_seqs // 4)
         self._requests: dict[str, _RoutedRequest] = {}
         self._loads: dict[Lane, list[int]] = {lane: [0] * len(replicas) for lane in LANES}

@@ -58,6 +58,7 @@ class Connection:
         fingerprint = hashlib.sha256(f"vllm {identity!a}".encode()).hexdigest()[:16]
         name, ctx = self._name or ModelName(served["id"]).label, served["max_model_len"]
         info = ModelInfo(name, "vllm", ctx, self._slots, fingerprint, kind, dimensions)
+        info = info.with_obstacle("the model runs on vLLM")
         self._translator = Translator(served["id"], info, client.tokenize)
         self._kv_tokens = client.kv_cache()[0]
         self._admission = BatchAdmission(self._slots, self._kv_tokens, settings.batch_share)

@@ -38,6 +38,7 @@ def _state(model: Served) -> Json:
         "model": model.name,
         "device": model.backend.info.device,
         "kernels": model.backend.info.kernels,
+        **model.backend.info.repeatability,
         "base": model.backend.info.base,
         **asdict(model.backend.stats()),
     }

@@ -1,0 +1,82 @@
+"""Decide whether a model's logits are the same to the bit, whatever else is in a step.
+
+That holds where our kernels compute every product and all attention. llama.cpp's own code for them
+rounds differently as a step's size and the cells' places change.
+"""
+
+from collections.abc import Iterable
+
+from gguf import GGMLQuantizationType as Type
+
+from makeway.models.cache_sizes import has_recurrent_layers
+from makeway.models.header import Header
+
+_FLOAT_TYPES = {Type.F32, Type.F16, Type.BF16}
+_PACKED_TYPES = {
+    *(Type.Q8_0, Type.Q4_0, Type.Q5_0, Type.Q4_K, Type.Q5_K, Type.Q6_K),
+    *(Type.IQ4_NL, Type.IQ4_XS, Type.MXFP4),
+}
+_TYPE_NAMES = {each.value: each.name for each in Type}
+_PANEL_ROWS, _LANES = 32, 16
+"""Our kernels need each expert's rows, and each head's width, to be multiples of these."""
+_WITH_SCORE_BIASES = {"bloom", "refact", "jina-bert-v2", "t5", "t5encoder"}
+_LAYERS_OF_BAICHUAN_WITH_ALIBI = 40
+_WITH_OTHER_ATTENTION = {"grok", "clef", "lilicorr"}
+"""llama.cpp builds their attention from plain products, whose sums follow the cells' order."""
+_HEAD_WIDTHS = [
+    f"attention.{half}_length{variant}" for half in ("key", "value") for variant in ("", "_swa")
+]
+
+
+def obstacle_in_files(model: Header, adapters: Iterable[Header]) -> str | None:
+    """Return why this model can't repeat its answers on any machine, or `None` if it can."""
+    if has_recurrent_layers(model):
+        return "the model has recurrent layers"
+    if types := _foreign_types(model):
+        return f"llama.cpp's kernels multiply the model's {' and '.join(types)} weights"
+    if any(
+        tensor.type not in _FLOAT_TYPES for each in adapters for tensor in each.tensors.values()
+    ):
+        return "llama.cpp's kernels multiply a quantized adapter"
+    if _has_foreign_attention(model):
+        return "llama.cpp's kernels compute this model's attention"
+    if model.number("attention.indexer.top_k"):
+        return "the model's sparse attention breaks ties by the cells' places"
+    if model.architecture == "cogvlm":
+        return "llama.cpp gives this architecture other logits in a step with several requests"
+    return None
+
+
+def obstacle_on_machine(kernels: str | None, gpu_layers: int) -> str | None:
+    """Return why no model repeats its answers where this model runs, or `None`."""
+    if gpu_layers:
+        return "the model runs on a GPU"
+    return None if kernels else "the model runs on llama.cpp's kernels"
+
+
+def _foreign_types(model: Header) -> list[str]:
+    """Return the types of the weights whose products are left to llama.cpp."""
+    only_looked_up = {"per_layer_token_embd.weight"}
+    if "output.weight" in model.tensors:
+        only_looked_up.add("token_embd.weight")
+    types = set()
+    for name, tensor in model.tensors.items():
+        has_several_matrices = len(tensor.shape) > 2 and tensor.shape[2] > 1
+        fills_panels = not has_several_matrices or tensor.shape[1] % _PANEL_ROWS == 0
+        is_ours = tensor.type in _FLOAT_TYPES or (tensor.type in _PACKED_TYPES and fills_panels)
+        if not is_ours and name not in only_looked_up:
+            types.add(_TYPE_NAMES.get(tensor.type, "unknown"))
+    return sorted(types)
+
+
+def _has_foreign_attention(model: Header) -> bool:
+    architecture, layers = model.architecture, model.number("block_count")
+    usual_width = model.number("embedding_length") // max(1, model.number("attention.head_count"))
+    widths = [model.number(key) for key in _HEAD_WIDTHS]
+    widths.append(0 if model.number("attention.key_length") else usual_width)
+    return (
+        architecture in _WITH_SCORE_BIASES | _WITH_OTHER_ATTENTION
+        or (architecture, layers) == ("baichuan", _LAYERS_OF_BAICHUAN_WITH_ALIBI)
+        or bool(model.metadata.get(f"{architecture}.attention.max_alibi_bias"))
+        or any(width % _LANES for width in widths)
+    )
