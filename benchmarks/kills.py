@@ -1,8 +1,10 @@
-"""One job, while its engine, its server and its command are killed at random moments."""
+"""One job, while its engine, its server and its command are killed at random moments.
+
+Its output must be that of an undisturbed run, byte for byte.
+"""
 
 import argparse
 import csv
-import json
 import os
 import random
 import subprocess
@@ -10,11 +12,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from benchmarks.prompts import Prompts
 from makeway.jobs.store import JobStore
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
@@ -23,15 +27,32 @@ from makeway.server.record import running_server
 MAKEWAY = [sys.executable, "-m", "makeway"]
 _ROWS_FOR_A_KILL = 40
 _PATIENCE = 120
+_QUESTION = [
+    *(
+        "--prompt",
+        "What is this about? {text}",
+        "--confidence",
+        "--temperature",
+        "1",
+        "--seed",
+        "1",
+    ),
+    *("--choice", "people", "--choice", "places", "--choice", "something else"),
+]
 
 
-def write_rows(path: Path, count: int) -> None:
-    """An answer names its row, and is random, so that a finished row that ran again would show."""
-    with path.open("w") as file:
-        for number in range(count):
-            body = {"prompt": f"{number}:", "regex": f"{number}-[0-9]{{4}}", "temperature": 2}
-            line = {"custom_id": str(number), "url": "/v1/completions", "body": body}
-            print(json.dumps(line), file=file)
+@contextmanager
+def fresh_home(count: int) -> Iterator[Path]:
+    """Make a home with no server and no stored answers, and put a table of `count` rows there."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["MAKEWAY_HOME"], prompts = folder, Prompts(0, None)
+        with Path(folder, "in.csv").open("w", newline="") as file:
+            rows = ([f"{number}. {prompts.prose(1)}"] for number in range(count))
+            csv.writer(file).writerows([["text"], *rows])
+        try:
+            yield Path(folder)
+        finally:
+            subprocess.run([*MAKEWAY, "stop"], check=False)
 
 
 def victims(command: subprocess.Popen[bytes]) -> dict[str, psutil.Process]:
@@ -60,11 +81,9 @@ def wait_for_a_moment(
     time.sleep(rng.uniform(0, 0.1))
 
 
-def run(folder: Path, model: Path, kills: int) -> None:
+def run_with_kills(folder: Path, arguments: list[str], kills: int) -> dict[str, bool]:
+    """Return the checks of the run, each with whether it holds."""
     rng, store, count = random.Random(0), JobStore(folder), _ROWS_FOR_A_KILL * kills
-    write_rows(folder / "in.jsonl", count)
-    arguments = [*MAKEWAY, "batch", "in.jsonl", "-o", "out.csv", "-m", str(model)]
-    stored: dict[int, str] = {}
     killed, command = Counter[str](), None
     with (folder / "command.log").open("wb") as log:
         for _ in range(10 * kills):
@@ -77,27 +96,22 @@ def run(folder: Path, model: Path, kills: int) -> None:
             with suppress(KeyError, psutil.NoSuchProcess):
                 victims(command)[name].kill()
                 killed[name] += 1
-            for job in store.listed():
-                for position, _, result in store.results(job):
-                    text = result.get("text")
-                    if text and stored.setdefault(position, text) != text:
-                        sys.exit(f"Row {position} was answered twice.")
+        stored = sum(job.done for job in store.listed())
         command.wait(3600)
         status = subprocess.run(arguments, cwd=folder, stderr=log, timeout=3600).returncode
-    with (folder / "out.csv").open(newline="") as file:
-        answers = [row["output"] for row in csv.DictReader(file)]
-    print(f"{dict(killed)} kills; {count:,} rows, {len(stored):,} of them stored by the last kill")
-    checks = {
-        "every kill came during the job": killed.total() == kills and len(stored) < count,
+    print(f"{dict(killed)} kills; {count:,} rows, {stored:,} of them stored by the last kill")
+    return {
+        "every kill came during the job": killed.total() == kills and stored < count,
         "the last command succeeded": not status,
-        "each row has its own answer": [a.split("-")[0] for a in answers]
-        == list(map(str, range(count))),
-        "no stored answer changed": all(answers[at] == text for at, text in stored.items()),
         "the store is sound": store.database.query("PRAGMA integrity_check")[0][0] == "ok",
         "no command crashed": b"Traceback" not in (folder / "command.log").read_bytes(),
     }
-    if failed := [name for name, holds in checks.items() if not holds]:
-        sys.exit(f"The soak failed. Not true: {'; '.join(failed)}.")
+
+
+def exact_results(folder: Path) -> list[object]:
+    """Return the results as they are stored, which may have more digits than the output."""
+    store = JobStore(folder)
+    return [result for job in store.listed() for _, _, result in store.results(job)]
 
 
 def main() -> None:
@@ -106,12 +120,18 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=200)
     options, _ = parser.parse_known_args()
     model = resolve(ModelName.parse(options.model))
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["MAKEWAY_HOME"] = folder
-        try:
-            run(Path(folder), model, options.kills)
-        finally:
-            subprocess.run([*MAKEWAY, "stop"], check=False)
+    arguments = [*MAKEWAY, "batch", "in.csv", *_QUESTION, "-o", "out.csv", "-m", str(model)]
+    count = _ROWS_FOR_A_KILL * options.kills
+    with fresh_home(count) as folder:
+        subprocess.run(arguments, cwd=folder, check=True, timeout=7200)
+        output, results = (folder / "out.csv").read_bytes(), exact_results(folder)
+    with fresh_home(count) as folder:
+        checks = run_with_kills(folder, arguments, options.kills)
+        checks["the output is the undisturbed run's"] = (folder / "out.csv").read_bytes() == output
+        checks["the stored results are the undisturbed run's"] = exact_results(folder) == results
+    if failed := [name for name, holds in checks.items() if not holds]:
+        sys.exit(f"The soak failed. Not true: {'; '.join(failed)}.")
+    print(f"All {len(results):,} labels and confidences are those of the undisturbed run.")
 
 
 if __name__ == "__main__":

@@ -33,8 +33,8 @@ def test_a_decoder_that_embeds(tmp_path):
             return await engine.embed(["one", "and two", "one"]), await engine.embed("and two")
 
     together, alone = asyncio.run(main())
-    assert together[1] == pytest.approx(alone[0], abs=1e-3)
-    assert together[0] @ together[2] > 0.999 > 0.9 > together[0] @ together[1]
+    assert np.array_equal(together[1], alone[0]) and np.array_equal(together[0], together[2])
+    assert together[0] @ together[1] < 0.9
 
 
 def test_a_chat_model_refuses(tiny_model):

@@ -49,7 +49,6 @@ def test_it_says_what_it_serves(client, http):
 
 
 def test_a_stream_adds_up_to_the_whole_answer(client):
-    chat(client)  # So that both find it cached. Steps of other shapes may break a tie otherwise.
     whole = chat(client)
     *chunks, last = chat(client, stream=True, stream_options={"include_usage": True})
     assert "Paris" in said(whole)
@@ -86,11 +85,12 @@ def test_requests_at_once_keep_their_own_settings(client):
     assert texts[5] != texts[6]
 
 
-def test_a_seed_repeats_an_answer(client):
-    # Drafts follow the measured speed, and steps of another shape can move a draw, so not all
-    # answers are equal. Without a seed, nearly all differ.
+def test_a_seed_repeats_an_answer(client, http):
     texts = {said(chat(client, temperature=1.5, seed=1)) for _ in range(10)}
-    assert len(texts) <= 5
+    health = http.get("/health").json()
+    assert health["repeatable"] == (health["device"] != "vllm")
+    # Where the arithmetic follows the load, a draw can move. Without a seed, nearly all differ.
+    assert len(texts) <= (1 if health["repeatable"] else 5)
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,7 @@ def test_confidence_changes_no_answer(run):
     run("batch", "tickets.csv", *ASK, "--limit", 16, "--confidence", "-o", "b.jsonl")
     for plain, scored in zip(read("a.jsonl"), read("b.jsonl"), strict=True):
         assert scored["output"] != scored["runner_up"]
-        # Other neighbours in a step may tip a near tie.
-        assert plain["output"] == scored["output"] or scored["confidence"] < 0.55
+        assert plain["output"] == scored["output"]
 
 
 def test_a_damaged_document_fails_alone(run, tmp_path):

@@ -14,6 +14,7 @@ from makeway.core.plan import ImageSpan
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
 from makeway.engine.loop import EngineLoop
+from makeway.llama import kernels
 from makeway.protocol.events import Done
 from makeway.protocol.settings import EngineSettings
 from tests.support.scripted import CACHING, KINDS, ScriptedRunner
@@ -129,7 +130,7 @@ def test_nothing_is_copied_while_a_chat_runs(tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
-def test_real_memory_gives_the_same_scores(tmp_path, architecture):
+def test_real_memory_gives_the_same_scores(tmp_path, architecture, monkeypatch):
     model = write_gguf(tmp_path / "m.gguf", architecture)
     turns = [{"role": "system", "content": "word " * 200}, {"role": "user", "content": "Hi"}]
 
@@ -139,8 +140,11 @@ def test_real_memory_gives_the_same_scores(tmp_path, architecture):
         return result.metrics.cached_tokens, [each.logprob for each in result.logprobs[0].top]
 
     (none, cold), (cached, warm) = ask(), ask()
-    assert none == 0 and cached > 800 and warm == pytest.approx(cold, abs=0.02)
+    assert none == 0 and cached > 800
+    assert warm == (pytest.approx(cold, abs=0.02) if architecture == "lfm2" else cold)
     assert ask(kv_type="q8_0")[0] == 0
+    monkeypatch.setattr(kernels, "digest", lambda: "another build")
+    assert ask()[0] == 0
 
 
 @pytest.mark.parametrize(("size", "expected"), [("1.5GB", 15 * 10**8), ("2 mib", 2**21), (99, 99)])

@@ -76,14 +76,15 @@ def test_the_logits_are_those_of_libmtmds_helper(files, own):
         assert abs(seen[0] - seen[1]) > 0.02
 
 
-def test_sharing_parking_and_forced_tokens_change_no_answer(files):
+@pytest.mark.parametrize("logprobs", [None, 3], ids=["forced", "scored"])
+def test_sharing_parking_and_forced_tokens_change_no_answer(files, logprobs):
     asked = [(f"Question {n}?" * 3, [noise(n % 3, (64, 96)), noise(9)]) for n in range(6)]
-    options = ASK | {"max_tokens": 60, "logprobs": None, "ignore_eos": False}
+    options = ASK | {"max_tokens": 60, "logprobs": logprobs, "ignore_eos": False}
     options |= {"regex": "[a-z]{9}, so the answer is [a-z]{30}", "format_instruction": False}
     expected = []
     for question, images in asked:
-        with makeway.Engine(files[0]) as engine:
-            expected.append(engine.generate(question, images=images, **options).text)
+        with makeway.Engine(files[0], threads=1) as engine:
+            expected.append(engine.generate(question, images=images, **options))
     with makeway.Engine(files[0], kv_tokens=330) as engine:
         streams = [
             engine.stream(question, images=images, priority=lane, **options)
@@ -91,8 +92,9 @@ def test_sharing_parking_and_forced_tokens_change_no_answer(files):
                 asked, ["batch"] * 3 + ["interactive"] * 3, strict=True
             )
         ]
-        assert ["".join(stream) for stream in streams] == expected
-        assert len(set(expected)) > 3
+        assert ["".join(stream) for stream in streams] == [each.text for each in expected]
+        assert [stream.result.logprobs for stream in streams] == [e.logprobs for e in expected]
+        assert len({each.text for each in expected}) > 3
 
 
 def test_a_second_question_encodes_nothing(files, monkeypatch):

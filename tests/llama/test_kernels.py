@@ -90,10 +90,14 @@ def test_sliding_windows_and_hybrids(architecture, tmp_path):
     assert {"products", "attention"} <= compare(path, kernels.best())
 
 
-@pytest.mark.parametrize(("quant", "ours"), [("F16", False), ("Q3_K_M", True)])
-def test_other_types_are_left_to_llama_cpp(quant, ours, tmp_path):
+@pytest.mark.parametrize("quant", ["F16", "BF16"])
+def test_weights_that_are_not_quantized_are_ours(quant, tmp_path):
     kinds = compare(quantized(tmp_path, quant), kernels.best())
-    assert ("products" in kinds, "attention" in kinds) == (ours, True)
+    assert kinds == {"products", "attention", "chains", "rows"}
+
+
+def test_a_model_may_mix_our_types_with_others(tmp_path):
+    assert compare(quantized(tmp_path, "Q3_K_M"), kernels.best()) >= {"products", "attention"}
 
 
 @pytest.mark.parametrize(
@@ -140,7 +144,7 @@ def test_embeddings_that_are_the_output_too_are_held_once(tmp_path, caplog):
     compare(path, kernels.best())
 
 
-@pytest.mark.parametrize("quant", ["Q8_0", "F16"], ids=["our threads", "lent threads"])
+@pytest.mark.parametrize("quant", ["Q8_0", "Q3_K_M"], ids=["our threads", "lent threads"])
 def test_an_aborted_step_leaves_no_trace(quant, tmp_path):
     with running(quantized(tmp_path, quant), kernels.best()) as (_, runner):
         plan = Plan([Cut(0, 0)], [Span(0, 0, TOKENS, 1)], abortable=True)
@@ -184,7 +188,8 @@ def test_an_embedding_model(embedding_model):
 def test_the_server_names_its_kernels(setting, tiny_model, home):
     name = kernels.best() if setting == "auto" else "llama.cpp"
     with serving(home, tiny_model, "--kernels", setting) as server:
-        assert httpx2.get(f"{server.url}/health", trust_env=False).json()["kernels"] == name
+        health = httpx2.get(f"{server.url}/health", trust_env=False).json()
+    assert (health["kernels"], health["repeatable"]) == (name, setting == "auto")
     assert f"(cpu, {name} kernels, context" in (home / "serve.log").read_text()
 
 
@@ -198,5 +203,5 @@ def test_without_fitting_kernels_llama_cpps_run(
     monkeypatch.setattr(kernels, name, value)
     monkeypatch.setattr(kernels, "native", kernels.native.__wrapped__)
     with closing(LocalBackend(ModelFile("tiny", tiny_model, EngineSettings()), 10**10)) as backend:
-        assert backend.info.kernels == "llama.cpp"
+        assert backend.info.kernels == "llama.cpp" and backend.info.repeatable is False
     assert message in caplog.text

@@ -5,6 +5,7 @@ import socket
 
 import anthropic
 import httpx2
+import numpy as np
 import ollama
 import openai
 import pydantic
@@ -89,8 +90,8 @@ def test_ollama_generates(llama):
 def test_ollama_embeds_lists_and_shows(llama, client):
     ours = client.embeddings.create(model="mini", input="A cat.").data[0].embedding
     vectors = llama.embed("mini", ["A cat.", "word " * 999]).embeddings
-    assert vectors[0] == pytest.approx(ours, abs=0.01) and len(vectors) == 2
-    assert llama.embeddings("mini", "A cat.").embedding == pytest.approx(ours, abs=1e-5)
+    assert np.array_equal(np.float32(vectors[0]), ours) and len(vectors) == 2
+    assert llama.embeddings("mini", "A cat.").embedding == vectors[0]
     assert not llama.embed("mini", []).embeddings
     first = llama.list().models[0]
     assert (first.model, first.details.quantization_level) == ("granite:latest", "Q8_0")
@@ -282,4 +283,4 @@ def test_reranking(server, http):
     with makeway.connect(server=server.url) as remote:
         ranked = remote.rerank("How many people live in Berlin?", DOCUMENTS * 100, top_n=2)
     assert [each.index % 3 for each in ranked] == [2, 2]
-    assert ranked[0].relevance_score == pytest.approx(results[0]["relevance_score"], abs=0.1)
+    assert ranked[0].relevance_score == results[0]["relevance_score"]

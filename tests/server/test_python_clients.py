@@ -135,13 +135,13 @@ def remote(server):
         {"schema": Place, "max_tokens": 60},
         {"choice": ["Paris", "Rome"]},
         {"regex": "[A-Z][a-z]{2}"},
+        {"regex": "[0-9]{3}", "raw": True},
+        {"temperature": 1.5, "seed": 7, "max_tokens": 40},
         {"tools": [TOOL], "tool_choice": "count", "max_tokens": 60},
     ],
 )
 def test_a_connection_answers_as_an_engine_does(engine, remote, options):
     def facts(result):
-        # Rounding can swap the runners-up.
-        scores = [(each.token, each.top[0].token, len(each.top)) for each in result.logprobs]
         calls = [(call.name, call.arguments) for call in result.tool_calls]
         counts = result.metrics.tokens, result.metrics.prompt_tokens
         return (
@@ -149,7 +149,7 @@ def test_a_connection_answers_as_an_engine_does(engine, remote, options):
             result.data,
             result.finish_reason,
             result.stop_reason,
-            scores,
+            result.logprobs,
             calls,
             counts,
         )
@@ -178,7 +178,7 @@ def test_batches_embeddings_errors_and_cancelling(server, remote, http):
     assert [n for n, result in enumerate(results) if result.error] == [1]
     assert isinstance(results[1].error, makeway.ContextLengthError)
     vectors = remote.embed(["A cat.", "Rates rose."] * 200)
-    assert vectors.shape == (400, 384) and np.allclose(vectors[0], vectors[398], atol=0.02)
+    assert vectors.shape == (400, 384) and (vectors[::2] == vectors[0]).all()
     assert (len(remote.tokenize("Hello")), remote.tokenize("")) == (1, [])
     with remote.stream("Hi", ignore_eos=True, max_tokens=1900) as stream:
         next(stream)

@@ -48,6 +48,13 @@ def _generator():
     return program, os.environ | {"LD_LIBRARY_PATH": str(libraries)}
 
 
+def generate_all(folder):
+    program, environment = _generator()
+    options = ["--seed", "1", "--out", folder]
+    subprocess.run([program, *options], env=environment, check=True, capture_output=True)
+    return sorted(folder.glob("*.gguf"))
+
+
 def generated(name, folder):
     program, environment = _generator()
     options = ["--seed", "1", "--arch", f"^{name.rpartition('-')[0]}$", "--out", folder]

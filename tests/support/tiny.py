@@ -51,11 +51,15 @@ def write_gguf(
     split=0,
     width=WIDTH,
     experts=0,
+    used_experts=None,
     tied=False,
     seed=0,
     changes=None,
 ):
-    """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers."""
+    """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers.
+
+    By default all experts are used, so that other kernels' rounding can't tip the choice.
+    """
     writer = GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(LAYERS)
     writer.add_context_length(1024)
@@ -70,9 +74,9 @@ def write_gguf(
         writer.add_shortconv_l_cache(3)
     elif architecture == "qwen2vl":
         writer.add_rope_dimension_sections([4, 6, 6, 0])
-    if experts:  # All are used, so that no rounding can tip the choice.
+    if experts:
         writer.add_expert_count(experts)
-        writer.add_expert_used_count(experts)
+        writer.add_expert_used_count(used_experts or experts)
     writer.add_head_count_kv([HEADS * ("attn_q" in layer) for layer in layers])
 
     tokens = [*BYTES, "ab", *controls, *added]

@@ -124,9 +124,7 @@ def test_echo_scores_the_prompt_as_generation_would(client):
     assert scored.text == "".join(scored.logprobs.tokens) == text
     assert scored.logprobs.text_offset[:3] == [0, 3, 7]
     assert scored.logprobs.token_logprobs[0] is None
-    assert scored.logprobs.token_logprobs[-4:] == pytest.approx(
-        written.logprobs.token_logprobs, abs=0.1
-    )
+    assert scored.logprobs.token_logprobs[-4:] == written.logprobs.token_logprobs
 
 
 def test_best_of_returns_the_likeliest(client):

@@ -20,7 +20,7 @@ def test_meaning_formats_and_dimensions(client):
     assert cosines[0] == pytest.approx(1)
     assert cosines[1] > 0.5 > 0.2 > cosines[2]
     assert np.array_equal(embed(client, TEXTS, encoding_format="float"), vectors)
-    assert embed(client, TEXTS[2])[0] @ vectors[2] > 0.999
+    assert np.array_equal(embed(client, TEXTS[2])[0], vectors[2])
     short = vectors[:, :8] / np.linalg.norm(vectors[:, :8], axis=1, keepdims=True)
     assert embed(client, TEXTS, dimensions=8) == pytest.approx(short, abs=1e-6)
 
@@ -59,7 +59,7 @@ def test_as_batches(client):
     lines = [line(text, "/v1/embeddings", input=text) for text in TEXTS]
     rows = content(client, ended(client, create(client, lines, "/v1/embeddings")).output_file_id)
     vectors = np.array([row["response"]["body"]["data"][0]["embedding"] for row in rows])
-    assert (vectors * embed(client, TEXTS)).sum(axis=1).min() > 0.999
+    assert np.array_equal(np.float32(vectors), embed(client, TEXTS))
     lines = [line("a", "/v1/responses", input="Hi", choice=["Hello"])]
     (row,) = content(client, ended(client, create(client, lines, "/v1/responses")).output_file_id)
     assert row["response"]["body"]["output"][0]["content"][0]["text"] == "Hello"

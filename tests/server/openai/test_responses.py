@@ -16,9 +16,9 @@ class Person(BaseModel):
 
 
 def test_streamed_and_whole(client):
-    whole = client.responses.create(**QUESTION, max_output_tokens=7)
+    whole = client.responses.create(**QUESTION, max_output_tokens=8)
     assert "Paris" in whole.output_text
-    with client.responses.stream(**QUESTION, max_output_tokens=7) as stream:
+    with client.responses.stream(**QUESTION, max_output_tokens=8) as stream:
         events = list(stream)
     assert [event.sequence_number for event in events] == list(range(len(events)))
     deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
