@@ -10,6 +10,8 @@
 #include <simde/x86/f16c.h>
 
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#undef _mm512_maskz_shuffle_f32x4
+#define _mm512_maskz_shuffle_f32x4 simde_mm512_maskz_shuffle_f32x4
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 
