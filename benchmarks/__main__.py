@@ -19,7 +19,7 @@ from benchmarks.prompts import Prompts
 from benchmarks.registry import WORKLOADS, Workload
 from benchmarks.revision import python_of
 from benchmarks.servers import Server, started
-from benchmarks.workloads import Figures, ask
+from benchmarks.workloads import Figures, ask, reranking
 from makeway.machine import usable_cores
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
@@ -70,7 +70,7 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
 
 
 def warm_up(server: Server, workload: Workload) -> None:
-    if workload is WORKLOADS["reranking"]:
+    if workload.measure is reranking:
         server.rerank("Hello?", ["Hello."])
     elif workload.model == images.MODEL:
         images.look(server, "Hello", (1024, 256), 1)

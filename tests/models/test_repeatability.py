@@ -1,5 +1,8 @@
 """What a model's files and its machine say about whether its answers repeat."""
 
+import re
+from pathlib import Path
+
 import pytest
 from gguf import GGMLQuantizationType as Type
 
@@ -51,6 +54,15 @@ def test_models_that_repeat(model):
 )
 def test_models_that_do_not_repeat(model, cause):
     assert cause in obstacle_in_files(model, [])
+
+
+def test_the_types_that_repeat_are_those_of_the_kernels():
+    layouts = (Path(__file__).parents[2] / "kernels/src/layout.h").read_text()
+    ours = {*re.findall(r'\{"(\w+)", ', layouts), "F32", "F16", "BF16"}
+    claimed = {
+        each.name for each in Type if not obstacle_in_files(header({"a": (each, SQUARE)}), [])
+    }
+    assert claimed == ours
 
 
 def test_a_quantized_adapter_is_an_obstacle():

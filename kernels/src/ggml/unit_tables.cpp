@@ -58,21 +58,30 @@ void UnitTables::forget_rows(Table& table, const Tensor& indexes) {
     }
 }
 
-void UnitTables::attach(const Tensor& node, const BufferType* memory, AttentionProblem& problem) {
+UnitTables::Table* UnitTables::lasting_table(const Tensor& node, const BufferType* memory,
+                                             const AttentionProblem& problem) {
     const Tensor &keys = *node.src[1], &values = *node.src[2];
-    if (!is_lasting(keys, memory) || !is_lasting(values, memory)) return;
+    if (!is_lasting(keys, memory) || !is_lasting(values, memory)) return nullptr;
     const auto table = std::ranges::find_if(tables_, [&](const Table& each) {
         return is_same(each.keys, problem.keys) && is_same(each.values, problem.values) &&
                each.kv_heads == problem.kv_heads;
     });
-    if (table == tables_.end()) {
-        // The table is used from the next graph on, because this graph's writes went unexamined.
-        const size_t cells = rows_of(base_of(keys));
-        tables_.push_back({problem.keys, problem.values, problem.kv_heads, cells,
-                           std::vector<CellUnits>(cells * problem.kv_heads)});
-    } else if (table->is_usable) {
+    if (table != tables_.end()) return table->is_usable ? &*table : nullptr;
+    // The table is used from the next graph on, because this graph's writes went unexamined.
+    const size_t cells = rows_of(base_of(keys));
+    tables_.push_back({problem.keys, problem.values, problem.kv_heads, cells,
+                       std::vector<CellUnits>(cells * problem.kv_heads)});
+    return nullptr;
+}
+
+void UnitTables::attach(const Tensor& node, const BufferType* memory, AttentionProblem& problem) {
+    const size_t cells = node.src[1]->ne[1];
+    if (Table* table = lasting_table(node, memory, problem)) {
         problem.units = table->units.data(), problem.units_stride = table->cells;
-        table->used_cells = std::max<size_t>(table->used_cells, keys.ne[1]);
+        table->used_cells = std::max(table->used_cells, cells);
+    } else {
+        passing_units_.assign(cells * problem.kv_heads, 0);
+        problem.units = passing_units_.data(), problem.units_stride = cells;
     }
 }
 

@@ -16,7 +16,8 @@ class UnitTables {
     // the caches that no graph made, such as loading a parked request.
     void forget_written_cells(std::span<Tensor* const> nodes, uint64_t outside_writes);
 
-    // Gives the problem of an attention node its table, if the node reads a lasting cache.
+    // Gives the problem of an attention node a table. Keys and values that don't last, as in an
+    // encoder, get an empty table, which the node's tiles of tokens then share.
     void attach(const Tensor& node, const BufferType* memory, AttentionProblem& problem);
 
   private:
@@ -36,10 +37,13 @@ class UnitTables {
         }
     };
 
+    Table* lasting_table(const Tensor& node, const BufferType* memory,
+                         const AttentionProblem& problem);
     static void forget_all(Table& table);
     static void forget_rows(Table& table, const Tensor& indexes);
 
     std::vector<Table> tables_;
+    std::vector<CellUnits> passing_units_;
     uint64_t outside_writes_ = 0;
 };
 

@@ -6,17 +6,13 @@ rounds differently as a step's size and the cells' places change.
 
 from collections.abc import Iterable
 
-from gguf import GGMLQuantizationType as Type
-
 from makeway.models.cache_sizes import has_recurrent_layers
 from makeway.models.header import Header
 
-_FLOAT_TYPES = {Type.F32, Type.F16, Type.BF16}
-_PACKED_TYPES = {
-    *(Type.Q8_0, Type.Q4_0, Type.Q5_0, Type.Q4_K, Type.Q5_K, Type.Q6_K),
-    *(Type.IQ4_NL, Type.IQ4_XS, Type.MXFP4),
-}
-_TYPE_NAMES = {each.value: each.name for each in Type}
+_FLOAT_TYPES = {0, 1, 30}
+"""These are ggml's numbers for F32, F16 and BF16."""
+_PACKED_TYPES = {2, 6, 8, 12, 13, 14, 20, 23, 39}
+"""These are Q4_0, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS and MXFP4."""
 _PANEL_ROWS, _LANES = 32, 16
 """Our kernels need each expert's rows, and each head's width, to be multiples of these."""
 _WITH_SCORE_BIASES = {"bloom", "refact", "jina-bert-v2", "t5", "t5encoder"}
@@ -33,7 +29,7 @@ def obstacle_in_files(model: Header, adapters: Iterable[Header]) -> str | None:
     if has_recurrent_layers(model):
         return "the model has recurrent layers"
     if types := _foreign_types(model):
-        return f"llama.cpp's kernels multiply the model's {' and '.join(types)} weights"
+        return f"llama.cpp's kernels multiply the model's {_names_of(types)} weights"
     if any(
         tensor.type not in _FLOAT_TYPES for each in adapters for tensor in each.tensors.values()
     ):
@@ -54,7 +50,7 @@ def obstacle_on_machine(kernels: str | None, gpu_layers: int) -> str | None:
     return None if kernels else "the model runs on llama.cpp's kernels"
 
 
-def _foreign_types(model: Header) -> list[str]:
+def _foreign_types(model: Header) -> set[int]:
     """Return the types of the weights whose products are left to llama.cpp."""
     only_looked_up = {"per_layer_token_embd.weight"}
     if "output.weight" in model.tensors:
@@ -65,8 +61,15 @@ def _foreign_types(model: Header) -> list[str]:
         fills_panels = not has_several_matrices or tensor.shape[1] % _PANEL_ROWS == 0
         is_ours = tensor.type in _FLOAT_TYPES or (tensor.type in _PACKED_TYPES and fills_panels)
         if not is_ours and name not in only_looked_up:
-            types.add(_TYPE_NAMES.get(tensor.type, "unknown"))
-    return sorted(types)
+            types.add(tensor.type)
+    return types
+
+
+def _names_of(types: set[int]) -> str:
+    from gguf import GGMLQuantizationType  # The package is slow to import.
+
+    names = {each.value: each.name for each in GGMLQuantizationType}
+    return " and ".join(sorted(names.get(number, f"type {number}") for number in types))
 
 
 def _has_foreign_attention(model: Header) -> bool:
