@@ -72,7 +72,8 @@ def chat_beside_images(server: Server, prompts: Prompts) -> Figures:
         with suppress(OSError, HTTPException):  # It is hung up on at the end.
             while not over.is_set() and len(done) < 1000:
                 number = str(own.random.randrange(10**5))
-                done.append(look(server, number, PHOTO, 24, service_tier="flex"))
+                look(server, number, PHOTO, 24, service_tier="flex")
+                done.append(time.perf_counter())
 
     idle = [ask(server, prompts.question(), 32) for _ in range(15)]
     with ThreadPoolExecutor(2) as threads:
@@ -87,7 +88,8 @@ def chat_beside_images(server: Server, prompts: Prompts) -> Figures:
                     busy.append(ask(server, prompts.question(), 32, patience=PATIENCE))
                 except TimeoutError:
                     given_up += 1
-            rate = 60 * len(done) / (time.perf_counter() - begun)
+            # The time ends with the last image, since an unfinished one is a large part of a minute.
+            rate = 60 * len(done) / (done[-1] - begun) if done else 0
         finally:
             over.set()
             while wait(clients, timeout=0.1).not_done:
