@@ -5,7 +5,7 @@ import pytest
 
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.models.starter import FORMER_STARTER, STARTER, model_or_starter
+from makeway.models.starter import STARTER, model_or_starter
 from tests.support.hub import TOKEN, stand_in
 from tests.support.processes import makeway
 from tests.support.tiny import write_folder, write_gguf
@@ -125,10 +125,10 @@ def test_the_default_is_the_best_that_fits_and_an_address_names_a_file(hub):
     assert makeway("pull", address).stdout.endswith("m-v2-Q4_K_M.gguf\n")
 
 
-def test_whoever_has_the_former_starter_keeps_it(hub):
-    for name in (STARTER, FORMER_STARTER):
-        write_folder(hub.root / name)
+def test_another_pulled_model_becomes_the_default_only_if_it_is_named(hub, monkeypatch):
+    other = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    write_folder(hub.root / other)
+    assert makeway("pull", other).returncode == 0
     assert model_or_starter(None).source == STARTER
-    for name in (FORMER_STARTER, STARTER):
-        assert makeway("pull", name).returncode == 0
-        assert model_or_starter(None).source == FORMER_STARTER
+    monkeypatch.setenv("MAKEWAY_MODEL", other)
+    assert model_or_starter(None).source == other

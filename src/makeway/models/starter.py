@@ -1,4 +1,4 @@
-"""Choose the model for a user who has named none. One that they have used so far stays theirs."""
+"""Choose the model for a user who has named none."""
 
 import os
 import sys
@@ -12,7 +12,6 @@ from makeway.models.names import ModelName
 STARTER = "ibm-granite/granite-4.0-350m"
 EMBEDDING_STARTER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKING_STARTER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-FORMER_STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def model_or_starter(
@@ -35,14 +34,11 @@ def model_or_starter(
         entry = library.find_in_folders(text, folders)
         return ModelName(str(entry.path), alias=entry.name) if entry else ModelName.parse(text)
 
-    pulled = filter(None, (store.find(name, None) for name in (STARTER, FORMER_STARTER)))
-    first = min(pulled, key=lambda record: record.path.stat().st_mtime, default=None)
-    if not first and (own := _smallest_chat_model(folders)):
+    if not store.find(STARTER, None) and (own := _smallest_chat_model(folders)):
         print(f"No model was named, so this is {own}: the smallest of yours.", file=sys.stderr)
         return own
-    name = first.source if first else STARTER
-    print(f"No model was named, so this is {name}: a small one, to start with.", file=sys.stderr)
-    return ModelName(name)
+    print(f"No model was named, so this is {STARTER}: a small one, to start with.", file=sys.stderr)
+    return ModelName(STARTER)
 
 
 def _smallest_chat_model(folders: Sequence[Path]) -> ModelName | None:
