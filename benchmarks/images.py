@@ -88,7 +88,7 @@ def chat_beside_images(server: Server, prompts: Prompts) -> Figures:
                     busy.append(ask(server, prompts.question(), 32, patience=PATIENCE))
                 except TimeoutError:
                     given_up += 1
-            # The time ends with the last image, since an unfinished one is a large part of a minute.
+            # Time ends with the last image, since an unfinished image is much of a minute.
             rate = 60 * len(done) / (done[-1] - begun) if done else 0
         finally:
             over.set()
