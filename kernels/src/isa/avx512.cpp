@@ -99,8 +99,9 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
 MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
     MAKEWAY_UNROLL
     for (int round = 0; round < 4; round++) {
+        const int pairs = 8 >> round;
         MAKEWAY_UNROLL
-        for (int i = 0; i < 8 >> round; i++) {
+        for (int i = 0; i < pairs; i++) {
             const Floats a = Floats(rows[2 * i]), b = Floats(rows[2 * i + 1]);
             rows[i] = Ints(interleaved(round, false, a, b)) + Ints(interleaved(round, true, a, b));
         }
