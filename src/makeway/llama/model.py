@@ -64,7 +64,7 @@ class Model:
         return buffer.value.decode(errors="replace")
 
     def rotates_for_long_texts(self, cells: int) -> bool:
-        """Some models, such as Phi-3, get other rotations in a pool beyond their first context."""
+        """Say whether the pool exceeds the original context, which changes Phi-3's rotations."""
         first = self.metadata(f"{self.architecture}.rope.scaling.original_context_length")
         return first is not None and cells > int(first)
 

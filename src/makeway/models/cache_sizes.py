@@ -7,7 +7,7 @@ from makeway.models.header import Header
 PER_SEQUENCE = ("deepseek4", "deepseek41")
 _RECURRENT = ("ssm_", "shortconv", "time_mix")
 _WITH_OTHER_STATES = (*PER_SEQUENCE, "inkling2", "minimax-01", "zaya1")
-"""These have recurrent layers too, which their tensors' names don't show."""
+"""These architectures have recurrent layers that the tensors' names don't show."""
 _KEYS = ("attn_k.weight", "attn_qkv.weight", "attn_kv_a_mqa.weight", "attn_kv.weight")
 _INDEXER_KEYS = ("indexer.attn_k.weight", "indexer.k_proj.weight")
 _INDEXER_ROWS = {"qwen4exp": 2, "glm5-next": 3, "minimax-m3": 2}

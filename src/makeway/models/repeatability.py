@@ -1,7 +1,7 @@
 """Decide whether a model's logits are the same to the bit, whatever else is in a step.
 
-That holds where our kernels compute every product and all attention. llama.cpp's own code for them
-rounds differently as a step's size and the cells' places change.
+Logits repeat where our kernels compute every matrix product and all attention. llama.cpp's own
+kernels round differently as a step's size and the cells' places change.
 """
 
 from collections.abc import Iterable
@@ -10,15 +10,15 @@ from makeway.models.cache_sizes import has_recurrent_layers
 from makeway.models.header import Header
 
 _FLOAT_TYPES = {0, 1, 30}
-"""These are ggml's numbers for F32, F16 and BF16."""
+"""ggml gives these numbers to F32, F16 and BF16."""
 _PACKED_TYPES = {2, 6, 8, 12, 13, 14, 20, 23, 39}
-"""These are Q4_0, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS and MXFP4."""
+"""ggml gives these numbers to Q4_0, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS and MXFP4."""
 _PANEL_ROWS, _LANES = 32, 16
-"""Our kernels need each expert's rows, and each head's width, to be multiples of these."""
+"""Our kernels need an expert's rows to fill whole panels, and a head to fill whole vectors."""
 _WITH_SCORE_BIASES = {"bloom", "refact", "jina-bert-v2", "t5", "t5encoder"}
 _LAYERS_OF_BAICHUAN_WITH_ALIBI = 40
 _WITH_OTHER_ATTENTION = {"grok", "clef", "lilicorr"}
-"""llama.cpp builds their attention from plain products, whose sums follow the cells' order."""
+"""These architectures attend by plain matrix products, whose sums follow the cells' order."""
 _HEAD_WIDTHS = [
     f"attention.{half}_length{variant}" for half in ("key", "value") for variant in ("", "_swa")
 ]

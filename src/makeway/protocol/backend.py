@@ -32,7 +32,7 @@ class ModelInfo:
     max_seqs: int
     """Requests that it works on at once, in each lane."""
     fingerprint: str
-    """Differs whenever the weights, the chat template or the type of the KV cache do."""
+    """The fingerprint changes with the weights, the chat template and the KV cache's type."""
     kind: ModelKind = "chat"
     dimensions: int = 0
     """Of an embedding model's vectors."""
@@ -56,7 +56,7 @@ class ModelInfo:
         return {"repeatable": self.repeatable, "unrepeatable_because": self.unrepeatable_because}
 
     def with_obstacle(self, obstacle: str | None) -> "ModelInfo":
-        """Settle whether answers repeat. They do if there is no obstacle."""
+        """Return a copy that says whether answers repeat. Without an obstacle, answers repeat."""
         return replace(self, repeatable=not obstacle, unrepeatable_because=obstacle)
 
 
