@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,13 +14,11 @@ from benchmarks.prompts import Prompts
 from benchmarks.scripted_replica import TOKENS, ScriptedEngine
 from benchmarks.servers import started
 from makeway.backends.ray.connect import connected
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
-from makeway.jobs.table import TableSpec
+from makeway.jobs.store.jobs import JobStore
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings
-from makeway.server.rows.work import work_for
+from tests.support.jobs import running, submitted
 from tests.support.network import require_isolation
 
 MAKEWAY = [sys.executable, "-m", "makeway"]
@@ -47,13 +44,11 @@ def saturation(replicas: int, rows: int) -> None:
 
         settings = EngineSettings(threads=1)
         with closing(deploy("bench", "m", replicas, settings, lambda _: ScriptedEngine)) as router:
-            store, spec = JobStore(Path(folder)), TableSpec(columns=["text"], template="{text}")
-            job = store.create("job", spec.model_dump(), name="", model="scripted", model_name="")
-            cells = [[f"{row} {Prompts(row, None).prose(8)}"] for row in range(rows)]
-            store.add_rows(job, [(spec.digest(each), each) for each in cells])
-            store.start(job)
+            store = JobStore(Path(folder))
+            texts = [f"{row} {Prompts(row, None).prose(8)}" for row in range(rows)]
+            job = submitted(store, "rows", texts)
             begun, cpu = time.perf_counter(), time.process_time()
-            with closing(JobRunner(store, router, partial(work_for, router))):
+            with running(store, router):
                 while store.get(job.id).done < rows:
                     if time.perf_counter() - begun > 60 + rows / 10:
                         raise TimeoutError(store.get(job.id))

@@ -13,8 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -22,14 +20,15 @@ import makeway
 from benchmarks.prompts import Prompts
 from benchmarks.records import LABEL_SCHEMA, make_record
 from benchmarks.servers import started
-from makeway.jobs.control import start_job
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
-from makeway.jobs.table_output import TableOutput
+from makeway.jobs.output import TableOutput
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import SERVER_USER
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.submit import Intake, submit
 from makeway.machine import peak_memory
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.server.rows.work import work_for
+from tests.support.jobs import running
 from tests.support.scripted_backend import ScriptedBackend
 from tests.support.tables import table_input
 
@@ -85,18 +84,16 @@ def without_a_model(rows: int) -> tuple[float, float, int]:
             csv.writer(file).writerows([row, f"{row}. {prompts.prose(2)}"] for row in range(rows))
         begun = time.perf_counter()
         table, store = table_input(folder / "in.csv", TEMPLATE), JobStore(folder)
-        job = store.create("job", table.spec.model_dump(), name="", model="scripted", model_name="")
-        for group in table.groups():
-            store.add_rows(job, [(table.spec.digest(cells), cells) for cells in group])
-        start_job(store, job)
-        backend, running = ScriptedBackend(remembers=False), time.perf_counter()
-        with closing(JobRunner(store, backend, partial(work_for, backend))):
+        backend = ScriptedBackend(remembers=False)
+        job = submit(Intake(store, "command", SERVER_USER, backend.info), table, "in.csv")
+        stored = time.perf_counter()
+        with running(store, backend):
             while store.get(job.id).done < rows:
-                if time.perf_counter() - running > 60 + rows / 100:
+                if time.perf_counter() - stored > 60 + rows / 100:
                     raise TimeoutError(store.get(job.id))
                 time.sleep(0.05)
-        in_runner = time.perf_counter() - running
-        TableOutput(table.spec).write(folder / "out.csv", ".csv", store.results(job))
+        in_runner = time.perf_counter() - stored
+        TableOutput(table.task).write(folder / "out.csv", ".csv", Answers(store, job))
         return time.perf_counter() - begun, in_runner, peak_memory()
 
 

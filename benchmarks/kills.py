@@ -19,7 +19,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.prompts import Prompts
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.jobs import JobStore
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.server.record import running_server
@@ -111,7 +112,7 @@ def run_with_kills(folder: Path, arguments: list[str], kills: int) -> dict[str, 
 def exact_results(folder: Path) -> list[object]:
     """Return the results as they are stored, which may have more digits than the output."""
     store = JobStore(folder)
-    return [result for job in store.listed() for _, _, result in store.results(job)]
+    return [result for job in store.listed() for _, _, result in Answers(store, job)]
 
 
 def main() -> None:

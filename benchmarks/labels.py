@@ -10,41 +10,38 @@ import random
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
 import makeway
+from makeway.jobs.checks.tally import LabelNames, Tally
 from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
-from makeway.jobs.table import FIRST_INSTRUCTION
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.jobs import JobStore
 from makeway.models.starter import STARTER
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import WHOLE_ANSWER
-from makeway.report.tally import LabelNames, Tally
-from makeway.server.rows.work import work_for
-from tests.support.jobs import rows_of
+from tests.support.jobs import running, submitted
 
 PROMPTS = ["Classify this message: {text}", "{text}", "What is this about? {text}"]
 WAYS = {
-    "first instruction": {"instruction": FIRST_INSTRUCTION},
     "plain": {},
     "--confidence": {"confidence": True},
     "--votes 2": {"confidence": True, "votes": 2},
 }
 
 
-def run(store: JobStore, runner: JobRunner, model: str, texts: list[str], spec: dict) -> list[dict]:
-    job = store.create("job", spec, name="", model=model, model_name="")
-    store.add_rows(job, [(b"", [text]) for text in texts])
-    store.start(job)
+def run(
+    store: JobStore, runner: JobRunner, info: ModelInfo, texts: list[str], options: dict
+) -> list[dict]:
+    job = submitted(store, "rows", texts, info=info, fresh=True, **options)
     runner.wake()
     deadline = time.monotonic() + 60 * len(texts)
     while store.get(job.id).status != "completed":
         if time.monotonic() > deadline:
             raise TimeoutError(store.get(job.id))
         time.sleep(0.05)
-    return [result for _, _, result in store.results(job)]
+    return [result for _, _, result in Answers(store, job)]
 
 
 def spread(values: list[float]) -> str:
@@ -67,16 +64,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, makeway.Engine(options.model, ctx=4096) as engine:
         backend, store = engine._backend, JobStore(Path(folder))
         engine.generate("Warm up.", choice=["a", "b"])
-        with closing(JobRunner(store, backend, partial(work_for, backend))) as runner:
+        with running(store, backend) as runner:
             for number in range(options.rounds):
                 rng = random.Random(number)
                 labels = rng.sample(sorted(by_label), options.labels)
                 rows = [(t, k) for k in labels for t in rng.sample(by_label[k], options.rows)]
                 texts, prompt = [text for text, _ in rows], PROMPTS[number % len(PROMPTS)]
-                spec = rows_of(texts, prompt, fields={"choice": labels}).spec.model_dump()
+                asked = {"prompt": prompt, "choice": labels}
                 for way in list(WAYS)[:: -1 if number % 2 else 1]:
                     begun = time.perf_counter()
-                    results = run(store, runner, backend.info.fingerprint, texts, spec | WAYS[way])
+                    results = run(store, runner, backend.info, texts, asked | WAYS[way])
                     seconds = time.perf_counter() - begun
                     tally = Tally(LabelNames(labels), has_truth=True)
                     for result, (_, true) in zip(results, rows, strict=True):

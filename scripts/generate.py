@@ -7,27 +7,44 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
+from makeway.jobs.options import BatchOptions
 from makeway.protocol.settings import EngineSettings, KVType
 
 ROOT = Path(__file__).parents[1]
 
-_KEYWORDS = '''"""The engines' keywords, for type checkers. `make generate` writes this file."""
+_KEYWORDS = '''"""Keywords, for type checkers. `make generate` writes this file."""
 
 import os
-from collections.abc import Sequence
-from typing import Literal, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from pydantic import BaseModel
+
+from makeway.protocol import ReasoningEffort
 
 
 class Settings(TypedDict, total=False):
 '''
 _ACCEPTED_FOR = {"Path": "str | os.PathLike[str]", "tuple[str, ...]": "Sequence[str]"}
 _ACCEPTED_FOR["KVType"] = f"Literal{json.dumps(get_args(KVType))}"
+_ACCEPTED_IN_BATCH = {
+    "schema": "dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None",
+    "choices": "Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None",
+    "examples": "Any",
+    "reasoning_effort": "ReasoningEffort | None",
+    "truth": "str | Sequence[str] | Mapping[str, str] | None",
+}
 
 
 def keywords() -> str:
     text = "".join(f"    {each.name}: {each.type}\n" for each in fields(EngineSettings))
     for stored, accepted in _ACCEPTED_FOR.items():
         text = text.replace(stored, accepted)
+    text += "\n\nclass BatchKeywords(TypedDict, total=False):\n"
+    for each in fields(BatchOptions):
+        if each.metadata and each.name != "prompt":
+            own = each.type.__name__ if isinstance(each.type, type) else each.type
+            text += f"    {each.name}: {_ACCEPTED_IN_BATCH.get(each.name, own)}\n"
     return _KEYWORDS + text.replace("'", '"')
 
 

@@ -14,15 +14,16 @@ from makeway.errors import (
 if TYPE_CHECKING:
     from makeway.api.asynchronous import AsyncEngine, AsyncStream
     from makeway.api.blocking import Engine, Stream
+    from makeway.api.evaluation import evaluate
     from makeway.api.options import ToolCall
     from makeway.api.remote import connect
     from makeway.api.reranking import Ranked
     from makeway.api.results import Result
-    from makeway.api.tables import batch, evaluate
+    from makeway.api.tables import batch
+    from makeway.jobs.checks.summary import Report
     from makeway.protocol.events import Metrics
-    from makeway.report.summary import Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncEngine",
     "AsyncStream",
@@ -45,13 +46,14 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(["AsyncEngine", "AsyncStream"], "api.asynchronous"),
     **dict.fromkeys(["Engine", "Stream"], "api.blocking"),
-    **dict.fromkeys(["batch", "evaluate"], "api.tables"),
     "Metrics": "protocol.events",
     "Ranked": "api.reranking",
-    "Report": "report.summary",
+    "Report": "jobs.checks.summary",
     "Result": "api.results",
     "ToolCall": "api.options",
+    "batch": "api.tables",
     "connect": "api.remote",
+    "evaluate": "api.evaluation",
 }
 
 

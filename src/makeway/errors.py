@@ -1,5 +1,7 @@
 """The errors that callers see. Each message names the cause, and the fix where there is one."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 USE_ADAPTER = "Convert it with llama.cpp's convert_lora_to_gguf.py, and serve its base with --lora."
@@ -7,6 +9,9 @@ USE_ADAPTER = "Convert it with llama.cpp's convert_lora_to_gguf.py, and serve it
 
 class MakewayError(Exception):
     """Base of every error that makeway raises."""
+
+    code: str | None = None
+    """The name by which programs know this kind of error, in a reply and in a job's results."""
 
 
 class ModelError(MakewayError):
@@ -27,6 +32,8 @@ class NotConvertible(ModelError):
 class InvalidAnswerError(ModelError):
     """The model finished an answer that doesn't fit its schema. Another try may succeed."""
 
+    code = "invalid_answer"
+
 
 class RequestError(MakewayError):
     """The caller asked for something invalid. `param` names the field, where one is at fault."""
@@ -36,16 +43,37 @@ class RequestError(MakewayError):
         self.param = param
 
 
+class OptionError(RequestError):
+    """A fault whose message names options, for which each front has its own names.
+
+    In `template`, a name in braces stands for one of `values`, or else for that option.
+    """
+
+    def __init__(self, template: str, **values: object) -> None:
+        self._template, self._values = template, values
+        super().__init__(self.worded(lambda option: f"--{option.replace('_', '-')}"))
+
+    def worded(self, name_of: Callable[[str], str]) -> str:
+        options = {name: name_of(name) for name in re.findall(r"\{(\w+)", self._template)}
+        return self._template.format_map(options | self._values)
+
+
 class ContextLengthError(RequestError):
     """The prompt leaves no room for an answer."""
+
+    code = "context_length_exceeded"
 
 
 class OverloadedError(MakewayError):
     """The queue is full. The same request may succeed later."""
 
+    code = "rate_limit_exceeded"
+
 
 class UnavailableError(ModelError):
     """The model's process is down. The same request may succeed once it is back."""
+
+    code = "model_unavailable"
 
 
 class ClosedError(UnavailableError):

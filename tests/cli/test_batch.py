@@ -9,7 +9,8 @@ import openpyxl
 import psutil
 import pytest
 
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.jobs import JobStore
 from makeway.server.record import running_server
 from tests.support.processes import eventually, makeway, serving, spawn
 from tests.support.tiny import write_gguf
@@ -212,7 +213,7 @@ def test_twenty_kills_leave_every_row_exactly_once(tmp_path, tiny_model, home):
             command.kill()
         assert "Traceback" not in command.communicate(timeout=120)[1]
         for job in store.listed():
-            for position, _, result in store.results(job):
+            for position, _, result in Answers(store, job):
                 assert seen.setdefault(position, result["data"]) == result["data"]
     assert makeway(*arguments).returncode == 0
 

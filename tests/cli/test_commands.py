@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from makeway.cli import options
 from makeway.cli.main import app
 from makeway.client import shared_server
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.conversation import ReasoningEffort
 from makeway.protocol.settings import EngineSettings
 from makeway.server.record import running_server

@@ -6,11 +6,11 @@ import shutil
 import httpx2
 import pytest
 
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.models import store
 from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
-from tests.support.jobs import order
+from tests.support.jobs import submitted
 from tests.support.processes import eventually, makeway, serving
 from tests.support.tiny import write_gguf
 from tests.support.wire import user
@@ -119,7 +119,7 @@ def test_a_job_on_a_model_of_the_library_goes_on_after_a_restart(tmp_path, home,
     write_gguf(other := tmp_path / "other.gguf", seed=1)
     makeway("add", "other", other)
     jobs, file = JobStore(home), ModelFile("other", other, EngineSettings())
-    job = order(jobs, "a", ["a", "b"], info=file.info(file.fit(2**32)), fields={"choice": ["a"]})
+    job = submitted(jobs, "a", ["a", "b"], info=file.info(file.fit(2**32)), choice=["a"])
     with serving(home, tiny_model):
         eventually(lambda: jobs.get(job.id).done == 2)
 

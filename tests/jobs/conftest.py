@@ -1,11 +1,9 @@
-from contextlib import ExitStack, closing
-from functools import partial
+from contextlib import ExitStack
 
 import pytest
 
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
-from makeway.server.rows.work import work_for
+from makeway.jobs.store.jobs import JobStore
+from tests.support.jobs import running
 
 
 @pytest.fixture
@@ -16,9 +14,4 @@ def store(tmp_path):
 @pytest.fixture
 def run(store):
     with ExitStack() as stack:
-
-        def start(backend):
-            runner = JobRunner(store, backend, partial(work_for, backend))
-            return stack.enter_context(closing(runner))
-
-        yield start
+        yield lambda backend: stack.enter_context(running(store, backend))

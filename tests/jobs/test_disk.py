@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from makeway.jobs.database import StoreError
-from makeway.jobs.store import Finished, JobStore
+from makeway.jobs.options import BatchOptions
+from makeway.jobs.store.answers import Answers, Finished
+from makeway.jobs.store.database import StoreError
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
 from makeway.server.record import running_server
 from tests.jobs.test_runner import submit
 from tests.support.processes import makeway, serving
@@ -48,17 +51,19 @@ def fill(disk, leaving=0):
 def deleting(disk):
     (disk / "home").mkdir()
     store, rng = JobStore(disk / "home"), random.Random(0)
-    doomed = submit(store, ["x" * 5 * MB, *(rng.randbytes(100).hex() for _ in range(20_000))])
+    doomed = submit(
+        store, ["x" * 5 * MB, *(rng.randbytes(100).hex() for _ in range(20_000))], name="a"
+    )
     kept = submit(store, [rng.randbytes(2000).hex() for _ in range(1500)])
     for job in (doomed, kept, doomed):
-        rows = store.pending(job, -1)
-        store.record([Finished(job.number, row, False, {"text": "y" * 300}) for row in rows])
-    before = list(store.results(kept))
+        rows = Answers(store, job).open_rows()
+        Answers(store, job).record([Finished(row, False, {"text": "y" * 300}) for row in rows])
+    before = list(Answers(store, kept))
     fill(disk, leaving=2 * MB)
     done = makeway("jobs", "rm", doomed.id)
     assert done.returncode == 0, done.stderr
     assert free(disk) > 12 * MB, free(disk)
-    assert (list(store.results(kept)), len(before)) == (before, 1500)
+    assert (list(Answers(store, kept)), len(before)) == (before, 1500)
     assert [job.id for job in store.all()] == [kept.id]
     assert store.database.query("PRAGMA integrity_check")[0][0] == "ok"
 
@@ -109,7 +114,16 @@ def test_an_answer_that_cannot_be_written_is_one_line(home, tiny_model):
 def test_what_a_killed_command_left_is_listed_and_can_be_deleted(home, monkeypatch):
     home.mkdir()
     store = JobStore(home)
-    upload = store.create("job", {}, name="rows", model="m", model_name="m")
+    upload = store.create(
+        Job(
+            name="rows",
+            origin="command",
+            owner="",
+            options=BatchOptions(),
+            model="m",
+            model_name="m",
+        )
+    )
     job = submit(store, ["a"] * 100)
     monkeypatch.setattr(store.database, "shrink", sys.exit)
     with suppress(SystemExit):

@@ -13,8 +13,7 @@ from pathlib import Path
 import openai
 import pytest
 
-from makeway.jobs.control import start_job
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from tests.support.processes import eventually, makeway, serving
 from tests.support.tables import saved
 from tests.support.tiny import write_gguf, write_projector
@@ -74,7 +73,7 @@ def test_every_job_is_listed_and_exports_what_it_did(jobs, tmp_path):
 
 def test_a_paused_job_goes_on_and_keeps_its_answers(server, jobs, home, tmp_path):
     store = JobStore(home)
-    start_job(store, store.get(jobs["paused"]["id"]))
+    store.start(store.get(jobs["paused"]["id"]))
     eventually(lambda: listed()["paused"]["status"] == "completed")
     rows = exported(jobs["paused"], tmp_path)
     assert [rows[0], rows[1], rows[3]] == records(FROZEN / "exports" / "paused.jsonl")

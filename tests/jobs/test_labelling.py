@@ -6,17 +6,18 @@ import openpyxl
 import pytest
 
 from makeway.errors import RequestError
-from makeway.jobs import labels
-from makeway.jobs.order import Order
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_input import read_rows
-from makeway.jobs.table_output import TableOutput
-from makeway.jobs.teaching import read_choices
-from makeway.protocol.constraint import WHOLE_ANSWER, schema_format
+from makeway.jobs.inputs.choices import read_choices
+from makeway.jobs.inputs.files import read_batch_options
+from makeway.jobs.inputs.table import TableInput, read_rows
+from makeway.jobs.output import TableOutput
+from makeway.jobs.tasks.bias import BLANKS
+from makeway.jobs.tasks.choose import table_task_of
+from makeway.jobs.wording import in_order
+from makeway.prompt.chat import instructed_messages
+from makeway.protocol.constraint import WHOLE_ANSWER
 from makeway.protocol.events import Done, LabelScores, Text
-from makeway.protocol.validation import validated
 from makeway.tables.assumptions import ReadOptions
-from tests.support.jobs import order, results
+from tests.support.jobs import results, submitted
 from tests.support.scripted_backend import ScriptedBackend
 from tests.support.tables import saved
 
@@ -40,7 +41,8 @@ def prepare(tmp_path):
     def prepared(content="text,gold\nHi,a\nHo,b\n", **options):
         path = saved(tmp_path, "in.csv", content)
         table = read_rows(path, "Q: {text}", ReadOptions())
-        return validated(Order, options).prepare(path, table, "Q: {text}", print)
+        options, examples = read_batch_options({"prompt": "Q: {text}", **options}, print)
+        return TableInput(path, table, options, examples=examples)
 
     return prepared
 
@@ -82,29 +84,20 @@ def test_a_label_that_looks_like_a_header(tmp_path):
     assert list(read_choices(path)[0]) == ["maths", "definition", "other"]
 
 
-def test_a_seed_changes_the_question_only_where_answers_are_drawn(prepare):
-    def question(**options):
-        return prepare(**options)[0].spec.question
-
-    assert question(seed=1) == question()
-    assert question(seed=1, temperature=1) != question(seed=2, temperature=1)
-
-
 def test_an_enum_that_is_wrapped_for_its_description(prepare):
     schema = SCHEMA | {
         "properties": {"kind": {"allOf": [{"$ref": "#/$defs/Kind"}]}},
         "required": [],
     }
-    assert prepare(schema=schema, confidence=True)[0].spec.labels == {"kind": ["a", "b"]}
+    assert prepare(schema=schema, confidence=True).task.form.labels == {"kind": ["a", "b"]}
 
 
-def test_votes_reorder_labels_and_examples_and_nothing_else(prepare, tmp_path):
+def test_votes_reorder_labels_and_examples_and_nothing_else(store, run, tmp_path):
     examples = saved(tmp_path, "e.csv", "id,Text,class\n1,One,A\n2,Two,b_c\n")
-    choices = {"a": "first", "b_c": None}
-    spec = prepare(choices=choices, examples=examples, system="Be fair.", votes=2)[0].spec
-    first, second = (
-        [m["content"] for m in spec.request(["Hi", ""], n)[1]["messages"]] for n in (0, 1)
-    )
+    options = {"choices": {"a": "first", "b_c": None}, "examples": examples, "system": "Be fair."}
+    run(backend := Voter(lambda request, *_: (request.constraint.value[0], {WHOLE_ANSWER: [1, 0]})))
+    results(store, submitted(store, "a", ["Hi"], prompt="Q: {text}", votes=2, **options))
+    first, second = map(contents, backend.requests[-2:])
     assert first == [
         "Be fair.\n\nChoose the one label that fits best.\n\nLabels:\n- a: first\n- b_c: b c",
         *("Q: One\n\nWhich label fits best?", 'The best label is "a".'),
@@ -113,15 +106,15 @@ def test_votes_reorder_labels_and_examples_and_nothing_else(prepare, tmp_path):
     ]
     assert second[0].endswith("- b_c: b c\n- a: first")
     assert second[1:] == [*first[3:5], *first[1:3], first[5]]
-    orders = [tuple(labels.in_order(list(range(8)), vote)) for vote in range(16)]
+    orders = [tuple(in_order(list(range(8)), vote)) for vote in range(16)]
     assert len(set(orders)) == 16 and {sum(o.index(n) for o in orders) for n in range(8)} == {56}
 
 
 def test_examples_of_a_schema_get_their_types(prepare, tmp_path):
     content = 'text,kind,ok,n,code,tags\nOne,A,TRUE,3,007,"[""a""]"\nTwo,,no,,,\n'
-    spec = prepare(schema=SCHEMA, examples=saved(tmp_path, "e.csv", content))[0].spec
-    assert spec.labels == {"kind": ["a", "b", None], "ok": [True, False]}
-    assert [answer for _, answer in spec.examples] == [
+    task = prepare(schema=SCHEMA, examples=saved(tmp_path, "e.csv", content)).task
+    assert task.form.labels == {"kind": ["a", "b", None], "ok": [True, False]}
+    assert [answer for _, answer in task.options.examples] == [
         '{"kind": "a", "ok": true, "n": 3, "code": "007", "tags": ["a"]}',
         '{"kind": null, "ok": false}',
     ]
@@ -130,7 +123,8 @@ def test_examples_of_a_schema_get_their_types(prepare, tmp_path):
 def test_rows_that_are_examples_or_failed_are_not_checked(prepare, tmp_path):
     examples = saved(tmp_path, "e.csv", "text,gold\nHi,a\n")
     content = "text,gold\nHi,a\nHo,b\nHu,a\n"
-    rows, checker = prepare(content, choice=["a", "b"], examples=examples, truth=["gold"])
+    rows = prepare(content, choice=["a", "b"], examples=examples, truth=["gold"])
+    checker = rows.checker
     answers = [{"text": "a"}, {"text": "a"}, {"error": "Too long."}]
     list(checker.counted(zip(range(3), rows.rows(), answers, strict=True)))
     report = checker.report()
@@ -173,12 +167,16 @@ def test_faults_come_before_the_run(prepare, tmp_path, options, cause):
 
 
 def test_a_list_becomes_rows_and_an_empty_one_keeps_its_row(prepare):
-    output = TableOutput(prepare(schema=SCHEMA, explode="tags")[0].spec)
+    output = TableOutput(prepare(schema=SCHEMA, explode="tags").task)
     answers = [{"data": {"tags": ["a", "b"]}}, {"data": {"tags": []}}, {"error": "No."}]
     rows = output.rows((n, [], answer) for n, answer in enumerate(answers))
     assert [(n, *cells[-2:]) for n, _, cells in rows] == [
         *((0, "a", None), (0, "b", None), (1, None, None), (2, None, "No."))
     ]
+
+
+def contents(request):
+    return [each["content"] for each in instructed_messages(request.prompt, request.constraint)]
 
 
 class Voter(ScriptedBackend):
@@ -188,7 +186,7 @@ class Voter(ScriptedBackend):
 
     def generate(self, request, sink):
         self.requests.append(request)
-        text, scores = self.vote(request, *(each.content for each in request.prompt.messages[-2:]))
+        text, scores = self.vote(request, *contents(request)[-2:])
         for event in (Text(text), LabelScores(scores), Done("stop")):
             sink(event)
 
@@ -196,25 +194,19 @@ class Voter(ScriptedBackend):
 @pytest.mark.parametrize(("votes", "expected"), [(1, ("a", 0.6, "b")), (2, ("b", 0.6635, "a"))])
 def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
     def vote(request, system, text):
-        a = (
-            0.99
-            if text.split("\n")[0] in labels.BLANKS
-            else 0.6
-            if system.endswith("- b")
-            else 0.95
-        )
+        a = 0.99 if text.split("\n")[0] in BLANKS else 0.6 if system.endswith("- b") else 0.95
         return request.constraint.value[0], {WHOLE_ANSWER: [a, 1 - a]}
 
     run(backend := Voter(vote))
-    job = order(store, "a", ["x", "y"], fields={"choice": ["a", "b"]}, votes=votes, confidence=True)
-    cells = TableOutput(TableSpec(**job.spec)).cells(results(store, job)[0])
+    job = submitted(store, "a", ["x", "y"], choice=["a", "b"], votes=votes, confidence=True)
+    cells = table_task_of(job).added_cells(results(store, job)[0])
     # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.097 and 0.576.
-    assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2], None]
-    assert len(backend.requests) == (2 if votes == 1 else 2 * 2 + 2 * len(labels.BLANKS))
+    assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2]]
+    assert len(backend.requests) == (2 if votes == 1 else 2 * 2 + 2 * len(BLANKS))
 
 
 def test_the_vote_that_agrees_best_gives_the_other_fields(store, run):
-    def vote(request, text):
+    def vote(request, system, text):
         first = request.constraint.value["$defs"]["Kind"]["enum"][0]
         kinds, oks = ([0.6, 0.4, 0], [0.9, 0.1]) if first == "a" else ([0, 1, 0], [0.3, 0.7])
         return json.dumps({"kind": first, "ok": first == "a", "code": first}), {
@@ -223,7 +215,7 @@ def test_the_vote_that_agrees_best_gives_the_other_fields(store, run):
         }
 
     run(Voter(vote))
-    job = order(store, "a", ["x"], fields={"response_format": schema_format(SCHEMA)}, votes=2)
+    job = submitted(store, "a", ["x"], schema=SCHEMA, votes=2)
     scores = {"kind": [0.7, "a"], "ok": [0.6, False]}
     assert results(store, job) == [
         {"data": {"kind": "b", "ok": True, "code": "b"}, "scores": scores}

@@ -4,21 +4,19 @@ from contextlib import closing
 import pytest
 
 from makeway.errors import OverloadedError, RequestError
-from makeway.jobs import database
-from makeway.jobs.database import StoreError
-from makeway.jobs.store import JobStore
-from makeway.jobs.table import TableSpec
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.database import StoreError
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.store.migrations import MIGRATIONS
 from makeway.protocol.events import Done
-from tests.support.jobs import outcome
+from tests.support.jobs import outcome, submitted
 from tests.support.processes import eventually
 from tests.support.scripted_backend import ScriptedBackend
 
 
-def submit(store, texts, key=None, model="scripted", **spec):
-    spec = TableSpec(columns=["text"], template="{text}", **spec)
-    job = store.create("job", spec.model_dump(), name="rows", model=model, model_name="m", key=key)
-    store.add_rows(job, [(spec.digest([text]), [text]) for text in texts])
-    return store.start(job)
+def submit(store, texts, **options):
+    """The job's answers are random, so equal rows run apart and other jobs' answers don't count."""
+    return submitted(store, options.pop("name", texts[0]), texts, temperature=1, **options)
 
 
 def numbered(prefix, count):
@@ -99,7 +97,7 @@ def test_answers_follow_their_rows_through_edits_and_limits(store, run):
     run(backend)
     for texts, new in [("aab", "aab"), ("a", ""), ("cbaaa", "ac"), ("xb", "x")]:
         backend.asked.clear()
-        assert outcome(store, submit(store, texts, key="same")) == list(texts.upper())
+        assert outcome(store, submit(store, texts, name="same")) == list(texts.upper())
         assert backend.asked == list(new)
     assert len(store.listed()) == 1
 
@@ -107,34 +105,34 @@ def test_answers_follow_their_rows_through_edits_and_limits(store, run):
 def test_only_failed_rows_are_retried_and_truncation_rescues_them(store, run):
     backend, texts = ScriptedBackend(), ["short", "x" * 500]
     run(backend)
-    job = submit(store, texts, key="same")
+    job = submit(store, texts, name="same")
     assert outcome(store, job) == outcome(store, store.start(job)) == ["SHORT", "Too long."]
     assert (store.get(job.id).done, store.get(job.id).failed) == (1, 1)
-    job = submit(store, texts, key="same", truncate="text")
+    job = submit(store, texts, name="same", truncate="text")
     assert outcome(store, job) == ["SHORT", "X" * 150]
-    assert [result.get("truncated") for _, _, result in store.results(job)] == [None, True]
+    assert [result.get("truncated") for _, _, result in Answers(store, job)] == [None, True]
     assert backend.asked == ["short", "x" * 150]
-    assert outcome(store, submit(store, texts, key="same"))[1] == "Too long."
+    assert outcome(store, submit(store, texts, name="same"))[1] == "Too long."
 
 
 def test_a_trial_does_not_replace_a_job_that_is_running(store):
-    store.start(running := submit(store, "ab", key="same"), "night.csv")
+    running = submit(store, "ab", name="same", target="night.csv")
     with pytest.raises(RequestError, match="at work on the same question"):
-        submit(store, "a", key="same")
-    assert store.get(running.id).status == "in_progress"
+        submit(store, "a", name="same")
+    assert [(job.id, job.status) for job in store.all()] == [(running.id, "in_progress")]
 
 
 def test_a_full_disk_holds_the_job_and_loses_nothing(store, run, monkeypatch):
     texts, backend = numbered("r" * 150, 2000), ScriptedBackend()
     job = submit(store, texts)
     pages = [store.database.query("PRAGMA page_count")[0][0] + 20]
-    record = store.record
+    record = Answers.record
 
-    def on_a_small_disk(finished):
+    def on_a_small_disk(answers, finished):
         store.database.query(f"PRAGMA max_page_count = {pages[0]}")
-        record(finished)
+        record(answers, finished)
 
-    monkeypatch.setattr(store, "record", on_a_small_disk)
+    monkeypatch.setattr(Answers, "record", on_a_small_disk)
     runner = run(backend)
     assert "disk is full" in eventually(lambda: runner.problem)
     assert 0 < store.get(job.id).done < len(backend.asked) < 2000
@@ -146,7 +144,7 @@ def test_a_full_disk_holds_the_job_and_loses_nothing(store, run, monkeypatch):
 def test_an_empty_row_is_skipped_and_not_asked(store, run):
     run(backend := ScriptedBackend())
     for texts in (["a", "", " \n", None], [None, "a"]):
-        job = submit(store, texts, key="same")
+        job = submit(store, texts, name="same")
         assert outcome(store, job) == ["A" if text == "a" else None for text in texts]
         job = store.get(job.id)
         assert (job.done, job.skipped, job.failed) == (len(texts), len(texts) - 1, 0)
@@ -171,8 +169,8 @@ def test_a_newer_format_is_refused_untouched(store):
 
 def test_a_migration_runs_whole_or_not_at_all(store, tmp_path, monkeypatch):
     job = submit(store, ["a"])
-    monkeypatch.setitem(database.MIGRATIONS, "next", ["CREATE TABLE more (x)", "NONSENSE"])
+    monkeypatch.setitem(MIGRATIONS, "next", ["CREATE TABLE more (x)", "NONSENSE"])
     with pytest.raises(StoreError):
         JobStore(tmp_path).listed()
-    monkeypatch.setitem(database.MIGRATIONS, "next", ["CREATE TABLE more (x)"])
+    monkeypatch.setitem(MIGRATIONS, "next", ["CREATE TABLE more (x)"])
     assert JobStore(tmp_path).get(job.id) == job

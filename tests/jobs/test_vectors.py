@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from makeway.jobs import vectors
+from makeway.jobs.tasks import vectors
 
 
 @pytest.mark.parametrize("block", [7, 1024])

@@ -13,7 +13,7 @@ import pytest
 import uvicorn
 
 import makeway
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.models.starter import STARTER
 from makeway.protocol.backend import Forwarding
 from makeway.protocol.events import Done, Text, ToolCall
@@ -22,7 +22,7 @@ from makeway.protocol.settings import EngineSettings
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
 from makeway.server.http.state import ServerState
-from makeway.server.rows.work import work_for
+from makeway.server.openai.batch_lines import TRANSLATOR
 from makeway.server.settings import Access
 from makeway.workers.model_pool import ModelPool
 from tests.conftest import converted
@@ -107,7 +107,7 @@ def acting(model, home, script):
         closing(ModelPool(EngineSettings(), None)) as pool,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        catalog = Catalog(jobs := JobStore(home), work_for, pool)
+        catalog = Catalog(jobs := JobStore(home), TRANSLATOR, pool)
         catalog.add(actor := Actor(engine, script))
         app = create_app(ServerState(catalog, jobs, "token"), Access())
         server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="warning"))

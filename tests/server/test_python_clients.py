@@ -13,7 +13,6 @@ import pytest
 
 import makeway
 from makeway.api import tables
-from makeway.jobs.order import Order
 from tests.support.processes import eventually
 
 TEXTS = ["I live in Rome.", None, "I live in Paris."]
@@ -32,11 +31,6 @@ def records(table):
     if isinstance(table, pd.DataFrame):
         table = pa.Table.from_pandas(table, preserve_index=False)
     return table if isinstance(table, list) else pl.DataFrame(table).to_dicts()
-
-
-def test_the_typed_keywords_are_the_commands():
-    names = {field.alias or name for name, field in Order.model_fields.items()}
-    assert {"prompt", *tables.BatchOptions.__annotations__} == names
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_the_model_is_told_the_fields_before_the_varying_text(puppet):
 
 def test_it_is_not_told_against_the_callers_wish(puppet):
     model = puppet()
-    assert model.prompt(Constraint("json", LABEL.value, instruct=False)) == model.prompt()
+    assert model.prompt(Constraint("json", LABEL.value, instruction="")) == model.prompt()
 
 
 def test_a_grammar_is_compiled_once(puppet):

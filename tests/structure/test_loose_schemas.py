@@ -60,7 +60,7 @@ def test_a_tools_required_arguments_may_come_in_any_order(puppet):
 def test_many_optional_keys(puppet, count):
     schema = {"properties": {f"k{n}": {} for n in range(count)}, "required": ["k7"]}
     value = {f"k{n}": n for n in (count - 1, 7, 3, count - 2)}
-    answer = puppet().say(json.dumps(value), Constraint("json", schema, instruct=False))
+    answer = puppet().say(json.dumps(value), Constraint("json", schema, instruction=""))
     assert (json.loads(answer.text), answer.done.finish_reason) == (value, "stop")
 
 

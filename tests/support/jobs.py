@@ -1,32 +1,45 @@
-"""Start a table job as the commands do, without a server."""
+"""Submit and run table jobs as the command does, without a server."""
 
-from makeway.jobs.control import find_or_create, start_job
-from makeway.jobs.table_input import TableInput
+from contextlib import closing
+
+from makeway.jobs.inputs.files import read_batch_options
+from makeway.jobs.inputs.table import TableInput
+from makeway.jobs.options import EmbedOptions
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store.answers import Answers, Finished
+from makeway.jobs.store.job import SERVER_USER
+from makeway.jobs.submit import Intake, submit
+from makeway.server.openai.batch_lines import TRANSLATOR
 from makeway.tables.assumptions import Assumptions
 from makeway.tables.cells import Table
 from tests.support.processes import eventually
 from tests.support.scripted_backend import ScriptedBackend
 
 
-def rows_of(texts, template="{text}", **spec):
+def table_of(texts, embed=False, **given):
     rows = [(line, [text]) for line, text in enumerate(texts, 2)]
     table = Table(["text"], lambda: iter(rows), Assumptions(), delimited=True)
-    return TableInput("rows", table, template, **spec)
+    options, examples = (EmbedOptions(), None) if embed else read_batch_options(given, print)
+    return TableInput("rows", table, options, examples=examples)
 
 
-def order(store, source, texts, model="scripted", info=None, **spec):
-    rows, info = rows_of(texts, **spec), info or ScriptedBackend(model).info
-    job = find_or_create(
-        store, rows.spec, info, source=source, name=source, rows_digest=rows.digest
-    )
-    for group in rows.groups() if job.status == "uploading" else ():
-        store.add_rows(job, [(rows.spec.digest(cells), cells) for cells in group])
-    return start_job(store, job)
+def submitted(store, name, texts, model="scripted", info=None, target=None, **given):
+    intake = Intake(store, "command", SERVER_USER, info or ScriptedBackend(model).info)
+    return submit(intake, table_of(texts, **given), name, target)
+
+
+def running(store, backend):
+    return closing(JobRunner(store, backend, TRANSLATOR))
+
+
+def answer_first(store, job, result):
+    answers = Answers(store, job)
+    answers.record([Finished(answers.open_rows()[0], False, result)])
 
 
 def results(store, job):
     eventually(lambda: store.get(job.id).status == "completed")
-    return [result for _, _, result in store.results(job)]
+    return [result for _, _, result in Answers(store, job)]
 
 
 def outcome(store, job):

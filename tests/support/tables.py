@@ -2,7 +2,11 @@
 
 import json
 
-from makeway.jobs.table_input import TableInput, read_rows
+from makeway.jobs.inputs.table import MAX_ROWS, TableInput, read_rows
+from makeway.jobs.options import BatchOptions
+from makeway.jobs.output import TableOutput
+from makeway.jobs.rows import Layout
+from makeway.jobs.tasks.generate import GenerateTask
 from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import as_text
 from makeway.tables.read import read_table
@@ -14,15 +18,20 @@ def saved(tmp_path, name, content):
     return tmp_path / name
 
 
-def table_input(path, template, spec=None, **options):
-    table = read_rows(path, template, ReadOptions(**options))
-    return TableInput(path, table, template, **spec or {})
+def table_input(path, prompt, max_rows=MAX_ROWS, **options):
+    table = read_rows(path, prompt, ReadOptions(**options))
+    return TableInput(path, table, BatchOptions(prompt=prompt), max_rows=max_rows)
 
 
-def prompts(path, template, spec=None, **options):
-    rows = table_input(path, template, spec, **options)
-    stored = (json.loads(json.dumps(group)) for group in rows.groups())
-    return [rows.spec.prompt.fill(row) for group in stored for row in group]
+def prompts(path, prompt, **options):
+    table = table_input(path, prompt, **options)
+    stored = (json.loads(json.dumps(group)) for group in table.groups())
+    return [table.task.asked(cells) for group in stored for cells, _ in group]
+
+
+def output_for(columns, delimited=False, **options):
+    layout = Layout(list(columns), delimited=delimited)
+    return TableOutput(GenerateTask(BatchOptions(**options), layout))
 
 
 def read(path, prompt="", **options):

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from makeway.errors import RequestError
-from makeway.jobs.table_output import TableOutput
+from makeway.jobs.output import TableOutput
 from makeway.tables import extras
 from makeway.tables import read as reading
 from makeway.tables.write import check_output, write_table
@@ -45,7 +45,7 @@ TYPED = {
 def written(source, template, output, result):
     rows = table_input(source, template)
     finished = [(n, row, result) for n, row in enumerate(rows.rows())]
-    TableOutput(rows.spec).write(output, output.suffix, finished)
+    TableOutput(rows.task).write(output, output.suffix, finished)
     return output
 
 
@@ -139,7 +139,7 @@ def test_a_folder_has_a_row_for_each_document(tmp_path):
     }
     assert "other files are no rows: 1 .csv" in assumed and "cp1252" in assumed
     table = table_input(folder, "{file}: {text}")
-    faults = list(filter(None, map(table.spec.prompt.fault, table.rows())))
+    faults = list(filter(None, map(table.task.prompt.fault, table.rows())))
     assert faults[0].startswith("Can't read cut.docx") and "may be a scan" in faults[1]
     sheet = openpyxl.load_workbook(written(folder, "{text}", tmp_path / "o.xlsx", {})).active
     assert sheet["B4"].value.endswith("…")

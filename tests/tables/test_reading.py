@@ -105,7 +105,7 @@ def test_a_fault_is_named_with_its_line(tmp_path, name, content, cause):
 
 def test_too_many_rows_are_refused(tmp_path):
     with pytest.raises(RequestError, match="over 2 rows"):
-        prompts(saved(tmp_path, "a.txt", "a\nb\nc\n"), None, {"max_rows": 2})
+        prompts(saved(tmp_path, "a.txt", "a\nb\nc\n"), None, max_rows=2)
 
 
 def test_other_braces_stay_as_typed():

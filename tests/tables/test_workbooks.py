@@ -6,14 +6,12 @@ import openpyxl
 import pytest
 
 from makeway.errors import RequestError
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_output import TableOutput
 from makeway.tables.assumptions import ReadOptions
 from makeway.tables.number_formats import shown
 from makeway.tables.read import read_table
 from makeway.tables.read_xlsx import sheets_with_rows
 from makeway.tables.workbook import Workbook
-from tests.support.tables import prompts, read, saved
+from tests.support.tables import output_for, prompts, read, saved
 
 TABLE = [["id", "text"], ["1", "a"], ["2", "b"]]
 ROWS = [["id", "text"], [1, "a"], [2, "b"]]
@@ -98,9 +96,7 @@ def test_formats_stay_in_a_workbook_and_all_digits_elsewhere(tmp_path):
     path = workbook(tmp_path, formats, Data=[["a", "b"], [0.045, datetime.date(2024, 3, 1)]])
     ((_, cells),) = read_table(path, set(), ReadOptions()).rows()
     for name in ("o.xlsx", "o.csv", "o.jsonl"):
-        TableOutput(TableSpec(columns=["a", "b"])).write(
-            tmp_path / name, name[1:], [(0, cells, {})]
-        )
+        output_for(["a", "b"]).write(tmp_path / name, name[1:], [(0, cells, {})])
     sheet = openpyxl.load_workbook(tmp_path / "o.xlsx").active
     assert {cell: sheet[cell].number_format for cell in formats} == formats
     assert (sheet["A2"].value, sheet["B2"].value) == (0.045, datetime.datetime(2024, 3, 1))

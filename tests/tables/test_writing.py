@@ -6,18 +6,16 @@ import openpyxl
 import pytest
 
 from makeway.errors import MakewayError
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_output import TableOutput
 from makeway.tables.cells import ABSENT, from_moment
 from makeway.tables.output import OutputFile
+from tests.support.tables import output_for
 
 SCHEMA = {"properties": {"Text": {}, "error": {}, "tags": {}}}
-FIELDS = {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}}
 
 
-def written(path, rows, columns=("text",), **spec):
+def written(path, rows, columns=("text",), **options):
     finished = [(position, *row) for position, row in enumerate(rows)]
-    TableOutput(TableSpec(columns=list(columns), **spec)).write(path, path.suffix, finished)
+    output_for(columns, **options).write(path, path.suffix, finished)
     if path.suffix == ".xlsx":
         return [
             [(c.value, c.data_type) for c in row] for row in openpyxl.load_workbook(path).active
@@ -31,7 +29,7 @@ def test_a_clash_of_names_loses_no_column(tmp_path):
         (["a", "b"], {"data": {"Text": 1, "error": True, "tags": ["é"]}}),
         (["c", "d"], {"error": "No."}),
     ]
-    assert written(tmp_path / "o.csv", rows, ["text", "error"], fields=FIELDS) == [
+    assert written(tmp_path / "o.csv", rows, ["text", "error"], schema=SCHEMA) == [
         ["text", "error", "Text_2", "error_2", "tags", "error_3"],
         ["a", "b", "1", "true", '["é"]', ""],
         ["c", "d", "", "", "", "No."],
@@ -46,7 +44,7 @@ def test_a_clash_of_names_loses_no_column(tmp_path):
 )
 def test_model_text_is_never_a_formula(tmp_path, text):
     rows = [([text], {"text": text})]
-    assert written(tmp_path / "o.csv", rows, from_csv=True)[1] == [text, f"'{text}", ""]
+    assert written(tmp_path / "o.csv", rows, delimited=True)[1] == [text, f"'{text}", ""]
     assert written(tmp_path / "o.csv", rows)[1][0] == f"'{text}", "it was inert where it came from"
     assert written(tmp_path / "o.xlsx", rows)[1][:2] == [(text, "s")] * 2
     assert written(tmp_path / "o.jsonl", rows)[0]["output"] == text

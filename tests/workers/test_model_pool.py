@@ -5,22 +5,20 @@ import queue
 import shutil
 import signal
 from contextlib import closing
-from functools import partial
 
 import pytest
 
 from makeway import machine
 from makeway.errors import CrashError, OverloadedError, RequestError, UnavailableError
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
-from makeway.server.rows.work import work_for
 from makeway.workers import child, client, supervisor
 from makeway.workers.model_pool import ModelPool
 from makeway.workers.quarantine import CrashQuarantine
-from tests.jobs.test_runner import outcome, submit
+from tests.support.jobs import outcome, running, submitted
 from tests.support.processes import eventually, workers
 from tests.support.tiny import write_gguf
 
@@ -122,8 +120,8 @@ def test_a_model_that_never_loaded_is_tried_again_only_on_demand(
 def test_a_row_that_keeps_killing_it_fails_alone(pool, tiny_model, poison, tmp_path):
     model, store = pool.add("m", tiny_model), JobStore(tmp_path)
     texts = [f"{letter} row" for letter in "abcxyz"] + ["poison"]
-    job = submit(store, texts, model=model.info.fingerprint, fields={"choice": ["yes"]})
-    with closing(JobRunner(store, model, partial(work_for, model))):
+    job = submitted(store, "rows", texts, model=model.info.fingerprint, choice=["yes"])
+    with running(store, model):
         *answers, error = outcome(store, job)
     assert answers == ["yes"] * 6
     assert "crashed the model's process" in error
@@ -214,9 +212,9 @@ def test_a_job_never_mixes_the_answers_of_two_files(tmp_path, kernels, how, is_n
     with closing(ModelPool(settings, idle_unload=None)) as pool:
         model = pool.add("m", path)
         first = model.info.fingerprint
-        fields = {"max_tokens": 40, "regex": "[a-z]{30}"}
-        job = submit(store, ["same"] * 300, model=first, fields=fields)
-        with closing(JobRunner(store, model, partial(work_for, model))) as runner:
+        fields = {"max_tokens": 40, "schema": {"type": "string", "pattern": "^[a-z]{30}$"}}
+        job = submitted(store, "rows", ["same"] * 300, model=first, fresh=True, **fields)
+        with running(store, model) as runner:
             assert eventually(lambda: store.get(job.id).done) < 200
             if how == "by rename":
                 other.replace(path)
@@ -225,5 +223,5 @@ def test_a_job_never_mixes_the_answers_of_two_files(tmp_path, kernels, how, is_n
                     file.write(other.read_bytes())
             eventually(lambda: not runner.busy)
         assert (model.info.fingerprint != first, store.get(job.id).done < 300) == (is_noticed,) * 2
-        assert len({result["text"] for _, _, result in store.results(job)}) == 1
+        assert len({result["data"] for _, _, result in Answers(store, job)}) == 1
         assert ask(model)().finish_reason == "length"

@@ -1,8 +1,12 @@
-"""The engines' keywords, for type checkers. `make generate` writes this file."""
+"""Keywords, for type checkers. `make generate` writes this file."""
 
 import os
-from collections.abc import Sequence
-from typing import Literal, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from pydantic import BaseModel
+
+from makeway.protocol import ReasoningEffort
 
 
 class Settings(TypedDict, total=False):
@@ -28,3 +32,24 @@ class Settings(TypedDict, total=False):
     dtype: str | None
     gpu_memory_utilization: float | None
     backend_args: Sequence[str]
+
+
+class BatchKeywords(TypedDict, total=False):
+    limit: int | None
+    sample: int | None
+    fresh: bool
+    system: str | None
+    schema: dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None
+    choices: Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None
+    examples: Any
+    image: str | None
+    votes: int
+    max_tokens: int | None
+    temperature: float | None
+    seed: int | None
+    reasoning_effort: ReasoningEffort | None
+    truncate: str | None
+    column: str | None
+    confidence: bool
+    truth: str | Sequence[str] | Mapping[str, str] | None
+    explode: str | None

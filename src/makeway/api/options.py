@@ -17,10 +17,11 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from makeway.backends.factory import open_backend
 from makeway.errors import ModelError, RequestError
 from makeway.models.starter import model_or_starter
+from makeway.protocol import ReasoningEffort
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.constraint import Constraint, ConstraintFields, Schema
-from makeway.protocol.conversation import Conversation, Function, Message, ReasoningEffort, Tools
+from makeway.protocol.conversation import Conversation, Function, Message, Tools
 from makeway.protocol.image import Image
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, Sampling
 from makeway.protocol.settings import EngineSettings

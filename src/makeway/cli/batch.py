@@ -1,19 +1,24 @@
 """The `batch` and `embed` commands: ask about, or embed, every row of a file.
 
-The input and the output's path are checked before any model loads.
+The input and the output's path are checked before any model loads. Most imports wait until a
+command runs, so that `makeway --help` is quick.
 """
 
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from makeway.cli import options
+from makeway.cli.flags import with_option_flags
 from makeway.cli.output import say
-from makeway.errors import RequestError
+from makeway.jobs.options import BatchOptions, EmbedOptions, TableJobOptions
+from makeway.tables.assumptions import ReadOptions
 
-MOST_GROUPED = 500_000
-"""Rows. The time for `--group` grows with the rows times the groups."""
+if TYPE_CHECKING:
+    from makeway.jobs.inputs.table import ExampleSource
 
 Source = Annotated[
     Path,
@@ -22,143 +27,97 @@ Source = Annotated[
         help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, or a folder of documents or images.",
     ),
 ]
-Sheet = Annotated[str | None, typer.Option(help="Which sheet of a workbook.")]
-Encoding = Annotated[str | None, typer.Option(help="Of the input, such as cp1252.")]
-Separator = Annotated[
-    str | None, typer.Option(help="Between the input's cells: one character, or tab.")
-]
-HeaderRow = Annotated[
-    int | None,
-    typer.Option(min=0, help="The input's line or row with the names. 0: column_1 and so on."),
-]
-Limit = Annotated[int | None, typer.Option(min=1, help="Try only the first rows.")]
-Sample = Annotated[int | None, typer.Option(min=1, help="Try only so many random rows.")]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Run every row, and reuse no answer.")]
 
 
+@with_option_flags(BatchOptions, ReadOptions)
 def batch(
     source: Source,
     output: options.OutputPath,
-    prompt: Annotated[str | None, typer.Option(help="What to ask, with {column} in it.")] = None,
-    prompt_file: Annotated[Path | None, typer.Option(help="Read the prompt from here.")] = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    limit: Limit = None,
-    sample: Sample = None,
-    fresh: Fresh = False,
-    truncate: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Shorten it in rows that don't fit.")
-    ] = None,
     overwrite: options.Overwrite = False,
     model: options.Model = None,
     server: options.Server = None,
-    system: options.System = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    seed: options.Seed = None,
-    schema: options.Schema = None,
+    prompt_file: Annotated[Path | None, typer.Option(help="Read the prompt from here.")] = None,
     choice: options.Choice = None,
-    choices: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The allowed answers, with descriptions.")
-    ] = None,
-    examples: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Labelled rows to show the model first.")
-    ] = None,
-    image: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="It has the path of each row's image.")
-    ] = None,
-    votes: Annotated[
-        int, typer.Option(min=1, help="Ask with the labels in so many orders, and average.")
-    ] = 1,
-    reasoning_effort: options.ReasoningEffort = None,
-    column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The answer's column, instead of output.")
-    ] = None,
-    confidence: Annotated[
-        bool, typer.Option("--confidence", help="Add each label's probability, and the runner-up.")
-    ] = False,
-    truth: Annotated[
-        list[str] | None,
-        typer.Option(metavar="[FIELD=]COLUMN", help="Check the answers against this column."),
-    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Write the counts and checks here.")
     ] = None,
-    explode: Annotated[
-        str | None, typer.Option(metavar="FIELD", help="A row for each item of this list.")
-    ] = None,
+    **given: Any,
 ) -> None:
     """Ask about every row of a file.
 
     Ctrl-C pauses. The same command goes on where it stopped, and retries failed rows.
     """
-    given = dict(locals())
-    from makeway.cli.batch_files import Files, read_options
-    from makeway.client.shared_server import connect
-    from makeway.jobs.order import Order
-    from makeway.jobs.table_input import read_rows
-    from makeway.protocol.validation import validated
-    from makeway.tables.write import check_output
+    from makeway.jobs.inputs.files import read_batch_options
 
-    names = [field.alias or name for name, field in Order.model_fields.items()]
-    order = validated(Order, {name: given[name] for name in names if given[name] != []})
-    template = order.template(say)
-    check_output(output)
-    table = read_rows(source, template, read_options(sheet, encoding, separator, header_row), image)
-    rows, checker = order.prepare(source, table, template, say)
-    files = Files(source, sheet, output, overwrite, report)
-    files.run(rows, checker, lambda: connect(server, model, say))
+    reading = _pop_read_options(given)
+    given |= {"prompt_file": prompt_file, "choice": choice or None}
+    wanted, examples = read_batch_options(given, say)
+    _run(source, reading, wanted, output, overwrite, model, server, examples, report)
 
 
+@with_option_flags(EmbedOptions, ReadOptions)
 def embed(
     source: Source,
     output: options.OutputPath,
-    column: Annotated[str, typer.Option(metavar="NAME", help="The column to embed.")] = "text",
-    group: Annotated[
-        float | None,
-        typer.Option(
-            min=0, max=1, metavar="SIMILARITY", help="Group near-duplicates instead, as with 0.9."
-        ),
-    ] = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    limit: Limit = None,
-    sample: Sample = None,
-    fresh: Fresh = False,
-    truncate: Annotated[
-        bool, typer.Option("--truncate", help="Embed the beginning of texts that are too long.")
-    ] = False,
     overwrite: options.Overwrite = False,
     model: options.Model = None,
     server: options.Server = None,
+    **given: Any,
 ) -> None:
     """Add an embedding to every row of a file, or group its near-duplicates.
 
     Ctrl-C pauses. The same command goes on where it stopped.
     """
-    from makeway.cli.batch_files import Files, read_options
+    from makeway.protocol.validation import validated
+
+    reading = _pop_read_options(given)
+    _run(source, reading, validated(EmbedOptions, given), output, overwrite, model, server)
+
+
+def _pop_read_options(given: dict[str, Any]) -> ReadOptions:
+    return ReadOptions(**{each.name: given.pop(each.name) for each in fields(ReadOptions)})
+
+
+def _run(
+    source: Path,
+    reading: ReadOptions,
+    wanted: TableJobOptions,
+    output: Path,
+    overwrite: bool,
+    model: str | None,
+    server: str | None,
+    examples: "ExampleSource | None" = None,
+    report: Path | None = None,
+) -> None:
+    from makeway.cli.progress import JobProgress
+    from makeway.client.jobs import Display, RemoteJob
     from makeway.client.shared_server import connect
-    from makeway.jobs.table_input import TableInput, read_rows
-    from makeway.tables.template import find_column, no_such_column
+    from makeway.jobs.inputs.table import TableInput, read_rows
+    from makeway.jobs.output import TableOutput
+    from makeway.tables.cells import plain_name
+    from makeway.tables.output import OutputFile, report_file
     from makeway.tables.write import check_output
 
     check_output(output)
-    if {"{", "}"} & set(column):
-        raise RequestError(f"--column takes a name without braces, unlike {column!r}.")
-    template = f"{{{column}}}"
-    table = read_rows(source, template, read_options(sheet, encoding, separator, header_row))
-    if find_column(column, table.columns) is None:
-        raise no_such_column(column, table.columns)
-    spec: dict[str, Any] = {"embed": True, "group": group, "fresh": fresh}
-    fields = {"truncate": True} if truncate else {}
-    rows = TableInput(source, table, template, limit=limit, sample=sample, fields=fields, **spec)
-    if group is not None and rows.count > MOST_GROUPED:
-        raise RequestError(f"--group takes up to {MOST_GROUPED:,} rows, not {rows.count:,}.")
-    if assumed := rows.assumptions.sentence(with_options=True):
+    rows = read_rows(source, wanted.prompt, reading, getattr(wanted, "image", None))
+    table = TableInput(source, rows, wanted, examples=examples)
+    if assumed := table.assumptions.sentence(with_options=True):
         say(assumed)
-    files = Files(source, sheet, output, overwrite)
-    files.run(rows, None, lambda: connect(server, model, say, kind="embedding"))
+    columns = TableOutput(table.task)
+    check_output(output, table.count, len(columns.columns))
+    file = OutputFile(output, overwrite=overwrite, source=source)
+    display = Display(say, JobProgress, "command")
+    job = RemoteJob(table, display, report_file(report, overwrite=overwrite, source=source))
+    name = str(source.resolve()) + (f" [{plain_name(reading.sheet)}]" if reading.sheet else "")
+
+    reach = partial(
+        connect, server, model, say, kind="embedding" if wanted.kind == "embed" else "chat"
+    )
+    with (
+        file.reserved(),
+        job.finished(reach, name, str(file.path)) as results,
+        file.writing() as draft,
+    ):
+        columns.write(draft, file.kind, results)
+    if job.failed:
+        raise typer.Exit(options.SOME_ROWS_FAILED)

@@ -42,7 +42,7 @@ def run(
     seed: options.Seed = None,
     schema: options.Schema = None,
     choice: options.Choice = None,
-    reasoning_effort: options.ReasoningEffort = None,
+    reasoning_effort: options.Effort = None,
     image: Images = None,
 ) -> None:
     """Stream one answer."""
@@ -65,7 +65,7 @@ def chat(
     seed: options.Seed = None,
     schema: options.Schema = None,
     choice: options.Choice = None,
-    reasoning_effort: options.ReasoningEffort = None,
+    reasoning_effort: options.Effort = None,
     image: Images = None,
 ) -> None:
     """Have a conversation in the terminal."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from makeway.cli import options
-from makeway.cli.engine_flags import engine_settings, with_engine_flags
+from makeway.cli.flags import engine_settings, with_engine_flags
 from makeway.cli.output import printable, say
 from makeway.models.starter import model_or_starter
 

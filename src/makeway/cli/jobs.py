@@ -1,7 +1,10 @@
 """The `jobs` commands. They open the store directly, so they need no server and load no model."""
 
 import json
+import re
+from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,7 +13,8 @@ from makeway.cli import options
 from makeway.cli.output import printable, say
 
 if TYPE_CHECKING:
-    from makeway.jobs.store import Job, JobStore
+    from makeway.jobs.store.job import Job
+    from makeway.jobs.store.jobs import JobStore
 
 _SHOWN_PROMPT = 40
 
@@ -48,14 +52,23 @@ def _beginning(prompt: str) -> str:
 @app.command()
 def show(job_id: JobId, as_json: options.AsJson = False) -> None:
     """Show a job's progress and settings."""
-    job = _store().get(job_id)
-    details = _summary(job) | job.spec
-    details.pop("arrow_schema", None)
+    from makeway.jobs.store.answers import Answers
+    from makeway.jobs.submit import wording_remark
+
+    job = (store := _store()).get(job_id)
+    provenances = Answers(store, job).provenances().items()
+    details = _summary(job) | {"owner": job.owner, "columns": job.layout.columns}
+    details |= asdict(job.options) | {
+        "errors": job.notes.get("errors"),
+        "instructions": job.wording.instructions,
+        "answers": [given._asdict() | {"rows": count} for given, count in provenances],
+        "note": wording_remark(store, job),
+    }
     if as_json:
         print(json.dumps(details, indent=2))
         return
     for key, value in details.items():
-        if value not in (None, [], {}) and value is not False and key != "template":
+        if value not in (None, [], {}) and value is not False:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             print(printable(f"{key}: {text}"))
 
@@ -63,7 +76,7 @@ def show(job_id: JobId, as_json: options.AsJson = False) -> None:
 @app.command()
 def cancel(job_id: JobId) -> None:
     """Stop a job. Its finished rows stay."""
-    from makeway.jobs.control import cancel_job
+    from makeway.jobs.export import cancel as cancel_job
 
     store = _store()
     job = cancel_job(store, store.get(job_id))
@@ -73,7 +86,6 @@ def cancel(job_id: JobId) -> None:
 @app.command()
 def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwrite = False) -> None:
     """Write the rows that are finished so far."""
-    from makeway.cli.batch_files import input_path
     from makeway.jobs.export import export as write
     from makeway.tables.output import OutputFile
     from makeway.tables.write import check_output
@@ -81,7 +93,8 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
     store = _store()
     job = store.get(job_id)
     check_output(output, job.done + job.failed)
-    destination = OutputFile(output, overwrite=overwrite, source=input_path(job.name))
+    without_sheet = re.sub(r" \[[^][]*\]$", "", job.name)  # A sheet's name holds no bracket.
+    destination = OutputFile(output, overwrite=overwrite, source=Path(without_sheet))
     with destination.reserved(), destination.writing() as draft:
         write(store, job, draft, destination.kind)
     say(f"Wrote the finished rows of {job.id} to {output}.")
@@ -98,7 +111,7 @@ def rm(job_id: JobId) -> None:
 
 def _store() -> "JobStore":
     from makeway.home import home
-    from makeway.jobs.store import JobStore
+    from makeway.jobs.store.jobs import JobStore
 
     return JobStore(home())
 
@@ -109,7 +122,7 @@ def _summary(job: "Job") -> dict[str, Any]:
         "status": job.status,
         "name": job.name,
         "output": job.target,
-        "prompt": job.spec.get("template"),
+        "prompt": job.options.prompt,
         "model": job.model_name,
         "created": datetime.fromtimestamp(job.times["created"]).isoformat(" ", "minutes"),
         "total": job.total,

@@ -51,9 +51,9 @@ def show(model: Model, as_json: options.AsJson = False, server: options.Server =
         print(json.dumps(facts, indent=2))
         return
     facts.pop("template", None)
-    obstacle = facts.pop("unrepeatable_because", None)
+    obstacle = facts.pop("unrepeatable_because")
     verdicts = {True: "true", False: f"false, because {obstacle}", None: "known once it is loaded"}
-    facts["repeatable"] = verdicts[facts.get("repeatable")]
+    facts["repeatable"] = verdicts[facts["repeatable"]]
     for key, value in facts.items():
         text = ", ".join(value) if isinstance(value, list) else value or "none"
         text = (

@@ -1,11 +1,12 @@
 """The options and exit statuses that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from makeway.errors import RequestError
+from makeway.protocol import ReasoningEffort
 
 FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
 
@@ -25,8 +26,8 @@ Temperature = Annotated[float | None, typer.Option(min=0, max=2, help="0 is gree
 Seed = Annotated[int | None, typer.Option(help="Repeat a sampled answer.")]
 Schema = Annotated[Path | None, typer.Option(metavar="FILE", help="Answer in this JSON schema.")]
 Choice = Annotated[list[str] | None, typer.Option(help="An allowed answer. Repeat it.")]
-ReasoningEffort = Annotated[
-    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
+Effort = Annotated[
+    ReasoningEffort | None,
     typer.Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max."),
 ]
 

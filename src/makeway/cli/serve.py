@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from makeway.cli.config_file import apply_config, read_config
-from makeway.cli.engine_flags import engine_settings, with_engine_flags
-from makeway.cli.engine_flags import serve_flag as _flag
+from makeway.cli.flags import engine_settings, with_engine_flags
+from makeway.cli.flags import serve_flag as _flag
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
 from makeway.workers.launch import launched_ahead

@@ -53,9 +53,9 @@ class RemoteBackend:
             _MAX_SEQS,
             "",
             model["kind"],
-            model.get("dimensions", 0),
+            model["dimensions"],
             projector="the server knows",
-            adapters=tuple((e["id"], "") for e in served if e.get("parent") == model["id"]),
+            adapters=tuple((e["id"], "") for e in served if e["parent"] == model["id"]),
         )
 
     def _reconnect(self, failed: Client) -> None:

@@ -95,7 +95,7 @@ class Client:
 
 def error_of(status: int, error: Json) -> MakewayError:
     message, param = error["message"], error.get("param")
-    if error["code"] == "context_length_exceeded":
+    if error["code"] == ContextLengthError.code:
         return ContextLengthError(message, param)
     if status == 400:
         return RequestError(message, param)

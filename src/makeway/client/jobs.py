@@ -1,4 +1,4 @@
-"""Hand a job to the server, follow its progress, and fetch its results.
+"""Submit a job to the server, follow its progress, and fetch its results.
 
 However the caller ends, the finished rows stay in the server's store.
 """
@@ -6,18 +6,22 @@ However the caller ends, the finished rows stay in the server's store.
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
+from makeway import __version__
 from makeway.client.http import Client
-from makeway.errors import MakewayError
-from makeway.jobs.checking import Checker
-from makeway.jobs.table_input import TableInput
+from makeway.errors import MakewayError, RequestError
+from makeway.jobs.inputs.table import TableInput
+from makeway.jobs.rows import Answered
+from makeway.jobs.submit import NewRows, Submission, submit
+from makeway.protocol import Json
+from makeway.tables.output import OutputFile
 
 _JOBS = "/internal/jobs"
 _POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS = 1.0, 0.2, 16
-"""Each poll takes a core from the model, so they are frequent only near the end."""
+"""Each poll takes a core from the model, so polls are frequent only near the end."""
 
 
 class Progress(Protocol):
@@ -25,61 +29,102 @@ class Progress(Protocol):
 
 
 @dataclass(frozen=True)
-class Front:
-    """How the user is told."""
+class Display:
+    """How the user is told about a job."""
 
     say: Callable[[str], None]
     progress: Callable[[int, int], AbstractContextManager[Progress]]
-    """From the rows that are finished, and all."""
+    """It takes the count of finished rows, and that of all rows."""
     command: str
-    """What the user runs."""
+    """The word for what the user runs: a command or a call."""
+
+
+class RemoteIntake:
+    """The server's `Intake`, through its private routes."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.job_id: str | None = None
+
+    def open(self, submission: Submission) -> tuple[str, bool]:
+        try:
+            job = self._client.post(_JOBS, submission.model_dump() | {"model": self._client.model})
+        except RequestError:
+            self._check_version()
+            raise
+        self.job_id = job["id"]
+        return job["id"], job["wants_rows"]
+
+    def _check_version(self) -> None:
+        if (version := self._client.get("/health")["version"]) != __version__:
+            raise MakewayError(
+                f"The server is makeway {version}, and takes jobs only from that version, not from "
+                f"{__version__}. End the server with `makeway stop`, or upgrade it."
+            )
+
+    def add_rows(self, job_id: str, rows: NewRows) -> None:
+        self._client.post(f"{_JOBS}/{job_id}/rows", {"rows": list(map(json.dumps, rows))})
+
+    def start(self, job_id: str, target: str | None) -> Json:
+        return self._client.post(f"{_JOBS}/{job_id}/start", {"target": target})
+
+    def pause(self, job_id: str) -> Json:
+        return self._client.post(f"{_JOBS}/{job_id}/pause", {})
 
 
 class RemoteJob:
-    def __init__(
-        self, client: Client, rows: TableInput, front: Front, source: str, target: str | None
-    ) -> None:
-        self._client, self._rows, self._front, self._target = client, rows, front, target
-        about = {"spec": rows.spec.model_dump(), "source": source, "input": rows.digest}
-        self._job = client.post(_JOBS, about | {"target": target, "model": client.model})
-        self._path = f"{_JOBS}/{self._job['id']}"
-        self._go_on = f"Finished rows are kept: run the same {front.command} to go on."
+    def __init__(self, table: TableInput, display: Display, report: OutputFile | None) -> None:
+        self._table, self._display, self._report = table, display, report
+        self._go_on = f"Finished rows are kept: run the same {display.command} to go on."
         self._first_error: str | None = None
-        if self._job.get("has_older_instruction"):
-            front.say(
-                "An older makeway began this job, so it keeps that one's instruction to the model. "
-                "--fresh asks again with today's."
-            )
+        self._job: Json = {"done": 0}
 
     @property
     def failed(self) -> int:
         return int(self._job["failed"])
 
     @contextmanager
-    def finished(self) -> Iterator[Iterator[Any]]:
-        """Runs the job, and gives its positions, rows and results. Ctrl-C pauses it."""
-        try:
-            if self._job["status"] == "uploading":
-                self._upload()
-            self._job = self._client.post(f"{self._path}/start", {"target": self._target})
-            self._follow()
-            yield self._results()
-        except KeyboardInterrupt:
-            self._pause()
-            self._front.say(
-                f"Paused at {self._job['done']:,} of {self._rows.count:,} rows. "
-                f"Run the same {self._front.command} to go on."
-            )
-            raise
+    def finished(
+        self, reach: Callable[[], Client], name: str, target: str | None = None
+    ) -> Iterator[Iterator[Answered]]:
+        """Run the job, give its results to the block, and then sum it up. Ctrl-C pauses the job.
 
-    def sum_up(self, opening: str, checker: Checker | None) -> None:
-        job, say = self._job, self._front.say
-        skipped = f", {job['skipped']:,} skipped as empty" if job.get("skipped") else ""
-        done = job["done"] - job.get("skipped", 0)
+        The server is reached only once all else is in order.
+        """
+        with ExitStack() as stack:
+            if self._report:
+                stack.enter_context(self._report.reserved())
+            client, checker = reach(), self._table.checker
+            stack.callback(client.close)
+            intake = RemoteIntake(client)
+            try:
+                self._job = submit(intake, self._table, name, target)
+                self._follow(client)
+                yield checker.counted(self._results(client)) if checker else self._results(client)
+            except KeyboardInterrupt:
+                with suppress(MakewayError):
+                    self._job = intake.pause(intake.job_id) if intake.job_id else self._job
+                self._display.say(
+                    f"Paused at {self._job['done']:,} of {self._table.count:,} rows. "
+                    f"Run the same {self._display.command} to go on."
+                )
+                raise
+            self._sum_up(f"Wrote {target}: " if target else "")
+            if self._report and checker:
+                with self._report.writing() as draft:
+                    draft.write_text(json.dumps(checker.report().to_dict(), indent=2) + "\n")
+
+    def _sum_up(self, opening: str) -> None:
+        job, say, checker = self._job, self._display.say, self._table.checker
+        skipped = f", {job['skipped']:,} skipped as empty" if job["skipped"] else ""
+        done = job["done"] - job["skipped"]
         say(f"{opening}{done:,} rows done, {job['failed']:,} failed{skipped}.")
         if self._first_error:
-            same = f"The same {self._front.command}" + " without --fresh" * self._rows.spec.fresh
-            see = "--truncate" if self._rows.spec.embed else "--truncate and --max-tokens"
+            options = self._table.task.options
+            same = f"The same {self._display.command}" + (
+                " without --fresh" if options.fresh else ""
+            )
+            see = "--truncate" if options.kind == "embed" else "--truncate and --max-tokens"
             say(f"The first failure is in row {self._first_error}")
             say(f"{same} retries only these. See also {see}.")
         if checker and done:
@@ -88,29 +133,19 @@ class RemoteJob:
             if checker.examples_seen:
                 say(f"{checker.examples_seen:,} rows are also examples, so they were not checked.")
 
-    def _pause(self) -> None:
-        with suppress(MakewayError):
-            self._job = self._client.post(f"{self._path}/pause", {})
-
-    def _upload(self) -> None:
-        try:
-            for rows in self._rows.groups():
-                self._client.post(f"{self._path}/rows", {"rows": list(map(json.dumps, rows))})
-        except (MakewayError, OSError):
-            self._pause()  # That drops an upload.
-            raise
-
-    def _follow(self) -> None:
+    def _follow(self, client: Client) -> None:
         job = self._job
         if job["done"]:
-            self._front.say(f"{job['done']:,} of {job['total']:,} rows are already done.")
+            self._display.say(f"{job['done']:,} of {job['total']:,} rows are already done.")
+        if job["wording"]:
+            self._display.say(f"{job['wording']} --fresh asks every row in today's words.")
         troubled_since = None
-        with self._front.progress(job["done"], job["total"]) as progress:
+        with self._display.progress(job["done"], job["total"]) as progress:
             while job["status"] == "in_progress":
                 left = job["total"] - job["done"] - job["failed"]
                 time.sleep(_POLL_SECONDS if left > _LAST_ROWS else _LAST_POLL_SECONDS)
                 try:
-                    self._job = job = self._client.get(self._path)
+                    self._job = job = client.get(f"{_JOBS}/{job['id']}")
                 except MakewayError as error:
                     raise MakewayError(f"{str(error).rstrip('.')}. {self._go_on}") from None
                 progress.show(job["done"] + job["failed"], job["failed"])
@@ -120,10 +155,10 @@ class RemoteJob:
         if job["status"] != "completed":
             raise MakewayError(f"Job {job['id']} is now {job['status']}. {self._go_on}")
 
-    def _results(self) -> Iterator[Any]:
-        expected, sample = 0, self._rows.sample
+    def _results(self, client: Client) -> Iterator[Answered]:
+        expected, sample = 0, self._table.sample
         while expected < self._job["total"]:
-            page = self._client.get(f"{self._path}/results?after={expected - 1}")["results"]
+            page = client.get(f"{_JOBS}/{self._job['id']}/results?after={expected - 1}")["results"]
             if not page or page[-1][0] != expected + len(page) - 1:
                 raise MakewayError(f"Another command has restarted this job. {self._go_on}")
             for position, _, result in page:

@@ -51,7 +51,7 @@ def prompt_fields(request: Request) -> Json:
     elif constraint:
         fields[constraint.kind] = constraint.value
     fields |= {"model": request.adapter} if request.adapter else {}
-    return fields | ({"format_instruction": constraint.instruct} if constraint else {})
+    return fields | ({"format_instruction": constraint.instruction != ""} if constraint else {})
 
 
 def _message(message: Message) -> Json:

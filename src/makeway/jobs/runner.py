@@ -8,22 +8,23 @@ import queue
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 from wakepy import keep
 
 from makeway.errors import CrashError, MakewayError, ModelError, OverloadedError, UnavailableError
-from makeway.jobs.control import finalize
-from makeway.jobs.store import ENDING, SKIPPED, Finished, Job, JobStore, Row
-from makeway.protocol.answer import Answer
+from makeway.jobs.export import finalize
+from makeway.jobs.rows import SKIPPED, Row
+from makeway.jobs.store.answers import Answers, Finished
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.tasks.base import Attempt, NotReady, Run, Task, Translator
+from makeway.jobs.tasks.choose import task_of
 from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
-from makeway.protocol.request import Request
 
 POLL_SECONDS = 0.5
 """Other processes change jobs too, as `makeway jobs cancel` does."""
@@ -34,32 +35,10 @@ _RETRY_SECONDS = 30
 log = logging.getLogger("makeway.jobs")
 
 
-class Task(Protocol):
-    """One row's requests, and the answers that the runner fills in."""
-
-    requests: list[Request]
-    answers: list[Answer]
-
-    def result(self) -> tuple[bool, Any]:
-        """Whether the row failed, and what to store."""
-
-
-class Work(Protocol):
-    """What the rows of one job mean."""
-
-    def prefix(self, row: Any) -> str:
-        """Text that sorts rows with a shared prefix next to each other."""
-
-    def task(self, row: Any) -> Task | None:
-        """`None` if the row has nothing to ask."""
-
-    def failure(self, error: Exception) -> Any: ...
-
-
 @dataclass(eq=False)
 class _ActiveJob:
-    job: Job
-    work: Work
+    run: Run
+    task: Task
     rows: deque[Row] = field(default_factory=deque)
     read_up_to: int = -1
     in_flight: dict[int, "_RunningRow"] = field(default_factory=dict)
@@ -73,21 +52,21 @@ class _ActiveJob:
 class _RunningRow:
     active: _ActiveJob
     row: Row
-    task: Task
+    attempt: Attempt
     open: int
 
 
 class JobRunner:
-    def __init__(self, store: JobStore, backend: Backend, work_for: Callable[[Job], Work]) -> None:
+    def __init__(self, store: JobStore, backend: Backend, translator: Translator) -> None:
         self._store = store
         self._backend = backend
-        self._work_for = work_for
+        self._translator = translator
         # Rows in flight: enough to fill the engine, and few, so that jobs take turns.
         self._window = 2 * backend.info.max_seqs
         self._active_jobs: dict[int, _ActiveJob] = {}
-        self._turns: deque[_ActiveJob] = deque()
+        self._rotation: deque[_ActiveJob] = deque()
         self._ended: queue.SimpleQueue[_RunningRow | None] = queue.SimpleQueue()
-        self._unsaved: list[Finished] = []
+        self._unsaved: dict[_ActiveJob, list[Finished]] = {}
         self._refresh_at = self._fill_at = 0.0
         self._finalize_at: dict[str, float] = {}
         self._closing = False
@@ -138,7 +117,7 @@ class JobRunner:
         self._refresh_at = time.monotonic() + POLL_SECONDS
         active = self._store.active() if self._store.database.path.exists() else []
         for job in active:
-            if job.status in ENDING:
+            if job.status != "in_progress":
                 self._finalize(job)
         model = self._backend.info.fingerprint
         ours = {
@@ -174,13 +153,14 @@ class JobRunner:
                 self._cancel(running)
         for number, job in jobs.items():
             active = self._active_jobs.get(number)
+            run = Run(job, self._backend, self._translator, partial(self._ended.put, None))
             if active is None:
-                self._active_jobs[number] = _ActiveJob(job, self._work_for(job))
-            elif active.job.run != job.run:  # Resumed, so rows that were passed may be open again.
-                active.job, active.work, active.read_up_to = job, self._work_for(job), -1
+                self._active_jobs[number] = _ActiveJob(run, task_of(job))
+            elif active.run.job.run != job.run:  # Resumed, so passed rows may be open again.
+                active.run, active.task, active.read_up_to = run, task_of(job), -1
                 active.rows.clear()
-        known = [active for active in self._turns if active in self._active_jobs.values()]
-        self._turns = deque(
+        known = [active for active in self._rotation if active in self._active_jobs.values()]
+        self._rotation = deque(
             [*(active for active in self._active_jobs.values() if active not in known), *known]
         )
         if not jobs:
@@ -196,25 +176,30 @@ class JobRunner:
             for row in active.in_flight
         ):
             return
-        while room > 0 and self._turns:
-            active = self._turns[0]
+        not_ready = 0
+        while room > 0 and len(self._rotation) > not_ready:
+            active = self._rotation[0]
             if not (active.rows or self._read_page(active)):
-                self._turns.popleft()
+                self._rotation.popleft()
                 continue
             alone = active.is_suspect(active.rows[0].position)
-            if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
-                return
-            active.rows.popleft()
-            self._turns.rotate(-1)
-            room = 0 if alone else room - 1
+            try:
+                if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
+                    return
+            except NotReady:
+                not_ready += 1
+            else:
+                active.rows.popleft()
+                room, not_ready = 0 if alone else room - 1, 0
+            self._rotation.rotate(-1)
 
     def _read_page(self, active: _ActiveJob) -> bool:
-        page = self._store.pending(active.job, active.read_up_to)
+        page = Answers(self._store, active.run.job).open_rows(active.read_up_to)
         if page:
             active.read_up_to = page[-1].position
             # Rows that are in flight now may be finished by their turn, so leave them out.
             waiting = [row for row in page if row.position not in active.in_flight]
-            active.rows += sorted(waiting, key=lambda row: active.work.prefix(row.content))
+            active.rows += sorted(waiting, key=active.task.prefix)
         return bool(active.rows) or (bool(page) and self._read_page(active))
 
     def _start_row(self, active: _ActiveJob, row: Row) -> bool:
@@ -223,30 +208,29 @@ class JobRunner:
         try:
             if active.crashes[row.position] >= FAILED_AFTER:
                 raise ModelError(f"This row crashed the model's process {FAILED_AFTER} times.")
-            if not (task := active.work.task(row.content)):
-                self._unsaved.append(Finished(active.job.number, row, False, SKIPPED))
+            if not (attempt := active.task.begin(row, active.run)):
+                self._finish(active, Finished(row, False, SKIPPED))
                 return True
-            running = _RunningRow(active, row, task, len(task.requests))
-            for index, request in enumerate(task.requests):
+            running = _RunningRow(active, row, attempt, len(attempt.requests))
+            for index, request in enumerate(attempt.requests):
                 self._backend.generate(request, partial(self._deliver, running, index))
         except Exception as error:
             if running:
                 self._cancel(running)
             if isinstance(error, CrashError):
                 active.crashes[row.position] += 1
-            elif isinstance(error, UnavailableError):
+            elif isinstance(error, UnavailableError | NotReady):
                 raise
             if isinstance(error, OverloadedError | CrashError):
                 return False
-            active.crashes.pop(row.position, None)
-            self._unsaved.append(Finished(active.job.number, row, True, active.work.failure(error)))
+            self._finish(active, Finished(row, True, active.task.failure(error, active.run)))
         else:
             active.in_flight[row.position] = running
         return True
 
     def _deliver(self, running: _RunningRow, index: int, event: Event) -> None:
         """On the back end's thread. The runner wakes only when a whole row is done."""
-        running.task.answers[index].add(event)
+        running.attempt.answers[index].add(event)
         if isinstance(event, Done):
             running.open -= 1
             if not running.open:
@@ -265,7 +249,7 @@ class JobRunner:
     def _end_row(self, running: _RunningRow) -> None:
         active, row = running.active, running.row
         del active.in_flight[row.position]
-        endings = [answer.done for answer in running.task.answers]
+        endings = [answer.done for answer in running.attempt.answers]
         crashed = any(isinstance(done.error, UnavailableError) for done in endings)
         if crashed or any(isinstance(done.error, OverloadedError) for done in endings):
             if crashed:
@@ -273,32 +257,36 @@ class JobRunner:
             else:
                 self._fill_at = time.monotonic() + POLL_SECONDS
             active.rows.appendleft(row)
-            if active not in self._turns and active in self._active_jobs.values():
-                self._turns.append(active)
+            if active not in self._rotation and active in self._active_jobs.values():
+                self._rotation.append(active)
         # A model that was reloaded may come from a file that was replaced.
-        elif active.job.model == self._backend.info.fingerprint and all(
+        elif active.run.job.model == self._backend.info.fingerprint and all(
             done.finish_reason != "cancelled" for done in endings
         ):
-            active.crashes.pop(row.position, None)
-            self._unsaved.append(Finished(active.job.number, row, *_result(running)))
+            self._finish(active, _finished(running))
+
+    def _finish(self, active: _ActiveJob, finished: Finished) -> None:
+        active.crashes.pop(finished.row.position, None)
+        self._unsaved.setdefault(active, []).append(finished)
 
     def _save(self) -> None:
-        if self._unsaved:
-            self._store.record(self._unsaved)
-            self._unsaved = []
-            if not any(active.in_flight or active.rows for active in self._active_jobs.values()):
+        for active, finished in list(self._unsaved.items()):
+            Answers(self._store, active.run.job).record(finished)
+            del self._unsaved[active]
+            if not any(each.in_flight or each.rows for each in self._active_jobs.values()):
                 self._refresh_at = 0.0  # A batch may be ready for its output files.
 
     def _cancel(self, running: _RunningRow) -> None:
-        for request in running.task.requests:
+        for request in running.attempt.requests:
             self._backend.cancel(request.id)
 
 
-def _result(running: _RunningRow) -> tuple[bool, Any]:
+def _finished(running: _RunningRow) -> Finished:
     try:
-        for answer in running.task.answers:
+        for answer in running.attempt.answers:
             if answer.done.error:
                 raise answer.done.error
-        return running.task.result()
+        result = running.attempt.result()
+        return Finished(running.row, "error" in result, result)
     except Exception as error:
-        return True, running.active.work.failure(error)
+        return Finished(running.row, True, running.active.task.failure(error, running.active.run))

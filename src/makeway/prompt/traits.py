@@ -11,9 +11,8 @@ from typing import Any, get_args
 
 from makeway.errors import MakewayError
 from makeway.prompt.template import ChatTemplate, Messages
-from makeway.protocol import Json
+from makeway.protocol import Json, ReasoningEffort
 from makeway.protocol.answer import Answer
-from makeway.protocol.conversation import ReasoningEffort
 from makeway.structure.markup import as_regex
 from makeway.structure.reasoning import Style, settle, styles_in
 from makeway.structure.tools.families import FORMATS, GENERIC

@@ -50,6 +50,8 @@ class ModelInfo:
     repeatable: bool | None = None
     """Whether a request gets the same answer under any load. `None` until that is known."""
     unrepeatable_because: str | None = None
+    scores_labels: bool = True
+    """Whether the back end can report the probabilities of whole labels."""
 
     @property
     def repeatability(self) -> dict[str, bool | str | None]:
@@ -147,6 +149,11 @@ def check_vision(model: ModelInfo) -> None:
         )
 
 
+def check_scoring(model: ModelInfo) -> None:
+    if not model.scores_labels:
+        raise RequestError(f"Confidence and votes need the local engine, not {model.device}.")
+
+
 def wrong_kind(name: str, kind: str, wanted: str) -> str:
     other, task = _KINDS[wanted]
     return f"{name} is {_KINDS[kind][0]}, which can't {task}. Use {other}."
@@ -168,6 +175,8 @@ def check_request(request: Request, model: ModelInfo) -> None:
     )
     check_length(request, model)
     check_images(request, model)
+    if request.labels:
+        check_scoring(model)
     if request.adapter not in (None, *dict(model.adapters)):
         names = ", ".join(dict(model.adapters)) or "none"
         raise RequestError(f"{model.name} has no adapter {request.adapter!r}. It has: {names}.")

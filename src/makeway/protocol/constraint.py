@@ -38,8 +38,8 @@ class Constraint:
     kind: Literal["json", "regex", "choice", "grammar"]
     value: Any
     """A JSON schema, a regular expression, a list of strings, or a Lark grammar."""
-    instruct: bool = True
-    """Whether to tell the model what is wanted."""
+    instruction: str | None = None
+    """The words that tell the model what is wanted. With `None`, the back end writes them."""
 
 
 class ConstraintFields(BaseModel):
@@ -51,10 +51,11 @@ class ConstraintFields(BaseModel):
     format_instruction: bool = True
 
     def constraint(self, schema: Schema | None) -> Constraint | None:
+        instruction = None if self.format_instruction else ""
         given = [
-            Constraint("json", schema and unwrapped(schema), self.format_instruction),
+            Constraint("json", schema and unwrapped(schema), instruction),
             Constraint("regex", self.regex),
-            Constraint("choice", self.choice, self.format_instruction),
+            Constraint("choice", self.choice, instruction),
             Constraint("grammar", self.grammar),
         ]
         given = [constraint for constraint in given if constraint.value is not None]

@@ -10,10 +10,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from makeway.protocol import ReasoningEffort
 from makeway.protocol.image import IMAGE_PARTS, Image
 from makeway.protocol.validation import Items
-
-ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 Parts = list[str | Image]
 
@@ -158,7 +157,6 @@ class Conversation:
     template_variables: dict[str, Any] = field(default_factory=dict)
     tools: Tools | None = None
     reasoning_effort: ReasoningEffort | None = None
-    may_continue: bool = True
 
     @property
     def images(self) -> list[Image]:
@@ -168,4 +166,4 @@ class Conversation:
         """Whether the last message is the answer's beginning. A grammar needs a whole answer."""
         last, must_call = self.messages[-1], bool(self.tools and self.tools.required)
         is_open = last.role == "assistant" and not last.tool_calls and len(self.messages) > 1
-        return self.may_continue and is_open and not (constrained or must_call)
+        return is_open and not (constrained or must_call)

@@ -5,18 +5,18 @@ Its own models come first, then the library's. No name makes it download, or ope
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
 from makeway.errors import MakewayError, ModelError, RequestError
-from makeway.jobs.database import StoreError
-from makeway.jobs.runner import JobRunner, Work
-from makeway.jobs.store import Job, JobStore
+from makeway.jobs.runner import JobRunner
+from makeway.jobs.store.database import StoreError
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.tasks.base import Translator
 from makeway.machine import available_memory
 from makeway.models import gguf_files, library
 from makeway.models.file_watch import stamps_of
@@ -36,7 +36,7 @@ log = logging.getLogger("makeway.server")
 
 
 class ModelNotFound(RequestError):
-    pass
+    code = "model_not_found"
 
 
 @dataclass(frozen=True)
@@ -96,13 +96,13 @@ class Catalog:
     def __init__(
         self,
         jobs: JobStore,
-        work_for: Callable[[Backend, Job], Work],
+        translator: Translator,
         pool: ModelPool,
         folders: tuple[Path, ...] = (),
         *,
         strict: bool = False,
     ) -> None:
-        self._jobs, self._work_for, self._pool = jobs, work_for, pool
+        self._jobs, self._translator, self._pool = jobs, translator, pool
         self._folders, self._strict = folders, strict
         self.metrics = PrometheusMetrics()
         self.models: list[Served] = []
@@ -125,7 +125,7 @@ class Catalog:
         if origin != "library" and any(m.name == backend.info.name for m in self.models):
             raise RequestError(f"Two models are called {backend.info.name}. Rename one.")
         backend = self.metrics.observed(backend)
-        runner = JobRunner(self._jobs, backend, partial(self._work_for, backend))
+        runner = JobRunner(self._jobs, backend, self._translator)
         self.models.append(served := Served(backend, runner, origin, defaults, pooled))
         return served
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from makeway.backends.factory import Replicas, open_backend
 from makeway.home import home
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.machine.processes import allow_many_connections
 from makeway.models.resolve import resolve
 from makeway.protocol.settings import EngineSettings

@@ -11,12 +11,12 @@ import time
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
 from makeway.server.http.request_log import is_poll
 from makeway.server.http.state import ServerState
-from makeway.server.rows.work import work_for
+from makeway.server.openai.batch_lines import TRANSLATOR
 from makeway.server.settings import ServerSettings
 from makeway.workers.model_pool import ModelPool
 
@@ -29,7 +29,9 @@ class Server(uvicorn.Server):
     def __init__(
         self, settings: ServerSettings, jobs: JobStore, pool: ModelPool, owner_token: str
     ) -> None:
-        self.catalog = Catalog(jobs, work_for, pool, settings.folders, strict=settings.strict_names)
+        self.catalog = Catalog(
+            jobs, TRANSLATOR, pool, settings.folders, strict=settings.strict_names
+        )
         self._idle_limit = settings.exit_when_idle
         state = ServerState(self.catalog, jobs, owner_token)
         self._activity = _Activity(create_app(state, settings.access))

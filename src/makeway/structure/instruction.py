@@ -7,10 +7,10 @@ every row of a job gets the same, whatever its text.
 import json
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
 
 from makeway.protocol import Json
 from makeway.protocol.constraint import Constraint, Schema
+from makeway.structure.references import References
 
 _DEEPEST = 5
 _MOST_OPTIONS = 50
@@ -28,8 +28,10 @@ def with_system_text(messages: list[Json], text: str) -> list[Json]:
 
 def instruction_for(constraint: Constraint | None) -> str | None:
     """The schema must have been checked."""
-    if constraint is None or not constraint.instruct:
+    if constraint is None:
         return None
+    if constraint.instruction is not None:
+        return constraint.instruction or None
     if constraint.kind == "choice" and len(constraint.value) <= _MOST_OPTIONS:
         return f"Answer with one of: {', '.join(constraint.value)}."
     if constraint.kind != "json":
@@ -50,7 +52,7 @@ class _Described:
 
 class _Outline:
     def __init__(self, root: Schema) -> None:
-        self._root = root
+        self._references = References(root)
         self._open = [id(root)]
         self._budget = _MOST_FIELDS
 
@@ -60,7 +62,7 @@ class _Outline:
             return _Described(_ANY)
         parts = [self._own(schema, depth)]
         if isinstance(schema.get("$ref"), str):
-            parts.append(self._target(schema["$ref"], depth))
+            parts.append(self._target(schema, depth))
         parts += [self.describe(part, depth) for part in schema.get("allOf") or ()]
         if branches := schema.get("anyOf") or schema.get("oneOf"):
             parts.append(self._union([self.describe(branch, depth) for branch in branches]))
@@ -84,7 +86,7 @@ class _Outline:
         if isinstance(schema.get("additionalProperties"), dict) and "properties" not in schema:
             value = self.describe(schema["additionalProperties"], depth)
             return _Described(f"object of {value.kind}", about + value.about, value.fields)
-        return _Described(type_of(schema), about, self._fields(schema, depth))
+        return _Described(_type_of(schema), about, self._fields(schema, depth))
 
     def _union(self, branches: list[_Described]) -> _Described:
         """Where several branches have a description, each must stay with its own."""
@@ -95,11 +97,8 @@ class _Outline:
         fields = [line for branch in branches for line in branch.fields]
         return _Described(" or ".join(kinds), described[0].about if is_plain else about, fields)
 
-    def _target(self, reference: str, depth: int) -> _Described:
-        target: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
+    def _target(self, schema: Schema, depth: int) -> _Described:
+        target = self._references.target(schema)
         if id(target) in self._open or len(self._open) > 2 * _DEEPEST:
             return _Described("object like its parent")
         self._open.append(id(target))
@@ -116,7 +115,7 @@ class _Outline:
         return lines
 
 
-def type_of(schema: Schema) -> str:
+def _type_of(schema: Schema) -> str:
     kind = schema.get("format") or schema.get("type", "object" if "properties" in schema else _ANY)
     words = " or ".join(kind) if isinstance(kind, list) else str(kind)
     if "minimum" in schema and "maximum" in schema:

@@ -6,14 +6,11 @@ its own `$defs`. The validator runs on this form, and the grammar is derived fro
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from referencing import Registry, Resource
-from referencing.jsonschema import DRAFT202012
-
 from makeway.protocol.constraint import Schema
+from makeway.structure.references import References
 from makeway.structure.scalars import FORMATS, is_regex
 
 MAX_REFERENCES = 1000
@@ -49,14 +46,8 @@ class Unenforceable(Exception):
         super().__init__(f"{keyword if ' ' in keyword else repr(keyword)} at {path} {reason}")
 
 
-@dataclass(frozen=True)
-class _Place:
-    path: str
-    resolver: Any
-
-    def at(self, *steps: str | int) -> "_Place":
-        escaped = (str(step).replace("~", "~0").replace("/", "~1") for step in steps)
-        return replace(self, path="/".join([self.path, *escaped]))
+def _below(path: str, *steps: str | int) -> str:
+    return "/".join([path, *(str(step).replace("~", "~0").replace("/", "~1") for step in steps)])
 
 
 def normalized(schema: Schema) -> tuple[Schema, list[Unenforceable]]:
@@ -83,20 +74,19 @@ def references_in_place(node: Any) -> Iterator[str]:
 class _Normalizer:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
+        try:
+            self._references = References(schema)
+        except ValueError:
+            raise Unenforceable("$id", "#", "is malformed") from None
         self._names: dict[int, str] = {}
-        self._pending: deque[tuple[str, Any, _Place]] = deque()
+        self._pending: deque[tuple[str, Any, str]] = deque()
         self.faults: list[Unenforceable] = []
 
     def result(self) -> Schema:
-        try:
-            resource = Resource.from_contents(self._schema, DRAFT202012)
-            resolver = Registry[Any]().resolver_with_root(resource)
-        except (AttributeError, TypeError, ValueError):
-            raise Unenforceable("$id", "#", "is malformed") from None
-        root, definitions = self._node(self._schema, _Place("#", resolver)), {}
+        root, definitions = self._node(self._schema, "#"), {}
         while self._pending:
-            name, target, place = self._pending.popleft()
-            definitions[name] = self._node(target, place)
+            name, target, path = self._pending.popleft()
+            definitions[name] = self._node(target, path)
         graph = {name: set(references_in_place(node)) for name, node in definitions.items()}
         try:
             TopologicalSorter(graph).prepare()
@@ -104,53 +94,50 @@ class _Normalizer:
             raise Unenforceable("$ref", "#", "leads in a circle") from None
         return {**root, "$defs": definitions}
 
-    def _node(self, schema: Any, place: _Place) -> Any:
+    def _node(self, schema: Any, path: str) -> Any:
         if isinstance(schema, bool):
             return schema
         if not isinstance(schema, dict):
-            self.faults.append(Unenforceable("the value", place.path, "should be a schema"))
+            self.faults.append(Unenforceable("the value", path, "should be a schema"))
             return True
-        if isinstance(schema.get("$id"), str) and schema is not self._schema:
-            inner = place.resolver.in_subresource(DRAFT202012.create_resource(schema))
-            place = replace(place, resolver=inner)
         node = {}
         for keyword, value in _in_todays_words(schema).items():
             try:
-                node[keyword] = self._value(keyword, value, place)
+                node[keyword] = self._value(schema, keyword, value, path)
             except Unenforceable as fault:
                 self.faults.append(fault)
         return {"anyOf": [node, {"type": "null"}]} if schema.get("nullable") is True else node
 
-    def _value(self, keyword: str, value: Any, place: _Place) -> Any:
+    def _value(self, schema: Schema, keyword: str, value: Any, path: str) -> Any:
         if keyword in _UNSUPPORTED:
-            raise Unenforceable(keyword, place.path, "is not supported")
+            raise Unenforceable(keyword, path, "is not supported")
         if not _is_well_formed(keyword, value):
-            raise Unenforceable(keyword, place.path, f"can't be {value!r:.60}")
+            raise Unenforceable(keyword, path, f"can't be {value!r:.60}")
         if keyword == "$ref":
-            return self._reference(value, place)
+            return self._reference(schema, path)
         if keyword in _ONE_SCHEMA:
-            return self._node(value, place.at(keyword))
+            return self._node(value, _below(path, keyword))
         if keyword in _SCHEMA_LISTS:
-            return [self._node(part, place.at(keyword, n)) for n, part in enumerate(value)]
+            return [self._node(part, _below(path, keyword, n)) for n, part in enumerate(value)]
         if keyword in _SCHEMA_MAPS:
-            return {key: self._node(part, place.at(keyword, key)) for key, part in value.items()}
+            return {
+                key: self._node(part, _below(path, keyword, key)) for key, part in value.items()
+            }
         if keyword in ("required", "type") and isinstance(value, list):
             return list(dict.fromkeys(value))
         return int(value) if keyword in _COUNTS else value
 
-    def _reference(self, reference: str, place: _Place) -> str:
+    def _reference(self, schema: Schema, path: str) -> str:
         """Each target goes into `$defs` once. What nothing refers to is left out."""
-        try:
-            target = place.resolver.lookup(reference)
-        except Exception:  # A malformed schema can make the search fail in any way.
-            reason = f"points to {reference!r}, which is not within the schema"
-            raise Unenforceable("$ref", place.path, reason) from None
-        if id(target.contents) not in self._names:
+        if (target := self._references.target(schema)) is None:
+            reason = f"points to {schema['$ref']!r}, which is not within the schema"
+            raise Unenforceable("$ref", path, reason)
+        if id(target) not in self._names:
             if len(self._names) >= MAX_REFERENCES:
-                raise Unenforceable("$ref", place.path, f"is past the limit of {MAX_REFERENCES}")
-            self._names[id(target.contents)] = name = f"d{len(self._names)}"
-            self._pending.append((name, target.contents, _Place(reference, target.resolver)))
-        return f"#/$defs/{self._names[id(target.contents)]}"
+                raise Unenforceable("$ref", path, f"is past the limit of {MAX_REFERENCES}")
+            self._names[id(target)] = name = f"d{len(self._names)}"
+            self._pending.append((name, target, schema["$ref"]))
+        return f"#/$defs/{self._names[id(target)]}"
 
 
 def _in_todays_words(schema: Schema) -> Schema:

@@ -5,16 +5,27 @@ Nothing is assumed silently: each assumption is shown with the option that overr
 
 from dataclasses import dataclass, field
 
+from makeway.declared import option
+from makeway.errors import OptionError
+
 _MOST_LINES = 5
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    sheet: str | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    header_row: int | None = None
-    """Counted from 1. With 0 there is none."""
+    sheet: str | None = option("Which sheet of a workbook.")
+    encoding: str | None = option("The input's encoding, such as cp1252.", max_length=40)
+    separator: str | None = option("Between the input's cells: one character, or tab.")
+    header_row: int | None = option(
+        "The input's line or row with the names. 0: column_1 and so on.", ge=0, lt=2**31
+    )
+
+    def __post_init__(self) -> None:
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        elif self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            message = "{separator} is one character other than a quote, or tab, not {given!r}."
+            raise OptionError(message, given=self.separator)
 
 
 @dataclass
@@ -24,8 +35,8 @@ class Assumptions:
     _made: dict[str, str] = field(default_factory=dict)
     _lines: dict[str, dict[int, None]] = field(default_factory=dict)
 
-    def add(self, what: str, option: str = "") -> None:
-        self._made[what] = option
+    def add(self, what: str, flag: str = "") -> None:
+        self._made[what] = flag
 
     def add_line(self, what: str, line: int) -> None:
         lines = self._lines.setdefault(what, {})
@@ -34,8 +45,8 @@ class Assumptions:
 
     def sentence(self, *, with_options: bool) -> str | None:
         parts = [
-            f"{what} ({option})" if option and with_options else what
-            for what, option in self._made.items()
+            f"{what} ({flag})" if flag and with_options else what
+            for what, flag in self._made.items()
         ]
         for what, lines in self._lines.items():
             listed = ", ".join(map(str, list(lines)[:_MOST_LINES]))

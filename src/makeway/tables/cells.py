@@ -68,7 +68,7 @@ def from_value(value: Any, *, is_nested: bool = False) -> Cell:
     return from_value(value.tolist(), is_nested=is_nested) if is_numpy else str(value)
 
 
-def unreadable(why: str) -> Cell:
+def unreadable(why: str) -> dict[str, Any]:
     return {_TAG: "unreadable", "why": why}
 
 
@@ -114,6 +114,13 @@ def as_text(cell: Cell) -> str:
         return shown(cell["value"], cell["format"])
     moment = as_moment(cell)
     return json.dumps(cell, ensure_ascii=False) if moment is None else str(moment)
+
+
+def label_text(cell: Cell) -> str:
+    """A column of whole numbers with gaps is floats in pandas."""
+    value = as_value(cell)
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return "null" if value is None else as_text(value)
 
 
 def is_blank(cell: Cell) -> bool:

@@ -94,6 +94,14 @@ class OutputFile:
         return self._record.read_text().split() if self._record.exists() else []
 
 
+def report_file(
+    path: str | os.PathLike[str] | None, *, overwrite: bool, source: Path | None = None
+) -> OutputFile | None:
+    if path is not None and Path(path).suffix.lower() != ".json":
+        raise RequestError("The report's name must end in .json.")
+    return None if path is None else OutputFile(Path(path), overwrite=overwrite, source=source)
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

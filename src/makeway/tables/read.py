@@ -4,7 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 from zipfile import is_zipfile
 
-from makeway.errors import RequestError
+from makeway.errors import OptionError, RequestError
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import Table
 from makeway.tables.compression import compression_of, kind_of, unpacked_size
@@ -27,8 +27,9 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
         _check_file(path, kind)
     for each in fields(options):
         if each.name not in options_for(path) and getattr(options, each.name) is not None:
-            option = each.name.replace("_", "-")
-            raise RequestError(f"--{option} has no meaning for a file such as {path}.")
+            raise OptionError(
+                f"{{{each.name}}} has no meaning for a file such as {{path}}.", path=path
+            )
     if path.is_dir() or kind in DOCUMENTS:
         return read_documents(path, wanted, options.encoding, assumptions)
     if kind == ".parquet":

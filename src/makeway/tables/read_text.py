@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from makeway.errors import RequestError
+from makeway.errors import OptionError, RequestError
 from makeway.tables import header as headers
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import MAX_ROW_CHARACTERS, Row, Table, no_rows
@@ -51,7 +51,9 @@ def read_text(
     separator, width = best.dialect.separator, len(best.header[1])
     if others and others[0].score == best.score and width > 1:
         both = " or at ".join(_SEPARATORS[each.dialect.separator] for each in (best, others[0]))
-        raise RequestError(f"{path} can be split at {both}. Say which with --separator.")
+        raise OptionError(
+            "{path} can be split at {both}. Say which with {separator}.", path=path, both=both
+        )
     if not given and separator != usual:
         how = f"{_SEPARATORS[separator]} between cells" if width > 1 else "a single column"
         assumptions.add(how, "--separator")
@@ -190,10 +192,13 @@ def _body(dialect: _Dialect, header: Row, assumptions: Assumptions) -> Iterator[
         if number <= start or not any(map(str.strip, cells)):
             continue
         if headers.filled(cells[width:]):
-            raise RequestError(
-                f"{dialect.path}, line {number} has {len(cells)} cells, but the header has "
-                f"{width}. Name every column, and put quotes around text that holds the separator. "
-                "See also --separator and --header-row."
+            raise OptionError(
+                "{place} has {count} cells, but the header has {width}. Name every column, and put "
+                "quotes around text that holds the separator. "
+                "See also {separator} and {header_row}.",
+                place=f"{dialect.path}, line {number}",
+                count=len(cells),
+                width=width,
             )
         if len(cells) < width:
             assumptions.add_line("empty cells at the end of the short", number)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from makeway.errors import RequestError
+from makeway.errors import OptionError, RequestError
 from makeway.tables import header as headers
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import Cell, Row, Table, as_text, no_rows, plain_name
@@ -76,9 +76,8 @@ def _choose_sheet(book: Workbook, wanted: set[str], given: str | None) -> str:
     if not fitting:
         raise no_rows(book.path)
     if len(fitting) > 1:
-        raise RequestError(
-            f"{book.path} has several sheets. Choose one with --sheet: {', '.join(fitting)}."
-        )
+        message = "{path} has several sheets. Choose one with {sheet}: {names}."
+        raise OptionError(message, path=book.path, names=", ".join(fitting))
     return fitting[0]
 
 

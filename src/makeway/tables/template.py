@@ -28,7 +28,13 @@ def find_column(name: str, columns: list[str]) -> int | None:
     return found[0] if found else None
 
 
-def no_such_column(name: str, columns: list[str]) -> RequestError:
+def column_named(name: str, columns: list[str]) -> int:
+    if (column := find_column(name, columns)) is None:
+        raise _no_such_column(name, columns)
+    return column
+
+
+def _no_such_column(name: str, columns: list[str]) -> RequestError:
     close = get_close_matches(name, columns, n=1)
     hint = f" Did you mean {{{close[0]}}}?" if close else ""
     return RequestError(
@@ -43,7 +49,7 @@ def check_spelling(template: str, columns: list[str]) -> None:
         if find_column(name, columns) is None and _DECORATED.fullmatch(name):
             has_alike = any(_DECORATED.fullmatch(column) for column in columns)
             if has_alike or get_close_matches(_bare(name), bare, cutoff=0.75):
-                raise no_such_column(name, columns)
+                raise _no_such_column(name, columns)
 
 
 def _bare(name: str) -> str:
@@ -61,7 +67,7 @@ class RowTemplate:
                 self._parts += [template[position : match.start()], column]
                 position = match.end()
             elif not doubled and _is_meant_as_column(match[1], columns):
-                raise no_such_column(match[1], columns)
+                raise _no_such_column(match[1], columns)
         self._parts.append(template[position:])
         self.used = sorted({part for part in self._parts if isinstance(part, int)})
         if not (self.used or has_image):

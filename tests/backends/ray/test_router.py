@@ -10,8 +10,7 @@ import pytest
 
 from makeway.backends.ray.router import MOVES, Router
 from makeway.errors import CrashError
-from makeway.jobs.runner import JobRunner
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.models.model_file import ModelFile
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo, Stats
@@ -19,12 +18,11 @@ from makeway.protocol.conversation import Conversation, Message
 from makeway.protocol.events import Done, Text
 from makeway.protocol.request import Request
 from makeway.protocol.settings import EngineSettings
-from makeway.server.rows.work import work_for
 from makeway.workers import supervisor
 from makeway.workers.child import ChildWorker
 from makeway.workers.opener import open_local
 from makeway.workers.supervisor import ProcessExit, Supervisor
-from tests.jobs.test_runner import outcome, submit
+from tests.support.jobs import outcome, running, submitted
 from tests.support.processes import eventually, workers
 
 INFO = ModelInfo("m", "cpu", 100, 16, "same")
@@ -145,8 +143,8 @@ def test_a_job_uses_all_replicas_and_outlives_one(tiny_model, home):
     texts = [f"row {number}" for number in range(60)]
     with routed([Supervisor(INFO, start) for _ in range(2)]) as router:
         store = JobStore(home)
-        job = submit(store, texts, model=router.info.fingerprint, fields={"max_tokens": 60})
-        with closing(JobRunner(store, router, partial(work_for, router))):
+        job = submitted(store, "rows", texts, model=router.info.fingerprint, max_tokens=60)
+        with running(store, router):
             eventually(lambda: all(each.running["batch"] for each in router.stats().replicas))
             workers(os.getpid())[0].kill()
             results = outcome(store, job)

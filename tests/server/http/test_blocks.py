@@ -6,7 +6,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from makeway.errors import CrashError
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.events import Done, Reasoning, Text, ToolCall
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog, Served

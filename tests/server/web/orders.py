@@ -2,9 +2,9 @@
 
 import io
 
-from makeway.jobs.store import Finished
+from makeway.jobs.store.answers import Answers, Finished
 from makeway.protocol.backend import ModelInfo
-from makeway.server.web.form import Order
+from makeway.server.web.form import Form
 
 MODEL = ModelInfo("model", "CPU", 512, 4, "fingerprint")
 LETTERS = "text\na\nb\nc\nd\ne\n"
@@ -15,13 +15,13 @@ def uploaded(jobs, content, name="in.csv"):
     return {"upload": jobs.uploads.add(io.BytesIO(content.encode()), name), "name": name}
 
 
-def start(jobs, content=LETTERS, **order):
-    return jobs.start(Order(**{"prompt": "{text}"} | order, **uploaded(jobs, content)), MODEL)
+def start(jobs, content=LETTERS, **form):
+    return jobs.start(Form(**{"prompt": "{text}"} | form, **uploaded(jobs, content)), MODEL)
 
 
 def answer(jobs, job, *results):
-    """The open rows get these in turn."""
-    rows = jobs.store.rows(job)
-    finished = [(row, results[row.position % len(results)]) for row in rows]
-    jobs.store.record([Finished(job.number, row, "error" in r, r) for row, r in finished])
-    return [result for _, _, result in jobs.store.results(job)]
+    """The open rows get these results in turn."""
+    answers = Answers(jobs.store, job)
+    finished = [(row, results[row.position % len(results)]) for row in answers.rows()]
+    answers.record([Finished(row, "error" in result, result) for row, result in finished])
+    return [result for _, _, result in answers]

@@ -4,14 +4,14 @@ import json
 import pytest
 
 from makeway.errors import RequestError
-from makeway.jobs.corrections import Corrections
-from makeway.jobs.store import SKIPPED, JobStore
-from makeway.jobs.table import TableSpec
-from makeway.protocol.constraint import schema_format
+from makeway.jobs.options import BatchOptions
+from makeway.jobs.rows import SKIPPED
+from makeway.jobs.store.corrections import Corrections
+from makeway.jobs.store.jobs import JobStore
 from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
 from makeway.server.web.fields import fields_of
-from makeway.server.web.form import Order, form_of
+from makeway.server.web.form import Form, form_of
 from makeway.server.web.jobs import PageJobs
 from makeway.server.web.review import examples_of, review_page
 from tests.server.web.orders import MODEL, MOOD, answer, start
@@ -49,7 +49,7 @@ def listed(jobs, job, field, *, reviewed=False):
 
 
 def test_the_least_confident_answers_come_first_in_any_field(jobs, job, monkeypatch):
-    monkeypatch.setattr("makeway.jobs.corrections._PAGE_ROWS", 1)
+    monkeypatch.setattr("makeway.jobs.store.corrections._PAGE_ROWS", 1)
     assert (listed(jobs, job, "mood"), listed(jobs, job, ODD)) == ([1, 4, 0], [0, 4, 1])
     Corrections(jobs.store, job).set("mood", 4, "bad")
     assert (listed(jobs, job, "mood"), listed(jobs, job, "mood", reviewed=True)) == ([1, 0], [4])
@@ -93,21 +93,21 @@ def test_corrections_become_examples_and_go_with_the_rows_to_a_new_job(jobs, job
     for change in [("mood", 0, "good"), ("mood", 4, "bad"), (ODD, 4, "false")]:
         Corrections(jobs.store, job).set(*change)
     form = form_of(job) | {"job": job.id, "name": job.name}
-    taught = jobs.start(Order(**form | {"examples": examples_of(jobs.store, job)}), MODEL)
-    assert [(asked, json.loads(given)) for asked, given in taught.spec["examples"]] == [
+    taught = jobs.start(Form(**form | {"examples": examples_of(jobs.store, job)}), MODEL)
+    assert [(asked, json.loads(given)) for asked, given in taught.options.examples] == [
         ("e", {"mood": "bad", ODD: False}),
         ("a", {"mood": "good", ODD: True}),
     ]
     assert Corrections(jobs.store, taught).all() == Corrections(jobs.store, job).all()
     assert len(form_of(taught)["examples"]) == 2
-    other = jobs.start(Order(**form | {"fields": [MOOD | {"choices": ["bad", "so-so"]}]}), MODEL)
+    other = jobs.start(Form(**form | {"fields": [MOOD | {"choices": ["bad", "so-so"]}]}), MODEL)
     assert Corrections(jobs.store, other).all() == {"mood": {4: "bad"}}
 
 
 def test_of_two_corrections_the_newer_one_counts(jobs):
     def remake(job, prompt):
         made = jobs.start(
-            Order(**form_of(job) | {"prompt": prompt}, job=job.id, name=job.name), MODEL
+            Form(**form_of(job) | {"prompt": prompt}, job=job.id, name=job.name), MODEL
         )
         answer(jobs, made, {"text": "good"})
         return made
@@ -123,7 +123,7 @@ def test_of_two_corrections_the_newer_one_counts(jobs):
 
 def test_the_column_to_shorten_is_that_of_a_row_which_was_too_long(jobs):
     job = start(jobs, "a,b\nlonger,x\ny,longer\n", prompt="{a} {b}")
-    answer(jobs, job, {"error": "Other."}, {"error": "The maximum context length is 5."})
+    answer(jobs, job, {"error": "Other."}, {"error": "Long.", "code": "context_length_exceeded"})
     assert details_of(jobs.store, jobs.store.get(job.id))["failures"]["shorten"] == "b"
 
 
@@ -136,9 +136,8 @@ def test_a_column_of_ids_is_refused_as_the_truth(jobs):
 
 def test_each_kind_of_failure_has_its_cure_which_keeps_the_answers(jobs):
     job = start(jobs, max_tokens=8)
-    cut = "The answer was cut off after {} tokens."
-    errors = [cut.format(8), cut.format(3), "This model's maximum context length is 5.", "Other."]
-    answer(jobs, job, *({"error": error} for error in errors), {"text": "kept"})
+    codes = ["max_tokens_reached", "context_length_exceeded", "context_length_exceeded", None]
+    answer(jobs, job, *({"error": "Any words.", "code": code} for code in codes), {"text": "kept"})
     failures = details_of(jobs.store, job := jobs.store.get(job.id))["failures"]
     assert [failures[name] for name in ("cut_off", "too_long", "other", "shorten")] == [
         1,
@@ -173,5 +172,4 @@ def test_each_kind_of_failure_has_its_cure_which_keeps_the_answers(jobs):
 )
 def test_a_schema_fills_the_form_only_if_nothing_of_it_is_lost(properties, kinds):
     schema = {"type": "object", "properties": properties, "required": list(properties)}
-    fields = fields_of(TableSpec(columns=[], fields={"response_format": schema_format(schema)}))
-    assert (fields and [field.kind for field in fields]) == kinds
+    assert ([each["kind"] for each in fields_of(BatchOptions(schema=schema), {})] or None) == kinds

@@ -10,15 +10,17 @@ import psutil
 import pytest
 
 from makeway.errors import RequestError
-from makeway.jobs.store import Finished, JobStore, NoSuchJob
+from makeway.jobs.store.answers import Answers, Finished
+from makeway.jobs.store.jobs import JobStore, NoSuchJob
 from makeway.machine.peers import OwnPeers
 from makeway.server.web import uploads
 from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
-from makeway.server.web.form import Order
+from makeway.server.web.form import Form
 from makeway.server.web.jobs import PageJobs
 from makeway.server.web.sources import Source
 from tests.server.web.orders import MODEL, MOOD, answer, start, uploaded
+from tests.support.jobs import submitted
 from tests.support.processes import eventually
 
 
@@ -91,7 +93,7 @@ def test_starting_again_destroys_no_answer(jobs, change):
     first = start(jobs, truncate="text")
     answers = answer(jobs, first, {"text": "kept", "truncated": True})
     assert start(jobs, **{"truncate": "text"} | change).done == 0
-    assert [result for *_, result in jobs.store.results(first)] == answers
+    assert [result for *_, result in Answers(jobs.store, first)] == answers
 
 
 def test_another_file_of_the_same_name_replaces_nothing(jobs):
@@ -104,9 +106,9 @@ def test_another_file_of_the_same_name_replaces_nothing(jobs):
 
 
 def test_only_the_owner_sees_the_commands_jobs_and_their_rows(jobs):
-    job = jobs.store.start(jobs.store.create("job", {}, name="own.csv", model="", model_name=""))
+    job = submitted(jobs.store, "own.csv", ["a"])
     assert jobs.listed() == []
-    order = Order(job=job.id, name="x", prompt="{text}")
+    order = Form(job=job.id, name="x", prompt="{text}")
     for look in (
         lambda: jobs.get(job.id),
         lambda: jobs.preview(order),
@@ -122,7 +124,7 @@ def test_only_the_owner_sees_the_commands_jobs_and_their_rows(jobs):
 
 def test_the_owner_is_known_by_a_direct_connection(http, server):
     store = JobStore(server.home)
-    store.start(store.create("job", {}, name="own.csv", model="", model_name=""))
+    submitted(store, "own.csv", ["a"])
 
     def names(**headers):
         return [
@@ -189,7 +191,7 @@ def test_uploads_and_trials_do_not_pile_up(jobs, tmp_path, monkeypatch):
     for number in range(uploads.KEPT_FILES + 3):
         newest = uploaded(jobs, f"text\n{number}\n")
     assert len(list(folder.iterdir())) == uploads.KEPT_FILES
-    jobs.start(Order(prompt="{text}", sample=3, **newest), MODEL)
+    jobs.start(Form(prompt="{text}", sample=3, **newest), MODEL)
     for path in folder.iterdir():
         os.utime(path, (0, time.time() - uploads.KEPT_SECONDS - 1))
     monkeypatch.setattr("makeway.server.web.jobs.TRIAL_SECONDS", -1)
@@ -227,8 +229,8 @@ def test_braces_that_are_no_column_stay(jobs):
 def test_the_preview_is_the_table_that_runs(jobs, content, source):
     preview = jobs.preview(Source(**source, **uploaded(jobs, content)))
     job = start(jobs, content, **source)
-    assert (preview.columns, preview.count) == (job.spec["columns"], job.total)
-    assert preview.rows == [row.content for row in jobs.store.rows(job)]
+    assert (preview.columns, preview.count) == (job.layout.columns, job.total)
+    assert preview.rows == [row.content for row in Answers(jobs.store, job).rows()]
 
 
 def test_a_readers_advice_names_the_pages_controls(jobs):
@@ -238,7 +240,7 @@ def test_a_readers_advice_names_the_pages_controls(jobs):
 
 
 def test_labels_are_counted_once_as_they_arrive(jobs, monkeypatch):
-    monkeypatch.setattr("makeway.jobs.store._PAGE_ROWS", 3)
+    monkeypatch.setattr("makeway.jobs.store.answers._PAGE_ROWS", 3)
     content = "text,gold\n" + "".join(f"{n},good\n" for n in range(10))
     job, other = start(jobs, content, fields=[MOOD]), start(jobs)
 
@@ -248,10 +250,10 @@ def test_labels_are_counted_once_as_they_arrive(jobs, monkeypatch):
         return checks["fields"]["mood"]["counts"], checks["fields"]["mood"].get("accuracy")
 
     assert counts() == ({"good": 0, "bad": 0}, None)
-    rows = list(jobs.store.rows(job))
-    jobs.store.record([Finished(job.number, row, False, {"text": "good"}) for row in rows[:5:-1]])
+    rows = list(Answers(jobs.store, job).rows())
+    Answers(jobs.store, job).record([Finished(row, False, {"text": "good"}) for row in rows[:5:-1]])
     answer(jobs, other, {"text": "bad"})
-    jobs.store.record([Finished(job.number, rows[0], True, {"error": "No."})])
+    Answers(jobs.store, job).record([Finished(rows[0], True, {"error": "No."})])
     assert counts() == ({"good": 4, "bad": 0}, 1)
     jobs.store.delete(other)
     answer(jobs, jobs.store.start(job), {"text": "bad"})

@@ -6,6 +6,7 @@ As on the local engine, users' text never becomes a control token.
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -49,8 +50,6 @@ class Translator:
         prompt = request.prompt
         body: Json = {"priority": _PRIORITIES[request.lane], "model": self._model}
         check_request(request, self._info)
-        if request.labels:
-            raise RequestError("Confidence and votes need the local engine, not vLLM.")
         if isinstance(prompt, Texts):
             body |= {"input": prompt.texts, "encoding_format": "base64"}
             return EMBEDDINGS, body | ({"truncate_prompt_tokens": -1} if prompt.truncate else {})
@@ -85,6 +84,9 @@ class Translator:
         return {"prompt": prompt}
 
     def _conversation(self, chat: Conversation, constraint: Constraint | None) -> Json:
+        continues = chat.continues(constrained=bool(constraint))
+        if continues and not chat.messages[-1].content:  # An empty answer is a new turn.
+            chat, continues = replace(chat, messages=chat.messages[:-1]), False
         messages = instructed_messages(chat, constraint)
         # vLLM can't show a tool without allowing it.
         tools = shown_tools(chat.tools.callable) if chat.tools else None
@@ -96,7 +98,6 @@ class Translator:
         variables = thinking_switches(chat) | chat.template_variables
         fields = {"messages": messages, "tools": tools, "chat_template_kwargs": variables}
         going_on = {"continue_final_message": True, "add_generation_prompt": False}
-        continues = chat.continues(constrained=bool(constraint)) and chat.messages[-1].content
         masked = {name: self._masked(value) for name, value in fields.items() if value}
         return masked | (going_on if continues else {})
 

@@ -57,7 +57,9 @@ class Connection:
         identity = [served.get("root") or served["id"], self._launch and self._launch.identity]
         fingerprint = hashlib.sha256(f"vllm {identity!a}".encode()).hexdigest()[:16]
         name, ctx = self._name or ModelName(served["id"]).label, served["max_model_len"]
-        info = ModelInfo(name, "vllm", ctx, self._slots, fingerprint, kind, dimensions)
+        info = ModelInfo(
+            name, "vllm", ctx, self._slots, fingerprint, kind, dimensions, scores_labels=False
+        )
         info = info.with_obstacle("the model runs on vLLM")
         self._translator = Translator(served["id"], info, client.tokenize)
         self._kv_tokens = client.kv_cache()[0]

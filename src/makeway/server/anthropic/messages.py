@@ -10,10 +10,10 @@ from fastapi import Response
 from pydantic import BaseModel, Field, field_validator
 
 from makeway.errors import ModelError
-from makeway.protocol import Json
+from makeway.protocol import Json, ReasoningEffort
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import Schema, parse_answer
-from makeway.protocol.conversation import Function, Message, Parts, ReasoningEffort, Tools, joined
+from makeway.protocol.conversation import Function, Message, Parts, Tools, joined
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
 from makeway.protocol.image import Image

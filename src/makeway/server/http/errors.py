@@ -11,30 +11,25 @@ from starlette.types import Scope
 from makeway.errors import (
     ClosedError,
     ContextLengthError,
-    InvalidAnswerError,
     MakewayError,
     OverloadedError,
     RequestError,
     UnavailableError,
 )
-from makeway.jobs.store import NoSuchJob
+from makeway.jobs.store.jobs import NoSuchJob
 from makeway.protocol import Json
 from makeway.protocol.validation import describe
 from makeway.server.catalog import ModelNotFound
 from makeway.server.http.encoding import json_response
-from makeway.server.http.history import NoSuchResponse
 
-_STATUS_AND_CODE: list[tuple[type[Exception], int, str | None]] = [
-    (ContextLengthError, 400, "context_length_exceeded"),
-    (NoSuchJob, 404, None),
-    (ModelNotFound, 404, "model_not_found"),
-    (NoSuchResponse, 400, "previous_response_not_found"),
-    (RequestError, 400, None),
-    (OverloadedError, 429, "rate_limit_exceeded"),
-    (UnavailableError, 503, "model_unavailable"),
-    (InvalidAnswerError, 500, "invalid_answer"),
-    (Exception, 500, None),
-]
+_STATUSES: dict[type[Exception], int] = {
+    NoSuchJob: 404,
+    ModelNotFound: 404,
+    RequestError: 400,
+    OverloadedError: 429,
+    UnavailableError: 503,
+    Exception: 500,
+}
 
 _ANTHROPIC_TYPES = {
     401: "authentication_error",
@@ -62,9 +57,10 @@ def error_body(error: Exception) -> tuple[int, Json]:
     if isinstance(error, HTTPException):
         status, code, message = error.status_code, getattr(error, "code", None), error.detail
     else:
-        status, code = next(row[1:] for row in _STATUS_AND_CODE if isinstance(error, row[0]))
-        known = isinstance(error, MakewayError)
-        message = str(error) if known else "An internal error occurred. See the server's log."
+        status = next(each for kind, each in _STATUSES.items() if isinstance(error, kind))
+        code, message = None, "An internal error occurred. See the server's log."
+        if isinstance(error, MakewayError):
+            code, message = error.code, str(error)
     kind = "server_error" if status >= 500 else "invalid_request_error"
     param = getattr(error, "param", None)
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}

@@ -10,7 +10,7 @@ MOST_RESPONSES, MOST_BYTES = 1000, 64 * 2**20
 
 
 class NoSuchResponse(RequestError):
-    pass
+    code = "previous_response_not_found"
 
 
 class History:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from makeway.jobs.database import StoreError
+from makeway.jobs.store.database import StoreError
 from makeway.server.http.errors import error_body
 from makeway.server.http.replies import Reply
 

@@ -5,7 +5,7 @@ from typing import cast
 
 from fastapi import FastAPI, Request
 
-from makeway.jobs.store import JobStore
+from makeway.jobs.store.jobs import JobStore
 from makeway.server.catalog import Catalog
 from makeway.server.http.history import History
 

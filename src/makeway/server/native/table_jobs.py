@@ -1,17 +1,20 @@
 """The routes behind `makeway batch`. They are private, and may change with any release."""
 
 import json
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import Request, Response
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
-from makeway.jobs import control
-from makeway.jobs.store import Job
-from makeway.jobs.table import TableSpec
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import SERVER_USER, Job
+from makeway.jobs.store.jobs import NoSuchJob
+from makeway.jobs.submit import Intake, Submission, wording_remark
 from makeway.protocol import Json
-from makeway.protocol.validation import Items, validated
+from makeway.protocol.backend import ModelInfo, ModelKind
+from makeway.protocol.validation import Items
 from makeway.server.http.encoding import json_response
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
@@ -20,17 +23,13 @@ from makeway.tables.cells import MAX_ROW_CHARACTERS
 router = json_router(prefix="/internal/jobs", include_in_schema=False)
 
 
-class NewJob(BaseModel):
-    spec: TableSpec
-    source: str
-    target: str | None = None
-    input: str
+class NewJob(Submission):
     model: str | None = None
 
 
 class Rows(BaseModel):
     rows: Items[Annotated[str, Field(max_length=6 * MAX_ROW_CHARACTERS)]]
-    """Each as JSON text, so that the limits on a body's lists don't apply to its cells."""
+    """Each row's cells and images as JSON text, which the limits on a body's lists don't count."""
 
 
 class Start(BaseModel):
@@ -38,55 +37,37 @@ class Start(BaseModel):
 
 
 @router.post("")
-def find_or_create(body: NewJob, http: Request) -> Json:
-    """A job whose status is `uploading` wants its rows. Any other has them already."""
-    model = (
-        state_of(http)
-        .catalog.find(body.model, "embedding" if body.spec.embed else "chat")
-        .backend.info
-    )
-    job = control.find_or_create(
-        state_of(http).jobs,
-        body.spec,
-        model,
-        source=body.source,
-        name=body.source,
-        rows_digest=body.input,
-        target=body.target,
-    )
-    spec = TableSpec(**job.spec)
-    is_older = spec.is_instructed and spec.instruction < body.spec.instruction
-    return progress_of(job, http) | {"has_older_instruction": is_older}
+def open_job(body: NewJob, http: Request) -> Json:
+    kind: ModelKind = "embedding" if body.options.kind == "embed" else "chat"
+    model = state_of(http).catalog.find(body.model, kind).backend.info
+    job_id, wants_rows = _intake(http, model).open(body)
+    return {"id": job_id, "wants_rows": wants_rows}
 
 
 @router.post("/{job_id}/rows")
 def add_rows(job_id: str, body: Rows, http: Request) -> Json:
-    job = _job(job_id, http)
-    spec = validated(TableSpec, job.spec)
-    try:
-        rows = list(map(json.loads, body.rows))
-    except ValueError:
-        raise RequestError("Each row must be JSON text.") from None
-    width = len(spec.columns) + (spec.image is not None)
-    if any(not isinstance(cells, list) or len(cells) != width for cells in rows):
-        raise RequestError("Each row needs one cell for each column.")
-    state_of(http).jobs.add_rows(job, [(spec.digest(cells), cells) for cells in rows])
+    rows = []
+    for text in body.rows:
+        with suppress(ValueError):
+            match json.loads(text):
+                case [list(cells), dict() | None as images]:
+                    rows.append((cells, images))
+                    continue
+        raise RequestError("Each row must be the JSON text of its cells and its images.")
+    _intake(http).add_rows(_job(job_id, http).id, rows)
     return {}
 
 
 @router.post("/{job_id}/start")
 def start(job_id: str, body: Start, http: Request) -> Json:
-    job = control.start_job(state_of(http).jobs, _job(job_id, http), body.target)
+    job = _intake(http).start(_job(job_id, http).id, body.target)
     state_of(http).catalog.wake_runners()
-    return progress_of(job, http)
+    return progress_of(job, http) | {"wording": wording_remark(state_of(http).jobs, job)}
 
 
 @router.post("/{job_id}/pause")
 def pause(job_id: str, http: Request) -> Json:
-    """An upload can't go on later, so it is dropped."""
-    job = state_of(http).jobs.change(_job(job_id, http), "paused", only_from=["in_progress"])
-    if job.status == "uploading":
-        state_of(http).jobs.delete(job)
+    job = _intake(http).pause(_job(job_id, http).id)
     state_of(http).catalog.wake_runners()
     return progress_of(job, http)
 
@@ -98,11 +79,17 @@ def progress(job_id: str, http: Request) -> Json:
 
 @router.get("/{job_id}/results")
 def results(job_id: str, after: int, http: Request) -> Response:
-    return json_response({"results": state_of(http).jobs.results_page(_job(job_id, http), after)})
+    return json_response({"results": Answers(state_of(http).jobs, _job(job_id, http)).page(after)})
+
+
+def _intake(http: Request, model: ModelInfo | None = None) -> Intake:
+    return Intake(state_of(http).jobs, "command", SERVER_USER, model)
 
 
 def _job(job_id: str, http: Request) -> Job:
-    return control.as_table_job(state_of(http).jobs.get(job_id))
+    if (job := state_of(http).jobs.get(job_id)).origin != "command":
+        raise NoSuchJob(job_id)
+    return job
 
 
 def progress_of(job: Job, http: Request) -> Json:

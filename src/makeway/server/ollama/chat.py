@@ -11,10 +11,9 @@ from fastapi import Response
 from pydantic import BaseModel
 
 from makeway.errors import RequestError
-from makeway.protocol import Json
+from makeway.protocol import Json, ReasoningEffort
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import ANY_OBJECT, Schema, parse_answer, schema_format
-from makeway.protocol.conversation import ReasoningEffort
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text
 from makeway.protocol.request import Infill, Lane, Request
 from makeway.protocol.validation import Items, validated

@@ -8,16 +8,18 @@ from fastapi import Query, Request
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
-from makeway.jobs import batches
-from makeway.jobs.batch_output import result_file_id
-from makeway.jobs.store import Job, NoSuchJob
-from makeway.jobs.table import INSTRUCTION
+from makeway.jobs.export import result_file_id
+from makeway.jobs.inputs import api_batch
+from makeway.jobs.options import ApiBatchOptions
+from makeway.jobs.store.job import SHARED, Job
+from makeway.jobs.store.jobs import NoSuchJob
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.server.catalog import ModelNotFound
 from makeway.server.http.errors import Refusal
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
+from makeway.server.openai.batch_lines import ROUTES
 from makeway.server.openai.files import LONGEST_LIFETIME, files_of, find_file, page_of
 
 Metadata = Annotated[dict[str, Annotated[str, Field(max_length=512)]], Field(fail_fast=True)]
@@ -40,8 +42,8 @@ class NewBatch(BaseModel):
 
 @router.post("/batches")
 def create(body: NewBatch, http: Request) -> Json:
-    if body.endpoint not in batches.ENDPOINTS:
-        raise RequestError(f"endpoint must be {' or '.join(batches.ENDPOINTS)}.", "endpoint")
+    if body.endpoint not in ROUTES:
+        raise RequestError(f"endpoint must be {' or '.join(ROUTES)}.", "endpoint")
     file = find_file(body.input_file_id, http)
     if file["purpose"] != "batch":
         raise RequestError("The input file must be uploaded with purpose 'batch'.", "input_file_id")
@@ -49,7 +51,7 @@ def create(body: NewBatch, http: Request) -> Json:
     path, expiry = files_of(http).path(file), body.output_expires_after
 
     def model_of(name: str | None) -> ModelInfo:
-        return state_of(http).catalog.find(name, batches.ENDPOINTS[body.endpoint]).backend.info
+        return state_of(http).catalog.find(name, ROUTES[body.endpoint].model_kind).backend.info
 
     @cache  # Finding a name may search the library.
     def has_model(name: str | None) -> bool:
@@ -57,14 +59,18 @@ def create(body: NewBatch, http: Request) -> Json:
             return not name or model_of(name).name == model.name
         return False
 
-    model = model_of(batches.first_model(path))
-    spec = body.model_dump(exclude={"output_expires_after"})
-    spec["output_lifetime"] = expiry and expiry.seconds
-    spec["instruction"] = INSTRUCTION
-    job = store.create(
-        "batch", spec, name=file["filename"], model=model.fingerprint, model_name=model.name
+    model = model_of(api_batch.first_model(path, tuple(ROUTES)))
+    given = body.model_dump(exclude={"output_expires_after"})
+    options = ApiBatchOptions(**given, output_lifetime=expiry.seconds if expiry else None)
+    job = Job(
+        name=file["filename"],
+        origin="api",
+        owner=SHARED,
+        options=options,
+        model=model.fingerprint,
+        model_name=model.name,
     )
-    job = batches.load(store, job, path, has_model)
+    job = api_batch.load(store, store.create(job), path, body.endpoint, has_model)
     state_of(http).catalog.wake_runners()
     return _describe(job)
 
@@ -73,7 +79,7 @@ def create(body: NewBatch, http: Request) -> Json:
 def list_batches(
     http: Request, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
 ) -> Json:
-    listed = [_describe(job) for job in state_of(http).jobs.listed() if job.kind == "batch"]
+    listed = [_describe(job) for job in state_of(http).jobs.listed() if job.origin == "api"]
     return page_of(listed, after, limit, newest_first=True)
 
 
@@ -95,20 +101,20 @@ def cancel(batch_id: str, http: Request) -> Json:
 
 def _batch(batch_id: str, http: Request) -> Job:
     job = state_of(http).jobs.get(batch_id)
-    if job.kind != "batch":
+    if job.origin != "api":
         raise NoSuchJob(batch_id)
     return job
 
 
 def _describe(job: Job) -> Json:
-    errors = job.spec.get("errors")
+    errors = job.notes.get("errors")
     batch = {
         "id": job.id,
         "object": "batch",
         "model": job.model_name,
         "status": job.status,
         **{
-            key: job.spec[key]
+            key: getattr(job.options, key)
             for key in ("input_file_id", "endpoint", "completion_window", "metadata")
         },
         **{f"{status}_at": when for status, when in job.times.items()},

@@ -1,6 +1,7 @@
 """OpenAI's chat completions, translated into requests and back. Each of `n` is a request."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from fastapi import Request as HttpRequest
@@ -8,10 +9,10 @@ from fastapi import Response
 from pydantic import AliasChoices, Field, field_validator
 
 from makeway.errors import RequestError
-from makeway.protocol import Json
+from makeway.protocol import Json, ReasoningEffort
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.conversation import Conversation, Message, ReasoningEffort, Tools, as_content
+from makeway.protocol.conversation import Conversation, Message, Tools, as_content
 from makeway.protocol.events import Done, Event, Logprob, Reasoning, Text, ToolCall
 from makeway.protocol.request import MAX_TOP_LOGPROBS, Lane, Request, TokenLimit
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
@@ -58,12 +59,16 @@ class ChatOptions(OpenAIBody):
         )
         insists = self.continue_final_message or self.add_generation_prompt is False
         afresh = self.continue_final_message is False or self.add_generation_prompt
-        chat = Conversation(messages, variables, tools, self.reasoning_effort, not afresh)
-        if insists and not chat.continues(constrained=bool(self.wanted_form())):
+        chat = Conversation(messages, variables, tools, self.reasoning_effort)
+        continues = chat.continues(constrained=bool(self.wanted_form()))
+        if insists and (afresh or not continues):
             name = (
                 "continue_final_message" if self.continue_final_message else "add_generation_prompt"
             )
             raise RequestError(f"{name}: {NOT_CONTINUED}", name)
+        if afresh and continues and (messages[-1].content or messages[-1].reasoning_content):
+            # To continue an empty message is to begin a new turn.
+            chat = replace(chat, messages=[*messages, Message(role="assistant")])
         return Request(
             chat,
             self.sampling(self.max_completion_tokens or self.max_tokens),

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Query, Request, UploadFile
 from fastapi.responses import FileResponse
 
-from makeway.jobs.files import File, FileStore
+from makeway.jobs.store.files import File, FileStore
 from makeway.protocol import Json
 from makeway.server.http.errors import Refusal
 from makeway.server.http.state import state_of

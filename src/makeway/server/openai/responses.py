@@ -8,10 +8,10 @@ from fastapi import Response
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from makeway.errors import RequestError
-from makeway.protocol import Json
+from makeway.protocol import Json, ReasoningEffort
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import unwrapped
-from makeway.protocol.conversation import Function, Message, ReasoningEffort, Tools
+from makeway.protocol.conversation import Function, Message, Tools
 from makeway.protocol.request import Lane, Request, TokenLimit
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import Items, validated

@@ -9,9 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from makeway.errors import RequestError
-from makeway.jobs.checking import Checker
-from makeway.jobs.store import Job, JobStore
-from makeway.jobs.table import TableSpec
+from makeway.jobs.checks.checker import Checker
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.tasks.choose import chat_task_of
 from makeway.protocol import Json
 
 _MOST_STRAYS = 200
@@ -33,8 +35,8 @@ def _count(store: Path, job: str, run: int, truths: tuple[tuple[str, str], ...])
 def checks_of(store: JobStore, job: Job, truths: dict[str, str]) -> Json:
     count = _count(store.database.path, job.id, job.run, tuple(sorted(truths.items())))
     with count.lock:
-        checker = count.checker = count.checker or Checker(TableSpec(**job.spec), truths)
-        arrivals, count.mark = store.arrivals(job, count.mark)
+        checker = count.checker = count.checker or Checker(chat_task_of(job), truths)
+        arrivals, count.mark = Answers(store, job).arrivals(count.mark)
         for _ in checker.counted(arrivals):
             pass
         report = checker.report()

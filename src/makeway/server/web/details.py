@@ -1,115 +1,116 @@
-"""What a job's card shows besides its progress: settings, first answers, and cures for failures."""
+"""What a job's card shows besides its progress: its settings, first answers and failures."""
 
 import json
-import re
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import islice
+from typing import Any
 
-from makeway.jobs.store import Job, JobStore
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_output import TableOutput
+from makeway.errors import ContextLengthError
+from makeway.jobs.options import ApiBatchOptions, BatchOptions, TableJobOptions
+from makeway.jobs.output import TableOutput
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.submit import wording_remark
+from makeway.jobs.tasks.base import TableTask
+from makeway.jobs.tasks.choose import table_task_of
+from makeway.jobs.tasks.generate import MAX_TOKENS_REACHED
 from makeway.protocol import Json
 from makeway.server.web.form import MOST_TRIED, form_of
-from makeway.server.web.jobs import is_trial
-from makeway.server.web.sources import shown
+from makeway.server.web.sources import label_of, shown
 from makeway.tables.cells import as_text
 
 _FIRST_ROWS = 3
-_CUT_OFF = re.compile(r"The answer was cut off after (\d+) tokens\.")
-_TOO_LONG = "maximum context length"
 _MORE_TOKENS = 4
 
 
 def details_of(store: JobStore, job: Job) -> Json:
-    if job.kind == "batch":
-        return {"settings": [("Model", job.model_name), ("Route", job.spec["endpoint"])]}
-    spec = TableSpec(**job.spec)
-    failure = store.first_failure(job) if job.failed else None
-    first = list(islice(store.results(job), MOST_TRIED if is_trial(job) else _FIRST_ROWS))
-    if failure and all(position != failure[0] for position, *_ in first):
-        first.append(failure)
-    used = spec.used_columns
-    output, positions = TableOutput(spec), job.spec.get("page", {}).get("sample")
+    settings = [("Model", job.model_name), ("Wording", wording_remark(store, job))]
+    if isinstance(job.options, ApiBatchOptions):
+        return {
+            "settings": [each for each in [*settings, ("Route", job.options.endpoint)] if each[1]]
+        }
+    task, answers = table_task_of(job), Answers(store, job)
+    failures, used, positions = answers.failures(), task.used_columns, job.notes.get("sample")
+    first = list(islice(answers, MOST_TRIED if job.origin == "trial" else _FIRST_ROWS))
+    first_failed = min((position for _, position in failures.values()), default=None)
+    if first_failed is not None and all(position != first_failed for position, *_ in first):
+        first.append(answers.at(first_failed))
     rows = [
         {
             "number": (positions[position] if positions else position) + 1,
-            "cells": shown([*(cells[i] for i in used), *output.cells(result)[:-1]]),
+            "cells": shown([*(cells[at] for at in used), *task.added_cells(result)]),
             "error": result.get("error"),
         }
-        for position, cells, result in first
+        for position, cells, result in task.finished(first)
     ]
-    inputs = [spec.columns[i] for i in used]
+    inputs = [job.layout.columns[at] for at in used]
     return {
-        "settings": [(name, text) for name, text in _settings(job, spec) if text],
+        "settings": [(name, text) for name, text in [*settings, *_settings(job, task)] if text],
         "form": form_of(job),
-        "columns": [column for column in spec.columns if column and column not in inputs],
-        "labelled": list(output.labelled),
-        "sample": {"inputs": inputs, "answers": output.added[:-1], "rows": rows},
-        "failures": _failures(store, job, spec, used),
+        "columns": [column for column in job.layout.columns if column and column not in inputs],
+        "labelled": list(task.form.labelled),
+        "sample": {"inputs": inputs, "answers": TableOutput(task).added[:-1], "rows": rows},
+        "failures": _causes(task, answers, failures),
     }
 
 
-def _failures(store: JobStore, job: Job, spec: TableSpec, used: list[int]) -> Json:
-    causes, longest = Counter[str](), None
-    for error, count in store.errors(job).items() if job.failed else ():
-        if cut := _CUT_OFF.fullmatch(error):  # Short of its own limit, it met the context's.
-            cause = "cut_off" if int(cut[1]) >= spec.max_tokens else "too_long"
-        else:
-            cause = "too_long" if _TOO_LONG in error else "other"
-        causes[cause] += count
-        if (
-            cause == "too_long"
-            and used
-            and not longest
-            and (row := store.first_failure(job, error))
-        ):
-            longest = spec.columns[max((len(as_text(row[1][i])), i) for i in used)[1]]
-    return {
-        **causes,
-        "max_tokens": spec.max_tokens,
-        "more_tokens": _MORE_TOKENS * spec.max_tokens,
-        "shorten": None if spec.embed or longest == spec.truncate else longest,
-        "shortened": spec.truncate,
+def _causes(
+    task: TableTask[TableJobOptions], answers: Answers, failures: dict[str | None, tuple[int, int]]
+) -> Json:
+    """Count the failures that the page can mend, and say with which column or limit."""
+    too_long, position = failures.get(ContextLengthError.code, (0, 0))
+    cut_off, _ = failures.get(MAX_TOKENS_REACHED, (0, 0))
+    other = sum(count for count, _ in failures.values()) - too_long - cut_off
+    causes: Json = {"too_long": too_long, "cut_off": cut_off, "other": other}
+    if not isinstance(options := task.options, BatchOptions):
+        return causes
+    longest = None
+    if too_long and task.used_columns:
+        cells = answers.at(position)[1]
+        longest = task.layout.columns[
+            max(task.used_columns, key=lambda at: len(as_text(cells[at])))
+        ]
+    return causes | {
+        "max_tokens": options.token_limit,
+        "more_tokens": _MORE_TOKENS * options.token_limit,
+        "shorten": None if longest == options.truncate else longest,
+        "shortened": options.truncate,
     }
 
 
-def _settings(job: Job, spec: TableSpec) -> Iterator[tuple[str, str | None]]:
-    notes = job.spec.get("page", {})
-    yield from {"Model": job.model_name, "Sheet": notes.get("sheet"), "Output": job.target}.items()
-    given = [(name, value) for name, value in notes.get("reading", {}).items() if value is not None]
-    yield from ((name.replace("_", " ").capitalize(), repr(value)) for name, value in given)
-    yield from {"File": notes.get("assumed"), "Prompt": spec.template}.items()
-    yield "System prompt", spec.system
-    choices = spec.fields.get("choice", ())
-    lines = [f"{c}: {spec.meanings[c]}" if c in spec.meanings else c for c in choices]
-    yield f"Choices for {spec.column or 'output'}", "\n".join(lines)
-    fields = spec.schema_.get("properties", {}) if spec.schema_fields else {}
-    yield from ((f"Field {name}", _in_words(schema)) for name, schema in fields.items())
-    yield "Schema", None if fields or not spec.schema_ else _as_json(spec.schema_)
-    yield "Examples", "\n".join(" → ".join(shown(list(example))) for example in spec.examples)
-    if spec.embed:
-        yield "Answer", "An embedding" if spec.group is None else f"Groups at {spec.group}"
-        return
-    yield "Image column", None if spec.image is None else spec.columns[spec.image]
-    yield "Max tokens a row", str(spec.max_tokens)
-    yield "If a row is too long", f"Shorten {spec.truncate}" if spec.truncate else "It fails"
-    if spec.labels:
-        yield "Confidence", "Yes" if spec.confidence else "No"
-        yield "Votes", str(spec.votes)
-    for name in ("temperature", "seed", "reasoning_effort"):
-        if name in spec.fields:
-            yield name.replace("_", " ").capitalize(), str(spec.fields[name])
-    yield "A row for each of", spec.explode
+def _settings(job: Job, task: TableTask[TableJobOptions]) -> Iterator[tuple[str, str | None]]:
+    """List every option that the job has, so that a new option needs no code here."""
+    notes, options = job.notes, asdict(task.options)
+    yield from {"Output": job.target, "File": notes.get("assumed")}.items()
+    if task.form.fields:
+        options.pop("schema")
+    reading = notes.get("reading", {}) | {"sheet": notes.get("sheet")}
+    for name, value in (reading | options).items():
+        if value is not None and value is not False and name != "kind":
+            yield label_of(name), _in_words(name, value)
+    yield from ((f"Field {name}", _field_in_words(each)) for name, each in task.form.fields.items())
 
 
-def _in_words(schema: object) -> str:
-    """For what the form makes. Any other schema is shown whole."""
-    if not isinstance(schema, dict) or schema.keys() - {"type", "enum", "description"}:
-        return _as_json(schema)
+def _in_words(name: str, value: Any) -> str:
+    match name:
+        case "choices":
+            return "\n".join(f"{label}: {text}" if text else label for label, text in value.items())
+        case "examples":
+            return "\n".join(" → ".join(shown(list(example))) for example in value)
+        case "truth":
+            return "\n".join(value)
+        case "truncate" if value is not True:
+            return f"Shorten {value}"
+        case "separator":
+            return repr(value)
+    return "Yes" if value is True else as_text(value)
+
+
+def _field_in_words(schema: Json) -> str:
+    """A schema that says more than the form's fields can is shown whole."""
+    if not schema or schema.keys() - {"type", "enum", "description", "title"}:
+        return json.dumps(schema, ensure_ascii=False)
     kind = ", ".join(map(as_text, schema.get("enum", ()))) or as_text(schema.get("type"))
     return "\n".join(filter(None, [kind, as_text(schema.get("description"))]))
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

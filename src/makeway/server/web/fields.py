@@ -1,17 +1,16 @@
-"""Turn the fields that a person lists in the page's form into a job's constraint, and back."""
+"""Turn the fields that a person lists in the page's form into a job's options, and back."""
 
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
-from makeway.jobs.labels import MOST_LABELS
-from makeway.jobs.table import TableSpec
+from makeway.jobs.options import MOST_LABELS, BatchOptions
 from makeway.protocol import Json
-from makeway.protocol.constraint import schema_format
 from makeway.protocol.validation import Items
 from makeway.tables.cells import plain_name
 
+MOST_FIELDS = 100
 _PLAIN_KINDS = ("string", "boolean", "integer", "number")
 
 
@@ -44,8 +43,8 @@ class WantedField(BaseModel):
         return schema | ({"description": about} if about else {})
 
 
-def constraint_of(fields: list[WantedField]) -> Json:
-    """As parts of a `TableSpec`. A lone choice gets the better instruction of `--choices`."""
+def options_of(fields: list[WantedField]) -> Json:
+    """A lone choice becomes `choices`, whose wording is better than a schema's."""
     properties: Json = {}
     for number, field in enumerate(fields, 1):
         name = field.name.strip()
@@ -54,34 +53,41 @@ def constraint_of(fields: list[WantedField]) -> Json:
         if plain_name(name) in map(plain_name, properties):
             raise RequestError(f"Two fields are called {name!r}. Rename one.")
         properties[name] = field.value_schema()
+    truths = [f"{field.name.strip()}={field.truth}" for field in fields if field.truth]
+    checks = {"truth": truths} if truths else {}
     if [field.kind for field in fields] == ["choice"]:
-        choices = fields[0].described_choices()
-        meanings = {choice: text for choice, text in choices.items() if text}
-        return {"fields": {"choice": list(choices)}, "meanings": meanings, "column": name}
+        return checks | {"choices": fields[0].described_choices(), "column": name}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
-    return {"fields": {"response_format": schema_format(schema)} if fields else {}}
+    return checks | {"schema": schema} if fields else {}
 
 
-def fields_of(spec: TableSpec) -> list[WantedField] | None:
-    """For a job that was made elsewhere. `None` if the form can't say what it asks."""
-    if choices := spec.fields.get("choice"):
-        name = spec.column or "output"
-        fields = [WantedField(name=name, kind="choice", meanings=spec.meanings)]
-        fields[0].choices = choices
-    elif spec.schema_:
-        properties = spec.schema_.get("properties", {})
-        fields = [_field(name, schema) for name, schema in properties.items()]
-        more = spec.schema_.keys() - {"type", "properties", "required", "additionalProperties"}
-        if more or not fields or set(spec.schema_.get("required", ())) != set(properties):
-            return None
-        if any(field.value_schema() != _untyped(properties[field.name]) for field in fields):
-            return None
-    else:
-        fields = []
-    can_be_typed = all(
-        "," not in choice and choice == choice.strip() for f in fields for choice in f.choices
+def fields_of(options: BatchOptions, truths: dict[str, str]) -> list[Json]:
+    """Return the fields that stand for a job's choices or schema, unless they would lose a part."""
+    schema, properties = options.schema or {}, (options.schema or {}).get("properties", {})
+    fields = [_field(name, each) for name, each in properties.items()]
+    if options.choices:
+        fields = [WantedField(name=options.column or "output", kind="choice")]
+        fields[0].choices, fields[0].meanings = list(options.choices), options.choices
+    choices = [field.choices for field in fields if field.kind == "choice"]
+    names = [plain_name(field.name) for field in fields if field.name == field.name.strip() != ""]
+    can_be_typed = len(set(names)) == len(fields) <= MOST_FIELDS and all(
+        1 < len(own) <= MOST_LABELS and all("," not in c and c == c.strip() for c in own)
+        for own in choices
     )
-    return fields if can_be_typed and all(len(f.choices) <= MOST_LABELS for f in fields) else None
+    if not can_be_typed or schema.keys() - {
+        "type",
+        "properties",
+        "required",
+        "additionalProperties",
+    }:
+        return []
+    if not options.choices and (
+        set(schema.get("required", ())) != set(properties)
+        or schema.get("additionalProperties", False) is not False
+        or any(field.value_schema() != _untyped(properties[field.name]) for field in fields)
+    ):
+        return []
+    return [field.model_dump() | {"truth": truths.get(field.name)} for field in fields]
 
 
 def _field(name: str, schema: object) -> WantedField:

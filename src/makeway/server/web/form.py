@@ -1,25 +1,32 @@
-"""Turn what the page's form says into a job's rows, and get it back from a job."""
+"""Turn what the page's form says into a job's options, and fill the form from any stored job.
 
-from pathlib import Path
+The form shows a schema or choices as a list of fields, and examples as cells. An option that has no
+control in the form is carried along as it is.
+"""
+
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
-from makeway.jobs.checking import Checker
-from makeway.jobs.labels import MOST_VOTES
-from makeway.jobs.store import Job
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_input import TableInput, check_fields
-from makeway.jobs.teaching import MOST_EXAMPLES, answer_text
+from makeway.jobs.answer_form import AnswerForm
+from makeway.jobs.checks.checker import truth_columns
+from makeway.jobs.inputs.examples import answer_text
+from makeway.jobs.options import MOST_EXAMPLES, BatchOptions
+from makeway.jobs.store.job import Job
+from makeway.jobs.tasks.choose import chat_task_of
+from makeway.jobs.tasks.generate import GenerateTask
 from makeway.protocol import Json
-from makeway.protocol.validation import Items
-from makeway.server.web.fields import WantedField, constraint_of, fields_of
-from makeway.server.web.sources import MAX_ROWS, Source
-from makeway.tables.cells import Table
+from makeway.protocol.validation import Items, validated
+from makeway.server.web.fields import MOST_FIELDS, WantedField, fields_of, options_of
+from makeway.server.web.sources import Source
 from makeway.tables.template import RowTemplate
 
 MOST_TRIED = 200
+_CONTROLS = ("prompt", "system", "max_tokens", "truncate", "confidence", "votes")
+_NOT_CARRIED = ("kind", "limit", "sample", "fresh")
+"""A new job has the rows that the earlier job chose, and reuses what answers it can."""
 
 
 class Example(BaseModel):
@@ -27,76 +34,55 @@ class Example(BaseModel):
     answer: Json
 
 
-class Order(Source):
-    fields: Items[WantedField] = Field([], max_length=100)
+class Form(Source):
+    """Its further fields are those of `BatchOptions`. With a `sample`, the job is a trial."""
+
+    fields: Items[WantedField] = Field([], max_length=MOST_FIELDS)
     examples: Items[Example] = Field([], max_length=MOST_EXAMPLES)
-    system: str | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    truncate: str | None = None
-    confidence: bool = False
-    votes: int = Field(1, ge=1, le=MOST_VOTES)
+    carried: Json = Field({})
     model: str | None = None
-    sample: int | None = Field(None, ge=1, le=MOST_TRIED)
-    """With it, the job is a trial."""
+    sample: int | None = Field(None, le=MOST_TRIED)
 
-    @property
-    def truths(self) -> dict[str, str]:
-        return {field.name.strip(): field.truth for field in self.fields if field.truth}
-
-    def prepare(self, path: Path, table: Table, *, can_score: bool) -> TableInput:
-        constraint = constraint_of(self.fields)
-        constraint["fields"] |= {"max_tokens": self.max_tokens} if self.max_tokens else {}
-        check_fields(constraint["fields"])
-        scores = can_score and any(field.kind in ("choice", "boolean") for field in self.fields)
-        rows = TableInput(
-            path,
-            table,
-            self.prompt,
-            sample=self.sample,
-            max_rows=MAX_ROWS,
-            system=self.system or None,
-            truncate=self.truncate or None,
-            confidence=self.confidence and scores,
-            votes=self.votes if scores else 1,
-            **constraint,
+    def options(self, *, scores_labels: bool) -> BatchOptions:
+        """The form asks for confidence and votes wherever they are possible."""
+        own = options_of(self.fields)
+        if both := sorted(own.keys() & self.carried.keys()):
+            raise RequestError(f"Remove the fields, or the earlier job's {both[0]}.")
+        values = (
+            self.carried | self.job_options | own | {"prompt": self.prompt, "sample": self.sample}
         )
-        if self.examples and rows.spec.needs_vision:
-            raise RequestError("Examples can't show images. Describe the choices instead.")
-        rows.spec.examples = [
-            _taught(rows.spec, number, example) for number, example in enumerate(self.examples, 1)
-        ]
-        Checker(rows.spec, self.truths).check_truths(rows)
-        return rows
+        options = validated(BatchOptions, values)
+        if scores_labels and AnswerForm(options).labels:
+            return options
+        return replace(options, confidence=False, votes=1)
 
-
-def _taught(spec: TableSpec, number: int, example: Example) -> tuple[str, str]:
-    fields = spec.answer_fields
-    try:
-        if missing := [name for name in fields if name not in example.answer]:
-            raise RequestError(f"It has no answer for {missing[0]!r}.")
-        prompt = RowTemplate(spec.template or "", list(example.cells))
-        answer = answer_text(spec, {name: example.answer[name] for name in fields})
-    except RequestError as error:
-        raise RequestError(f"Example {number} doesn't fit the form. Remove it. {error}") from None
-    return prompt.fill(list(example.cells.values())), answer
+    def examples_for(self, task: GenerateTask) -> list[tuple[str, str]]:
+        examples, names = [], task.form.names
+        for number, example in enumerate(self.examples, 1):
+            try:
+                if missing := [name for name in names if name not in example.answer]:
+                    raise RequestError(f"It has no answer for {missing[0]!r}.")
+                prompt = RowTemplate(self.prompt, list(example.cells))
+                answer = answer_text(task.form, {name: example.answer[name] for name in names})
+            except RequestError as error:
+                message = f"Example {number} doesn't fit the form. Remove it. {error}"
+                raise RequestError(message) from None
+            examples.append((prompt.fill(list(example.cells.values())), answer))
+        return examples
 
 
 def form_of(job: Job) -> Json | None:
-    """`None` for a job that asks what the form can't."""
-    spec, notes = TableSpec(**job.spec), job.spec.get("page", {})
-    unusual = spec.fields.keys() - {"max_tokens", "choice", "response_format"}
-    has_own_examples = spec.examples and "examples" not in notes
-    if unusual or has_own_examples or spec.embed or spec.image is not None or not spec.template:
+    """Return `None` for a job without a prompt for a chat model, which the form can't start."""
+    if not isinstance(job.options, BatchOptions) or job.options.prompt is None:
         return None
-    if "fields" in notes:
-        fields = notes["fields"]
-    elif (derived := fields_of(spec)) is not None:
-        fields = [field.model_dump() for field in derived]
-    else:
-        return None
-    return spec.model_dump(include={"system", "truncate", "confidence", "votes"}) | {
-        "prompt": spec.template,
-        "fields": fields,
-        "examples": notes.get("examples", []),
-        "max_tokens": spec.fields.get("max_tokens"),
+    task, examples = chat_task_of(job), job.notes.get("examples", [])
+    wanted = job.notes.get("fields") or fields_of(task.options, truth_columns(task))
+    shown = {*_CONTROLS, *_NOT_CARRIED, *options_of([WantedField(**each) for each in wanted])}
+    values = asdict(task.options)
+    all_examples = values["examples"] or []
+    values["examples"] = all_examples[: len(all_examples) - len(examples)] or None
+    carried = {
+        name: value for name, value in values.items() if name not in shown and value is not None
     }
+    controls = {name: values[name] for name in _CONTROLS}
+    return controls | {"fields": wanted, "examples": examples, "carried": carried}

@@ -9,10 +9,10 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
-from makeway.jobs.control import as_table_job, cancel_job, start_job
-from makeway.jobs.corrections import Corrections
-from makeway.jobs.export import export
-from makeway.jobs.store import Job
+from makeway.jobs import export
+from makeway.jobs.store.corrections import Corrections
+from makeway.jobs.store.job import Job
+from makeway.jobs.tasks.choose import table_task_of
 from makeway.protocol import Json
 from makeway.server.http.encoding import json_response
 from makeway.server.http.reading import json_router
@@ -20,8 +20,8 @@ from makeway.server.http.state import state_of
 from makeway.server.native.table_jobs import progress_of
 from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
-from makeway.server.web.form import Order
-from makeway.server.web.jobs import PageJobs, is_trial, origin_of
+from makeway.server.web.form import Form
+from makeway.server.web.jobs import PageJobs
 from makeway.server.web.review import examples_of, review_page
 from makeway.server.web.sources import MAX_ROWS, Source
 from makeway.server.web.visitor import is_owner
@@ -32,7 +32,9 @@ _SHOWN_PROMPT = 300
 router = json_router(prefix="/internal/page", include_in_schema=False)
 
 
-class Cure(BaseModel):
+class Retry(BaseModel):
+    """What to change before the rows that failed are tried again."""
+
     truncate: str | None = None
     max_tokens: int | None = Field(None, ge=1)
 
@@ -64,9 +66,9 @@ def preview(source: Source, http: Request) -> Response:
 
 
 @router.post("/jobs")
-def start(order: Order, http: Request) -> Response:
-    model = state_of(http).catalog.find(order.model, "chat").backend.info
-    return _changed(_jobs(http).start(order, model), http)
+def start(form: Form, http: Request) -> Response:
+    model = state_of(http).catalog.find(form.model, "chat").backend.info
+    return _changed(_jobs(http).start(form, model), http)
 
 
 @router.get("/jobs")
@@ -88,7 +90,7 @@ def details(job_id: str, http: Request) -> Response:
 @router.post("/jobs/{job_id}/checks")
 def checks(job_id: str, body: Truths, http: Request) -> Response:
     jobs = _jobs(http)
-    return json_response(checks_of(jobs.store, as_table_job(jobs.get(job_id)), body.truths))
+    return json_response(checks_of(jobs.store, jobs.get(job_id), body.truths))
 
 
 @router.get("/jobs/{job_id}/review")
@@ -120,17 +122,17 @@ def examples(job_id: str, http: Request) -> Response:
 @router.post("/jobs/{job_id}/cancel")
 def cancel(job_id: str, http: Request) -> Response:
     jobs = _jobs(http)
-    return _changed(cancel_job(jobs.store, jobs.get(job_id)), http)
+    return _changed(export.cancel(jobs.store, jobs.get(job_id)), http)
 
 
 @router.post("/jobs/{job_id}/resume")
-def resume(job_id: str, cure: Cure, http: Request) -> Response:
+def resume(job_id: str, retry: Retry, http: Request) -> Response:
     jobs, catalog = _jobs(http), state_of(http).catalog
-    job = as_table_job(jobs.get(job_id))
-    if cure.truncate or cure.max_tokens:
+    table_task_of(job := jobs.get(job_id))  # A batch of the API can't be resumed.
+    if retry.truncate or retry.max_tokens:
         ctx = catalog.find(job.model_name, "chat").backend.info.ctx
-        job = jobs.amend(jobs.own(job_id), ctx, cure.truncate, cure.max_tokens)
-    job = start_job(jobs.store, job, job.target)
+        job = jobs.amend(jobs.own(job_id), ctx, retry.truncate, retry.max_tokens)
+    job = jobs.store.start(job, job.target)
     catalog.add_models_of_jobs()
     return _changed(job, http)
 
@@ -150,7 +152,7 @@ def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Re
     job = jobs.get(job_id)
     check_output(Path(f"download.{kind}"), job.done + job.failed)
     with jobs.uploads.draft("the download") as draft:
-        export(jobs.store, job, draft, f".{kind}")
+        export.export(jobs.store, job, draft, f".{kind}")
     return FileResponse(
         draft,
         headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"},
@@ -172,10 +174,9 @@ def _changed(job: Job, http: Request) -> Response:
 def _describe(job: Job, http: Request) -> Json:
     return progress_of(job, http) | {
         "name": job.name,
-        "origin": origin_of(job),
-        "sheet": job.spec.get("page", {}).get("sheet"),
-        "trial": is_trial(job),
-        "prompt": (job.spec.get("template") or "")[:_SHOWN_PROMPT],
+        "origin": job.origin,
+        "sheet": job.notes.get("sheet"),
+        "prompt": (job.options.prompt or "")[:_SHOWN_PROMPT],
         "model": job.model_name,
         "created": job.times["created"],
         "run": job.run,

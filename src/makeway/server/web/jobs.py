@@ -1,22 +1,19 @@
-"""Start the web page's jobs and trials, and say which jobs a visitor may see.
-
-The page's jobs have no key, so none ever replaces another. A new one copies what answers it can.
-"""
+"""Start the web page's jobs and trials, and say which jobs a visitor may see."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 from makeway.errors import RequestError
-from makeway.jobs.control import as_table_job, for_model, start_job
-from makeway.jobs.corrections import Corrections
-from makeway.jobs.store import Job, JobStore, NoSuchJob
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_input import TableInput
-from makeway.protocol import Json
+from makeway.jobs.inputs.table import TableInput
+from makeway.jobs.store.corrections import Corrections
+from makeway.jobs.store.job import SHARED, Job
+from makeway.jobs.store.jobs import JobStore, NoSuchJob
+from makeway.jobs.submit import Intake, submit
+from makeway.jobs.tasks.choose import chat_task_of, task_for
 from makeway.protocol.backend import ModelInfo
-from makeway.server.web.form import Order
-from makeway.server.web.sources import Preview, Source, opened, preview_of
+from makeway.server.web.form import Form
+from makeway.server.web.sources import MAX_ROWS, Preview, Source, StoredImages, opened, preview_of
 from makeway.server.web.uploads import Uploads
 
 TRIAL_SECONDS = 24 * 3600
@@ -25,8 +22,8 @@ TRIAL_SECONDS = 24 * 3600
 @dataclass(frozen=True)
 class PageJobs:
     store: JobStore
-    is_owner: Callable[[], bool]
-    """The command's jobs hold their owner's local files, so only the owner sees those."""
+    is_servers_user: Callable[[], bool]
+    """The command's jobs hold the local files of the server's user, so only that user sees them."""
 
     @property
     def uploads(self) -> Uploads:
@@ -34,13 +31,13 @@ class PageJobs:
 
     def get(self, job_id: str) -> Job:
         job = self.store.get(job_id)
-        if origin_of(job) == "command" and not self.is_owner():
+        if job.owner != SHARED and not self.is_servers_user():
             raise NoSuchJob(job_id)
         return job
 
     def own(self, job_id: str) -> Job:
         """The command replaces its jobs when their files change, and knows only their settings."""
-        if origin_of(job := self.get(job_id)) != "page":
+        if (job := self.get(job_id)).origin not in ("page", "trial"):
             raise RequestError("Only a job that was started on this page can be changed here.")
         return job
 
@@ -49,81 +46,59 @@ class PageJobs:
         self.uploads.sweep()
         jobs = []
         for job in self.store.listed():
-            if not is_trial(job):
+            if job.origin != "trial":
                 jobs.append(job)
             elif job.times["created"] < time.time() - TRIAL_SECONDS:
                 self.store.delete(job)
-        public = [job for job in jobs if origin_of(job) != "command"]
-        return jobs if len(public) < len(jobs) and self.is_owner() else public
+        shared = [job for job in jobs if job.owner == SHARED]
+        return jobs if len(shared) < len(jobs) and self.is_servers_user() else shared
 
     def preview(self, source: Source) -> Preview:
-        self._earlier(source)
-        return preview_of(self.store, source)
+        return preview_of(self.store, source, self.get(source.job) if source.job else None)
 
-    def start(self, order: Order, model: ModelInfo) -> Job:
-        earlier, preview, origin = self._earlier(order), Preview(), order.job or order.upload
-        with opened(self.store, order, preview) as (path, table):
-            rows = order.prepare(path, table, can_score=model.device != "vllm")
-            notes = order.model_dump(include={"fields", "examples"}) | {
-                "upload": origin,
-                "sheet": preview.sheet,
-                "assumed": rows.assumptions.sentence(with_options=False),
-                "reading": order.model_dump(include={"encoding", "separator", "header_row"}),
-                "trial": bool(order.sample),
-                "sample": rows.sample,
-            }
-            job = self._with_rows(order.name, rows, model, notes)
-        if earlier and earlier.id != job.id and not order.sample:
-            Corrections(self.store, earlier).copy_to(job)
-        job = start_job(self.store, job)
-        for trial in filter(is_trial, self.store.listed()):
-            if trial.id != job.id and trial.spec["page"]["upload"] == origin:
-                self.store.delete(trial)
-        if not (order.sample or earlier):
-            self.uploads.remove(order.upload)  # The job has its own copy of the rows.
+    def start(self, form: Form, model: ModelInfo) -> Job:
+        earlier, preview = self.get(form.job) if form.job else None, Preview()
+        with opened(self.store, form, earlier, preview) as (path, rows):
+            options = form.options(scores_labels=model.scores_labels)
+            # Paths in a visitor's table must never open the server's files.
+            if options.image not in (None, earlier and getattr(earlier.options, "image", None)):
+                raise RequestError("Only the command can take images from a column of paths.")
+            table = TableInput(
+                path,
+                rows,
+                options,
+                examples=form.examples_for if form.examples else None,
+                images=StoredImages(self.store, earlier) if earlier else None,
+                max_rows=MAX_ROWS,
+            )
+            notes = form.model_dump(include={"fields", "examples"})
+            notes |= {"upload": form.job or form.upload, "sample": table.sample}
+            if not earlier:
+                notes["sheet"], notes["reading"] = preview.sheet, asdict(form.read_options)
+                notes["assumed"] = table.assumptions.sentence(with_options=False)
+            intake = Intake(self.store, "trial" if form.sample else "page", SHARED, model, notes)
+            job = submit(intake, table, form.name)
+        if earlier and earlier.id != job.id and not form.sample:
+            Corrections(self.store, job).copy_from(earlier)
+        for other in self.store.listed():
+            if (
+                other.origin == "trial"
+                and other.id != job.id
+                and other.notes["upload"] == notes["upload"]
+            ):
+                self.store.delete(other)
+        if not (form.sample or earlier):
+            self.uploads.remove(form.upload)  # The job has its own copy of the rows.
         return job
 
     def amend(self, job: Job, ctx: int, truncate: str | None, max_tokens: int | None) -> Job:
-        """Only in ways that leave its finished answers true."""
-        spec = TableSpec(**job.spec)
-        if truncate and truncate != spec.truncate:
-            if spec.truncate:
-                raise RequestError(f"This job already shortens {spec.truncate!r}.")
-            spec = TableSpec(**job.spec | {"truncate": truncate, "truncated_for": ctx})
-            _ = spec.truncated_column
+        """Change a job only in ways that leave its finished answers true."""
+        options = chat_task_of(job).options
+        if truncate and truncate != options.truncate:
+            if options.truncate:
+                raise RequestError(f"This job already shortens {options.truncate!r}.")
+            options, job = replace(options, truncate=truncate), replace(job, truncated_for=ctx)
         if max_tokens:
-            spec.fields = spec.fields | {"max_tokens": max(max_tokens, spec.max_tokens)}
-        return self.store.amend(job, job.spec | spec.model_dump(mode="json"))
-
-    def _earlier(self, source: Source) -> Job | None:
-        return as_table_job(self.get(source.job)) if source.job else None
-
-    def _with_rows(self, name: str, rows: TableInput, model: ModelInfo, notes: Json) -> Job:
-        """The very same job goes on. Any difference makes a new one."""
-        spec = for_model(rows.spec, model).model_dump(mode="json")
-        for job in self.store.listed():
-            if (
-                origin_of(job) == "page"
-                and (job.name, job.input, job.model) == (name, rows.digest, model.fingerprint)
-                and is_trial(job) == notes["trial"]
-                and TableSpec(**job.spec).model_dump(mode="json") == spec
-            ):
-                more = notes if is_trial(job) else job.spec["page"] | {"fields": notes["fields"]}
-                return self.store.amend(job, spec | {"page": more})
-        names = {"name": name, "model": model.fingerprint, "model_name": model.name}
-        job = self.store.create("job", spec | {"page": notes}, input=rows.digest, **names)
-        try:
-            for group in rows.groups():
-                self.store.add_rows(job, [(rows.spec.digest(cells), cells) for cells in group])
-        except Exception:
-            self.store.delete(job)
-            raise
-        return job
-
-
-def origin_of(job: Job) -> str:
-    return "api" if job.kind == "batch" else "page" if "page" in job.spec else "command"
-
-
-def is_trial(job: Job) -> bool:
-    return origin_of(job) == "page" and bool(job.spec["page"]["trial"])
+            options = replace(options, max_tokens=max(max_tokens, options.token_limit))
+        task_for(options, job.layout).check()
+        return self.store.amend(replace(job, options=options))

@@ -3,18 +3,24 @@
 The preview and the job get their table from the one function, so they can't differ.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 from zipfile import is_zipfile
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from makeway.errors import RequestError
-from makeway.jobs.store import Job, JobStore
-from makeway.jobs.table import TableSpec
-from makeway.jobs.table_input import read_rows
+from makeway.errors import OptionError, RequestError
+from makeway.jobs.inputs.table import read_rows
+from makeway.jobs.rows import Images
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.tasks.choose import table_task_of
+from makeway.protocol import Json
+from makeway.protocol.validation import validated
 from makeway.server.web.uploads import Uploads
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import Cell, Table, as_text, no_rows, too_many_rows
@@ -23,33 +29,53 @@ from makeway.tables.read import WORKBOOKS, options_for
 MAX_ROWS = 1_000_000
 """So that every job can be downloaded as a sheet."""
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 2000
-_CONTROLS = {
-    "sheet": "Sheet",
-    "encoding": "Encoding",
-    "separator": "Separator",
-    "header-row": "Header row",
-}
-_FLAG = re.compile(rf"(?<!\S)--({'|'.join(_CONTROLS)})\b")
+_READ_OPTIONS = {each.name for each in fields(ReadOptions)}
 
 
 class Source(BaseModel):
+    """Its further fields are those of `ReadOptions`."""
+
+    model_config = ConfigDict(extra="allow")
+
     upload: str = ""
     job: str | None = None
-    """In place of an upload."""
+    """The job whose rows take the place of an upload."""
     name: str = Field(min_length=1, max_length=4096)
-    sheet: str | None = None
-    encoding: str | None = Field(None, max_length=40)
-    separator: str | None = Field(None, pattern=r'^[^"\r\n]$')
-    header_row: int | None = Field(None, ge=0, le=MAX_ROWS)
     prompt: str = ""
-    """Its columns show which row is the header."""
+    """The prompt's columns show which row is the header."""
+
+    @property
+    def read_options(self) -> ReadOptions:
+        given = self.model_extra or {}
+        return validated(ReadOptions, {name: given.get(name) for name in _READ_OPTIONS})
+
+    @property
+    def job_options(self) -> Json:
+        return {k: v for k, v in (self.model_extra or {}).items() if k not in _READ_OPTIONS}
+
+
+class StoredImages:
+    """The images of an earlier job's rows."""
+
+    def __init__(self, store: JobStore, job: Job) -> None:
+        self._answers, self._digest = Answers(store, job), job.input
+
+    def stamp(self, cells: list[Cell]) -> list[Any]:
+        return [self._digest]
+
+    def read(self, position: int, cells: list[Cell]) -> Images:
+        return self._answers.row(position).images
+
+
+def label_of(option: str) -> str:
+    return option.replace("_", " ").capitalize()
 
 
 class Preview(BaseModel):
     """As much as could be read. With a problem, other options or another prompt may still work."""
 
     options: list[str] = []
-    """Those of `Source` that have a meaning for this file."""
+    """Those of `ReadOptions` that have a meaning for this file."""
     sheets: list[str] = []
     sheet: str | None = None
     columns: list[str] = []
@@ -60,30 +86,40 @@ class Preview(BaseModel):
 
 
 @contextmanager
-def opened(store: JobStore, source: Source, preview: Preview) -> Iterator[tuple[Path, Table]]:
-    """Fills in what `preview` says of the file, even if its table then can't be read."""
-    if source.job:
-        yield Path(source.name), _table_of(store, store.get(source.job))
-        return
+def opened(
+    store: JobStore, source: Source, earlier: Job | None, preview: Preview
+) -> Iterator[tuple[Path, Table]]:
+    """Fill in what `preview` says of the file, even if its table then can't be read.
+
+    Errors from the block call the file and the options by the names that the page shows.
+    """
+    path = Path(source.name)
     try:
+        reading = source.read_options
+        if earlier:
+            yield path, _table_of(store, earlier)
+            return
         with Uploads(store.database.folder).reading(source.upload, source.name) as path:
             preview.options = list(options_for(path))
             if path.suffix in WORKBOOKS and is_zipfile(path):
                 from makeway.tables.read_xlsx import sheets_with_rows  # Slow to import.
 
                 preview.sheets = sheets_with_rows(path)
-                preview.sheet = source.sheet or next(iter(preview.sheets), None)
-            given = ReadOptions(preview.sheet, source.encoding, source.separator, source.header_row)
-            yield path, read_rows(path, source.prompt, given)
+                preview.sheet = reading.sheet or next(iter(preview.sheets), None)
+            yield path, read_rows(path, source.prompt, replace(reading, sheet=preview.sheet))
     except RequestError as error:
-        message = _FLAG.sub(lambda flag: f"“{_CONTROLS[flag[1]]}”", str(error))
-        raise RequestError(message, error.param) from None
+        message = (
+            error.worded(lambda option: f"“{label_of(option)}”")
+            if isinstance(error, OptionError)
+            else str(error)
+        )
+        raise RequestError(message.replace(str(path), source.name), error.param) from None
 
 
-def preview_of(store: JobStore, source: Source) -> Preview:
+def preview_of(store: JobStore, source: Source, earlier: Job | None) -> Preview:
     preview = Preview()
     try:
-        with opened(store, source, preview) as (path, table):
+        with opened(store, source, earlier, preview) as (path, table):
             preview.columns, count = table.columns, 0
             for count, (_, cells) in enumerate(table.rows(), 1):
                 if count <= _SHOWN_ROWS:
@@ -101,15 +137,16 @@ def preview_of(store: JobStore, source: Source) -> Preview:
 
 
 def _table_of(store: JobStore, job: Job) -> Table:
-    spec = TableSpec(**job.spec)
+    layout = table_task_of(job).layout
     return Table(
-        spec.columns,
-        lambda: ((row.position + 1, row.content[: len(spec.columns)]) for row in store.rows(job)),
+        layout.columns,
+        lambda: ((row.position + 1, row.content) for row in Answers(store, job).rows()),
         Assumptions(),
         unit="row",
-        delimited=spec.from_csv,
-        has_documents=spec.from_documents,
-        arrow_schema=spec.arrow_schema,
+        delimited=layout.delimited,
+        has_documents=layout.has_documents,
+        has_pictures=layout.has_documents and layout.image_column is not None,
+        arrow_schema=layout.arrow_schema,
     )
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from makeway.errors import RequestError
-from makeway.jobs.database import StoreError
+from makeway.jobs.store.database import StoreError
 from makeway.tables.read import WORKBOOKS
 
 KEPT_FILES, KEPT_SECONDS = 8, 3600
@@ -67,15 +67,12 @@ class Uploads:
 
     @contextmanager
     def reading(self, upload: str, name: str) -> Iterator[Path]:
-        """Errors from the block call the file by the name that its owner knows."""
         path = self._path(upload, name)
         try:
             os.utime(path)
             yield path
         except FileNotFoundError:
             raise UploadGone(name) from None
-        except RequestError as error:
-            raise RequestError(str(error).replace(str(path), name), error.param) from None
 
     def remove(self, upload: str) -> None:
         with suppress(OSError):  # Windows can't while it is being read. A sweep will.

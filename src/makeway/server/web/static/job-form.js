@@ -2,6 +2,7 @@
 
 import { button, byId, offerColumns, setText, whileBusy } from "./dom.js";
 import { counted } from "./format.js";
+import { fillCarried, readCarried, startCarried } from "./job-carried.js";
 import { fillExamples, readExamples, startExamples } from "./job-examples.js";
 import { fillFields, hasLabels, offerTruths, readFields, startFields } from "./job-fields.js";
 import { closeFile, openSource, postWithFile, readIfUnread, startFile } from "./job-file.js";
@@ -28,6 +29,7 @@ export function startJobForm() {
   rememberControls("job", form);
   startFields();
   startExamples();
+  startCarried();
   startFile({
     prompt: () => prompt.value,
     onPreview,
@@ -58,6 +60,7 @@ export function fillForm(job, settings) {
   fillControls(form, settings);
   fillFields(settings.fields);
   fillExamples(settings.examples);
+  fillCarried(settings.carried);
   chooseModel(job.model);
   form.dispatchEvent(new Event("input"));
   save("unstarted", false);
@@ -67,8 +70,8 @@ export function fillForm(job, settings) {
 
 function onEdit() {
   const order = readOrder();
-  for (const control of [confidence, votes])
-    control.closest("label").hidden = !order.fields.some(hasLabels);
+  const mayHaveLabels = order.fields.some(hasLabels) || order.carried.schema || order.carried.choices;
+  for (const control of [confidence, votes]) control.closest("label").hidden = !mayHaveLabels;
   markIfStale(order);
 }
 
@@ -105,6 +108,7 @@ function readOrder() {
     prompt: prompt.value,
     fields: readFields(),
     examples: readExamples(),
+    carried: readCarried(),
     system: system.value.trim() || null,
     max_tokens: maxTokens.value ? maxTokens.valueAsNumber : null,
     truncate: truncate.value || null,
@@ -135,6 +139,7 @@ async function start() {
   byId("job-status").textContent = "Checking the file…";
   const job = await postWithFile("internal/page/jobs", readOrder());
   save("unstarted", false);
+  fillCarried({});
   closeFile();
   await refreshJobs();
   revealJob(job.id);

@@ -1,0 +1,1 @@
+"""Count the labels that a job gave, compare them with the truth, and report the figures."""

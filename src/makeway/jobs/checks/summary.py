@@ -1,0 +1,113 @@
+"""A job's figures for all its fields, as text for people and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from makeway.jobs.checks.tally import FieldReport
+from makeway.protocol import Json
+
+_MOST_LABELS, _MOST_CONFUSIONS, _WIDEST, _BAR = 20, 5, 40, 20
+_FEWEST_ROWS = 10
+_FEW_ACCEPTED = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The figures of a field, such as `accuracy`, are attributes too if only one has a truth."""
+
+    rows: int
+    fields: dict[str, FieldReport]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in FieldReport.__dataclass_fields__:
+            raise AttributeError(f"A report has no {name!r}.")
+        checked = [each for each in self.fields.values() if each.checked is not None]
+        if len(fields := checked or list(self.fields.values())) != 1:
+            raise AttributeError(f"This report has several fields. Use .fields[NAME].{name}.")
+        return getattr(fields[0], name)
+
+    def to_dict(self) -> Json:
+        fields = {
+            name: {key: value for key, value in asdict(each).items() if value is not None}
+            for name, each in self.fields.items()
+        }
+        return {"rows": self.rows, "fields": fields}
+
+    def __repr__(self) -> str:
+        return "\n\n".join("\n".join(_lines(name, each)) for name, each in self.fields.items())
+
+
+def _lines(name: str, field: FieldReport) -> Iterator[str]:
+    if field.accuracy is not None and field.interval:
+        low, high = field.interval
+        yield (
+            f"{_short(name)}: accuracy {field.accuracy:.0%} on {field.checked:,} rows "
+            f"(95% interval {low:.0%} to {high:.0%})"
+        )
+    else:
+        yield _short(name) + (": no answered row has a true label" if field.checked == 0 else ":")
+    yield from _table(field)
+    if field.confusions:
+        yield "Commonest confusions (true -> answer):"
+        for each in field.confusions[:_MOST_CONFUSIONS]:
+            yield f"  {each['count']:,}  {_short(each['truth'])} -> {_short(each['answer'])}"
+    if field.auroc is not None:
+        yield f"Confidence tells right from wrong with AUROC {field.auroc:.2f} (0.5 is chance)."
+    for each in field.accept or ():
+        yield _accepted(each)
+    yield from _warnings(field)
+
+
+def _table(field: FieldReport) -> Iterator[str]:
+    labels = field.labels or {}
+    names = list(dict.fromkeys([*field.counts, *labels]))
+    width = max([len("label"), *(len(_short(name)) for name in names[:_MOST_LABELS])])
+    total, most = sum(field.counts.values()) or 1, max([1, *field.counts.values()])
+    yield f"  {'label':{width}}  {'answers':>9}  share" + "  precision  recall" * bool(labels)
+    for name in names[:_MOST_LABELS]:
+        count, own = field.counts.get(name, 0), labels.get(name, {})
+        line = f"  {_short(name):{width}}  {count:9,}  {count / total:5.0%}"
+        if labels:
+            line += f"  {_share(own.get('precision')):>9}  {_share(own.get('recall')):>6}"
+        yield f"{line}  {'#' * round(_BAR * count / most)}".rstrip()
+    if len(names) > _MOST_LABELS:
+        yield f"  and {len(names) - _MOST_LABELS:,} more, which --report lists"
+
+
+def _accepted(level: Json) -> str:
+    head = f"At {level['accuracy']:.0%} accuracy, "
+    if not level["rows"]:
+        return head + "no row can be accepted unseen."
+    few = f" (only {level['rows']}, so this is rough)" * (level["rows"] < _FEW_ACCEPTED)
+    return (
+        f"{head}{level['share']:.0%} of rows can be accepted unseen: "
+        f"those with a confidence of {level['threshold']:g} or more{few}."
+    )
+
+
+def _warnings(field: FieldReport) -> Iterator[str]:
+    if field.unknown:
+        names = ", ".join(map(_short, list(field.unknown)[:_MOST_CONFUSIONS]))
+        yield (
+            f"Warning: {sum(field.unknown.values()):,} rows have a true label that is no choice, "
+            f"and count as wrong: {names}{' and more' * (len(field.unknown) > _MOST_CONFUSIONS)}."
+        )
+    total = sum(field.counts.values())
+    if total < _FEWEST_ROWS or len(field.counts) < 2 or (field.accuracy or 0) >= 0.9:
+        return
+    label, count = next(iter(field.counts.items()))
+    if count / total >= (0.9 if len(field.counts) == 2 else 0.75):
+        yield (
+            f"Warning: {count / total:.0%} of the answers are {_short(label)}. Unless you expect "
+            "that, try --examples, --choices or --votes 2, and check with --truth."
+        )
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0%}"
+
+
+def _short(label: str) -> str:
+    text = label if label.isprintable() else ascii(label)
+    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 3]}..."

@@ -1,0 +1,183 @@
+"""Check a job's options and the whole of its table, before any model loads.
+
+The table is read again for its rows, and a change between the two readings is an error.
+"""
+
+import hashlib
+import heapq
+import json
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from makeway.errors import OptionError, RequestError
+from makeway.jobs.checks.checker import Checker
+from makeway.jobs.inputs.images import ImageFiles, ImageSource
+from makeway.jobs.options import BatchOptions, EmbedOptions, TableJobOptions
+from makeway.jobs.rows import Images, Layout
+from makeway.jobs.tasks.batch_file import BatchFileTask
+from makeway.jobs.tasks.choose import task_for
+from makeway.jobs.tasks.generate import GenerateTask
+from makeway.tables.assumptions import ReadOptions
+from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, Table, no_rows, plain_name, too_many_rows
+from makeway.tables.read import read_table
+from makeway.tables.template import check_spelling, column_named, names_in
+
+MAX_ROWS = 2_000_000
+MOST_GROUPED = 500_000
+"""The most rows that are grouped, since the time grows with the rows times the groups."""
+_GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
+
+ExampleSource = Callable[[GenerateTask], list[tuple[str, str]]]
+
+
+def read_rows(
+    path: Path, prompt: str | None, options: ReadOptions, image: str | None = None
+) -> Table:
+    wanted = names_in(prompt) if prompt else {"text", "prompt"}
+    return read_table(path, wanted | {plain_name(image)} if image else wanted, options)
+
+
+def prompt_for(prompt: str | None, columns: list[str]) -> str | None:
+    """Return the prompt or its default. The lines of an OpenAI batch file have no prompt."""
+    if prompt is not None or {"custom_id", "body"} <= set(columns):
+        return prompt
+    for name in ("prompt", "text"):
+        if name in map(plain_name, columns):
+            return f"{{{name}}}"
+    names = ", ".join(f"{{{column}}}" for column in columns if column)
+    raise OptionError("Say what to ask with {prompt}. It can use {names}.", names=names)
+
+
+class TableInput:
+    """A job's task and its rows: a random sample of the rows within the limit."""
+
+    def __init__(
+        self,
+        name: Path | str,
+        table: Table,
+        options: TableJobOptions,
+        *,
+        examples: ExampleSource | None = None,
+        images: ImageSource | None = None,
+        max_rows: int = MAX_ROWS,
+    ) -> None:
+        """Without `images`, a row's images are read from the files that the row names."""
+        self._name, self._table, self._max_rows = name, table, max_rows
+        self.assumptions = table.assumptions
+        if not table.columns:
+            raise no_rows(name)
+        self.task = task_for(*_fitted_to(table, options))
+        self.task.check()
+        self._images, self.checker = None, None
+        if isinstance(self.task, GenerateTask):
+            self._images = (images or ImageFiles(name, self.task)) if self._has_images else None
+            self.task = task = _with_examples(self.task, examples)
+            self.checker = Checker(task)
+        self.sample: list[int] | None = None
+        """The positions of the sample's rows in the table."""
+        self.count, self.digest_of_all = self._check_rows()
+        self.digest = self.digest_of_all
+        if options.sample and options.sample < self.count:
+            self._draw_sample(options.sample)
+        if (
+            isinstance(options, EmbedOptions)
+            and options.group is not None
+            and self.count > MOST_GROUPED
+        ):
+            message = "{group} takes up to {most:,} rows, not {count:,}."
+            raise OptionError(message, most=MOST_GROUPED, count=self.count)
+        if self.checker:
+            self.checker.check_truths(self.rows)
+
+    @property
+    def _has_images(self) -> bool:
+        return self.task.layout.image_column is not None
+
+    def rows(self) -> Iterator[list[Cell]]:
+        return (cells for _, cells in self._chosen())
+
+    def groups(self) -> Iterator[list[tuple[list[Cell], Images]]]:
+        """Give the rows with their images, as many at a time as suit one request or transaction."""
+        digest, size = hashlib.sha256(), 0
+        group: list[tuple[list[Cell], Images]] = []
+        for position, cells in self._chosen():
+            digest.update(encoded := self._encoded(cells))
+            images = self._images.read(position, cells) if self._images else None
+            own = len(encoded) + (len(json.dumps(images)) if images else 0)
+            if group and (len(group) == _GROUP_ROWS or size + own > _GROUP_BYTES):
+                yield group
+                group, size = [], 0
+            group.append((cells, images))
+            size += own
+        if digest.hexdigest() != self.digest:
+            raise RequestError(f"{self._name} changed while it was read. Run the command again.")
+        yield group
+
+    def _chosen(self) -> Iterator[tuple[int, list[Cell]]]:
+        chosen = set(self.sample or ())
+        for position, (_, cells) in enumerate(islice(self._table.rows(), self.task.options.limit)):
+            if not chosen or position in chosen:
+                yield position, cells
+
+    def _draw_sample(self, size: int) -> None:
+        """Rows are drawn by rank, so that a larger sample has all the rows of a smaller one."""
+        draw = random.Random(getattr(self.task.options, "seed", None) or 0).random
+        self.sample = sorted(heapq.nsmallest(size, range(self.count), lambda _: draw()))
+        digest = hashlib.sha256()
+        for cells in self.rows():
+            digest.update(self._encoded(cells))
+        self.count, self.digest = size, digest.hexdigest()
+
+    def _check_rows(self) -> tuple[int, str]:
+        """Return the count and the digest of the rows within the limit."""
+        digest, count, limit = hashlib.sha256(), 0, self.task.options.limit
+        for count, (line, cells) in enumerate(self._table.rows(), 1):
+            if count > self._max_rows:
+                raise too_many_rows(self._name, self._max_rows)
+            encoded = self._encoded(cells)
+            too_long = len(encoded) > 6 * MAX_ROW_CHARACTERS and "The row is too long."
+            if fault := too_long or self.task.input_fault(cells):
+                raise RequestError(f"{self._name}, {self._table.unit} {line}: {fault}")
+            if isinstance(self.task, BatchFileTask):
+                self.task.note_line(cells)
+            if limit is None or count <= limit:
+                digest.update(encoded)
+        if not count:
+            raise no_rows(self._name)
+        return min(count, limit or count), digest.hexdigest()
+
+    def _encoded(self, cells: list[Cell]) -> bytes:
+        """A skipped row has a mark, so that a stored job which answered that row is replaced."""
+        stamp = self._images.stamp(cells) if self._images else []
+        return json.dumps(cells + stamp).encode() + b"-" * self.task.skips(cells)
+
+
+def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions, Layout]:
+    """Return the options with the table's default prompt, and the table's layout."""
+    image_column = None
+    if isinstance(options, BatchOptions):
+        options = replace(options, prompt=prompt_for(options.prompt, table.columns))
+        check_spelling(options.prompt or "", table.columns)
+        image_column = 0 if table.has_pictures else None
+        if options.image is not None:
+            image_column = column_named(options.image, table.columns)
+    else:
+        if {"{", "}"} & set(options.column):
+            raise OptionError(
+                "{column} takes a name without braces, unlike {name!r}.", name=options.column
+            )
+        column_named(options.column, table.columns)
+    kinds = table.delimited, table.has_documents, table.arrow_schema
+    return options, Layout(table.columns, image_column, *kinds)
+
+
+def _with_examples(task: GenerateTask, source: ExampleSource | None) -> GenerateTask:
+    if (source or task.options.examples) and task.needs_vision:
+        raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
+    if not source:
+        return task
+    examples = [*(task.options.examples or ()), *source(task)]
+    return type(task)(replace(task.options, examples=examples), task.layout)

@@ -1,0 +1,147 @@
+"""The options of each kind of job. Each option is declared here alone.
+
+The command's flags, the keywords in Python and the page's settings follow from these classes.
+Options hold values and no paths, so a stored job needs no file. This module must not import
+pydantic, which would slow `makeway --help`.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from makeway.declared import option
+from makeway.protocol import Json, ReasoningEffort
+
+MOST_LABELS, MOST_VOTES, MOST_EXAMPLES = 1000, 16, 200
+DEFAULT_MAX_TOKENS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """The options of every job over a table."""
+
+    __pydantic_config__: ClassVar[Json] = {"extra": "forbid", "allow_inf_nan": False}
+
+    limit: int | None = option("Try only the first rows.", ge=1)
+    sample: int | None = option("Try only so many random rows.", ge=1)
+    fresh: bool = option("Run every row, and reuse no answer.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions(TableOptions):
+    """The options of a job that asks a chat model about each row."""
+
+    kind: Literal["batch"] = "batch"
+    prompt: str | None = option("What to ask, with {column} in it.")
+    """Without a prompt, each row is a line of an OpenAI batch file."""
+    system: str | None = option("The system message.")
+    schema: Json | None = option("Answer in this JSON schema.", metavar="FILE")
+    choices: dict[str, str] | None = option(
+        "The allowed answers, with descriptions.", metavar="FILE", fail_fast=True
+    )
+    """A description of each label, which the model is shown beside the label. It may be empty."""
+    examples: list[tuple[str, str]] | None = option(
+        "Labelled rows to show the model first.", metavar="FILE", fail_fast=True
+    )
+    """Filled-in prompts, each with its answer."""
+    image: str | None = option("The column with the path of each row's image.", metavar="COLUMN")
+    votes: int = option(
+        "Ask with the labels in so many orders, and average.", 1, ge=1, le=MOST_VOTES
+    )
+    max_tokens: int | None = option("Longest answer.", ge=1)
+    temperature: float | None = option("0 is greedy.", ge=0, le=2)
+    seed: int | None = option("Repeat a sampled answer.")
+    reasoning_effort: ReasoningEffort | None = option(
+        "none, minimal, low, medium, high, xhigh or max.", metavar="EFFORT"
+    )
+    truncate: str | None = option("Shorten this column in rows that don't fit.", metavar="COLUMN")
+    column: str | None = option(
+        "The answer's column, instead of output.", metavar="NAME", min_length=1
+    )
+    confidence: bool = option("Add each label's probability, and the runner-up.", False)
+    truth: list[str] | None = option(
+        "Check the answers against this column.", metavar="[FIELD=]COLUMN", fail_fast=True
+    )
+    explode: str | None = option("A row for each item of this list.", metavar="FIELD")
+
+    @property
+    def token_limit(self) -> int:
+        return self.max_tokens or DEFAULT_MAX_TOKENS
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.confidence or self.votes > 1
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.temperature) and self.seed is None
+
+    @property
+    def question(self) -> str:
+        """A text that is equal for all options which give a filled-in prompt the same answer."""
+        # At temperature 0, a seed only picks the rows of a sample.
+        drawing = [float(self.temperature), self.seed] if self.temperature else None
+        limits = [self.token_limit, self.reasoning_effort or "none"]
+        form = [self.schema, self.choices, self.examples or None, self.votes]
+        return json.dumps([self.system, drawing, limits, form])
+
+    @property
+    def purpose(self) -> str:
+        """A text that is equal for two runs of one command, so that the later replaces the earlier.
+
+        Adding `--truncate` doesn't change the purpose, so the rows that fitted are kept.
+        """
+        return json.dumps([self.question, self.prompt, self.seed, self.confidence])
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedOptions(TableOptions):
+    """The options of a job that embeds a column."""
+
+    kind: Literal["embed"] = "embed"
+    column: str = option("The column to embed.", "text", "NAME")
+    group: float | None = option(
+        "Group near-duplicates instead, as with 0.9.", metavar="SIMILARITY", ge=0, le=1
+    )
+    truncate: bool = option("Embed the beginning of texts that are too long.", False)
+
+    needs_scores: ClassVar[bool] = False
+    is_random: ClassVar[bool] = False
+
+    @property
+    def prompt(self) -> str:
+        return f"{{{self.column}}}"
+
+    @property
+    def question(self) -> str:
+        return json.dumps([self.kind, self.truncate])
+
+    @property
+    def purpose(self) -> str:
+        return json.dumps([self.question, self.column])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiBatchOptions:
+    """The options of a batch of OpenAI's Batch API."""
+
+    kind: Literal["api_batch"] = "api_batch"
+    input_file_id: str
+    endpoint: str
+    completion_window: str
+    metadata: dict[str, str] | None = None
+    output_lifetime: int | None = None
+    """The seconds for which the batch's output files are kept."""
+
+    prompt: ClassVar[None] = None
+
+
+TableJobOptions = BatchOptions | EmbedOptions
+Options = TableJobOptions | ApiBatchOptions
+
+
+def stored_options(values: Json) -> Options:
+    """Rebuild options that were stored. They are not checked again, so every job opens."""
+    kinds = {each.kind: each for each in (BatchOptions, EmbedOptions, ApiBatchOptions)}
+    options: Options = kinds[values["kind"]](**values)
+    return options

@@ -1,0 +1,61 @@
+"""Join a table job's rows with their results, and write them as a table."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from makeway.jobs.options import BatchOptions, TableJobOptions
+from makeway.jobs.rows import Answered, has_answer
+from makeway.jobs.store.corrections import UserLabels
+from makeway.jobs.tasks.base import TableTask
+from makeway.tables.cells import SHEET_CELL, Cell
+from makeway.tables.write import distinct, write_table
+
+
+class TableOutput:
+    def __init__(
+        self, task: TableTask[TableJobOptions], corrections: UserLabels | None = None
+    ) -> None:
+        self._task, self._corrections = task, corrections or {}
+        authors = [f"{field}_{name}" for field in self._corrections for name in ("by", "model")]
+        self.columns = distinct(task.layout.columns, [*task.added_columns, *authors, "error"])
+        self.added = self.columns[len(task.layout.columns) :]
+
+    def rows(self, answered: Iterable[Answered]) -> Iterator[tuple[int, list[Cell], list[Cell]]]:
+        """Give positions, rows and added cells. A row whose exploded list is empty stays."""
+        task, names = self._task, self._task.form.names
+        explode = task.options.explode if isinstance(task.options, BatchOptions) else None
+        at = None if explode is None else names.index(explode)
+        for position, row, result in task.finished(answered):
+            cells = task.added_cells(result)
+            for field, labels in self._corrections.items():
+                given = cells[column := names.index(field)]
+                author = "user" if position in labels else "model" if has_answer(result) else None
+                cells[column] = labels.get(position, given)
+                cells += [author, given]
+            cells.append(result.get("error"))
+            if at is None or not isinstance(cells[at], list):
+                yield position, row, cells
+                continue
+            for item in cells[at] or [None]:
+                yield position, row, [*cells[:at], item, *cells[at + 1 :]]
+
+    def write(self, draft: Path, kind: str, answered: Iterable[Answered]) -> None:
+        layout = self._task.layout
+        clips = layout.has_documents and kind == ".xlsx"
+        rows = ((_clipped(row) if clips else row) + added for _, row, added in self.rows(answered))
+        write_table(
+            draft,
+            kind,
+            self.columns,
+            rows,
+            own=len(layout.columns),
+            from_csv=layout.delimited,
+            arrow_schema=layout.arrow_schema,
+        )
+
+
+def _clipped(row: list[Cell]) -> list[Cell]:
+    """A sheet's cell can't hold a long document, and the file still has it. Escapes take room."""
+    name, text = row
+    is_long = isinstance(text, str) and len(text) > SHEET_CELL // 2
+    return [name, f"{text[: SHEET_CELL // 2]}…" if is_long else text]

@@ -1,0 +1,46 @@
+"""A job's rows, and the layout of the table that they come from."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from makeway.protocol import Json
+from makeway.protocol.validation import Items
+
+SKIPPED: Json = {"skipped": True}
+"""The result of a row that has nothing to ask."""
+
+Images = Json | None
+"""A row's `images` in base64 and whether they are `optional`, or the mark of an unreadable file."""
+Answered = tuple[int, Any, Json]
+"""A row's position, its content and its result."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a job knows of its input besides the rows."""
+
+    columns: Items[str] = field(default_factory=list)
+    image_column: int | None = None
+    """The column that names the file with each row's images."""
+    delimited: bool = False
+    """Whether the input was a CSV file, whose cells go into a CSV output as they came."""
+    has_documents: bool = False
+    arrow_schema: str | None = None
+    """The types of a Parquet input, in base64."""
+    has_random_lines: bool = False
+    """Whether a line of a batch file asks for a random answer."""
+    has_logprobs: bool = False
+    """Whether a line of a batch file asks for log probabilities."""
+
+
+class Row(NamedTuple):
+    position: int
+    digest: bytes
+    """A digest of all in the row that decides its answer."""
+    content: Any
+    """The cells of a table's row, or a line of the Batch API."""
+    images: Images = None
+
+
+def has_answer(result: Json) -> bool:
+    return "error" not in result and "skipped" not in result

@@ -1,0 +1,137 @@
+"""A stored job, and the rules for which other jobs it replaces and takes answers from."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+from makeway.jobs.options import ApiBatchOptions, Options, stored_options
+from makeway.jobs.rows import Layout
+from makeway.jobs.wording import Wording
+from makeway.protocol import Json
+
+Origin = Literal["command", "page", "trial", "api"]
+"""Where a job was made. Python counts as the command, and a trial is a sample on the page."""
+Status = Literal[
+    "uploading",
+    "in_progress",
+    "paused",
+    "finalizing",
+    "completed",
+    "cancelling",
+    "cancelled",
+    "failed",
+    "deleting",
+]
+SERVER_USER, SHARED = "server's user", "shared"
+"""The owners of jobs: the user who runs the server, and everyone who can use the server."""
+
+_JSON_COLUMNS = ("options", "layout", "wording", "notes", "times")
+
+
+class Provenance(NamedTuple):
+    """Who gave an answer, and how it was asked."""
+
+    author: str
+    model: str
+    wording: str
+    """The digest of the wording. It is empty where the words were not stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    """The name of the input. For the command, that is the file's full path."""
+    origin: Origin
+    owner: str
+    options: Options
+    layout: Layout = field(default_factory=Layout)
+    wording: Wording = field(default_factory=Wording)
+    notes: Json = field(default_factory=dict)
+    """What the job's front keeps for itself, such as the state of the page's form."""
+    model: str
+    """The fingerprint of the model that must answer every row."""
+    model_name: str
+    projector: str | None = None
+    """The fingerprint of the projector that must see the rows' images."""
+    truncated_for: int | None = None
+    """The length of the context that rows are shortened to fit."""
+    input: str | None = None
+    """A digest of all the rows."""
+    target: str | None = None
+    """The path of the output file."""
+
+    # The store sets these.
+    number: int = 0
+    id: str = ""
+    status: Status = "uploading"
+    times: dict[str, int] = field(default_factory=dict)
+    """When the job last came into each status."""
+    run: int = 0
+    """The count of starts, so that a runner knows when to look at the rows afresh."""
+    total: int = 0
+    done: int = 0
+    failed: int = 0
+    skipped: int = 0
+    """The rows that are done but had nothing to ask, and so have no answer."""
+
+    @staticmethod
+    def from_columns(columns: Json) -> "Job":
+        parts = {name: json.loads(columns[name]) for name in _JSON_COLUMNS}
+        parts["options"] = stored_options(parts["options"])
+        parts["layout"], parts["wording"] = Layout(**parts["layout"]), Wording(**parts["wording"])
+        return Job(**columns | parts)
+
+    def columns(self) -> dict[str, Any]:
+        values = asdict(self)
+        return values | {name: json.dumps(values[name]) for name in _JSON_COLUMNS}
+
+    @property
+    def provenance(self) -> Provenance:
+        """The provenance of the answers that the job's open rows will get."""
+        return Provenance("model", self.model, self.wording.digest)
+
+    @property
+    def is_fresh(self) -> bool:
+        return not isinstance(self.options, ApiBatchOptions) and self.options.fresh
+
+    def continues_as(self, new: "Job") -> bool:
+        """Whether `new` has the same rows and asks the same, so that this job can stand for it."""
+        ends_afresh = self.is_fresh and self.status == "completed"
+        return not ends_afresh and self._definition() == new._definition()
+
+    def replaces(self, earlier: "Job") -> bool:
+        """Whether both are runs of one command on one file. The page's jobs replace no others."""
+        ours, theirs = self.options, earlier.options
+        if isinstance(ours, ApiBatchOptions) or isinstance(theirs, ApiBatchOptions):
+            return False
+        return (
+            self.origin == earlier.origin == "command"
+            and (self.owner, self.name) == (earlier.owner, earlier.name)
+            and (self.model, self.projector) == (earlier.model, earlier.projector)
+            and self.layout.image_column == earlier.layout.image_column
+            and ours.purpose == theirs.purpose
+        )
+
+    def can_reuse(self, other: "Job") -> bool:
+        """Whether a row that is equal in both jobs gets the same answer, given the same wording."""
+        ours, theirs = self.options, other.options
+        if isinstance(ours, ApiBatchOptions) or isinstance(theirs, ApiBatchOptions):
+            return False
+        return (
+            not (ours.fresh or ours.is_random or self.layout.has_random_lines)
+            and (self.model, self.projector) == (other.model, other.projector)
+            and ours.needs_scores <= theirs.needs_scores
+            and ours.question == theirs.question
+        )
+
+    def shortens_as(self, other: "Job") -> bool:
+        ours, theirs = (getattr(job.options, "truncate", None) for job in (self, other))
+        return (ours, self.truncated_for) == (theirs, other.truncated_for)
+
+    def _definition(self) -> str:
+        """Truths only check the answers, and the input's digest stands for a limit or a sample."""
+        names = [each.name for each in fields(self.options)]
+        asked = [getattr(self.options, n) for n in names if n not in ("truth", "limit", "sample")]
+        model = [self.model, self.projector, self.truncated_for]
+        source = [self.name, self.origin, self.owner, self.input, asdict(self.layout)]
+        return json.dumps([asked, model, source])

@@ -1,0 +1,144 @@
+"""Hand a table job to the store, for the command, Python and the page alike.
+
+The command and Python reach the `Intake` through the server's private routes.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Protocol, TypeVar
+
+from pydantic import BaseModel, Field
+
+from makeway.errors import MakewayError, RequestError
+from makeway.jobs.inputs.table import TableInput
+from makeway.jobs.options import TableJobOptions
+from makeway.jobs.rows import Images, Layout
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import Job, Origin
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.tasks.choose import table_task_of, task_for
+from makeway.jobs.wording import todays_wording
+from makeway.protocol import Json
+from makeway.protocol.backend import ModelInfo
+from makeway.tables.cells import Cell
+
+NewRows = Iterable[tuple[list[Cell], Images]]
+Started = TypeVar("Started", covariant=True)
+
+
+class Submission(BaseModel):
+    """All of a table job but its rows."""
+
+    name: str
+    options: Annotated[TableJobOptions, Field(discriminator="kind")]
+    layout: Layout
+    rows_digest: str
+    target: str | None = None
+
+
+class Receiver(Protocol[Started]):
+    def open(self, submission: Submission) -> tuple[str, bool]:
+        """Find the very same job or create it. Return its id, and whether it wants its rows."""
+
+    def add_rows(self, job_id: str, rows: NewRows) -> None: ...
+
+    def start(self, job_id: str, target: str | None) -> Started: ...
+
+    def pause(self, job_id: str) -> object:
+        """Pause a job. A job that is still uploading can't go on later, so it is dropped."""
+
+
+def submit(
+    receiver: Receiver[Started], table: TableInput, name: str, target: str | None = None
+) -> Started:
+    """Store the job and start it. If the store has the very same job, that job goes on."""
+    task = table.task
+    submission = Submission(
+        name=name, options=task.options, layout=task.layout, rows_digest=table.digest, target=target
+    )
+    job_id, wants_rows = receiver.open(submission)
+    try:
+        for rows in table.groups() if wants_rows else ():
+            receiver.add_rows(job_id, rows)
+        return receiver.start(job_id, target)
+    except BaseException:
+        if wants_rows:
+            with suppress(MakewayError):
+                receiver.pause(job_id)
+        raise
+
+
+@dataclass(frozen=True)
+class Intake:
+    """The store's side of `submit`."""
+
+    store: JobStore
+    origin: Origin
+    owner: str
+    model: ModelInfo | None = None
+    """The model of a job that is opened."""
+    notes: Json = field(default_factory=dict)
+
+    def open(self, submission: Submission) -> tuple[str, bool]:
+        new, jobs = self._job_for(submission), self.store.listed()
+        if same := next((job for job in jobs if job.continues_as(new)), None):
+            self.store.amend(replace(same, options=new.options, notes=same.notes | new.notes))
+            return same.id, False
+        if not new.is_fresh and (earlier := next(filter(new.replaces, jobs), None)):
+            new = replace(new, wording=earlier.wording)  # It keeps that job's answers too.
+        return self.store.create(new).id, True
+
+    def _job_for(self, submission: Submission) -> Job:
+        options, layout, model = submission.options, submission.layout, self.model
+        assert model
+        task = task_for(options, layout)
+        task.check()
+        task.check_model(model)
+        return Job(
+            name=submission.name,
+            origin=self.origin,
+            owner=self.owner,
+            options=options,
+            layout=layout,
+            wording=todays_wording(options),
+            notes=self.notes,
+            model=model.fingerprint,
+            model_name=model.name,
+            projector=None if layout.image_column is None else model.projector,
+            truncated_for=model.ctx if options.kind == "batch" and options.truncate else None,
+            input=submission.rows_digest,
+            target=submission.target,
+        )
+
+    def add_rows(self, job_id: str, rows: NewRows) -> None:
+        task, stored = table_task_of(job := self.store.get(job_id)), []
+        for cells, images in rows:
+            if len(cells) != len(job.layout.columns):
+                raise RequestError("Each row needs one cell for each column.")
+            stored.append((task.digest(cells, images), cells, images))
+        self.store.add_rows(job, stored)
+
+    def start(self, job_id: str, target: str | None) -> Job:
+        return self.store.start(self.store.get(job_id), target)
+
+    def pause(self, job_id: str) -> Job:
+        job = self.store.change(self.store.get(job_id), "paused", only_from=["in_progress"])
+        if job.status == "uploading":
+            self.store.delete(job)
+        return job
+
+
+def wording_remark(store: JobStore, job: Job) -> str | None:
+    """Say where a job's answers were not asked in today's words."""
+    counts = Answers(store, job).provenances()
+    if earlier := sum(count for given, count in counts.items() if given != job.provenance):
+        return (
+            f"An earlier makeway asked {earlier:,} of this job's rows in other words. "
+            "Their answers are kept, and the open rows get today's wording."
+        )
+    if job.wording != todays_wording(job.options):
+        return (
+            "An earlier makeway began this job, and the job keeps the wording that it began with."
+        )
+    return None

@@ -1,0 +1,1 @@
+"""What each kind of job asks about a row, and what it makes of the answers."""

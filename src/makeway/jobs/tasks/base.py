@@ -1,0 +1,155 @@
+"""What the runner needs of a task, and what all tasks over a table have in common."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from makeway.errors import MakewayError, RequestError
+from makeway.jobs.answer_form import AnswerForm
+from makeway.jobs.options import TableJobOptions
+from makeway.jobs.rows import Answered, Images, Layout, Row
+from makeway.jobs.store.job import Job
+from makeway.protocol import Json
+from makeway.protocol.answer import Answer
+from makeway.protocol.backend import Backend, ModelInfo
+from makeway.protocol.request import Request
+from makeway.tables.cells import ABSENT, Cell, is_blank, why_unreadable
+from makeway.tables.template import RowTemplate
+
+AnyOptions = TypeVar("AnyOptions", bound=TableJobOptions, covariant=True)
+
+
+class Translation(Protocol):
+    """The requests that a body for one of the API's routes stands for, and the route's reply."""
+
+    requests: list[Request]
+    answers: list[Answer]
+
+    def encoded(self) -> Iterator[bytes]: ...
+
+
+@dataclass(frozen=True)
+class Translator:
+    """The server's translation of OpenAI's routes, which the lines of a batch file need."""
+
+    translate: Callable[[ModelInfo, str, Json], Translation]
+    """It takes the model, the route and the body."""
+    error_reply: Callable[[Exception], tuple[int, Json]]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A job at work on a model."""
+
+    job: Job
+    backend: Backend
+    translator: Translator
+    wake: Callable[[], None]
+    """A task that was not ready calls this once it is, from any thread."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One row's requests. The runner fills in their answers, and then asks for the result."""
+
+    requests: list[Request]
+    answers: list[Answer]
+    result: Callable[[], Json]
+    """A result with an `error` is a failure."""
+
+
+class NotReady(Exception):
+    """The task has to finish work of its own before a row can begin."""
+
+
+class Task(Protocol):
+    def prefix(self, row: Row) -> str:
+        """Return a text that sorts rows with a shared prefix next to each other."""
+
+    def begin(self, row: Row, run: Run) -> Attempt | None:
+        """Return `None` if the row has nothing to ask."""
+
+    def failure(self, error: Exception, run: Run) -> Json:
+        """Return the result of a row that met this error."""
+
+
+class TableTask(ABC, Generic[AnyOptions]):
+    """A task that asks about the rows of a table, and adds columns to them."""
+
+    def __init__(self, options: AnyOptions, layout: Layout) -> None:
+        self.options, self.layout, self.form = options, layout, AnswerForm(options)
+        self.prompt: RowTemplate | None = None
+        if options.prompt is not None:
+            has_image = layout.image_column is not None
+            self.prompt = RowTemplate(options.prompt, layout.columns, has_image=has_image)
+        self.used_columns = self.prompt.used if self.prompt else []
+
+    def check(self) -> None:
+        """Refuse options that don't suit each other or the table."""
+
+    def check_model(self, model: ModelInfo) -> None:
+        """Refuse a model that can't do this task."""
+
+    def input_fault(self, cells: list[Cell]) -> str | None:
+        """Say why this row makes the whole input unusable."""
+        missing = [self.layout.columns[at] for at in self.used_columns if cells[at] == ABSENT]
+        return f"it has no {missing[0]!r}, which the prompt uses." if missing else None
+
+    def asked(self, cells: list[Cell]) -> Any:
+        """Return what the row asks: its filled-in prompt, unless a task has another form."""
+        return self.prompt.fill(cells) if self.prompt else None
+
+    def skips(self, cells: list[Cell]) -> bool:
+        if self.layout.image_column is not None and not self.layout.has_documents:
+            return is_blank(cells[self.layout.image_column])
+        return bool(self.prompt and self.prompt.has_nothing_to_ask(cells))
+
+    def fault(self, cells: list[Cell], images: Images) -> str | None:
+        """Say why a file that the row needs could not be read."""
+        if images and not images.get("optional"):  # A scan's lack of text is no fault.
+            return why_unreadable(images)
+        return self.prompt.fault(cells) if self.prompt else None
+
+    def digest(self, cells: list[Cell], images: Images) -> bytes:
+        """Stored answers are found by this digest, so the digest of a row must never change."""
+        if self.skips(cells):
+            identity: Any = None
+        elif fault := self.fault(cells, images):
+            identity = [fault]
+        else:
+            identity = [self.asked(cells), images] if images else self.asked(cells)
+        return hashlib.blake2b(json.dumps(identity).encode(), digest_size=16).digest()
+
+    def prefix(self, row: Row) -> str:
+        return str(self.asked(row.content))
+
+    def begin(self, row: Row, run: Run) -> Attempt | None:
+        if self.skips(row.content):
+            return None
+        if fault := self.fault(row.content, row.images):
+            raise RequestError(fault)
+        return self._attempt(row, run)
+
+    @abstractmethod
+    def _attempt(self, row: Row, run: Run) -> Attempt: ...
+
+    def failure(self, error: Exception, run: Run) -> Json:
+        if isinstance(error, MakewayError):
+            return {"error": str(error), "code": error.code}
+        return {"error": repr(error)}
+
+    @property
+    def added_columns(self) -> list[str]:
+        """The names of the columns that a result fills, apart from `error`."""
+        return self.form.names
+
+    @abstractmethod
+    def added_cells(self, result: Json) -> list[Cell]:
+        """Return a cell for each of `added_columns`."""
+
+    def finished(self, answered: Iterable[Answered]) -> Iterable[Answered]:
+        """Do any work on the results that needs all rows in their order."""
+        return answered

@@ -1,0 +1,38 @@
+"""Choose the task that a job's options call for."""
+
+from makeway.errors import RequestError
+from makeway.jobs.options import ApiBatchOptions, EmbedOptions, TableJobOptions
+from makeway.jobs.rows import Layout
+from makeway.jobs.store.job import Job
+from makeway.jobs.tasks.api_batch import ApiBatchTask
+from makeway.jobs.tasks.base import TableTask, Task
+from makeway.jobs.tasks.batch_file import BatchFileTask
+from makeway.jobs.tasks.classify import ClassifyTask
+from makeway.jobs.tasks.embed import EmbedTask
+from makeway.jobs.tasks.generate import GenerateTask
+
+
+def task_for(options: TableJobOptions, layout: Layout) -> TableTask[TableJobOptions]:
+    if isinstance(options, EmbedOptions):
+        return EmbedTask(options, layout)
+    if options.prompt is None:
+        return BatchFileTask(options, layout)
+    return (ClassifyTask if options.needs_scores else GenerateTask)(options, layout)
+
+
+def table_task_of(job: Job) -> TableTask[TableJobOptions]:
+    if isinstance(job.options, ApiBatchOptions):
+        raise RequestError(f"{job.id} is a batch. Use /v1/batches.")
+    return task_for(job.options, job.layout)
+
+
+def chat_task_of(job: Job) -> GenerateTask:
+    if not isinstance(task := table_task_of(job), GenerateTask):
+        raise RequestError(f"{job.id} embeds its rows, so it has no labels.")
+    return task
+
+
+def task_of(job: Job) -> Task:
+    if isinstance(job.options, ApiBatchOptions):
+        return ApiBatchTask(job.options.endpoint)
+    return table_task_of(job)

@@ -1,1 +1,0 @@
-"""What the rows of jobs mean: their requests, and the results that are stored."""

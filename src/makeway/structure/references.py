@@ -1,0 +1,59 @@
+"""Follow the `$ref` keywords of a JSON schema, by pointer, by anchor or by `$id`."""
+
+from contextlib import suppress
+from typing import Any
+
+from referencing import Registry
+from referencing.jsonschema import DRAFT202012, specification_with
+
+from makeway.protocol.constraint import Schema
+
+
+class References:
+    """The references within one schema. A reference is known by the object that holds it."""
+
+    def __init__(self, root: Schema) -> None:
+        """Raise `ValueError` if an `$id` is malformed."""
+        self._resolvers: dict[int, Any] = {}
+        """For each object with a `$ref`, a resolver that knows the object's base address."""
+        try:
+            draft = specification_with(root.get("$schema", ""), default=DRAFT202012)
+            resolver = Registry[Any]().resolver_with_root(draft.create_resource(root))
+            pending: list[tuple[Any, Any]] = [(root, resolver)]
+            while pending:
+                node, resolver = pending.pop()
+                if isinstance(node, dict) and node is not root and _has_address(node):
+                    resolver = resolver.in_subresource(draft.create_resource(node))
+                if isinstance(node, dict) and "$ref" in node:
+                    self._resolvers[id(node)] = resolver
+                inner = node.values() if isinstance(node, dict) else node
+                pending += [(each, resolver) for each in inner if isinstance(each, dict | list)]
+        except (AttributeError, TypeError) as error:
+            raise ValueError(error) from None
+
+    def target(self, node: Schema) -> Any:
+        """Return what the node's `$ref` points to, or `None` if the schema has no such part."""
+        with suppress(Exception):  # A malformed schema can make the search fail in any way.
+            return self._resolvers[id(node)].lookup(node["$ref"]).contents
+        return None
+
+    def resolved(self, node: Any) -> Schema:
+        """Return the node with its target's keywords in place of its `$ref`.
+
+        A node that has `properties` beside its `$ref` stays as it is, since both sets apply.
+        """
+        merged: Schema = {}
+        seen = set()
+        while isinstance(node, dict) and id(node) not in seen:
+            seen.add(id(node))
+            if "$ref" not in node or "properties" in node:
+                return node | merged
+            merged = {key: value for key, value in node.items() if key != "$ref"} | merged
+            node = self.target(node)
+        return merged
+
+
+def _has_address(node: Schema) -> bool:
+    """Draft 4 spells `$id` as `id`. An object of `properties` may have a schema under either."""
+    addresses = [node[key] for key in ("$id", "id") if key in node]
+    return bool(addresses) and all(isinstance(address, str) for address in addresses)
