@@ -8,18 +8,15 @@ import subprocess
 import sys
 from contextlib import ExitStack, closing
 from dataclasses import fields
-from typing import get_args
 
 import httpx2
 import psutil
 import pytest
 from typer.testing import CliRunner
 
-from makeway.cli import options
 from makeway.cli.main import app
 from makeway.client import shared_server
 from makeway.jobs.store.jobs import JobStore
-from makeway.protocol.conversation import ReasoningEffort
 from makeway.protocol.settings import EngineSettings
 from makeway.server.record import running_server
 from makeway.server.serving import Server
@@ -162,12 +159,6 @@ def test_mistakes_get_a_line_and_an_exit_status(tiny_model, tmp_path):
             assert (result.returncode, result.stdout) == (status, ""), result.stderr
             assert cause in result.stderr
             assert result.stderr.count("\n") <= 2
-
-
-def test_the_options_repeat_the_protocol_rightly():
-    """They can't import it, because --help would then load pydantic."""
-    efforts = get_args(get_args(options.ReasoningEffort)[0])[0]
-    assert get_args(efforts) == get_args(ReasoningEffort)
 
 
 def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):

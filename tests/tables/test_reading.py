@@ -18,7 +18,6 @@ AS_SAVED = {
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16.csv": CLEAN.encode("utf-16"),
     "utf16-bare.csv": CLEAN.encode("utf-16-be"),
-    "windows.csv": CLEAN.encode("cp1252"),
     "crlf.csv": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
     "semicolons.csv": SEMICOLONS,
@@ -62,7 +61,7 @@ def test_a_column_called_text_or_prompt_needs_no_prompt(tmp_path, name, content)
     [
         ("Text,Q3 2024,\nid,text,date\n1,a,today\n", ["a"]),
         (",text\n0,a\n1,text\n2,b\n", ["a", "text", "b"]),
-        (("text\nSpaß…\n" + "é\n" * 10).encode("cp1252"), ["Spaß…"] + ["é"] * 10),
+        ("text\nViel Spaß… und schöne Grüße\n".encode("cp1252"), ["Viel Spaß… und schöne Grüße"]),
     ],
 )
 def test_look_alikes_do_not_mislead(tmp_path, content, expected):
@@ -89,6 +88,7 @@ def test_a_json_array_larger_than_the_window(tmp_path):
             ("text\n" + "é\n" * 200).encode() + "é\n".encode("cp1252"),
             "line 202 is not utf-8",
         ),
+        ("a.csv", CLEAN.encode("cp1252"), "line 2 may be .*Café.* in cp1252 or "),
         ("a.csv", b"text\nsome words\nand more\0", "line 3 is not utf-8 text"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b"\n{"text": "c"}\n', "line 2: .*not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n\n{"other": "b"}\n', "line 3: it has no 'text'"),

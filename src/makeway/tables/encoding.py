@@ -2,16 +2,16 @@
 
 import codecs
 import io
-import re
+import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
 import chardet
 
-from makeway.errors import RequestError
+from makeway.errors import OptionError, RequestError
 from makeway.tables.cells import MAX_ROW_CHARACTERS
 from makeway.tables.compression import compression_of, open_bytes
 
@@ -20,11 +20,13 @@ _LIKELY = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
 )
 """What spreadsheets write. With every encoding to choose from, short files are often misread."""
-_WESTERN_PRIOR = 3
-"""A few accents fit several encodings about equally, and cp1252 is the usual one."""
-_SAMPLE_LINES = 100
-_LINE_BYTES = 512
-_TELLING = re.compile(rb"[^\t-\r -~]")
+_CLEAR_LEAD = 0.004
+"""A guess whose confidence is within this of the best one's is about equally likely."""
+_LONE_SIGNS = 2
+"""With so few signs, chardet scores mostly the language around them, and takes Łukasz for £ukasz.
+The best guess must then be twice as likely as any other."""
+_SHOWN = 12
+_ADVICE = "Save the file again as UTF-8, or name the input's encoding with {encoding}."
 _KINDS = {"image": "a picture", "audio": "sound", "video": "a video", "pdf": "a PDF"}
 
 # Text never holds NUL, so one search finds both binary data and bytes that can't be decoded.
@@ -32,58 +34,74 @@ codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 
 
 
 def detect_encoding(path: Path) -> str:
-    """Judged by the lines that are not plain ASCII, which the others would drown."""
+    """Refuse a file that is no text, or whose likeliest encodings read it differently."""
     with open_bytes(path, "rb", compression_of(path)) as file:
-        sample = b"".join(islice(_telling_lines(file), _SAMPLE_LINES))
-        sample += file.read(-len(sample) % 4)  # Whole units of UTF-16 and UTF-32.
-    found = max(
-        chardet.detect_all(
-            sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False
-        ),
-        key=lambda each: (
-            each["confidence"] * (_WESTERN_PRIOR if each["encoding"] == "cp1252" else 1)
-        ),
+        head = file.read(chardet.DEFAULT_MAX_BYTES + 1)  # The last byte shows that more follow.
+    best, *others = chardet.detect_all(
+        head, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False
     )
-    group, _, kind = (found["mime_type"] or "").partition("/")
+    group, _, kind = (best["mime_type"] or "").partition("/")
     if group != "text" and kind != "octet-stream":
         what = _KINDS.get(group) or _KINDS.get(kind) or "a binary file"
-        raise RequestError(f"{path} is {what} ({found['mime_type']}), not a table or text.")
-    is_plain = sample.isascii() and not (found["encoding"] or "").startswith("utf")
-    return "utf-8" if is_plain else found["encoding"] or "utf-8"
+        raise RequestError(f"{path} is {what} ({best['mime_type']}), not a table or text.")
+    if (encoding := best["encoding"] or "utf-8").startswith("utf"):
+        return encoding
+    signs, as_utf8 = sum(byte > 127 for byte in head), head.decode(errors="replace")
+    if not signs or 4 * as_utf8.count("\ufffd") < signs:
+        return "utf-8"  # In UTF-8 with a few stray bytes, the line of each is then an error.
+    lead = max(_CLEAR_LEAD, best["confidence"] / 2 if signs <= _LONE_SIGNS else 0)
+    for rival in others:
+        # Mac Roman has a letter for any byte, so it wins where a few Japanese rows lie in English.
+        fits_by_chance = encoding == "mac-roman" and rival["encoding"] == "cp932"
+        if fits_by_chance or rival["confidence"] + lead >= best["confidence"]:
+            _refuse_if_they_differ(path, head, encoding, str(rival["encoding"]))
+    return encoding
 
 
-def _telling_lines(file: BinaryIO) -> Iterator[bytes]:
-    """With the first, which shows a picture for what it is. Long lines come in parts."""
-    is_wanted = True
-    for part in iter(partial(file.readline, _LINE_BYTES), b""):
-        is_telling = bool(_TELLING.search(part))
-        if is_wanted or is_telling:
-            yield part
-        is_wanted = is_telling and not part.endswith(b"\n")  # A character may have been cut.
-
-
-def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
-    """Pass what is read to `checked`."""
-    try:
-        name = codecs.lookup(encoding).name
-        return io.TextIOWrapper(
-            open_bytes(path, "rb", compression_of(path)),
-            "utf-8-sig" if name == "utf-8" else name,
-            "makeway.nul",
-            newline,
+def _refuse_if_they_differ(path: Path, head: bytes, *encodings: str) -> None:
+    texts = [head.decode(encoding, "replace") for encoding in encodings]
+    if texts[0] != texts[1]:
+        at = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
+        start = max(at - _SHOWN, texts[0].rfind("\n", 0, at) + 1)
+        shown = (text[start : at + _SHOWN].splitlines()[0] for text in texts)
+        readings = " or ".join(
+            f"{text!r} in {name}" for text, name in zip(shown, encodings, strict=True)
         )
-    except LookupError:
-        raise RequestError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
+        line = texts[0].count("\n", 0, at) + 1
+        message = "{path}, line {line} may be {readings}. " + _ADVICE
+        raise OptionError(message, path=path, line=line, readings=readings)
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
+    """Pass what is read to `checked`."""
+    with open_bytes(path, "rb", compression_of(path)) as file:
+        by_first_bytes = json.detect_encoding(file.read(4))
+        file.seek(0)
+        try:
+            name = codecs.lookup(encoding).name
+            if name in ("utf-16", "utf-32") and by_first_bytes.startswith(name):
+                name = by_first_bytes  # Without a byte order mark, the order must be named.
+            text = io.TextIOWrapper(
+                file, "utf-8-sig" if name == "utf-8" else name, "makeway.nul", newline
+            )
+        except (LookupError, ValueError):
+            raise RequestError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
+        try:
+            yield text
+        except UnicodeError:
+            raise _not_text(path, text, 1) from None
 
 
 def checked(text: str, path: Path, file: TextIO, first_line: int) -> str:
     if "\0" in text:
-        line = first_line + text.count("\n", 0, text.index("\0"))
-        raise RequestError(
-            f"{path}, line {line} is not {file.encoding.removesuffix('-sig')} text. "
-            "Save the file again as UTF-8, or name its encoding with --encoding."
-        )
+        raise _not_text(path, file, first_line + text.count("\n", 0, text.index("\0")))
     return text
+
+
+def _not_text(path: Path, file: TextIO, line: int) -> OptionError:
+    message = "{path}, line {line} is not {name} text. " + _ADVICE
+    return OptionError(message, path=path, line=line, name=file.encoding.removesuffix("-sig"))
 
 
 def lines_of(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
