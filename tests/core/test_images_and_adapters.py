@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from makeway.core.groups import MOST_SETBACKS
+from makeway.core.images import MOST_SETBACKS
 from makeway.core.plan import ImageSpan
 from makeway.core.token_budget import LONGEST_TURN
 from makeway.errors import RequestError

@@ -25,10 +25,10 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     chats = [sequence for sequence in live if sequence.lane == "interactive"]
     unanswered = [chat for chat in chats if not chat.output.count]
     started = [sequence for sequence in live if sequence.started]
-    is_owed = scheduler._budget.turn_is_owed
+    is_owed = scheduler._lanes.turn_is_owed
     simulation.step(abort=rng.random() < 0.1)
 
-    kv = scheduler._admission.kv
+    kv = scheduler.kv
     if not kv.moves:
         assert kv.pool.used == runner.used
         assert kv.pool.length == [len(cells) for cells in runner.slots.values()]
@@ -76,7 +76,7 @@ def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
     for sequence, request in requests.items():
         assert simulation.endings[sequence] == 1
         assert (sequence.tokens, simulation.text(sequence)) == undisturbed(request, runner.model)
-    kv = simulation.scheduler._admission.kv
+    kv = simulation.scheduler.kv
     assert simulation.scheduler.stats().kv_in_use == 0
     assert set(runner.saved) == {part.id for saved in kv.host.cache for part in saved}
     while kv.evict(keep_chats=False):

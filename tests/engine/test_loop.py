@@ -7,8 +7,9 @@ import time
 import numpy as np
 import pytest
 
-from makeway.core.scheduler import Scheduler
-from makeway.engine.loop import FRAME, EngineLoop
+from makeway.core.generation import GenerationScheduler
+from makeway.engine.loop import EngineLoop
+from makeway.engine.requests import FRAME
 from makeway.errors import ModelError
 from makeway.protocol.events import Done, FirstToken
 from makeway.protocol.settings import EngineSettings
@@ -23,7 +24,9 @@ class Rig:
     def __init__(self, runner, **settings):
         self.runner, self.texts = runner, []
         chosen = EngineSettings(**settings)
-        scheduler = Scheduler(runner.capabilities, chosen.seqs_in_step, chosen.batch_share, 10**6)
+        scheduler = GenerationScheduler(
+            runner.capabilities, chosen.seqs_in_step, chosen.batch_share, 10**6
+        )
         self.loop = EngineLoop(lambda: runner, lambda _: scheduler, chosen)
 
     def submit(self, *arguments, streamed=True, **keywords):

@@ -10,8 +10,8 @@ import pytest
 
 import makeway
 from makeway.core.cache_key import CacheKey
+from makeway.core.generation import GenerationScheduler
 from makeway.core.plan import ImageSpan
-from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
 from makeway.engine.loop import EngineLoop
 from makeway.llama import kernels
@@ -37,7 +37,7 @@ def lifetime(
     """Of one engine: each answer's tokens, and how many of its prompt were not computed."""
     runner, endings, answers = ScriptedRunner(KINDS[kind]), queue.SimpleQueue(), []
     disk = folder and DiskCache(folder, identity, limit)
-    parts = lambda: runner, lambda capabilities: Scheduler(capabilities, 4, 0.1, 10**6)
+    parts = lambda: runner, lambda capabilities: GenerationScheduler(capabilities, 4, 0.1, 10**6)
     with closing(EngineLoop(*parts, EngineSettings(), disk=disk)) as loop:
         for prompt in prompts:
             asked = sequence(prompt, 5, lane, checkpoints={boundary}, **more)
@@ -118,7 +118,7 @@ def test_nothing_is_copied_while_a_chat_runs(tmp_path):
     runner, endings = ScriptedRunner(replace(KINDS["plain"], cells=9000)), queue.SimpleQueue()
     run, plans = runner.run, []
     runner.run = lambda plan: plans.append(plan) or run(plan)
-    parts = lambda: runner, lambda capabilities: Scheduler(capabilities, 4, 0.1, 10**6)
+    parts = lambda: runner, lambda capabilities: GenerationScheduler(capabilities, 4, 0.1, 10**6)
     with closing(EngineLoop(*parts, EngineSettings(), disk=DiskCache(tmp_path, "", 10**9))) as loop:
         loop.hold(True)
         for asked in (sequence(LONG, 1), sequence([1], 300)):

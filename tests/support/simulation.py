@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from itertools import count
 
 from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
-from makeway.core.scheduler import Scheduler
+from makeway.core.generation import GenerationScheduler
 from makeway.core.sequence import Sequence
 from makeway.protocol.request import Sampling
 
@@ -41,7 +41,9 @@ def sequence(
 class Simulation:
     def __init__(self, runner, max_seqs=16, batch_share=0.1, host_budget=10**9):
         self.runner = runner
-        self.scheduler = Scheduler(runner.capabilities, max_seqs, batch_share, host_budget)
+        self.scheduler = GenerationScheduler(
+            runner.capabilities, max_seqs, batch_share, host_budget
+        )
         self.pieces = defaultdict(list)
         self.endings = Counter()
         self.seconds = Counter()

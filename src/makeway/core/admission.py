@@ -14,18 +14,22 @@ from makeway.protocol.request import LANES, Lane
 HEADROOM = 16
 """Free cells that each sequence needs to be admitted. Without them it would be parked at once."""
 
+Queues = dict[Lane, list[Sequence]]
 by_arrival = attrgetter("arrival")
 
 
 class Admission:
-    def __init__(self, capabilities: Capabilities, max_seqs: int, host_budget: int) -> None:
-        self._capabilities = capabilities
-        self._max_seqs = max_seqs
-        self._host_budget = host_budget
-        self.kv = KVCacheManager(capabilities, host_budget)
-        self.waiting: dict[Lane, list[Sequence]] = {lane: [] for lane in LANES}
-        self.running: dict[Lane, list[Sequence]] = {lane: [] for lane in LANES}
-        """The sequences in the pool, whether or not they are in this step. Oldest first."""
+    def __init__(
+        self,
+        capabilities: Capabilities,
+        max_seqs: int,
+        kv: KVCacheManager,
+        waiting: Queues,
+        running: Queues,
+    ) -> None:
+        """`running` has the sequences in the pool, oldest first, whether in this step or not."""
+        self._capabilities, self._max_seqs, self.kv = capabilities, max_seqs, kv
+        self.waiting, self.running = waiting, running
 
     def has_work(self, lane: Lane) -> bool:
         return bool(self.running[lane] or self.waiting[lane])
@@ -90,7 +94,7 @@ class Admission:
 
     def start_over(self) -> None:
         """The runner has lost its memory. The tokens are known, so nothing else is lost."""
-        self.kv = KVCacheManager(self._capabilities, self._host_budget)
+        self.kv.clear()
         for lane in LANES:
             self.waiting[lane] = sorted(self.running[lane] + self.waiting[lane], key=by_arrival)
             self.running[lane] = []

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from makeway.core.cache_key import CacheKey, Extras
 from makeway.core.output import OutputProcessor
-from makeway.core.plan import Embeddings, ImageSpan
-from makeway.errors import MakewayError, ModelError
+from makeway.core.plan import ImageSpan
 from makeway.protocol.request import Lane
 
 NO_SLOT = -1
@@ -63,7 +62,6 @@ class Sequence:
     """Its tokens are no longer its answer, but another label that is being scored."""
     cached_tokens: int = 0
     preemptions: int = 0
-    encoded: tuple[ImageSpan, Embeddings] | None = None
 
     @property
     def next_image(self) -> ImageSpan | None:
@@ -71,14 +69,9 @@ class Sequence:
 
     @property
     def image(self) -> ImageSpan | None:
-        """The one that it has reached."""
+        """The image that the sequence has reached, if any."""
         image = self.next_image if self.images else None
         return image if image and image.start <= self.computed else None
-
-    @property
-    def embeddings(self) -> Embeddings | None:
-        """Of the image that it has reached, once that is encoded."""
-        return self.encoded[1] if self.encoded and self.encoded[0] is self.image else None
 
     @property
     def key(self) -> CacheKey:
@@ -106,14 +99,3 @@ class Sequence:
         if not self.paused:
             self.paused = True
             self.preemptions += 1
-
-
-def blame(step: list[Sequence], error: Exception) -> list[Sequence]:
-    """A step failed. Its sequences run again one by one, and only one that fails alone ends."""
-    if len(step) == 1 and step[0].suspect:
-        known = isinstance(error, MakewayError)
-        step[0].output.fail(ModelError(str(error) if known else repr(error)))
-        return step
-    for sequence in step:
-        sequence.suspect = True
-    return []

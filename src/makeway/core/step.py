@@ -28,17 +28,6 @@ class Step:
         pairs = sum(len(span.tokens) * (span.start + len(span.tokens) / 2) for span in self.spans)
         return Work(self.tokens, self.outputs, cells, pairs)
 
-    def add_image(self, sequence: Sequence, tokens: int) -> None:
-        """As the step's only span: up to `tokens` of the image, or none if it must be encoded."""
-        image, embeddings, start = sequence.image, sequence.embeddings, sequence.computed
-        assert image
-        end = image.end if image.attends_both_ways else min(start + tokens, image.end)
-        span = Span(sequence.slot, start, [], 0, image)
-        if embeddings is not None:
-            span.tokens = sequence.tokens[start:end]
-            span.embeddings = embeddings[start - image.start : end - image.start]
-        self.sequences, self.spans, self.tokens = [sequence], [span], len(span.tokens)
-
     @property
     def encodes(self) -> bool:
         return bool(self.spans) and not self.tokens

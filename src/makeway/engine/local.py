@@ -12,6 +12,7 @@ from functools import partial
 from importlib.metadata import version
 
 from makeway.core.embedding import EmbeddingScheduler
+from makeway.core.generation import GenerationScheduler
 from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
@@ -52,7 +53,7 @@ _RECOMMENDATIONS = {
     "repetition_penalty": "penalty_repeat",
 }
 
-Parts = tuple[Callable[[], Runner], Callable[[Capabilities], Scheduler | EmbeddingScheduler]]
+Parts = tuple[Callable[[], Runner], Callable[[Capabilities], Scheduler]]
 
 log = logging.getLogger("makeway.engine")
 
@@ -183,7 +184,7 @@ def _writing_parts(
             small_window=fit.small_window,
             projector=projector,
         ),
-        lambda capabilities: Scheduler(
+        lambda capabilities: GenerationScheduler(
             capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
         ),
     )

@@ -6,7 +6,9 @@ copies state out of the pool, a block at a time, and only while no chat runs.
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -15,15 +17,21 @@ from makeway.core.kv.manager import KVCacheManager
 from makeway.core.plan import Capabilities, Outcome
 from makeway.core.sequence import Sequence
 from makeway.engine.disk_cache import DiskCache, Entry
+from makeway.errors import ModelError
 
 SHORTEST, BLOCK = 512, 128
 """Tokens. Blocks let all conversations and turns with one prefix share its files."""
 _MOST_WRITES, _MOST_CHATS, _READERS = 4, 16, 8
+_PATIENCE_SECONDS = 10
 
 log = logging.getLogger("makeway.engine")
 
 Parts = list[tuple[int, int, bytearray]]
 """Starts, ends and states."""
+
+
+Post = Callable[[Callable[[], None], bool], None]
+"""Runs an action on the engine's thread. If the flag is set, a batch step is aborted for it."""
 
 
 @dataclass
@@ -34,27 +42,49 @@ class _Chat:
 
 
 class WarmStart:
-    def __init__(self, disk: DiskCache, capabilities: Capabilities) -> None:
-        self._disk, self._capabilities = disk, capabilities
+    def __init__(
+        self, disk: DiskCache, capabilities: Capabilities, kv: KVCacheManager, post: Post
+    ) -> None:
+        self._disk, self._capabilities, self._kv, self._post = disk, capabilities, kv, post
+        self.settling: list[Future[int]] = []
+        """Callers who wait until all is written."""
         self._chats: deque[_Chat] = deque(maxlen=_MOST_CHATS)
         self._copying: tuple[Entry, list[Entry]] | None = None
         self._writer = ThreadPoolExecutor(1, "makeway-cache")
         self._writes: deque[Future[None]] = deque()
         self._problem = ""
 
-    def find(self, sequence: Sequence) -> list[Entry]:
+    def read(self, sequence: Sequence) -> Parts:
+        """On the caller's thread: return a chat's prefix, if the disk has more than the memory."""
         length = _before_images(sequence, sequence.first_output)
         if sequence.lane == "batch" or length < SHORTEST:
             return []
-        chain = self._disk.longest(sequence.key.prefix(length))
-        self._disk.touch(chain)
-        return chain
+        self._disk.touch(chain := self._disk.longest(sequence.key.prefix(length)))
 
-    def read(self, chain: list[Entry]) -> Parts:
+        def tell_cached(answer: Future[int]) -> None:
+            answer.set_result(self._kv.find_hit(sequence).length)
+
+        if not chain or self._ask(tell_cached, urgent=True) + BLOCK >= chain[-1].end:
+            return []
         with ThreadPoolExecutor(_READERS) as readers:  # A disk is faster with several at once.
             states = takewhile(bool, readers.map(self._disk.read, chain))
             pairs = zip(chain, states, strict=False)
             return [(entry.start, entry.end, state) for entry, state in pairs if state]
+
+    def settle(self) -> None:
+        """On the caller's thread: wait a while until all that belongs on the disk is there."""
+        with suppress(ModelError):
+            self._ask(self.settling.append, urgent=False)
+
+    def _ask(self, question: Callable[[Future[int]], None], *, urgent: bool) -> int:
+        answer: Future[int] = Future()
+        self._post(lambda: question(answer), urgent)
+        with suppress(TimeoutError):
+            return answer.result(_PATIENCE_SECONDS)
+        return 0
+
+    def adopt(self, sequence: Sequence, stored: Parts) -> None:
+        sequence.saved = self._kv.host.adopt(sequence.key, stored)
 
     def note(self, sequence: Sequence) -> None:
         """A chat has ended. Memory that can't be cut has only its snapshots to give."""
@@ -73,25 +103,33 @@ class WarmStart:
             self._chats.append(_Chat(sequence.key, chain, deque(fitting)))
 
     @property
-    def is_busy(self) -> bool:
+    def _is_busy(self) -> bool:
         while self._writes and self._writes[0].done():
             self._writes.popleft()
         return bool(self._chats or self._copying or self._writes)
 
-    def plan(self, kv: KVCacheManager) -> None:
-        """Have the next plan copy one entry, if the disk keeps up."""
+    def plan(self, *, may_copy: bool) -> bool:
+        """Have the next plan copy one entry, if the disk keeps up. Return whether work is left."""
         while (
-            self.is_busy and self._chats and not self._copying and len(self._writes) < _MOST_WRITES
+            may_copy
+            and self._is_busy
+            and self._chats
+            and not self._copying
+            and len(self._writes) < _MOST_WRITES
         ):
             chat = self._chats[0]
             if not chat.missing:
                 self._chats.popleft()
             elif (entry := chat.missing.popleft()) in self._disk:
                 continue
-            elif kv.export(chat.key, entry.start, entry.end):
+            elif self._kv.export(chat.key, entry.start, entry.end):
                 self._copying = entry, chat.chain
             else:  # It has left the cache.
                 self._chats.popleft()
+        is_busy = self._is_busy
+        while self.settling and not is_busy:
+            self.settling.pop().set_result(0)
+        return is_busy
 
     def commit(self, outcome: Outcome | None) -> None:
         copying, self._copying = self._copying, None

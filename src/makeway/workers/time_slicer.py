@@ -8,8 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-from makeway.core.starvation import Starvation
-from makeway.core.token_budget import LONGEST_STALL, MOST_CREDIT
+from makeway.core.lane_policy import LanePolicy
 from makeway.errors import MakewayError
 from makeway.protocol.request import Request
 from makeway.workers.child import ChildWorker
@@ -24,9 +23,7 @@ class TimeSlicer:
     def __init__(self, models: list[Supervisor[ChildWorker]], batch_share: float) -> None:
         self._models = models
         self._share = batch_share
-        self._credit = 0.0
-        """Seconds that models with only batch work have earned while chats ran."""
-        self._starvation = Starvation(batch_share)
+        self._lanes = LanePolicy(batch_share)
         self._last_turn: dict[ChildWorker, float] = {}
         self._waited_for: set[ChildWorker] = set()
         self._stepping_batch: ChildWorker | None = None
@@ -40,7 +37,7 @@ class TimeSlicer:
             self._wake.set()
             with self._aborting:
                 if request.lane == "interactive":
-                    self._starvation.note_chat()
+                    self._lanes.note_chat()
                     if self._stepping_batch:
                         self._stepping_batch.hold(True)  # Aborts the step.
 
@@ -59,8 +56,7 @@ class TimeSlicer:
                 self._give_turn(busy)
             for child in held:
                 child.hold(False)
-            self._credit, self._last_turn = 0.0, {}
-            self._starvation.reset()
+            self._lanes, self._last_turn = LanePolicy(self._share), {}
 
     def _busy(self) -> dict[ChildWorker, list[ActiveRequest]]:
         """The models with work, each with its chats."""
@@ -75,23 +71,25 @@ class TimeSlicer:
         chatting = [child for child in busy if busy[child]]
         others = [child for child in busy if not busy[child]]
         streaming = all(active.answering for chats in busy.values() for active in chats)
-        is_owed = bool(others) and self._starvation.is_owed(LONGEST_STALL)
-        is_due = bool(others) and streaming and (not chatting or self._credit >= LONGEST_STALL)
-        batch_turn = is_owed or is_due
+        is_owed = bool(others) and self._lanes.turn_is_owed
+        batch_turn = not chatting or (
+            bool(others) and self._lanes.gives_turn(all_chats_stream=streaming)
+        )
         child = min(others if batch_turn else chatting, key=lambda c: self._last_turn.get(c, 0))
-        self._stepping_batch = child if is_due and not is_owed else None
+        self._stepping_batch = child if batch_turn and not is_owed else None
         self._last_turn[child] = started = time.perf_counter()
         completed = self._step(child, short=bool(chatting) and not is_owed)
         with self._aborting:  # Otherwise a late abort could hold a model that is free again.
             self._stepping_batch = None
-        seconds = time.perf_counter() - started
-        if is_owed or not others or (batch_turn and completed):
-            self._starvation.reset()
+        seconds, contended = time.perf_counter() - started, bool(chatting and others)
+        if completed or is_owed or not batch_turn:
+            self._lanes.note_step(
+                seconds, chats=not batch_turn, batch=batch_turn, contended=contended
+            )
+        elif seconds < _EMPTY_STEP:
+            self._lanes.note_turn(seconds, contended=contended)
         else:
-            self._starvation.note_chat_step(seconds)
-        if chatting and others:
-            earned = seconds * (self._share - batch_turn)
-            self._credit = max(-MOST_CREDIT, min(self._credit + earned, MOST_CREDIT))
+            self._lanes.note_abort(seconds, contended=contended)
         if seconds < _EMPTY_STEP:  # Its request is still being prepared.
             time.sleep(_EMPTY_STEP)
 

@@ -17,10 +17,10 @@ from makeway.core.decode.ngram_proposer import (
     as_text,
     with_row,
 )
+from makeway.core.lane_policy import LONGEST_STALL
 from makeway.core.plan import Capabilities, Logits, Span
 from makeway.core.sequence import Sequence
 from makeway.core.step import Step
-from makeway.core.token_budget import LONGEST_STALL
 
 MOST_DRAFTED = 64
 """Tokens in a step of chats with drafts. A new chat may have to wait for it."""

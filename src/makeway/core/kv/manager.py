@@ -44,10 +44,14 @@ class CacheHit:
 
 class KVCacheManager:
     def __init__(self, capabilities: Capabilities, host_budget: int) -> None:
-        self._capabilities = capabilities
+        self._capabilities, self._host_budget = capabilities, host_budget
+        self.clear()
+
+    def clear(self) -> None:
+        capabilities = self._capabilities
         self.moves: list[Move] = []
         self.pool = KVPool(capabilities.slots)
-        self.host = HostCache(capabilities, host_budget, self.moves)
+        self.host = HostCache(capabilities, self._host_budget, self.moves)
         self.free_slots = list(reversed(range(capabilities.slots)))
         self._keys: dict[int, CacheKey] = {}
         self._cache: dict[int, Lane] = {}
@@ -68,10 +72,9 @@ class KVCacheManager:
         in_pool = best
         for saved in [sequence.saved] if sequence.saved else self.host.cache:
             common, usable = self._match(sequence, saved[-1].prefix, saved[-1].end)
+            # Only a sequence that was parked within an image can go on from within that image.
             if saved is sequence.saved and sequence.key.boundary(saved[-1].end) < saved[-1].end:
-                usable = saved[
-                    -1
-                ].end  # Only the one that was parked within an image goes on there.
+                usable = saved[-1].end
             fork = fork if self._capabilities.can_share else max(fork, common)
             # Parts are loaded whole, so a short match with a long chat isn't worth loading.
             gain = usable - best.length

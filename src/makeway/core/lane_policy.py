@@ -1,0 +1,70 @@
+"""Decide when batch work gets a turn beside chats, within one model or among several.
+
+Batch work earns credit while chats run, and spends the credit on turns. Where chats follow each
+other so closely that batch work never completes a step, a turn is owed whatever the credit.
+"""
+
+from collections.abc import Callable
+
+LONGEST_STALL = 0.07
+"""The seconds for which a live stream may be held up at a time. A reader doesn't notice that."""
+_MOST_CREDIT = 1.0
+_LEAST_SHARE = 0.1
+_ABORT_SECONDS = 0.05
+"""An abort counts for at least this, so that even the shortest gaps add up."""
+
+
+class LanePolicy:
+    def __init__(
+        self, batch_share: float, turn_seconds: Callable[[], float] = lambda: LONGEST_STALL
+    ) -> None:
+        self._share, self._turn_seconds = batch_share, turn_seconds
+        self.indivisible_seconds = 0.0
+        """The length of a batch step that can't be split. A longer one is owed later."""
+        self._credit, self._just_had_turn = 0.0, False
+        self._chats_ahead, self._seconds_starved = 0, 0.0
+
+    @property
+    def turn_is_owed(self) -> bool:
+        """Whether batch work starves. Its turn then comes before any chat, and is not aborted.
+
+        One chat ends by itself, however long it is. Only a series of chats can go on for ever.
+        """
+        earned = self._seconds_starved * max(self._share, _LEAST_SHARE)
+        return self._chats_ahead > 1 and earned >= max(
+            self._turn_seconds(), self.indivisible_seconds
+        )
+
+    def gives_turn(self, *, all_chats_stream: bool) -> bool:
+        """Unless batch work starves, it gets nothing while a chat waits for its first token."""
+        is_due = self._credit >= self._turn_seconds() and not self._just_had_turn
+        return self.turn_is_owed or (all_chats_stream and is_due)
+
+    def note_chat(self) -> None:
+        self._chats_ahead += 1
+
+    def note_step(self, seconds: float, *, chats: bool, batch: bool, contended: bool) -> None:
+        """Note a step that carried chats, batch work or both, while both lanes had work or not."""
+        if batch or not contended:
+            self._chats_ahead, self._seconds_starved = 0, 0.0
+        elif self._share:
+            self._seconds_starved += seconds
+        if not chats:
+            self.note_turn(seconds, contended=contended)
+            return
+        most = max(_MOST_CREDIT, self._turn_seconds())
+        earned = 0 if batch else seconds * self._share
+        self._credit, self._just_had_turn = (
+            min(self._credit + earned, most) if contended else 0.0,
+            False,
+        )
+
+    def note_abort(self, seconds: float, *, contended: bool) -> None:
+        """An aborted turn is charged like any other, or streams would be held up twice in a row."""
+        self._seconds_starved += max(seconds, _ABORT_SECONDS)
+        self.note_turn(seconds, contended=contended)
+
+    def note_turn(self, seconds: float, *, contended: bool) -> None:
+        """Charge batch work for a turn, whether or not the turn achieved anything."""
+        credit = max(self._credit - seconds * (1 - self._share), -_MOST_CREDIT)
+        self._credit, self._just_had_turn = credit if contended else 0.0, True
