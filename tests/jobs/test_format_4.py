@@ -6,14 +6,21 @@ exports there, so those show what its users had. Neither may be changed.
 
 import json
 import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import openai
 import pytest
 
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.job import SERVER_USER, SHARED
 from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.submit import wording_remark
+from makeway.server.web.details import details_of
 from tests.support.processes import eventually, makeway, serving
 from tests.support.tables import saved
 from tests.support.tiny import write_gguf, write_projector
@@ -50,10 +57,15 @@ def records(path):
 
 
 @pytest.fixture
-def jobs(home):
+def frozen(home):
     shutil.copytree(FROZEN / "files", home / "jobs")
     with closing(sqlite3.connect(home / "jobs" / "jobs.sqlite")) as db:
         db.executescript((FROZEN / "store.sql").read_text(encoding="utf-8"))
+    return home / "jobs" / "jobs.sqlite"
+
+
+@pytest.fixture
+def jobs(frozen):
     return listed()
 
 
@@ -69,6 +81,83 @@ def test_every_job_is_listed_and_exports_what_it_did(jobs, tmp_path):
     assert {name: tuple(job[key] for key in counts) for name, job in jobs.items()} == STATES
     for name, job in jobs.items():
         assert exported(job, tmp_path) == records(FROZEN / "exports" / f"{name}.jsonl"), name
+
+
+KILLED_AT_A_STATEMENT = """
+import itertools, os, pathlib, signal, sqlite3, sys
+from makeway.jobs.store.jobs import JobStore
+
+def connect(*arguments, connect=sqlite3.connect, statements=itertools.count(), **options):
+    db = connect(*arguments, **options)
+    db.execute("PRAGMA cache_size = 1")  # So that unfinished changes reach the file.
+    last = int(sys.argv[2])
+    kill = lambda: os.kill(os.getpid(), signal.SIGKILL)
+    db.set_trace_callback(lambda _: next(statements) == last and kill())
+    return db
+
+sqlite3.connect = connect
+JobStore(pathlib.Path(sys.argv[1])).database.query("SELECT 1")
+"""
+
+
+def test_a_kill_during_the_migration_loses_nothing(frozen, home, tmp_path):
+    def content():
+        with closing(sqlite3.connect(frozen)) as db:
+            return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
+
+    before, kills = content(), 0
+    for statement in range(8, 200, 7):
+        done = subprocess.run([sys.executable, "-c", KILLED_AT_A_STATEMENT, home, str(statement)])
+        if content() != before:
+            break
+        assert done.returncode == -signal.SIGKILL
+        kills += 1
+    assert (content()[0], kills > 5) == (5, True)
+    test_every_job_is_listed_and_exports_what_it_did(listed(), tmp_path)
+
+
+def test_jobs_get_their_owners_and_failures_their_codes(jobs, home):
+    store = JobStore(home)
+    stored = {name: store.get(job["id"]) for name, job in jobs.items()}
+    shared = {name for name in STATES if name == "corrected" or name.startswith("api")}
+    assert {name: job.owner for name, job in stored.items()} == {
+        name: SHARED if name in shared else SERVER_USER for name in STATES
+    }
+    assert details_of(store, stored["failed"])["failures"]["shorten"] == "text"
+    assert details_of(store, stored["corrected"])["form"]["fields"][0]["name"] == "mood"
+    row = Answers(store, stored["images"]).row(0)
+    assert (len(row.content), len(row.images["images"])) == (1, 1)
+
+
+def test_its_answers_count_as_todays_only_while_the_words_are_the_same(jobs, home):
+    """When the words change, `format_4.py` must stop taking instruction 2 for today's."""
+    store = JobStore(home)
+    votes, paused = (store.get(jobs[name]["id"]) for name in ("votes", "paused"))
+    assert [wording_remark(store, job) for job in (votes, paused)] == [None, None]
+    assert (
+        votes.wording.framed("good"),
+        votes.wording.question,
+        votes.wording.instructions[1],
+    ) == (
+        'The best label is "good".',
+        "\n\nWhich label fits best?",
+        "Choose the one label that fits best.\n\nLabels:\n- bad\n- good",
+    )
+    assert paused.wording.instructions == [
+        'Answer in JSON (object). Its fields:\n- mood ("good" or "bad")\n- urgent (boolean)'
+    ]
+
+
+def test_every_table_job_runs_again_from_its_stored_rows(server, jobs, home, tmp_path):
+    store, names = JobStore(home), ["votes", "limited", "failed", "images", "corrected"]
+    for job in (store.get(jobs[name]["id"]) for name in names):
+        with store.database.transaction() as db:
+            db.execute("DELETE FROM answers WHERE job = ? AND position < 4", (job.number,))
+        store.start(job)
+    eventually(lambda: all(listed()[name]["status"] == "completed" for name in names))
+    for name in names:
+        was = records(FROZEN / "exports" / f"{name}.jsonl")
+        assert exported(jobs[name], tmp_path) == [pytest.approx(row, abs=0.02) for row in was]
 
 
 def test_a_paused_job_goes_on_and_keeps_its_answers(server, jobs, home, tmp_path):

@@ -8,8 +8,8 @@ from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.database import StoreError
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.store.migrations import MIGRATIONS
-from makeway.protocol.events import Done
-from tests.support.jobs import outcome, submitted
+from makeway.protocol.events import Done, Metrics
+from tests.support.jobs import outcome, results, submitted
 from tests.support.processes import eventually
 from tests.support.scripted_backend import ScriptedBackend
 
@@ -43,6 +43,33 @@ def test_a_row_that_meets_a_full_queue_far_away_runs_again(store, run):
     job = submit(store, ["a", "b"])
     run(Crowded())
     assert outcome(store, job) == ["A", "B"]
+
+
+def test_a_job_that_is_not_ready_holds_up_no_other(store, run):
+    class SlowToScore(ScriptedBackend):
+        def generate(self, request, sink):
+            if not request.labels:
+                super().generate(request, sink)
+
+    voting, plain = (
+        submit(store, ["a"], choice=["x", "y"], votes=2),
+        submit(store, numbered("b", 99)),
+    )
+    runner = run(SlowToScore())
+    assert outcome(store, plain) == numbered("B", 99)
+    assert (store.get(voting.id).status, runner.problem) == ("in_progress", None)
+
+
+def test_a_failure_has_the_code_of_its_cause(store, run):
+    class CutOff(ScriptedBackend):
+        def _answer(self, text, sink):
+            sink(Done("length", "timeout" if text == "1" else None, Metrics(tokens=int(text))))
+
+    job = submit(store, ["8", "3", "1", "0" * 300], max_tokens=8)
+    run(CutOff())
+    assert [result.get("code") for result in results(store, job)] == [
+        *("max_tokens_reached", "context_length_exceeded", None, "context_length_exceeded")
+    ]
 
 
 def test_a_job_waits_for_its_own_model(store, run):
