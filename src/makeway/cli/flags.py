@@ -24,7 +24,7 @@ def with_engine_flags(*, only_sizing: bool = False) -> Callable[[Command], Comma
         [
             (each, types[each.name], serve_flag(each.name.replace("_", "-"), each.metadata["help"]))
             for each in fields(EngineSettings)
-            if each.metadata["flag"] and (each.metadata["sizing"] or not only_sizing)
+            if each.metadata.get("flag", True) and (each.metadata.get("sizing") or not only_sizing)
         ]
     )
 

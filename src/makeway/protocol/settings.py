@@ -7,10 +7,11 @@ This module must not import pydantic, which would slow `makeway --help`.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from makeway.declared import option
 from makeway.errors import RequestError
 
 STEP_TOKENS = 512
@@ -26,6 +27,7 @@ Runtime = Literal["local", "started vLLM", "attached vLLM"]
 _LOCAL: tuple[Runtime, ...] = ("local",)
 _STARTED_VLLM: tuple[Runtime, ...] = ("started vLLM",)
 _ATTACHED_VLLM: tuple[Runtime, ...] = ("attached vLLM",)
+_EVERYWHERE = _LOCAL + _STARTED_VLLM + _ATTACHED_VLLM
 
 
 def step_outputs(slots: int) -> int:
@@ -42,24 +44,13 @@ def adapters_in(given: Any, folder: Path) -> list[str]:
     return [f"{name}={file and folder / Path(str(file)).expanduser()}" for name, file in pairs]
 
 
-def _about(
-    description: str,
-    runtimes: tuple[Runtime, ...] = _LOCAL + _STARTED_VLLM + _ATTACHED_VLLM,
-    *,
-    sizing: bool = False,
-    flag: bool = True,
-    **limits: Any,
-) -> dict[str, Any]:
-    """A setting has an effect in `runtimes`. `makeway fit` takes those that matter for `sizing`.
-
-    `limits` are arguments of pydantic's `Field`.
-    """
-    return {"help": description, "runtimes": runtimes, "sizing": sizing, "flag": flag, **limits}
-
-
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings:
-    """`None` leaves the choice to the machine and the model. `validated` checks the limits."""
+    """`None` leaves the choice to the machine and the model. `validated` checks the limits.
+
+    A setting has an effect only in its `runtimes`. `makeway fit` takes the settings that matter
+    for `sizing`. A setting with `flag=False` has no flag of its own.
+    """
 
     __pydantic_config__: ClassVar = {
         "extra": "forbid",
@@ -67,156 +58,118 @@ class EngineSettings:
         "coerce_numbers_to_str": True,
     }
 
-    ctx: int | None = field(
-        default=None,
-        metadata=_about(
-            "Longest request, prompt and answer together, in tokens. "
-            "Default: the model's, at most 32,768 and the pool.",
-            _LOCAL + _STARTED_VLLM,
-            sizing=True,
-            ge=2,
-            le=2**24,
-        ),
+    ctx: int | None = option(
+        "Longest request, prompt and answer together, in tokens. "
+        "Default: the model's, at most 32,768 and the pool.",
+        runtimes=_LOCAL + _STARTED_VLLM,
+        sizing=True,
+        ge=2,
+        le=2**24,
     )
-    kv_tokens: int | None = field(
-        default=None,
-        metadata=_about(
-            "Tokens in the KV pool that all requests share. "
-            "Default: 16,384 or the context; less if that doesn't fit.",
-            _LOCAL,
-            sizing=True,
-            ge=2,
-            le=2**24,
-        ),
+    kv_tokens: int | None = option(
+        "Tokens in the KV pool that all requests share. "
+        "Default: 16,384 or the context; less if that doesn't fit.",
+        runtimes=_LOCAL,
+        sizing=True,
+        ge=2,
+        le=2**24,
     )
-    kv_type: KVType = field(
-        default="f16",
-        metadata=_about(
-            "The type of the pool's cells. Smaller ones take less memory, and are less exact.",
-            _LOCAL,
-            sizing=True,
-        ),
+    kv_type: KVType = option(
+        "The type of the pool's cells. Smaller ones take less memory, and are less exact.",
+        "f16",
+        runtimes=_LOCAL,
+        sizing=True,
     )
-    max_seqs: int | None = field(
-        default=None,
-        metadata=_about(
-            f"Sequences in one step, at most 128. Default: {DEFAULT_MAX_SEQS}; "
-            "on vLLM with a GPU, 128.",
-            sizing=True,
-            ge=1,
-            le=128,
-        ),
+    max_seqs: int | None = option(
+        f"Sequences in one step, at most 128. Default: {DEFAULT_MAX_SEQS}; "
+        "on vLLM with a GPU, 128.",
+        runtimes=_EVERYWHERE,
+        sizing=True,
+        ge=1,
+        le=128,
     )
-    threads: int | None = field(
-        default=None,
-        metadata=_about(
-            "Compute threads. Default: the usable physical cores.",
-            _LOCAL,
-            sizing=True,
-            ge=1,
-            le=512,
-        ),
+    threads: int | None = option(
+        "Compute threads. Default: the usable physical cores.",
+        runtimes=_LOCAL,
+        sizing=True,
+        ge=1,
+        le=512,
     )
-    gpu_layers: int | None = field(
-        default=None,
-        metadata=_about(
-            "Layers on the GPU; -1 is all. "
-            "Default: as many as fit, if llama.cpp was built for a GPU.",
-            _LOCAL,
-            sizing=True,
-            ge=-1,
-            le=10_000,
-        ),
+    gpu_layers: int | None = option(
+        "Layers on the GPU; -1 is all. Default: as many as fit, if llama.cpp was built for a GPU.",
+        runtimes=_LOCAL,
+        sizing=True,
+        ge=-1,
+        le=10_000,
     )
-    cpu_moe: bool = field(
-        default=False,
-        metadata=_about(
-            "Keep a model's experts on the CPU, so that all its other weights fit the GPU.",
-            _LOCAL,
-            sizing=True,
-        ),
+    cpu_moe: bool = option(
+        "Keep a model's experts on the CPU, so that all its other weights fit the GPU.",
+        False,
+        runtimes=_LOCAL,
+        sizing=True,
     )
-    no_mmap: bool = field(
-        default=False,
-        metadata=_about(
-            "Read the weights instead of mapping them, on llama.cpp's kernels too.",
-            _LOCAL,
-            sizing=True,
-        ),
+    no_mmap: bool = option(
+        "Read the weights instead of mapping them, on llama.cpp's kernels too.",
+        False,
+        runtimes=_LOCAL,
+        sizing=True,
     )
-    kernels: Literal["auto", "off"] = field(
-        default="auto",
-        metadata=_about(
-            "With off, llama.cpp's CPU kernels run instead of ours.", _LOCAL, sizing=True
-        ),
+    kernels: Literal["auto", "off"] = option(
+        "With off, llama.cpp's CPU kernels run instead of ours.",
+        "auto",
+        runtimes=_LOCAL,
+        sizing=True,
     )
-    chat_template: Path | None = field(
-        default=None,
-        metadata=_about(
-            "A Jinja file to use instead of the model's template.", _LOCAL + _STARTED_VLLM
-        ),
+    chat_template: Path | None = option(
+        "A Jinja file to use instead of the model's template.", runtimes=_LOCAL + _STARTED_VLLM
     )
-    mmproj: Path | None = field(
-        default=None,
-        metadata=_about(
-            "The projector that lets the first model see images. Default: the one beside it.",
-            _LOCAL,
-            sizing=True,
-        ),
+    mmproj: Path | None = option(
+        "The projector that lets the first model see images. Default: the one beside it.",
+        runtimes=_LOCAL,
+        sizing=True,
     )
-    lora: tuple[str, ...] = field(
-        default=(),
-        metadata=_about(
-            "NAME=FILE: serve this GGUF adapter of the first model as NAME. Repeat it.",
-            _LOCAL,
-            sizing=True,
-        ),
+    lora: tuple[str, ...] = option(
+        "NAME=FILE: serve this GGUF adapter of the first model as NAME. Repeat it.",
+        (),
+        runtimes=_LOCAL,
+        sizing=True,
     )
-    cache_dir: Path | None = field(
-        default=None,
-        metadata=_about("Keep long chats' KV cache in this folder, for after a restart.", _LOCAL),
+    cache_dir: Path | None = option(
+        "Keep long chats' KV cache in this folder, for after a restart.", runtimes=_LOCAL
     )
-    cache_size: str = field(
-        default="10GB",
-        metadata=_about("The most that --cache-dir may hold, as 500MB or 10GB.", _LOCAL),
+    cache_size: str = option(
+        "The most that --cache-dir may hold, as 500MB or 10GB.", "10GB", runtimes=_LOCAL
     )
-    timeout: float = field(default=600, metadata=_about("Seconds that a request may take.", gt=0))
-    batch_share: float = field(
-        default=0.1,
-        metadata=_about("Batch work's part of the time while chats stream.", ge=0, lt=1),
+    timeout: float = option("Seconds that a request may take.", 600, runtimes=_EVERYWHERE, gt=0)
+    batch_share: float = option(
+        "Batch work's part of the time while chats stream.", 0.1, runtimes=_EVERYWHERE, ge=0, lt=1
     )
-    batch_wait: float = field(
-        default=0,
-        metadata=_about(
-            "Seconds for which an idle engine gathers batch requests.", _LOCAL, ge=0, le=3600
-        ),
+    batch_wait: float = option(
+        "Seconds for which an idle engine gathers batch requests.",
+        0,
+        runtimes=_LOCAL,
+        ge=0,
+        le=3600,
     )
-    backend: Literal["local", "vllm"] | None = field(
-        default=None, metadata=_about("What runs the first model. Default: local.")
+    backend: Literal["local", "vllm"] | None = option(
+        "What runs the first model. Default: local.", runtimes=_EVERYWHERE
     )
-    backend_url: str | None = field(
-        default=None,
-        metadata=_about(
-            "Attach to the vLLM that runs at this URL.",
-            _ATTACHED_VLLM,
-            pattern=r"^https?://[^/\s]+",
-        ),
+    backend_url: str | None = option(
+        "Attach to the vLLM that runs at this URL.",
+        runtimes=_ATTACHED_VLLM,
+        pattern=r"^https?://[^/\s]+",
     )
-    dtype: str | None = field(
-        default=None,
-        metadata=_about("For vLLM: the type of the weights.", _STARTED_VLLM, pattern=r"^\w+$"),
+    dtype: str | None = option(
+        "For vLLM: the type of the weights.", runtimes=_STARTED_VLLM, pattern=r"^\w+$"
     )
-    gpu_memory_utilization: float | None = field(
-        default=None,
-        metadata=_about("For vLLM: its share of the GPU's memory.", _STARTED_VLLM, gt=0, le=1),
+    gpu_memory_utilization: float | None = option(
+        "For vLLM: its share of the GPU's memory.", runtimes=_STARTED_VLLM, gt=0, le=1
     )
-    backend_args: tuple[str, ...] = field(
-        default=(),
-        metadata=_about(
-            "For vLLM: further arguments. On the command line they follow --.",
-            _STARTED_VLLM,
-            flag=False,
-        ),
+    backend_args: tuple[str, ...] = option(
+        "For vLLM: further arguments. On the command line they follow --.",
+        (),
+        runtimes=_STARTED_VLLM,
+        flag=False,
     )
 
     def __post_init__(self) -> None:
