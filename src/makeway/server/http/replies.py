@@ -8,6 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
@@ -60,3 +63,18 @@ class Reply(ABC):
 
     def encoded(self) -> Iterator[bytes]:
         return map(str.encode, json_parts(self.whole()))
+
+
+class VectorsReply(Reply):
+    """A reply of embeddings or of a reranker's scores. It is never streamed."""
+
+    def rows(self) -> Iterator[NDArray[np.float32]]:
+        """Yield one row for each text, in the order of the texts."""
+        return (row for answer in self.answers for each in answer.vectors for row in each.rows)
+
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        return ()
+
+    @property
+    def size(self) -> int:
+        return sum(each.rows.size for answer in self.answers for each in answer.vectors)

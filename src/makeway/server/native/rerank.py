@@ -1,6 +1,5 @@
 """`/v1/rerank`, in the shape that Cohere, Jina, vLLM and llama-server share."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import Request as HttpRequest
@@ -9,12 +8,11 @@ from pydantic import BeforeValidator, Field
 
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.events import Event
 from makeway.protocol.request import Lane, Request, Sampling, Texts, reranking_lane
 from makeway.protocol.validation import Items
 from makeway.server.http.body import Body
 from makeway.server.http.reading import json_router
-from makeway.server.http.replies import Reply
+from makeway.server.http.replies import VectorsReply
 from makeway.server.http.sending import respond
 
 MAX_DOCUMENTS = 2048
@@ -49,7 +47,7 @@ async def rerank(body: RerankBody, http: HttpRequest) -> Response:
     return await respond(RerankReply, body, http)
 
 
-class RerankReply(Reply):
+class RerankReply(VectorsReply):
     def __init__(self, model: ModelInfo, body: RerankBody, lane: Lane) -> None:
         texts = Texts(body.documents, bool(body.truncate), query=body.query)
         super().__init__(
@@ -59,7 +57,7 @@ class RerankReply(Reply):
 
     def whole(self) -> Json:
         (answer,), body = self.answers, self._body
-        scores = [float(row[0]) for vectors in answer.vectors for row in vectors.rows]
+        scores = [float(row[0]) for row in self.rows()]
         best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
         results = [
             {"index": index, "relevance_score": scores[index]}
@@ -68,6 +66,3 @@ class RerankReply(Reply):
         ]
         usage = dict.fromkeys(["prompt_tokens", "total_tokens"], answer.done.metrics.prompt_tokens)
         return {"id": self.id, "model": self.model, "results": results, "usage": usage}
-
-    def chunks(self, index: int, event: Event) -> Iterable[Json]:
-        return ()

@@ -1,6 +1,5 @@
 """`/api/embed`, and the older `/api/embeddings`."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import Request as HttpRequest
@@ -9,11 +8,10 @@ from pydantic import BeforeValidator, Field
 
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.events import Event
 from makeway.protocol.request import Lane, Request, Texts, embedding_lane
 from makeway.protocol.validation import Items
 from makeway.server.http.reading import json_router
-from makeway.server.http.replies import Reply
+from makeway.server.http.replies import VectorsReply
 from makeway.server.http.sending import respond
 from makeway.server.ollama.common import OllamaBody, nanoseconds
 from makeway.server.openai.embeddings import MAX_TEXTS
@@ -54,14 +52,14 @@ async def embed_one(body: EmbedOne, http: HttpRequest) -> Response:
     return await respond(EmbedReply, body, http)
 
 
-class EmbedReply(Reply):
+class EmbedReply(VectorsReply):
     def __init__(self, model: ModelInfo, body: Embed, lane: Lane) -> None:
         texts = Texts(body.input, body.truncate is not False, body.dimensions)
         super().__init__(model, [Request(texts, lane=lane)] if body.input else [], stream=False)
         self._body = body
 
     def whole(self) -> Json:
-        rows = (row.tolist() for a in self.answers for each in a.vectors for row in each.rows)
+        rows = (row.tolist() for row in self.rows())
         if isinstance(self._body, EmbedOne):
             return {"embedding": next(rows, [])}
         metrics = [answer.done.metrics for answer in self.answers]
@@ -71,10 +69,3 @@ class EmbedReply(Reply):
             "total_duration": nanoseconds(sum(m.queue_time + m.generation_time for m in metrics)),
             "prompt_eval_count": sum(m.prompt_tokens for m in metrics),
         }
-
-    def chunks(self, index: int, event: Event) -> Iterable[Json]:
-        return ()
-
-    @property
-    def size(self) -> int:
-        return sum(each.rows.size for answer in self.answers for each in answer.vectors)

@@ -1,7 +1,7 @@
 """OpenAI's embeddings, translated into one request for all the texts."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import pydantic_core
@@ -11,13 +11,12 @@ from pydantic import Field, field_validator
 
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
-from makeway.protocol.events import Event
 from makeway.protocol.request import Lane, Request, Sampling, Texts, embedding_lane
 from makeway.protocol.validation import Items
 from makeway.server.http.body import Body
 from makeway.server.http.encoding import to_json
 from makeway.server.http.reading import json_router
-from makeway.server.http.replies import Reply
+from makeway.server.http.replies import VectorsReply
 from makeway.server.http.sending import respond
 
 MAX_TEXTS = 2048
@@ -54,7 +53,7 @@ async def embed(body: EmbeddingBody, http: HttpRequest) -> Response:
     return await respond(EmbeddingReply, body, http)
 
 
-class EmbeddingReply(Reply):
+class EmbeddingReply(VectorsReply):
     def __init__(self, model: ModelInfo, body: EmbeddingBody, lane: Lane) -> None:
         texts = Texts(body.input, bool(body.truncate), body.dimensions)
         request = Request(texts, Sampling(timeout=body.timeout), lane)
@@ -64,13 +63,6 @@ class EmbeddingReply(Reply):
     def whole(self) -> Json:
         return {"data": list(self._items()), **self._rest()}
 
-    def chunks(self, index: int, event: Event) -> Iterable[Json]:
-        return ()
-
-    @property
-    def size(self) -> int:
-        return sum(vectors.rows.size for vectors in self.answers[0].vectors)
-
     def encoded(self) -> Iterator[bytes]:
         """Pydantic writes numbers several times faster than the standard library."""
         yield to_json(self._rest()).removesuffix("}").encode() + b',"data":['
@@ -79,8 +71,7 @@ class EmbeddingReply(Reply):
         yield b"]}"
 
     def _items(self) -> Iterator[Json]:
-        rows = (row for vectors in self.answers[0].vectors for row in vectors.rows)
-        for index, row in enumerate(rows):
+        for index, row in enumerate(self.rows()):
             vector = base64.b64encode(row.tobytes()).decode() if self._as_base64 else row.tolist()
             yield {"object": "embedding", "index": index, "embedding": vector}
 
