@@ -10,7 +10,7 @@ from makeway.cli.options import AsJson
 from makeway.cli.output import say
 from makeway.errors import ModelError
 from makeway.machine import readable_size
-from makeway.models.gguf_files import parts_of
+from makeway.models.gguf_files import part_paths
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 
@@ -33,7 +33,7 @@ def models(as_json: AsJson = False) -> None:
         for record in store.records()
     ]
     for entry in (entry for entry in library.entries() if entry.name in library.added()):
-        size = sum(entry.path.with_name(part).stat().st_size for part in parts_of(entry.path.name))
+        size = sum(part.stat().st_size for part in part_paths(entry.path))
         rows.append({"name": entry.name, "bytes": size, "path": str(entry.path)})
     if as_json:
         print(json.dumps(rows, indent=2))

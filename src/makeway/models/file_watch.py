@@ -5,15 +5,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from makeway.errors import ModelChangedError
-from makeway.models.gguf_files import parts_of
+from makeway.models.gguf_files import part_paths
 
 Stamps = dict[Path, tuple[int, int]]
 """The size and the time of the latest write, of each part."""
 
 
 def stamps_of(model: Path) -> Stamps:
-    parts = (model.with_name(name) for name in parts_of(model.name))
-    return {part: _stamp(part.stat()) for part in parts}
+    return {part: _stamp(part.stat()) for part in part_paths(model)}
 
 
 class FileWatch:

@@ -68,10 +68,6 @@ class Footprint:
         )
 
     @property
-    def token_bytes(self) -> int:
-        return sum(layer.token_bytes for layer in self.layers)
-
-    @property
     def state_bytes(self) -> int:
         return sum(layer.state_bytes for layer in self.layers)
 

@@ -28,6 +28,10 @@ def parts_of(name: str) -> list[str]:
     return [f"{stem}-{part:05d}-of-{total}.gguf" for part in range(1, max(1, int(total)) + 1)]
 
 
+def part_paths(path: Path) -> list[Path]:
+    return [path.with_name(name) for name in parts_of(path.name)]
+
+
 def by_quant(names: Iterable[str]) -> dict[str, str]:
     """The first file of each chat model among `names`, by its quantization or else its name."""
     files = [
@@ -124,7 +128,7 @@ def projectors(names: Iterable[str], model: str) -> list[str]:
 
 def check(path: Path) -> Path:
     """Returns the file to load, which is the first part of a split model."""
-    parts = [path.with_name(name) for name in parts_of(path.name)]
+    parts = part_paths(path)
     for part in parts:
         try:
             with part.open("rb") as file:

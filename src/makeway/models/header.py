@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from makeway.errors import ModelError
-from makeway.models.gguf_files import parts_of
+from makeway.models.gguf_files import part_paths
 from makeway.protocol.backend import ModelKind
 
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -84,7 +84,7 @@ class Header:
 
 def read_header(path: Path) -> Header:
     header = Header({}, {})
-    for part in map(path.with_name, parts_of(path.name)):
+    for part in part_paths(path):
         try:
             with (
                 part.open("rb") as file,

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from makeway.errors import ModelError
 from makeway.home import home, write_private
-from makeway.models.gguf_files import parts_of, projectors
+from makeway.models.gguf_files import part_paths, projectors
 
 FORMAT = 1
 
@@ -44,12 +44,8 @@ class Record:
         return folder(self.source) / self.file
 
     @property
-    def parts(self) -> list[Path]:
-        return [self.path.with_name(name) for name in parts_of(self.path.name)]
-
-    @property
     def size(self) -> int:
-        return sum(part.stat().st_size for part in self.parts)
+        return sum(part.stat().st_size for part in part_paths(self.path))
 
 
 def folder(source: str) -> Path:
@@ -61,7 +57,7 @@ def folder(source: str) -> Path:
 def records(source: str | None = None) -> list[Record]:
     paths = folder(source).glob("*.json") if source else (home() / "models").glob("*/*.json")
     found = filter(None, map(_read, sorted(paths)))
-    return [record for record in found if all(part.exists() for part in record.parts)]
+    return [record for record in found if all(part.exists() for part in part_paths(record.path))]
 
 
 def find(source: str, quant: str | None) -> Record | None:
@@ -82,7 +78,7 @@ def remove(record: Record) -> None:
     names = projectors(os.listdir(beside), record.path.name)
     if records(record.source):  # The other quantizations may need them.
         names = [name for name in names if record.converted and name == f"mmproj-{record.file}"]
-    for part in [*record.parts, *(beside / name for name in names)]:
+    for part in [*part_paths(record.path), *(beside / name for name in names)]:
         part.resolve().unlink(missing_ok=True)  # The hub's cache links each name to a blob.
         part.unlink(missing_ok=True)
 
