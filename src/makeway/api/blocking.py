@@ -42,14 +42,14 @@ class Engine:
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
         call = CallOptions.of(options, "interactive")
-        with Stream(self, self._backend, call, prompt, streamed=False) as stream:
+        with Stream(self, call, prompt, streamed=False) as stream:
             for _ in stream:
                 pass
         return stream.result
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "Stream":
         """Start an answer. Closing or dropping the stream cancels it."""
-        return Stream(self, self._backend, CallOptions.of(options, "interactive"), prompt)
+        return Stream(self, CallOptions.of(options, "interactive"), prompt)
 
     def generate_batch(
         self,
@@ -126,17 +126,11 @@ class Stream(StreamState):
     """An answer's text, piece by piece."""
 
     def __init__(
-        self,
-        engine: Engine,
-        backend: Backend,
-        call: CallOptions,
-        prompt: Prompt,
-        *,
-        streamed: bool = True,
+        self, engine: Engine, call: CallOptions, prompt: Prompt, *, streamed: bool = True
     ) -> None:
         super().__init__(call)
         self._engine = engine  # A stream keeps its engine alive.
-        self._exchange = _BlockingExchange(backend)
+        self._exchange = _BlockingExchange(engine._backend)
         self._cancel = weakref.finalize(self, self._exchange.cancel)
         self._exchange.submit(0, call.request(prompt, streamed=streamed))
 

@@ -92,11 +92,12 @@ class Supervisor(Generic[AnyProcess]):
         """Only while it is ready for requests."""
         self.requests: dict[str, ActiveRequest] = {}
         self.last_used = time.monotonic()
+        self.restarts = 0
         self._start, self._on_request = start, on_request
         self._changed = threading.Condition()
         self._living: AnyProcess | None = None
         self._wanted = self._closed = False
-        self._callers = self._restarts = self._failures_in_a_row = 0
+        self._callers = self._failures_in_a_row = 0
         self._down = self._owner_waits = False
         self._restart_at = 0.0
         self._load_error: MakewayError | None = None
@@ -150,7 +151,7 @@ class Supervisor(Generic[AnyProcess]):
     def stats(self) -> Stats:
         process = self.process
         stats = process.stats() if process else Stats()
-        return replace(stats, state=self.state, restarts=self._restarts)
+        return replace(stats, state=self.state, restarts=self.restarts)
 
     @property
     def state(self) -> State:
@@ -159,10 +160,6 @@ class Supervisor(Generic[AnyProcess]):
         if self._closed or not self._wanted:
             return "unloaded"
         return "restarting" if self._down else "loading"
-
-    @property
-    def restarts(self) -> int:
-        return self._restarts
 
     @property
     def is_idle(self) -> bool:
@@ -285,7 +282,7 @@ class Supervisor(Generic[AnyProcess]):
             if self.process is None:  # Unloaded or closed.
                 return None
             self.process = None
-            self._restarts += 1
+            self.restarts += 1
             delay = self._back_off()
         if process_exit.by_fault:
             self._quarantine.blame([active.request for active in list(self.requests.values())])
@@ -299,7 +296,7 @@ class Supervisor(Generic[AnyProcess]):
         with self._changed:
             known = error if isinstance(error, MakewayError) else ModelError(repr(error))
             self._load_error, silent = known, self._owner_waits or self._closed
-            self._wanted = bool(self._restarts)  # One that never ran waits for a request.
+            self._wanted = bool(self.restarts)  # One that never ran waits for a request.
             self._back_off()
             self._changed.notify_all()
         if not silent:

@@ -102,6 +102,7 @@ class Connection:
         )
 
     def wait(self) -> ProcessExit:
+        how = "stopped answering"
         silent = stuck = chunks = 0
         while (
             not self._over.wait(HEARTBEAT_SECONDS) and (health := self._client.health()) != "down"
@@ -111,14 +112,10 @@ class Connection:
             # Its health stays good while its engine hangs.
             stuck = stuck + 1 if in_use and chunks == self._dispatcher.chunks else 0
             if silent >= _SILENT_HEARTBEATS or stuck >= STUCK_HEARTBEATS:
+                how = "hung"
                 break
             chunks, share = self._dispatcher.chunks, self._client.kv_cache()[1] if in_use else 0.0
             self._loop.call_soon_threadsafe(self._dispatcher.note_kv_usage, share)
-        how = (
-            "hung"
-            if silent >= _SILENT_HEARTBEATS or stuck >= STUCK_HEARTBEATS
-            else "stopped answering"
-        )
         process_exit = ProcessExit(how, by_fault=False, ours=not self._settings.backend_url)
         if not self._killed:
             process_exit = self._server.process_exit(2) or process_exit
