@@ -53,6 +53,10 @@ class OptionError(RequestError):
         self._template, self._values = template, values
         super().__init__(self.worded(lambda option: f"--{option.replace('_', '-')}"))
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """Another process gets the finished message, which is no template."""
+        return RequestError, (str(self),)
+
     def worded(self, name_of: Callable[[str], str]) -> str:
         options = {name: name_of(name) for name in re.findall(r"\{(\w+)", self._template)}
         return self._template.format_map(options | self._values)

@@ -148,6 +148,24 @@ def test_its_answers_count_as_todays_only_while_the_words_are_the_same(jobs, hom
     ]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"$schema": None, "$ref": "#"},
+        {"properties": {"a": {"anyOf": [{"enum": [1]}]}, "b": {"$ref": "#/properties/a/anyOf/0"}}},
+        {"properties": 5},
+    ],
+)
+def test_an_unusual_schema_opens_and_its_answers_are_not_taken_for_todays(frozen, home, change):
+    path = "$.fields.response_format.json_schema.schema"
+    with closing(sqlite3.connect(frozen)) as db, db:
+        update = "UPDATE jobs SET spec = json_set(spec, ?, json(?)) WHERE status = 'paused'"
+        db.execute(update, (path, json.dumps(change)))
+    store = JobStore(home)
+    (paused,) = (job for job in store.listed() if job.status == "paused")
+    assert "3 of this job's rows in other words" in wording_remark(store, paused)
+
+
 def test_every_table_job_runs_again_from_its_stored_rows(server, jobs, home, tmp_path):
     store, names = JobStore(home), ["votes", "limited", "failed", "images", "corrected"]
     for job in (store.get(jobs[name]["id"]) for name in names):

@@ -1,6 +1,7 @@
 """From the options of a job to its requests, and from the votes to its answer."""
 
 import json
+import pickle
 
 import openpyxl
 import pytest
@@ -136,6 +137,7 @@ def test_rows_that_are_examples_or_failed_are_not_checked(prepare, tmp_path):
     ("options", "cause"),
     [
         ({"confidence": True}, "need choices"),
+        ({"prompt": None, "prompt_file": 5}, "does not exist"),
         ({"votes": 17, "choice": ["a"]}, "votes"),
         ({"choice": ["a"], "schema": SCHEMA}, "--schema or --choice"),
         ({"choice": ["a"], "truth": ["glod"]}, "no column 'glod'"),
@@ -162,8 +164,9 @@ def test_faults_come_before_the_run(prepare, tmp_path, options, cause):
     files = {
         k: saved(tmp_path, "f.csv", v) for k, v in options.items() if k in ("choices", "examples")
     }
-    with pytest.raises(RequestError, match=cause):
+    with pytest.raises(RequestError, match=cause) as error:
         prepare(**options | files)
+    assert str(pickle.loads(pickle.dumps(error.value))) == str(error.value)
 
 
 def test_a_list_becomes_rows_and_an_empty_one_keeps_its_row(prepare):

@@ -1,8 +1,10 @@
 import random
+from dataclasses import replace
 
 import pytest
 
 from makeway.api.frames import Frame
+from makeway.jobs.options import BatchOptions
 from makeway.jobs.store.answers import Answers
 from tests.support.jobs import answer_first, outcome, submitted, table_of
 from tests.support.scripted_backend import ScriptedBackend
@@ -69,6 +71,12 @@ def test_what_decides_an_answer(store, first, second, reused):
     assert job.done == reused
     is_random = second.get("fresh") or second == {"temperature": 1}
     assert len(Answers(store, job).open_rows()) == (3 if is_random else 2 - reused)
+
+
+def test_an_option_that_overrides_a_batch_files_lines_makes_another_job():
+    plain, greedy = BatchOptions(), BatchOptions(temperature=0)
+    assert plain.purpose != greedy.purpose
+    assert replace(plain, prompt="{text}").question == replace(greedy, prompt="{text}").question
 
 
 def test_a_shortened_row_is_not_reused_for_a_whole_one(store, backend):

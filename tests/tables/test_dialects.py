@@ -167,9 +167,9 @@ def test_options_override_and_nothing_is_assumed(tmp_path, options, expected):
         ("mac-roman", "Größe für den Café"),
     ],
 )
-@pytest.mark.parametrize("rows", [1, 20_000])
-def test_an_encoding_other_than_utf_is_read_and_named(tmp_path, encoding, text, rows):
-    content = "id;text\n" + f"2;{text}\n" * rows
+@pytest.mark.parametrize(("plain_rows", "rows"), [(0, 1), (0, 20_000), (20_000, 100)])
+def test_an_encoding_other_than_utf_is_read_and_named(tmp_path, encoding, text, plain_rows, rows):
+    content = "id;text\n" + "1;It works well\n" * plain_rows + f"2;{text}\n" * rows
     table, sentence = read(saved(tmp_path, "a.csv", content.encode(encoding)), separator=";")
     assert table[-1][1] == text and re.match(r"Assumed: the encoding \S+ \(--encoding\)", sentence)
 
@@ -184,20 +184,28 @@ def test_a_lone_sign_is_ambiguous_and_both_readings_are_shown(tmp_path, encoding
     path = saved(tmp_path, "a.csv", content.encode(encoding))
     with pytest.raises(RequestError, match=f"line {plain_rows + 2} may be .* --encoding") as error:
         read(path)
-    readings = re.findall(r"'(2,.*?)' in ([\w-]+)", str(error.value))
+    readings = re.findall(r"'(2,[^']*)' in ([\w-]+)", str(error.value))
     assert len(dict(readings)) == 2
     assert all(shown == f"2,{text}".encode(encoding).decode(name) for shown, name in readings)
     assert read(path, encoding=encoding)[0][-1][1] == text
 
 
-@pytest.mark.parametrize("plain_rows", [200, 2_000, 20_000])
+@pytest.mark.parametrize("plain_rows", [5, 200, 20_000])
 @pytest.mark.parametrize(
-    ("encoding", "text"), [("cp1251", "Отличный товар"), ("cp932", "とても良い商品です")]
+    ("encoding", "text"),
+    [
+        ("cp1251", "Отличный товар"),
+        ("cp932", "とても良い商品です"),
+        ("cp1252", "La città è bella però più"),
+        ("cp1252", "José Núñez Málaga"),
+    ],
 )
 def test_one_foreign_row_among_many_is_never_misread(tmp_path, plain_rows, encoding, text):
     content = "id,text\n" + "1,It works well\n" * plain_rows + f"2,{text}\n"
-    with pytest.raises(RequestError, match=f"line {plain_rows + 2} .* --encoding"):
-        read(saved(tmp_path, "a.csv", content.encode(encoding)))
+    try:
+        assert read(saved(tmp_path, "a.csv", content.encode(encoding)))[0][-1][1] == text
+    except RequestError as error:
+        assert re.search(f"line {plain_rows + 2} may be .* --encoding", str(error))
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])

@@ -49,7 +49,11 @@ def batch(
     rows = TableInput("The table", frame.table(_needed(frame, wanted)), wanted, examples=examples)
     output, positions = TableOutput(rows.task), []
     added: dict[str, list[Any]] = {name: [] for name in output.added}
-    job = RemoteJob(rows, Display(say, _progress, "call"), report_file(report, overwrite=overwrite))
+    job = RemoteJob(
+        rows,
+        Display(say, _progress, "call"),
+        report_file(report and str(report), overwrite=overwrite),
+    )
     name = f"Python table {rows.digest_of_all[:12]}"
     with job.finished(partial(connect, server, model, say), name) as results:
         for position, _, cells in output.rows(results):

@@ -28,7 +28,7 @@ class Client:
         self.first_model: str | None = None
         """What the shared server was started with."""
         secure = self.url.startswith("https")
-        self.headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self.headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         self._settings: Json = {
             "timeout": httpx2.Timeout(None, connect=10),
             "trust_env": secure,  # A proxy would see the key, and can't reach loopback anyway.

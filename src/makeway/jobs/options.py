@@ -22,7 +22,7 @@ class TableOptions:
 
     __pydantic_config__: ClassVar[Json] = {"extra": "forbid", "allow_inf_nan": False}
 
-    limit: int | None = option("Try only the first rows.", ge=1)
+    limit: int | None = option("Try only the first rows.", ge=1, lt=2**63)
     sample: int | None = option("Try only so many random rows.", ge=1)
     fresh: bool = option("Run every row, and reuse no answer.", False)
 
@@ -91,7 +91,9 @@ class BatchOptions(TableOptions):
 
         Adding `--truncate` doesn't change the purpose, so the rows that fitted are kept.
         """
-        return json.dumps([self.question, self.prompt, self.seed, self.confidence])
+        # Even a default value overrides the lines of a batch file.
+        overrides = self.prompt or [self.temperature, self.max_tokens, self.reasoning_effort]
+        return json.dumps([self.question, overrides, self.seed, self.confidence])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +136,7 @@ class ApiBatchOptions:
     """The seconds for which the batch's output files are kept."""
 
     prompt: ClassVar[None] = None
+    fresh: ClassVar[bool] = False
 
 
 TableJobOptions = BatchOptions | EmbedOptions

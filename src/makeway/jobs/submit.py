@@ -85,7 +85,7 @@ class Intake:
         if same := next((job for job in jobs if job.continues_as(new)), None):
             self.store.amend(replace(same, options=new.options, notes=same.notes | new.notes))
             return same.id, False
-        if not new.is_fresh and (earlier := next(filter(new.replaces, jobs), None)):
+        if not new.options.fresh and (earlier := next(filter(new.replaces, jobs), None)):
             new = replace(new, wording=earlier.wording)  # It keeps that job's answers too.
         return self.store.create(new).id, True
 

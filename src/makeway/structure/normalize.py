@@ -74,10 +74,7 @@ def references_in_place(node: Any) -> Iterator[str]:
 class _Normalizer:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        try:
-            self._references = References(schema)
-        except ValueError:
-            raise Unenforceable("$id", "#", "is malformed") from None
+        self._references = References(schema)
         self._names: dict[int, str] = {}
         self._pending: deque[tuple[str, Any, str]] = deque()
         self.faults: list[Unenforceable] = []

@@ -13,23 +13,23 @@ class References:
     """The references within one schema. A reference is known by the object that holds it."""
 
     def __init__(self, root: Schema) -> None:
-        """Raise `ValueError` if an `$id` is malformed."""
         self._resolvers: dict[int, Any] = {}
         """For each object with a `$ref`, a resolver that knows the object's base address."""
-        try:
-            draft = specification_with(root.get("$schema", ""), default=DRAFT202012)
-            resolver = Registry[Any]().resolver_with_root(draft.create_resource(root))
-            pending: list[tuple[Any, Any]] = [(root, resolver)]
-            while pending:
-                node, resolver = pending.pop()
-                if isinstance(node, dict) and node is not root and _has_address(node):
+        draft = specification_with(str(root.get("$schema")), default=DRAFT202012)
+        pending: list[tuple[Any, Any]] = [(root, None)]
+        while pending:
+            node, resolver = pending.pop()
+            with suppress(
+                AttributeError, TypeError, ValueError
+            ):  # A malformed `$id` names nothing.
+                if node is root:
+                    resolver = Registry[Any]().resolver_with_root(draft.create_resource(root))
+                elif isinstance(node, dict):
                     resolver = resolver.in_subresource(draft.create_resource(node))
-                if isinstance(node, dict) and "$ref" in node:
-                    self._resolvers[id(node)] = resolver
-                inner = node.values() if isinstance(node, dict) else node
-                pending += [(each, resolver) for each in inner if isinstance(each, dict | list)]
-        except (AttributeError, TypeError) as error:
-            raise ValueError(error) from None
+            if isinstance(node, dict) and "$ref" in node:
+                self._resolvers[id(node)] = resolver
+            inner = node.values() if isinstance(node, dict) else node
+            pending += [(each, resolver) for each in inner if isinstance(each, dict | list)]
 
     def target(self, node: Schema) -> Any:
         """Return what the node's `$ref` points to, or `None` if the schema has no such part."""
@@ -51,9 +51,3 @@ class References:
             merged = {key: value for key, value in node.items() if key != "$ref"} | merged
             node = self.target(node)
         return merged
-
-
-def _has_address(node: Schema) -> bool:
-    """Draft 4 spells `$id` as `id`. An object of `properties` may have a schema under either."""
-    addresses = [node[key] for key in ("$id", "id") if key in node]
-    return bool(addresses) and all(isinstance(address, str) for address in addresses)

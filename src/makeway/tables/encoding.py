@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,11 +21,9 @@ _LIKELY = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
 )
 """What spreadsheets write. With every encoding to choose from, short files are often misread."""
-_CLEAR_LEAD = 0.004
-"""A guess whose confidence is within this of the best one's is about equally likely."""
-_LONE_SIGNS = 2
-"""With so few signs, chardet scores mostly the language around them, and takes Łukasz for £ukasz.
-The best guess must then be twice as likely as any other."""
+_LEAD, _WIDE_LEAD, _LONE_SIGNS = 1.01, 3, 2
+"""How many times likelier than another reading the best one must be, if it is to be taken."""
+_PLAIN, _KEPT_PLAIN = re.compile(rb"[\t-\r -~]*"), 64
 _SHOWN = 12
 _ADVICE = "Save the file again as UTF-8, or name the input's encoding with {encoding}."
 _KINDS = {"image": "a picture", "audio": "sound", "video": "a video", "pdf": "a PDF"}
@@ -35,8 +34,7 @@ codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 
 
 def detect_encoding(path: Path) -> str:
     """Refuse a file that is no text, or whose likeliest encodings read it differently."""
-    with open_bytes(path, "rb", compression_of(path)) as file:
-        head = file.read(chardet.DEFAULT_MAX_BYTES + 1)  # The last byte shows that more follow.
+    head, first_line = _head_of(path)
     best, *others = chardet.detect_all(
         head, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False
     )
@@ -49,16 +47,28 @@ def detect_encoding(path: Path) -> str:
     signs, as_utf8 = sum(byte > 127 for byte in head), head.decode(errors="replace")
     if not signs or 4 * as_utf8.count("\ufffd") < signs:
         return "utf-8"  # In UTF-8 with a few stray bytes, the line of each is then an error.
-    lead = max(_CLEAR_LEAD, best["confidence"] / 2 if signs <= _LONE_SIGNS else 0)
     for rival in others:
-        # Mac Roman has a letter for any byte, so it wins where a few Japanese rows lie in English.
-        fits_by_chance = encoding == "mac-roman" and rival["encoding"] == "cp932"
-        if fits_by_chance or rival["confidence"] + lead >= best["confidence"]:
-            _refuse_if_they_differ(path, head, encoding, str(rival["encoding"]))
+        # Where the signs are few or Western, chardet scores mostly the language around them. It
+        # then takes Łukasz for £ukasz, or Très for Trčs. Mac Roman has a letter for any byte.
+        is_doubtful = signs <= _LONE_SIGNS or rival["encoding"] == "cp1252"
+        is_close = (
+            rival["confidence"] * (_WIDE_LEAD if is_doubtful else _LEAD) >= best["confidence"]
+        )
+        if is_close or (encoding, rival["encoding"]) == ("mac-roman", "cp932"):
+            _refuse_if_they_differ(path, first_line, head, encoding, str(rival["encoding"]))
     return encoding
 
 
-def _refuse_if_they_differ(path: Path, head: bytes, *encodings: str) -> None:
+def _head_of(path: Path) -> tuple[bytes, int]:
+    """Return the bytes that chardet can score, after any long ASCII beginning, and their line."""
+    with open_bytes(path, "rb", compression_of(path)) as file:
+        head, line = file.read(chardet.DEFAULT_MAX_BYTES + 1), 1  # One more shows that more follow.
+        while (plain := _PLAIN.match(head)) and (skipped := plain.end() - _KEPT_PLAIN) > 1024:
+            head, line = head[skipped:] + file.read(skipped), line + head.count(b"\n", 0, skipped)
+    return head, line
+
+
+def _refuse_if_they_differ(path: Path, first_line: int, head: bytes, *encodings: str) -> None:
     texts = [head.decode(encoding, "replace") for encoding in encodings]
     if texts[0] != texts[1]:
         at = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
@@ -67,7 +77,7 @@ def _refuse_if_they_differ(path: Path, head: bytes, *encodings: str) -> None:
         readings = " or ".join(
             f"{text!r} in {name}" for text, name in zip(shown, encodings, strict=True)
         )
-        line = texts[0].count("\n", 0, at) + 1
+        line = texts[0].count("\n", 0, at) + first_line
         message = "{path}, line {line} may be {readings}. " + _ADVICE
         raise OptionError(message, path=path, line=line, readings=readings)
 

@@ -51,6 +51,7 @@ def from_the_command(jobs, path, **given):
         {"choice": ["good"], "column": "only", "examples": "text,gold\nHi,good\n"},
         {"schema": TAGS, "explode": "tags", "confidence": True, "truncate": "text"},
         {"schema": PLAIN, "system": "Be fair."},
+        {"schema": {"properties": {"mood": {"enum": ["good", "bad"]}}, "required": ["mood"]}},
         {"image": "photo", "column": "seen"},
     ],
 )
@@ -86,6 +87,19 @@ def test_embeddings_and_lines_of_a_batch_file_are_shown(jobs, tmp_path):
 @pytest.mark.parametrize("form", [{"image": "text"}, {"carried": {"image": "text"}}])
 def test_paths_in_an_upload_open_no_file(jobs, form):
     with pytest.raises(RequestError, match="Only the command"):
+        start(jobs, **form)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"carried": {"schema": {"properties": 5}}},
+        {"carried": {"schema": {"required": 5}}},
+        {"limit": 10**30},
+    ],
+)
+def test_a_malformed_option_is_the_visitors_fault(jobs, form):
+    with pytest.raises(RequestError):
         start(jobs, **form)
 
 

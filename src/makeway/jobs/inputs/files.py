@@ -28,7 +28,7 @@ def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSour
         if len(both := [name for name in names if name in values]) > 1:
             raise OptionError(f"Give {{{both[0]}}} or {{{both[1]}}}, not both.")
     if "prompt_file" in values:
-        values["prompt"] = _read_prompt(Path(values.pop("prompt_file")), say)
+        values["prompt"] = _read_prompt(Path(str(values.pop("prompt_file"))), say)
     if isinstance(schema := values.get("schema"), str | PathLike):
         values["schema"] = read_schema(Path(schema))
     elif isinstance(schema, dict):

@@ -14,7 +14,7 @@ _KEPT_COLUMNS = (
     *("number", "id", "name", "model", "model_name", "input", "target", "status", "times"),
     *("run", "total", "done", "failed", "skipped"),
 )
-_OTHER_THAN_A_PLAIN_POINTER = re.compile(r'"\$ref": "(?!#(/[\w$]+)*")')
+_OTHER_THAN_A_DEFINITION = re.compile(r'"\$ref": "(?!#/(\$defs|definitions)/\w+")')
 
 
 def convert_jobs(db: sqlite3.Connection) -> None:
@@ -23,7 +23,11 @@ def convert_jobs(db: sqlite3.Connection) -> None:
         is_api, notes = old["kind"] == "batch", spec.get("page", {})
         origin = "trial" if notes.pop("trial", False) else "page" if notes else "command"
         options = _api_options(spec) if is_api else _table_options(spec, notes)
-        wording = todays_wording(stored_options(options))
+        try:
+            wording = todays_wording(stored_options(options))
+            digest = wording.digest if _was_worded_as_today(spec, wording) else ""
+        except Exception:  # A schema that can't be worded today must not keep the store shut.
+            wording, digest = Wording([""] * options["votes"]), ""
         columns = {name: old[name] for name in _KEPT_COLUMNS} | {
             "origin": "api" if is_api else origin,
             "owner": SHARED if is_api or notes else SERVER_USER,
@@ -37,7 +41,6 @@ def convert_jobs(db: sqlite3.Connection) -> None:
         db.execute(
             f"INSERT INTO jobs ({', '.join(columns)}) VALUES (:{', :'.join(columns)})", columns
         )
-        digest = wording.digest if _was_worded_as_today(spec, wording) else ""
         db.execute(
             "INSERT INTO provenances VALUES (?, 0, 'model', ?, ?)", (number, old["model"], digest)
         )
@@ -47,7 +50,7 @@ def convert_jobs(db: sqlite3.Connection) -> None:
 def _was_worded_as_today(spec: Json, today: Wording) -> bool:
     """Instruction 2 had today's words, except where it failed to follow a schema's reference."""
     needs_no_words = spec.get("template") is not None and today == Wording()
-    has_odd_reference = _OTHER_THAN_A_PLAIN_POINTER.search(json.dumps(spec.get("fields")))
+    has_odd_reference = _OTHER_THAN_A_DEFINITION.search(json.dumps(spec.get("fields")))
     return needs_no_words or (spec.get("instruction") == 2 and not has_odd_reference)
 
 

@@ -90,13 +90,9 @@ class Job:
         """The provenance of the answers that the job's open rows will get."""
         return Provenance("model", self.model, self.wording.digest)
 
-    @property
-    def is_fresh(self) -> bool:
-        return not isinstance(self.options, ApiBatchOptions) and self.options.fresh
-
     def continues_as(self, new: "Job") -> bool:
         """Whether `new` has the same rows and asks the same, so that this job can stand for it."""
-        ends_afresh = self.is_fresh and self.status == "completed"
+        ends_afresh = self.options.fresh and self.status == "completed"
         return not ends_afresh and self._definition() == new._definition()
 
     def replaces(self, earlier: "Job") -> bool:

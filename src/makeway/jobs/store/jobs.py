@@ -178,7 +178,7 @@ def _take_place_of(db: sqlite3.Connection, earlier: Job, job: Job, target: str |
             f"Job {earlier.id} is at work on the same question for {earlier.target}. "
             "Look at it with `makeway jobs export`, or pause or cancel it first."
         )
-    if not job.is_fresh:
+    if not job.options.fresh:
         reuse.take_over(db, earlier, job)
     _set_status(db, earlier.number, "deleting")
 

@@ -82,7 +82,8 @@ def fields_of(options: BatchOptions, truths: dict[str, str]) -> list[Json]:
     }:
         return []
     if not options.choices and (
-        set(schema.get("required", ())) != set(properties)
+        [field.kind for field in fields] == ["choice"]  # The form would make `choices` of it.
+        or set(schema.get("required", ())) != set(properties)
         or schema.get("additionalProperties", False) is not False
         or any(field.value_schema() != _untyped(properties[field.name]) for field in fields)
     ):

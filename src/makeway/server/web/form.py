@@ -21,6 +21,7 @@ from makeway.protocol import Json
 from makeway.protocol.validation import Items, validated
 from makeway.server.web.fields import MOST_FIELDS, WantedField, fields_of, options_of
 from makeway.server.web.sources import Source
+from makeway.structure.schema import compiled
 from makeway.tables.template import RowTemplate
 
 MOST_TRIED = 200
@@ -52,6 +53,10 @@ class Form(Source):
             self.carried | self.job_options | own | {"prompt": self.prompt, "sample": self.sample}
         )
         options = validated(BatchOptions, values)
+        if options.schema is not None:
+            compiled(
+                options.schema
+            )  # Only a schema that is well formed can be asked for its labels.
         if scores_labels and AnswerForm(options).labels:
             return options
         return replace(options, confidence=False, votes=1)
