@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 Extras = frozenset[tuple[int, int, bytes]]
 """Digests of what changes the cells but doesn't show in the tokens, each with its start and end.
-An adapter's are both 0. An image's are those of its placeholder tokens."""
+For an adapter or a salt, both are 0. For an image, they are those of its placeholder tokens."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,6 +49,7 @@ class Sequence:
     adapter: str | None = None
     images: tuple[ImageSpan, ...] = ()
     """In their order. Text follows the last."""
+    cache_salt: str = ""
 
     computed: int = 0
     slot: int = NO_SLOT

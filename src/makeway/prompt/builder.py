@@ -96,7 +96,11 @@ class SequenceBuilder:
         if params.check and not request.streamed and attempt < ATTEMPTS:
             varied = replace(request, sampling=_varied(request.sampling.over(self._defaults)))
             again = partial(self._sequence, varied, whole, turn, attempt + 1)
+        salt = request.cache_salt.encode()
+        images = tuple(replace(image, digest=salt + image.digest) for image in images)
         extras = [(image.start, image.end, image.digest) for image in images]
+        if salt:
+            extras.append((0, 0, salt))
         if request.adapter:
             extras.append((0, 0, self._adapters[request.adapter].encode()))
         return Sequence(
@@ -109,6 +113,7 @@ class SequenceBuilder:
             again,
             request.adapter,
             images,
+            request.cache_salt,
         )
 
     def _prompt(self, request: Request) -> tuple[Tokens, Turn]:

@@ -1,7 +1,8 @@
 """One request for one answer. Every front builds this, and every back end takes it."""
 
+import hashlib
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -127,6 +128,15 @@ class Request:
     """Report how likely each of these was. The constraint must allow them."""
     adapter: str | None = None
     """The name of one of the model's LoRA adapters."""
+    cache_salt: str = ""
+    """Only requests with the same salt share cached prefixes, encoded images and drafts."""
+
+    def salted(self, salt: str | None) -> "Request":
+        """Return this request with a further salt, which narrows whom it shares caches with."""
+        if not salt:
+            return self
+        digest = hashlib.sha256(ascii([self.cache_salt, salt]).encode())
+        return replace(self, cache_salt=digest.hexdigest())
 
     @property
     def length(self) -> int:

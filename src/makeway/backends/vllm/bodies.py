@@ -49,6 +49,7 @@ class Translator:
         """The route and the body."""
         prompt = request.prompt
         body: Json = {"priority": _PRIORITIES[request.lane], "model": self._model}
+        body |= {"cache_salt": request.cache_salt} if request.cache_salt else {}
         check_request(request, self._info)
         if isinstance(prompt, Texts):
             body |= {"input": prompt.texts, "encoding_format": "base64"}

@@ -29,6 +29,7 @@ _LEAST_GAIN = 1.04
 """Below this, the cost model's errors would outweigh it."""
 _LONGEST_SHARED = 2.5
 _END_OF_PROMPT = 4
+_MOST_SALTS = 64
 
 
 @dataclass(slots=True)
@@ -43,7 +44,8 @@ class Drafter:
         self._capabilities, self._cost = capabilities, cost
         self._rates = {greedy: AcceptanceRates() for greedy in (False, True)}
         self._states: dict[Sequence, _DraftState] = {}
-        self._rows = ""
+        self._rows: dict[str, str] = {}
+        """The latest batch answers for each salt. The salt that was used last comes last."""
 
     def proposals(self, step: Step) -> list[tuple[float, int]]:
         """For each guessed token, the chance that it will be of use, and its span. Best first."""
@@ -110,7 +112,10 @@ class Drafter:
         is_answer = output.count and not sequence.has_branched
         if sequence.lane == "batch" and is_answer and self._capabilities.cut_limit:
             answer = sequence.tokens[max(0, output.prompt_tokens - _END_OF_PROMPT) :]
-            self._rows = with_row(self._rows, as_text(answer))
+            salt = sequence.cache_salt
+            self._rows[salt] = with_row(self._rows.pop(salt, ""), as_text(answer))
+            if len(self._rows) > _MOST_SALTS:
+                del self._rows[next(iter(self._rows))]
 
     def _propose(self, sequence: Sequence) -> _DraftState | None:
         tokens, output = sequence.tokens, sequence.output
@@ -128,6 +133,6 @@ class Drafter:
                 NgramProposer(), AcceptanceRates(self._rates[output.is_greedy])
             )
         state.proposer.text += as_text(tokens[len(state.proposer.text) :])
-        rows = self._rows if sequence.lane == "batch" else ""
+        rows = self._rows.get(sequence.cache_salt, "") if sequence.lane == "batch" else ""
         state.proposal = state.proposer.propose(rows, length)
         return state if state.proposal else None
