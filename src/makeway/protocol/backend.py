@@ -52,6 +52,8 @@ class ModelInfo:
     unrepeatable_because: str | None = None
     scores_labels: bool = True
     """Whether the back end can report the probabilities of whole labels."""
+    weights: str | None = None
+    """A digest of all the weights, from a back end whose files the server can't read itself."""
 
     @property
     def repeatability(self) -> dict[str, bool | str | None]:
