@@ -22,12 +22,12 @@ from benchmarks.records import LABEL_SCHEMA, make_record
 from benchmarks.servers import started
 from makeway.jobs.output import TableOutput
 from makeway.jobs.store.answers import Answers
-from makeway.jobs.store.job import SERVER_USER
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import Intake, submit
 from makeway.machine import peak_memory
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from makeway.protocol.owners import SERVER_USER
 from tests.support.jobs import running
 from tests.support.scripted_backend import ScriptedBackend
 from tests.support.tables import table_input

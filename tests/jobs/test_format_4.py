@@ -17,9 +17,9 @@ import openai
 import pytest
 
 from makeway.jobs.store.answers import Answers
-from makeway.jobs.store.job import SERVER_USER, SHARED
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import wording_remark
+from makeway.protocol.owners import KEY_HOLDER, SERVER_USER
 from makeway.server.web.details import details_of
 from tests.support.processes import eventually, makeway, serving
 from tests.support.tables import saved
@@ -121,7 +121,7 @@ def test_jobs_get_their_owners_and_failures_their_codes(jobs, home):
     stored = {name: store.get(job["id"]) for name, job in jobs.items()}
     shared = {name for name in STATES if name == "corrected" or name.startswith("api")}
     assert {name: job.owner for name, job in stored.items()} == {
-        name: SHARED if name in shared else SERVER_USER for name in STATES
+        name: KEY_HOLDER if name in shared else SERVER_USER for name in STATES
     }
     assert details_of(store, stored["failed"])["failures"]["shorten"] == "text"
     assert details_of(store, stored["corrected"])["form"]["fields"][0]["name"] == "mood"

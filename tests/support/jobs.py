@@ -7,8 +7,8 @@ from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.options import EmbedOptions
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store.answers import Answers, Finished
-from makeway.jobs.store.job import SERVER_USER
 from makeway.jobs.submit import Intake, submit
+from makeway.protocol.owners import SERVER_USER
 from makeway.server.openai.batch_lines import TRANSLATOR
 from makeway.tables.assumptions import Assumptions
 from makeway.tables.cells import Table

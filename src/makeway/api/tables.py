@@ -55,7 +55,7 @@ def batch(
         report_file(report and str(report), overwrite=overwrite),
     )
     name = f"Python table {rows.digest_of_all[:12]}"
-    with job.finished(partial(connect, server, model, say), name) as results:
+    with job.finished(partial(connect, server, model, say, for_job=True), name) as results:
         for position, _, cells in output.rows(results):
             positions.append(rows.sample[position] if rows.sample else position)
             for column, cell in zip(added.values(), cells, strict=True):

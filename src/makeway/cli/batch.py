@@ -111,7 +111,12 @@ def _run(
     name = str(source.resolve()) + (f" [{plain_name(reading.sheet)}]" if reading.sheet else "")
 
     reach = partial(
-        connect, server, model, say, kind="embedding" if wanted.kind == "embed" else "chat"
+        connect,
+        server,
+        model,
+        say,
+        kind="embedding" if wanted.kind == "embed" else "chat",
+        for_job=True,
     )
     with (
         file.reserved(),

@@ -112,8 +112,14 @@ def rm(job_id: JobId) -> None:
 def _store() -> "JobStore":
     from makeway.home import home
     from makeway.jobs.store.jobs import JobStore
+    from makeway.machine.waiting import MAY_BE_SUSPENDED, remark_if_slow
 
-    return JobStore(home())
+    store = JobStore(home())
+    with remark_if_slow(
+        f"Waiting for the job store, which another process may have. {MAY_BE_SUSPENDED}"
+    ):
+        store.database.query("SELECT 1 FROM jobs LIMIT 1")
+    return store
 
 
 def _summary(job: "Job") -> dict[str, Any]:

@@ -8,14 +8,25 @@ import io
 import os
 import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from makeway import __version__
 from makeway.cli import batch, chat, fit, jobs, library, models, serve
 from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a second model, of which only the last would count without a word."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        if [each.name for each in given].count("model") > 1 and not ctx.resilient_parsing:
+            raise RequestError("-m is given twice, and a command has one model. Leave one out.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     add_completion=True,
@@ -41,7 +52,7 @@ for command in (
     fit.fit,
     serve.stop,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 app.add_typer(jobs.app, name="jobs")
 
 

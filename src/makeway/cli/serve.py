@@ -3,6 +3,7 @@
 A server never listens beyond loopback without a key, unless the user says `--no-auth`.
 """
 
+import os
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -129,8 +130,18 @@ def serve(
         only_if_first,
         (*folders, *folders_among(served)),
         strict_names,
+        _variables(context),
     )
     run.serve(served, engine, settings)
+
+
+def _variables(context: typer.Context) -> dict[str, list[str | None]]:
+    """A command compares its own environment with these, to notice a setting without effect."""
+    names = {str(each.envvar): each.name for each in context.command.params if each.envvar}
+    del names["MAKEWAY_API_KEY"]  # A command reads that for a server that `--server` names.
+    return {
+        name: [os.environ.get(name), str(context.params[str(flag)])] for name, flag in names.items()
+    }
 
 
 def stop() -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import httpx2
@@ -14,7 +14,10 @@ from makeway.errors import (
     OverloadedError,
     RequestError,
 )
+from makeway.machine.waiting import remark_if_slow
 from makeway.protocol import Json
+
+_WHY_SLOW = "It may be loading a model, or be suspended."
 
 
 class NoAnswer(MakewayError):
@@ -22,13 +25,16 @@ class NoAnswer(MakewayError):
 
 
 class Client:
-    def __init__(self, url: str, api_key: str | None, model: str | None) -> None:
+    def __init__(
+        self, url: str, api_key: str | None, model: str | None, owner_token: str = ""
+    ) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         self.model = model
         self.first_model: str | None = None
         """What the shared server was started with."""
         secure = self.url.startswith("https")
         self.headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        self.headers |= {b"Owner-Token": owner_token.encode()} if owner_token else {}
         self._settings: Json = {
             "timeout": httpx2.Timeout(None, connect=10),
             "trust_env": secure,  # A proxy would see the key, and can't reach loopback anyway.
@@ -71,9 +77,18 @@ class Client:
             return answer
 
     @contextmanager
-    def _request(self, method: str, path: str, **more: Any) -> Iterator[httpx2.Response]:
+    def _request(
+        self, method: str, path: str, waiting: str = "", **more: Any
+    ) -> Iterator[httpx2.Response]:
+        """The user is told `waiting` if the reply is slow to begin."""
         try:
-            with self._http.stream(method, self.url + path, **more) as response:
+            with ExitStack() as stack:
+                with remark_if_slow(
+                    waiting or f"Waiting for the server at {self.url}. {_WHY_SLOW}"
+                ):
+                    response = stack.enter_context(
+                        self._http.stream(method, self.url + path, **more)
+                    )
                 if not response.is_success:
                     raise self.refusal(response)
                 yield response

@@ -7,7 +7,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from makeway import __version__
@@ -16,10 +16,14 @@ from makeway.errors import MakewayError, RequestError
 from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.rows import Answered
 from makeway.jobs.submit import NewRows, Submission, submit
+from makeway.machine.waiting import PATIENCE_SECONDS
 from makeway.protocol import Json
 from makeway.tables.output import OutputFile
 
 _JOBS = "/internal/jobs"
+_OPENING = (
+    "Waiting for the server to open the job. Before a model's first job, it reads all its files."
+)
 _POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS = 1.0, 0.2, 16
 """Each poll takes a core from the model, so polls are frequent only near the end."""
 
@@ -47,8 +51,9 @@ class RemoteIntake:
         self.job_id: str | None = None
 
     def open(self, submission: Submission) -> tuple[str, bool]:
+        body = submission.model_dump() | {"model": self._client.model}
         try:
-            job = self._client.post(_JOBS, submission.model_dump() | {"model": self._client.model})
+            job = self._client.post(_JOBS, body, waiting=_OPENING)
         except RequestError:
             self._check_version()
             raise
@@ -111,14 +116,17 @@ class RemoteJob:
                 raise
             self._sum_up(f"Wrote {target}: " if target else "")
             if self._report and checker:
+                prompt = self._table.task.options.prompt
+                report = replace(checker.report(), model=self._job["model"], prompt=prompt)
                 with self._report.writing() as draft:
-                    draft.write_text(json.dumps(checker.report().to_dict(), indent=2) + "\n")
+                    draft.write_text(json.dumps(report.to_dict(), indent=2) + "\n")
 
     def _sum_up(self, opening: str) -> None:
         job, say, checker = self._job, self._display.say, self._table.checker
         skipped = f", {job['skipped']:,} skipped as empty" if job["skipped"] else ""
         done = job["done"] - job["skipped"]
         say(f"{opening}{done:,} rows done, {job['failed']:,} failed{skipped}.")
+        say(f"The model was {job['model']}.")
         if self._first_error:
             options = self._table.task.options
             same = f"The same {self._display.command}" + (
@@ -139,7 +147,7 @@ class RemoteJob:
             self._display.say(f"{job['done']:,} of {job['total']:,} rows are already done.")
         if job["wording"]:
             self._display.say(f"{job['wording']} --fresh asks every row in today's words.")
-        troubled_since = None
+        troubled_since, last_change, said = None, time.monotonic(), None
         with self._display.progress(job["done"], job["total"]) as progress:
             while job["status"] == "in_progress":
                 left = job["total"] - job["done"] - job["failed"]
@@ -149,6 +157,12 @@ class RemoteJob:
                 except MakewayError as error:
                     raise MakewayError(f"{str(error).rstrip('.')}. {self._go_on}") from None
                 progress.show(job["done"] + job["failed"], job["failed"])
+                if job["total"] - job["done"] - job["failed"] != left:
+                    last_change = time.monotonic()
+                elif time.monotonic() - last_change > PATIENCE_SECONDS and job[
+                    "waiting_for"
+                ] not in (None, said):
+                    self._display.say(f"Waiting for {(said := job['waiting_for'])}")
                 troubled_since = (troubled_since or time.monotonic()) if job["problem"] else None
                 if troubled_since and time.monotonic() - troubled_since > 2:
                     raise MakewayError(f"{job['problem']} {self._go_on}")

@@ -7,20 +7,18 @@ import os
 import secrets
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import httpx2
-from filelock import FileLock
 
 from makeway.client.http import Client
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
 from makeway.machine.processes import how_it_ended
+from makeway.machine.waiting import MAY_BE_SUSPENDED, locked, remark_if_slow
 from makeway.models.names import ModelName
 from makeway.models.starter import EMBEDDING_STARTER, RERANKING_STARTER, model_or_starter
 from makeway.server.record import ServerRecord, running_server
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 300
 _POLL_SECONDS = 0.02
-_PATIENCE_SECONDS = 3
 
 _STARTERS: dict[str | None, str] = {"embedding": EMBEDDING_STARTER, "reranking": RERANKING_STARTER}
 
@@ -44,30 +41,28 @@ def connect(
     fallback: str | None = None,
     *,
     kind: "ModelKind | None" = "chat",
+    for_job: bool = False,
 ) -> Client:
-    """`say` tells the user of waits. A server starts with `fallback` if no model is named.
+    """`say` tells the user what happens. A server starts with `fallback` if no model is named.
 
-    Without a `kind`, a model that is named may be of either.
+    Without a `kind`, a model that is named may be of either. The default model `for_job` never
+    depends on what other commands have loaded.
     """
     model = os.fspath(model) if model else None
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
-    fallback = _STARTERS.get(kind, fallback)
-    lock = FileLock(home() / "start.lock")  # Commands that start together get one server.
-    with _remark_if_slow(say, "Waiting for another command that is starting the server."):
-        held = lock.acquire()
-    with held:
-        with _remark_if_slow(say, "Waiting for the server to be ready. `makeway stop` ends it."):
-            record = _ready_server()
-        has_it_first = False
+    with locked(home() / "start.lock", "starting the server"):  # So that commands get one server.
+        record, has_it_first = _ready_server(), False
+        if record and _gives_way(record, say):
+            fallback, record = fallback or (None if for_job else record.model), None
         if not record:
             attached = bool(os.environ.get("MAKEWAY_BACKEND_URL"))
-            wanted = model_or_starter(model or fallback, attached=attached)
+            wanted = model_or_starter(model or _STARTERS.get(kind, fallback), attached=attached)
             record = _start(wanted, say)
             has_it_first = record.model == str(wanted)  # The user may have started one meanwhile.
-    client = Client(record.url, record.api_key, None)
-    client.first_model = record.model
-    client.model = None if has_it_first else _served_name(client, record, model, kind, say)
+    client = _client_of(record)
+    if not has_it_first:
+        client.model = _served_name(client, record, model, kind, for_job=for_job)
     return client
 
 
@@ -75,8 +70,33 @@ def running_client(url: str | None) -> Client | None:
     """Starts no server."""
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), None)
-    record = _ready_server()
-    return Client(record.url, record.api_key, None) if record else None
+    return _client_of(record) if (record := _ready_server()) else None
+
+
+def _client_of(record: ServerRecord) -> Client:
+    client = Client(record.url, record.api_key, None, record.owner_token)
+    client.first_model = record.model
+    return client
+
+
+def _gives_way(record: ServerRecord, say: Say) -> bool:
+    """Stop an idle background server whose settings differ from the environment's."""
+    differing = [
+        n for n, own in record.variables.items() if os.environ.get(n, "") not in ("", *own)
+    ]
+    if not (names := ", ".join(differing)):
+        return False
+    with closing(_client_of(record)) as client:
+        stops = record.is_background and client.post("/internal/models/stop-if-idle", {})["stops"]
+    if not stops:
+        why = "is at work" if record.is_background else "was started with `makeway serve`"
+        say(f"{names} has no effect, because the running server {why}. `makeway stop` ends it.")
+        return False
+    say(f"Restarting the background server for {names}.")
+    with remark_if_slow(f"Waiting for the server, process {record.pid}, to end."):
+        while running_server() == record:
+            time.sleep(_POLL_SECONDS)
+    return True
 
 
 def _served_name(
@@ -84,57 +104,59 @@ def _served_name(
     record: ServerRecord,
     model: str | None,
     wanted_kind: "ModelKind | None",
-    say: Say,
+    *,
+    for_job: bool,
 ) -> str | None:
     """Adds the model to the server, if it isn't there yet."""
     served = client.get("/v1/models")["data"]
     starter = _STARTERS.get(wanted_kind)
     model = model or (None if starter else os.environ.get("MAKEWAY_MODEL") or None)
     own = [each for each in served if each["owned_by"] == "makeway"]
-    if model is None and any(each["kind"] == (wanted_kind or "chat") for each in own):
+    fitting = [each["id"] for each in own if each["kind"] == (wanted_kind or "chat")]
+    if model is None and fitting and not for_job:
         return None
+    if model is None and not record.is_background:
+        # An attached vLLM gives its model a name of its own.
+        chosen = {*record.named, served[0]["id"]}
+        if name := next((each for each in fitting if each in chosen), None):
+            return str(name)
     from makeway.models import library  # These are slow to import, and a plain `run` needs none.
     from makeway.models.resolve import resolve
     from makeway.protocol.backend import wrong_kind
 
-    post = partial(client.post, headers={"Owner-Token": record.owner_token})
     listed = {each["id"]: each for each in served}
+    attached = not (model or starter) and bool(os.environ.get("MAKEWAY_BACKEND_URL"))
     if found := next((listed[s] for s in library.spellings(model or "") if s in listed), None):
         name, kind = found["id"], found["kind"]
         if found not in own and wanted_kind in (None, kind):  # Only its owner hears why it fails.
-            with _remark_if_slow(say, f"Loading {name}."):
-                post("/internal/models/load", {"name": name})
-    elif str(wanted := model_or_starter(model or starter)) == record.model:
+            client.post("/internal/models/load", {"name": name}, waiting=f"Loading {name}.")
+    elif str(wanted := model_or_starter(model or starter, attached=attached)) == record.model:
         name, kind = served[0]["id"], served[0]["kind"]  # It may be on vLLM, and have no GGUF file.
     else:
         body = {"name": wanted.label, "path": str(resolve(wanted))}
-        with _remark_if_slow(say, f"Loading {wanted.label}."):
-            added = post("/internal/models", body)
+        added = client.post("/internal/models", body, waiting=f"Loading {wanted.label}.")
         name, kind = added["name"], added["kind"]
     if wanted_kind not in (None, kind):
         raise ModelError(wrong_kind(name, kind, str(wanted_kind)))
     return str(name)
 
 
-@contextmanager
-def _remark_if_slow(say: Say, message: str) -> Iterator[None]:
-    timer = threading.Timer(_PATIENCE_SECONDS, say, [message])
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
-def _ready_server() -> ServerRecord | None:
-    """Waits while a server is loading or ending."""
-    with httpx2.Client(trust_env=False, verify=False) as http:
-        while record := running_server():
+def _ready_server(*, is_ours: bool = False) -> ServerRecord | None:
+    """Wait while a server is loading or ending."""
+    if not (record := running_server()):
+        return None
+    waiting = f"Waiting for the server, process {record.pid}, to be ready. `makeway stop` ends it."
+    with (
+        httpx2.Client(trust_env=False, verify=False) as http,
+        remark_if_slow(waiting if is_ours else f"{waiting} {MAY_BE_SUSPENDED}"),
+    ):
+        while record:
             with suppress(httpx2.TransportError):
                 http.get(f"{record.url}/health")
-                return record
+                break
             time.sleep(_POLL_SECONDS)
-    return None
+            record = running_server()
+    return record
 
 
 def _start(model: ModelName, say: Say) -> ServerRecord:
@@ -162,7 +184,7 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
             creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
         )
     while server.poll() is None:
-        if record := _ready_server():
+        if record := _ready_server(is_ours=True):
             return record
         time.sleep(_POLL_SECONDS)
     if not server.returncode:  # Another was first, and may have ended since.

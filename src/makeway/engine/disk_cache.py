@@ -1,7 +1,8 @@
 """Keep the KV state of long prefixes in files, so that it outlasts the model's process.
 
 A file holds the positions from a start to an end. Its name has a digest of the model, its adapter,
-the KV settings and every token up to that end, so only what would compute that state finds it.
+the salt, the KV settings and every token up to that end, so only what would compute that state finds
+it. Its checksum covers the digest of all the weights, which is not known at once.
 """
 
 import hashlib
@@ -11,13 +12,13 @@ import re
 import time
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from makeway.core.cache_key import CacheKey
-from makeway.errors import RequestError
+from makeway.errors import ModelError, RequestError
 
 _NAME = re.compile(r"[0-9a-f]{32}-(\d+)-(\d+)\.kv")
 
@@ -33,7 +34,11 @@ class Entry(NamedTuple):
 class DiskCache:
     """Several processes may share the folder, so any file may go at any time."""
 
-    def __init__(self, folder: Path, identity: str, limit: int) -> None:
+    def __init__(
+        self, folder: Path, identity: str, limit: int, weights: Callable[[], str] = str
+    ) -> None:
+        """`weights` may wait until it has the digest, so only reading and writing call it."""
+        self._weights = weights
         self._folder, self._identity, self.limit = folder.expanduser() / "kv", identity, limit
         self._known: dict[str, Entry] = {}
         self._used = 0
@@ -52,8 +57,8 @@ class DiskCache:
 
     def entries(self, key: CacheKey, spans: Iterable[tuple[int, int]]) -> Iterator[Entry]:
         """The spans must come in the order of their ends, and end before any image."""
-        adapter = b"".join(digest for _, end, digest in key.extras if not end)
-        digest, done = hashlib.blake2b(self._identity.encode() + adapter, digest_size=16), 0
+        extras = b" ".join(sorted(digest for _, end, digest in key.extras if not end))
+        digest, done = hashlib.blake2b(self._identity.encode() + extras, digest_size=16), 0
         for start, end in spans:
             digest.update(array("i", key.tokens[done:end]))
             done = end
@@ -73,11 +78,11 @@ class DiskCache:
     def read(self, entry: Entry) -> bytearray | None:
         """A damaged file is deleted."""
         path = self._folder / entry.name
-        with suppress(OSError), path.open("rb") as file:
+        with suppress(OSError, ModelError), path.open("rb") as file:
             checksum = file.read(4)
             state = bytearray(max(0, os.fstat(file.fileno()).st_size - 4))
             file.readinto(state)
-            if state and checksum == _checksum(entry, state):
+            if state and checksum == self._checksum(entry, state):
                 return state
             log.warning("Dropped the damaged cache file %s.", entry.name)
         self._drop(entry.name)
@@ -85,6 +90,7 @@ class DiskCache:
 
     def write(self, entry: Entry, state: memoryview, chain: list[Entry]) -> None:
         """There is no need to sync it: what a power cut leaves fails its checksum."""
+        checksum = self._checksum(entry, state)
         try:
             if not self._folder.is_dir():  # People empty a cache by deleting it.
                 self._open()
@@ -92,7 +98,7 @@ class DiskCache:
                 self._folder / entry.name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600
             )
             with open(descriptor, "wb") as file:
-                file.write(_checksum(entry, state))
+                file.write(checksum)
                 file.write(state)
         except OSError:
             self._drop(entry.name)
@@ -129,6 +135,6 @@ class DiskCache:
         with suppress(OSError):
             (self._folder / name).unlink()
 
-
-def _checksum(entry: Entry, state: bytearray | memoryview) -> bytes:
-    return zlib.crc32(state, zlib.crc32(entry.name.encode())).to_bytes(4, "little")
+    def _checksum(self, entry: Entry, state: bytearray | memoryview) -> bytes:
+        seed = zlib.crc32(f"{entry.name} {self._weights()}".encode())
+        return zlib.crc32(state, seed).to_bytes(4, "little")

@@ -27,6 +27,7 @@ from makeway.llama.vocabulary import Vocabulary
 from makeway.models.file_watch import FileWatch, stamps_of
 from makeway.models.fit import Fit
 from makeway.models.model_file import ModelFile
+from makeway.models.weights import digest_of
 from makeway.prompt.builder import SequenceBuilder
 from makeway.prompt.embedding import EmbeddingSequenceBuilder
 from makeway.prompt.reranking import RerankerFacts, RerankingSequenceBuilder
@@ -203,7 +204,13 @@ def _disk(model: Model, info: ModelInfo, fit: Fit, settings: EngineSettings) -> 
         fit.device,
         fit.kernels and (fit.kernels, kernels.digest()),
     )
-    return DiskCache(settings.cache_dir, f"{info.fingerprint} {layout}", settings.cache_bytes)
+    files, identity = (
+        (*info.files, *dict(info.adapter_files).values()),
+        f"{info.fingerprint} {layout}",
+    )
+    return DiskCache(
+        settings.cache_dir, identity, settings.cache_bytes, lambda: digest_of(files).result()
+    )
 
 
 def _encoder_builder(

@@ -31,10 +31,11 @@ def finalize(store: JobStore, job: Job) -> Job:
     """End a job that is finalizing or cancelling. Any process may do so, any number of times."""
     for kind, count in (("output", job.done), ("error", job.failed)):
         if count and isinstance(job.options, ApiBatchOptions):
-            FileStore(store.database).add(
+            FileStore(store).add(
                 _api_lines(store, job, failed=kind == "error"),
                 f"{job.id}_{kind}.jsonl",
                 "batch_output",
+                job.owner,
                 job.options.output_lifetime,
                 _file_id(job, kind),
             )

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter, deque
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from filelock import FileLock, Timeout
@@ -23,7 +23,9 @@ from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.base import Attempt, NotReady, Run, Task, Translator
 from makeway.jobs.tasks.choose import task_of
-from makeway.protocol.backend import Backend
+from makeway.machine.waiting import MAY_BE_SUSPENDED
+from makeway.models.weights import is_known, sampled
+from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.events import Done, Event
 
 POLL_SECONDS = 0.5
@@ -39,6 +41,8 @@ log = logging.getLogger("makeway.jobs")
 class _ActiveJob:
     run: Run
     task: Task
+    model: ModelInfo
+    """The model as it was when the job was found to be meant for it."""
     rows: deque[Row] = field(default_factory=deque)
     read_up_to: int = -1
     in_flight: dict[int, "_RunningRow"] = field(default_factory=dict)
@@ -74,6 +78,10 @@ class JobRunner:
         """Holds the model's lock, and keeps the machine from idle sleep."""
         self.problem: str | None = None
         """Why jobs can't go on just now, as when the disk is full."""
+        self.waiting_for: str | None = None
+        """What a job of this model waits for before it can begin."""
+        self._identified = backend.info
+        """The model as it was when the active jobs were last matched with it."""
         self._thread = threading.Thread(target=self._main, name="makeway-jobs", daemon=True)
         self._thread.start()
 
@@ -119,24 +127,37 @@ class JobRunner:
         for job in active:
             if job.status != "in_progress":
                 self._finalize(job)
-        model = self._backend.info.fingerprint
-        ours = {
-            job.number: job for job in active if job.status == "in_progress" and job.model == model
-        }
+        self.waiting_for = None
+        ours = self._own_jobs(active)
         try:
             if ours and not self._active_jobs:
+                # Whoever holds this lock runs the model's jobs, so no row runs twice at once.
+                lock = self._store.database.folder / f"runner-{ours[0].model}.lock"
                 self._while_busy.close()
-                self._while_busy.enter_context(self._model_lock().acquire(timeout=0))
+                self._while_busy.enter_context(FileLock(lock).acquire(timeout=0))
                 self._while_busy.enter_context(keep.running(on_fail="pass"))
         except Timeout:
-            ours = {}
-        self._keep_only(ours)
+            self.waiting_for = (
+                f"another makeway process that runs this model's jobs. {MAY_BE_SUSPENDED}"
+            )
+            ours = []
+        self._keep_only({job.number: job for job in ours})
 
-    def _model_lock(self) -> FileLock:
-        """Whoever holds it runs the model's jobs, so two processes never run the same row."""
-        return FileLock(
-            self._store.database.folder / f"runner-{self._backend.info.fingerprint}.lock"
-        )
+    def _own_jobs(self, active: list[Job]) -> list[Job]:
+        """The model's files are read whole only once a job may be meant for them."""
+        info = self._backend.info
+        likely = [
+            j for j in active if j.status == "in_progress" and sampled(j.model) == info.fingerprint
+        ]
+        if not likely:
+            return []
+        if not is_known(info):
+            self.waiting_for = "the model's files to be read once, which tells them from others."
+            return []
+        self._identified, exact = info, self._store.identify(info).fingerprint
+        return [
+            replace(job, model=exact) for job in likely if job.model in (exact, info.fingerprint)
+        ]
 
     def _finalize(self, job: Job) -> None:
         """Output files that don't fit on the disk must not hold up other jobs."""
@@ -155,7 +176,7 @@ class JobRunner:
             active = self._active_jobs.get(number)
             run = Run(job, self._backend, self._translator, partial(self._ended.put, None))
             if active is None:
-                self._active_jobs[number] = _ActiveJob(run, task_of(job))
+                self._active_jobs[number] = _ActiveJob(run, task_of(job), self._identified)
             elif active.run.job.run != job.run:  # Resumed, so passed rows may be open again.
                 active.run, active.task, active.read_up_to = run, task_of(job), -1
                 active.rows.clear()
@@ -213,7 +234,7 @@ class JobRunner:
                 return True
             running = _RunningRow(active, row, attempt, len(attempt.requests))
             for index, request in enumerate(attempt.requests):
-                self._backend.generate(request, partial(self._deliver, running, index))
+                active.run.send(request, partial(self._deliver, running, index))
         except Exception as error:
             if running:
                 self._cancel(running)
@@ -260,10 +281,18 @@ class JobRunner:
             if active not in self._rotation and active in self._active_jobs.values():
                 self._rotation.append(active)
         # A model that was reloaded may come from a file that was replaced.
-        elif active.run.job.model == self._backend.info.fingerprint and all(
+        elif self._is_same_model(active) and all(
             done.finish_reason != "cancelled" for done in endings
         ):
             self._finish(active, _finished(running))
+
+    def _is_same_model(self, active: _ActiveJob) -> bool:
+        then, now = active.model, self._backend.info
+        return (then.fingerprint, then.files, then.weights) == (
+            now.fingerprint,
+            now.files,
+            now.weights,
+        )
 
     def _finish(self, active: _ActiveJob, finished: Finished) -> None:
         active.crashes.pop(finished.row.position, None)

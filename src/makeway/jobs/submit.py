@@ -81,7 +81,8 @@ class Intake:
     notes: Json = field(default_factory=dict)
 
     def open(self, submission: Submission) -> tuple[str, bool]:
-        new, jobs = self._job_for(submission), self.store.listed()
+        new = self._job_for(submission)
+        jobs = self.store.listed()
         if same := next((job for job in jobs if job.continues_as(new)), None):
             self.store.amend(replace(same, options=new.options, notes=same.notes | new.notes))
             return same.id, False
@@ -95,6 +96,7 @@ class Intake:
         task = task_for(options, layout)
         task.check()
         task.check_model(model)
+        model = self.store.identify(model)
         return Job(
             name=submission.name,
             origin=self.origin,

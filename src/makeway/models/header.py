@@ -99,7 +99,7 @@ def read_header(path: Path) -> Header:
 
 
 def fingerprint(path: Path, template: str | None) -> str:
-    """From the content, so that a copy is the same model. Samples, so that it is instant."""
+    """Sample a file, which is instant. Stored jobs begin with this, so it must never change."""
     size = path.stat().st_size
     digest = hashlib.sha256(f"{size} {template}".encode())
     with path.open("rb") as file:

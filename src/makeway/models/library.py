@@ -9,15 +9,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from makeway.errors import ModelError, RequestError
 from makeway.home import home, write_private
+from makeway.machine.waiting import locked
 from makeway.models import gguf_files, store
 from makeway.models.names import ModelName
 from makeway.protocol.settings import MODEL_NAME
@@ -45,6 +45,15 @@ def entries(folders: Iterable[Path] = ()) -> list[Entry]:
     found = [*_added(), *_pulled(), *in_folders(folders)]
     first: dict[str, Entry] = {}
     return [entry for entry in found if first.setdefault(entry.name, entry) is entry]
+
+
+def version() -> list[tuple[int, int]]:
+    """Return a value that changes whenever a name is added or a model is pulled."""
+    folder, found = home(), []
+    for path in [folder / "names.json", *folder.glob("models/*")]:
+        with suppress(OSError):
+            found.append(((status := path.stat()).st_ino, status.st_mtime_ns))
+    return found
 
 
 def spellings(name: str) -> list[str]:
@@ -85,7 +94,7 @@ def check_name(name: str) -> None:
 
 def set_name(name: str, model: ModelName | None) -> None:
     """Without a model, the name is removed."""
-    with FileLock(home() / "names.lock"):
+    with locked(home() / "names.lock", "changing the library's names"):
         names = {key: each for key, each in (added() | {name: model}).items() if each}
         stored = {key: [each.source, each.quant] for key, each in names.items()}
         write_private(home() / "names.json", json.dumps({"format": 1, "names": stored}, indent=2))

@@ -11,6 +11,7 @@ from makeway.models.fit import LLAMA_CPP, Fit, fit
 from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
 from makeway.models.repeatability import obstacle_in_files, obstacle_on_machine
+from makeway.models.weights import version_of
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
 
@@ -23,11 +24,14 @@ class ModelFile:
         self.name, self.path, self.settings = name, path, settings
         self.template = template or read_template(settings.chat_template)
         self.stamps = stamps_of(path)
+        self._versions = tuple(map(version_of, self.stamps))
         header = read_header(path)
         if other := header.other_purpose:
             raise ModelError(f"{path} is {other}.")
         self.projector = projector_of(path, header, settings.mmproj)
         self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
+        self._projector_versions = (version_of(self.projector.path),) if self.projector else ()
+        self._adapter_versions = tuple((k, version_of(e.path)) for k, e in self.adapters.items())
         own, more = Footprint.of(header), [*filter(None, [self.projector]), *self.adapters.values()]
         self.footprint = replace(own, companions=sum(each.weights + each.buffers for each in more))
         adapter_headers = (read_header(each.path) for each in self.adapters.values())
@@ -54,6 +58,9 @@ class ModelFile:
             adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
             mapped_bytes=fit.weights * fit.mmap,
             gpu_bytes=fit.on_gpu,
+            files=self._versions,
+            projector_files=self._projector_versions,
+            adapter_files=self._adapter_versions,
         )
         if self._obstacle or self.settings.kernels == "off":
             return info.with_obstacle(self._obstacle or obstacle_on_machine(None, 0))

@@ -5,7 +5,7 @@ A request that a back end accepts gets exactly one `Done`.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from makeway.errors import OverloadedError, RequestError, prompt_too_long
 from makeway.protocol.events import Event
@@ -24,6 +24,16 @@ MAX_QUEUED = 4096
 """Requests in each lane that wait to start."""
 
 
+class FileVersion(NamedTuple):
+    """A file at one moment. Any change to the file makes another version."""
+
+    path: str
+    size: int
+    modified: int
+    changed: int
+    inode: int
+
+
 @dataclass(frozen=True)
 class ModelInfo:
     name: str
@@ -32,7 +42,7 @@ class ModelInfo:
     max_seqs: int
     """Requests that it works on at once, in each lane."""
     fingerprint: str
-    """The fingerprint changes with the weights, the chat template and the KV cache's type."""
+    """The fingerprint covers samples of the weights, the chat template and the KV cache's type."""
     kind: ModelKind = "chat"
     dimensions: int = 0
     """Of an embedding model's vectors."""
@@ -52,6 +62,9 @@ class ModelInfo:
     unrepeatable_because: str | None = None
     scores_labels: bool = True
     """Whether the back end can report the probabilities of whole labels."""
+    files: tuple[FileVersion, ...] = ()
+    projector_files: tuple[FileVersion, ...] = ()
+    adapter_files: tuple[tuple[str, FileVersion], ...] = ()
     weights: str | None = None
     """A digest of all the weights, from a back end whose files the server can't read itself."""
 

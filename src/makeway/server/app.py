@@ -49,7 +49,7 @@ def create_app(state: ServerState, access: Access) -> FastAPI:
         app.include_router(router, prefix="/api")
     page.add_to(app)
     handle_errors(app)
-    app.add_middleware(AccessMiddleware, access=access)
+    app.add_middleware(AccessMiddleware, access=access, owner_token=state.owner_token)
     if access.origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=access.origins, allow_methods=["*"], allow_headers=["*"]

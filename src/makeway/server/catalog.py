@@ -5,6 +5,7 @@ Its own models come first, then the library's. No name makes it download, or ope
 
 import logging
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -19,8 +20,9 @@ from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.base import Translator
 from makeway.machine import available_memory
 from makeway.models import gguf_files, library
-from makeway.models.file_watch import stamps_of
 from makeway.models.model_file import ModelFile
+from makeway.models.near_misses import why_not_answered
+from makeway.models.weights import version_of, was_replaced
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo, ModelKind
 from makeway.protocol.settings import EngineSettings
@@ -31,6 +33,7 @@ from makeway.workers.model_pool import ModelPool, PooledModel
 Origin = Literal["named", "added", "library"]
 """Only models that were named to `serve` answer to any name, so that the others break no client."""
 _MOST_LOGGED_NAMES = 1000
+_RETIRED_SECONDS = 3
 
 log = logging.getLogger("makeway.server")
 
@@ -39,7 +42,7 @@ class ModelNotFound(RequestError):
     code = "model_not_found"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Served:
     backend: Backend
     runner: JobRunner
@@ -47,6 +50,15 @@ class Served:
     defaults: Defaults
     pooled: PooledModel | None
     """`None` on vLLM and on replicas, which are never unloaded."""
+    library_version: object = None
+    """If the model's name comes from the library: the library's version when that was last true."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the name still means this model. That takes only the status of a few files."""
+        if self.library_version is not None and self.library_version != library.version():
+            return False
+        return not (self.pooled and was_replaced(self.backend.info))
 
     @property
     def name(self) -> str:
@@ -86,7 +98,7 @@ class Listed:
                 **info.repeatability,
             }
         try:
-            facts = _facts(info.name, self.path, self.settings, tuple(stamps_of(self.path).items()))
+            facts = _facts(info.name, self.path, self.settings, _versions(self.path))
         except ModelError:  # Its message has the owner's paths.
             raise ModelError(f"The file of {info.name} can't be read.") from None
         return facts | {"context": info.ctx, **info.repeatability}
@@ -106,28 +118,78 @@ class Catalog:
         self._folders, self._strict = folders, strict
         self.metrics = PrometheusMetrics()
         self.models: list[Served] = []
-        self._adding = threading.Lock()
+        self.retired: list[Served] = []
+        """Models whose names now mean other files. They finish their requests and jobs."""
+        self._adding = threading.RLock()
         self._unknown: set[str] = set()
 
     def add(
         self, backend: Backend, origin: Origin = "named", defaults: Defaults = NO_DEFAULTS
     ) -> Served:
-        pooled = self._pool.models.get(backend)
-        backend = backend if defaults == NO_DEFAULTS else WithDefaults(backend, defaults)
-        served = self._add(backend, origin, defaults, pooled)
-        for name, _ in backend.info.adapters:
-            self._add(WithAdapter(backend, name), "added", defaults, pooled)
-        return served
+        models = self._serve(backend, origin, defaults)
+        for served in models:
+            if served.origin != "library" and any(m.name == served.name for m in self.models):
+                for each in models:
+                    each.runner.close()
+                raise RequestError(f"Two models are called {served.name}. Rename one.")
+        self.models += models
+        return models[0]
 
-    def _add(
-        self, backend: Backend, origin: Origin, defaults: Defaults, pooled: PooledModel | None
-    ) -> Served:
-        if origin != "library" and any(m.name == backend.info.name for m in self.models):
-            raise RequestError(f"Two models are called {backend.info.name}. Rename one.")
-        backend = self.metrics.observed(backend)
-        runner = JobRunner(self._jobs, backend, self._translator)
-        self.models.append(served := Served(backend, runner, origin, defaults, pooled))
-        return served
+    def _serve(self, backend: Backend, origin: Origin, defaults: Defaults) -> list[Served]:
+        """Return the model, and a model for each of its adapters."""
+        pooled, version = self._pool.models.get(backend), library.version()
+        backend = backend if defaults == NO_DEFAULTS else WithDefaults(backend, defaults)
+        models: list[Served] = []
+        for each in [backend, *(WithAdapter(backend, name) for name, _ in backend.info.adapters)]:
+            observed = self.metrics.observed(each)
+            runner = JobRunner(self._jobs, observed, self._translator)
+            models.append(Served(observed, runner, "added" if models else origin, defaults, pooled))
+        if pooled and self._path_in_library(models[0].name) == pooled.path:
+            models[0].library_version = version
+        return models
+
+    def _path_in_library(self, name: str) -> Path | None:
+        with suppress(ModelError):  # A damaged library is no reason to refuse a model that is here.
+            if entry := library.find(name, self._folders):
+                return entry.path
+        return None
+
+    def _current(self, served: Served) -> Served:
+        """Return the model that the name means now, after `add`, a pull or a file's replacement."""
+        if served.is_current or not (old := served.pooled):
+            return served
+        with self._adding:
+            if family := [model for model in self.models if model.pooled is old]:
+                base, version = family[0], library.version()
+                follows = base.library_version is not None
+                path = (follows and self._path_in_library(base.name)) or old.path
+                if path == old.path and not was_replaced(base.backend.info):
+                    base.library_version = version if follows else None
+                    return served
+                supervisor = self._pool.add(base.name, gguf_files.check(path), old.settings)
+                self._pool.models[supervisor].idle_unload = old.idle_unload
+                self._retire(old, self._serve(supervisor, base.origin, base.defaults))
+            return next(model for model in self.models if model.name == served.name)
+
+    def _retire(self, pooled: PooledModel, successors: list[Served]) -> None:
+        old = [model for model in self.models if model.pooled is pooled]
+        log.info("%s is now another file.", old[0].name)
+        pooled.supervisor.last_used = time.monotonic()
+        at, kept = self.models.index(old[0]), [m for m in self.models if m not in old]
+        self.retired, self.models = self.retired + old, kept[:at] + successors + kept[at:]
+
+    def end_retired(self) -> None:
+        """A request that has just found a retired model gets a moment to reach it."""
+        with self._adding:
+            for pooled in [m.pooled for m in self.retired if m.pooled and not m.backend.info.base]:
+                family = [model for model in self.retired if model.pooled is pooled]
+                supervisor = pooled.supervisor
+                is_quiet = time.monotonic() - supervisor.last_used > _RETIRED_SECONDS
+                if is_quiet and not (supervisor.requests or any(m.runner.busy for m in family)):
+                    self.retired = [model for model in self.retired if model not in family]
+                    for model in family:
+                        model.runner.close()
+                    self._pool.remove(supervisor)
 
     def add_file(self, name: str, path: Path) -> Served:
         """For the owner, who may name any file."""
@@ -148,8 +210,10 @@ class Catalog:
 
     def named(self, name: str | None, kind: ModelKind | None = None) -> Served | None:
         """Exactly that model. One of the library gets its process with its first request."""
-        if (served := self.own(name, kind)) or not name:
-            return served
+        if served := self.own(name, kind):
+            return self._current(served)
+        if not name:
+            return None
         if not (entry := library.find(name, self._folders)):
             return None
         if not (listed := self._described(entry)):
@@ -157,6 +221,9 @@ class Catalog:
         if kind not in (None, listed.info.kind):
             return None
         with self._adding:
+            for old in (m for m in self.models if m.origin == "library" and m.name == entry.name):
+                if old.pooled and old.pooled.path != entry.path:
+                    self._retire(old.pooled, [])
             return self._with_file(entry.path, listed.defaults) or self.add(
                 self._pool.add(self._free_name(entry.name), entry.path, listed.settings),
                 "library",
@@ -169,11 +236,16 @@ class Catalog:
         kind = kind or (self.own(None, None) or self.models[0]).backend.info.kind
         models = [m for m in self.models if m.backend.info.kind == kind and m.origin != "library"]
         usual = [model for model in models if model.origin == "named"] or models
-        if len(usual) == 1 and name and not (strict or self._strict):
+        advice = name and why_not_answered(
+            name,
+            [*self.library_names(), *(m.name for m in self.models if kind == m.backend.info.kind)],
+        )
+        if len(usual) == 1 and name and not (advice or strict or self._strict):
             self._note_unknown(name, usual[0])
-            return usual[0]
+            return self._current(usual[0])
         names = ", ".join(each.info.name for each in self.listed() if each.info.kind == kind)
         wanted = f"There is no {kind} model {name!r} here." if name else f"Name a model for {kind}."
+        wanted += f" {advice}" if advice else ""
         missing = f"This server has no {kind} model. Its owner can `makeway pull` one."
         raise ModelNotFound(f"{wanted} Choose one of: {names}." if names else missing)
 
@@ -194,6 +266,8 @@ class Catalog:
         return {e.name: e for e in library.entries(self._folders) if e.name not in taken}
 
     def described(self, name: str) -> Listed:
+        if own := self.own(name, None):
+            self._current(own)
         listed = {each.info.name: each for each in self.listed()}
         found = self.own(name, None) or library.find(name, self._folders)
         if not (found and found.name in listed):
@@ -205,7 +279,7 @@ class Catalog:
     def _described(self, entry: library.Entry) -> Listed | None:
         settings = replace(self._pool.settings_for_others, mmproj=entry.projector)
         try:
-            info = _info(entry.name, entry.path, settings, tuple(stamps_of(entry.path).items()))
+            info = _info(entry.name, entry.path, settings, _versions(entry.path))
             defaults = Defaults.of(entry)
         except (MakewayError, OSError) as error:
             _leave_out(entry.name, str(error))
@@ -214,8 +288,9 @@ class Catalog:
 
     def _with_file(self, path: Path, defaults: Defaults | None) -> Served | None:
         """So that one file is loaded once, whatever its names."""
-        same = (m for m in self.models if m.pooled and m.pooled.path == path)
-        return next((m for m in same if defaults in (None, m.defaults)), None)
+        same = (self._current(m) for m in self.models if m.pooled and m.pooled.path == path)
+        fitting = (m for m in same if defaults in (None, m.defaults))
+        return next((m for m in fitting if m.pooled and m.pooled.path == path), None)
 
     def _free_name(self, name: str) -> str:
         taken = {model.name for model in self.models}
@@ -237,16 +312,20 @@ class Catalog:
                     self.named(name)
 
     def wake_runners(self) -> None:
-        for model in self.models:
+        for model in self.models + self.retired:
             model.runner.wake()
 
     def stop_runners(self) -> None:
-        for model in self.models:
+        for model in self.models + self.retired:
             model.runner.close()
 
     def end_models(self) -> None:
-        for model in self.models:
+        for model in self.models + self.retired:
             model.backend.close()
+
+
+def _versions(path: Path) -> object:
+    return tuple(map(version_of, gguf_files.part_paths(path)))
 
 
 @lru_cache(4096)

@@ -78,7 +78,10 @@ class WithAdapter(Forwarding):
         info = self._inner.info
         both = f"{info.fingerprint} {dict(info.adapters)[self._name]}".encode()
         own = hashlib.sha256(both).hexdigest()[:16]
-        return replace(info, name=self._name, fingerprint=own, adapters=(), base=info.name)
+        files = (*info.files, *(file for name, file in info.adapter_files if name == self._name))
+        return replace(
+            info, name=self._name, fingerprint=own, adapters=(), base=info.name, files=files
+        )
 
     def generate(self, request: Request, sink: Sink) -> None:
         self._inner.generate(replace(request, adapter=self._name), sink)

@@ -6,12 +6,13 @@ ends, so a record without it is stale, whoever has the process id or the port by
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass, field
 
 from filelock import FileLock, Timeout
 
 from makeway.home import home, write_private
+from makeway.machine.waiting import locked
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,13 @@ class ServerRecord:
     api_key: str | None
     owner_token: str
     model: str
-    """The first one, as MODEL."""
+    """The first model, as MODEL."""
+    is_background: bool = False
+    """Whether a command started the server for itself, and not the user with `makeway serve`."""
+    named: list[str] = field(default_factory=list)
+    """The models that the server was started with."""
+    variables: dict[str, list[str | None]] = field(default_factory=dict)
+    """For each flag's variable, the values that agree with the server's setting."""
 
 
 def running_server() -> ServerRecord | None:
@@ -48,9 +55,9 @@ def announced(record: ServerRecord) -> Iterator[bool]:
                 lock.release()
 
 
-def _record_lock() -> FileLock:
+def _record_lock() -> AbstractContextManager[None]:
     """Checking for a server takes its lock for a moment. This hides that from other checks."""
-    return FileLock(home() / "record.lock")
+    return locked(home() / "record.lock", "looking for the server")
 
 
 def _try_server_lock() -> FileLock | None:

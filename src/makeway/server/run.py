@@ -40,7 +40,14 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
         listener = stack.enter_context(closing(Listener(settings.host, settings.port)))
         token, first_name = secrets.token_urlsafe(32), str(next(iter(models.values())).source)
         record = ServerRecord(
-            os.getpid(), listener.local_url, settings.access.api_key, token, first_name
+            os.getpid(),
+            listener.local_url,
+            settings.access.api_key,
+            token,
+            first_name,
+            settings.only_if_first,
+            list(models),
+            settings.variables,
         )
         if not stack.enter_context(announced(record)):
             log.warning("Another server was here first; `run` and `chat` will use that one.")

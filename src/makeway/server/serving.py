@@ -6,11 +6,13 @@ At shutdown, a request that can't finish in time gets an error, and not a dead c
 import asyncio
 import logging
 import socket
+import threading
 import time
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from makeway.errors import MakewayError
 from makeway.jobs.store.jobs import JobStore
 from makeway.server.app import create_app
 from makeway.server.catalog import Catalog
@@ -18,9 +20,11 @@ from makeway.server.http.request_log import is_poll
 from makeway.server.http.state import ServerState
 from makeway.server.openai.batch_lines import TRANSLATOR
 from makeway.server.settings import ServerSettings
+from makeway.server.web.jobs import clear_expired
 from makeway.workers.model_pool import ModelPool
 
 _DRAIN_SECONDS = 3
+_TIDY_SECONDS = 10
 
 log = logging.getLogger("makeway.server")
 
@@ -33,7 +37,8 @@ class Server(uvicorn.Server):
             jobs, TRANSLATOR, pool, settings.folders, strict=settings.strict_names
         )
         self._idle_limit = settings.exit_when_idle
-        state = ServerState(self.catalog, jobs, owner_token)
+        self._jobs, self._ended = jobs, threading.Event()
+        state = ServerState(self.catalog, jobs, owner_token, self._stop_if_idle)
         self._activity = _Activity(create_app(state, settings.access))
         config = uvicorn.Config(
             self._activity,
@@ -50,9 +55,30 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._activity.touch()  # Loading the model was not idling.
+        threading.Thread(target=self._tidy, name="makeway-tidy", daemon=True).start()
+
+    def _tidy(self) -> None:
+        while not self._ended.is_set():
+            try:
+                self.catalog.end_retired()
+                clear_expired(self._jobs)
+            except (MakewayError, OSError) as error:
+                log.debug("Can't clear away what has expired: %s", error)
+            self._ended.wait(_TIDY_SECONDS)
+
+    @property
+    def _has_jobs(self) -> bool:
+        return any(model.runner.busy for model in self.catalog.models + self.catalog.retired)
+
+    def _stop_if_idle(self) -> bool:
+        """The request that asks this is the one that may be open."""
+        stored = self._jobs.all() if self._jobs.database.path.exists() else []
+        is_uploading = any(job.status == "uploading" for job in stored)
+        self.should_exit |= not (self._has_jobs or is_uploading or self._activity.requests > 1)
+        return self.should_exit
 
     async def on_tick(self, counter: int) -> bool:
-        if any(model.runner.busy for model in self.catalog.models):
+        if self._has_jobs:
             self._activity.touch()
         if self._idle_limit and self._activity.idle_seconds > self._idle_limit:
             log.info("Idle for %g s, so ending.", self._idle_limit)
@@ -64,6 +90,7 @@ class Server(uvicorn.Server):
             await asyncio.sleep(_DRAIN_SECONDS)
             await asyncio.to_thread(self.catalog.end_models)  # Open requests get an error.
 
+        self._ended.set()
         deadline = asyncio.create_task(end_requests())
         await asyncio.to_thread(self.catalog.stop_runners)  # Their rows would slow the others.
         await super().shutdown(sockets)
@@ -73,12 +100,12 @@ class Server(uvicorn.Server):
 class _Activity:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._active = 0
+        self.requests = 0
         self._since = time.monotonic()
 
     @property
     def idle_seconds(self) -> float:
-        return 0 if self._active else time.monotonic() - self._since
+        return 0 if self.requests else time.monotonic() - self._since
 
     def touch(self) -> None:
         self._since = time.monotonic()
@@ -86,9 +113,9 @@ class _Activity:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if is_poll(scope):  # A monitor or an open page must not keep the server alive.
             return await self._app(scope, receive, send)
-        self._active += 1
+        self.requests += 1
         try:
             return await self._app(scope, receive, send)
         finally:
-            self._active -= 1
+            self.requests -= 1
             self.touch()

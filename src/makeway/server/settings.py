@@ -25,9 +25,12 @@ class ServerSettings:
     """End at once if another server runs, since no command would find this one."""
     folders: tuple[Path, ...]
     strict_names: bool
+    variables: dict[str, list[str | None]]
+    """For each flag's variable, its value when the server started, and the flag's own value."""
 
 
 def is_loopback(host: str) -> bool:
+    host = host.removeprefix("::ffff:")  # A server on :: sees an IPv4 client in this form.
     return host == "localhost" or (is_address(host) and ipaddress.ip_address(host).is_loopback)
 
 

@@ -91,11 +91,15 @@ class ModelPool:
         try:
             model.load()
         except MakewayError:
-            model.close()
-            self._models.remove(model)
-            del self.models[model]
+            self.remove(model)
             raise
         return model
+
+    def remove(self, model: Supervisor[ChildWorker]) -> None:
+        model.close()
+        with self._making_room:
+            self._models.remove(model)
+            del self.models[model]
 
     def close(self) -> None:
         self._closed.set()

@@ -11,9 +11,9 @@ from makeway.errors import RequestError
 from makeway.jobs.inputs.files import read_batch_options
 from makeway.jobs.inputs.table import TableInput, read_rows
 from makeway.jobs.store.answers import Answers
-from makeway.jobs.store.job import SERVER_USER
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import Intake, submit
+from makeway.protocol.owners import SERVER_USER
 from makeway.server.web.details import details_of
 from makeway.server.web.form import Form
 from makeway.server.web.jobs import PageJobs
@@ -31,7 +31,7 @@ PLAIN = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required"
 
 @pytest.fixture
 def jobs(tmp_path):
-    return PageJobs(JobStore(tmp_path), lambda: True)
+    return PageJobs(JobStore(tmp_path), SERVER_USER)
 
 
 def from_the_command(jobs, path, **given):

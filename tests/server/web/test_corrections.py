@@ -23,7 +23,7 @@ ODD = 'is "it" $.odd'
 @pytest.fixture
 def jobs(home):
     home.mkdir()
-    return PageJobs(JobStore(home), lambda: False)
+    return PageJobs(JobStore(home), "visitor")
 
 
 @pytest.fixture

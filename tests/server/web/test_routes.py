@@ -1,32 +1,29 @@
 import io
 import os
-import socket
 import time
 import zipfile
 
 import httpx2
 import openpyxl
-import psutil
 import pytest
 
 from makeway.errors import RequestError
 from makeway.jobs.store.answers import Answers, Finished
-from makeway.jobs.store.jobs import JobStore, NoSuchJob
-from makeway.machine.peers import OwnPeers
+from makeway.jobs.store.jobs import JobStore
 from makeway.server.web import uploads
 from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
 from makeway.server.web.form import Form
-from makeway.server.web.jobs import PageJobs
+from makeway.server.web.jobs import PageJobs, clear_expired
 from makeway.server.web.sources import Source
 from tests.server.web.orders import MODEL, MOOD, answer, start, uploaded
 from tests.support.jobs import submitted
-from tests.support.processes import eventually
+from tests.support.processes import eventually, serving
 
 
 @pytest.fixture
 def jobs(tmp_path):
-    return PageJobs(JobStore(tmp_path), lambda: False)
+    return PageJobs(JobStore(tmp_path), "visitor")
 
 
 def test_only_the_page_itself_needs_no_key(server):
@@ -59,7 +56,7 @@ def test_a_download_is_text_and_leaves_nothing_behind(http, server):
     assert "is completed" in http.post(f"{path}/cancel").json()["error"]["message"]
     folder = server.home / "jobs" / "uploads"
     eventually(lambda: not list(folder.glob("*.partial")))
-    assert not (folder / upload["upload"]).exists()
+    assert not list(folder.glob(f"*{upload['upload']}"))
 
 
 def test_an_upload_may_be_larger_than_other_bodies(http):
@@ -105,45 +102,9 @@ def test_another_file_of_the_same_name_replaces_nothing(jobs):
     ]
 
 
-def test_only_the_owner_sees_the_commands_jobs_and_their_rows(jobs):
-    job = submitted(jobs.store, "own.csv", ["a"])
-    assert jobs.listed() == []
-    order = Form(job=job.id, name="x", prompt="{text}")
-    for look in (
-        lambda: jobs.get(job.id),
-        lambda: jobs.preview(order),
-        lambda: jobs.start(order, MODEL),
-    ):
-        with pytest.raises(NoSuchJob):
-            look()
-    owners = PageJobs(jobs.store, lambda: True)
-    assert owners.listed() == [job]
+def test_a_job_of_the_command_is_not_changed_on_the_page(jobs):
     with pytest.raises(RequestError, match="started on this page"):
-        owners.own(job.id)
-
-
-def test_the_owner_is_known_by_a_direct_connection(http, server):
-    store = JobStore(server.home)
-    submitted(store, "own.csv", ["a"])
-
-    def names(**headers):
-        return [
-            job["name"] for job in http.get("/internal/page/jobs", headers=headers).json()["jobs"]
-        ]
-
-    assert names() == ["own.csv"]
-    assert names(**{"X-Forwarded-For": "192.0.2.1"}) == names(Host="192.0.2.1") == []
-
-
-def test_another_users_connection_is_not_the_owners(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        with socket.create_connection(address := listener.getsockname()) as client:
-            assert (peers := OwnPeers()).has(closed := client.getsockname(), address)
-            with monkeypatch.context() as patch:
-                names = iter(["the server's user"])
-                patch.setattr(psutil.Process, "username", lambda _: next(names, "somebody"))
-                assert not OwnPeers().has(client.getsockname(), address)
-        assert not peers.has(closed, address)
+        jobs.own(submitted(jobs.store, "own.csv", ["a"]).id)
 
 
 @pytest.mark.parametrize(
@@ -195,11 +156,20 @@ def test_uploads_and_trials_do_not_pile_up(jobs, tmp_path, monkeypatch):
     for path in folder.iterdir():
         os.utime(path, (0, time.time() - uploads.KEPT_SECONDS - 1))
     monkeypatch.setattr("makeway.server.web.jobs.TRIAL_SECONDS", -1)
-    assert jobs.listed() == []
+    clear_expired(jobs.store)
     assert (list(folder.iterdir()), jobs.store.listed()) == ([], [])
     for upload in (newest["upload"], "../jobs.sqlite"):
         with pytest.raises(RequestError, match=r"no longer has in\.csv"):
             jobs.preview(Source(upload=upload, name="in.csv"))
+
+
+def test_an_expired_upload_goes_while_no_page_is_open(home, tiny_model):
+    home.mkdir()
+    uploaded(PageJobs(JobStore(home), "visitor"), "text\na\n")
+    (path,) = (home / "jobs" / "uploads").iterdir()
+    os.utime(path, (0, time.time() - uploads.KEPT_SECONDS + 3))
+    with serving(home, tiny_model):
+        eventually(lambda: not path.exists())
 
 
 def test_a_workbook_that_unpacks_too_far_is_refused(jobs, tmp_path, monkeypatch):

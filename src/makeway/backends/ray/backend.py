@@ -32,6 +32,6 @@ def open_cluster(
         from makeway.backends.ray.deploy import deploy
         from makeway.backends.ray.replica import NodeOpener
 
-        opener = partial(NodeOpener, name, model, settings, template)
+        opener = partial(NodeOpener, name, model, settings, template, address is not None)
         with closing(deploy(app, name, count, settings, opener)) as router:
             yield router

@@ -69,7 +69,7 @@ def deploy(
         replicas: list[Supervisor[ReplicaClient]] = []
 
         def check(info: ModelInfo) -> None:
-            if first.setdefault("fingerprint", info.fingerprint) != info.fingerprint:
+            if first.setdefault("fingerprint", own := f"{info.fingerprint} {info.weights}") != own:
                 raise ModelError(f"The nodes hold different files for {name}. Give all the same.")
 
         for handle in handles:

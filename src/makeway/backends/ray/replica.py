@@ -15,6 +15,7 @@ from makeway import machine
 from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from makeway.models.weights import digest_of
 from makeway.protocol.settings import EngineSettings
 from makeway.workers.opener import open_local
 from makeway.workers.worker import Worker
@@ -79,6 +80,8 @@ class NodeOpener:
     model: ModelName
     settings: EngineSettings
     template: str | None
+    is_far: bool
+    """Whether the node may be another machine, whose files the front can't read."""
     cpus: float
     """Ray's logical CPUs that the replica holds."""
 
@@ -90,4 +93,12 @@ class NodeOpener:
         )
         settings = replace(self.settings, threads=threads)
         file = ModelFile(self.name, resolve(self.model), settings, self.template)
-        return open_local(file, int(share * machine.available_memory()), flush)
+        backend = open_local(file, int(share * machine.available_memory()), flush)
+        if self.is_far:
+            info = backend.info
+            files = (*info.files, *info.projector_files, *dict(info.adapter_files).values())
+            weights = digest_of(files).result()
+            backend.info = replace(
+                info, weights=weights, files=(), projector_files=(), adapter_files=()
+            )
+        return backend

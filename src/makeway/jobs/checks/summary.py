@@ -18,6 +18,9 @@ class Report:
 
     rows: int
     fields: dict[str, FieldReport]
+    model: str | None = None
+    prompt: str | None = None
+    """A job's model and prompt. A table that is checked by itself has neither."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in FieldReport.__dataclass_fields__:
@@ -32,7 +35,8 @@ class Report:
             name: {key: value for key, value in asdict(each).items() if value is not None}
             for name, each in self.fields.items()
         }
-        return {"rows": self.rows, "fields": fields}
+        about = {"model": self.model, "prompt": self.prompt} if self.model else {}
+        return about | {"rows": self.rows, "fields": fields}
 
     def __repr__(self) -> str:
         return "\n\n".join("\n".join(_lines(name, each)) for name, each in self.fields.items())

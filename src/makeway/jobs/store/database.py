@@ -14,10 +14,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from makeway.errors import MakewayError
 from makeway.jobs.store.migrations import MIGRATIONS
+from makeway.machine.waiting import locked
 
 _BUSY_SECONDS = 120
 _INCREMENTAL = 2
@@ -99,7 +98,8 @@ class Database:
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self.folder / "open.lock"):  # So that migrations run once.
+            # The lock lets migrations run once.
+            with locked(self.folder / "open.lock", "opening the job store"):
                 self._local.connection = self._open()
         connection: sqlite3.Connection = self._local.connection
         return connection

@@ -10,25 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from makeway.home import private_file
-from makeway.jobs.store.database import Database, StoreError, sortable_id
+from makeway.jobs.store.database import StoreError, sortable_id
+from makeway.jobs.store.jobs import JobStore
 
 File = dict[str, Any]
 
 
 class FileStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, jobs: JobStore) -> None:
+        """It knows the files of the same owners as `jobs` does."""
+        self._database, self._owners = jobs.database, jobs.owners
 
     def add(
         self,
         content: Iterable[bytes],
         filename: str,
         purpose: str,
+        owner: str,
         lifetime: int | None = None,
         file_id: str | None = None,
     ) -> File:
         """The content is whole on disk before the list names it."""
-        self._expire()
+        self.expire()
         now, file_id = int(time.time()), file_id or f"file-{sortable_id()}"
         path = self._database.folder / file_id
         try:
@@ -38,7 +41,7 @@ class FileStore:
             raise StoreError(f"Can't store {filename}: {error.strerror}.") from None
         with self._database.transaction() as db:
             db.execute(
-                "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (
                     file_id,
                     filename,
@@ -46,16 +49,17 @@ class FileStore:
                     os.path.getsize(path),
                     now,
                     lifetime and now + lifetime,
+                    owner,
                 ),
             )
         return self._select("id = ?", file_id)[0]
 
     def get(self, file_id: str) -> File | None:
-        self._expire()
+        self.expire()
         return next(iter(self._select("id = ?", file_id)), None)
 
     def listed(self) -> list[File]:
-        self._expire()
+        self.expire()
         return self._select("true")
 
     def path(self, file: File) -> Path:
@@ -66,10 +70,10 @@ class FileStore:
             db.execute("DELETE FROM files WHERE id = ?", (file["id"],))
         self.path(file).unlink(missing_ok=True)
 
-    def _expire(self) -> None:
+    def expire(self) -> None:
         for file in self._select("expires_at < ?", time.time()):
             self.delete(file)
 
     def _select(self, condition: str, *parameters: Any) -> list[File]:
         rows = self._database.query(f"SELECT * FROM files WHERE {condition}", *parameters)
-        return [dict(row) for row in rows]
+        return [dict(row) for row in rows if self._owners is None or row["owner"] in self._owners]

@@ -6,9 +6,9 @@ import sqlite3
 from dataclasses import asdict
 
 from makeway.jobs.options import stored_options
-from makeway.jobs.store.job import SERVER_USER, SHARED
 from makeway.jobs.wording import Wording, todays_wording
 from makeway.protocol import Json
+from makeway.protocol.owners import KEY_HOLDER, SERVER_USER
 
 _KEPT_COLUMNS = (
     *("number", "id", "name", "model", "model_name", "input", "target", "status", "times"),
@@ -30,7 +30,7 @@ def convert_jobs(db: sqlite3.Connection) -> None:
             wording, digest = Wording([""] * options["votes"]), ""
         columns = {name: old[name] for name in _KEPT_COLUMNS} | {
             "origin": "api" if is_api else origin,
-            "owner": SHARED if is_api or notes else SERVER_USER,
+            "owner": KEY_HOLDER if is_api or notes else SERVER_USER,
             "options": json.dumps(options),
             "layout": json.dumps({} if is_api else _layout(spec)),
             "wording": json.dumps(asdict(wording)),

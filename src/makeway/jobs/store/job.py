@@ -22,9 +22,6 @@ Status = Literal[
     "failed",
     "deleting",
 ]
-SERVER_USER, SHARED = "server's user", "shared"
-"""The owners of jobs: the user who runs the server, and everyone who can use the server."""
-
 _JSON_COLUMNS = ("options", "layout", "wording", "notes", "times")
 
 
@@ -49,7 +46,7 @@ class Job:
     notes: Json = field(default_factory=dict)
     """What the job's front keeps for itself, such as the state of the page's form."""
     model: str
-    """The fingerprint of the model that must answer every row."""
+    """The exact fingerprint of the model that must answer every row."""
     model_name: str
     projector: str | None = None
     """The fingerprint of the projector that must see the rows' images."""

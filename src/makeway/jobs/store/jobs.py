@@ -3,6 +3,7 @@
 A job is `uploading` until it has all its rows. Starting it gives it the answers that can be reused.
 """
 
+import copy
 import json
 import shutil
 import sqlite3
@@ -18,6 +19,8 @@ from makeway.jobs.rows import SKIPPED, Images
 from makeway.jobs.store import reuse
 from makeway.jobs.store.database import Database, StoreError, sortable_id
 from makeway.jobs.store.job import Job, Status
+from makeway.models.weights import exact_model
+from makeway.protocol.backend import ModelInfo
 
 _ABANDONED_SECONDS = 24 * 3600
 _RESERVE = 2 * 2**20
@@ -34,6 +37,27 @@ class NoSuchJob(RequestError):
 class JobStore:
     def __init__(self, home: Path) -> None:
         self.database = Database(home / "jobs")
+        self.owners: tuple[str, ...] | None = None
+
+    def within(self, owners: tuple[str, ...]) -> "JobStore":
+        """Return a view that knows only these owners' jobs, also when it reuses answers."""
+        view = copy.copy(self)
+        view.owners = owners
+        return view
+
+    def identify(self, model: ModelInfo) -> ModelInfo:
+        """Return the exact model. Jobs from format 4 knew only its sample, and become its jobs."""
+        exact = exact_model(model)
+        known = (model.fingerprint, exact.fingerprint, model.projector, exact.projector)
+        older = (
+            "SELECT 1 FROM jobs WHERE (model = ?1 AND ?1 != ?2) OR (projector = ?3 AND ?3 != ?4)"
+        )
+        if self.database.query(older, *known):
+            with self.database.transaction() as db:
+                for table in ("jobs", "provenances"):
+                    db.execute(f"UPDATE {table} SET model = ?2 WHERE model = ?1", known[:2])
+                db.execute("UPDATE jobs SET projector = ?2 WHERE projector = ?1", known[2:])
+        return exact
 
     def get(self, job_id: str) -> Job:
         for job in self._select("id = ? AND status != 'deleting'", job_id):
@@ -54,7 +78,7 @@ class JobStore:
     def create(self, job: Job) -> Job:
         now = int(time.time())
         for upload in self._select("status = 'uploading'"):  # Left by a command that was killed.
-            is_replaced = upload.target and upload.target == job.target
+            is_replaced = upload.target and (upload.target, upload.owner) == (job.target, job.owner)
             if is_replaced or upload.times["created"] < now - _ABANDONED_SECONDS:
                 self.delete(upload)
         self._purge()
@@ -102,8 +126,9 @@ class JobStore:
                 _take_place_of(db, earlier, job, target)
             # Whatever was on its way to this output is no longer wanted first.
             db.execute(
-                "UPDATE jobs SET status = 'paused' WHERE target = ? AND status = 'in_progress'",
-                (target,),
+                """UPDATE jobs SET status = 'paused'
+                WHERE target = ? AND owner = ? AND status = 'in_progress'""",
+                (target, job.owner),
             )
             if job.failed:
                 db.execute("DELETE FROM answers WHERE job = ? AND failed", (job.number,))
@@ -163,7 +188,8 @@ class JobStore:
 
     def _select(self, condition: str, *parameters: str) -> list[Job]:
         rows = self.database.query(f"SELECT * FROM jobs WHERE {condition}", *parameters)
-        return [Job.from_columns(dict(row)) for row in rows]
+        own = (row for row in rows if self.owners is None or row["owner"] in self.owners)
+        return [Job.from_columns(dict(row)) for row in own]
 
 
 def notice_completion(db: sqlite3.Connection, number: int) -> None:

@@ -118,6 +118,7 @@ MIGRATIONS: dict[str, list[Step]] = {
         )""",
         "CREATE INDEX spare_answers_by_job ON spare_answers (job)",
         "ALTER TABLE rows ADD COLUMN images TEXT",
+        "ALTER TABLE files ADD COLUMN owner TEXT NOT NULL DEFAULT 'key'",
         convert_jobs,
         "DROP TABLE format_4_jobs",
     ],

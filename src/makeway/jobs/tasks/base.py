@@ -14,7 +14,8 @@ from makeway.jobs.rows import Answered, Images, Layout, Row
 from makeway.jobs.store.job import Job
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
-from makeway.protocol.backend import Backend, ModelInfo
+from makeway.protocol.backend import Backend, ModelInfo, Sink
+from makeway.protocol.owners import salt_of
 from makeway.protocol.request import Request
 from makeway.tables.cells import ABSENT, Cell, is_blank, why_unreadable
 from makeway.tables.template import RowTemplate
@@ -49,6 +50,9 @@ class Run:
     translator: Translator
     wake: Callable[[], None]
     """A task that was not ready calls this once it is, from any thread."""
+
+    def send(self, request: Request, sink: Sink) -> None:
+        self.backend.generate(request.salted(salt_of(self.job.owner)), sink)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class BiasProbe:
         self._expected, self._wake = sum(map(len, requests)), run.wake
         for of_a_vote, answers in zip(requests, self._answers, strict=True):
             for request, answer in zip(of_a_vote, answers, strict=True):
-                run.backend.generate(request, partial(self._add, answer))
+                run.send(request, partial(self._add, answer))
 
     def _add(self, answer: Answer, event: Event) -> None:
         answer.add(event)

@@ -8,6 +8,7 @@ from makeway.jobs.options import BatchOptions
 from makeway.jobs.rows import Images, Layout, Row
 from makeway.jobs.tasks.base import Attempt, Run, TableTask
 from makeway.jobs.wording import in_order, with_enums_in_order
+from makeway.models.weights import exact_model
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo, check_vision
@@ -108,7 +109,7 @@ class GenerateTask(TableTask[BatchOptions]):
         return messages, sampling, constraint
 
     def _attempt(self, row: Row, run: Run) -> Attempt:
-        if run.job.projector not in (None, run.backend.info.projector):
+        if run.job.projector and run.job.projector != exact_model(run.backend.info).projector:
             raise RequestError("The model's projector has changed since this job began.")
         cells = self._fitted(row, run)
         requests = [

@@ -1,4 +1,4 @@
-"""Check each request's host, origin, key and size, before any route sees it."""
+"""Check each request's host, origin, key and size, and find its owner, before any route sees it."""
 
 import secrets
 import socket
@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from makeway.server.http.caller import identify
 from makeway.server.http.errors import Refusal, error_response
 from makeway.server.settings import Access, is_address
 
@@ -20,8 +21,8 @@ _UPLOAD_PATHS = ("/v1/files", "/internal/page/uploads")
 class AccessMiddleware:
     """Any web page can call a loopback port, even under its own host name, so both are checked."""
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, access: Access, owner_token: str) -> None:
+        self._app, self._owner_token = app, owner_token
         self._access = access
         self._hosts = {name.lower() for name in ("localhost", socket.gethostname(), *access.hosts)}
 
@@ -36,6 +37,11 @@ class AccessMiddleware:
             _check_size(int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
             return await error_response(refusal, scope)(scope, receive, send)
+        if not _is_open(scope["path"]):
+            host, has_key = _host_name(headers.get("host", "localhost")), bool(self._access.api_key)
+            scope["caller"] = await identify(
+                scope, host, has_key=has_key, owner_token=self._owner_token
+            )
         # `curl -d` calls its body a form. With the origin checked, it is safe to read it anyway.
         if not headers.get("content-type", "").startswith("multipart/"):
             headers["content-type"] = "application/json"
@@ -51,12 +57,16 @@ class AccessMiddleware:
             raise Refusal(403, f"Requests from {origin} are refused. See --allow-origin.")
 
     def _check_key(self, headers: Headers, path: str) -> None:
-        if self._access.api_key and path not in _OPEN_PATHS and not path.startswith(_PAGE_FILES):
+        if self._access.api_key and not _is_open(path):
             bearer = headers.get("authorization", "").partition(" ")[2].strip()
             given = (key.encode("latin-1") for key in (bearer, headers.get("x-api-key", "")))
             if not any(secrets.compare_digest(key, self._access.api_key.encode()) for key in given):
                 message = "The API key is missing or wrong. Send 'Authorization: Bearer KEY'."
                 raise Refusal(401, message, "invalid_api_key")
+
+
+def _is_open(path: str) -> bool:
+    return path in _OPEN_PATHS or path.startswith(_PAGE_FILES)
 
 
 def _limited(receive: Receive, limit: int) -> Receive:

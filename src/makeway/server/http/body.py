@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from fastapi import Request
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from makeway.errors import RequestError
 from makeway.protocol.backend import Backend, ModelKind
@@ -24,6 +24,8 @@ class Body(BaseModel):
     model: str | None = None
     priority: Lane | None = None
     service_tier: str | None = None
+    cache_salt: str | None = Field(None, min_length=1, max_length=1024)
+    """Only requests with the same owner and the same salt share cached prefixes."""
 
     @model_validator(mode="before")
     @classmethod
@@ -41,9 +43,9 @@ class Body(BaseModel):
         return body
 
     def own_backend(self, http: Request) -> Backend | None:
-        """Unlike `backend`, it never reads the library's files."""
+        """Unlike `backend`, it never reads a file."""
         served = state_of(http).catalog.own(self.model, self.model_kind)
-        return served.backend if served else None
+        return served.backend if served and served.is_current else None
 
     def backend(self, http: Request) -> Backend:
         return state_of(http).catalog.find(self.model, self.model_kind).backend

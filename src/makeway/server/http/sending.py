@@ -20,8 +20,10 @@ from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.events import Done, Event
 from makeway.protocol.exchange import Exchange
+from makeway.protocol.owners import salt_of
 from makeway.protocol.request import Lane
 from makeway.server.http.body import Body
+from makeway.server.http.caller import caller_of
 from makeway.server.http.heavy import by_size
 from makeway.server.http.reading import size_of_body
 from makeway.server.http.replies import Reply
@@ -47,7 +49,13 @@ async def respond(
     translate: Callable[[ModelInfo, AnyBody, Lane], Reply], body: AnyBody, http: HttpRequest
 ) -> Response:
     backend = body.own_backend(http) or await asyncio.to_thread(body.backend, http)
-    work = partial(translate, backend.info, body, body.lane(http))
+    lane, salt = body.lane(http), salt_of(caller_of(http).owner)
+
+    def work() -> Reply:
+        reply = translate(backend.info, body, lane)
+        reply.requests = [each.salted(body.cache_salt).salted(salt) for each in reply.requests]
+        return reply
+
     return _ReplyResponse(backend, await by_size("bodies", size_of_body(http), work))
 
 

@@ -1,5 +1,6 @@
 """What the routes share for the server's life, and how a route gets at it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -14,8 +15,10 @@ from makeway.server.http.history import History
 class ServerState:
     catalog: Catalog
     jobs: JobStore
+    """Every owner's jobs. Routes use `jobs_of`, which gives only the caller's."""
     owner_token: str
     """In a file that only the server's owner can read."""
+    stop_if_idle: Callable[[], bool] = lambda: False
     history: History = field(default_factory=History)
 
 

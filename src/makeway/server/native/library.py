@@ -3,22 +3,20 @@
 Adding a model opens a path, so that needs the owner's token, and the API key is not enough.
 """
 
-import secrets
 from pathlib import Path
-from typing import Annotated
 
-from fastapi import Header, Request
+from fastapi import Request
 from pydantic import BaseModel
 
 from makeway.errors import ModelError, RequestError
 from makeway.protocol import Json
 from makeway.server.catalog import Served
+from makeway.server.http.caller import caller_of
 from makeway.server.http.errors import Refusal
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
 
 router = json_router(prefix="/internal/models", include_in_schema=False)
-OwnerToken = Annotated[str, Header()]
 
 
 class Named(BaseModel):
@@ -31,8 +29,8 @@ class NewModel(BaseModel):
 
 
 @router.post("")
-def add_model(body: NewModel, http: Request, owner_token: OwnerToken = "") -> Json:
-    if not _is_owner(http, owner_token):
+def add_model(body: NewModel, http: Request) -> Json:
+    if not caller_of(http).has_token:
         raise Refusal(403, "Only the server's owner can add a model, with `makeway chat -m`.")
     return _named(state_of(http).catalog.add_file(body.name, Path(body.path)))
 
@@ -48,14 +46,14 @@ def show(body: Named, http: Request) -> Json:
 
 
 @router.post("/load")
-def load(body: Named, http: Request, owner_token: OwnerToken = "") -> Json:
+def load(body: Named, http: Request) -> Json:
     served = _served(body, http)
     try:
         if served.pooled:
             served.pooled.keep_alive(None)
             served.pooled.supervisor.load()
     except ModelError:
-        if _is_owner(http, owner_token):  # The cause may have the owner's paths.
+        if caller_of(http).has_token:  # The cause may have the owner's paths.
             raise
         raise ModelError(f"{served.name} could not be loaded.") from None
     return _named(served)
@@ -73,15 +71,19 @@ def unload(body: Named, http: Request) -> Json:
     return _named(served)
 
 
+@router.post("/stop-if-idle")
+def stop_if_idle(http: Request) -> Json:
+    """A command that finds other settings than it wants may replace an idle background server."""
+    if not caller_of(http).has_token:
+        raise Refusal(403, "Only the server's user can stop it.")
+    return {"stops": state_of(http).stop_if_idle()}
+
+
 def _served(body: Named, http: Request) -> Served:
     catalog = state_of(http).catalog
     return catalog.named(body.name) or catalog.find(
         catalog.described(body.name or "").info.name, None
     )
-
-
-def _is_owner(http: Request, token: str) -> bool:
-    return secrets.compare_digest(token.encode(), state_of(http).owner_token.encode())
 
 
 def _named(served: Served) -> Json:

@@ -7,14 +7,17 @@ from typing import Annotated
 from fastapi import Request, Response
 from pydantic import BaseModel, Field
 
-from makeway.errors import RequestError
+from makeway.errors import ModelError, RequestError
 from makeway.jobs.store.answers import Answers
-from makeway.jobs.store.job import SERVER_USER, Job
+from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import NoSuchJob
 from makeway.jobs.submit import Intake, Submission, wording_remark
+from makeway.models.weights import exact_model, is_known, sampled
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, ModelKind
+from makeway.protocol.owners import SERVER_USER
 from makeway.protocol.validation import Items
+from makeway.server.http.caller import caller_of, jobs_of
 from makeway.server.http.encoding import json_response
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
@@ -62,7 +65,7 @@ def add_rows(job_id: str, body: Rows, http: Request) -> Json:
 def start(job_id: str, body: Start, http: Request) -> Json:
     job = _intake(http).start(_job(job_id, http).id, body.target)
     state_of(http).catalog.wake_runners()
-    return progress_of(job, http) | {"wording": wording_remark(state_of(http).jobs, job)}
+    return progress_of(job, http) | {"wording": wording_remark(jobs_of(http), job)}
 
 
 @router.post("/{job_id}/pause")
@@ -79,22 +82,41 @@ def progress(job_id: str, http: Request) -> Json:
 
 @router.get("/{job_id}/results")
 def results(job_id: str, after: int, http: Request) -> Response:
-    return json_response({"results": Answers(state_of(http).jobs, _job(job_id, http)).page(after)})
+    return json_response({"results": Answers(jobs_of(http), _job(job_id, http)).page(after)})
 
 
 def _intake(http: Request, model: ModelInfo | None = None) -> Intake:
-    return Intake(state_of(http).jobs, "command", SERVER_USER, model)
+    """The jobs of the server's user hold local files, so other holders of the key don't see them."""
+    caller = caller_of(http)
+    owner = SERVER_USER if caller.is_servers_user else caller.owner
+    return Intake(jobs_of(http), "command", owner, model)
 
 
 def _job(job_id: str, http: Request) -> Job:
-    if (job := state_of(http).jobs.get(job_id)).origin != "command":
+    if (job := jobs_of(http).get(job_id)).origin != "command":
         raise NoSuchJob(job_id)
     return job
 
 
 def progress_of(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed, "skipped": job.skipped}
-    models = [m for m in state_of(http).catalog.models if m.backend.info.fingerprint == job.model]
+    catalog, about = (
+        state_of(http).catalog,
+        {"id": job.id, "status": job.status, "model": job.model_name},
+    )
+    for served in catalog.models + catalog.retired:
+        info = served.backend.info
+        if info.fingerprint == sampled(job.model) and _may_be_for(job, info):
+            runner = served.runner
+            return about | counts | {"problem": runner.problem, "waiting_for": runner.waiting_for}
     missing = f"This server doesn't have {job.model_name}, or its file changed since the job began."
-    problem = models[0].runner.problem if models else missing
-    return {"id": job.id, "status": job.status, "problem": problem, **counts}
+    return about | counts | {"problem": missing, "waiting_for": None}
+
+
+def _may_be_for(job: Job, model: ModelInfo) -> bool:
+    """No model's files are read whole for a job that has ended."""
+    if job.status != "in_progress" or job.model == model.fingerprint or not is_known(model):
+        return True
+    with suppress(ModelError):
+        return job.model == exact_model(model).fingerprint
+    return False

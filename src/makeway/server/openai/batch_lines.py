@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
 from makeway.jobs.tasks.base import Translator
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, ModelKind
 from makeway.protocol.request import Lane
 from makeway.protocol.validation import validated
+from makeway.server.http.body import Body
 from makeway.server.http.errors import error_body
 from makeway.server.http.replies import Reply
 from makeway.server.openai.chat import ChatBody, chat_reply
@@ -20,7 +19,7 @@ from makeway.server.openai.responses import ResponseBody, response_reply
 
 class Route(NamedTuple):
     model_kind: ModelKind
-    body: type[BaseModel]
+    body: type[Body]
     reply: Callable[[ModelInfo, Any, Lane], Reply]
 
 
@@ -34,7 +33,10 @@ ROUTES = {
 
 def _translate(model: ModelInfo, path: str, body: Json) -> Reply:
     route = ROUTES[path]
-    return route.reply(model, validated(route.body, body | {"stream": False}), "batch")
+    asked = validated(route.body, body | {"stream": False})
+    reply = route.reply(model, asked, "batch")
+    reply.requests = [request.salted(asked.cache_salt) for request in reply.requests]
+    return reply
 
 
 TRANSLATOR = Translator(_translate, error_body)

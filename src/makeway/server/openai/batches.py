@@ -11,11 +11,12 @@ from makeway.errors import RequestError
 from makeway.jobs.export import result_file_id
 from makeway.jobs.inputs import api_batch
 from makeway.jobs.options import ApiBatchOptions
-from makeway.jobs.store.job import SHARED, Job
+from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import NoSuchJob
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.server.catalog import ModelNotFound
+from makeway.server.http.caller import caller_of, jobs_of
 from makeway.server.http.errors import Refusal
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
@@ -47,7 +48,7 @@ def create(body: NewBatch, http: Request) -> Json:
     file = find_file(body.input_file_id, http)
     if file["purpose"] != "batch":
         raise RequestError("The input file must be uploaded with purpose 'batch'.", "input_file_id")
-    store = state_of(http).jobs
+    store = jobs_of(http)
     path, expiry = files_of(http).path(file), body.output_expires_after
 
     def model_of(name: str | None) -> ModelInfo:
@@ -65,9 +66,9 @@ def create(body: NewBatch, http: Request) -> Json:
     job = Job(
         name=file["filename"],
         origin="api",
-        owner=SHARED,
+        owner=caller_of(http).owner,
         options=options,
-        model=model.fingerprint,
+        model=store.identify(model).fingerprint,
         model_name=model.name,
     )
     job = api_batch.load(store, store.create(job), path, body.endpoint, has_model)
@@ -79,7 +80,7 @@ def create(body: NewBatch, http: Request) -> Json:
 def list_batches(
     http: Request, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
 ) -> Json:
-    listed = [_describe(job) for job in state_of(http).jobs.listed() if job.origin == "api"]
+    listed = [_describe(job) for job in jobs_of(http).listed() if job.origin == "api"]
     return page_of(listed, after, limit, newest_first=True)
 
 
@@ -90,9 +91,7 @@ def retrieve(batch_id: str, http: Request) -> Json:
 
 @router.post("/batches/{batch_id}/cancel")
 def cancel(batch_id: str, http: Request) -> Json:
-    job = state_of(http).jobs.change(
-        _batch(batch_id, http), "cancelling", only_from=["in_progress"]
-    )
+    job = jobs_of(http).change(_batch(batch_id, http), "cancelling", only_from=["in_progress"])
     if job.status not in ("cancelling", "cancelled"):
         raise Refusal(400, f"The batch is {job.status}, so it can't be cancelled.")
     state_of(http).catalog.wake_runners()
@@ -100,7 +99,7 @@ def cancel(batch_id: str, http: Request) -> Json:
 
 
 def _batch(batch_id: str, http: Request) -> Job:
-    job = state_of(http).jobs.get(batch_id)
+    job = jobs_of(http).get(batch_id)
     if job.origin != "api":
         raise NoSuchJob(batch_id)
     return job

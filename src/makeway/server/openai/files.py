@@ -9,8 +9,8 @@ from fastapi.responses import FileResponse
 
 from makeway.jobs.store.files import File, FileStore
 from makeway.protocol import Json
+from makeway.server.http.caller import caller_of, jobs_of
 from makeway.server.http.errors import Refusal
-from makeway.server.http.state import state_of
 
 Purpose = Literal["batch", "assistants", "fine-tune", "vision", "user_data"]
 LONGEST_LIFETIME = 30 * 24 * 3600
@@ -28,7 +28,8 @@ def upload(
     ] = None,
 ) -> Json:
     content = iter(partial(file.file.read, 2**20), b"")
-    return _describe(files_of(http).add(content, file.filename or "upload", purpose, lifetime))
+    name, owner = file.filename or "upload", caller_of(http).owner
+    return _describe(files_of(http).add(content, name, purpose, owner, lifetime))
 
 
 @router.get("/files")
@@ -64,7 +65,7 @@ def delete(file_id: str, http: Request) -> Json:
 
 
 def files_of(http: Request) -> FileStore:
-    return FileStore(state_of(http).jobs.database)
+    return FileStore(jobs_of(http))
 
 
 def find_file(file_id: str, http: Request) -> File:
@@ -84,5 +85,5 @@ def page_of(items: list[Json], after: str | None, limit: int, *, newest_first: b
 
 
 def _describe(file: File) -> Json:
-    shown = {key: value for key, value in file.items() if value is not None}
+    shown = {key: value for key, value in file.items() if value is not None and key != "owner"}
     return {"object": "file", "status": "processed", **shown}

@@ -15,6 +15,7 @@ from makeway.protocol.conversation import Function, Message, Tools
 from makeway.protocol.request import Lane, Request, TokenLimit
 from makeway.protocol.tool_choice import Mode, named_tool, offered_tools
 from makeway.protocol.validation import Items, validated
+from makeway.server.http.caller import caller_of
 from makeway.server.http.history import History
 from makeway.server.http.reading import json_router
 from makeway.server.http.replies import Reply
@@ -221,15 +222,20 @@ def _add_item(chat: Transcript, item: Json, at: str) -> None:
 
 @router.post("/responses")
 async def create(body: ResponseBody, http: HttpRequest) -> Response:
-    return await respond(partial(response_reply, history=state_of(http).history), body, http)
+    history, owner = state_of(http).history, caller_of(http).owner
+    return await respond(partial(response_reply, history=history, owner=owner), body, http)
 
 
 def response_reply(
-    model: ModelInfo, body: ResponseBody, lane: Lane, history: History | None = None
+    model: ModelInfo,
+    body: ResponseBody,
+    lane: Lane,
+    history: History | None = None,
+    owner: str = "",
 ) -> Reply:
     """A job's row has no `history`."""
     previous = body.previous_response_id
-    earlier = (history or History()).get(previous) if previous else []
+    earlier = (history or History()).get(owner, previous) if previous else []
     functions = body.functions(items := earlier + body.items)
     request, choice = body.request(earlier, functions, lane), body.tool_choice or "auto"
     form = (body.text and body.text.format) or Format()
@@ -250,7 +256,7 @@ def response_reply(
 
     def keep(response_id: str, output: list[Json]) -> None:
         if history and body.store is not False:
-            history.put(response_id, items + output)
+            history.put(owner, response_id, items + output)
 
     kinds = {tool.name: ToolKind(tool.namespace, bool(tool.custom)) for tool in functions}
     return ResponseReply(model, request, settings, kinds, keep, stream=body.stream)

@@ -1,6 +1,5 @@
 """The routes behind the web page's jobs. They are private, and may change with any release."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +13,7 @@ from makeway.jobs.store.corrections import Corrections
 from makeway.jobs.store.job import Job
 from makeway.jobs.tasks.choose import table_task_of
 from makeway.protocol import Json
+from makeway.server.http.caller import caller_of, jobs_of
 from makeway.server.http.encoding import json_response
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
@@ -24,7 +24,6 @@ from makeway.server.web.form import Form
 from makeway.server.web.jobs import PageJobs
 from makeway.server.web.review import examples_of, review_page
 from makeway.server.web.sources import MAX_ROWS, Source
-from makeway.server.web.visitor import is_owner
 from makeway.tables.write import check_output
 
 _SHOWN_PROMPT = 300
@@ -163,7 +162,7 @@ def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Re
 
 
 def _jobs(http: Request) -> PageJobs:
-    return PageJobs(state_of(http).jobs, partial(is_owner, http))
+    return PageJobs(jobs_of(http), caller_of(http).owner)
 
 
 def _changed(job: Job, http: Request) -> Response:
@@ -177,7 +176,6 @@ def _describe(job: Job, http: Request) -> Json:
         "origin": job.origin,
         "sheet": job.notes.get("sheet"),
         "prompt": (job.options.prompt or "")[:_SHOWN_PROMPT],
-        "model": job.model_name,
         "created": job.times["created"],
         "run": job.run,
     }

@@ -1,39 +1,46 @@
-"""Start the web page's jobs and trials, and say which jobs a visitor may see."""
+"""Start the web page's jobs and trials, and clear away what has expired."""
 
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from makeway.errors import RequestError
 from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.store.corrections import Corrections
-from makeway.jobs.store.job import SHARED, Job
-from makeway.jobs.store.jobs import JobStore, NoSuchJob
+from makeway.jobs.store.files import FileStore
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import Intake, submit
 from makeway.jobs.tasks.choose import chat_task_of, task_for
 from makeway.protocol.backend import ModelInfo
+from makeway.protocol.owners import SERVER_USER
 from makeway.server.web.form import Form
 from makeway.server.web.sources import MAX_ROWS, Preview, Source, StoredImages, opened, preview_of
-from makeway.server.web.uploads import Uploads
+from makeway.server.web.uploads import Uploads, sweep
 
 TRIAL_SECONDS = 24 * 3600
+
+
+def clear_expired(store: JobStore) -> None:
+    sweep(store.database.folder)
+    if store.database.path.exists():
+        FileStore(store).expire()
+        for job in store.listed():
+            if job.origin == "trial" and job.times["created"] < time.time() - TRIAL_SECONDS:
+                store.delete(job)
 
 
 @dataclass(frozen=True)
 class PageJobs:
     store: JobStore
-    is_servers_user: Callable[[], bool]
-    """The command's jobs hold the local files of the server's user, so only that user sees them."""
+    """The part of the store that the visitor can reach."""
+    owner: str
 
     @property
     def uploads(self) -> Uploads:
-        return Uploads(self.store.database.folder)
+        return Uploads(self.store.database.folder, self.owner)
 
     def get(self, job_id: str) -> Job:
-        job = self.store.get(job_id)
-        if job.owner != SHARED and not self.is_servers_user():
-            raise NoSuchJob(job_id)
-        return job
+        return self.store.get(job_id)
 
     def own(self, job_id: str) -> Job:
         """The command replaces its jobs when their files change, and knows only their settings."""
@@ -42,23 +49,16 @@ class PageJobs:
         return job
 
     def listed(self) -> list[Job]:
-        """Also clears away old uploads and trials, since an open page asks this regularly."""
-        self.uploads.sweep()
-        jobs = []
-        for job in self.store.listed():
-            if job.origin != "trial":
-                jobs.append(job)
-            elif job.times["created"] < time.time() - TRIAL_SECONDS:
-                self.store.delete(job)
-        shared = [job for job in jobs if job.owner == SHARED]
-        return jobs if len(shared) < len(jobs) and self.is_servers_user() else shared
+        return [job for job in self.store.listed() if job.origin != "trial"]
 
     def preview(self, source: Source) -> Preview:
-        return preview_of(self.store, source, self.get(source.job) if source.job else None)
+        return preview_of(
+            self.store, self.uploads, source, self.get(source.job) if source.job else None
+        )
 
     def start(self, form: Form, model: ModelInfo) -> Job:
         earlier, preview = self.get(form.job) if form.job else None, Preview()
-        with opened(self.store, form, earlier, preview) as (path, rows):
+        with opened(self.store, self.uploads, form, earlier, preview) as (path, rows):
             options = form.options(scores_labels=model.scores_labels)
             # Paths in a visitor's table must never open the server's files.
             if options.image not in (None, earlier and getattr(earlier.options, "image", None)):
@@ -76,7 +76,9 @@ class PageJobs:
             if not earlier:
                 notes["sheet"], notes["reading"] = preview.sheet, asdict(form.read_options)
                 notes["assumed"] = table.assumptions.sentence(with_options=False)
-            intake = Intake(self.store, "trial" if form.sample else "page", SHARED, model, notes)
+            # A copy of a private job stays private, also on a server with a key.
+            owner = SERVER_USER if earlier and earlier.owner == SERVER_USER else self.owner
+            intake = Intake(self.store, "trial" if form.sample else "page", owner, model, notes)
             job = submit(intake, table, form.name)
         if earlier and earlier.id != job.id and not form.sample:
             Corrections(self.store, job).copy_from(earlier)

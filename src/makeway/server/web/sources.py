@@ -23,7 +23,8 @@ from makeway.protocol import Json
 from makeway.protocol.validation import validated
 from makeway.server.web.uploads import Uploads
 from makeway.tables.assumptions import Assumptions, ReadOptions
-from makeway.tables.cells import Cell, Table, as_text, no_rows, too_many_rows
+from makeway.tables.cells import Cell, Row, Table, as_text, no_rows, too_many_rows
+from makeway.tables.hidden import HiddenPositions
 from makeway.tables.read import WORKBOOKS, options_for
 
 MAX_ROWS = 1_000_000
@@ -87,7 +88,7 @@ class Preview(BaseModel):
 
 @contextmanager
 def opened(
-    store: JobStore, source: Source, earlier: Job | None, preview: Preview
+    store: JobStore, uploads: Uploads, source: Source, earlier: Job | None, preview: Preview
 ) -> Iterator[tuple[Path, Table]]:
     """Fill in what `preview` says of the file, even if its table then can't be read.
 
@@ -99,7 +100,7 @@ def opened(
         if earlier:
             yield path, _table_of(store, earlier)
             return
-        with Uploads(store.database.folder).reading(source.upload, source.name) as path:
+        with uploads.reading(source.upload, source.name) as path:
             preview.options = list(options_for(path))
             if path.suffix in WORKBOOKS and is_zipfile(path):
                 from makeway.tables.read_xlsx import sheets_with_rows  # Slow to import.
@@ -116,10 +117,10 @@ def opened(
         raise RequestError(message.replace(str(path), source.name), error.param) from None
 
 
-def preview_of(store: JobStore, source: Source, earlier: Job | None) -> Preview:
+def preview_of(store: JobStore, uploads: Uploads, source: Source, earlier: Job | None) -> Preview:
     preview = Preview()
     try:
-        with opened(store, source, earlier, preview) as (path, table):
+        with opened(store, uploads, source, earlier, preview) as (path, table):
             preview.columns, count = table.columns, 0
             for count, (_, cells) in enumerate(table.rows(), 1):
                 if count <= _SHOWN_ROWS:
@@ -138,15 +139,22 @@ def preview_of(store: JobStore, source: Source, earlier: Job | None) -> Preview:
 
 def _table_of(store: JobStore, job: Job) -> Table:
     layout = table_task_of(job).layout
+    hidden = HiddenPositions(layout.hidden_rows)
+
+    def rows() -> Iterator[Row]:
+        for row in Answers(store, job).rows():
+            yield row.position + 1, hidden.marked(row.position, row.content)
+
     return Table(
         layout.columns,
-        lambda: ((row.position + 1, row.content) for row in Answers(store, job).rows()),
+        rows,
         Assumptions(),
         unit="row",
         delimited=layout.delimited,
         has_documents=layout.has_documents,
         has_pictures=layout.has_documents and layout.image_column is not None,
         arrow_schema=layout.arrow_schema,
+        hidden_columns=layout.hidden_columns,
     )
 
 

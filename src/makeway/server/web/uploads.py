@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -33,8 +33,10 @@ class UploadGone(RequestError):
 class Uploads:
     """An upload's id is the digest of its content, with the extension that chooses its reader."""
 
-    def __init__(self, jobs_folder: Path) -> None:
+    def __init__(self, jobs_folder: Path, owner: str) -> None:
         self._folder = jobs_folder / "uploads"
+        self._prefix = hashlib.sha256(owner.encode()).hexdigest()[:16] + "-"
+        """Each owner's files begin with this, so no id reaches another owner's file."""
 
     def add(self, content: BinaryIO, name: str) -> str:
         suffix = re.search(rf"{_SUFFIX}\Z", name.lower())
@@ -45,9 +47,13 @@ class Uploads:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             if suffix and suffix[0] in WORKBOOKS:
                 _check_unpacked_size(draft, name)
-            upload = draft.replace(self._folder / (digest + (suffix[0] if suffix else "")))
-        self.sweep()
-        return upload.name
+            upload = digest + (suffix[0] if suffix else "")
+            draft.replace(self._path(upload, name))
+        own = _last_used(self._folder.glob(f"{self._prefix}*"))
+        for surplus in sorted(own, key=own.__getitem__)[:-KEPT_FILES]:
+            with suppress(OSError):
+                surplus.unlink()
+        return upload
 
     @contextmanager
     def draft(self, name: str) -> Iterator[Path]:
@@ -78,22 +84,26 @@ class Uploads:
         with suppress(OSError):  # Windows can't while it is being read. A sweep will.
             self._path(upload, upload).unlink()
 
-    def sweep(self) -> None:
-        last_used = {}
-        for path in self._folder.glob("*"):
-            with suppress(FileNotFoundError):
-                last_used[path] = path.stat().st_mtime
-        uploads = [path for path in last_used if _UPLOAD_ID.fullmatch(path.name)]
-        surplus = sorted(uploads, key=last_used.__getitem__)[:-KEPT_FILES]
-        for path, moment in last_used.items():
-            if path in surplus or moment < time.time() - KEPT_SECONDS:
-                with suppress(OSError):
-                    path.unlink()
-
     def _path(self, upload: str, name: str) -> Path:
         if not _UPLOAD_ID.fullmatch(upload):
             raise UploadGone(name)
-        return self._folder / upload
+        return self._folder / (self._prefix + upload)
+
+
+def sweep(jobs_folder: Path) -> None:
+    """Delete every owner's uploads and drafts that have not been used for long."""
+    for path, moment in _last_used(jobs_folder.glob("uploads/*")).items():
+        if moment < time.time() - KEPT_SECONDS:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _last_used(paths: Iterable[Path]) -> dict[Path, float]:
+    moments = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            moments[path] = path.stat().st_mtime
+    return moments
 
 
 def _check_unpacked_size(workbook: Path, name: str) -> None:

@@ -1,0 +1,43 @@
+"""Tell a placeholder, which any model may answer to, from the name of a model that isn't here."""
+
+import re
+from difflib import get_close_matches
+
+_PLACEHOLDER = re.compile(r"(any|my|the|local|default|auto|test|dummy|none|model|llm|makeway)*")
+_HOSTED = re.compile(
+    r"(?<![a-z])(gpt-?[3-9]|chatgpt|o[1-9]\b|codex|davinci|babbage|text-embedding|ada-|claude|"
+    r"opus|sonnet|haiku|gemini|grok|sonar|nova-|titan-|voyage|embed-[a-z]|rerank-[a-z]|"
+    r"deepseek-(chat|reasoner|coder)$|qwen[\d.]*-(\w+-)?(max|plus|turbo|flash)|[a-z]+stral-.*latest)"
+)
+_SIZE_OR_FILE = re.compile(
+    r"(?<![a-z\d])[ae]?(\d+x)?\d+(\.\d+)?[bm](?![a-z\d])|gguf|(?<![a-z])i?q\d_[k01x]"
+)
+_OPEN_FAMILY = re.compile(
+    r"llama(?![-_.]?(cpp|server|index))(?<!ollama)|qwen|qwq|gemma|m[ia]stral|mixtral|codestral|devstral|"
+    r"deepseek|granite|smol(lm|vlm)|olmo|gpt-?(oss|2)|starcoder|llava|minicpm|nemotron|minilm|"
+    r"(?<![a-z])(phi|glm|lfm|bge|gte|e5|nomic|mxbai|falcon|hermes|vicuna|zephyr)(?![a-z])"
+)
+
+
+def why_not_answered(name: str, known: list[str]) -> str | None:
+    """Say why no other model may answer to this unknown name, or return `None` if one may."""
+    asked, short_names = name[:200].lower(), {_short(each): each for each in known}
+    short = _short(asked)
+    if short in short_names:
+        return f"Did you mean {short_names[short]}?"
+    is_open = _SIZE_OR_FILE.search(asked)
+    if _PLACEHOLDER.fullmatch(short) or (_HOSTED.search(asked) and not is_open):
+        return None
+    beginnings = [each for each in short_names if len(short) > 4 and each.startswith(short)]
+    if close := get_close_matches(short, short_names, 1, cutoff=0.8) or beginnings:
+        return f"Did you mean {short_names[close[0]]}?"
+    if is_open or _OPEN_FAMILY.search(asked):
+        return "The server's user can get it with `makeway pull`."
+    return None
+
+
+def _short(name: str) -> str:
+    """People leave out a model's maker and its tag, and differ in case and punctuation."""
+    return re.sub(
+        r"[\W_]", "", name.lower().rpartition("/")[2].removesuffix(":latest").removesuffix(".gguf")
+    )

@@ -1,0 +1,61 @@
+"""Say who sent a request, and so which jobs, files and caches the request may reach."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+from typing import cast
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import Scope
+
+from makeway.jobs.store.jobs import JobStore
+from makeway.machine import peers
+from makeway.protocol.owners import ANONYMOUS, KEY_HOLDER, SERVER_USER, local_user
+from makeway.server.http.state import state_of
+from makeway.server.settings import is_loopback
+
+_FORWARDING = {"forwarded", "via", "x-real-ip"}
+
+
+@dataclass(frozen=True)
+class Caller:
+    owner: str
+    """The owner of what the request makes: the key where the server has one, or else a user."""
+    is_servers_user: bool
+    has_token: bool
+    """Whether the caller could read the server's record, as the commands do."""
+
+    @property
+    def reach(self) -> tuple[str, ...]:
+        return (SERVER_USER, KEY_HOLDER) if self.is_servers_user else (self.owner,)
+
+
+async def identify(scope: Scope, host: str, *, has_key: bool, owner_token: str) -> Caller:
+    """A proxy that the server's user runs is that user's program, but says for whom it asks."""
+    headers, user = Headers(scope=scope), None
+    is_direct = not any(name in _FORWARDING or name.startswith("x-forwarded-") for name in headers)
+    token = headers.get("owner-token", "").encode("latin-1")
+    has_token = is_direct and bool(token) and secrets.compare_digest(token, owner_token.encode())
+    client, server = scope.get("client"), scope.get("server")
+    if has_token:
+        user = peers.OWN_USER
+    elif is_direct and client and server and is_loopback(host) and is_loopback(client[0]):
+        ends = tuple(client), tuple(server)
+        user = (
+            peers.user_of(*ends)
+            if peers.IS_INSTANT
+            else await asyncio.to_thread(peers.user_of, *ends)
+        )
+    is_servers_user = user == peers.OWN_USER
+    person = SERVER_USER if is_servers_user else ANONYMOUS if user is None else local_user(user)
+    return Caller(KEY_HOLDER if has_key else person, is_servers_user, has_token)
+
+
+def caller_of(http: Request) -> Caller:
+    return cast(Caller, http.scope["caller"])
+
+
+def jobs_of(http: Request) -> JobStore:
+    """Return the part of the store that the caller can reach. Routes have no other way to it."""
+    return state_of(http).jobs.within(caller_of(http).reach)
