@@ -1,8 +1,8 @@
 """Keep the KV state of long prefixes in files, so that it outlasts the model's process.
 
 A file holds the positions from a start to an end. Its name has a digest of the model, its adapter,
-the salt, the KV settings and every token up to that end, so only what would compute that state finds
-it. Its checksum covers the digest of all the weights, which is not known at once.
+the salt, the KV settings and every token up to that end, so only what would compute that state
+finds it. Its checksum covers the digest of all the weights, which is not known at once.
 """
 
 import hashlib

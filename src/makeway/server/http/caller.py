@@ -33,7 +33,7 @@ class Caller:
 
 async def identify(scope: Scope, host: str, *, has_key: bool, owner_token: str) -> Caller:
     """A proxy that the server's user runs is that user's program, but says for whom it asks."""
-    headers, user = Headers(scope=scope), None
+    headers, user = Headers(raw=scope["headers"]), None
     is_direct = not any(name in _FORWARDING or name.startswith("x-forwarded-") for name in headers)
     token = headers.get("owner-token", "").encode("latin-1")
     has_token = is_direct and bool(token) and secrets.compare_digest(token, owner_token.encode())

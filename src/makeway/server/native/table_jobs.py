@@ -86,7 +86,7 @@ def results(job_id: str, after: int, http: Request) -> Response:
 
 
 def _intake(http: Request, model: ModelInfo | None = None) -> Intake:
-    """The jobs of the server's user hold local files, so other holders of the key don't see them."""
+    """The jobs of the server's user hold local files, so other holders of the key see none."""
     caller = caller_of(http)
     owner = SERVER_USER if caller.is_servers_user else caller.owner
     return Intake(jobs_of(http), "command", owner, model)
