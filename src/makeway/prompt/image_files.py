@@ -5,8 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from PIL import ImageOps
+
 from makeway.errors import RequestError
 from makeway.prompt.pixels import pages_of
+from makeway.prompt.tones import is_deep
 from makeway.protocol.image import Image, check_size
 
 
@@ -33,9 +36,16 @@ def as_image(given: Any) -> Image:
     if isinstance(given, str | os.PathLike):
         return read_image(Path(given).expanduser())
     if hasattr(given, "getexif"):
-        is_plain = given.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-        picture, file = given if is_plain else given.convert("RGB"), io.BytesIO()
-        picture.save(file, "PNG", exif=given.getexif(), compress_level=1)
+        file = io.BytesIO()
+        if is_deep(given):  # A PNG holds neither floats nor 32-bit integers.
+            # The upright copy lacks the tags of a source file, which describe another layout.
+            picture = ImageOps.exif_transpose(given)
+            picture.save(file, "TIFF", compression="tiff_adobe_deflate")
+        else:
+            is_plain = given.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
+            mode = "RGBA" if given.has_transparency_data else "RGB"
+            picture = given if is_plain else given.convert(mode)
+            picture.save(file, "PNG", exif=given.getexif(), compress_level=1)
         return Image.of(file.getvalue())
     kind = type(given).__name__
     raise RequestError(f"An image is a path, bytes or one of Pillow's, not a {kind}.", "images")
