@@ -76,6 +76,22 @@ def test_the_logits_are_those_of_libmtmds_helper(files, own):
         assert abs(seen[0] - seen[1]) > 0.02
 
 
+@pytest.mark.parametrize(
+    ("architecture", "kind"),
+    [("qwen2vl", "hunyuanvl"), ("llama", "minicpmv4_6"), ("llama", "deepseek4v")],
+)
+def test_images_are_numbered_and_aligned_as_libmtmd_does_it(tmp_path, architecture, kind):
+    added = ["<image>", "</image>", "<slice>", "</slice>"]
+    model = write_gguf(tmp_path / "m.gguf", architecture, added=added, sections=(2, 2, 2, 10))
+    files = model, write_projector(tmp_path / "mmproj.gguf", kind)
+    # An image comes back in other places, where what was kept of its encoding must not mislead.
+    a, b = noise(1), noise(3, (90, 60))
+    with makeway.Engine(model, kernels="off", threads=1) as engine:
+        for images in ([a], [a, b], [b, a, a, b]):
+            ours = scores(engine.generate("What?", images=images, **ASK))[0]
+            assert ours == pytest.approx(by_libmtmd(files, images, "What?"), abs=1e-4)
+
+
 @pytest.mark.parametrize("logprobs", [None, 3], ids=["forced", "scored"])
 def test_sharing_parking_and_forced_tokens_change_no_answer(files, logprobs):
     asked = [(f"Question {n}?" * 3, [noise(n % 3, (64, 96)), noise(9)]) for n in range(6)]

@@ -55,6 +55,8 @@ def write_gguf(
     tied=False,
     seed=0,
     changes=None,
+    pre_tokenizer="gpt-2",
+    sections=(4, 6, 6, 0),
 ):
     """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers.
 
@@ -73,7 +75,7 @@ def write_gguf(
     elif architecture == "lfm2":
         writer.add_shortconv_l_cache(3)
     elif architecture == "qwen2vl":
-        writer.add_rope_dimension_sections([4, 6, 6, 0])
+        writer.add_rope_dimension_sections(sections)
     if experts:
         writer.add_expert_count(experts)
         writer.add_expert_used_count(used_experts or experts)
@@ -82,7 +84,8 @@ def write_gguf(
     tokens = [*BYTES, "ab", *controls, *added]
     padding = VOCABULARY - len(tokens)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
+    if pre_tokenizer:
+        writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list(tokens + [f"[PAD{index}]" for index in range(padding)])
     writer.add_token_types([1] * 257 + [3] * len(controls) + [4] * len(added) + [5] * padding)
     writer.add_token_merges(["a b"])
@@ -128,8 +131,35 @@ def write_adapter(path, seed, architecture="llama", shapes=None, rank=4, alpha=6
     return changes
 
 
+def _projection(kind, width, output, patch, side):
+    """Return the shapes that depend on a projector's kind: of lone tensors, and of biased ones."""
+    positions = {"v.position_embd.weight": ((side // patch) ** 2, width)}
+    merged = 4 * width
+    if kind == "gemma3":
+        own = {"mm.input_projection.weight": (width, output), "mm.soft_emb_norm.weight": (width,)}
+        return positions | own, {}
+    if kind == "hunyuanvl":
+        own = dict.fromkeys(["mm.pre_norm.weight", "v.image_newline"], (width,))
+        own |= dict.fromkeys(["mm.post_norm.weight", "mm.image_begin", "mm.image_end"], (output,))
+        convolutions = {"mm.0": (width, width, 2, 2), "mm.2": (width, width, 1, 1)}
+        return positions | own, convolutions | {"mm.model.fc": (output, width)}
+    if kind == "deepseek4v":
+        marks = ["v.image_newline", *(f"v.token_embd.img_{n}" for n in ("start", "end", "pad"))]
+        return dict.fromkeys(marks, (output,)), {"mm.1": (width, merged), "mm.2": (output, width)}
+    if kind == "minicpmv4_6":
+        merger = {"mm.input_norm": (merged,), "mm.up": (width, merged), "mm.down": (output, width)}
+        return {"v.position_embd.weight": (70 * 70, width)}, merger
+    if kind == "resampler":  # This kind can be found, but not loaded.
+        return {"resampler.proj.weight": (output, output)}, {}
+    own = {"v.patch_embd.weight.1": (width, 3, patch, patch)}
+    return own, {"mm.0": (merged, merged), "mm.2": (output, merged)}
+
+
 def write_projector(path, kind, width=32, output=WIDTH):
-    """`gemma3`'s images attend both ways, and `qwen2vl_merger`'s have positions of their own."""
+    """`gemma3`'s images attend both ways, and `qwen2vl_merger`'s have positions of their own.
+
+    `hunyuanvl` and `minicpmv4_6` number their images, and `deepseek4v` aligns them.
+    """
     patch, side = 4, 32
     writer = GGUFWriter(path, "clip")
     writer.add_type("mmproj")
@@ -137,6 +167,10 @@ def write_projector(path, kind, width=32, output=WIDTH):
     writer.add_string("clip.projector_type", kind)
     numbers = {"projection_dim": output, "image_size": side, "patch_size": patch, "block_count": 2}
     numbers |= {"embedding_length": width, "feed_forward_length": 2 * width}
+    if kind in ("hunyuanvl", "deepseek4v"):
+        numbers["image_min_pixels"] = side**2
+    if kind == "resampler":
+        numbers["projection_dim"] = 0
     for key, value in (numbers | {"attention.head_count": 2, "projector.scale_factor": 2}).items():
         writer.add_uint32(f"clip.vision.{key}", value)
     writer.add_float32("clip.vision.attention.layer_norm_epsilon", 1e-6)
@@ -146,16 +180,9 @@ def write_projector(path, kind, width=32, output=WIDTH):
     layer |= {"ln1": (width,), "ln2": (width,)}
     layer |= {"ffn_up": (2 * width, width), "ffn_down": (width, 2 * width)}
     biased = {f"v.blk.{n}.{name}": shape for n in range(2) for name, shape in layer.items()}
-    shapes = {"v.patch_embd.weight": (width, 3, patch, patch)}
-    if kind == "gemma3":
-        shapes["v.position_embd.weight"] = (side // patch) ** 2, width
-        shapes |= {
-            "mm.input_projection.weight": (width, output),
-            "mm.soft_emb_norm.weight": (width,),
-        }
-    else:
-        shapes["v.patch_embd.weight.1"] = shapes["v.patch_embd.weight"]
-        biased |= {"mm.0": (4 * width, 4 * width), "mm.2": (output, 4 * width)}
+    lone, projection = _projection(kind, width, output, patch, side)
+    shapes = {"v.patch_embd.weight": (width, 3, patch, patch)} | lone
+    biased |= projection
     for name, shape in biased.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     rng = np.random.default_rng(1)

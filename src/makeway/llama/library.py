@@ -1,4 +1,4 @@
-"""Load llama.cpp once, and find its devices. Its log is kept off the terminal."""
+"""Load llama.cpp once, and find its devices. Only the warnings that matter reach the terminal."""
 
 import ctypes
 import logging
@@ -11,6 +11,7 @@ import llama_cpp
 from llama_cpp._ctypes_extensions import load_shared_library
 from llama_cpp._ggml import libggml, libggml_base_path
 
+from makeway.llama import notices
 from makeway.machine import Gpu
 
 api: Any = llama_cpp
@@ -22,13 +23,15 @@ _errors: deque[str] = deque(maxlen=8)
 _CPU = 0
 _DISCRETE, _INTEGRATED = 1, 2
 _GPU_DEVICE_TYPES = _DISCRETE, _INTEGRATED
-_ERROR_LEVEL = 4
+_WARNING_LEVEL, _ERROR_LEVEL = 3, 4
 
 
 def _on_log(level: int, text: bytes, _: Any) -> None:
     line = text.decode(errors="replace").strip()
     _log.debug("%s", line)
-    if level == _ERROR_LEVEL:
+    if level == _WARNING_LEVEL:
+        notices.pass_on(line)
+    elif level == _ERROR_LEVEL:
         _errors.append(line)
 
 

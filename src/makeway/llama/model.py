@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from makeway.errors import ModelError
-from makeway.llama import library
+from makeway.llama import library, notices
 from makeway.llama.kernels import place_on
 from makeway.llama.library import api
 
@@ -35,7 +35,8 @@ class Model:
         self._placement = kernels and place_on(kernels, params)
         if cpu_moe and not kernels:
             self._placement = library.override(params, _EXPERTS, library.cpu_device())
-        self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
+        with notices.loading(path):
+            self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
             raise ModelError(
                 f"Can't load {path}: {library.take_error()}. "

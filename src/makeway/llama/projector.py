@@ -8,7 +8,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from makeway.core.plan import Embeddings
 from makeway.errors import ModelError, RequestError
-from makeway.llama import kernels, library
+from makeway.llama import kernels, library, notices
 from makeway.llama.gate import Gate
 from makeway.llama.library import api
 from makeway.llama.model import Model
@@ -27,6 +28,9 @@ from makeway.protocol.settings import STEP_TOKENS
 mtmd: Any = mtmd_cpp
 _FAR = 2**20
 """A position that shows which of an image's own are counted from where it stands."""
+_ALIGNMENT = 4
+"""DeepSeek 4 pads an image, so that the image begins at a multiple of this many tokens."""
+_PROBE_SIDE = 448
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,10 @@ class Picture:
     width: int
     height: int
     pixels: Callable[[], bytes]
+    stand_ins: int = 0
+    """libmtmd is shown this many blank images first, so that it gives this one the right number."""
+    fillers: int = 0
+    """libmtmd is also shown this many tokens first, so that it aligns this image rightly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,22 +87,27 @@ class Projector:
             params.device = kernels.gated_device(model.kernels, self._threads, self.gate)
         elif model.on_cpu:
             params.cb_eval = self.gate.between_nodes
-        if not (handle := mtmd.mtmd_init_from_file(os.fsencode(self._path), model.handle, params)):
+        with notices.loading(self._path):
+            handle = mtmd.mtmd_init_from_file(os.fsencode(self._path), model.handle, params)
+        if not handle:
             raise ModelError(f"Can't load the projector {self._path.name}: {library.take_error()}.")
         return handle
 
-    def layout(self, width: int, height: int, pixels: Callable[[], bytes]) -> list[Any]:
-        """Lists of the model's own tokens, and tiles. It reads no pixels. For any thread."""
+    def layout(
+        self, width: int, height: int, pixels: Callable[[], bytes], number: int = 0, start: int = 0
+    ) -> list[Any]:
+        """Return lists of the model's own tokens, and tiles. Any thread may call this.
+
+        The image follows `number` other images and `start` tokens. No pixels are read.
+        """
         picture = Picture(width, height, pixels)
-        with _freed(self._chunks(picture, None)) as chunks:
-            count = mtmd.mtmd_input_chunks_size(chunks)
-            return [self._piece(picture, chunks, index) for index in range(count)]
+        return self._pieces(self._placed(picture, number, start) if self._minds_place else picture)
 
     def encode(self, tile: Tile) -> Embeddings:
         """For one thread. The tiles of one picture follow each other, and are scaled together."""
         if not self._prepared or self._prepared[0] is not tile.picture:
             self._drop_prepared()
-            self._prepared = tile.picture, self._chunks(tile.picture, tile.picture.pixels())
+            self._prepared = tile.picture, self._chunks(tile.picture, with_pixels=True)
         chunk = mtmd.mtmd_input_chunks_get(self._prepared[1], tile.index)
         if mtmd.mtmd_encode_chunk(self._handle, chunk):
             raise ModelError(f"Can't encode an image: {library.take_error()}.")
@@ -111,16 +124,48 @@ class Projector:
             mtmd.mtmd_input_chunks_free(self._prepared[1])
         self._prepared = None
 
-    def _chunks(self, picture: Picture, pixels: bytes | None) -> Any:
-        if pixels is not None and len(pixels) != 3 * picture.width * picture.height:
-            raise RequestError("An image is damaged: its size is not what its header says.")
-        handle, marker = self.load(), mtmd.mtmd_default_marker()
-        data = ctypes.cast(ctypes.c_char_p(pixels), ctypes.POINTER(ctypes.c_uint8))
-        bitmap = mtmd.mtmd_bitmap_init(picture.width, picture.height, data)
-        text = mtmd.mtmd_input_text(marker, len(marker), False, True)
-        chunks, bitmaps = mtmd.mtmd_input_chunks_init(), (ctypes.c_void_p * 1)(bitmap)
-        failed = mtmd.mtmd_tokenize(handle, chunks, ctypes.byref(text), bitmaps, 1)
-        mtmd.mtmd_bitmap_free(bitmap)
+    @cached_property
+    def _minds_place(self) -> bool:
+        """Say whether the model numbers or aligns images. The others are spared the stand-ins."""
+        first = Picture(_PROBE_SIDE, _PROBE_SIDE, bytes)
+        return _outline(self._pieces(first)) != _outline(self._pieces(self._placed(first, 1, 1)))
+
+    def _placed(self, picture: Picture, number: int, start: int) -> Picture:
+        numbered = replace(picture, stand_ins=number)
+        return replace(numbered, fillers=(start - self._lead_tokens(numbered)) % _ALIGNMENT)
+
+    def _lead_tokens(self, picture: Picture) -> int:
+        """Count the tokens of the picture's stand-ins and fillers."""
+        with _freed(self._chunks(picture, lead_only=True)) as chunks:
+            return int(mtmd.mtmd_helper_get_n_tokens(chunks))
+
+    def _pieces(self, picture: Picture) -> list[list[int] | Tile]:
+        pieces, lead = [], self._lead_tokens(picture)
+        with _freed(self._chunks(picture)) as chunks:
+            for index in range(mtmd.mtmd_input_chunks_size(chunks)):
+                chunk = mtmd.mtmd_input_chunks_get(chunks, index)
+                length = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+                if length > lead:
+                    # libmtmd joins the last tokens of the lead with the picture's first tokens.
+                    piece = self._piece(picture, chunks, index)
+                    pieces.append(piece[lead:] if isinstance(piece, list) else piece)
+                lead = max(0, lead - length)
+        return pieces
+
+    def _chunks(
+        self, picture: Picture, *, with_pixels: bool = False, lead_only: bool = False
+    ) -> Any:
+        """Have libmtmd tokenize the picture's stand-ins and fillers, and then the picture."""
+        handle, own = self.load(), _bitmap(picture, picture.pixels() if with_pixels else None)
+        blank, filler = _bitmap(picture, None), mtmd.mtmd_input_text(b"a", 1, False, False)
+        parts = [mtmd.mtmd_input_part(bitmap=blank)] * picture.stand_ins
+        parts += [mtmd.mtmd_input_part(text=ctypes.pointer(filler))] * picture.fillers
+        parts += [] if lead_only else [mtmd.mtmd_input_part(bitmap=own)]
+        listed = (ctypes.POINTER(mtmd.mtmd_input_part) * len(parts))(*map(ctypes.pointer, parts))
+        chunks = mtmd.mtmd_input_chunks_init()
+        failed = parts and mtmd.mtmd_tokenize_from_parts(handle, chunks, listed, len(parts), False)
+        for bitmap in (own, blank):
+            mtmd.mtmd_bitmap_free(bitmap)
         if failed:
             mtmd.mtmd_input_chunks_free(chunks)
             size = f"{picture.width} by {picture.height}"
@@ -141,6 +186,19 @@ class Projector:
             places = near, (far != near).astype(np.int32)
         extent = mtmd.mtmd_input_chunk_get_n_pos(chunk)
         return Tile(picture, index, length, both_ways, extent, places)
+
+
+def _bitmap(picture: Picture, pixels: bytes | None) -> Any:
+    """Copy the pixels into libmtmd. A bitmap without pixels can be laid out, but not encoded."""
+    if pixels is not None and len(pixels) != 3 * picture.width * picture.height:
+        raise RequestError("An image is damaged: its size is not what its header says.")
+    data = ctypes.cast(ctypes.c_char_p(pixels), ctypes.POINTER(ctypes.c_uint8))
+    return mtmd.mtmd_bitmap_init(picture.width, picture.height, data)
+
+
+def _outline(pieces: list[list[int] | Tile]) -> list[Any]:
+    """Reduce a layout to its tokens and its tiles' positions, which can be compared."""
+    return [each if isinstance(each, list) else each.positions(0).tolist() for each in pieces]
 
 
 def _places(chunk: Any, length: int, first: int) -> NDArray[np.int32]:

@@ -7,6 +7,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 from makeway.core.plan import ImageSpan
@@ -26,8 +27,11 @@ class Tile(Protocol):
     def attends_both_ways(self) -> bool: ...
 
 
-Layout = Callable[[int, int, Callable[[], bytes]], list[Any]]
-"""From a width, a height and a way to get the pixels: the model's own tokens, and its `Tile`s."""
+Layout = Callable[[int, int, Callable[[], bytes], int, int], list[Any]]
+"""It gives the model's own tokens for an image, and the image's `Tile`s.
+
+It takes a width, a height, a way to get the pixels, and how many images and tokens come before.
+"""
 
 
 class Tokens(NamedTuple):
@@ -67,10 +71,11 @@ class ImageMarkers:
             raise RequestError("The model's chat template leaves out an image, or ends with one.")
         if sum(len(self._pages[image]) for image in images) > MAX_IMAGES:
             raise RequestError(f"A request may have {MAX_IMAGES} images or pages.", "messages")
-        ids, spans = [*encode(first, True)], []
+        ids, spans, numbers = [*encode(first, True)], [], count()
         for image, following in zip(images, rest[1::2], strict=True):
             for page in self._pages[image]:
-                for index, piece in enumerate(self._layout(page.width, page.height, page.pixels)):
+                pieces = self._layout(page.width, page.height, page.pixels, next(numbers), len(ids))
+                for index, piece in enumerate(pieces):
                     if isinstance(piece, list):
                         ids += piece
                     else:
@@ -82,5 +87,7 @@ class ImageMarkers:
 
 
 def _span(start: int, tile: Tile, page: Page, index: int) -> ImageSpan:
-    digest = hashlib.sha256(page.image.digest + f"{page.number} {index}".encode()).digest()
+    # A tile that is aligned begins with padding, so its embeddings differ with its length.
+    which = f"{page.number} {index} {tile.length}"
+    digest = hashlib.sha256(page.image.digest + which.encode()).digest()
     return ImageSpan(start, start + tile.length, digest, tile.attends_both_ways, tile)
