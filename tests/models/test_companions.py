@@ -20,6 +20,13 @@ from tests.support.tiny import write_projector
         (["F16", "Q8_0", "mmproj-Q8_0", "mmproj-F16"], "mmproj-F16"),
         (["Q4_0/a-Q4_0", "mmproj-F16"], "mmproj-F16"),
         (["own/a-Q4_0", "mmproj-F16"], None),
+        (["a-Q4_K_M/a-Q4_K_M", "a-Q8_0/a-Q8_0", "mmproj-F16"], "mmproj-F16"),
+        (["MXFP4_MOE/a-MXFP4_MOE", "a-Q4_0", "mmproj-F16"], "mmproj-F16"),
+        (["a-Q4_0/a-Q4_0", "b-Q4_0/b-Q4_0", "mmproj-F16"], None),
+        (["a-Q4_0/a-Q4_0", "b-Q4_0", "mmproj-F16"], None),
+        (["a-Q4_0/a-Q4_0", "b-Q4_0", "mmproj-a-F16"], "mmproj-a-F16"),
+        (["ggml-model-Q4_0", "mmproj-resampler"], "mmproj-resampler"),
+        (["ggml-model-Q4_0", "mmproj-narrow-resampler"], None),
     ],
 )
 def test_the_projector_beside_a_model(tmp_path, tiny_model, names, found):
@@ -27,7 +34,8 @@ def test_the_projector_beside_a_model(tmp_path, tiny_model, names, found):
     for path in paths:
         path.parent.mkdir(exist_ok=True)
         if "mmproj" in path.name:
-            write_projector(path, "gemma3", output=32 if "narrow" in path.name else 64)
+            kind = "resampler" if "resampler" in path.name else "gemma3"
+            write_projector(path, kind, output=32 if "narrow" in path.name else 64)
         else:
             shutil.copy(tiny_model, path)
     file, plain = (ModelFile("a", path, EngineSettings()) for path in (paths[0], tiny_model))

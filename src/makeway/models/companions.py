@@ -4,6 +4,7 @@ A projector that merely lies in the same folder counts only if it is clearly thi
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,18 @@ from makeway.models import gguf_files
 from makeway.models.header import Header, fingerprint, read_header
 from makeway.protocol.settings import ENCODED_BYTES
 
-_OF_ONE_SIZE = ("idefics3", "gemma3", "internvl", "llama4", "mlp")
+_OF_ONE_SIZE = ("idefics3", "gemma3", "internvl", "llama4", "mlp", "resampler")
+_LAST_LAYERS = (
+    "resampler.proj.weight",
+    "mm.2.weight",
+    "mm.3.bias",
+    "mm.model.peg.0.bias",
+    "adapter.linear.dense_4h_to_h.weight",
+)
+"""These show the output's width in MiniCPM-V, LLaVA, Yi-VL, MobileVLM and GLM-Edge.
+
+The metadata of those projectors gives 0, or the width of another layer.
+"""
 _MOST_PATCHES = 16_384
 """Where the image's own size decides."""
 _SCALED_PIXELS = 100 * 10**6
@@ -38,28 +50,46 @@ def projector_of(path: Path, model: Header, named: Path | None) -> Companion | N
                 f"{named} is no projector for images. Those have mmproj in their name."
             )
         return _projector(named, header)
-    # A repo keeps a large model's parts in a folder for each quantization.
-    folders = [path.parent, *tuple(path.parents)[1:2] * gguf_files.is_quant(path.parent.name)]
-    for folder in folders if model.kind == "chat" else ():
-        with suppress(OSError):
-            if found := _beside(path, model, folder):
-                return found
-    return None
-
-
-def _beside(path: Path, model: Header, folder: Path) -> Companion | None:
-    names, family = os.listdir(folder), gguf_files.family(path.name)
-    if not (projectors := gguf_files.projectors(names, path.name)):
-        return None
-    is_alone = len(gguf_files.families(names)) <= 1
-    own = [name for name in projectors if gguf_files.family(name) == family]
-    for name in own or projectors * is_alone:
-        with suppress(ModelError):
-            header = read_header(gguf_files.check(folder / name))
-            fits = own or _number(header, "projection_dim") == model.number("embedding_length")
+    for candidate in _candidates(path) if model.kind == "chat" else ():
+        with suppress(ModelError, OSError):
+            header = read_header(gguf_files.check(candidate))
+            fits = _is_named_after(candidate.name, path) or _has_width_of(header, model)
             if fits and header.metadata.get("clip.has_vision_encoder"):
-                return _projector(folder / name, header)
+                return _projector(candidate, header)
     return None
+
+
+def _candidates(path: Path) -> Iterator[Path]:
+    """Yield the projectors that lie where this model's own would, with the likeliest first."""
+    with suppress(OSError):
+        if repo := gguf_files.snapshot_of(path):  # `pull` may fetch one from any folder of a repo.
+            names, model = gguf_files.files_within(repo), path.relative_to(repo).as_posix()
+            yield from (repo / name for name in gguf_files.projectors_for(names, model))
+            return
+        yield from _unclaimed(path, path.parent, os.listdir(path.parent))
+        # A copy of a repo keeps a large model's parts in a folder for each quantization.
+        if gguf_files.names_quant(path.parent.name):
+            names = os.listdir(above := path.parent.parent)
+            folders = [above / name for name in names if gguf_files.names_quant(name)]
+            names += [f"{each.name}/{file.name}" for each in folders for file in each.glob("*")]
+            yield from _unclaimed(path, above, names)
+
+
+def _unclaimed(path: Path, folder: Path, names: list[str]) -> Iterator[Path]:
+    """Yield those of a folder's projectors that no other model among `names` could own."""
+    for name in gguf_files.projectors_for(names, path.relative_to(folder).as_posix()):
+        if _is_named_after(name, path) or len(gguf_files.families(names)) <= 1:
+            yield folder / name
+
+
+def _is_named_after(name: str, model: Path) -> bool:
+    return gguf_files.family(name) == gguf_files.family(model.name)
+
+
+def _has_width_of(projector: Header, model: Header) -> bool:
+    layers = [projector.tensors[name] for name in _LAST_LAYERS if name in projector.tensors]
+    widths = [_number(projector, "projection_dim"), *(layer.shape[-1] for layer in layers)]
+    return model.number("embedding_length") in widths
 
 
 def _projector(path: Path, header: Header) -> Companion:

@@ -102,7 +102,8 @@ def is_model(name: str) -> bool:
 
 def family(name: str) -> str:
     """The same for a model's quantizations, and for a projector that is named after it."""
-    return re.sub(r"[-_.]+", "-", _QUANT.sub("", _stem(name)).replace("MMPROJ", "")).strip("-")
+    bare = _QUANT.sub("", _stem(name).replace("FP4_MOE", "FP4")).replace("MMPROJ", "")
+    return re.sub(r"[-_.]+", "-", bare).strip("-")
 
 
 def families(names: Iterable[str]) -> set[str]:
@@ -110,8 +111,18 @@ def families(names: Iterable[str]) -> set[str]:
     return {family(name) for name in names if is_model(name)}
 
 
-def is_quant(name: str) -> bool:
-    return bool(_QUANT.fullmatch(name.upper()))
+def names_quant(name: str) -> bool:
+    return bool(_QUANT.search(name.upper()))
+
+
+def snapshot_of(path: Path) -> Path | None:
+    """Return the folder of the repo's revision, if the file lies in a cache of the hub."""
+    return next((each for each in path.parents if each.match("models--*/snapshots/*")), None)
+
+
+def files_within(folder: Path) -> list[str]:
+    """List the files in a folder and in its folders, by the names that a repo would give them."""
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()]
 
 
 def projectors(names: Iterable[str], model: str) -> list[str]:
@@ -124,6 +135,22 @@ def projectors(names: Iterable[str], model: str) -> list[str]:
 
     found = (n for n in names if "mmproj" in _base(n).lower() and n.lower().endswith(".gguf"))
     return sorted((name for name in found if not _base(name).startswith(".")), key=rank)
+
+
+def projectors_for(names: Iterable[str], model: str) -> list[str]:
+    """Return the projectors that may be this model's, with the nearest and best first.
+
+    If some are named after the model, only those count.
+    """
+    found = projectors(names, model)
+    own = [name for name in found if family(name) == family(model)]
+    above = PurePosixPath(model).parents
+
+    def distance(name: str) -> int:
+        folder = PurePosixPath(name).parent
+        return above.index(folder) if folder in above else len(above)
+
+    return sorted(own or found, key=distance)
 
 
 def check(path: Path) -> Path:

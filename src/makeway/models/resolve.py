@@ -75,9 +75,8 @@ def _pull(name: ModelName) -> Record:
         can_be_made and (name.quant or DEFAULT_QUANT) not in gguf_files.by_quant(repo.files)
     ):
         quant, file = gguf_files.choose(repo.files, name.quant, repo.name, _memory())
-        projectors = gguf_files.projectors(repo.files, "")
-        own = [each for each in projectors if gguf_files.family(each) == gguf_files.family(file)]
-        path = repo.download(gguf_files.parts_of(file) + (own or projectors)[:1]) / file
+        projector = gguf_files.projectors_for(repo.files, file)[:1]
+        path = repo.download(gguf_files.parts_of(file) + projector) / file
         return _downloaded(Record(repo.name, quant, repo.revision, str(path), not name.quant))
     if "adapter_config.json" in repo.files and not weights:
         raise ModelError(f"{repo.name} is a LoRA adapter. {USE_ADAPTER}")
