@@ -1,14 +1,19 @@
+import hashlib
 import json
 from pathlib import Path
 
 import pytest
+from huggingface_hub import scan_cache_dir
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
+from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
 from makeway.models.starter import STARTER, model_or_starter
+from makeway.protocol.settings import EngineSettings
 from tests.support.hub import TOKEN, stand_in
 from tests.support.processes import makeway
-from tests.support.tiny import write_folder, write_gguf
+from tests.support.tiny import write_folder, write_gguf, write_projector
 
 
 @pytest.fixture
@@ -55,6 +60,78 @@ def test_a_repos_projector_comes_and_goes_with_its_models(hub):
     for quant, is_left in (("Q8_0", True), ("Q4_0", False)):
         assert makeway("rm", f"org/m:{quant}").returncode == 0
         assert projector.exists() == is_left
+
+
+@pytest.mark.parametrize(
+    ("model", "projector"),
+    [
+        ("m-Q4_K_M/m-Q4_K_M.gguf", "mmproj-F16.gguf"),
+        ("any/depth/m-Q4_K_M.gguf", "vision/mmproj-F16.gguf"),
+        ("small/m-Q4_K_M.gguf", "small/mmproj-F32.gguf"),
+    ],
+)
+def test_the_projector_that_was_pulled_is_used_wherever_it_lies(hub, model, projector):
+    gguf_repo(hub, "org/m", model, "other/mmproj-unrelated.gguf")
+    (file := hub.root / "org/m" / projector).parent.mkdir(exist_ok=True)
+    write_projector(file, "gemma3")
+    path = Path(makeway("pull", "org/m").stdout.strip())
+    found = ModelFile("m", path, EngineSettings()).projector.path
+    assert hub.downloads == [model, projector] and found.match(projector)
+    assert makeway("rm", "org/m").returncode == 0
+    assert not found.exists()
+
+
+def pulled_as_shared(name, cache):
+    """Pull a model, and share its content as the hub's library does after a download by Xet."""
+    path = Path(makeway("pull", name).stdout.strip())
+    blob, content = (path.parent / path.readlink()).resolve(), path.read_bytes()
+    assert publish_blob_to_shared_store(
+        blob_path=str(blob),
+        xet_hash=hashlib.sha256(content).hexdigest(),
+        cache_dir=cache,
+        expected_size=len(content),
+    )
+    return path
+
+
+def test_content_that_two_repos_share_goes_with_the_last_of_them(hub, tmp_path):
+    names, cache = ["org/m", "mirror/m"], tmp_path / "hf/hub"
+    for name in names:
+        gguf_repo(hub, name, "m-Q8_0.gguf")
+    first, second = (pulled_as_shared(name, cache) for name in names)
+    assert (content := first.resolve()) == second.resolve()
+    assert "freed 0 MB" in makeway("rm", "org/m").stderr
+    assert second.exists() and not first.exists() and listed() == ["mirror/m:Q8_0"]
+    # The cache that holds a model counts, even if another cache is in use by now.
+    assert makeway("rm", "mirror/m", HF_HOME=str(tmp_path / "elsewhere")).returncode == 0
+    assert not content.exists() and not scan_cache_dir(cache).warnings
+
+
+def test_a_file_stays_while_another_name_needs_it(hub):
+    gguf_repo(hub, "org/m", "m-Q8_0.gguf")
+    (hub.root / "org/m/m-Q4_0.gguf").write_bytes((hub.root / "org/m/m-Q8_0.gguf").read_bytes())
+    for quant in ("Q8_0", "Q4_0", "m-Q4_0"):
+        assert makeway("pull", f"org/m:{quant}").returncode == 0
+    for quant in ("Q8_0", "Q4_0"):
+        assert makeway("rm", f"org/m:{quant}").returncode == 0
+    assert listed() == ["org/m:M-Q4_0"]
+
+
+def test_a_model_that_was_pulled_at_two_revisions_goes_from_both(hub, tmp_path):
+    gguf_repo(hub, "org/m", "m-Q8_0.gguf", "mmproj-F16.gguf")
+    first = makeway("pull", "org/m").stdout
+    (hub.root / "org/m/README.md").write_text("This changes the revision.")
+    assert makeway("pull", "org/m").stdout != first
+    assert makeway("rm", "org/m").returncode == 0
+    assert scan_cache_dir(tmp_path / "hf/hub").size_on_disk == 0
+
+
+def test_nothing_is_deleted_from_a_damaged_cache(hub):
+    gguf_repo(hub, "org/m", "m-Q8_0.gguf")
+    path = Path(makeway("pull", "org/m").stdout.strip())
+    path.with_name("broken").symlink_to("nowhere")
+    assert "cache is damaged" in makeway("rm", "org/m").stderr
+    assert listed() == ["org/m:Q8_0"]
 
 
 def test_a_repo_that_gains_a_better_default_has_only_that(hub):

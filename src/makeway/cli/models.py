@@ -61,9 +61,8 @@ def rm(model: Annotated[str, typer.Argument(help="Without :QUANT, every quantiza
     if not records:
         raise ModelError(f"{model} was not pulled. `makeway models` lists what was.")
     for record in records:
-        freed = readable_size(record.size)
-        store.remove(record)
-        say(f"Removed {record.source}:{record.quant} ({freed}).")
+        freed = readable_size(store.remove(record))
+        say(f"Removed {record.source}:{record.quant}, which freed {freed}.")
     source = records[0].source
     if any(record.converted for record in records) and not ModelName(source).path:
         say(f"Other tools share its download. To delete that too: hf cache rm model/{source}")

@@ -1,6 +1,6 @@
-"""List and download a repo on the Hugging Face hub, through its standard cache."""
+"""List, download and delete the files of a Hugging Face repo, through the standard cache."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -63,12 +63,31 @@ def gguf_repos_of(name: str) -> list[str]:
     return []
 
 
+def delete(folder: Path, paths: Iterable[Path]) -> int:
+    """Delete files within a repo's folder in the cache, and return the bytes that this frees.
+
+    The hub's library keeps the content that another name, revision or repo still links to.
+    """
+    cache = scan_cache_dir(folder.parent)
+    repo = next((each for each in cache.repos if each.repo_path.name == folder.name), None)
+    if repo is None:
+        raise ModelError(
+            f"The hub's cache is damaged in {folder}, so nothing was deleted. `hf cache ls "
+            "--show-warnings` says how. Mend that, or delete the folder with all its models."
+        )
+    doomed = {repo.repo_path / path.relative_to(folder) for path in paths}
+    files = (file for revision in repo.revisions for file in revision.files)
+    deletion = cache.delete_files(*(file for file in files if file.file_path in doomed))
+    deletion.execute()
+    return deletion.expected_freed_size
+
+
 def _cached(name: str) -> Repo | None:
     try:
         repos = [repo for repo in scan_cache_dir().repos if repo.repo_id == name]
     except CacheNotFound:
         return None
-    revisions = [revision for repo in repos for revision in repo.revisions]
+    revisions = [revision for repo in repos for revision in repo.revisions if revision.files]
     if not revisions:
         return None
     newest = max(revisions, key=lambda revision: revision.last_modified)

@@ -6,7 +6,6 @@ so a model exists whole or not at all.
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from makeway.errors import ModelError
 from makeway.home import home, write_private
-from makeway.models.gguf_files import part_paths, projectors
+from makeway.models.gguf_files import files_within, part_paths, projectors, snapshot_of
 
 FORMAT = 1
 
@@ -72,15 +71,35 @@ def add(record: Record) -> Record:
     return record
 
 
-def remove(record: Record) -> None:
+def remove(record: Record) -> int:
+    """Delete a model with the files that no other model needs, and return the bytes freed."""
+    freed = _delete_converted(record) if record.converted else _delete_downloaded(record)
     _record_path(record).unlink()
-    beside = record.path.parent
-    names = projectors(os.listdir(beside), record.path.name)
-    if records(record.source):  # The other quantizations may need them.
-        names = [name for name in names if record.converted and name == f"mmproj-{record.file}"]
-    for part in [*part_paths(record.path), *(beside / name for name in names)]:
-        part.resolve().unlink(missing_ok=True)  # The hub's cache links each name to a blob.
-        part.unlink(missing_ok=True)
+    return freed
+
+
+def _delete_converted(record: Record) -> int:
+    projector = record.path.with_name(f"mmproj-{record.file}")
+    paths = [path for path in (*part_paths(record.path), projector) if path.exists()]
+    freed = sum(path.stat().st_size for path in paths)
+    for path in paths:
+        path.unlink()
+    return freed
+
+
+def _delete_downloaded(record: Record) -> int:
+    from makeway.models import hub  # The hub's library is slow to import.
+
+    if not (own := snapshot_of(record.path)):
+        return 0
+    others = [other.path for other in records() if other != record]
+    paths: list[Path] = []
+    for snapshot in own.parent.glob("*/"):  # Earlier pulls link to the same content.
+        if (model := snapshot / record.path.relative_to(own)) not in others:
+            paths += part_paths(model)
+        if snapshot not in map(snapshot_of, others):  # Other quantizations need the projectors.
+            paths += [snapshot / name for name in projectors(files_within(snapshot), "")]
+    return hub.delete(own.parents[1], paths)
 
 
 @contextmanager
