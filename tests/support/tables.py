@@ -1,6 +1,7 @@
 """Save and read tables as users do."""
 
 import json
+import zlib
 
 from makeway.jobs.inputs.table import MAX_ROWS, TableInput, read_rows
 from makeway.jobs.options import BatchOptions
@@ -41,15 +42,24 @@ def read(path, prompt="", **options):
     return [table.columns, *rows], table.assumptions.sentence(with_options=True) or ""
 
 
-def pdf(text):
-    """One page. Readers rebuild the missing index of objects."""
-    stream = f"BT /F 12 Tf 20 50 Td ({text}) Tj ET"
-    font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+def pdf(text, drawing=b""):
+    """One page, with these drawing commands. Readers rebuild the missing index of objects."""
+    stream = zlib.compress(f"BT /F 12 Tf 20 50 Td ({text}) Tj ET\n".encode() + drawing)
+    font = b"/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
-        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 100]/Contents 4 0 R{font}>>",
-        f"<</Length {len(stream)}>>stream\n{stream}\nendstream",
+        b"<</Type/Catalog/Pages 2 0 R>>",
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 100]/Contents 4 0 R%b>>" % font,
+        b"<</Length %d/Filter/FlateDecode>>stream\n%b\nendstream" % (len(stream), stream),
     ]
-    body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()
+    body = b"".join(b"%d 0 obj\n%b\nendobj\n" % each for each in enumerate(objects, 1))
+    return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>\n%%EOF"
+
+
+def written(source, template, output, result):
+    """Write the table's rows to `output`, each with this result."""
+    table = table_input(source, template)
+    stored = json.loads(json.dumps(list(table.rows())))
+    finished = [(position, row, result) for position, row in enumerate(stored)]
+    TableOutput(table.task).write(output, output.suffix, finished)
+    return output

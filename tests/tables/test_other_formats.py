@@ -16,11 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from makeway.errors import RequestError
-from makeway.jobs.output import TableOutput
 from makeway.tables import extras
 from makeway.tables import read as reading
 from makeway.tables.write import check_output, write_table
-from tests.support.tables import pdf, prompts, read, saved, table_input
+from tests.support.tables import pdf, prompts, read, saved, table_input, written
 
 NOON = datetime.datetime(2024, 3, 1, 12)
 TYPED = {
@@ -40,13 +39,6 @@ TYPED = {
     "map": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int32())),
     "flag": pa.array([True, False]),
 }
-
-
-def written(source, template, output, result):
-    rows = table_input(source, template)
-    finished = [(n, row, result) for n, row in enumerate(rows.rows())]
-    TableOutput(rows.task).write(output, output.suffix, finished)
-    return output
 
 
 def test_parquet_keeps_its_types_and_values(tmp_path):
@@ -141,8 +133,9 @@ def test_a_folder_has_a_row_for_each_document(tmp_path):
     table = table_input(folder, "{file}: {text}")
     faults = list(filter(None, map(table.task.prompt.fault, table.rows())))
     assert faults[0].startswith("Can't read cut.docx") and "may be a scan" in faults[1]
-    sheet = openpyxl.load_workbook(written(folder, "{text}", tmp_path / "o.xlsx", {})).active
-    assert sheet["B4"].value.endswith("…")
+    book = openpyxl.load_workbook(written(folder, "{text}", tmp_path / "o.xlsx", {}))
+    first, _ = book.active["B4"].value.split("…")
+    assert first + book["Long cells"]["D2"].value == files["c.txt"].strip()
     assert prompts(folder / "b.PDF", "{file} {text}") == ["b.PDF An invoice"]
 
 

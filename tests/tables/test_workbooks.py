@@ -156,7 +156,7 @@ def test_files_of_other_writers(tmp_path, changes):
 
 def test_an_empty_formatted_cell_far_away_makes_no_row_longer(tmp_path):
     path = workbook(tmp_path, {"XFD2": "0%", "A900000": "0%"}, Data=ROWS)
-    assert [len(cells) for _, cells in Workbook(path).rows("Data")] == [2, 2, 2, 0]
+    assert [len(row.cells) for row in Workbook(path).rows("Data")] == [2, 2, 2, 0]
 
 
 def test_the_sheet_with_rows_is_chosen(tmp_path):

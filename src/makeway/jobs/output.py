@@ -7,7 +7,8 @@ from makeway.jobs.options import BatchOptions, TableJobOptions
 from makeway.jobs.rows import Answered, has_answer
 from makeway.jobs.store.corrections import UserLabels
 from makeway.jobs.tasks.base import TableTask
-from makeway.tables.cells import SHEET_CELL, Cell
+from makeway.tables.cells import Cell
+from makeway.tables.hidden import HiddenPositions
 from makeway.tables.write import distinct, write_table
 
 
@@ -41,8 +42,8 @@ class TableOutput:
 
     def write(self, draft: Path, kind: str, answered: Iterable[Answered]) -> None:
         layout = self._task.layout
-        clips = layout.has_documents and kind == ".xlsx"
-        rows = ((_clipped(row) if clips else row) + added for _, row, added in self.rows(answered))
+        hidden = HiddenPositions(layout.hidden_rows)
+        rows = (hidden.marked(at, row + added) for at, row, added in self.rows(answered))
         write_table(
             draft,
             kind,
@@ -51,11 +52,5 @@ class TableOutput:
             own=len(layout.columns),
             from_csv=layout.delimited,
             arrow_schema=layout.arrow_schema,
+            hidden_columns=layout.hidden_columns,
         )
-
-
-def _clipped(row: list[Cell]) -> list[Cell]:
-    """A sheet's cell can't hold a long document, and the file still has it. Escapes take room."""
-    name, text = row
-    is_long = isinstance(text, str) and len(text) > SHEET_CELL // 2
-    return [name, f"{text[: SHEET_CELL // 2]}…" if is_long else text]

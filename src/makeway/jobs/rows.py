@@ -31,6 +31,10 @@ class Layout:
     """Whether a line of a batch file asks for a random answer."""
     has_logprobs: bool = False
     """Whether a line of a batch file asks for log probabilities."""
+    hidden_columns: Items[int] = field(default_factory=list)
+    """The indexes of the columns that a workbook hid."""
+    hidden_rows: str | None = None
+    """Which of the job's rows a workbook hid, as `makeway.tables.hidden` packs them."""
 
 
 class Row(NamedTuple):

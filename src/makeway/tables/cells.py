@@ -6,7 +6,7 @@ import json
 import math
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,12 @@ Row = tuple[int, list[Cell]]
 """With the line on which it starts."""
 
 MAX_ROW_CHARACTERS = 4 * 2**20
+MAX_ROW_BYTES = 6 * MAX_ROW_CHARACTERS
+"""The size of a row in JSON, where a character may take six bytes."""
 SHEET_CELL = 32_767
 """The characters that a spreadsheet's cell can hold."""
+SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384
+"""The size of a sheet, below its header."""
 _TAG = "$makeway"
 ABSENT: Cell = {_TAG: "absent"}
 """A key that this JSON object doesn't have, though others do."""
@@ -45,6 +49,8 @@ class Table:
     """Whether some of those documents can be shown as images."""
     arrow_schema: str | None = None
     """Of a Parquet file, in base64."""
+    hidden_columns: Sequence[int] = ()
+    """The indexes of the columns that a sheet doesn't show. Such a row is a `HiddenRow`."""
 
 
 def from_value(value: Any, *, is_nested: bool = False) -> Cell:
@@ -72,8 +78,17 @@ def unreadable(why: str) -> dict[str, Any]:
     return {_TAG: "unreadable", "why": why}
 
 
+def ended_its_reader(why: str) -> dict[str, Any]:
+    """The cell of a document that went past a limit, or crashed its reader."""
+    return unreadable(why) | {"ended_its_reader": True}
+
+
+def has_ended_its_reader(cell: Cell) -> bool:
+    return bool(why_unreadable(cell)) and "ended_its_reader" in cell
+
+
 def why_unreadable(cell: Cell) -> str | None:
-    return cell["why"] if isinstance(cell, dict) and cell.get(_TAG) == "unreadable" else None
+    return cell["why"] if _kind(cell) == "unreadable" else None
 
 
 def from_moment(moment: datetime.date | datetime.time, pattern: str | None = None) -> Cell:
@@ -88,15 +103,43 @@ def from_number(number: float, pattern: str) -> Cell:
     return {_TAG: "number", "value": number, "format": pattern}
 
 
+def from_duration(duration: datetime.timedelta, days: float, pattern: str) -> Cell:
+    """A sheet holds a duration as a number of `days`, and shows it as hours and minutes."""
+    minutes, seconds = divmod(round(abs(duration.total_seconds())), 60)
+    text = f"{'-' * (duration.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return {_TAG: "duration", "text": text, "value": days, "format": pattern}
+
+
+def with_nanoseconds(
+    moment: datetime.datetime | datetime.time, nanoseconds: int, separator: str
+) -> str:
+    """Write a time in ISO's form, with the three digits that follow its microseconds."""
+    precision = "microseconds" if nanoseconds else "auto"
+    text = moment.isoformat(timespec=precision).replace("T", separator)
+    return re.sub(r"\.\d{6}", rf"\g<0>{nanoseconds:03}", text, count=1) if nanoseconds else text
+
+
+def sheet_number(cell: Cell) -> float | None:
+    """Return the number that a sheet holds behind the cell's format."""
+    return cell["value"] if _kind(cell) in ("number", "duration") else None
+
+
+def _kind(cell: Cell) -> object:
+    return cell.get(_TAG) if isinstance(cell, dict) else None
+
+
 def number_format(cell: Cell) -> str | None:
     return cell.get("format") if isinstance(cell, dict) and _TAG in cell else None
 
 
 def as_value(cell: Cell) -> Cell:
     """For a file that holds no formats: a number with all its digits, and a date as text."""
-    if isinstance(cell, dict) and cell.get(_TAG) == "number":
+    if _kind(cell) == "number":
         return cell["value"]
-    return as_text(cell) if as_moment(cell) is not None or why_unreadable(cell) else cell
+    moment = as_moment(cell)
+    if isinstance(moment, datetime.datetime | datetime.time):
+        return with_nanoseconds(moment, cell.get("ns", 0), " ")
+    return as_text(cell) if moment or _kind(cell) in ("duration", "unreadable") else cell
 
 
 def as_moment(cell: Cell) -> datetime.date | datetime.time | None:
@@ -110,8 +153,10 @@ def as_text(cell: Cell) -> str:
         return cell
     if cell is None or cell == ABSENT or why_unreadable(cell):
         return ""
-    if isinstance(cell, dict) and cell.get(_TAG) == "number":
+    if _kind(cell) == "number":
         return shown(cell["value"], cell["format"])
+    if _kind(cell) == "duration":
+        return str(cell["text"])
     moment = as_moment(cell)
     return json.dumps(cell, ensure_ascii=False) if moment is None else str(moment)
 

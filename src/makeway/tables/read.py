@@ -34,7 +34,7 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
         return read_documents(path, wanted, options.encoding, assumptions)
     if kind == ".parquet":
         require_extra(kind)
-        from makeway.tables.parquet import read_parquet
+        from makeway.tables.read_parquet import read_parquet
 
         return read_parquet(path, assumptions)
     if kind in WORKBOOKS:

@@ -1,14 +1,17 @@
 """Read a table from an Excel workbook: choose the sheet, find its header, and fill merged cells."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from makeway.errors import OptionError, RequestError
 from makeway.tables import header as headers
 from makeway.tables.assumptions import Assumptions, ReadOptions
-from makeway.tables.cells import Cell, Row, Table, as_text, no_rows, plain_name
-from makeway.tables.workbook import UNCALCULATED, Merge, Workbook
+from makeway.tables.cells import Cell, Row, Table, as_text, is_blank, no_rows, plain_name
+from makeway.tables.hidden import HiddenRow
+from makeway.tables.sheet_columns import SheetColumns, letters
+from makeway.tables.workbook import UNCALCULATED, Merge, SheetRow, Workbook
 
 
 def sheets_with_rows(path: Path) -> list[str]:
@@ -25,36 +28,74 @@ def read_xlsx(
     name = _choose_sheet(book, wanted, options.sheet)
     if options.sheet is None and sum(book.visible.values()) > 1:
         assumptions.add(f"the sheet {name!r}", "--sheet")
-    if options.header_row is None:
-        top = _top(book, name)
-        index = headers.find_header(top, wanted)
-        header, below = top[index], top[index + 1 :]
-        headers.note_title(assumptions, "row", top[:index], header)
-    else:
-        rows = _without_formulas(book.rows(name))
-        header, below = headers.given_header(rows, options.header_row, f"{path}, row")
-    width = max(headers.extent(cells) for _, cells in (header, *below))
-    columns = [as_text(cell) for cell in _padded(header[1], width)]
+    last_rows = _last_rows(book, name)
+    layout = SheetColumns(last_rows)
+    header, below = _header(_as_seen(book.rows(name), layout), path, wanted, options, assumptions)
+    filled_below = (layout.place(at) + 1 for at, last in last_rows.items() if last > header[0])
+    width = max(*(headers.extent(cells) for _, cells in (header, *below)), *filled_below, 0)
+    columns = [as_text(cell) for cell in header[1][:width]]
+    if options.header_row == 0:
+        columns = [f"column_{at + 1}" for at in layout.kept[:width]]
+    if gaps := [letters(gap) for gap in layout.gaps if layout.place(gap[0]) < width]:
+        assumptions.add(f"that the empty columns {', '.join(gaps)} are no part of the table")
     used = [index for index, column in enumerate(columns) if plain_name(column) in wanted]
-    merges = [merge for merge in book.merges(name) if merge.top > header[0]]
+    merges = [layout.merge(merge) for merge in book.merges(name) if merge.top > header[0]]
+    hidden = book.hidden_columns(name)
+    hidden_columns = [index for index, at in enumerate(layout.kept[:width]) if at in hidden]
 
     def body() -> Iterator[Row]:
-        own = (row for row in book.rows(name) if row[0] > header[0] and row[1])
+        own, hidden_rows = _below(book.rows(name), header[0], layout, width, path), 0
         for number, cells in _with_merges(own, merges, width):
-            if headers.filled(_calculated(cells[width:])):
-                raise RequestError(
-                    f"{path}, row {number} has {len(cells)} cells, but the header has {width}. "
-                    "Name every column."
-                )
             if any(cells[index] is UNCALCULATED for index in used):
                 raise RequestError(
                     f"{path}, row {number} has a formula without its result. "
                     "Open the file in a spreadsheet and save it."
                 )
-            if headers.filled(cells := _calculated(cells[:width])):
+            cells[:] = (None if cell is UNCALCULATED else cell for cell in cells)
+            if headers.filled(cells):
+                hidden_rows += isinstance(cells, HiddenRow)
                 yield number, cells
+        _note_hidden(assumptions, hidden_rows, len(hidden_columns))
 
-    return Table(columns, body, assumptions, unit="row")
+    return Table(columns, body, assumptions, unit="row", hidden_columns=hidden_columns)
+
+
+def _header(
+    rows: Iterator[Row],
+    path: Path,
+    wanted: set[str],
+    options: ReadOptions,
+    assumptions: Assumptions,
+) -> tuple[Row, list[Row]]:
+    """Return the header, and a sample of the rows below it."""
+    if options.header_row is not None:
+        return headers.given_header(rows, options.header_row, f"{path}, row")
+    top = headers.sample(rows)
+    index = headers.find_header(top, wanted)
+    headers.note_title(assumptions, "row", top[:index], top[index])
+    return top[index], top[index + 1 :]
+
+
+def _below(
+    rows: Iterator[SheetRow], header: int, layout: SheetColumns, width: int, path: Path
+) -> Iterator[Row]:
+    known = set(layout.kept[:width])
+    for number, cells, is_hidden in rows:
+        if number > header and cells:
+            if any(_has_value(cells[column]) for column in cells.keys() - known):
+                raise RequestError(
+                    f"{path}, row {number} has {max(cells) + 1} cells, but the header has {width}. "
+                    "Name every column."
+                )
+            own = layout.cells(cells)[:width]
+            yield number, HiddenRow(own) if is_hidden else own
+
+
+def _note_hidden(assumptions: Assumptions, rows: int, columns: int) -> None:
+    counts = {"row": rows, "column": columns}
+    if named := [f"{n:,} hidden {unit}{'s' * (n > 1)}" for unit, n in counts.items() if n]:
+        verb = "is" if rows + columns == 1 else "are"
+        assumptions.add(f"that {' and '.join(named)} {verb} part of the table")
 
 
 def _choose_sheet(book: Workbook, wanted: set[str], given: str | None) -> str:
@@ -82,13 +123,38 @@ def _choose_sheet(book: Workbook, wanted: set[str], given: str | None) -> str:
 
 
 def _top(book: Workbook, sheet: str) -> list[Row]:
-    top = headers.sample(_without_formulas(book.rows(sheet)))
-    width = max((len(cells) for _, cells in top), default=0)
-    return [(number, _padded(cells, width)) for number, cells in top]
+    top = _first_rows(book, sheet)
+    return list(_as_seen(top, SheetColumns(_last_filled(top))))
 
 
-def _without_formulas(rows: Iterator[Row]) -> Iterator[Row]:
-    return ((n, ["=" if cell is UNCALCULATED else cell for cell in cells]) for n, cells in rows)
+def _first_rows(book: Workbook, sheet: str) -> list[SheetRow]:
+    filled = (row for row in book.rows(sheet) if any(map(_is_seen, row.cells.values())))
+    return list(islice(filled, headers.SAMPLE_ROWS))
+
+
+def _last_rows(book: Workbook, sheet: str) -> dict[int, int]:
+    """The whole sheet is parsed for this only if it uses more columns than its first rows do."""
+    last_rows = _last_filled(_first_rows(book, sheet))
+    is_complete = book.columns_in_use(sheet) <= last_rows.keys()
+    return last_rows if is_complete else _last_filled(book.rows(sheet))
+
+
+def _last_filled(rows: Iterable[SheetRow]) -> dict[int, int]:
+    """Return each filled column, with the last of these rows in which it is filled."""
+    return {at: row.number for row in rows for at, cell in row.cells.items() if _is_seen(cell)}
+
+
+def _as_seen(rows: Iterable[SheetRow], layout: SheetColumns) -> Iterator[Row]:
+    for row in rows:
+        yield row.number, ["=" if c is UNCALCULATED else c for c in layout.cells(row.cells)]
+
+
+def _is_seen(cell: Cell) -> bool:
+    return cell is UNCALCULATED or not is_blank(cell)
+
+
+def _has_value(cell: Cell) -> bool:
+    return cell is not UNCALCULATED and not is_blank(cell)
 
 
 def _with_merges(rows: Iterator[Row], merges: list[Merge], width: int) -> Iterator[Row]:
@@ -96,7 +162,6 @@ def _with_merges(rows: Iterator[Row], merges: list[Merge], width: int) -> Iterat
     waiting = deque(merges)
     begun: dict[Merge, Cell] = {}
     for number, cells in rows:
-        cells += [None] * (width - len(cells))
         begun = {merge: value for merge, value in begun.items() if merge.bottom >= number}
         while waiting and waiting[0].top <= number:
             merge = waiting.popleft()
@@ -106,11 +171,3 @@ def _with_merges(rows: Iterator[Row], merges: list[Merge], width: int) -> Iterat
             for column in range(merge.left, min(merge.right + 1, width)):
                 cells[column] = value
         yield number, cells
-
-
-def _calculated(cells: list[Cell]) -> list[Cell]:
-    return [None if cell is UNCALCULATED else cell for cell in cells]
-
-
-def _padded(cells: list[Cell], width: int) -> list[Cell]:
-    return (cells + [None] * width)[:width]

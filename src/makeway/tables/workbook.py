@@ -21,7 +21,7 @@ from openpyxl.utils import column_index_from_string, range_boundaries
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
 from makeway.errors import RequestError
-from makeway.tables.cells import Cell, Row, from_moment, from_number
+from makeway.tables.cells import SHEET_COLUMNS, Cell, from_duration, from_moment, from_number
 
 UNCALCULATED = object()
 """A formula that was saved without its result."""
@@ -31,6 +31,7 @@ _FORMATS = {**dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd"), **B
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
 """Only what XML can't hold is ever escaped, so anything else that looks like this is text."""
 _MERGE = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"']")
+_FILLED = re.compile(rb"<(?:\w+:)?c\s(?:[^>]*\s)?r=[\"']([A-Z]+)[^>]*(?<!/)>")
 _DAMAGE = (BadZipFile, ParseError, zlib.error, LookupError, ValueError, EOFError, RuntimeError)
 
 
@@ -40,6 +41,13 @@ class Merge(NamedTuple):
     left: int
     right: int
     """Rows count from 1, and columns from 0."""
+
+
+class SheetRow(NamedTuple):
+    number: int
+    cells: dict[int, Cell]
+    """The filled cells by their columns, which count from 0."""
+    is_hidden: bool
 
 
 class Workbook:
@@ -60,29 +68,40 @@ class Workbook:
         is_mac = any(e.get("date1904") in ("1", "true") for e in root.iterfind("{*}workbookPr"))
         self._epoch = MAC_EPOCH if is_mac else WINDOWS_EPOCH
 
-    def rows(self, sheet: str) -> Iterator[Row]:
-        """Each ends with its last filled cell."""
+    def rows(self, sheet: str) -> Iterator[SheetRow]:
         number = 0
         with self._open(self._sheets[sheet]) as file:
             for row in _elements(file, "row"):
                 number = int(row.get("r") or number + 1)
-                cells: list[Cell] = []
+                cells: dict[int, Cell] = {}
                 column = 0
                 for element in row:
                     letters = element.get("r", "").rstrip("0123456789")
                     column = column_index_from_string(letters) if letters else column + 1
                     if len(element) and (cell := self._cell(element)) not in (None, ""):
-                        cells += [None] * (column - len(cells))
                         cells[column - 1] = cell
-                yield number, cells
+                yield SheetRow(number, cells, _is_hidden(row, "ht"))
+
+    def hidden_columns(self, sheet: str) -> set[int]:
+        """They are listed before the rows, and count from 0 here."""
+        hidden: set[int] = set()
+        with self._open(self._sheets[sheet]) as file:
+            for _, element in iterparse(file, ("start",)):
+                if _name(element) == "sheetData":
+                    break
+                if _name(element) == "col" and _is_hidden(element, "width"):
+                    first, last = int(element.get("min", 1)), int(element.get("max", 0))
+                    hidden.update(range(max(first - 1, 0), min(last, SHEET_COLUMNS)))
+        return hidden
+
+    def columns_in_use(self, sheet: str) -> set[int]:
+        """Estimate quickly which columns have values. A cell that names no column is missed."""
+        with self._open(self._sheets[sheet]) as file:
+            return {column_index_from_string(each.decode()) - 1 for each in _found(_FILLED, file)}
 
     def merges(self, sheet: str) -> list[Merge]:
-        """They are listed after the rows. Searching for them is much quicker than parsing."""
-        found, tail = set(), b""
         with self._open(self._sheets[sheet]) as file:
-            for chunk in iter(partial(file.read, 2**20), b""):
-                found.update(_MERGE.findall(tail + chunk))
-                tail = chunk[-256:]
+            found = _found(_MERGE, file)
             boxes = [[int(edge or 0) for edge in range_boundaries(ref.decode())] for ref in found]
         return sorted(Merge(top, bottom, left - 1, right - 1) for left, top, right, bottom in boxes)
 
@@ -118,6 +137,8 @@ class Workbook:
             moment = from_excel(number, self._epoch, is_timedelta_format(pattern))
         except OverflowError:
             return number
+        if isinstance(moment, timedelta):
+            return from_duration(moment, number, pattern)
         return _moment(moment, pattern)
 
     @cached_property
@@ -175,6 +196,20 @@ def _elements(file: IO[bytes], name: str) -> Iterator[Element]:
             parent.clear()
 
 
+def _found(pattern: re.Pattern[bytes], file: IO[bytes]) -> set[bytes]:
+    """Searching a sheet is much quicker than parsing it."""
+    found, tail = set(), b""
+    for chunk in iter(partial(file.read, 2**20), b""):
+        found.update(pattern.findall(tail + chunk))
+        tail = chunk[-256:]
+    return found
+
+
+def _is_hidden(element: Element, size: str) -> bool:
+    """Some programs hide a row or a column by giving it no size."""
+    return element.get("hidden") in ("1", "true") or element.get(size) in ("0", "0.0")
+
+
 def _name(element: Element) -> str:
     return element.tag.rpartition("}")[2]
 
@@ -191,8 +226,7 @@ def _unescaped(text: str) -> str:
 
 def _moment(moment: date | time | timedelta, pattern: str) -> Cell:
     if isinstance(moment, timedelta):
-        minutes, seconds = divmod(round(abs(moment.total_seconds())), 60)
-        return f"{'-' * (moment.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        return from_duration(moment, moment / timedelta(days=1), pattern)
     if isinstance(moment, datetime) and moment.time() == time():
         moment = moment.date()
     return from_moment(moment, pattern)

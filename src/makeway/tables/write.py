@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,8 @@ from typing import BinaryIO
 from makeway.errors import RequestError
 from makeway.tables.cells import (
     ABSENT,
+    SHEET_COLUMNS,
+    SHEET_ROWS,
     Cell,
     as_text,
     as_value,
@@ -26,7 +28,6 @@ from makeway.tables.extras import require_extra
 
 _TEXT_KINDS = (".csv", ".tsv", ".jsonl")
 KINDS = (*_TEXT_KINDS, ".xlsx", ".parquet")
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
@@ -38,11 +39,11 @@ def check_output(path: Path, rows: int = 0, columns: int = 0) -> None:
             f"The first three may be followed by {', '.join(COMPRESSIONS)}."
         )
     require_extra(kind_of(path))
-    if path.suffix.lower() == ".xlsx" and rows > _SHEET_ROWS:
-        raise RequestError(f"A sheet holds {_SHEET_ROWS:,} rows, not {rows:,}. Write CSV or JSONL.")
-    if path.suffix.lower() == ".xlsx" and columns > _SHEET_COLUMNS:
+    if path.suffix.lower() == ".xlsx" and rows > SHEET_ROWS:
+        raise RequestError(f"A sheet holds {SHEET_ROWS:,} rows, not {rows:,}. Write CSV or JSONL.")
+    if path.suffix.lower() == ".xlsx" and columns > SHEET_COLUMNS:
         raise RequestError(
-            f"A sheet holds {_SHEET_COLUMNS:,} columns, not {columns:,}. Write CSV or JSONL."
+            f"A sheet holds {SHEET_COLUMNS:,} columns, not {columns:,}. Write CSV or JSONL."
         )
 
 
@@ -68,15 +69,16 @@ def write_table(
     own: int,
     from_csv: bool,
     arrow_schema: str | None = None,
+    hidden_columns: Sequence[int] = (),
 ) -> None:
     """The first `own` columns are the user's. If they came from CSV, they go back unchanged."""
     check_output(name := Path(f"output{kind}"), columns=len(columns))
     if kind == ".xlsx":
         from makeway.tables.write_xlsx import write_xlsx  # Slow to import.
 
-        write_xlsx(draft, columns, rows)
+        write_xlsx(draft, columns, rows, hidden_columns)
     elif kind == ".parquet":
-        from makeway.tables.parquet import write_parquet
+        from makeway.tables.write_parquet import write_parquet
 
         write_parquet(draft, _unique(columns), rows, arrow_schema)
     else:

@@ -1,24 +1,30 @@
 """Write rows as a workbook. A text that is too long for its cell goes on in a second sheet."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.utils import get_column_letter
 
-from makeway.tables.cells import SHEET_CELL, Cell, as_moment, as_text, as_value, number_format
+from makeway.tables.cells import SHEET_CELL, Cell, as_moment, as_text, number_format, sheet_number
+from makeway.tables.hidden import HiddenRow
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _OVERFLOW = "Long cells"
 _GOES_ON = f"… [goes on in the sheet {_OVERFLOW}]"
 
 
-def write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> None:
+def write_xlsx(
+    draft: Path, columns: list[str], rows: Iterable[list[Cell]], hidden_columns: Sequence[int]
+) -> None:
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Results")
+    for index in hidden_columns:
+        sheet.column_dimensions[get_column_letter(index + 1)].hidden = True
 
     def fitted(cell: Cell, number: int, column: str) -> Cell:
         text = as_text(cell).replace("\r\n", "\n") if isinstance(cell, str | list | dict) else ""
@@ -33,8 +39,11 @@ def write_xlsx(draft: Path, columns: list[str], rows: Iterable[list[Cell]]) -> N
 
     try:
         for number, cells in enumerate(chain([columns], rows), 1):
+            if isinstance(cells, HiddenRow):
+                sheet.row_dimensions[number].hidden = True
             pairs = zip(cells, columns, strict=True)
             sheet.append([_cell(sheet, fitted(cell, number, column)) for cell, column in pairs])
+            sheet.row_dimensions.clear()  # The row is written, and memory must not grow.
     except BaseException:
         for each in book.worksheets:
             each.close()
@@ -47,7 +56,7 @@ def _cell(sheet: Any, cell: Cell) -> Any:
     moment = None if getattr(moment, "tzinfo", None) else moment  # A sheet has no time zones.
     if moment is not None or number_format(cell):
         formatted = WriteOnlyCell(sheet)
-        formatted.value = as_value(cell) if moment is None else moment
+        formatted.value = sheet_number(cell) if moment is None else moment
         formatted.number_format = number_format(cell) or formatted.number_format
         return formatted
     # Excel keeps 15 digits of a number.

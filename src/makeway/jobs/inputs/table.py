@@ -21,7 +21,8 @@ from makeway.jobs.tasks.batch_file import BatchFileTask
 from makeway.jobs.tasks.choose import task_for
 from makeway.jobs.tasks.generate import GenerateTask
 from makeway.tables.assumptions import ReadOptions
-from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, Table, no_rows, plain_name, too_many_rows
+from makeway.tables.cells import MAX_ROW_BYTES, Cell, Table, no_rows, plain_name, too_many_rows
+from makeway.tables.hidden import HiddenRow, packed
 from makeway.tables.read import read_table
 from makeway.tables.template import check_spelling, column_named, names_in
 
@@ -78,10 +79,15 @@ class TableInput:
             self.checker = Checker(task)
         self.sample: list[int] | None = None
         """The positions of the sample's rows in the table."""
+        self._hidden = bytearray()
+        """Whether each row within the limit is hidden."""
         self.count, self.digest_of_all = self._check_rows()
-        self.digest = self.digest_of_all
         if options.sample and options.sample < self.count:
             self._draw_sample(options.sample)
+        self.digest = (
+            self._digest_of_chosen() if self.sample or self._images else self.digest_of_all
+        )
+        self.task.layout = replace(self.task.layout, hidden_rows=packed(self._hidden))
         if (
             isinstance(options, EmbedOptions)
             and options.group is not None
@@ -104,7 +110,7 @@ class TableInput:
         digest, size = hashlib.sha256(), 0
         group: list[tuple[list[Cell], Images]] = []
         for position, cells in self._chosen():
-            digest.update(encoded := self._encoded(cells))
+            digest.update(encoded := self._stamped(cells))
             images = self._images.read(position, cells) if self._images else None
             own = len(encoded) + (len(json.dumps(images)) if images else 0)
             if group and (len(group) == _GROUP_ROWS or size + own > _GROUP_BYTES):
@@ -126,33 +132,40 @@ class TableInput:
         """Rows are drawn by rank, so that a larger sample has all the rows of a smaller one."""
         draw = random.Random(getattr(self.task.options, "seed", None) or 0).random
         self.sample = sorted(heapq.nsmallest(size, range(self.count), lambda _: draw()))
+        self.count, self._hidden = size, bytearray(self._hidden[at] for at in self.sample)
+
+    def _digest_of_chosen(self) -> str:
         digest = hashlib.sha256()
         for cells in self.rows():
-            digest.update(self._encoded(cells))
-        self.count, self.digest = size, digest.hexdigest()
+            digest.update(self._stamped(cells))
+        return digest.hexdigest()
 
     def _check_rows(self) -> tuple[int, str]:
-        """Return the count and the digest of the rows within the limit."""
+        """Return the count and the digest of the rows within the limit, without their images."""
         digest, count, limit = hashlib.sha256(), 0, self.task.options.limit
         for count, (line, cells) in enumerate(self._table.rows(), 1):
             if count > self._max_rows:
                 raise too_many_rows(self._name, self._max_rows)
             encoded = self._encoded(cells)
-            too_long = len(encoded) > 6 * MAX_ROW_CHARACTERS and "The row is too long."
+            too_long = len(encoded) > MAX_ROW_BYTES and "The row is too long."
             if fault := too_long or self.task.input_fault(cells):
                 raise RequestError(f"{self._name}, {self._table.unit} {line}: {fault}")
             if isinstance(self.task, BatchFileTask):
                 self.task.note_line(cells)
             if limit is None or count <= limit:
                 digest.update(encoded)
+                self._hidden.append(isinstance(cells, HiddenRow))
         if not count:
             raise no_rows(self._name)
         return min(count, limit or count), digest.hexdigest()
 
-    def _encoded(self, cells: list[Cell]) -> bytes:
+    def _stamped(self, cells: list[Cell]) -> bytes:
+        """A stamp reads the row's image, so only the rows that the job takes get one."""
+        return self._encoded(cells, *(self._images.stamp(cells) if self._images else ()))
+
+    def _encoded(self, cells: list[Cell], *stamp: object) -> bytes:
         """A skipped row has a mark, so that a stored job which answered that row is replaced."""
-        stamp = self._images.stamp(cells) if self._images else []
-        return json.dumps(cells + stamp).encode() + b"-" * self.task.skips(cells)
+        return json.dumps([*cells, *stamp]).encode() + b"-" * self.task.skips(cells)
 
 
 def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions, Layout]:
@@ -171,7 +184,8 @@ def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions,
             )
         column_named(options.column, table.columns)
     kinds = table.delimited, table.has_documents, table.arrow_schema
-    return options, Layout(table.columns, image_column, *kinds)
+    hidden = list(table.hidden_columns)
+    return options, Layout(table.columns, image_column, *kinds, hidden_columns=hidden)
 
 
 def _with_examples(task: GenerateTask, source: ExampleSource | None) -> GenerateTask:
