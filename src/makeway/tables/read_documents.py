@@ -9,21 +9,20 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Any
-from zipfile import ZipFile
 
+from makeway.documents.process import ReaderEndedError
+from makeway.documents.read import text_of
 from makeway.errors import RequestError
 from makeway.tables.assumptions import Assumptions
-from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, Row, Table, unreadable
+from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, Row, Table, ended_its_reader, unreadable
 from makeway.tables.encoding import detect_encoding, lines_of
 from makeway.tables.extras import require_extra
 
 DOCUMENTS = (".pdf", ".docx")
 PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff")
 _TEXTS = (".txt", ".text", ".md", ".markdown", ".rst")
-_MOST_UNPACKED = 256 * 2**20
+_MOST_CHARACTERS = MAX_ROW_CHARACTERS // 2
 
 
 def read_documents(
@@ -92,65 +91,32 @@ def _is_for_looking(files: list[Path], wanted: set[str]) -> bool:
 
 
 def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
-    kind, parts, size = file.suffix.lower(), [], 0
+    kind = file.suffix.lower()
     if kind in PICTURES:
         return unreadable(f"{file.name} is a picture, and has no text.")
     try:
-        read = {".pdf": _pages, ".docx": _paragraphs}.get(kind)
-        for part in read(file) if read else _lines(file, encoding, assumptions):
-            if (size := size + len(part)) > MAX_ROW_CHARACTERS // 2:
-                return unreadable(f"{file.name} has over {MAX_ROW_CHARACTERS // 2:,} characters.")
-            parts.append(part)
+        if kind in DOCUMENTS:
+            text = text_of(file, most_characters=_MOST_CHARACTERS).strip()
+        else:
+            text = _plain_text(file, encoding, assumptions).strip()
+    except ReaderEndedError as error:
+        return ended_its_reader(str(error))
     except RequestError as error:
         return unreadable(str(error))
-    except Exception as error:  # Each library has its own errors for a damaged file.
+    except (OSError, ValueError, LookupError) as error:
         return unreadable(f"Can't read {file.name}: {str(error).rstrip('.')}.")
-    text = "".join(parts).strip()
     if not text and kind == ".pdf":
         return unreadable(f"{file.name} has no text. It may be a scan.")
     return text
 
 
-def _lines(file: Path, given: str | None, assumptions: Assumptions) -> Iterator[str]:
+def _plain_text(file: Path, given: str | None, assumptions: Assumptions) -> str:
     encoding = given or detect_encoding(file)
     if not (given or encoding.startswith("utf")):
         assumptions.add(f"the encoding {encoding} for some files", "--encoding")
-    return lines_of(file, encoding)
-
-
-def _pages(file: Path) -> Iterator[str]:
-    import pypdfium2
-
-    with closing(pypdfium2.PdfDocument(file)) as document:
-        for page in document:
-            with closing(page):
-                text = page.get_textpage().get_text_bounded()
-            # PDFium marks a hyphen at a line's end, which may be the word's own.
-            yield text.replace("\r\n", "\n").replace("\x02", "-") + "\n\n"
-
-
-def _paragraphs(file: Path) -> Iterator[str]:
-    import docx
-
-    with ZipFile(file) as archive:
-        if sum(each.file_size for each in archive.infolist()) > _MOST_UNPACKED:
-            raise RequestError(f"{file.name} unpacks to over {_MOST_UNPACKED >> 20} MiB.")
-    return _blocks(docx.Document(str(file)).element.body, "\n")
-
-
-def _blocks(element: Any, ending: str) -> Iterator[str]:
-    """python-docx's own text leaves out form fields and tracked insertions."""
-    for child in element:
-        match str(child.tag).rpartition("}")[2]:
-            case "r":
-                yield child.text
-            case "p":
-                yield "".join(_blocks(child, ending)) + ending
-            case "tr":
-                yield "".join(_blocks(child, " ")).removesuffix("\t") + ending
-            case "tc":
-                yield "".join(_blocks(child, " ")).strip() + "\t"
-            case "del" | "moveFrom":
-                pass
-            case _:
-                yield from _blocks(child, ending)
+    lines, size = [], 0
+    for line in lines_of(file, encoding):
+        if (size := size + len(line)) > _MOST_CHARACTERS:
+            raise RequestError(f"{file.name} has over {_MOST_CHARACTERS:,} characters.")
+        lines.append(line)
+    return "".join(lines)

@@ -4,26 +4,34 @@ They are stored with the row, so a stored job needs no file, and the server open
 """
 
 import base64
-import io
-from contextlib import closing, suppress
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from makeway.documents.read import pages_of
 from makeway.errors import RequestError
 from makeway.jobs.rows import Images
 from makeway.jobs.tasks.generate import GenerateTask
 from makeway.protocol.image import MAX_IMAGE_BYTES, MAX_IMAGES
-from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, as_text, is_blank, unreadable
+from makeway.tables.cells import (
+    MAX_ROW_CHARACTERS,
+    Cell,
+    as_text,
+    has_ended_its_reader,
+    is_blank,
+    unreadable,
+)
+from makeway.tables.extras import require_extra
 from makeway.tables.read_documents import PICTURES
 
-_DPI, _LONGEST_SIDE = 150, 2048
 _MOST_BYTES = min(MAX_IMAGE_BYTES, 4 * MAX_ROW_CHARACTERS)
 """For a row, so that it fits a request in base64."""
 
 
 class ImageSource(Protocol):
     def stamp(self, cells: list[Cell]) -> list[Any]:
-        """Return values that change with the row's images, without reading the images."""
+        """Return values that change with the row's images, without decoding the images."""
 
     def read(self, position: int, cells: list[Cell]) -> Images: ...
 
@@ -40,25 +48,25 @@ class ImageFiles:
         self._shows_only_scans = not task.needs_vision
 
     def stamp(self, cells: list[Cell]) -> list[Any]:
+        """A file is known by its content, since another file may have the same size and time."""
         with suppress(OSError, ValueError):
-            if path := self._path(cells):
-                return [(status := path.stat()).st_size, status.st_mtime_ns]
+            if (path := self._path(cells)) and path.is_file():
+                if not _is_pdf(path) and (size := path.stat().st_size) > MAX_IMAGE_BYTES:
+                    return [size]  # This file fails its row, whatever it holds.
+                with path.open("rb") as file:
+                    return [hashlib.file_digest(file, "sha256").hexdigest()]
         return []
 
     def read(self, position: int, cells: list[Cell]) -> Images:
-        from makeway.prompt.image_files import read_image  # Pillow is slow to import.
-
+        if self._are_documents and self._shows_only_scans and any(map(has_ended_its_reader, cells)):
+            return None  # The row fails for its text, and a search for scans would fail as slowly.
         try:
             if not (path := self._path(cells)):
                 return None
-            is_pdf = path.suffix.lower() == ".pdf" and path.is_file()
-            files, has_text = self._pages(path) if is_pdf else ([read_image(path).data], False)
-            if sum(map(len, files)) > _MOST_BYTES:
-                raise RequestError(f"A row's images may have {_MOST_BYTES // 10**6} MB: {path}.")
+            files, has_text = self._pages(path) if _is_pdf(path) else ([_picture(path)], False)
         except (RequestError, OSError, ValueError) as error:
             return unreadable(str(error))
-        encoded = [base64.b64encode(each).decode() for each in files]
-        return {"images": encoded, "optional": has_text} if files else None
+        return {"images": files, "optional": has_text} if files else None
 
     def _path(self, cells: list[Cell]) -> Path | None:
         name = as_text(cells[self._column])
@@ -69,27 +77,20 @@ class ImageFiles:
         path = Path(name.strip()).expanduser()
         return self._folder / path if (self._folder / path).exists() else path
 
-    def _pages(self, path: Path) -> tuple[list[bytes], bool]:
-        from makeway.tables.extras import require_extra
-
+    def _pages(self, path: Path) -> tuple[list[str], bool]:
         require_extra(".pdf")
-        import pypdfium2
+        return pages_of(
+            path, only_scans=self._shows_only_scans, most_pages=MAX_IMAGES, most_bytes=_MOST_BYTES
+        )
 
-        files: list[bytes] = []
-        has_text = False
-        try:
-            with closing(pypdfium2.PdfDocument(path)) as document:
-                for page in document:
-                    if self._shows_only_scans:
-                        is_written = bool(page.get_textpage().get_text_bounded().strip())
-                        has_text |= is_written
-                        if is_written or not any(page.get_objects()):
-                            continue
-                    if len(files) == MAX_IMAGES:
-                        raise RequestError(f"{path.name} has over {MAX_IMAGES} pages to show.")
-                    scale = min(_DPI / 72, _LONGEST_SIDE / max(page.get_size()))
-                    page.render(scale).to_pil().save(file := io.BytesIO(), "JPEG", quality=90)
-                    files.append(file.getvalue())
-        except pypdfium2.PdfiumError as error:
-            raise RequestError(f"Can't read {path.name}: {str(error).rstrip('.')}.") from None
-        return files, has_text
+
+def _is_pdf(path: Path) -> bool:
+    return path.suffix.lower() == ".pdf" and path.is_file()
+
+
+def _picture(path: Path) -> str:
+    from makeway.prompt.image_files import read_image  # Pillow is slow to import.
+
+    if len(data := read_image(path).data) > _MOST_BYTES:
+        raise RequestError(f"A row's images may have {_MOST_BYTES // 10**6} MB: {path}.")
+    return base64.b64encode(data).decode()
