@@ -10,8 +10,10 @@ import psutil
 import pytest
 from filelock import FileLock
 
+from makeway.models import store
 from makeway.models.header import fingerprint
 from makeway.models.near_misses import why_not_answered
+from makeway.models.starter import STARTER
 from makeway.models.weights import digest_of, version_of
 from makeway.server.record import running_server
 from tests.support.processes import eventually, makeway, serving, spawn, workers
@@ -106,12 +108,13 @@ def test_every_part_counts_and_is_read_once(tmp_path, home, monkeypatch):
 
 def test_a_jobs_default_is_not_what_a_chat_left_running(models, home):
     first, second = models
-    makeway("add", "ibm-granite/granite-4.0-350m", second)  # It stands in for the starter.
+    store.folder(STARTER).mkdir(parents=True)
+    store.add(store.Record(STARTER, "Q8_0", "1", str(second), default=True))  # A stand-in.
     said("-m", first)
     answer, summary = job("--report", "r.json")
-    assert answer == said("-m", second) and "The model was ibm-granite/granite-4.0-350m." in summary
+    assert answer == said("-m", second) and f"The model was {STARTER}." in summary
     with open("r.json") as file:
-        assert json.load(file)["model"] == "ibm-granite/granite-4.0-350m"
+        assert json.load(file)["model"] == STARTER
     makeway("stop")
     with serving(home, first):
         said("-m", second)

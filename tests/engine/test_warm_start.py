@@ -109,7 +109,7 @@ def test_a_disk_that_fails_costs_no_answer(tmp_path, monkeypatch, caplog):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("makeway.engine.disk_cache._checksum", full)
+    monkeypatch.setattr("makeway.engine.disk_cache.DiskCache._checksum", full)
     assert len(lifetime(tmp_path, [LONG, LONG[::-1]])) == 2
     assert caplog.text.count("No space left") == 1 and files(tmp_path) == []
 
@@ -166,3 +166,10 @@ def test_adapters_never_mix_and_an_image_ends_what_is_kept(tmp_path):
     lifetime(tmp_path, [LONG], adapter="a", images=[ImageSpan(700, 710, b"1")])
     cached = [lifetime(tmp_path, [LONG], adapter=name)[0][1] for name in ("a", "bb", None)]
     assert cached == [640, 0, 0]
+
+
+def test_a_file_of_other_weights_with_the_same_fingerprint_is_not_read(tmp_path):
+    ours, theirs = (DiskCache(tmp_path, "same", 10**9, lambda w=w: w) for w in "ab")
+    (entry,) = chain = list(ours.entries(CacheKey([1, 2]), [(0, 2)]))
+    ours.write(entry, memoryview(b"cells"), chain)
+    assert (ours.read(entry), theirs.read(entry)) == (b"cells", None)

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.database import StoreError
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.store.migrations import MIGRATIONS
+from makeway.models.weights import exact_model, version_of
 from makeway.protocol.events import Done, Metrics
 from tests.support.jobs import outcome, results, submitted
 from tests.support.processes import eventually
@@ -70,6 +72,24 @@ def test_a_failure_has_the_code_of_its_cause(store, run):
     assert [result.get("code") for result in results(store, job)] == [
         *("max_tokens_reached", "context_length_exceeded", None, "context_length_exceeded")
     ]
+
+
+@pytest.mark.parametrize("content", ["same", "other"])
+def test_a_job_goes_on_after_a_reload_only_with_the_same_weights(
+    store, run, tmp_path, home, content
+):
+    def loaded(name, content):
+        (tmp_path / name).write_text(content)
+        return replace(backend.info, files=(version_of(tmp_path / name),))
+
+    backend = ScriptedBackend()
+    backend.info, backend.held = loaded("a", "same"), {}
+    job, runner = submit(store, numbered("", 50), info=backend.info), run(backend)
+    eventually(lambda: backend.held)
+    exact_model(reloaded := loaded("b", content))
+    backend.info = reloaded
+    eventually(lambda: backend.release(50) or not runner.busy)
+    assert store.get(job.id).done == (50 if content == "same" else 0)
 
 
 def test_a_job_waits_for_its_own_model(store, run):

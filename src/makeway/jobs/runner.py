@@ -169,9 +169,11 @@ class JobRunner:
                 self._finalize_at[job.id] = time.monotonic() + _RETRY_SECONDS
 
     def _keep_only(self, jobs: dict[int, Job]) -> None:
-        for number in self._active_jobs.keys() - jobs.keys():
-            for running in self._active_jobs.pop(number).in_flight.values():
-                self._cancel(running)
+        for number, known_job in list(self._active_jobs.items()):
+            # After a reload, a job begins afresh with the rows that have no result.
+            if number not in jobs or not self._is_same_model(known_job):
+                for running in self._active_jobs.pop(number).in_flight.values():
+                    self._cancel(running)
         for number, job in jobs.items():
             active = self._active_jobs.get(number)
             run = Run(job, self._backend, self._translator, partial(self._ended.put, None))

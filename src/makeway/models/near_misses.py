@@ -6,7 +6,8 @@ from difflib import get_close_matches
 _PLACEHOLDER = re.compile(r"(any|my|the|local|default|auto|test|dummy|none|model|llm|makeway)*")
 _HOSTED = re.compile(
     r"(?<![a-z])(gpt-?[3-9]|chatgpt|o[1-9]\b|codex|davinci|babbage|text-embedding|ada-|claude|"
-    r"opus|sonnet|haiku|gemini|grok|sonar|nova-|titan-|voyage|embed-[a-z]|rerank-[a-z]|"
+    r"opus|sonnet|haiku|gemini|grok|sonar|nova-|titan-|voyage|(embed|rerank)-(eng|multi|v\d)|"
+    r""
     r"deepseek-(chat|reasoner|coder)$|qwen[\d.]*-(\w+-)?(max|plus|turbo|flash)|[a-z]+stral-.*latest)"
 )
 _SIZE_OR_FILE = re.compile(
