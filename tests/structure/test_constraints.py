@@ -52,7 +52,7 @@ def test_a_model_that_prefers_newlines_gets_none(puppet):
 
 def test_a_matcher_error_is_an_error(puppet):
     output = puppet().start(Constraint("regex", "[a-z]+")).output
-    output._params.matcher._matcher.consume_token(ord("7"))
+    output._params.matcher._matchers[0].consume_token(ord("7"))
     output.advance(np.zeros((1, VOCABULARY), np.float32))
     assert output.finished == "error"
     assert isinstance(output.error, ModelError)

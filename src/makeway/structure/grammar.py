@@ -1,4 +1,4 @@
-"""Build one grammar for a request's whole output: free thinking, then an answer or tool calls."""
+"""Build the grammar for a request's whole output: free thinking, then an answer or tool calls."""
 
 import re
 
@@ -33,7 +33,8 @@ def check_constraint(constraint: Constraint | None) -> None:
 
 def output_grammar(
     lark: Lark, constraint: Constraint | None, turn: Turn, calls: CallRules | None
-) -> str:
+) -> tuple[str, ...]:
+    """Return the grammars that the output must all fit. Usually there is one."""
     style = turn.style
     answer = _answer(lark, constraint) if constraint else None
     body = (_after_header if style.has_headers else _plain)(lark, answer, turn, calls)
@@ -44,7 +45,7 @@ def output_grammar(
         opening = f"{lark.regex(_NEWLINES)}? {as_lark(lark, style.opening)}"
         body = thought if turn.position == "thought" else any_of([f"{opening} {thought}", body])
     is_at_a_bridge = style.bridge and turn.position == "start"
-    return lark.finish(
+    return lark.finish_all(
         f"{as_lark(lark, optional(style.bridge))} {body}" if is_at_a_bridge else body
     )
 

@@ -10,7 +10,8 @@ import re
 from typing import Any
 
 from makeway.protocol.constraint import Schema
-from makeway.structure.lark import MOST_TRACKED, Lark, any_of, quoted
+from makeway.structure.lark import Lark, any_of, quoted
+from makeway.structure.many_keys import MOST_TRACKED
 from makeway.structure.normalize import target_name
 from makeway.structure.syntax import BARE_KEY, JSON, Syntax
 
@@ -117,9 +118,8 @@ class _Rules:
         least, most = node.get("minItems", 0), node.get("maxItems")
         prefix, rest = node.get("prefixItems", []), node.get("items", True)
         if "uniqueItems" in node and not prefix and (options := self._options(rest)):
-            return self._lark.any_order(
-                [], [self._one_of([each]) for each in options], self._comma, least, most
-            )
+            values = {_literal(each): self._one_of([each]) for each in options}
+            return self._lark.any_order({}, values, self._comma, least, most)
         prefix = (prefix or ([rest] if rest else []))[:most]
         tail = ""
         if rest and prefix and most != len(prefix):
@@ -143,11 +143,11 @@ class _Rules:
             for key, part in keys.items()
             if part
         }
-        required = [member for key, member in members.items() if key in needed]
-        optional = [member for key, member in members.items() if key not in needed]
+        required = {key: member for key, member in members.items() if key in needed}
+        optional = {key: member for key, member in members.items() if key not in needed}
         other, most = self._other_member(node, keywords=keywords), node.get("maxProperties")
         if not (optional or other or any_order) or most == len(required):
-            return f" {self._comma} ".join(required)
+            return f" {self._comma} ".join(required.values())
         least = node.get("minProperties", 0)
         return self._lark.any_order(required, optional, self._comma, least, most, other)
 

@@ -8,11 +8,13 @@ from typing import Any
 
 from llguidance import regex_to_lark
 
+from makeway.errors import RequestError
 from makeway.protocol.constraint import Schema
+from makeway.structure.many_keys import MOST_TRACKED, without_repeats
 
 ANY_TEXT = "ANY_TEXT"
-MOST_TRACKED = 64
-"""A rule's parameter has this many bits, one for each part that has been written."""
+_MOST_FURTHER_CHARACTERS = 8 * 2**20
+"""This bounds the time that the grammars after the first take to compile."""
 
 
 class Lark:
@@ -24,6 +26,8 @@ class Lark:
         self._others: list[dict[str, Any]] = []
         self._known: dict[tuple[str, str], str] = {}
         self._parts: dict[str, list[str]] = {}
+        self._versions: dict[str, list[str]] = {}
+        """These rules are defined in another way in each grammar that `finish_all` returns."""
         self._numbers = count()
 
     def literal(self, text: str) -> str:
@@ -65,8 +69,8 @@ class Lark:
 
     def any_order(
         self,
-        required: list[str],
-        optional: list[str],
+        required: Mapping[str, str],
+        optional: Mapping[str, str],
         separator: str,
         least: int = 0,
         most: int | None = None,
@@ -74,8 +78,9 @@ class Lark:
     ) -> str:
         """Each required part, and any optional ones, once each and in any order.
 
-        Past `MOST_TRACKED`, required parts come first, and optional ones may repeat. Where parts
-        may repeat beside others, they aren't counted.
+        Parts are given by their keys. Past `MOST_TRACKED`, required parts come first, and it takes
+        further grammars to keep optional ones from repeating. `least` and `most` are then loose,
+        as they are beside a repeatable part.
         """
         if most == 0 or not (required or optional or repeatable):
             return ""
@@ -83,13 +88,19 @@ class Lark:
             more = f"{{{max(0, least - 1)},{'' if most is None else most - 1}}}"
             rest = "" if most == 1 else f"({separator} {repeatable}){more}"
             return self.rule(f"{repeatable} {rest}") + "?" * (not least)
-        first, needed = required[:-MOST_TRACKED], required[-MOST_TRACKED:]
+        musts, extras = list(required.values()), list(optional.values())
+        first, needed = musts[:-MOST_TRACKED], musts[-MOST_TRACKED:]
         room = MOST_TRACKED - len(needed)
-        free = [*optional[room:], *filter(None, [repeatable])]
+        free = [*extras[room:], *filter(None, [repeatable])]
         spare = None if most is None else most - len(required)
-        wanted = 0 if free else min(least - len(first), len(needed + optional))
-        start = self._permutation(needed, optional[:room], free, separator, wanted, spare)
-        return f" {separator} ".join([*first, start + "?" * (not (required or least))])
+        wanted = 0 if free else min(least - len(first), len(needed + extras))
+        start = self._permutation(needed, extras[:room], free, separator, wanted, spare)
+        whole = f" {separator} ".join([*first, start])
+        if extras[room:]:
+            name, parts = self.declare(), {**required, **optional}
+            further = without_repeats(name, parts, separator, repeatable)
+            self._versions[name], whole = [f"{name}: {whole}", *further], name
+        return whole + "?" * (not (required or least))
 
     def json_schema(self, schema: Schema) -> str:
         return self._embed({"json_schema": schema})
@@ -97,9 +108,17 @@ class Lark:
     def grammar(self, source: str) -> str:
         return self._embed({"lark_grammar": source})
 
-    def finish(self, start: str) -> str:
-        main = {"name": "main", "lark_grammar": "\n".join([f"start: {start}", *self._rules])}
-        return json.dumps({"grammars": [main, *self._others]})
+    def finish(self, start: str, version: int = 0) -> str:
+        chosen = [each[version if version < len(each) else 0] for each in self._versions.values()]
+        rules = "\n".join([f"start: {start}", *chosen, *self._rules])
+        return json.dumps({"grammars": [{"name": "main", "lark_grammar": rules}, *self._others]})
+
+    def finish_all(self, start: str) -> tuple[str, ...]:
+        """Return the grammars that a text must all fit. Only a large object needs a second one."""
+        first, total = self.finish(start), max(map(len, self._versions.values()), default=1)
+        if (total - 1) * len(first) > _MOST_FURTHER_CHARACTERS:
+            raise RequestError("The constraint is too complex: it has too many keys.", "schema")
+        return first, *(self.finish(start, version) for version in range(1, total))
 
     def _split(self, text: str) -> list[str]:
         """Into special tokens and the text between them."""

@@ -4,8 +4,8 @@ llguidance reports errors only through a flag, so every call is followed by a ch
 """
 
 import threading
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, reduce
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from makeway.errors import ModelError, RequestError
 from makeway.structure.lark import Lark
 
 _CACHED_GRAMMARS = 64
+_STUCK = "The answer can't go on within its constraint"
 _LIMITS = LLParserLimits(verbose_errors=False, max_items_in_row=20_000, step_max_items=200_000)
 """Ten and four times the defaults, since any of an object's optional keys may come next."""
 
@@ -35,8 +36,8 @@ class GrammarCompiler:
     def lark(self) -> Lark:
         return Lark(self._tokenizer()[1])
 
-    def matcher(self, grammar: str) -> "LlguidanceMatcher":
-        return LlguidanceMatcher(self._compiled(grammar).deep_copy())
+    def matcher(self, grammars: Iterable[str]) -> "LlguidanceMatcher":
+        return LlguidanceMatcher(map(self._compiled, grammars))
 
     def _tokenizer(self) -> tuple[LLTokenizer, dict[str, int]]:
         with self._lock:  # Takes about a second, so it waits for the first grammar.
@@ -55,36 +56,47 @@ class GrammarCompiler:
 
 
 class LlguidanceMatcher:
-    def __init__(self, matcher: LLMatcher) -> None:
-        self._matcher = matcher
+    """Allows what all of its grammars allow."""
+
+    def __init__(self, matchers: Iterable[LLMatcher]) -> None:
+        self._matchers = [matcher.deep_copy() for matcher in matchers]
 
     @property
     def complete(self) -> bool:
-        return self._matcher.is_stopped()
+        return any(matcher.is_stopped() for matcher in self._matchers)
 
     def restrict(self, logits: Logits) -> None:
-        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
+        masks = [np.frombuffer(each.compute_logit_bias(), np.uint8) for each in self._matchers]
         self._check()
+        allowed = reduce(np.minimum, masks)
+        if len(masks) > 1 and not allowed.any():
+            # A grammar that forces a text allows one token, and two may cut that text differently.
+            if not (tokens := self.forced()):
+                raise ModelError(f"{_STUCK}: the model began a key that it has written already.")
+            allowed[tokens[0]] = 1
         np.putmask(logits, allowed[: len(logits)] == 0, -np.inf)
 
     def accept(self, token: int) -> None:
-        self._matcher.consume_token(token)
+        for matcher in self._matchers:
+            matcher.consume_token(token)
         self._check()
 
+    def allows(self, tokens: list[int]) -> bool:
+        return all(matcher.validate_tokens(tokens) == len(tokens) for matcher in self._matchers)
+
     def forced(self) -> list[int]:
-        tokens = self._matcher.compute_ff_tokens()
+        tokens = max((matcher.compute_ff_tokens() for matcher in self._matchers), key=len)
         self._check()
         return tokens
 
     def copy(self) -> Self:
-        return type(self)(self._matcher.deep_copy())
+        return type(self)(self._matchers)
 
     def _check(self) -> None:
         # A failed matcher allows only the end token, which would look like a clean stop.
-        if self._matcher.is_error():
-            raise ModelError(
-                f"The answer can't go on within its constraint: {_reason(self._matcher)}"
-            )
+        for matcher in self._matchers:
+            if matcher.is_error():
+                raise ModelError(f"{_STUCK}: {_reason(matcher)}")
 
 
 def _reason(matcher: LLMatcher) -> str:

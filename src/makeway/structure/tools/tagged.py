@@ -23,12 +23,12 @@ def tagged_arguments(lark: Lark, tags: Tags, schema: Schema) -> str:
     needed = set.intersection(
         *(set(each.get("required", ())) for each in _branches(schema, schema))
     )
-    required: list[str] = []
-    optional: list[str] = []
+    required: dict[str, str] = {}
+    optional: dict[str, str] = {}
     for key, branches in _parameters(schema).items():
         value = any_of([_value(lark, branch, schema, tags.closing) for branch in branches])
         whole = lark.rule(f"{as_lark(lark, tags.opening, key)} {value} {as_lark(lark, tags.after)}")
-        (required if key in needed else optional).append(whole)
+        (required if key in needed else optional)[key] = whole
     return lark.any_order(required, optional, "")
 
 
