@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
 from makeway.core.decode.output_processor import GenerationParams, TextOutputProcessor
+from makeway.core.decode.thinking_budget import ThinkingBudget
 from makeway.core.sequence import Sequence
 from makeway.errors import MakewayError, RequestError, prompt_too_long
 from makeway.prompt.chat import ChatRenderer
@@ -22,7 +23,7 @@ from makeway.structure.grammar import check_constraint, output_grammar
 from makeway.structure.instruction import instruction_for
 from makeway.structure.matcher import GrammarCompiler
 from makeway.structure.parser import ChatOutputParser
-from makeway.structure.reasoning import Turn
+from makeway.structure.reasoning import Turn, thought_closing
 from makeway.structure.tool_schemas import argument_schemas, loosened
 from makeway.structure.tools.grammar import call_rules
 from makeway.structure.tools.parser import CallParser
@@ -75,6 +76,7 @@ class SequenceBuilder:
                 params = for_chat(prompt.tools)
             except RequestError as error:
                 params = for_chat(loosened(prompt.tools, error))
+            params = replace(params, thinking_budget=self._thinking_budget(prompt, turn))
             # A job's row has no next turn, and its snapshots would push out the instruction's.
             if request.lane == "interactive" or len(prompt.messages) > 2:
                 checkpoints = _message_boundaries(tokens, self._message_ends)
@@ -158,6 +160,12 @@ class SequenceBuilder:
         calls = CallParser(form, argument_schemas(tools)) if tools else None
         parser = ChatOutputParser(turn, calls, constrained=bool(constraint))
         return replace(params, parser=parser, silent_tokens=self._silent - audible)
+
+    def _thinking_budget(self, chat: Conversation, turn: Turn) -> ThinkingBudget | None:
+        if chat.thinking_budget is None or not turn.may_think:
+            return None
+        closing = thought_closing(turn.style, calls=bool(chat.tools))
+        return ThinkingBudget(chat.thinking_budget, self._tokenizer.encode(closing, begins=False))
 
     def _params(self, request: Request, tokens: list[int]) -> GenerationParams:
         sampling, room = request.sampling.over(self._defaults), self._ctx - len(tokens)

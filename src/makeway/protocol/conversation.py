@@ -157,6 +157,8 @@ class Conversation:
     template_variables: dict[str, Any] = field(default_factory=dict)
     tools: Tools | None = None
     reasoning_effort: ReasoningEffort | None = None
+    thinking_budget: int | None = None
+    """After this many tokens the model's thought is closed, and the answer begins."""
 
     @property
     def images(self) -> list[Image]:

@@ -153,6 +153,12 @@ def settle(styles: list[Style], prompt: str, *, thinks: bool, calls: bool) -> tu
     return prompt, Turn(style, may_think)
 
 
+def thought_closing(style: Style, *, calls: bool) -> str:
+    """Return the text that ends a thought early. Its header leaves no room for another thought."""
+    header = as_text(style.answer_start) if style.has_headers and not calls else ""
+    return style.closing + style.gap + style.bridge + header
+
+
 def continued(prompt: str, turn: Turn, thought: str, answer: str) -> tuple[str, Turn]:
     """The prompt with the turn's beginning. A thought may also be spelt out in `answer`."""
     style, opening = turn.style, as_text(turn.style.opening)

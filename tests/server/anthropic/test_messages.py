@@ -82,3 +82,30 @@ def test_the_key(home, tiny_model):
         assert client.messages.create(**QUESTION).usage.output_tokens
         with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
             client.with_options(api_key="wrong").messages.create(**QUESTION)
+
+
+def test_a_thought_ends_at_its_budget(home, real_model, tmp_path):
+    (template := tmp_path / "thinks.jinja").write_text(
+        "<|im_start|>user\n{{ messages[-1].content }}<|im_end|>\n"
+        "<|im_start|>assistant\n<think>\n{# </think> #}"
+    )
+    asked = QUESTION | {"messages": user("Tell the long story of Alice, 30."), "max_tokens": 80}
+
+    def thinking(budget):
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+    with serving(home, real_model, "--chat-template", template) as server:
+        messages = anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0).messages
+        unbounded = messages.create(**asked | {"max_tokens": 6}, **thinking(1024))
+        (beginning,) = unbounded.content
+        thought, answer = messages.create(**asked, **thinking(6)).content
+        assert (thought.thinking, bool(answer.text)) == (beginning.thinking, True)
+        with messages.stream(**asked, **thinking(6), output_format=Person) as stream:
+            assert isinstance(stream.get_final_message().parsed_output, Person)
+        called = messages.create(
+            **asked, **thinking(6), tools=[TOOL], tool_choice={"type": "tool", "name": "weather"}
+        )
+        assert [block.type for block in called.content] == ["thinking", "tool_use"]
+        assert [block.type for block in messages.create(**asked, **thinking(0)).content] == ["text"]
+        with pytest.raises(anthropic.BadRequestError, match="budget_tokens"):
+            messages.create(**asked, **thinking(-1))

@@ -39,6 +39,8 @@ class GrammarMatcher(Protocol):
 
     def accept(self, token: int) -> None: ...
 
+    def allows(self, tokens: list[int]) -> bool: ...
+
     def forced(self) -> list[int]:
         """The tokens that must come next."""
 

@@ -12,6 +12,7 @@ from typing import Protocol
 from makeway.core.decode.label_scorer import GrammarMatcher, LabelScorer
 from makeway.core.decode.sampler import Sampler, log_probabilities, most_likely
 from makeway.core.decode.stop_strings import StopStringFilter
+from makeway.core.decode.thinking_budget import ThinkingBudget
 from makeway.core.output import OutputProcessor
 from makeway.core.plan import Logits
 from makeway.errors import InvalidAnswerError, MakewayError, ModelError
@@ -65,6 +66,7 @@ class GenerationParams:
     check: Callable[[Answer], str | None] | None = None
     """Says what is wrong with a finished answer."""
     labels: Labels | None = None
+    thinking_budget: ThinkingBudget | None = None
 
 
 class TextOutputProcessor(OutputProcessor):
@@ -158,7 +160,22 @@ class TextOutputProcessor(OutputProcessor):
             self._scorer.note_fork(logits)
         token = self._sampler.choose(logits)
         self._write(token, None if scores is None else self._logprob(token, scores))
-        return [token] if self.is_written else [token, *self._write_all(self._forced())]
+        written = [token, *self._write_forced()]
+        if closing := self._write_all(self._thought_closing()):
+            written += closing + self._write_forced()
+        return written
+
+    def _write_forced(self) -> list[int]:
+        return [] if self.is_written else self._write_all(self._forced())
+
+    def _thought_closing(self) -> list[int]:
+        """Return the tokens that close a thought at its budget, but never within a character."""
+        budget, parser = self._params.thinking_budget, self._params.parser
+        if self.is_written or not (budget and parser and parser.is_thinking):
+            return []
+        is_within_character = bool(self._decoder.getstate()[0])
+        matcher = self._params.matcher
+        return [] if is_within_character else budget.closing(self.reasoning_count, matcher)
 
     def _forced(self) -> list[int]:
         """They need no step each. But then they have no logits, and so no log probabilities."""
@@ -181,6 +198,8 @@ class TextOutputProcessor(OutputProcessor):
             self.finish("stop")
             return
         self._sampler.accept(token)
+        if params.thinking_budget:
+            params.thinking_budget.note_token(token)
         if params.matcher:
             params.matcher.accept(token)
         utf8 = b"" if token in params.silent_tokens else params.spell(token)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from fastapi import Request as HttpRequest
@@ -13,7 +14,7 @@ from makeway.errors import ModelError
 from makeway.protocol import Json, ReasoningEffort
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.constraint import Schema, parse_answer
-from makeway.protocol.conversation import Function, Message, Parts, Tools, joined
+from makeway.protocol.conversation import Conversation, Function, Message, Parts, Tools, joined
 from makeway.protocol.events import Text
 from makeway.protocol.guards import Guard
 from makeway.protocol.image import Image
@@ -59,6 +60,11 @@ class Choice(BaseModel):
 
 class Thinking(BaseModel):
     type: str
+    budget_tokens: int | None = Field(None, ge=0)
+
+    @property
+    def is_on(self) -> bool:
+        return self.type != "disabled" and self.budget_tokens != 0
 
 
 class Format(BaseModel):
@@ -87,15 +93,18 @@ class MessagesBody(ChatOptions):
         config = self.output_config or OutputConfig()
         form = config.format or self.output_format
         # Here thinking is off unless it is asked for.
-        thinks = self.thinking is not None and self.thinking.type != "disabled"
+        thinking = self.thinking or Thinking(type="disabled", budget_tokens=None)
         options = self.overridden(
             stop=self.stop_sequences,
             response_format=form and ResponseFormat(type=form.type, schema=form.definition),
-            reasoning_effort=config.effort or "medium" if thinks else "none",
+            reasoning_effort=config.effort or "medium" if thinking.is_on else "none",
         )
         if self.messages[-1].role == "assistant":
             options = options.model_copy(update={"continue_final_message": True})
-        return options.chat_request(self._messages(), self._tools(), lane)
+        request = options.chat_request(self._messages(), self._tools(), lane)
+        assert isinstance(request.prompt, Conversation)
+        budget = thinking.budget_tokens if thinking.is_on else None
+        return replace(request, prompt=replace(request.prompt, thinking_budget=budget))
 
     def _tools(self) -> Tools | None:
         functions, choice = self.tools or (), self.tool_choice or Choice(type="auto")
