@@ -3,6 +3,8 @@
 With RECORD_FROM set to a real `vllm`, it starts that, and records its replies on their way.
 With STAND_IN_LOG, it notes there how it was started, and each request.
 While the file STAND_IN_STALLS_ON exists, replies to requests that hold its text never end.
+With STAND_IN_START_TIME, its metrics give that file's text as the start time of its process.
+It refuses a thinking budget, as vLLM does without a reasoning parser. That was not recorded.
 """
 
 import json
@@ -18,6 +20,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 RECORDINGS = Path(__file__).with_name("vllm_replies.jsonl")
+_NO_BUDGET = "thinking_token_budget is set but reasoning_config is not configured."
 _METRICS = ("vllm:cache_config_info", "vllm:kv_cache_usage_perc")
 _writing = threading.Lock()
 
@@ -51,10 +54,17 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(401)
         elif self.server.real_port:
             self.record(body)
+        elif body and "thinking_token_budget" in body:
+            self.make_up(400, json.dumps({"error": {"message": _NO_BUDGET, "code": 400}}))
+        elif self.path == "/metrics" and (path := os.environ.get("STAND_IN_START_TIME")):
+            self.make_up(200, f"process_start_time_seconds {Path(path).read_text()}\n")
         elif reply := self.server.replies.get(key_of(self.path, body)):
             self.replay(reply)
         else:
             self.send_error(501, "No such request was recorded. See make record-vllm")
+
+    def make_up(self, status, text):
+        self.replay({"status": status, "body": None, "lines": [text], "cut_off": False})
 
     def replay(self, reply):
         stall = os.environ.get("STAND_IN_STALLS_ON")

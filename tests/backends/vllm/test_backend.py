@@ -1,10 +1,7 @@
 """Starting, attaching to and losing a vLLM, which is the stand-in."""
 
 import json
-import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import httpx2
 import psutil
@@ -17,50 +14,18 @@ from makeway.backends.vllm.model_facts import ModelFacts
 from makeway.backends.vllm.replies import ReplyParser, error_of
 from makeway.client.shared_server import connect
 from makeway.errors import UnavailableError
-from makeway.machine.processes import free_port
 from makeway.models.names import ModelName
 from makeway.protocol.answer import Answer
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.conversation import Conversation, Function, Message, Tools
-from makeway.protocol.request import Request
+from makeway.protocol.request import Request, Texts
 from tests.backends.conftest import ON_VLLM
 from tests.backends.test_contract import CAPITAL, check_job
 from tests.conftest import EMBEDDING_MODEL, REAL_MODEL
-from tests.support import processes, sdists, vllm_stand_in
+from tests.support import processes, sdists
 from tests.support.processes import eventually, is_gone, serving
 
 BRIEF = {"temperature": 0, "max_tokens": 12}
-
-
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    log, stall, program = tmp_path / "log", tmp_path / "stall", vllm_stand_in.install(tmp_path)
-    log.touch()
-    monkeypatch.setenv("MAKEWAY_VLLM", program)
-    monkeypatch.setenv("STAND_IN_LOG", str(log))
-    monkeypatch.setenv("STAND_IN_STALLS_ON", str(stall))
-
-    def noted(key):
-        entries = map(json.loads, log.read_text().split("\n")[:-1])
-        return [entry[key] for entry in entries if key in entry]
-
-    return SimpleNamespace(program=program, noted=noted, stall=stall)
-
-
-@pytest.fixture
-def running(stand_in):
-    """Gives its URL, and a function that starts it."""
-    port, started = free_port(), []
-
-    def start():
-        started.append(subprocess.Popen([stand_in.program, "serve", "--port", str(port)]))
-        with socket.socket() as probe:
-            eventually(lambda: not probe.connect_ex(("127.0.0.1", port)))
-        return started[-1]
-
-    yield f"http://127.0.0.1:{port}/v1", start
-    for process in started:
-        process.kill()
-        process.wait()
 
 
 def test_settings_reach_vllm_and_it_ends_with_us(stand_in, home):
@@ -264,3 +229,17 @@ def test_reasoning_and_two_calls_are_told_apart():
 def test_its_errors_become_ours(status, kind):
     error = error_of(status, {"error": {"message": "No. (parameter=x, value=1)"}}, 512)
     assert (type(error), str(error)[-5:]) == (kind, ": No.")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "kind"),
+    [
+        ("Hi", "chat"),
+        (Conversation([Message(role="user", content="Hi")]), "chat"),
+        (Texts(["Hi"]), "embedding"),
+    ],
+)
+def test_the_cache_salt_reaches_vllm(prompt, kind):
+    translate = Translator("m", ModelInfo("m", "vllm", 512, 1, "", kind), None).translate
+    assert translate(Request(prompt, cache_salt="pepper"))[1]["cache_salt"] == "pepper"
+    assert "cache_salt" not in translate(Request(prompt))[1]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 
 from makeway.backends.vllm.connection import Connection
 from makeway.backends.vllm.launch import Launch
@@ -27,11 +28,15 @@ def open_vllm(name: str, model: ModelName, settings: EngineSettings) -> Supervis
         log.info("vLLM gets %d batch requests at once. See --max-seqs.", settings.seqs_in_step)
     launch = None if url else Launch(model, settings)
 
+    def note_weights(digest: str) -> None:
+        backend.info = replace(backend.info, weights=digest)
+
     def start() -> Connection:
         server = launch.start() if launch else Server(str(url), os.environ.get("VLLM_API_KEY"))
-        return Connection(server, name, model, settings, launch)
+        return Connection(server, name, model, settings, launch, note_weights)
 
-    backend = Supervisor(ModelInfo(name or "vLLM", "vllm", 0, settings.seqs_in_step, ""), start)
+    unloaded = ModelInfo(name or "vLLM", "vllm", 0, settings.seqs_in_step, "")
+    backend: Supervisor[Connection] = Supervisor(unloaded, start)
     try:
         backend.load()
     except BaseException:

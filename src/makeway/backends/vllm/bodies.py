@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
+from makeway.backends.vllm.marks import MARK
+from makeway.backends.vllm.thinking_budget import BUDGET_FIELD
 from makeway.errors import RequestError
 from makeway.prompt.chat import instructed_messages, shown_tools, thinking_switches
 from makeway.prompt.history import in_generic_format
@@ -34,7 +36,6 @@ _LIKE_A_CONTROL = re.compile(
     r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|</?(?:s|[be]os|pad|unk|\w{1,30}_\w{1,30})>"
     r"|\[/?[A-Z_]{3,30}\]"
 )
-_WORD_JOINER = "\u2060"
 _MOST_LOOKUPS = 256
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -68,6 +69,8 @@ class Translator:
             body |= {"logprobs": True, "top_logprobs": request.logprobs}
         if prompt.reasoning_effort not in (None, "none"):
             body["reasoning_effort"] = prompt.reasoning_effort
+        if prompt.thinking_budget is not None:
+            body[BUDGET_FIELD] = min(prompt.thinking_budget, self._info.ctx)
         return CHAT, body | (_tool_choice(prompt.tools) if prompt.tools else {})
 
     def prompt(self, request: Request) -> Json:
@@ -111,7 +114,7 @@ class Translator:
             return value
 
         def broken(match: re.Match[str]) -> str:
-            return match[0][0] + _WORD_JOINER * (match[0] in controls) + match[0][1:]
+            return match[0][0] + MARK * (match[0] in controls) + match[0][1:]
 
         return json.loads(_LIKE_A_CONTROL.sub(broken, text))
 

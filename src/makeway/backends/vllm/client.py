@@ -1,5 +1,6 @@
 """Ask a vLLM short questions from the caller's thread: its health, model, metrics and tokens."""
 
+import re
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from makeway.protocol import Json
 from makeway.protocol.backend import ModelKind
 
 _KV_USAGE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
+_START_TIME = re.compile(r"^process_start_time_seconds (\S+)", re.MULTILINE)
 
 
 def client_options(server: Server) -> dict[str, Any]:
@@ -78,6 +80,13 @@ class VllmClient:
         blocks = sizes.get("num_gpu_blocks", 0) * sizes.get("block_size", 0)
         usage = max((s.value for s in samples if s.name in _KV_USAGE), default=0.0)
         return sizes.get("kv_cache_size_tokens", blocks), usage
+
+    def start_time(self) -> str | None:
+        """Return when vLLM's process started, if its metrics say so."""
+        with suppress(httpx2.HTTPError):
+            found = _START_TIME.search(self._http.get("/metrics", timeout=5).text)
+            return found[1] if found else None
+        return None
 
     def tokenize(self, fields: Json) -> list[int]:
         return list(self.ask("/tokenize", fields)["tokens"])

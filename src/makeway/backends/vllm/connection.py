@@ -5,15 +5,20 @@ import hashlib
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from makeway.backends.vllm.admission import BatchAdmission
 from makeway.backends.vllm.bodies import Translator, encoded
 from makeway.backends.vllm.client import VllmClient
 from makeway.backends.vllm.dispatcher import Dispatcher, UpstreamRequest
 from makeway.backends.vllm.launch import Launch
+from makeway.backends.vllm.marks import MarkFilter
 from makeway.backends.vllm.replies import ReplyParser
 from makeway.backends.vllm.server import Server
+from makeway.backends.vllm.thinking_budget import BUDGET_FIELD
+from makeway.backends.vllm.weights import named_by_user, weights_digest
 from makeway.errors import MakewayError, ModelError, UnavailableError
 from makeway.models.names import ModelName
 from makeway.protocol.backend import ModelInfo, Sink, Stats
@@ -35,9 +40,12 @@ class Connection:
         model: ModelName,
         settings: EngineSettings,
         launch: Launch | None,
+        on_new_weights: Callable[[str], None],
     ) -> None:
+        """`on_new_weights` gets a digest when another vLLM turns up at the same address."""
         self._server, self._name, self._model, self._settings = server, name, model, settings
-        self._launch = launch
+        self._launch, self._on_new_weights = launch, on_new_weights
+        self._start_time: str | None = None
         self._slots = launch.slots if launch else settings.seqs_in_step
         self._client = VllmClient(server)
         self._over = threading.Event()
@@ -60,7 +68,7 @@ class Connection:
         info = ModelInfo(
             name, "vllm", ctx, self._slots, fingerprint, kind, dimensions, scores_labels=False
         )
-        info = info.with_obstacle("the model runs on vLLM")
+        info = replace(info.with_obstacle("the model runs on vLLM"), weights=self._weights())
         self._translator = Translator(served["id"], info, client.tokenize)
         self._kv_tokens = client.kv_cache()[0]
         self._admission = BatchAdmission(self._slots, self._kv_tokens, settings.batch_share)
@@ -69,9 +77,13 @@ class Connection:
         return info
 
     def generate(self, request: Request, sink: Sink) -> None:
-        parser, (route, body) = ReplyParser(request), self._translator.translate(request)
+        route, fields = self._translator.translate(request)
+        if self._dispatcher.budgets.is_refused:
+            fields.pop(BUDGET_FIELD, None)
+        body = encoded(fields)
+        parser = ReplyParser(request, MarkFilter.for_body(body))
         limit = self._settings.time_limit(request.sampling.timeout)
-        call = UpstreamRequest(request, sink, route, encoded(body), limit, parser)
+        call = UpstreamRequest(request, sink, route, body, limit, parser)
         with self._posting:
             if self._error:
                 raise UnavailableError(str(self._error))
@@ -116,6 +128,7 @@ class Connection:
                 break
             chunks, share = self._dispatcher.chunks, self._client.kv_cache()[1] if in_use else 0.0
             self._loop.call_soon_threadsafe(self._dispatcher.note_kv_usage, share)
+            self._notice_replacement()
         process_exit = ProcessExit(how, by_fault=False, ours=not self._settings.backend_url)
         if not self._killed:
             process_exit = self._server.process_exit(2) or process_exit
@@ -137,6 +150,20 @@ class Connection:
         self._loop.close()
         self._client.close()
         self._server.stop()
+
+    def _weights(self) -> str:
+        """An attached vLLM says nothing of its weights, but keeps them as long as it runs."""
+        if self._launch:
+            return weights_digest(self._launch.weights.identity())
+        self._start_time = None if named_by_user() else self._client.start_time()
+        return weights_digest(self._start_time)
+
+    def _notice_replacement(self) -> None:
+        """Behind a proxy, one vLLM can take another's place without a failed health check."""
+        latest = self._start_time and self._client.start_time()
+        if latest and latest != self._start_time:
+            self._start_time = latest
+            self._on_new_weights(weights_digest(latest))
 
     def _is_down(self) -> bool:
         if self._client.health() == "down":

@@ -19,6 +19,7 @@ from makeway.backends.vllm.bodies import EMBEDDINGS, encoded
 from makeway.backends.vllm.client import client_options, parsed
 from makeway.backends.vllm.replies import ReplyParser, error_of
 from makeway.backends.vllm.server import Server
+from makeway.backends.vllm.thinking_budget import BUDGET_FIELD, BudgetWatch
 from makeway.errors import (
     CrashError,
     MakewayError,
@@ -66,6 +67,7 @@ class Dispatcher:
         """vLLM's steps can't be seen, so time is shared by the number of requests."""
         self._counted_until = time.perf_counter()
         self.chunks = 0
+        self.budgets = BudgetWatch()
 
     def add(self, call: UpstreamRequest) -> None:
         admission, request = self._admission, call.request
@@ -132,7 +134,10 @@ class Dispatcher:
             call.accepted.set_exception(failure)
         else:
             _accept(call)
-            call.sink(call.parser.done(failure))
+            for event in (*call.parser.flush(), call.parser.done(failure)):
+                call.sink(event)
+        budget = getattr(call.request.prompt, "thinking_budget", None)
+        self.budgets.note_thought(budget, call.parser.thought_tokens)
         self._release()
 
     async def _carry(self, call: UpstreamRequest) -> None:
@@ -156,16 +161,22 @@ class Dispatcher:
             try:
                 return await self._send(call)
             except RequestError as error:
-                # Some versions refuse a limit that passes the context's end. That end is the limit.
-                body = json.loads(call.body)
-                if not (_LIMIT_TOO_LARGE.search(str(error)) and body.get("max_tokens")):
-                    raise
-                call.body = encoded(body | {"max_tokens": None})
+                call.body = encoded(self._without_refused(json.loads(call.body), error))
                 continue
             except OverloadedError:
                 if call.request.lane == "interactive" or call.parser.has_begun:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
+
+    def _without_refused(self, body: Json, error: RequestError) -> Json:
+        """Return a body that vLLM may take, or raise the error if the request is at fault."""
+        if BUDGET_FIELD in body and BUDGET_FIELD in str(error):
+            self.budgets.note_refusal(error)
+            return {name: value for name, value in body.items() if name != BUDGET_FIELD}
+        # Some versions refuse a limit that passes the context's end. That end is the limit.
+        if _LIMIT_TOO_LARGE.search(str(error)) and body.get("max_tokens"):
+            return body | {"max_tokens": None}
+        raise error
 
     async def _send(self, call: UpstreamRequest) -> None:
         async with self._http.stream("POST", call.route, content=call.body) as response:

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from makeway.backends.vllm.model_facts import ModelFacts
 from makeway.backends.vllm.server import OwnServer
+from makeway.backends.vllm.weights import LaunchedWeights
 from makeway.errors import ModelError, RequestError
 from makeway.machine.processes import free_port
 from makeway.models.model_file import read_template
@@ -37,6 +38,7 @@ class Launch:
         weighty = {flag: value for flag, value in given.items() if _CHANGES_ANSWERS.search(flag)}
         self.identity = settings.dtype, template, sorted(weighty.items())
         """What answers depend on. Other flags may change while a job is paused."""
+        self.weights = LaunchedWeights(model.source, given, facts.commit)
         options: dict[str, object] = {
             "--dtype": settings.dtype,
             "--max-model-len": settings.ctx,
@@ -63,6 +65,7 @@ class Launch:
         self._command += [*switches, *settings.backend_args]
 
     def start(self) -> OwnServer:
+        self.weights.note_start()
         port, key = free_port(), secrets.token_urlsafe(32)
         environment = {
             "VLLM_HOST_IP": "127.0.0.1",

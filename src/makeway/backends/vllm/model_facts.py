@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from makeway.errors import MakewayError
@@ -17,7 +18,7 @@ _WRITERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel")
 
 class ModelFacts:
     def __init__(self, model: ModelName, template: str | None) -> None:
-        files = _small_files(model)
+        files, self.commit = _small_files(model)
         config, own, tokenizer = (
             _parsed(files.get(name)) for name in ("config.json", JSON_FILE, CONFIG_FILE)
         )
@@ -49,18 +50,19 @@ class ModelFacts:
         return "deepseek_r1" if self._traits.begins_in_thought else None
 
 
-def _small_files(model: ModelName) -> dict[str, str]:
-    """If the model can't be had, vLLM will say why."""
+def _small_files(model: ModelName) -> tuple[dict[str, str], str | None]:
+    """Return their texts, and a repo's commit. If the model can't be had, vLLM will say why."""
     from makeway.models import hub
 
     with suppress(MakewayError, OSError, ValueError, IndexError):
-        folder = model.path
+        folder, commit = model.path, None
         if folder is None:
             repo = hub.look_up(model.source)
             folder = repo.download([name for name in _FILES if name in repo.files])
-        paths = [folder / name for name in _FILES]
-        return {path.name: path.read_text(encoding="utf-8") for path in paths if path.is_file()}
-    return {}
+            commit = repo.revision
+        paths = filter(Path.is_file, (folder / name for name in _FILES))
+        return {path.name: path.read_text(encoding="utf-8") for path in paths}, commit
+    return {}, None
 
 
 def _parsed(text: str | None) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from makeway.backends.vllm.marks import MARK, MarkFilter, Written
 from makeway.errors import (
     ContextLengthError,
     InvalidAnswerError,
@@ -44,7 +45,7 @@ def error_of(status: int, reply: Any, ctx: int) -> MakewayError:
     error = reply.get("error", reply) if isinstance(reply, dict) else reply
     details = error if isinstance(error, dict) else {}
     said = str(details.get("message") or details.get("detail") or error)
-    message = " ".join(said.partition(" (parameter=")[0].split())[:1000]
+    message = " ".join(said.partition(" (parameter=")[0].replace(MARK, "").split())[:1000]
     if status in (429, 503):
         return OverloadedError(f"vLLM can take no more just now: {message}")
     if status in (401, 403):
@@ -60,8 +61,8 @@ def error_of(status: int, reply: Any, ctx: int) -> MakewayError:
 class ReplyParser:
     """One request's reply, chunk by chunk."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, marks: MarkFilter | None = None) -> None:
+        self._request, self._marks = request, marks
         self._submitted = time.perf_counter()
         self._sent: float | None = None
         self._first_token: float | None = None
@@ -73,6 +74,8 @@ class ReplyParser:
         self._reason: FinishReason | None = None
         self._stop_string: str | None = None
         self.guard: Guard | None = None
+        self.thought_tokens = 0
+        """vLLM had written this many tokens when the latest reasoning came."""
         self._check, self._answer = None if request.echo else answer_check(request), Answer()
 
     @property
@@ -91,7 +94,7 @@ class ReplyParser:
         if isinstance(self._request.prompt, Texts):
             self._reason = "stop"
             return [_vectors(chunk["data"], self._request.prompt.dimensions)]
-        pieces: list[Piece] = []
+        pieces: list[Written] = []
         for choice in chunk.get("choices", ()):
             self._first_token = self._first_token or time.perf_counter()
             pieces += self._pieces(choice)
@@ -102,6 +105,15 @@ class ReplyParser:
         if not self._unechoed and self._blank_run.is_too_long(written) and not self._reason:
             self.guard = "whitespace"
         self._unechoed = False
+        if marks := self._marks:
+            return self._noted([clean for piece in pieces for clean in marks.push(piece)])
+        return self._noted([*pieces])
+
+    def flush(self) -> list[Piece]:
+        """Return the pieces that were held back. They come before `done`."""
+        return self._noted(self._marks.flush() if self._marks else [])
+
+    def _noted(self, pieces: list[Piece]) -> list[Piece]:
         for piece in pieces if self._check else ():
             self._answer.add(piece)
         return pieces
@@ -126,9 +138,10 @@ class ReplyParser:
             return "tool_calls"
         return self._reason or "cancelled"
 
-    def _pieces(self, choice: Json) -> Iterator[Piece]:
+    def _pieces(self, choice: Json) -> Iterator[Written]:
         delta = choice.get("delta") or {"content": choice.get("text")}
         if thought := delta.get("reasoning") or delta.get("reasoning_content"):
+            self.thought_tokens = self._usage.get("completion_tokens") or 0
             yield Reasoning(thought)
         scores = (
             () if thought else read_logprobs(choice.get("logprobs"), self._request.logprobs or 0)

@@ -1,0 +1,23 @@
+"""Ask the vLLM back end directly, and give it replies that no recording has."""
+
+from queue import SimpleQueue
+
+from makeway.backends.vllm.dispatcher import Dispatcher
+from makeway.protocol.answer import Answer
+from makeway.protocol.events import Done
+
+
+def ask(backend, request):
+    events, answer, event = SimpleQueue(), Answer(), None
+    backend.generate(request, events.put)
+    while not isinstance(event, Done):
+        answer.add(event := events.get(timeout=60))
+    return answer
+
+
+def reply_with(monkeypatch, chunks):
+    async def send(dispatcher, call):
+        for chunk in [*chunks, {"choices": [{"finish_reason": "stop"}]}]:
+            dispatcher._take(call, chunk)
+
+    monkeypatch.setattr(Dispatcher, "_send", send)
