@@ -9,7 +9,13 @@ import pytest
 from makeway.jobs.inputs.table import TableInput, read_rows
 from makeway.jobs.options import BatchOptions
 from makeway.jobs.output import TableOutput
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.submit import Intake, submit
+from makeway.protocol.owners import SERVER_USER
+from makeway.server.web.jobs import PageJobs
+from makeway.server.web.sources import Preview, Source, opened
 from makeway.tables.assumptions import ReadOptions
+from tests.server.web.orders import MODEL
 from tests.support.tables import prompts, read, written
 
 
@@ -93,3 +99,13 @@ def test_a_short_gap_stays_and_a_long_one_moves_nothing_else(tmp_path):
     ]
     assert read_rows(path, "{a}", ReadOptions()).hidden_columns == [4]
     assert read(path, header_row=0)[0][0][2:] == ["column_3", "column_53", "column_54"]
+
+
+def test_a_job_from_another_jobs_rows_hides_the_same(tmp_path, filtered):
+    store, options = JobStore(tmp_path), BatchOptions(prompt="{text}")
+    table = TableInput(filtered, read_rows(filtered, "{text}", ReadOptions()), options)
+    job = store.get(submit(Intake(store, "command", SERVER_USER, MODEL), table, "in.xlsx").id)
+    uploads = PageJobs(store, SERVER_USER).uploads
+    with opened(store, uploads, Source(name="in.xlsx"), job, Preview()) as (path, rows):
+        layout = TableInput(path, rows, options).task.layout
+    assert layout == table.task.layout and layout.hidden_rows and layout.hidden_columns
