@@ -18,6 +18,7 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 ALLOWED_SKIPS = {
     "needs an x86-64 CPU": "An ARM machine runs its own kernels natively, and can't build x86's.",
+    "needs a second user": "Only root can start a process as another user.",
 }
 
 

@@ -79,8 +79,10 @@ def test_every_model_is_listed_and_loads_by_its_name(tmp_path, home, tiny_model)
         assert terse["completion_tokens"] == 3
         assert terse["prompt_tokens"] > chat(server, "own").json()["usage"]["prompt_tokens"]
 
-        for name in ("any", "any", str(studio / "a/x/same.gguf"), "../x/same", "org/other"):
+        for name in ("any", "any", "org/other"):
             assert chat(server, name).json()["model"] == "own"
+        for path in (str(studio / "a/x/same.gguf"), "../x/same"):
+            assert chat(server, path).status_code == 404
         assert loaded() == ["own", "mine", "org/pulled", "terse:latest"]
         assert "Unloaded mine" in makeway("unload", "mine").stderr
         assert "Loaded one-Q8_0" in makeway("load", "one-Q8_0").stderr

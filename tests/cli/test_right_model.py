@@ -230,3 +230,11 @@ def test_commands_say_what_they_wait_for(models, home):
             with FileLock(home / lock):
                 assert "suspended" in (command := spawn(*arguments)).stderr.readline()
             assert command.communicate(timeout=60) and command.returncode == 0
+
+
+def test_the_command_that_loads_a_faulty_file_shows_its_warning(tmp_path):
+    for name in "ab":  # The first starts the server, and the second is added to it.
+        faulty = write_gguf(tmp_path / f"{name}.gguf", seed=ord(name), pre_tokenizer=None)
+        first, second = (makeway("run", "-m", faulty, "--max-tokens", "1", "Hi") for _ in "12")
+        assert first.stderr.count("Warning:") == 1 and f"{faulty} names no" in first.stderr
+        assert second.returncode == 0 and "Warning:" not in second.stderr

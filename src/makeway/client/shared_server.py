@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import httpx2
@@ -53,17 +54,37 @@ def connect(
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
     with locked(home() / "start.lock", "starting the server"):  # So that commands get one server.
         record, has_it_first = _ready_server(), False
+        logged = _log_size()
         if record and _gives_way(record, say):
             fallback, record = fallback or (None if for_job else record.model), None
         if not record:
             attached = bool(os.environ.get("MAKEWAY_BACKEND_URL"))
             wanted = model_or_starter(model or _STARTERS.get(kind, fallback), attached=attached)
-            record = _start(wanted, say)
+            record, logged = _start(wanted, say), 0
             has_it_first = record.model == str(wanted)  # The user may have started one meanwhile.
     client = _client_of(record)
     if not has_it_first:
         client.model = _served_name(client, record, model, kind, for_job=for_job)
+    if record.is_background:
+        _pass_on_warnings(logged, say)
     return client
+
+
+def _log_path() -> Path:
+    return home() / "server.log"
+
+
+def _log_size() -> int:
+    return _log_path().stat().st_size if _log_path().exists() else 0
+
+
+def _pass_on_warnings(offset: int, say: Say) -> None:
+    """Repeat what a background server has logged about a faulty model file since `offset`."""
+    with suppress(OSError), _log_path().open(errors="replace") as log:
+        log.seek(offset)
+        for line in log:
+            if line.startswith("Warning: "):
+                say(line.rstrip())
 
 
 def running_client(url: str | None) -> Client | None:
@@ -170,7 +191,7 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
     command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]
     environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
     environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)  # Arguments are public.
-    log_path = home() / "server.log"
+    log_path = _log_path()
     log_path.write_text("\n")  # On a full disk this fails, and the server couldn't say why.
     with log_path.open("ab") as log:
         server = subprocess.Popen(

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter, deque
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from filelock import FileLock, Timeout
@@ -155,9 +155,9 @@ class JobRunner:
             self.waiting_for = "the model's files to be read once, which tells them from others."
             return []
         self._identified, exact = info, self._store.identify(info).fingerprint
-        return [
-            replace(job, model=exact) for job in likely if job.model in (exact, info.fingerprint)
-        ]
+        if any(job.model == info.fingerprint != exact for job in likely):
+            likely = self._store.active()  # `identify` has renamed an older job's model.
+        return [job for job in likely if job.status == "in_progress" and job.model == exact]
 
     def _finalize(self, job: Job) -> None:
         """Output files that don't fit on the disk must not hold up other jobs."""
