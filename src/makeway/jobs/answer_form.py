@@ -67,6 +67,17 @@ class AnswerForm:
         """Each of `names` that has labels, with its key in `labels` and in a result's scores."""
         return {self.names[0] if key == WHOLE_ANSWER else key: key for key in self.labels}
 
+    @cached_property
+    def label_lists(self) -> Labels:
+        """Each of `names` that is a list of an enum, with the labels that the list can have."""
+        schemas = self.fields or {self.names[0]: self.root}
+        found = {
+            name: self._values_of(self.resolved(schema["items"]))
+            for name, schema in schemas.items()
+            if schema.get("type") == "array" and isinstance(schema.get("items"), dict)
+        }
+        return {name: labels for name, labels in found.items() if labels}
+
     def labels_of(self, name: str) -> list[Any]:
         return self.labels[self.labelled[name]] if name in self.labelled else []
 

@@ -30,6 +30,7 @@ _TEXT_OF_A_DOCUMENT = 1
 class GenerateTask(TableTask[BatchOptions]):
     def __init__(self, options: BatchOptions, layout: Layout) -> None:
         super().__init__(options, layout)
+        self.examples = options.examples or []
         self._shared: dict[int, tuple[list[Message], Sampling, Constraint | None]] = {}
         """For each vote, the parts that the requests of all rows share."""
 
