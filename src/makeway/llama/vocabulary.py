@@ -1,9 +1,16 @@
-"""Tokenize and spell tokens with a model's own vocabulary, through llama.cpp."""
+"""Tokenize and spell tokens with a model's own vocabulary, through llama.cpp.
+
+Where llama.cpp's tokenizers for embedding models differ from those of transformers, the classes at
+the end of this module take their place.
+"""
 
 import ctypes
+import json
 import re
+import string
 import unicodedata
 import warnings
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from llguidance import LLTokenizer
@@ -26,6 +33,17 @@ _INFILL = {
 _LONGEST_RUN = 2000
 """Some tokenizers split with C++ regular expressions, which overflow the stack on a long word."""
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN},}}|(?<!\s)\s{{{_LONGEST_RUN},}}")
+_LONGEST_WORD = 100
+"""WordPiece reads a longer word as unknown."""
+_IDEOGRAPH = re.compile(
+    "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002b81f"
+    "\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f]"
+)
+_OTHER_MARK = re.compile("[\u0e33\u0eb3\u200c\u200d\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
+"""These cling to the character before them, although their category is not a mark's."""
+_CLUSTER = re.compile("[bm]m+")
+_LONGEST_CLUSTER = 5
+"""The `tokenizers` library normalizes a cluster of more bytes one character at a time."""
 
 
 class Vocabulary:
@@ -69,11 +87,11 @@ class Vocabulary:
             and model.metadata("tokenizer.ggml.metaspace.prepend_scheme") == "first"
         )
         self.spaces_words |= self._spaces_start
-        # llama.cpp's own decomposition keeps only the first letter of a Korean syllable.
-        self._decomposes = (
-            self._kind == api.LLAMA_VOCAB_TYPE_WPM
-            and model.metadata("tokenizer.ggml.normalizer.strip_accents") == "true"
-        )
+        self._own: _WordPiece | _Unigram | None = None
+        if self._kind == api.LLAMA_VOCAB_TYPE_WPM:
+            self._own = _WordPiece(self, model)
+        elif settings := model.metadata("makeway.unigram"):
+            self._own = _Unigram(settings, self._tokenize)
 
     def spell(self, token: int) -> bytes:
         if token not in self._spellings:
@@ -87,11 +105,13 @@ class Vocabulary:
         return bool(attributes & before), bool(attributes & after)
 
     def encode(self, text: str, *, at_start: bool) -> list[int]:
-        """Tokenize text in which no spelling is a control token."""
+        """Tokenize text in which no spelling is a control token, except as `_Unigram` says."""
         if self._kind == api.LLAMA_VOCAB_TYPE_NONE:
             raise RequestError("This model has no tokenizer. Send token ids as the prompt.")
-        if self._composes or self._decomposes:
-            text = unicodedata.normalize("NFC" if self._composes else "NFD", text)
+        if self._own:
+            return self._own.encode(well_formed(text))
+        if self._composes:
+            text = unicodedata.normalize("NFC", text)
         if self._spaces_start and at_start and text and not text.startswith(" "):
             text = " " + text
         text = well_formed(text)
@@ -141,3 +161,144 @@ class Vocabulary:
                 # Some files list their turn markers as ordinary added tokens.
                 if spelling and (attributes & _CONTROL or _MARKUP.fullmatch(spelling)):
                     self.controls[spelling] = token
+
+
+class _WordPiece:
+    """This is BERT's tokenizer. Where a model strips accents, llama.cpp's version also strips
+    spacing marks, such as most vowel signs of Hindi, and all but the first letter of a Korean
+    syllable.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, model: Model) -> None:
+        self._lowers = model.metadata("tokenizer.ggml.normalizer.lowercase") != "false"
+        strips = model.metadata("tokenizer.ggml.normalizer.strip_accents")
+        self._strips = self._lowers if strips is None else strips == "true"
+        self._normalized = _Translation(self._normalize)
+        self._added, self._added_pattern = vocabulary.added, _any_of(vocabulary.added)
+        self._unknown = int(model.metadata("tokenizer.ggml.unknown_token_id") or 100)
+        self._beginnings: dict[str, int] = {}
+        self._continuations: dict[str, int] = {}
+        for token in range(vocabulary.size):
+            spelling = api.llama_vocab_get_text(vocabulary.handle, token).decode(errors="replace")
+            if spelling.startswith("▁") and spelling != "▁":
+                self._beginnings[spelling[1:]] = token
+            else:
+                self._continuations[spelling] = token
+        self._longest = max(map(len, [*self._beginnings, *self._continuations]))
+
+    def encode(self, text: str) -> list[int]:
+        tokens = []
+        for index, part in enumerate(self._added_pattern.split(text)):
+            if index % 2:
+                tokens.append(self._added[part])
+                continue
+            letters = unicodedata.normalize("NFD", part) if self._strips else part
+            for word in letters.translate(self._normalized).split():
+                if (whole := self._beginnings.get(word)) is None:
+                    tokens += self._pieces(word)
+                else:
+                    tokens.append(whole)
+        return tokens
+
+    def _normalize(self, character: str) -> str:
+        """Drop the character, or lower it, and put spaces around it if it is a word by itself."""
+        category = unicodedata.category(character)
+        is_control = category in ("Cc", "Cf", "Co") and character not in "\t\n\r"
+        if is_control or character == "\ufffd" or (self._strips and category == "Mn"):
+            return ""
+        if category[0] == "P" or character in string.punctuation or _IDEOGRAPH.match(character):
+            return f" {character} "
+        return character.lower() if self._lowers else character
+
+    def _pieces(self, word: str) -> list[int]:
+        """Take the longest piece again and again. If none fits, the whole word is unknown."""
+        if len(word) > _LONGEST_WORD:
+            return [self._unknown]
+        tokens, pieces = [], self._beginnings
+        while word:
+            for end in range(min(len(word), self._longest), 0, -1):
+                if word[:end] in pieces:
+                    break
+            else:
+                return [self._unknown]
+            tokens.append(pieces[word[:end]])
+            word, pieces = word[end:], self._continuations
+        return tokens
+
+
+class _Unigram:
+    """This normalizes text as transformers does, and has llama.cpp choose the pieces.
+
+    llama.cpp follows SentencePiece, which composes more sequences of marks. The converter writes
+    the settings, and only for embedding models. A control token's spelling is that token here,
+    because transformers has no way to read it as text with this kind of vocabulary.
+    """
+
+    def __init__(self, settings: str, tokenize: Callable[[bytes], list[int]]) -> None:
+        read = json.loads(settings)
+        self._tokenize = tokenize
+        self._rules: dict[str, str] = read["rules"]
+        self._single_rules = {ord(key): new for key, new in self._rules.items() if len(key) == 1}
+        self._spaces: str = read["spaces"]
+        self._space_token: int = read["space_token"]
+        self._controls: dict[str, int] = read["controls"]
+        self._swallow_spaces: list[str] = read["swallow_spaces"]
+        self._control_pattern = _any_of(self._controls)
+        self._roles = _Translation(_role)
+
+    def encode(self, text: str) -> list[int]:
+        *parts, last = self._control_pattern.split(text)
+        tokens = []
+        for before, control in zip(parts[::2], parts[1::2], strict=True):
+            tokens += self._plain(before.rstrip() if control in self._swallow_spaces else before)
+            tokens.append(self._controls[control])
+        return tokens + self._plain(last)
+
+    def _plain(self, text: str) -> list[int]:
+        text = self._normalize(text)
+        if self._spaces != "keep":
+            text = " ".join(text.split()) if self._spaces == "split" else text.rstrip()
+        # llama.cpp normalizes again. It deletes U+0001, but composes nothing across it.
+        tokens = self._tokenize("\x01".join(text).encode())
+        return [*tokens, self._space_token] if text.endswith(" ") else tokens
+
+    def _normalize(self, text: str) -> str:
+        """A rule that matches the beginning of a short cluster replaces all of that cluster."""
+        parts, done = [], 0
+        for found in _CLUSTER.finditer(text.translate(self._roles)):
+            cluster = text[found.start() : found.end()]
+            if len(cluster.encode()) > _LONGEST_CLUSTER:
+                continue
+            for end in range(1, len(cluster) + 1):
+                if (new := self._rules.get(cluster[:end])) is not None:
+                    parts += [text[done : found.start()].translate(self._single_rules), new]
+                    done = found.end()
+                    break
+        return "".join(parts) + text[done:].translate(self._single_rules)
+
+
+class _Translation(dict[int, str]):
+    """This table for `str.translate` fills itself. It keeps only the first plane, to stay small."""
+
+    def __init__(self, translate: Callable[[str], str]) -> None:
+        self._translate = translate
+
+    def __missing__(self, code: int) -> str:
+        translated = self._translate(chr(code))
+        if code <= 0xFFFF:
+            self[code] = translated
+        return translated
+
+
+def _role(character: str) -> str:
+    """Say whether a character is a mark (m), a base for marks (b), or a control (c)."""
+    category = unicodedata.category(character)
+    if category[0] == "M" or _OTHER_MARK.match(character):
+        return "m"
+    return "c" if category in ("Cc", "Cf", "Zl", "Zp") else "b"
+
+
+def _any_of(spellings: Iterable[str]) -> re.Pattern[str]:
+    """Splitting with this pattern puts the spellings at the odd places, the longest first."""
+    ordered = sorted(filter(None, spellings), key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, ordered)) or '(?!)'})")

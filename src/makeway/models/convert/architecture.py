@@ -55,7 +55,7 @@ class Architecture:
         if kind not in FAMILIES:
             raise checkpoint.unsupported(
                 f"its architecture is {kind}, and makeway converts Llama, Mistral, Qwen2, Qwen3, "
-                "SmolLM3, SmolVLM, Granite and BERT embedding models"
+                "SmolLM3, SmolVLM, Granite, and BERT and XLM-RoBERTa embedding models"
             )
         self.family = FAMILIES[kind]
         self._rope = config.get("rope_scaling") or config.get("rope_parameters") or {}

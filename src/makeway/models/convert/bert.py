@@ -1,4 +1,7 @@
-"""Convert a BERT embedding model or cross-encoder, in the layout of sentence-transformers."""
+"""Convert a BERT or XLM-RoBERTa embedding model, or a BERT cross-encoder.
+
+The folder has the layout of sentence-transformers.
+"""
 
 import json
 from dataclasses import replace
@@ -18,7 +21,8 @@ _POOLING = {
     "cls": PoolingType.CLS,
 }
 _MODULES = {"Transformer", "Pooling", "Normalize"}
-CROSS_ENCODER = "BertForSequenceClassification"
+_CROSS_ENCODER, _ROBERTA = "BertForSequenceClassification", "XLMRobertaModel"
+ENCODERS = (["BertModel"], [_ROBERTA], [_CROSS_ENCODER])
 _HEAD = {"pooler.dense": "cls", "classifier": "cls.output"}
 _OLDER_ACTIVATION = "sbert_ce_default_activation_function"
 
@@ -42,7 +46,10 @@ class Bert:
         for setting, usual in (("hidden_act", "gelu"), ("position_embedding_type", "absolute")):
             if config.get(setting, usual) != usual:
                 raise checkpoint.unsupported(f"its {setting} is {config[setting]}")
-        self.ranks = config["architectures"] == [CROSS_ENCODER]
+        self.ranks = config["architectures"] == [_CROSS_ENCODER]
+        # RoBERTa's first position is the one after its padding token's id, and llama.cpp's is 0.
+        is_roberta = config["architectures"] == [_ROBERTA]
+        self._first_position: int = config.get("pad_token_id", 1) + 1 if is_roberta else 0
         self._checkpoint = checkpoint
         if self.ranks:
             self._as_cross_encoder()
@@ -70,7 +77,8 @@ class Bert:
         self._longest_text = checkpoint.json("sentence_bert_config.json").get("max_seq_length")
 
     def write(self, writer: GGUFWriter) -> None:
-        config, positions = self._config, self._config["max_position_embeddings"]
+        config = self._config
+        positions = config["max_position_embeddings"] - self._first_position
         writer.add_block_count(self.layers)
         writer.add_context_length(positions)
         writer.add_uint32(
@@ -91,6 +99,10 @@ class Bert:
 
     def own_names(self, tensor: StoredTensor) -> dict[str, StoredTensor]:
         module, _, part = tensor.name.removeprefix("bert.").rpartition(".")
+        if module == "embeddings.position_embeddings" and (first := self._first_position):
+            rows, width = tensor.shape
+            shifted = replace(tensor, shape=(rows - first, width), first_row=first)
+            return {"position_embd.weight": shifted}
         if not self.ranks:
             return {}
         if module == "embeddings.word_embeddings":

@@ -18,9 +18,10 @@ from makeway.errors import ModelError
 from makeway.home import publish
 from makeway.machine.processes import how_it_ended
 from makeway.models.convert.architecture import Architecture
-from makeway.models.convert.bert import CROSS_ENCODER, Bert, WordPiece
+from makeway.models.convert.bert import ENCODERS, Bert, WordPiece
 from makeway.models.convert.checkpoint import Checkpoint, StoredTensor
 from makeway.models.convert.tokenizer import Tokenizer
+from makeway.models.convert.unigram import Unigram, is_unigram
 from makeway.models.convert.vision import has_vision, write_projector
 from makeway.models.names import QUANTS
 
@@ -29,14 +30,19 @@ _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 def check_convertible(
     folder: Path, name: str, quant: str
-) -> tuple[Architecture | Bert, Tokenizer | WordPiece]:
+) -> tuple[Architecture | Bert, Tokenizer | WordPiece | Unigram]:
     """Needs only the JSON files."""
     if quant not in QUANTS:
         raise ModelError(f"makeway can't quantize to {quant}. It knows {', '.join(QUANTS)}.")
     checkpoint = Checkpoint(folder, name)
     with _missing_settings(checkpoint):
-        if checkpoint.json("config.json").get("architectures") in (["BertModel"], [CROSS_ENCODER]):
-            return Bert(checkpoint), WordPiece(checkpoint)
+        if checkpoint.json("config.json").get("architectures") in ENCODERS:
+            bert = Bert(checkpoint)
+            if not is_unigram(checkpoint):
+                return bert, WordPiece(checkpoint)
+            if bert.ranks:
+                raise checkpoint.unsupported("it is a reranker with a Unigram tokenizer")
+            return bert, Unigram(checkpoint)
         return Architecture(checkpoint), Tokenizer(checkpoint)
 
 
