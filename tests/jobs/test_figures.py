@@ -21,7 +21,10 @@ def test_figures_of_a_small_case():
     assert figures.labels["a"] == {"precision": 2 / 3, "recall": 1.0, "support": 2}
     assert figures.labels["z"] == {"precision": None, "recall": 0.0, "support": 1}
     assert figures.confusions[0] == {"truth": "b", "answer": "a", "count": 1}
-    assert figures.accept[0] == {"accuracy": 0.9, "share": 0.4, "rows": 2, "threshold": 0.8}
+    assert figures.accept[0] == {"accuracy": 0.9, "share": 0, "rows": 0, "threshold": None}
+    assert (figures.baseline, figures.commonest, figures.answered_by) == (0.4, "a", {"model": 6})
+    assert "always answering a gets 40%" in str(figures) and "takes 29 checked" in str(figures)
+    assert "Answered by" not in str(figures) and "only one" not in str(figures)
     assert "accuracy 60% on 5 rows (95% interval 23% to 88%)" in str(figures)
     assert "1 rows have a true label that is no choice" in str(figures)
 
@@ -31,18 +34,13 @@ def test_wilsons_interval_is_newcombes_example():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_auroc_and_thresholds_follow_their_definitions(seed):
+def test_auroc_follows_its_definition(seed):
     rng = random.Random(seed)
     levels = [rng.randrange(11) / 10 for _ in range(80)]
     rows = [("a", "a" if rng.random() < level else "b", level) for level in levels]
     right, wrong = ([level for _, true, level in rows if true == each] for each in "ab")
     wins = sum((r > w) + (r == w) / 2 for r in right for w in wrong)
     assert report(rows).auroc == pytest.approx(wins / len(right) / len(wrong))
-    for accepted in report(rows).accept:
-        kept = {least: [true == "a" for _, true, c in rows if c >= least] for least in levels}
-        good = [least for least, k in kept.items() if sum(k) / len(k) >= accepted["accuracy"]]
-        assert accepted["threshold"] == min(good)
-        assert accepted["share"] == len(kept[min(good)]) / 80
 
 
 def test_truths_as_spreadsheets_write_them():
@@ -61,3 +59,14 @@ def test_one_label_that_takes_nearly_all(same, warns):
 
 def test_a_label_can_not_drive_the_terminal():
     assert "\x1b" not in str(report([("a", "\x1b[2J")]))
+
+
+def test_one_true_label_is_a_warning():
+    figures = report([("a", "a"), ("a", "A")])
+    assert "Warning: The checked rows have only one true label, a," in str(figures)
+    assert "only one true label" in figures.to_dict()["fields"]["output"]["warnings"][0]
+
+
+def test_labels_that_are_numbers():
+    assert report([(0.5, "0.50"), (1000, "1,000")], [0.5, 1000]).accuracy == 1
+    assert report([("1.1", "1.10")], ["1.1", "1.10"]).accuracy == 0

@@ -37,5 +37,6 @@ def test_labels_that_contain_separators():
 
 def test_labels_keep_their_types_and_strays_are_kept():
     assert items_of("3; 1.0", [1, 2, 3]) == [3, 1]
+    assert items_of("1,0", [0, 1]) == [1, 0]
     assert items_of(2.0, [1, 2, 3]) == [2]
     assert items_of("price, speed ", LABELS) == ["price", "speed"]

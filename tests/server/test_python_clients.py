@@ -47,7 +47,7 @@ def test_a_table_comes_back_as_its_own_kind(server, kind):
     assert 0.5 < first["city_confidence"] <= 1 and first["tags"] == ["a", "a"]
     report = makeway.evaluate(done, truth="city")
     assert (report.rows, report.checked, report.accuracy) == (3, 2, 1)
-    assert report.accept[0]["share"] == 1 and "accuracy 100%" in repr(report)
+    assert report.accept[0]["threshold"] is None and "accuracy 100%" in repr(report)
     exploded = records(makeway.batch(table, schema=Place, explode="tags", **ask))
     assert [row["id"] for row in exploded] == [7, 7, 8, 9, 9]
 

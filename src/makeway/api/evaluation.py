@@ -1,15 +1,18 @@
 """`evaluate`: check a table's labels against its true ones."""
 
-import re
-from collections.abc import Mapping, Sequence
-from itertools import compress
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from makeway.api.frames import Frame
 from makeway.errors import RequestError
+from makeway.jobs.checks.answered_table import AnsweredTable
+from makeway.jobs.checks.list_tally import ListTally
+from makeway.jobs.checks.lists import as_list, items_of
 from makeway.jobs.checks.summary import Report
-from makeway.jobs.checks.tally import LabelNames, Tally
-from makeway.tables.cells import is_blank, plain_name
+from makeway.jobs.checks.tally import FieldReport, LabelNames, Tally
+from makeway.jobs.checks.values import NULL, meaning
+from makeway.tables.cells import Cell, is_blank, plain_name
 from makeway.tables.template import column_named
 
 Truth = str | Sequence[str] | Mapping[str, str]
@@ -25,53 +28,99 @@ def truth_list(truth: Truth | None) -> list[str]:
     return [str(truth)]
 
 
-def evaluate(table: Any, truth: Truth, *, column: str | None = None) -> Report:
-    """Compare the answers in `column` with `truth`, or several as `{answers: truth}`."""
-    frame, fields, rows = Frame(table, "table"), {}, 0
+def evaluate(
+    table: Any,
+    truth: Truth,
+    *,
+    column: str | None = None,
+    prompt: str | None = None,
+    may_be_null: bool | None = None,
+) -> Report:
+    """Compare the answers in `column` with `truth`, or several as `{answers: truth}`.
 
-    def cells(name: str) -> list[Any]:
-        return list(frame.cells(column_named(name, frame.columns)))
-
+    The job's `prompt` shows which rows it skipped, and `may_be_null` says whether null is an
+    answer. Without them, both are inferred from the table.
+    """
+    frame, truths, names = Frame(table, "table"), {}, {}
     for each in truth_list(truth):
         name, _, true = each.partition("=")
         if each in frame.columns or not true:
-            name, true = column or _answers_to(each, cells(each), frame), each
-        answers, rows = cells(name), len(cells(true))
-        names = LabelNames({repr(a): a for a in answers if not is_blank(a)}.values())
-        tally = Tally(names, has_truth=True, is_closed=False)
-        scored = _confidence_column(name, frame.columns)
-        confidences: list[Any] = cells(scored) if scored else [None] * rows
-        given = _answered(name, answers, confidences if scored else None, frame)
-        for answer, right, confidence in compress(
-            zip(answers, cells(true), confidences, strict=True), given
-        ):
-            tally.add(answer, right, None if is_blank(confidence) else float(confidence))
-        fields[name] = tally.report()
-    return Report(rows, fields)
+            name, true = column or _answers_to(each, frame), each
+        true_at = column_named(true, frame.columns)
+        truths[at := column_named(name, frame.columns)], names[at] = true_at, name
+    answered = AnsweredTable(frame.columns, frame.cells, truths, prompt)
+    fields = {names[at]: _checked(answered, at, may_be_null) for at in truths}
+    return Report(len(answered.has_truth), fields)
 
 
-def _answered(
-    name: str, answers: list[Any], confidences: list[Any] | None, frame: Frame
-) -> list[bool]:
-    """A field may be null by the model's own choice, and that can be wrong too."""
-    errors = [at for at, each in enumerate(frame.columns) if re.fullmatch(r"error(_\d+)?", each)]
-    if confidences:
-        may_be_null = [not is_blank(each) for each in confidences]
-    elif errors and name != "output":
-        may_be_null = list(map(is_blank, frame.cells(errors[-1])))
-    else:
-        may_be_null = [False] * len(answers)
-    return [may or not is_blank(each) for each, may in zip(answers, may_be_null, strict=True)]
+def _checked(table: AnsweredTable, at: int, may_be_null: bool | None) -> FieldReport:
+    answers, truths = table.cells(at), table.cells(table.truths[at])
+    authors = table.authors(at, may_be_null)
+    given = [answer for answer, author in zip(answers, authors, strict=True) if author]
+    if is_inferred := may_be_null is None:
+        says_null = any(not is_blank(each) and meaning(each) == NULL for each in truths)
+        may_be_null = says_null or any(map(is_blank, given))
+    is_list = _has_lists(given) or _has_lists(truths)
+    names = LabelNames(() if is_list else _distinct(given))
+    kind = ListTally if is_list else Tally
+    tally = kind(names, has_truth=True, is_closed=False, may_be_null=bool(may_be_null))
+    if isinstance(tally, ListTally):
+        tally.expect(_distinct(_items([*given, *truths])))
+    rows = zip(answers, truths, table.confidences(at), authors, table.has_truth, strict=True)
+    for answer, true, confidence, author, has_truth in rows:
+        if author:
+            tally.add(answer, true, _number(confidence), author=author, row_has_truth=has_truth)
+    report = tally.report()
+    if report.blanks and is_inferred and not may_be_null:
+        report.blanks["assumed"] = (
+            "A blank truth leaves its row unchecked, since no answer is null. "
+            "If one could be, give may_be_null=True."
+        )
+    return report
 
 
-def _answers_to(truth: str, true_cells: list[Any], frame: Frame) -> str:
-    names = LabelNames({repr(cell): cell for cell in true_cells if not is_blank(cell)}.values())
+def _number(confidence: Cell) -> float | None:
+    try:
+        number = float(confidence)
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _distinct(cells: Iterable[Cell]) -> list[Cell]:
+    return list({repr(cell): cell for cell in cells if not is_blank(cell)}.values())
+
+
+def _has_lists(cells: list[Cell]) -> bool:
+    """Text in brackets can be a label, so a column of text must have lists throughout."""
+    if any(isinstance(cell, list) for cell in cells):
+        return True
+    values = [cell for cell in _distinct(cells) if cell != NULL]
+    return bool(values) and all(as_list(cell) is not None for cell in values)
+
+
+def _items(cells: Iterable[Cell]) -> list[Cell]:
+    return [item for cell in cells for item in as_list(cell) or ()]
+
+
+def _answers_to(truth: str, frame: Frame) -> str:
+    true_cells = _distinct(frame.cells(column_named(truth, frame.columns)))
+    names = LabelNames(true_cells)
+    items = {meaning(item) for cell in true_cells for item in items_of(cell, [])}
+    listed = {meaning(item) for item in _items(true_cells)}
+
+    def is_shared(cell: Cell) -> bool:
+        if (own := as_list(cell)) is not None:
+            return any(meaning(item) in items for item in own) or bool(names.find(cell))
+        return not is_blank(cell) and (bool(names.find(cell)) or meaning(cell) in listed)
+
     likely = [
         name
         for at, name in enumerate(frame.columns)
         if plain_name(name) != plain_name(truth)
         and "runner_up" not in name
-        and any(not is_blank(cell) and names.find(cell) for cell in frame.cells(at))
+        and not (name.endswith("_model") and f"{name.removesuffix('_model')}_by" in frame.columns)
+        and any(map(is_shared, frame.cells(at)))
     ]
     if "output" in likely and "output_2" not in frame.columns:
         return "output"
@@ -82,11 +131,3 @@ def _answers_to(truth: str, true_cells: list[Any], frame: Frame) -> str:
             "column",
         )
     return likely[0]
-
-
-def _confidence_column(name: str, columns: list[str]) -> str | None:
-    """A choice's follows its answer. A field that met a column of its name has a number."""
-    following = columns[columns.index(name) + 1 :][:1] if name in columns else []
-    own = [f"{name}_confidence", f"{name.removesuffix('_2')}_confidence"]
-    likely = [*own, *(each for each in following if each.startswith("confidence"))]
-    return next((each for each in likely if each in columns), None)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from makeway.errors import RequestError
+from makeway.jobs.checks.fields import tally_for
 from makeway.jobs.checks.summary import Report
-from makeway.jobs.checks.tally import LabelNames, Tally
 from makeway.jobs.rows import Answered, has_answer
 from makeway.jobs.tasks.generate import GenerateTask
 from makeway.protocol import Json
@@ -21,7 +21,8 @@ def truth_columns(task: GenerateTask) -> dict[str, str]:
         column = truth[len(name) + 1 :]
         if find_column(truth, task.layout.columns) is not None or not column:
             same = find_column(truth, names)
-            likely = list(task.form.labelled) or names if same is None else [names[same]]
+            labelled = list(task.form.labelled or task.form.label_lists)
+            likely = labelled or names if same is None else [names[same]]
             if len(likely) > 1:
                 raise RequestError(
                     f"Say which field {truth!r} is for, as in --truth {likely[0]}={truth}."
@@ -40,15 +41,11 @@ class Checker:
         truths = truth_columns(task) if truths is None else truths
         self._columns = {name: self._truth_column(column) for name, column in truths.items()}
         self._tallies = {
-            name: Tally(
-                LabelNames(form.labels_of(name)),
-                has_truth=name in self._columns,
-                is_closed=name in form.labelled,
-            )
+            name: tally_for(form, name, has_truth=name in self._columns)
             for name in form.names
-            if name in form.labelled or name in self._columns
+            if name in form.labelled or name in form.label_lists or name in self._columns
         }
-        self._examples = {question for question, _ in task.options.examples or ()}
+        self._examples = {question for question, _ in task.examples}
         self._rows = self.examples_seen = 0
 
     def _truth_column(self, name: str) -> int:
@@ -59,12 +56,19 @@ class Checker:
     def check_truths(self, rows: Callable[[], Iterator[list[Cell]]]) -> None:
         """Refuse a column that holds no label, with which every answer would count as wrong."""
         for name, column in self._columns.items():
-            tally, first = self._tallies[name], None
-            for cell in (row[column] for row in rows() if not is_blank(row[column])):
-                if not tally.is_closed or tally.names.find(cell) is not None:
+            tally, first, has_nulls = self._tallies[name], None, False
+            for row in rows():
+                if self._task.skips(row):
+                    continue
+                if is_blank(cell := row[column]):
+                    has_nulls = has_nulls or (tally.may_be_null and self._has_truth(row))
+                elif tally.knows(cell):
                     break
-                first = first or label_text(cell)
+                else:
+                    first = first or label_text(cell)
             else:
+                if has_nulls and first is None:
+                    continue
                 what = (
                     f"has none of the labels, but {first!r}" if first else "is empty in these rows"
                 )
@@ -82,12 +86,23 @@ class Checker:
     def _count(self, row: list[Cell], result: Json) -> None:
         task = self._task
         is_example = bool(self._columns and self._examples and task.asked(row) in self._examples)
-        self.examples_seen += is_example
-        values = task.form.values(result)
+        values, authors = task.form.values(result), result.get("by", {})
+        self.examples_seen += is_example or "user" in map(authors.get, self._columns)
         scores = result.get("scores", {}) if task.options.confidence else {}
+        has_truth = self._has_truth(row)
         for name, tally in self._tallies.items():
-            truth = row[self._columns[name]] if name in self._columns and not is_example else None
-            tally.add(values[name], truth, scores.get(task.form.labelled.get(name), [None])[0])
+            score = scores.get(task.form.labelled.get(name, name))
+            tally.add(
+                values[name],
+                row[self._columns[name]] if name in self._columns else None,
+                score[0] if isinstance(score, list | tuple) else score,
+                author=authors.get(name, "model"),
+                is_example=is_example,
+                row_has_truth=has_truth,
+            )
+
+    def _has_truth(self, row: list[Cell]) -> bool:
+        return not all(is_blank(row[column]) for column in self._columns.values())
 
     def report(self) -> Report:
         return Report(self._rows, {name: tally.report() for name, tally in self._tallies.items()})

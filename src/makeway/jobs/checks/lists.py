@@ -48,7 +48,7 @@ class ListReader:
     def _written(self, cell: Cell) -> list[Cell]:
         if is_blank(cell):
             return []
-        if isinstance(cell, str) and self.names.find(cell) is not None:
+        if isinstance(cell, str) and self._is_label(cell):
             return [cell]
         if (listed := as_list(cell)) is not None:
             return listed
@@ -58,12 +58,17 @@ class ListReader:
         is_bracketed = text[0] + text[-1] == "[]" and "]" not in text[:-1]
         return list(self._separated(text[1:-1] if is_bracketed else text))
 
+    def _is_label(self, text: str) -> bool:
+        """In a list, 1,0 is two labels, and not the label 1 with a decimal comma."""
+        name = self.names.find(text)
+        return name is not None and name.count(",") == text.count(",")
+
     def _separated(self, text: str) -> Iterator[str]:
         """A label may contain separators, so the longest run of parts that is a label wins."""
         parts, start = _SEPARATOR.split(text), 0
         while start < len(parts):
             ends = range(min(len(parts), start + self._most_parts), start, -2)
-            end = next((e for e in ends if self.names.find("".join(parts[start:e]))), start + 1)
+            end = next((e for e in ends if self._is_label("".join(parts[start:e]))), start + 1)
             item = "".join(parts[start:end]).strip()
             is_quoted = len(item) > 1 and item[0] == item[-1] and item[0] in "'\""
             yield item[1:-1] if is_quoted and self.names.find(item) is None else item

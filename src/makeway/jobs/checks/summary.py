@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from math import floor
 from typing import Any
 
 from makeway.jobs.checks.tally import FieldReport
+from makeway.jobs.checks.thresholds import fewest_rows
 from makeway.protocol import Json
 
 _MOST_LABELS, _MOST_CONFUSIONS, _WIDEST, _BAR = 20, 5, 40, 20
 _FEWEST_ROWS = 10
-_FEW_ACCEPTED = 30
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,7 @@ class Report:
     def to_dict(self) -> Json:
         fields = {
             name: {key: value for key, value in asdict(each).items() if value is not None}
+            | ({"warnings": warnings} if (warnings := list(_warnings(each))) else {})
             for name, each in self.fields.items()
         }
         about = {"model": self.model, "prompt": self.prompt} if self.model else {}
@@ -51,6 +53,7 @@ def _lines(name: str, field: FieldReport) -> Iterator[str]:
         )
     else:
         yield _short(name) + (": no answered row has a true label" if field.checked == 0 else ":")
+    yield from _remarks(field)
     yield from _table(field)
     if field.confusions:
         yield "Commonest confusions (true -> answer):"
@@ -59,15 +62,34 @@ def _lines(name: str, field: FieldReport) -> Iterator[str]:
     if field.auroc is not None:
         yield f"Confidence tells right from wrong with AUROC {field.auroc:.2f} (0.5 is chance)."
     for each in field.accept or ():
-        yield _accepted(each)
-    yield from _warnings(field)
+        yield _accepted(each, field.checked or 0)
+    yield from (f"Warning: {each}" for each in _warnings(field))
+
+
+def _remarks(field: FieldReport) -> Iterator[str]:
+    if field.is_list and field.checked:
+        yield "A row is right if it has exactly the true labels, in any order."
+    if field.baseline is not None and field.commonest is not None:
+        yield f"Baseline: always answering {_short(field.commonest)} gets {field.baseline:.0%}."
+    if field.invented is not None:
+        yield (
+            f"Invented values: {field.invented:,} (the truth has none). "
+            f"Missed values: {field.missed:,} (the answer has none)."
+        )
+    if blanks := field.blanks:
+        ways = {"taken as null": blanks["null"], "unchecked": blanks["unchecked"]}
+        counts = ", ".join(f"{count:,} {way}" for way, count in ways.items() if count)
+        yield f"Blank truths: {counts}. {blanks['assumed']}"
+    if field.answered_by.keys() - {"model"}:
+        counts = ", ".join(f"{name} {count:,}" for name, count in field.answered_by.items())
+        yield f"Answered by: {counts}."
 
 
 def _table(field: FieldReport) -> Iterator[str]:
     labels = field.labels or {}
     names = list(dict.fromkeys([*field.counts, *labels]))
     width = max([len("label"), *(len(_short(name)) for name in names[:_MOST_LABELS])])
-    total, most = sum(field.counts.values()) or 1, max([1, *field.counts.values()])
+    total, most = sum(field.answered_by.values()) or 1, max([1, *field.counts.values()])
     yield f"  {'label':{width}}  {'answers':>9}  share" + "  precision  recall" * bool(labels)
     for name in names[:_MOST_LABELS]:
         count, own = field.counts.get(name, 0), labels.get(name, {})
@@ -79,31 +101,45 @@ def _table(field: FieldReport) -> Iterator[str]:
         yield f"  and {len(names) - _MOST_LABELS:,} more, which --report lists"
 
 
-def _accepted(level: Json) -> str:
+def _accepted(level: Json, checked: int) -> str:
     head = f"At {level['accuracy']:.0%} accuracy, "
     if not level["rows"]:
-        return head + "no row can be accepted unseen."
-    few = f" (only {level['rows']}, so this is rough)" * (level["rows"] < _FEW_ACCEPTED)
-    return (
-        f"{head}{level['share']:.0%} of rows can be accepted unseen: "
-        f"those with a confidence of {level['threshold']:g} or more{few}."
+        fewest = fewest_rows(level["accuracy"])
+        why = f"it takes {fewest} checked rows or more to show that"
+        why = why if checked < fewest else "the checked rows show that for no threshold"
+        return f"{head}no row can be accepted unseen: {why}."
+    which = (
+        f"{level['share']:.0%} of rows can be accepted unseen: "
+        f"those with a confidence of {level['threshold']:g} or more"
+        if level["threshold"]
+        else "all rows can be accepted unseen"
     )
+    bound = floor(1000 * level["lower_bound"]) / 1000
+    return f"{head}{which} (95% lower bound for new rows: {bound:.1%})."
 
 
 def _warnings(field: FieldReport) -> Iterator[str]:
+    if field.baseline == 1 and field.commonest is not None:
+        yield (
+            f"The checked rows have only one true label, {_short(field.commonest)}, so the "
+            "figures say nothing about the others. Check rows of every kind."
+        )
     if field.unknown:
+        what = "true labels are" if field.is_list else "rows have a true label that is"
         names = ", ".join(map(_short, list(field.unknown)[:_MOST_CONFUSIONS]))
         yield (
-            f"Warning: {sum(field.unknown.values()):,} rows have a true label that is no choice, "
+            f"{sum(field.unknown.values()):,} {what} no choice, "
             f"and count as wrong: {names}{' and more' * (len(field.unknown) > _MOST_CONFUSIONS)}."
         )
     total = sum(field.counts.values())
-    if total < _FEWEST_ROWS or len(field.counts) < 2 or (field.accuracy or 0) >= 0.9:
+    if field.is_list or total < _FEWEST_ROWS:
+        return
+    if len(field.counts) < 2 or (field.accuracy or 0) >= 0.9:
         return
     label, count = next(iter(field.counts.items()))
     if count / total >= (0.9 if len(field.counts) == 2 else 0.75):
         yield (
-            f"Warning: {count / total:.0%} of the answers are {_short(label)}. Unless you expect "
+            f"{count / total:.0%} of the answers are {_short(label)}. Unless you expect "
             "that, try --examples, --choices or --votes 2, and check with --truth."
         )
 

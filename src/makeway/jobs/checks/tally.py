@@ -4,15 +4,19 @@ Only counts are kept, so memory follows the labels and not the rows.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import sqrt
+from typing import ClassVar
 
+from makeway.jobs.checks.comparisons import Comparisons, Names
+from makeway.jobs.checks.thresholds import TARGETS, accepted, auroc
+from makeway.jobs.checks.values import NULL, is_number, meaning, number_text
 from makeway.protocol import Json
 from makeway.tables.cells import Cell, is_blank, label_text, plain_name
 
-TARGETS = (0.9, 0.95)
+AUTHORS = ("model", "classifier", "user")
 _Z = 1.96
 _TRUTHS = (("true", "yes", "y", "1"), ("false", "no", "n", "0"))
 
@@ -25,18 +29,30 @@ class FieldReport:
     accuracy: float | None = None
     interval: tuple[float, float] | None = None
     """Wilson's, at 95%."""
+    baseline: float | None = None
+    """The accuracy of always giving `commonest`, which is the commonest true label or list."""
+    commonest: str | None = None
+    invented: int | None = None
+    """Rows with a value where the truth is null. `missed` are the reverse."""
+    missed: int | None = None
     labels: dict[str, Json] | None = None
     confusions: list[Json] | None = None
     unknown: dict[str, int] | None = None
     """True labels that the model was not allowed to give."""
     auroc: float | None = None
     accept: list[Json] | None = None
+    blanks: Json | None = None
+    """How many blank truths were taken as `null` and left `unchecked`, and what was `assumed`."""
+    answered_by: dict[str, int] = field(default_factory=dict)
+    """The count of all answers, checked or not, for each of `AUTHORS` that gave any."""
+    is_list: bool | None = None
 
 
 class LabelNames:
     """People type a label in any case, and spreadsheets write TRUE or 1."""
 
     def __init__(self, labels: Iterable[Cell]) -> None:
+        labels = list(labels)
         self.exact = list(map(label_text, labels))
         self._loose = own = {plain_name(label): label for label in self.exact}
         for words in _TRUTHS:
@@ -45,94 +61,133 @@ class LabelNames:
             if label := next((own[word] for word in meant if word in own), None):
                 self._loose = dict.fromkeys(words, label) | self._loose
         self._exact = set(self.exact)
+        self._numbers = {n: label_text(each) for each in labels if (n := number_text(each))}
 
     def find(self, cell: Cell) -> str | None:
         if (text := label_text(cell)) in self._exact:
             return text
         name = plain_name(text)
-        return self._loose.get(name) or self._loose.get(re.sub(r"^(-?\d+)\.0+$", r"\1", name))
+        found = self._loose.get(name) or self._loose.get(re.sub(r"^(-?\d+)\.0+$", r"\1", name))
+        return found or (self._numbers.get(number_text(cell) or "") if self._numbers else None)
 
 
 @dataclass
 class Tally:
+    is_list: ClassVar[bool] = False
     names: LabelNames
     has_truth: bool
     is_closed: bool = True
     """Whether `names` are all that an answer can be."""
-    _counts: Counter[str] = field(default_factory=Counter)
-    _pairs: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _confidences: Counter[tuple[float, bool]] = field(default_factory=Counter)
+    may_be_null: bool = False
 
-    def add(self, answer: Cell, truth: Cell = None, confidence: float | None = None) -> None:
-        given = label_text(answer)
-        self._counts[given] += 1
-        if is_blank(truth):
+    def __post_init__(self) -> None:
+        self._counts, self._authors = Counter[str](), Counter[str]()
+        self._filled = 0
+        # Whether a blank truth means null can depend on the whole column, so those count apart.
+        self._stated, self._beside_truths, self._alone = Comparisons(), Comparisons(), Comparisons()
+        self._spellings = {meaning(name): name for name in [*reversed(self.names.exact), NULL]}
+
+    def add(
+        self,
+        answer: Cell,
+        truth: Cell = None,
+        confidence: float | None = None,
+        *,
+        author: str = "model",
+        is_example: bool = False,
+        row_has_truth: bool = False,
+    ) -> None:
+        """`row_has_truth` says whether the row has a truth for any of its fields."""
+        given, is_stated = self._given(answer), not is_blank(truth)
+        self._counts.update(given)
+        self._authors[author] += 1
+        self._filled += is_stated
+        if not self.has_truth or is_example or author == "user":
             return
-        true = self.names.find(truth) or label_text(truth).strip()
-        if not self.is_closed and plain_name(true) == plain_name(given):
-            true = given
-        self._pairs[true, given] += 1
-        if confidence is not None:
-            self._confidences[round(confidence, 4), true == given] += 1
+        part = self._stated if is_stated else self._beside_truths if row_has_truth else self._alone
+        part.add(given, self._true(truth, answer), confidence, is_list=self.is_list)
+
+    def knows(self, truth: Cell) -> bool:
+        """Say whether an answer could match this truth, or for a list any of its items."""
+        return not self.is_closed or self._is_label(label_text(truth))
+
+    def _is_label(self, name: str) -> bool:
+        return self.names.find(name) is not None or (self.may_be_null and name == NULL)
+
+    def _given(self, answer: Cell) -> Names:
+        return (label_text(answer) if self.is_closed else self._spelling(answer),)
+
+    def _true(self, truth: Cell, answer: Cell) -> Names:
+        return (NULL if is_blank(truth) else self._true_name(truth, is_number(answer)),)
+
+    def _true_name(self, truth: Cell, wants_number: bool) -> str:
+        if self.is_closed:
+            return self.names.find(truth) or label_text(truth).strip()
+        number = number_text(truth, is_expected=True) if wants_number else None
+        return self._spelling(self.names.find(truth) or number or truth)
+
+    def _spelling(self, cell: Cell) -> str:
+        """Equal values share the name under which the first of them came."""
+        return self._spellings.setdefault(meaning(cell), label_text(cell).strip())
 
     def report(self) -> FieldReport:
-        counts = Counter(dict.fromkeys(self.names.exact, 0) | self._counts).most_common()
-        if not self._pairs:
-            return FieldReport(dict(counts), 0 if self.has_truth else None)
-        support, given = Counter[str](), Counter[str]()
-        for (true, answer), count in self._pairs.items():
-            support[true] += count
-            given[answer] += count
-        right = Counter({label: self._pairs[label, label] for label in support})
-        labels = {
-            label: {
-                "precision": right[label] / given[label] if given[label] else None,
-                "recall": right[label] / support[label] if support[label] else None,
-                "support": support[label],
-            }
-            for label in sorted(support | given)
-        }
+        listed = dict.fromkeys(self.names.exact if self.is_closed else (), 0)
+        compared, blanks = self._with_blanks()
+        report = FieldReport(
+            dict(Counter(listed | self._counts).most_common()),
+            compared.rows if self.has_truth else None,
+            blanks=blanks,
+            answered_by={name: self._authors[name] for name in AUTHORS if self._authors[name]},
+            is_list=self.is_list or None,
+        )
+        return self._with_figures(report, compared) if compared.rows else report
+
+    def _with_blanks(self) -> tuple[Comparisons, Json | None]:
+        """Return the comparisons that count, and what was made of the blank truths."""
+        compared, blank = self._stated, self._beside_truths.rows + self._alone.rows
+        if not blank:
+            return compared, None
+        if not self.may_be_null:
+            assumed = "A blank truth leaves its row unchecked" + (
+                ". Write [] for an empty list."
+                if self.is_list
+                else ", since the field can't be null."
+            )
+        elif 2 * self._filled > self._authors.total():
+            compared += self._beside_truths + self._alone
+            assumed = "A blank truth means null, since the column is mostly filled."
+        elif self._beside_truths.rows:
+            compared += self._beside_truths
+            assumed = "A blank truth means null where its row has another truth."
+        else:
+            assumed = "A blank truth leaves its row unchecked, since the column is not mostly "
+            assumed += "filled. Write null where there is no value."
+        null = compared.rows - self._stated.rows
+        return compared, {"null": null, "unchecked": blank - null, "assumed": assumed}
+
+    def _with_figures(self, report: FieldReport, compared: Comparisons) -> FieldReport:
+        checked, confidences = compared.rows, compared.confidences
+        commonest, most = min(compared.truths.items(), key=lambda each: (-each[1], each[0]))
+        has_nulls = self.may_be_null or compared.invented or compared.missed
         confusions = [
             {"truth": true, "answer": answer, "count": count}
-            for (true, answer), count in self._pairs.most_common()
-            if true != answer
+            for (true, answer), count in compared.confusions.most_common()
         ]
-        unknown = {k: n for k, n in support.most_common() if self.names.find(k) is None}
-        checked = support.total()
-        return FieldReport(
-            dict(counts),
-            checked,
-            right.total() / checked,
-            wilson(right.total(), checked),
-            labels,
-            confusions,
-            unknown if self.is_closed else None,
-            self._auroc(),
-            [self._accepted(target, checked) for target in TARGETS] if self._confidences else None,
+        support = compared.support().most_common() if self.is_closed else ()
+        return replace(
+            report,
+            accuracy=compared.right / checked,
+            interval=wilson(compared.right, checked),
+            baseline=most / checked,
+            commonest=f"[{', '.join(commonest)}]" if self.is_list else commonest[0],
+            invented=compared.invented if has_nulls else None,
+            missed=compared.missed if has_nulls else None,
+            labels=compared.labels(),
+            confusions=confusions,
+            unknown={k: n for k, n in support if not self._is_label(k)} if self.is_closed else None,
+            auroc=auroc(confidences),
+            accept=[accepted(confidences, t, checked) for t in TARGETS] if confidences else None,
         )
-
-    def _levels(self) -> list[tuple[float, int, int]]:
-        """Each confidence from the highest down, with its right and its wrong rows."""
-        levels: defaultdict[float, list[int]] = defaultdict(lambda: [0, 0])
-        for (confidence, is_right), count in self._confidences.items():
-            levels[confidence][not is_right] += count
-        return [(level, *counts) for level, counts in sorted(levels.items(), reverse=True)]  # type: ignore[misc]
-
-    def _auroc(self) -> float | None:
-        rights, wrongs, wins = 0, 0, 0.0
-        for _, right, wrong in self._levels():
-            wins += wrong * (rights + right / 2)
-            rights, wrongs = rights + right, wrongs + wrong
-        return wins / (rights * wrongs) if rights and wrongs else None
-
-    def _accepted(self, target: float, checked: int) -> Json:
-        best: Json = {"accuracy": target, "share": 0.0, "rows": 0, "threshold": None}
-        rights = rows = 0
-        for level, right, wrong in self._levels():
-            rights, rows = rights + right, rows + right + wrong
-            if rights / rows >= target:
-                best |= {"share": rows / checked, "rows": rows, "threshold": level}
-        return best
 
 
 def wilson(right: int, rows: int) -> tuple[float, float]:

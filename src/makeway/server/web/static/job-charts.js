@@ -4,7 +4,6 @@ import { element } from "./dom.js";
 import { counted, number, percent } from "./format.js";
 
 const MOST_BARS = 20;
-const FEWEST_TO_ACCEPT = 20;
 const MOST_IN_MATRIX = 12;
 
 export const truthsOf = (fields) =>
@@ -21,8 +20,9 @@ export function chart(name, field, examples) {
     "figure",
     { class: "chart" },
     element("figcaption", {}, name),
-    bars(field.counts),
-    isChecked && [accuracy(field), matrix(field)],
+    bars(field),
+    isChecked && [accuracy(field), field.is_list ? labelTable(field) : matrix(field)],
+    field.baseline === 1 && element("p", { class: "problem" }, oneLabel(field)),
     notes(field, examples).map((note) => element("p", { class: "quiet" }, note)),
   );
 }
@@ -34,13 +34,13 @@ function styled(node, properties) {
   return node;
 }
 
-function bars(counts) {
+function bars({ counts, answered_by: authors }) {
   const all = Object.entries(counts).sort((a, b) => b[1] - a[1]);
-  const total = all.reduce((sum, [, count]) => sum + count, 0);
+  const total = Object.values(authors).reduce((sum, count) => sum + count, 0);
   const rest = all.slice(MOST_BARS).reduce((sum, [, count]) => sum + count, 0);
   const shown = all.slice(0, MOST_BARS);
   if (all.length > MOST_BARS) shown.push([`${all.length - MOST_BARS} more labels`, rest]);
-  const most = Math.max(1, all[0][1], rest);
+  const most = Math.max(1, all[0]?.[1] ?? 0, rest);
   const rows = shown.map(([label, count]) =>
     element(
       "li",
@@ -53,7 +53,7 @@ function bars(counts) {
   return element("ol", { class: "bars", "aria-label": "Answers by label" }, rows);
 }
 
-function accuracy({ accuracy: share, checked, interval: [low, high] }) {
+function accuracy({ accuracy: share, checked, interval: [low, high], baseline, commonest }) {
   return element(
     "div",
     { class: "accuracy" },
@@ -64,7 +64,23 @@ function accuracy({ accuracy: share, checked, interval: [low, high] }) {
       ` of ${counted(checked, "row")} with a true label (95% interval ${percent(low)} to ${percent(high)})`,
     ),
     styled(element("div", { class: "gauge" }), { share, low, high }),
+    element("p", { class: "quiet" }, `Always answering ${commonest} gets ${percent(baseline)}.`),
   );
+}
+
+const oneLabel = ({ commonest }) =>
+  `The checked rows have only one true label, ${commonest}, so the figures say nothing about the others.`;
+
+/** A row of a list has several labels, so there is no matrix of one against another. */
+function labelTable({ labels }) {
+  const share = (value) => element("td", {}, value == null ? "" : percent(value));
+  const rows = Object.entries(labels)
+    .sort((a, b) => b[1].support - a[1].support)
+    .slice(0, MOST_IN_MATRIX)
+    .map(([label, { precision, recall }]) =>
+      element("tr", {}, element("th", { scope: "row" }, label), share(precision), share(recall)),
+    );
+  return table("Precision and recall", ["Label", "Right when given", "Found"], rows);
 }
 
 function matrix({ labels, confusions }) {
@@ -103,6 +119,10 @@ function matrix({ labels, confusions }) {
       );
     });
   const heads = ["True ↓  Answer →", ...names, ...(hasRest ? ["Others"] : []), "Found"];
+  return table("Confusion matrix", heads, rows);
+}
+
+function table(title, heads, rows) {
   const head = element(
     "tr",
     {},
@@ -110,24 +130,39 @@ function matrix({ labels, confusions }) {
   );
   return element(
     "div",
-    { class: "table matrix", role: "region", "aria-label": "Confusion matrix", tabindex: 0 },
+    { class: "table matrix", role: "region", "aria-label": title, tabindex: 0 },
     element("table", {}, element("thead", {}, head), element("tbody", {}, rows)),
   );
 }
 
-function notes({ checked, unknown = {}, accept = [], labels = {} }, examples) {
+function notes(field, examples) {
+  const { checked, invented, missed, blanks, unknown = {}, accept = [], labels = {} } = field;
   const strays = Object.keys(unknown);
-  const [level] = accept;
+  const authors = Object.entries(field.answered_by);
   return [
     checked === 0 && "No answered row has a true label.",
     Object.keys(labels).length > MOST_IN_MATRIX &&
-      `The matrix has the ${MOST_IN_MATRIX} commonest true labels.`,
+      `The table has the ${MOST_IN_MATRIX} commonest true labels.`,
     strays.length &&
       `True labels that are no choice count as wrong: ${strays.slice(0, 5).join(", ")}.`,
     checked &&
       examples &&
-      `${counted(examples, "row")} that the model saw as examples went unchecked.`,
-    level?.rows >= FEWEST_TO_ACCEPT &&
-      `With a confidence of ${level.threshold} or more, ${counted(level.rows, "row")} (${percent(level.share)}) are at least ${percent(level.accuracy)} right.`,
+      `${counted(examples, "row")} among the examples went unchecked.`,
+    invented != null &&
+      `${counted(invented, "value")} invented where the truth has none, and ${number(missed)} missed.`,
+    blanks && `${counted(blanks.null + blanks.unchecked, "blank truth")}. ${blanks.assumed}`,
+    authors.some(([author]) => author !== "model") &&
+      `Answered by: ${authors.map(([author, count]) => `${author} ${number(count)}`).join(", ")}.`,
+    ...accept.filter((level) => level.rows).map(promise),
+    accept[0]?.rows === 0 &&
+      !accept[1].rows &&
+      `The checked rows show no confidence from which new rows are ${percent(accept[0].accuracy)} right.`,
   ].filter(Boolean);
+}
+
+function promise({ threshold, share, accuracy: target }) {
+  const which = threshold
+    ? ` with a confidence of ${threshold} or more (about ${percent(share)} of all)`
+    : "";
+  return `New rows${which} are at least ${percent(target)} right, with 95% certainty.`;
 }
