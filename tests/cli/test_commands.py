@@ -92,7 +92,7 @@ def test_an_idle_server_ends_itself(tiny_model):
 
 
 def test_loading_is_not_idling(tmp_path):
-    settings = ServerSettings("", 0, Access(), None, 60, None, None, False, (), False)
+    settings = ServerSettings("", 0, Access(), None, 60, None, None, False, (), False, {})
     with closing(ModelPool(EngineSettings(), None)) as pool, socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         server = Server(settings, JobStore(tmp_path), pool, "token")

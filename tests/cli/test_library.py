@@ -95,7 +95,7 @@ def test_every_model_is_listed_and_loads_by_its_name(tmp_path, home, tiny_model)
         running = httpx2.get(f"{server.url}/api/ps", trust_env=False).json()["models"]
         assert any(each["name"].startswith("mine") for each in running)
         assert "Unloaded mine" in makeway("unload", "mine").stderr
-        assert chat(server, "mine").json()["model"] == "own"
+        assert chat(server, "mine").status_code == 404
     log = (home / "serve.log").read_text()
     assert (
         log.count("no chat model 'any'") == log.count("'broken' is left") == log.count("LoRA") == 1

@@ -197,10 +197,10 @@ def test_the_history_is_bounded(monkeypatch):
     monkeypatch.setattr(history, "MOST_BYTES", 100)
     kept = history.History()
     for name in "abc":
-        kept.put(name, [{"text": name * 30}])
-        assert kept.get("a") == [{"text": "a" * 30}]
+        kept.put("owner", name, [{"text": name * 30}])
+        assert kept.get("owner", "a") == [{"text": "a" * 30}]
     with pytest.raises(history.NoSuchResponse):
-        kept.get("b")
+        kept.get("owner", "b")
 
 
 def test_a_custom_tool_among_the_items_and_results_that_can_not_be_read(client, http):

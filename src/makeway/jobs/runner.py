@@ -33,6 +33,7 @@ POLL_SECONDS = 0.5
 ALONE_AFTER, FAILED_AFTER = 2, 4
 """Crashes. A row that was in flight for these runs alone, to show whether it is the cause."""
 _RETRY_SECONDS = 30
+_DIGEST = "the model's files to be read once, which tells them from others."
 
 log = logging.getLogger("makeway.jobs")
 
@@ -87,7 +88,7 @@ class JobRunner:
 
     @property
     def busy(self) -> bool:
-        return bool(self._active_jobs or self._unsaved)
+        return bool(self._active_jobs or self._unsaved or self.waiting_for == _DIGEST)
 
     def wake(self) -> None:
         self._refresh_at = 0.0
@@ -152,7 +153,7 @@ class JobRunner:
         if not likely:
             return []
         if not is_known(info):
-            self.waiting_for = "the model's files to be read once, which tells them from others."
+            self.waiting_for = _DIGEST
             return []
         self._identified, exact = info, self._store.identify(info).fingerprint
         if any(job.model == info.fingerprint != exact for job in likely):
