@@ -31,6 +31,8 @@ _ACCEPTED_IN_BATCH = {
     "schema": "dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None",
     "choices": "Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None",
     "examples": "Any",
+    "method": 'Literal["auto", "model", "classifier"]',
+    "embedder": "str | os.PathLike[str] | None",
     "reasoning_effort": "ReasoningEffort | None",
     "truth": "str | Sequence[str] | Mapping[str, str] | None",
 }

@@ -1,6 +1,7 @@
 """Submit and run table jobs as the command does, without a server."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 from makeway.jobs.inputs.files import read_batch_options
 from makeway.jobs.inputs.table import TableInput
@@ -23,13 +24,15 @@ def table_of(texts, embed=False, **given):
     return TableInput("rows", table, options, examples=examples)
 
 
-def submitted(store, name, texts, model="scripted", info=None, target=None, **given):
-    intake = Intake(store, "command", SERVER_USER, info or ScriptedBackend(model).info)
+def submitted(store, name, texts, model="scripted", info=None, target=None, vectors=None, **given):
+    info = info or ScriptedBackend(model).info
+    intake = Intake(store, "command", SERVER_USER, info, {}, lambda _: vectors and vectors.info)
     return submit(intake, table_of(texts, **given), name, target)
 
 
-def running(store, backend):
-    return closing(JobRunner(store, backend, TRANSLATOR))
+def running(store, backend, embedder=None, has_chats=bool):
+    models = SimpleNamespace(embedder=lambda _: embedder, has_chats=has_chats)
+    return closing(JobRunner(store, backend, TRANSLATOR, models))
 
 
 def answer_first(store, job, result):

@@ -42,6 +42,9 @@ class BatchKeywords(TypedDict, total=False):
     schema: dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None
     choices: Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None
     examples: Any
+    method: Literal["auto", "model", "classifier"]
+    embedder: str | os.PathLike[str] | None
+    agree: float | None
     image: str | None
     votes: int
     max_tokens: int | None

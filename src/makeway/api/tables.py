@@ -15,7 +15,7 @@ from makeway.api.frames import Frame
 from makeway.api.keywords import BatchKeywords
 from makeway.api.options import ModelArgument, say
 from makeway.client.jobs import Display, Progress, RemoteJob
-from makeway.client.shared_server import connect
+from makeway.client.shared_server import connect_for_job
 from makeway.jobs.inputs.files import read_batch_options
 from makeway.jobs.inputs.table import TableInput, prompt_for
 from makeway.jobs.options import BatchOptions
@@ -55,7 +55,7 @@ def batch(
         report_file(report and str(report), overwrite=overwrite),
     )
     name = f"Python table {rows.digest_of_all[:12]}"
-    with job.finished(partial(connect, server, model, say, for_job=True), name) as results:
+    with job.finished(partial(connect_for_job, server, model, say, rows.task), name) as results:
         for position, _, cells in output.rows(results):
             positions.append(rows.sample[position] if rows.sample else position)
             for column, cell in zip(added.values(), cells, strict=True):
@@ -72,6 +72,8 @@ def _as_plain_values(given: dict[str, Any]) -> dict[str, Any]:
             given[name] = np.asarray(given[name]).tolist()
         elif isinstance(given.get(name), Mapping):
             given[name] = dict(given[name])
+    if isinstance(given.get("embedder"), os.PathLike):
+        given["embedder"] = os.fspath(given["embedder"])
     if not isinstance(given.get("examples"), str | os.PathLike | None):
         given["examples"] = Frame(given["examples"], "examples").table()
     return given | {"truth": truth_list(given.get("truth")) or None}
@@ -91,8 +93,9 @@ class _Bar:
     def __init__(self, bar: "tqdm[Any]") -> None:
         self._bar = bar
 
-    def show(self, finished: int, failed: int) -> None:
-        self._bar.set_postfix_str(f"{failed:,} failed" * bool(failed), refresh=False)
+    def show(self, finished: int, failed: int, stage: str | None) -> None:
+        remarks = filter(None, [f"{failed:,} failed" * bool(failed), stage])
+        self._bar.set_postfix_str(", ".join(remarks), refresh=bool(stage))
         self._bar.update(finished - self._bar.n)
 
 

@@ -91,7 +91,7 @@ def _run(
 ) -> None:
     from makeway.cli.progress import JobProgress
     from makeway.client.jobs import Display, RemoteJob
-    from makeway.client.shared_server import connect
+    from makeway.client.shared_server import connect_for_job
     from makeway.jobs.inputs.table import TableInput, read_rows
     from makeway.jobs.output import TableOutput
     from makeway.tables.cells import plain_name
@@ -110,14 +110,7 @@ def _run(
     job = RemoteJob(table, display, report_file(report, overwrite=overwrite, source=source))
     name = str(source.resolve()) + (f" [{plain_name(reading.sheet)}]" if reading.sheet else "")
 
-    reach = partial(
-        connect,
-        server,
-        model,
-        say,
-        kind="embedding" if wanted.kind == "embed" else "chat",
-        for_job=True,
-    )
+    reach = partial(connect_for_job, server, model, say, table.task)
     with (
         file.reserved(),
         job.finished(reach, name, str(file.path)) as results,

@@ -59,6 +59,9 @@ def show(job_id: JobId, as_json: options.AsJson = False) -> None:
     provenances = Answers(store, job).provenances().items()
     details = _summary(job) | {"owner": job.owner, "columns": job.layout.columns}
     details |= asdict(job.options) | {
+        "examples": getattr(job.options, "example_count", None) or None,
+        "embedder": job.embedder_name,
+        "findings": job.findings,
         "errors": job.notes.get("errors"),
         "instructions": job.wording.instructions,
         "answers": [given._asdict() | {"rows": count} for given, count in provenances],

@@ -26,11 +26,13 @@ class JobProgress(Progress):
         self.add_task("", total=total, completed=finished)
         self._logged = time.monotonic()
 
-    def show(self, finished: int, failed: int) -> None:
+    def show(self, finished: int, failed: int, stage: str | None) -> None:
         (task,) = self.tasks
         self.update(task.id, completed=finished)
         line = f"{finished:,}/{task.total:,} rows" + (f", {failed:,} failed" if failed else "")
-        if task.speed:
+        if stage:
+            line += f", {stage}"
+        elif task.speed:
             line += f", {task.speed:.2f} rows/s, {timedelta(seconds=task.time_remaining or 0)} left"
         self.update(task.id, description=line, refresh=True)
         if self.disable and (task.finished or time.monotonic() - self._logged > _LOG_SECONDS):

@@ -30,6 +30,8 @@ class Client:
     ) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         self.model = model
+        self.embedder: str | None = None
+        """The server's name for the embedding model of a job."""
         self.first_model: str | None = None
         """What the shared server was started with."""
         secure = self.url.startswith("https")

@@ -14,6 +14,7 @@ from makeway import __version__
 from makeway.client.http import Client
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.inputs.table import TableInput
+from makeway.jobs.options import Example
 from makeway.jobs.rows import Answered
 from makeway.jobs.submit import NewRows, Submission, submit
 from makeway.machine.waiting import PATIENCE_SECONDS
@@ -24,12 +25,12 @@ _JOBS = "/internal/jobs"
 _OPENING = (
     "Waiting for the server to open the job. Before a model's first job, it reads all its files."
 )
-_POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS = 1.0, 0.2, 16
-"""Each poll takes a core from the model, so polls are frequent only near the end."""
+_POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS, _FIRST_SECONDS = 1.0, 0.2, 16, 10
+"""Each poll takes a core from the model, so polls are frequent only at first and near the end."""
 
 
 class Progress(Protocol):
-    def show(self, finished: int, failed: int) -> None: ...
+    def show(self, finished: int, failed: int, stage: str | None) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class RemoteIntake:
 
     def open(self, submission: Submission) -> tuple[str, bool]:
         body = submission.model_dump() | {"model": self._client.model}
+        body["embedder"] = self._client.embedder
         try:
             job = self._client.post(_JOBS, body, waiting=_OPENING)
         except RequestError:
@@ -66,6 +68,9 @@ class RemoteIntake:
                 f"The server is makeway {version}, and takes jobs only from that version, not from "
                 f"{__version__}. End the server with `makeway stop`, or upgrade it."
             )
+
+    def add_examples(self, job_id: str, examples: list[Example]) -> None:
+        self._client.post(f"{_JOBS}/{job_id}/examples", {"examples": examples})
 
     def add_rows(self, job_id: str, rows: NewRows) -> None:
         self._client.post(f"{_JOBS}/{job_id}/rows", {"rows": list(map(json.dumps, rows))})
@@ -119,14 +124,19 @@ class RemoteJob:
                 prompt = self._table.task.options.prompt
                 report = replace(checker.report(), model=self._job["model"], prompt=prompt)
                 with self._report.writing() as draft:
-                    draft.write_text(json.dumps(report.to_dict(), indent=2) + "\n")
+                    draft.write_text(
+                        json.dumps(report.to_dict() | self._job["findings"], indent=2) + "\n"
+                    )
 
     def _sum_up(self, opening: str) -> None:
         job, say, checker = self._job, self._display.say, self._table.checker
         skipped = f", {job['skipped']:,} skipped as empty" if job["skipped"] else ""
         done = job["done"] - job["skipped"]
         say(f"{opening}{done:,} rows done, {job['failed']:,} failed{skipped}.")
-        say(f"The model was {job['model']}.")
+        embedder = f", and the embedding model {job['embedder']}" if job["embedder"] else ""
+        say(f"The model was {job['model']}{embedder}.")
+        if method := job["findings"].get("method"):
+            say(method)
         if self._first_error:
             options = self._table.task.options
             same = f"The same {self._display.command}" + (
@@ -147,16 +157,18 @@ class RemoteJob:
             self._display.say(f"{job['done']:,} of {job['total']:,} rows are already done.")
         if job["wording"]:
             self._display.say(f"{job['wording']} --fresh asks every row in today's words.")
-        troubled_since, last_change, said = None, time.monotonic(), None
+        troubled_since, said = None, None
+        begun = last_change = time.monotonic()
         with self._display.progress(job["done"], job["total"]) as progress:
             while job["status"] == "in_progress":
                 left = job["total"] - job["done"] - job["failed"]
-                time.sleep(_POLL_SECONDS if left > _LAST_ROWS else _LAST_POLL_SECONDS)
+                may_end_soon = left <= _LAST_ROWS or time.monotonic() - begun < _FIRST_SECONDS
+                time.sleep(_LAST_POLL_SECONDS if may_end_soon else _POLL_SECONDS)
                 try:
                     self._job = job = client.get(f"{_JOBS}/{job['id']}")
                 except MakewayError as error:
                     raise MakewayError(f"{str(error).rstrip('.')}. {self._go_on}") from None
-                progress.show(job["done"] + job["failed"], job["failed"])
+                progress.show(job["done"] + job["failed"], job["failed"], job["stage"])
                 if job["total"] - job["done"] - job["failed"] != left:
                     last_change = time.monotonic()
                 elif time.monotonic() - last_change > PATIENCE_SECONDS and job[

@@ -25,6 +25,8 @@ from makeway.models.starter import EMBEDDING_STARTER, RERANKING_STARTER, model_o
 from makeway.server.record import ServerRecord, running_server
 
 if TYPE_CHECKING:
+    from makeway.jobs.options import TableJobOptions
+    from makeway.jobs.tasks.base import TableTask
     from makeway.protocol.backend import ModelKind
 
 IDLE_SECONDS = 300
@@ -67,6 +69,35 @@ def connect(
         client.model = _served_name(client, record, model, kind, for_job=for_job)
     if record.is_background:
         _pass_on_warnings(logged, say)
+    return client
+
+
+def connect_for_job(
+    url: str | None,
+    model: str | os.PathLike[str] | None,
+    say: Say,
+    task: "TableTask[TableJobOptions]",
+) -> Client:
+    """Also adds the embedding model that the job wants. Only the default may fail to be there."""
+    from makeway.jobs.answer_form import wants_embedder
+
+    options = task.options
+    kind: ModelKind = "embedding" if options.kind == "embed" else "chat"
+    client, named = (
+        connect(url, model, say, kind=kind, for_job=True),
+        getattr(options, "embedder", None),
+    )
+    if not wants_embedder(options, task.layout):
+        if named:
+            say("The embedder has no effect, because no classifier takes part in this job.")
+    elif not url and (record := running_server()):
+        try:
+            client.embedder = _served_name(client, record, named, "embedding", for_job=True)
+        except ModelError as error:
+            if named:
+                client.close()
+                raise
+            say(str(error))
     return client
 
 

@@ -1,9 +1,11 @@
 """Work out which columns a job's answer fills, and which labels each of them can have."""
 
+import json
 from functools import cached_property
 from typing import Any
 
-from makeway.jobs.options import BatchOptions, TableJobOptions
+from makeway.jobs.options import MOST_LABELS, MOST_SHOWN, BatchOptions, Options, TableJobOptions
+from makeway.jobs.rows import Layout
 from makeway.protocol import Json
 from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
 from makeway.tables.cells import Cell
@@ -11,14 +13,25 @@ from makeway.tables.cells import Cell
 _LABELS_OF_TYPES: Labels = {"boolean": [True, False], "null": [None]}
 _HIDE_FIELDS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
 """With one of these keywords, an answer can have keys that the schema's `properties` lack."""
+_TIE_FIELDS = {
+    "if",
+    "not",
+    "dependentSchemas",
+    "dependencies",
+    "dependentRequired",
+    "enum",
+    "const",
+}
+MANY_LABELS = 10
+"""From so many labels on, their names alone teach a classifier enough to help the model."""
 
 
 class AnswerForm:
     def __init__(self, options: TableJobOptions) -> None:
         self.schema: Schema = {}
-        self._choices: list[str] = []
+        self._choices: dict[str, str] = {}
         if isinstance(options, BatchOptions):
-            self.schema, self._choices = options.schema or {}, list(options.choices or ())
+            self.schema, self._choices = options.schema or {}, options.choices or {}
             self._own_names = [options.column or "output"]
         else:
             self._own_names = ["embedding"] if options.group is None else ["group", "similarity"]
@@ -55,7 +68,7 @@ class AnswerForm:
     def labels(self) -> Labels:
         """The choices, or the values of each enum and boolean field, also where it may be null."""
         if self._choices:
-            return {WHOLE_ANSWER: self._choices}
+            return {WHOLE_ANSWER: list(self._choices)}
         values = {name: self._values_of(schema) for name, schema in self.fields.items()}
         # To Python, True is 1, so equal values are told by their spelling.
         return {
@@ -78,6 +91,51 @@ class AnswerForm:
         }
         return {name: labels for name, labels in found.items() if labels}
 
+    @property
+    def has_tied_fields(self) -> bool:
+        """Whether a valid answer may become invalid if one of its labels is exchanged."""
+        return bool(self.fields and _TIE_FIELDS & self.root.keys())
+
+    @cached_property
+    def learnable(self) -> Labels:
+        """Each of `names` that a classifier can fill, with its labels."""
+        own = {name: self.labels_of(name) or self.label_lists.get(name, []) for name in self.names}
+        fitting = {name: labels for name, labels in own.items() if 1 < len(labels) <= MOST_LABELS}
+        return {} if self.has_tied_fields else fitting
+
+    @property
+    def has_only_labels(self) -> bool:
+        return len(self.learnable) == len(self.names)
+
+    @property
+    def has_many_labels(self) -> bool:
+        return any(len(labels) >= MANY_LABELS for labels in self.learnable.values())
+
+    def schema_of(self, name: str) -> Schema:
+        return self.fields.get(name, self.root)
+
+    def descriptions_of(self, name: str) -> dict[str, str]:
+        """Return the descriptions of a field's labels, by each label's `repr`."""
+        schema = self.schema_of(name)
+        schema = self.resolved(schema["items"]) if name in self.label_lists else schema
+        branches = map(self.resolved, schema.get("anyOf") or schema.get("oneOf") or ())
+        own = {repr(b["const"]): str(b.get("description", "")) for b in branches if "const" in b}
+        return own | {repr(label): text for label, text in self._choices.items()}
+
+    def is_optional(self, name: str) -> bool:
+        return bool(self.fields) and name not in self.root.get("required", ())
+
+    def values_of_example(self, answer: str) -> dict[str, Any]:
+        """Return the values of an example's answer, by name."""
+        value: Any = json.loads(answer) if self.schema else answer
+        return dict(value) if self.fields else {self.names[0]: value}
+
+    def result_of(self, values: dict[str, Any]) -> Json:
+        """Return the result that has these values, by name."""
+        if self.fields:
+            return {"data": values}
+        return {"data" if self.schema else "text": values[self.names[0]]}
+
     def labels_of(self, name: str) -> list[Any]:
         return self.labels[self.labelled[name]] if name in self.labelled else []
 
@@ -99,6 +157,10 @@ class AnswerForm:
         data = result.get("data")
         return {name: data.get(name) if isinstance(data, dict) else None for name in self.names}
 
+    def given(self, result: Json) -> dict[str, Cell]:
+        """Return the values, without those of the optional fields that the answer lacks."""
+        return dict(result["data"]) if self.fields else self.values(result)
+
     def _values_of(self, schema: Schema, *, is_branch: bool = False) -> list[Any]:
         if len(wrapped := schema.get("allOf") or []) == 1:  # As pydantic 1 describes an enum.
             schema = self.resolved(wrapped[0]) | schema
@@ -110,3 +172,21 @@ class AnswerForm:
             types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
             parts = [_LABELS_OF_TYPES.get(str(each), []) for each in types]
         return [value for part in parts for value in part] if all(parts) else []
+
+
+def wants_embedder(options: Options, layout: Layout) -> bool:
+    """Whether a job needs its rows' vectors, for a classifier or to find the nearest examples."""
+    has_pictures = layout.image_column is not None and not layout.has_documents
+    if not isinstance(options, BatchOptions) or options.prompt is None or has_pictures:
+        return False
+    if options.example_count > MOST_SHOWN or options.agree or options.method == "classifier":
+        return True
+    if options.method == "model" or not (form := AnswerForm(options)).learnable:
+        return False
+    is_one_label = len(form.labels) == len(form.names) == 1
+    are_names_enough = is_one_label and all(
+        isinstance(x, str) for x in form.labels_of(form.names[0]) if x is not None
+    )
+    return bool(
+        options.examples or (are_names_enough and (form.has_many_labels or options.embedder))
+    )

@@ -5,6 +5,7 @@ Options hold values and no paths, so a stored job needs no file. This module mus
 pydantic, which would slow `makeway --help`.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -12,8 +13,13 @@ from typing import ClassVar, Literal
 from makeway.declared import option
 from makeway.protocol import Json, ReasoningEffort
 
-MOST_LABELS, MOST_VOTES, MOST_EXAMPLES = 1000, 16, 200
+MOST_LABELS, MOST_VOTES, MOST_EXAMPLES = 1000, 16, 100_000
+MOST_SHOWN = 200
+"""The most examples that the model is shown with every row."""
 DEFAULT_MAX_TOKENS = 1024
+
+Example = tuple[str, str]
+"""A filled-in prompt, and its answer as the model would write it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +46,18 @@ class BatchOptions(TableOptions):
         "The allowed answers, with descriptions.", metavar="FILE", fail_fast=True
     )
     """A description of each label, which the model is shown beside the label. It may be empty."""
-    examples: list[tuple[str, str]] | None = option(
-        "Labelled rows to show the model first.", metavar="FILE", fail_fast=True
+    examples: tuple[int, str] | None = option("Labelled rows to learn from.", metavar="FILE")
+    """The count and the digest of the examples, which are stored beside the job's rows."""
+    method: Literal["auto", "model", "classifier"] = option(
+        "Who gives the labels. auto tries both on the examples.", "auto"
     )
-    """Filled-in prompts, each with its answer."""
+    embedder: str | None = option("The embedding model under the classifier.", metavar="MODEL")
+    agree: float | None = option(
+        "Ask the model only until a classifier agrees so often, as with 0.95.",
+        metavar="SHARE",
+        ge=0.5,
+        lt=1,
+    )
     image: str | None = option("The column with the path of each row's image.", metavar="COLUMN")
     votes: int = option(
         "Ask with the labels in so many orders, and average.", 1, ge=1, le=MOST_VOTES
@@ -69,6 +83,10 @@ class BatchOptions(TableOptions):
         return self.max_tokens or DEFAULT_MAX_TOKENS
 
     @property
+    def example_count(self) -> int:
+        return self.examples[0] if self.examples else 0
+
+    @property
     def needs_scores(self) -> bool:
         return self.confidence or self.votes > 1
 
@@ -82,7 +100,7 @@ class BatchOptions(TableOptions):
         # At temperature 0, a seed only picks the rows of a sample.
         drawing = [float(self.temperature), self.seed] if self.temperature else None
         limits = [self.token_limit, self.reasoning_effort or "none"]
-        form = [self.schema, self.choices, self.examples or None, self.votes]
+        form = [self.schema, self.choices, self.examples, self.votes, self.method, self.agree]
         return json.dumps([self.system, drawing, limits, form])
 
     @property
@@ -107,7 +125,6 @@ class EmbedOptions(TableOptions):
     )
     truncate: bool = option("Embed the beginning of texts that are too long.", False)
 
-    needs_scores: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
 
     @property
@@ -141,6 +158,12 @@ class ApiBatchOptions:
 
 TableJobOptions = BatchOptions | EmbedOptions
 Options = TableJobOptions | ApiBatchOptions
+
+
+def summary_of(examples: list[Example]) -> tuple[int, str] | None:
+    """Return the value of the option `examples` that stands for these examples."""
+    digest = hashlib.blake2b(json.dumps(examples).encode(), digest_size=16).hexdigest()
+    return (len(examples), digest) if examples else None
 
 
 def stored_options(values: Json) -> Options:

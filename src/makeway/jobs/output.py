@@ -17,7 +17,12 @@ class TableOutput:
         self, task: TableTask[TableJobOptions], corrections: UserLabels | None = None
     ) -> None:
         self._task, self._corrections = task, corrections or {}
-        authors = [f"{field}_{name}" for field in self._corrections for name in ("by", "model")]
+        self._authored = list(dict.fromkeys([*task.learnt_names, *self._corrections]))
+        authors = [
+            f"{field}_{name}"
+            for field in self._authored
+            for name in (("by", "model") if field in self._corrections else ("by",))
+        ]
         self.columns = distinct(task.layout.columns, [*task.added_columns, *authors, "error"])
         self.added = self.columns[len(task.layout.columns) :]
 
@@ -28,11 +33,15 @@ class TableOutput:
         at = None if explode is None else names.index(explode)
         for position, row, result in task.finished(answered):
             cells = task.added_cells(result)
-            for field, labels in self._corrections.items():
-                given = cells[column := names.index(field)]
-                author = "user" if position in labels else "model" if has_answer(result) else None
+            for field in self._authored:
+                given, labels = (
+                    cells[column := names.index(field)],
+                    self._corrections.get(field, {}),
+                )
+                author = result.get("by", {}).get(field, "model") if has_answer(result) else None
                 cells[column] = labels.get(position, given)
-                cells += [author, given]
+                cells.append("user" if position in labels else author)
+                cells += [given] if field in self._corrections else []
             cells.append(result.get("error"))
             if at is None or not isinstance(cells[at], list):
                 yield position, row, cells

@@ -48,3 +48,9 @@ class Row(NamedTuple):
 
 def has_answer(result: Json) -> bool:
     return "error" not in result and "skipped" not in result
+
+
+def author_of(result: Json) -> str:
+    """Return `model`, `classifier` or `user`. A row is the model's if any of its fields is."""
+    authors = list(result.get("by", {}).values())
+    return "model" if "model" in authors or not authors else str(authors[0])

@@ -21,8 +21,11 @@ from makeway.jobs.rows import SKIPPED, Row
 from makeway.jobs.store.answers import Answers, Finished
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
-from makeway.jobs.tasks.base import Attempt, NotReady, Run, Task, Translator
+from makeway.jobs.store.memos import Memos
+from makeway.jobs.tasks.base import Attempt, Task
 from makeway.jobs.tasks.choose import task_of
+from makeway.jobs.tasks.preparation import Preparation
+from makeway.jobs.tasks.run import Models, Run, Translator
 from makeway.machine.waiting import MAY_BE_SUSPENDED
 from makeway.models.weights import is_known, sampled
 from makeway.protocol.backend import Backend, ModelInfo
@@ -44,10 +47,32 @@ class _ActiveJob:
     task: Task
     model: ModelInfo
     """The model as it was when the job was found to be meant for it."""
+    preparation: Preparation | None = None
     rows: deque[Row] = field(default_factory=deque)
     read_up_to: int = -1
     in_flight: dict[int, "_RunningRow"] = field(default_factory=dict)
     crashes: Counter[int] = field(default_factory=Counter)
+    further: dict[int, Attempt] = field(default_factory=dict)
+    """The next attempt of each waiting row that has had one."""
+    unsaved_memos: dict[bytes, bytes] = field(default_factory=dict)
+
+    def begin(self, run: Run) -> None:
+        """Begin with the first open row, and before that with the task's stages."""
+        self.abandon()
+        self.run, self.task, self.read_up_to = run, task_of(run.job), -1
+        self.rows.clear()
+        self.further.clear()
+        if self.task.has_stages(run):
+            self.preparation = Preparation(run, self.task.prepare)
+
+    def abandon(self) -> None:
+        if self.preparation:
+            self.preparation.abandon()
+
+    @property
+    def wants_another_try(self) -> bool:
+        work = self.preparation
+        return bool(work and work.problem and time.monotonic() > work.ended_at + _RETRY_SECONDS)
 
     def is_suspect(self, position: int) -> bool:
         return self.crashes[position] >= ALONE_AFTER
@@ -62,7 +87,10 @@ class _RunningRow:
 
 
 class JobRunner:
-    def __init__(self, store: JobStore, backend: Backend, translator: Translator) -> None:
+    def __init__(
+        self, store: JobStore, backend: Backend, translator: Translator, models: Models
+    ) -> None:
+        self._models = models
         self._store = store
         self._backend = backend
         self._translator = translator
@@ -89,6 +117,10 @@ class JobRunner:
     @property
     def busy(self) -> bool:
         return bool(self._active_jobs or self._unsaved or self.waiting_for == _DIGEST)
+
+    def preparation_of(self, job: Job) -> Preparation | None:
+        active = self._active_jobs.get(job.number)
+        return active.preparation if active and active.run.job.run == job.run else None
 
     def wake(self) -> None:
         self._refresh_at = 0.0
@@ -173,16 +205,17 @@ class JobRunner:
         for number, known_job in list(self._active_jobs.items()):
             # After a reload, a job begins afresh with the rows that have no result.
             if number not in jobs or not self._is_same_model(known_job):
+                known_job.abandon()
                 for running in self._active_jobs.pop(number).in_flight.values():
                     self._cancel(running)
         for number, job in jobs.items():
             active = self._active_jobs.get(number)
-            run = Run(job, self._backend, self._translator, partial(self._ended.put, None))
+            run = Run(job, self._store, self._backend, self._translator, self._models, self.wake)
             if active is None:
                 self._active_jobs[number] = _ActiveJob(run, task_of(job), self._identified)
-            elif active.run.job.run != job.run:  # Resumed, so passed rows may be open again.
-                active.run, active.task, active.read_up_to = run, task_of(job), -1
-                active.rows.clear()
+                self._active_jobs[number].begin(run)
+            elif active.run.job.run != job.run or active.wants_another_try:
+                active.begin(run)  # After a resume, rows that were passed may be open again.
         known = [active for active in self._rotation if active in self._active_jobs.values()]
         self._rotation = deque(
             [*(active for active in self._active_jobs.values() if active not in known), *known]
@@ -200,24 +233,23 @@ class JobRunner:
             for row in active.in_flight
         ):
             return
-        not_ready = 0
-        while room > 0 and len(self._rotation) > not_ready:
+        while room > 0 and self._rotation:
             active = self._rotation[0]
             if not (active.rows or self._read_page(active)):
                 self._rotation.popleft()
                 continue
             alone = active.is_suspect(active.rows[0].position)
-            try:
-                if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
-                    return
-            except NotReady:
-                not_ready += 1
-            else:
-                active.rows.popleft()
-                room, not_ready = 0 if alone else room - 1, 0
+            if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
+                return
+            active.rows.popleft()
+            room = 0 if alone else room - 1
             self._rotation.rotate(-1)
 
     def _read_page(self, active: _ActiveJob) -> bool:
+        if active.preparation and not active.preparation.is_done:
+            wanted = active.preparation.take_rows()
+            active.rows += [row for row in wanted if row.position not in active.in_flight]
+            return bool(active.rows)
         page = Answers(self._store, active.run.job).open_rows(active.read_up_to)
         if page:
             active.read_up_to = page[-1].position
@@ -232,10 +264,13 @@ class JobRunner:
         try:
             if active.crashes[row.position] >= FAILED_AFTER:
                 raise ModelError(f"This row crashed the model's process {FAILED_AFTER} times.")
-            if not (attempt := active.task.begin(row, active.run)):
+            attempt = active.further.pop(row.position, None) or active.task.begin(row, active.run)
+            if not attempt:
                 self._finish(active, Finished(row, False, SKIPPED))
                 return True
             running = _RunningRow(active, row, attempt, len(attempt.requests))
+            if not attempt.requests:
+                self._ended.put(running)
             for index, request in enumerate(attempt.requests):
                 active.run.send(request, partial(self._deliver, running, index))
         except Exception as error:
@@ -243,7 +278,7 @@ class JobRunner:
                 self._cancel(running)
             if isinstance(error, CrashError):
                 active.crashes[row.position] += 1
-            elif isinstance(error, UnavailableError | NotReady):
+            elif isinstance(error, UnavailableError):
                 raise
             if isinstance(error, OverloadedError | CrashError):
                 return False
@@ -280,14 +315,22 @@ class JobRunner:
                 active.crashes[row.position] += 1
             else:
                 self._fill_at = time.monotonic() + POLL_SECONDS
-            active.rows.appendleft(row)
-            if active not in self._rotation and active in self._active_jobs.values():
-                self._rotation.append(active)
+            self._put_back(active, row)
         # A model that was reloaded may come from a file that was replaced.
         elif self._is_same_model(active) and all(
             done.finish_reason != "cancelled" for done in endings
         ):
-            self._finish(active, _finished(running))
+            active.unsaved_memos |= running.attempt.memos()
+            if isinstance(outcome := _outcome(running), Attempt):
+                active.further[row.position] = outcome
+                self._put_back(active, row)
+            else:
+                self._finish(active, outcome)
+
+    def _put_back(self, active: _ActiveJob, row: Row) -> None:
+        active.rows.appendleft(row)
+        if active not in self._rotation and active in self._active_jobs.values():
+            self._rotation.append(active)
 
     def _is_same_model(self, active: _ActiveJob) -> bool:
         then, now = active.model, self._backend.info
@@ -303,8 +346,12 @@ class JobRunner:
 
     def _save(self) -> None:
         for active, finished in list(self._unsaved.items()):
+            Memos(self._store, active.run.job).keep(active.unsaved_memos)
+            active.unsaved_memos.clear()
             Answers(self._store, active.run.job).record(finished)
             del self._unsaved[active]
+            if active.preparation:
+                active.preparation.deliver(finished)
             if not any(each.in_flight or each.rows for each in self._active_jobs.values()):
                 self._refresh_at = 0.0  # A batch may be ready for its output files.
 
@@ -313,12 +360,14 @@ class JobRunner:
             self._backend.cancel(request.id)
 
 
-def _finished(running: _RunningRow) -> Finished:
+def _outcome(running: _RunningRow) -> Finished | Attempt:
     try:
         for answer in running.attempt.answers:
             if answer.done.error:
                 raise answer.done.error
         result = running.attempt.result()
+        if isinstance(result, Attempt):
+            return result
         return Finished(running.row, "error" in result, result)
     except Exception as error:
         return Finished(running.row, True, running.active.task.failure(error, running.active.run))

@@ -3,27 +3,35 @@
 The command and Python reach the `Intake` through the server's private routes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Protocol, TypeVar
 
 from pydantic import BaseModel, Field
 
-from makeway.errors import MakewayError, RequestError
+from makeway.errors import MakewayError, OptionError, RequestError
+from makeway.jobs.answer_form import wants_embedder
 from makeway.jobs.inputs.table import TableInput
-from makeway.jobs.options import TableJobOptions
+from makeway.jobs.options import BatchOptions, Example, TableJobOptions
 from makeway.jobs.rows import Images, Layout
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job, Origin
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.choose import table_task_of, task_for
+from makeway.jobs.tasks.generate import check_form
 from makeway.jobs.wording import todays_wording
+from makeway.models.starter import EMBEDDING_STARTER
+from makeway.models.weights import exact_model
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.tables.cells import Cell
 
+_NO_EMBEDDER = "{method} classifier needs an embedding model. Run `makeway pull {starter}`."
+
 NewRows = Iterable[tuple[list[Cell], Images]]
+FindEmbedder = Callable[[str | None], ModelInfo | None]
+"""Return the embedding model of this name, or without a name the default, if there is one."""
 Started = TypeVar("Started", covariant=True)
 
 
@@ -40,6 +48,8 @@ class Submission(BaseModel):
 class Receiver(Protocol[Started]):
     def open(self, submission: Submission) -> tuple[str, bool]:
         """Find the very same job or create it. Return its id, and whether it wants its rows."""
+
+    def add_examples(self, job_id: str, examples: list[Example]) -> None: ...
 
     def add_rows(self, job_id: str, rows: NewRows) -> None: ...
 
@@ -59,6 +69,8 @@ def submit(
     )
     job_id, wants_rows = receiver.open(submission)
     try:
+        for examples in table.example_groups() if wants_rows else ():
+            receiver.add_examples(job_id, examples)
         for rows in table.groups() if wants_rows else ():
             receiver.add_rows(job_id, rows)
         return receiver.start(job_id, target)
@@ -79,6 +91,7 @@ class Intake:
     model: ModelInfo | None = None
     """The model of a job that is opened."""
     notes: Json = field(default_factory=dict)
+    find_embedder: FindEmbedder = lambda _: None
 
     def open(self, submission: Submission) -> tuple[str, bool]:
         new = self._job_for(submission)
@@ -93,25 +106,35 @@ class Intake:
     def _job_for(self, submission: Submission) -> Job:
         options, layout, model = submission.options, submission.layout, self.model
         assert model
+        check_form(options)
         task = task_for(options, layout)
         task.check()
         task.check_model(model)
-        model = self.store.identify(model)
+        model, embedder = self.store.identify(model), None
+        if isinstance(options, BatchOptions) and wants_embedder(options, layout):
+            embedder = self.find_embedder(options.embedder)
+            if options.method == "classifier" and not embedder:
+                raise OptionError(_NO_EMBEDDER, starter=EMBEDDING_STARTER)
         return Job(
             name=submission.name,
             origin=self.origin,
             owner=self.owner,
             options=options,
             layout=layout,
-            wording=todays_wording(options),
+            wording=todays_wording(options, layout),
             notes=self.notes,
             model=model.fingerprint,
             model_name=model.name,
+            embedder=exact_model(embedder).fingerprint if embedder else None,
+            embedder_name=embedder.name if embedder else None,
             projector=None if layout.image_column is None else model.projector,
             truncated_for=model.ctx if options.kind == "batch" and options.truncate else None,
             input=submission.rows_digest,
             target=submission.target,
         )
+
+    def add_examples(self, job_id: str, examples: list[Example]) -> None:
+        self.store.add_examples(self.store.get(job_id), examples)
 
     def add_rows(self, job_id: str, rows: NewRows) -> None:
         task, stored = table_task_of(job := self.store.get(job_id)), []
@@ -134,12 +157,12 @@ class Intake:
 def wording_remark(store: JobStore, job: Job) -> str | None:
     """Say where a job's answers were not asked in today's words."""
     counts = Answers(store, job).provenances()
-    if earlier := sum(count for given, count in counts.items() if given != job.provenance):
+    if earlier := sum(n for given, n in counts.items() if given != job.provenance_of(given.author)):
         return (
             f"An earlier makeway asked {earlier:,} of this job's rows in other words. "
             "Their answers are kept, and the open rows get today's wording."
         )
-    if job.wording != todays_wording(job.options):
+    if job.wording != todays_wording(job.options, job.layout):
         return (
             "An earlier makeway began this job, and the job keeps the wording that it began with."
         )

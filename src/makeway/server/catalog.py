@@ -17,11 +17,12 @@ from makeway.errors import MakewayError, ModelError, RequestError
 from makeway.jobs.runner import JobRunner
 from makeway.jobs.store.database import StoreError
 from makeway.jobs.store.jobs import JobStore
-from makeway.jobs.tasks.base import Translator
+from makeway.jobs.tasks.run import Translator
 from makeway.machine import available_memory
 from makeway.models import gguf_files, library
 from makeway.models.model_file import ModelFile
 from makeway.models.near_misses import why_not_answered
+from makeway.models.starter import EMBEDDING_STARTER
 from makeway.models.weights import version_of, was_replaced
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo, ModelKind
@@ -142,7 +143,7 @@ class Catalog:
         models: list[Served] = []
         for each in [backend, *(WithAdapter(backend, name) for name, _ in backend.info.adapters)]:
             observed = self.metrics.observed(each)
-            runner = JobRunner(self._jobs, observed, self._translator)
+            runner = JobRunner(self._jobs, observed, self._translator, self)
             models.append(Served(observed, runner, "added" if models else origin, defaults, pooled))
         if pooled and self._path_in_library(models[0].name) == pooled.path:
             models[0].library_version = version
@@ -248,6 +249,24 @@ class Catalog:
         wanted += f" {advice}" if advice else ""
         missing = f"This server has no {kind} model. Its owner can `makeway pull` one."
         raise ModelNotFound(f"{wanted} Choose one of: {names}." if names else missing)
+
+    def embedder(self, name: str) -> Backend:
+        return self.find(name, "embedding", strict=True).backend
+
+    def embedder_for_job(self, name: str | None) -> ModelInfo | None:
+        """Without a name, that is the model that was named to `serve`, or else the starter."""
+        if name:
+            return self.embedder(name).info
+        own = (m for m in self.models if (m.origin, m.backend.info.kind) == ("named", "embedding"))
+        served = self.named(next((m.name for m in own), EMBEDDING_STARTER), "embedding")
+        return served.backend.info if served else None
+
+    def has_chats(self) -> bool:
+        return any(
+            active.request.lane == "interactive"
+            for pooled in list(self._pool.models.values())
+            for active in list(pooled.supervisor.requests.values())
+        )
 
     def loaded(self) -> list[Served]:
         return [model for model in self.models if model.backend.stats().state != "unloaded"]

@@ -36,10 +36,20 @@ def instruction_for(constraint: Constraint | None) -> str | None:
         return f"Answer with one of: {', '.join(constraint.value)}."
     if constraint.kind != "json":
         return None
-    whole = _Outline(constraint.value).describe(constraint.value, depth=0)
+    return outline_of(constraint.value)
+
+
+def outline_of(schema: Schema, most_options: float = _MOST_OPTIONS) -> str:
+    """An enum with more than `most_options` values is not listed."""
+    whole = _Outline(schema, most_options).describe(schema, depth=0)
     about = " ".join(whole.about).rstrip(".")
     head = f"Answer in JSON ({whole.kind})" + (f": {about}." if about else ".")
     return "\n".join([f"{head} Its fields:", *whole.fields]) if whole.fields else head
+
+
+def description_of(part: Schema, root: Schema) -> str:
+    """Join the descriptions that a part of a schema has, also behind references and in branches."""
+    return " ".join(_Outline(root, _MOST_OPTIONS).describe(part, depth=0).about)
 
 
 @dataclass
@@ -51,7 +61,8 @@ class _Described:
 
 
 class _Outline:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, most_options: float) -> None:
+        self._most_options = most_options
         self._references = References(root)
         self._open = [id(root)]
         self._budget = _MOST_FIELDS
@@ -76,7 +87,7 @@ class _Outline:
     def _own(self, schema: Schema, depth: int) -> _Described:
         about = [str(schema["description"])] if schema.get("description") else []
         options = [schema["const"]] if "const" in schema else schema.get("enum")
-        if options and len(options) <= _MOST_OPTIONS:
+        if options and len(options) <= self._most_options:
             words = (json.dumps(option, ensure_ascii=False) for option in options)
             return _Described(" or ".join(words), about)
         if isinstance(schema.get("items"), dict):

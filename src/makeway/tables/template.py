@@ -74,6 +74,15 @@ class RowTemplate:
             choices = ", ".join(f"{{{column}}}" for column in columns if column)
             raise RequestError(f"The prompt names no column. Put one of these in it: {choices}.")
 
+    @property
+    def frame(self) -> tuple[str, str]:
+        """The words before the first placeholder, and the words after the last."""
+        return (str(self._parts[0]), str(self._parts[-1])) if self.used else ("", "")
+
+    def within_frame(self, filled: str) -> str:
+        before, after = self.frame
+        return filled.removeprefix(before).removesuffix(after)
+
     def has_nothing_to_ask(self, cells: list[Cell]) -> bool:
         return bool(self.used) and all(is_blank(cells[column]) for column in self.used)
 

@@ -10,6 +10,7 @@ from typing import Any
 from makeway.errors import OptionError, RequestError
 from makeway.jobs.answer_form import AnswerForm
 from makeway.jobs.checks.checker import truth_columns
+from makeway.jobs.checks.lists import items_of
 from makeway.jobs.checks.tally import LabelNames
 from makeway.jobs.inputs.table import read_rows
 from makeway.jobs.options import MOST_EXAMPLES
@@ -34,19 +35,21 @@ def read_examples(
         raise RequestError(f"{name}: {error}") from None
     rows = list(islice(table.rows(), MOST_EXAMPLES + 1))
     if not 0 < len(rows) <= MOST_EXAMPLES:
-        raise RequestError(f"{name} must have from 1 to {MOST_EXAMPLES} examples.")
+        raise RequestError(f"{name} must have from 1 to {MOST_EXAMPLES:,} examples.")
     free = [index for index in range(len(table.columns)) if index not in prompt.used]
     fields = form.names
     columns = {field: find_column(truths.get(field, field), table.columns) for field in fields}
     if len(fields) == 1 and columns[fields[0]] not in free:
         columns[fields[0]] = _answer_column(name, table, form, free, [row for _, row in rows])
-    examples = []
+    examples, answers = [], dict[str, str]()
     for line, row in rows:
         cells = {field: row[at] for field, at in columns.items() if at is not None}
         try:
             if prompt.has_nothing_to_ask(row):
                 raise RequestError("it has no text.")
-            examples.append((prompt.fill(row), answer_text(form, cells)))
+            if (written := repr(cells)) not in answers:
+                answers[written] = answer_text(form, cells)
+            examples.append((prompt.fill(row), answers[written]))
         except RequestError as error:
             raise RequestError(f"{name}, {table.unit} {line}: {error}") from None
     if assumed := table.assumptions.sentence(with_options=False):
@@ -57,7 +60,7 @@ def read_examples(
 def _answer_column(
     name: str, table: Table, form: AnswerForm, free: list[int], rows: list[list[Cell]]
 ) -> int:
-    names = LabelNames(form.labels_of(form.names[0]))
+    names = LabelNames(form.labels_of(form.names[0]) or form.label_lists.get(form.names[0], []))
     fitting = [index for index in free if any(names.find(row[index]) for row in rows)]
     if len(likely := fitting or free) != 1:
         wanted = form.names[0]
@@ -77,11 +80,11 @@ def answer_text(form: AnswerForm, cells: dict[str, Cell]) -> str:
     from makeway.structure.schema import compiled  # Slow to import.
 
     answer: Any = {
-        name: _typed(cell, form.fields[name], form.labels_of(name))
+        name: _typed(cell, form, name)
         for name, cell in (cells.items() if form.fields else ())
         if cell != ABSENT and (not is_blank(cell) or name in form.root.get("required", ()))
     }
-    answer = answer if form.fields else _typed(first, form.root, [])
+    answer = answer if form.fields else _typed(first, form, form.names[0])
     if fault := compiled(form.schema).fault(text := json.dumps(answer, ensure_ascii=False)):
         raise RequestError(f"its answer doesn't fit the schema: {fault}.")
     return text
@@ -94,10 +97,13 @@ def _label(cell: Cell, labels: list[Any]) -> Any:
     return labels[names.exact.index(found)]
 
 
-def _typed(cell: Cell, schema: dict[str, Any], labels: list[Any]) -> Any:
+def _typed(cell: Cell, form: AnswerForm, name: str) -> Any:
     """In a CSV file, numbers and lists are text."""
-    if labels:
+    if labels := form.labels_of(name):
         return _label(cell, labels)
+    if labels := form.label_lists.get(name, []):
+        return [_label(item, labels) for item in items_of(cell, labels)]
+    schema = form.schema_of(name)
     if schema.get("type") == "string":
         return as_text(cell)
     kinds = [each.get("type") for each in schema.get("anyOf") or [schema] if isinstance(each, dict)]

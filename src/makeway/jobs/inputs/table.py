@@ -15,11 +15,12 @@ from pathlib import Path
 from makeway.errors import OptionError, RequestError
 from makeway.jobs.checks.checker import Checker
 from makeway.jobs.inputs.images import ImageFiles, ImageSource
-from makeway.jobs.options import BatchOptions, EmbedOptions, TableJobOptions
+from makeway.jobs.options import BatchOptions, EmbedOptions, Example, TableJobOptions, summary_of
 from makeway.jobs.rows import Images, Layout
+from makeway.jobs.tasks.base import TableTask
 from makeway.jobs.tasks.batch_file import BatchFileTask
 from makeway.jobs.tasks.choose import task_for
-from makeway.jobs.tasks.generate import GenerateTask
+from makeway.jobs.tasks.generate import GenerateTask, check_form
 from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import MAX_ROW_BYTES, Cell, Table, no_rows, plain_name, too_many_rows
 from makeway.tables.hidden import HiddenRow, packed
@@ -31,7 +32,7 @@ MOST_GROUPED = 500_000
 """The most rows that are grouped, since the time grows with the rows times the groups."""
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
 
-ExampleSource = Callable[[GenerateTask], list[tuple[str, str]]]
+ExampleSource = Callable[[GenerateTask], list[Example]]
 
 
 def read_rows(
@@ -70,13 +71,14 @@ class TableInput:
         self.assumptions = table.assumptions
         if not table.columns:
             raise no_rows(name)
-        self.task = task_for(*_fitted_to(table, options))
+        options, layout = _fitted_to(table, options)
+        check_form(options)
+        self.task = _with_examples(task_for(options, layout), examples)
         self.task.check()
         self._images, self.checker = None, None
         if isinstance(self.task, GenerateTask):
             self._images = (images or ImageFiles(name, self.task)) if self._has_images else None
-            self.task = task = _with_examples(self.task, examples)
-            self.checker = Checker(task)
+            self.checker = Checker(self.task)
         self.sample: list[int] | None = None
         """The positions of the sample's rows in the table."""
         self._hidden = bytearray()
@@ -104,6 +106,18 @@ class TableInput:
 
     def rows(self) -> Iterator[list[Cell]]:
         return (cells for _, cells in self._chosen())
+
+    def example_groups(self) -> Iterator[list[Example]]:
+        """Give the examples, as many at a time as suit one request or transaction."""
+        group, size = list[Example](), 0
+        for example in self.task.examples if isinstance(self.task, GenerateTask) else ():
+            group.append(example)
+            size += sum(map(len, example))
+            if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
+                yield group
+                group, size = [], 0
+        if group:
+            yield group
 
     def groups(self) -> Iterator[list[tuple[list[Cell], Images]]]:
         """Give the rows with their images, as many at a time as suit one request or transaction."""
@@ -188,10 +202,16 @@ def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions,
     return options, Layout(table.columns, image_column, *kinds, hidden_columns=hidden)
 
 
-def _with_examples(task: GenerateTask, source: ExampleSource | None) -> GenerateTask:
-    if (source or task.options.examples) and task.needs_vision:
-        raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
-    if not source:
+def _with_examples(
+    task: TableTask[TableJobOptions], source: ExampleSource | None
+) -> TableTask[TableJobOptions]:
+    """Examples can call for another kind of task, and are read by the form of the task's answer."""
+    if not (source and isinstance(task, GenerateTask)):
         return task
-    examples = [*(task.options.examples or ()), *source(task)]
-    return type(task)(replace(task.options, examples=examples), task.layout)
+    if task.needs_vision:
+        raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
+    examples = source(task)
+    taught = task_for(replace(task.options, examples=summary_of(examples)), task.layout)
+    assert isinstance(taught, GenerateTask)
+    taught.examples = examples
+    return taught

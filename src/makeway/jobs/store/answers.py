@@ -4,10 +4,11 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 from makeway.errors import RequestError
-from makeway.jobs.rows import SKIPPED, Answered, Row
+from makeway.jobs.rows import SKIPPED, Answered, Row, author_of
 from makeway.jobs.store import reuse
 from makeway.jobs.store.job import Job, Provenance
 from makeway.jobs.store.jobs import JobStore, notice_completion
@@ -38,8 +39,9 @@ class Answers:
             wanted = "SELECT 1 FROM jobs WHERE number = ? AND status IN ('in_progress', 'paused')"
             if not db.execute(wanted, (number,)).fetchone():
                 return
-            provenance = reuse.provenance_number(db, self._job)
+            provenance_of = cache(partial(reuse.provenance_number, db, self._job))
             for row, failed, result in finished:
+                provenance = provenance_of(author_of(result))
                 values = number, row.position, row.digest, failed, json.dumps(result), provenance
                 own = db.execute("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?, ?)", values)
                 equal = db.execute(
@@ -56,6 +58,31 @@ class Answers:
                 (counts["done"], counts["failed"], counts["skipped"], number),
             )
             notice_completion(db, number)
+
+    def withdraw(self, author: str) -> None:
+        """Open this author's rows again."""
+        with self._database.transaction() as db:
+            own = self._job.number, reuse.provenance_number(db, self._job, author)
+            count = db.execute("DELETE FROM answers WHERE (job, provenance) = (?, ?)", own).rowcount
+            db.execute("UPDATE jobs SET done = done - ? WHERE number = ?", (count, own[0]))
+
+    def distinct_rows(self, after: int) -> list[Row]:
+        """Return the next page of rows that are not equal to an earlier row."""
+        distinct = f"{_ROWS} WHERE job = ? AND position > ? AND same_as IS NULL ORDER BY position"
+        return list(map(_row, self._page(distinct, after)))
+
+    def repeats(self) -> dict[int, int]:
+        """For each row that later rows are equal to, return the count of those later rows."""
+        counts = """SELECT same_as, count(*) FROM rows INDEXED BY equal_rows
+            WHERE job = ? AND same_as IS NOT NULL GROUP BY 1"""
+        return dict(map(tuple, self._database.query(counts, self._job.number)))
+
+    def sample(self, size: int) -> list[Row]:
+        """Return rows as if at random. A row that is added seldom changes the sample."""
+        lowest = (
+            "SELECT min(position) FROM rows WHERE job = ? GROUP BY digest ORDER BY digest LIMIT ?"
+        )
+        return [self.row(at) for (at,) in self._database.query(lowest, self._job.number, size)]
 
     def open_rows(self, after: int = -1) -> list[Row]:
         """Return the next page of rows that have no result, and are not equal to an earlier row."""

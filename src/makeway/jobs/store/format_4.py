@@ -4,8 +4,11 @@ import json
 import re
 import sqlite3
 from dataclasses import asdict
+from typing import Any
 
-from makeway.jobs.options import stored_options
+from makeway.jobs.answer_form import wants_embedder
+from makeway.jobs.options import stored_options, summary_of
+from makeway.jobs.rows import Layout
 from makeway.jobs.wording import Wording, todays_wording
 from makeway.protocol import Json
 from makeway.protocol.owners import KEY_HOLDER, SERVER_USER
@@ -23,8 +26,13 @@ def convert_jobs(db: sqlite3.Connection) -> None:
         is_api, notes = old["kind"] == "batch", spec.get("page", {})
         origin = "trial" if notes.pop("trial", False) else "page" if notes else "command"
         options = _api_options(spec) if is_api else _table_options(spec, notes)
+        examples, layout = spec.get("examples") or [], {} if is_api else _layout(spec)
+        rows = ((number, *map(json.dumps, example)) for example in examples)
+        db.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
         try:
-            wording = todays_wording(stored_options(options))
+            if wants_embedder(stored_options(options), Layout(**layout)):
+                options["method"] = "model"  # The job goes on as it began.
+            wording = todays_wording(stored_options(options), Layout(**layout))
             digest = wording.digest if _was_worded_as_today(spec, wording) else ""
         except Exception:  # A schema that can't be worded today must not keep the store shut.
             wording, digest = Wording([""] * options["votes"]), ""
@@ -32,7 +40,7 @@ def convert_jobs(db: sqlite3.Connection) -> None:
             "origin": "api" if is_api else origin,
             "owner": KEY_HOLDER if is_api or notes else SERVER_USER,
             "options": json.dumps(options),
-            "layout": json.dumps({} if is_api else _layout(spec)),
+            "layout": json.dumps(layout),
             "wording": json.dumps(asdict(wording)),
             "notes": json.dumps({"errors": spec["errors"]} if "errors" in spec else notes),
             "projector": spec.get("projector"),
@@ -48,10 +56,19 @@ def convert_jobs(db: sqlite3.Connection) -> None:
 
 
 def _was_worded_as_today(spec: Json, today: Wording) -> bool:
-    """Instruction 2 had today's words, except where it failed to follow a schema's reference."""
+    """Instruction 2 had today's words, except for labels, long enums and odd references."""
+    from makeway.structure.instruction import outline_of  # Slow to import.
+
+    schema = _schema_of(spec["fields"]) if "fields" in spec else None
+    if today != (Wording([outline_of(schema)]) if schema is not None else Wording()):
+        return False
     needs_no_words = spec.get("template") is not None and today == Wording()
     has_odd_reference = _OTHER_THAN_A_DEFINITION.search(json.dumps(spec.get("fields")))
     return needs_no_words or (spec.get("instruction") == 2 and not has_odd_reference)
+
+
+def _schema_of(fields: Json) -> Any:
+    return fields.get("response_format", {}).get("json_schema", {}).get("schema")
 
 
 def _api_options(spec: Json) -> Json:
@@ -71,9 +88,9 @@ def _table_options(spec: Json, notes: Json) -> Json:
         "kind": "batch",
         "fresh": fresh,
         "prompt": spec["template"],
-        "schema": fields.get("response_format", {}).get("json_schema", {}).get("schema"),
+        "schema": _schema_of(fields),
         "choices": {label: meanings.get(label, "") for label in fields.get("choice", ())} or None,
-        "examples": spec.get("examples") or None,
+        "examples": summary_of(spec.get("examples") or []),
         "image": spec["columns"][image] if names_image else None,
         "votes": spec.get("votes", 1),
         "confidence": spec.get("confidence", False),

@@ -22,7 +22,7 @@ Status = Literal[
     "failed",
     "deleting",
 ]
-_JSON_COLUMNS = ("options", "layout", "wording", "notes", "times")
+_JSON_COLUMNS = ("options", "layout", "wording", "notes", "findings", "times")
 
 
 class Provenance(NamedTuple):
@@ -48,6 +48,9 @@ class Job:
     model: str
     """The exact fingerprint of the model that must answer every row."""
     model_name: str
+    embedder: str | None = None
+    """The exact fingerprint of the embedding model, if the job wants and has such a model."""
+    embedder_name: str | None = None
     projector: str | None = None
     """The fingerprint of the projector that must see the rows' images."""
     truncated_for: int | None = None
@@ -63,6 +66,8 @@ class Job:
     status: Status = "uploading"
     times: dict[str, int] = field(default_factory=dict)
     """When the job last came into each status."""
+    findings: Json = field(default_factory=dict)
+    """What the job's task has measured and chosen, for the user to read."""
     run: int = 0
     """The count of starts, so that a runner knows when to look at the rows afresh."""
     total: int = 0
@@ -87,6 +92,15 @@ class Job:
         """The provenance of the answers that the job's open rows will get."""
         return Provenance("model", self.model, self.wording.digest)
 
+    def provenance_of(self, author: str) -> Provenance:
+        if author == "model":
+            return self.provenance
+        return Provenance(author, (author == "classifier" and self.embedder) or "", "")
+
+    @property
+    def _models(self) -> tuple[str | None, ...]:
+        return self.model, self.projector, self.embedder
+
     def continues_as(self, new: "Job") -> bool:
         """Whether `new` has the same rows and asks the same, so that this job can stand for it."""
         ends_afresh = self.options.fresh and self.status == "completed"
@@ -100,20 +114,23 @@ class Job:
         return (
             self.origin == earlier.origin == "command"
             and (self.owner, self.name) == (earlier.owner, earlier.name)
-            and (self.model, self.projector) == (earlier.model, earlier.projector)
+            and self._models == earlier._models
             and self.layout.image_column == earlier.layout.image_column
             and ours.purpose == theirs.purpose
         )
 
     def can_reuse(self, other: "Job") -> bool:
-        """Whether a row that is equal in both jobs gets the same answer, given the same wording."""
+        """Whether a row that is equal in both jobs gets the same answer, given the same wording.
+
+        A classifier's answer can depend on other rows, so jobs with an embedder share only memos.
+        """
         ours, theirs = self.options, other.options
         if isinstance(ours, ApiBatchOptions) or isinstance(theirs, ApiBatchOptions):
             return False
         return (
             not (ours.fresh or ours.is_random or self.layout.has_random_lines)
-            and (self.model, self.projector) == (other.model, other.projector)
-            and ours.needs_scores <= theirs.needs_scores
+            and self._models == other._models
+            and (self.embedder is None or self.id == other.id)
             and ours.question == theirs.question
         )
 
@@ -125,6 +142,6 @@ class Job:
         """Truths only check the answers, and the input's digest stands for a limit or a sample."""
         names = [each.name for each in fields(self.options)]
         asked = [getattr(self.options, n) for n in names if n not in ("truth", "limit", "sample")]
-        model = [self.model, self.projector, self.truncated_for]
+        model = [*self._models, self.truncated_for]
         source = [self.name, self.origin, self.owner, self.input, asdict(self.layout)]
         return json.dumps([asked, model, source])

@@ -15,18 +15,20 @@ from pathlib import Path
 from typing import Any
 
 from makeway.errors import RequestError
+from makeway.jobs.options import Example
 from makeway.jobs.rows import SKIPPED, Images
 from makeway.jobs.store import reuse
 from makeway.jobs.store.database import Database, StoreError, sortable_id
 from makeway.jobs.store.job import Job, Status
 from makeway.models.weights import exact_model
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 
 _ABANDONED_SECONDS = 24 * 3600
 _RESERVE = 2 * 2**20
 """The bytes that an upload leaves free, so that the upload can be deleted again."""
 _ROW_OVERHEAD = 64
-_TABLES = ("corrections", "answers", "spare_answers", "provenances", "rows")
+_TABLES = ("corrections", "answers", "spare_answers", "provenances", "memos", "examples", "rows")
 
 
 class NoSuchJob(RequestError):
@@ -116,6 +118,18 @@ class JobStore:
                 self.delete(job)
             raise
 
+    def add_examples(self, job: Job, examples: list[Example]) -> None:
+        with self.database.transaction() as db:
+            if self.get(job.id).status != "uploading":
+                raise RequestError(f"Job {job.id} has started, and takes no more examples.")
+            rows = ((job.number, *map(json.dumps, example)) for example in examples)
+            db.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
+
+    def examples(self, job: Job) -> list[Example]:
+        own = "SELECT asked, answer FROM examples WHERE job = ? ORDER BY rowid"
+        rows = self.database.query(own, job.number)
+        return [(json.loads(asked), json.loads(answer)) for asked, answer in rows]
+
     def start(self, job: Job, target: str | None = None) -> Job:
         """Start or resume a job. Its failed rows are tried again."""
         with self.database.transaction() as db:
@@ -163,6 +177,10 @@ class JobStore:
             )
         return self.get(job.id)
 
+    def note_findings(self, job: Job, findings: Json) -> None:
+        with self.database.transaction() as db:
+            db.execute("UPDATE jobs SET findings = ? WHERE id = ?", (json.dumps(findings), job.id))
+
     def reject(self, job: Job) -> Job:
         """Fail a job that is uploading, and drop its rows."""
         self.database.delete_in_steps("rows", job.number)
@@ -205,7 +223,9 @@ def _take_place_of(db: sqlite3.Connection, earlier: Job, job: Job, target: str |
             "Look at it with `makeway jobs export`, or pause or cancel it first."
         )
     if not job.options.fresh:
-        reuse.take_over(db, earlier, job)
+        db.execute("UPDATE memos SET job = ? WHERE job = ?", (job.number, earlier.number))
+        if job.embedder is None:
+            reuse.take_over(db, earlier, job)
     _set_status(db, earlier.number, "deleting")
 
 

@@ -71,7 +71,7 @@ MIGRATIONS: dict[str, list[Step]] = {
             PRIMARY KEY (job, field, position)
         )"""
     ],
-    "owners, wordings and provenances": [
+    "owners, wordings, provenances and learning": [
         "ALTER TABLE jobs RENAME TO format_4_jobs",
         "DROP INDEX jobs_by_status",
         """CREATE TABLE jobs (
@@ -86,6 +86,9 @@ MIGRATIONS: dict[str, list[Step]] = {
             notes TEXT NOT NULL,
             model TEXT NOT NULL,
             model_name TEXT NOT NULL,
+            embedder TEXT,
+            embedder_name TEXT,
+            findings TEXT NOT NULL DEFAULT '{}',
             projector TEXT,
             truncated_for INTEGER,
             input TEXT,
@@ -117,6 +120,19 @@ MIGRATIONS: dict[str, list[Step]] = {
             provenance INTEGER NOT NULL
         )""",
         "CREATE INDEX spare_answers_by_job ON spare_answers (job)",
+        """CREATE TABLE examples (
+            job INTEGER NOT NULL,
+            asked TEXT NOT NULL,
+            answer TEXT NOT NULL
+        )""",
+        "CREATE INDEX examples_by_job ON examples (job)",
+        """CREATE TABLE memos (
+            job INTEGER NOT NULL,
+            key BLOB NOT NULL,
+            content BLOB NOT NULL,
+            UNIQUE (key, job)
+        )""",
+        "CREATE INDEX memos_by_job ON memos (job)",
         "ALTER TABLE rows ADD COLUMN images TEXT",
         "ALTER TABLE files ADD COLUMN owner TEXT NOT NULL DEFAULT 'key'",
         convert_jobs,

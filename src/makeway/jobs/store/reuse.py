@@ -15,15 +15,16 @@ _KEPT = {"answers": "NOT failed", "spare_answers": "true"}
 """The tables that hold answers, each with the condition for an answer that is worth keeping."""
 
 
-def provenance_number(db: sqlite3.Connection, job: Job) -> int:
+def provenance_number(db: sqlite3.Connection, job: Job, author: str = "model") -> int:
     """Return the number by which the job's new answers name their provenance."""
+    own = (job.number, *job.provenance_of(author))
     db.execute(
         """INSERT OR IGNORE INTO provenances
         SELECT ?1, count(*), ?2, ?3, ?4 FROM provenances WHERE job = ?1""",
-        (job.number, *job.provenance),
+        own,
     )
     found = "SELECT number FROM provenances WHERE (job, author, model, wording) = (?, ?, ?, ?)"
-    return int(db.execute(found, (job.number, *job.provenance)).fetchone()[0])
+    return int(db.execute(found, own).fetchone()[0])
 
 
 def copy_answers(db: sqlite3.Connection, job: Job, sources: list[Job]) -> None:

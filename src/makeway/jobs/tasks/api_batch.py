@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from makeway.jobs.rows import Row
-from makeway.jobs.tasks.base import Attempt, Run
+from makeway.jobs.tasks.base import Attempt, Task
+from makeway.jobs.tasks.run import Run
 from makeway.protocol import Json
 
 
 @dataclass(frozen=True)
-class ApiBatchTask:
+class ApiBatchTask(Task):
     route: str
 
     def prefix(self, row: Row) -> str:

@@ -3,56 +3,24 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.answer_form import AnswerForm
 from makeway.jobs.options import TableJobOptions
 from makeway.jobs.rows import Answered, Images, Layout, Row
-from makeway.jobs.store.job import Job
+from makeway.jobs.tasks.preparation import Preparation
+from makeway.jobs.tasks.run import Run
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
-from makeway.protocol.backend import Backend, ModelInfo, Sink
-from makeway.protocol.owners import salt_of
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.request import Request
 from makeway.tables.cells import ABSENT, Cell, is_blank, why_unreadable
 from makeway.tables.template import RowTemplate
 
 AnyOptions = TypeVar("AnyOptions", bound=TableJobOptions, covariant=True)
-
-
-class Translation(Protocol):
-    """The requests that a body for one of the API's routes stands for, and the route's reply."""
-
-    requests: list[Request]
-    answers: list[Answer]
-
-    def encoded(self) -> Iterator[bytes]: ...
-
-
-@dataclass(frozen=True)
-class Translator:
-    """The server's translation of OpenAI's routes, which the lines of a batch file need."""
-
-    translate: Callable[[ModelInfo, str, Json], Translation]
-    """It takes the model, the route and the body."""
-    error_reply: Callable[[Exception], tuple[int, Json]]
-
-
-@dataclass(frozen=True)
-class Run:
-    """A job at work on a model."""
-
-    job: Job
-    backend: Backend
-    translator: Translator
-    wake: Callable[[], None]
-    """A task that was not ready calls this once it is, from any thread."""
-
-    def send(self, request: Request, sink: Sink) -> None:
-        self.backend.generate(request.salted(salt_of(self.job.owner)), sink)
 
 
 @dataclass(frozen=True)
@@ -61,26 +29,34 @@ class Attempt:
 
     requests: list[Request]
     answers: list[Answer]
-    result: Callable[[], Json]
-    """A result with an `error` is a failure."""
+    result: Callable[[], "Json | Attempt"]
+    """A result with an `error` is a failure. With a further attempt, the row goes on."""
+    memos: Callable[[], dict[bytes, bytes]] = dict
+    """Return what is to be stored besides the result."""
 
 
-class NotReady(Exception):
-    """The task has to finish work of its own before a row can begin."""
+class Task(ABC):
+    def has_stages(self, run: Run) -> bool:
+        """Whether `prepare` must end before the runner begins with the job's open rows."""
+        return False
 
+    def prepare(self, work: Preparation) -> None:  # noqa: B027
+        """Run the task's stages, in a thread of their own."""
 
-class Task(Protocol):
+    @abstractmethod
     def prefix(self, row: Row) -> str:
         """Return a text that sorts rows with a shared prefix next to each other."""
 
+    @abstractmethod
     def begin(self, row: Row, run: Run) -> Attempt | None:
         """Return `None` if the row has nothing to ask."""
 
+    @abstractmethod
     def failure(self, error: Exception, run: Run) -> Json:
         """Return the result of a row that met this error."""
 
 
-class TableTask(ABC, Generic[AnyOptions]):
+class TableTask(Task, Generic[AnyOptions]):
     """A task that asks about the rows of a table, and adds columns to them."""
 
     def __init__(self, options: AnyOptions, layout: Layout) -> None:
@@ -149,6 +125,11 @@ class TableTask(ABC, Generic[AnyOptions]):
     def added_columns(self) -> list[str]:
         """The names of the columns that a result fills, apart from `error`."""
         return self.form.names
+
+    @property
+    def learnt_names(self) -> list[str]:
+        """The answer's columns that a classifier may fill."""
+        return []
 
     @abstractmethod
     def added_cells(self, result: Json) -> list[Cell]:

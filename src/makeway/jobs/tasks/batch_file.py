@@ -8,8 +8,9 @@ from makeway.errors import OptionError, RequestError
 from makeway.jobs.options import DEFAULT_MAX_TOKENS
 from makeway.jobs.rows import Row
 from makeway.jobs.tasks.api_batch import line_fault, prefix_of
-from makeway.jobs.tasks.base import Attempt, Run
-from makeway.jobs.tasks.generate import GenerateTask, cut_off
+from makeway.jobs.tasks.base import Attempt
+from makeway.jobs.tasks.generate import GenerateTask, cut_off, plain_result
+from makeway.jobs.tasks.run import Run
 from makeway.protocol import Json
 from makeway.protocol.constraint import schema_format
 from makeway.tables.cells import ABSENT, Cell
@@ -73,7 +74,7 @@ class BatchFileTask(GenerateTask):
             (request,), (answer,) = reply.requests, reply.answers
             if failure := cut_off(request, answer):
                 return {"text": answer.text} | failure
-            own = self._result(request, reply.answers, run)
+            own = plain_result(answer, is_json=answer.has_data(request.constraint))
             if request.logprobs is not None:
                 own["logprobs"] = json.loads(b"".join(reply.encoded()))["choices"][0]["logprobs"]
             return own

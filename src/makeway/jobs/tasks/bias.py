@@ -1,48 +1,56 @@
-"""Measure which labels a model favours for a row that says nothing, once for each vote of a job."""
+"""Correct a model's probabilities for the labels that it leans to, whatever it reads.
 
-from functools import partial
+The leaning is measured on the wording's probes, and not on the job's rows. So a row's answer
+doesn't depend on the other rows, and a label may rightly be rare or common in a table.
+"""
 
-from makeway.errors import OverloadedError, UnavailableError
-from makeway.jobs.tasks.base import Run
-from makeway.jobs.tasks.votes import Scores, mean
-from makeway.protocol.answer import Answer
-from makeway.protocol.events import Done, Event
-from makeway.protocol.request import Request
+from math import exp, log
+from statistics import mean, median, quantiles
+from typing import Any
 
-BLANKS = (
-    *("N/A", "", "...", "I have a question.", "Can you help me with this?"),
-    *("There is a problem.", "This is some text."),
-)
+from makeway.jobs.tasks.votes import Scores
+from makeway.jobs.wording import yes_and_no
+from makeway.protocol.constraint import Labels
+from makeway.tables.cells import label_text, plain_name
+
+_FLOOR, _LEAST_FLOOR, _NEARLY_NEVER = 0.05, 0.005, 1e-9
+_USUALLY_NO = 13, 18
+"""The 70th and the 95th percentile, among twenty parts."""
+_CATCH_ALLS = {"other", "others", "none", "null", "neutral", "unknown", "unclear", "n/a", "general"}
+"""The probes really do deserve such a label, so a model that gives them this label has no bias."""
 
 
-class BiasProbe:
-    def __init__(self, run: Run, requests: list[list[Request]]) -> None:
-        """Send the requests, which are listed by vote."""
-        self._answers = [[Answer() for _ in of_a_vote] for of_a_vote in requests]
-        self._endings: list[Done] = []
-        self._expected, self._wake = sum(map(len, requests)), run.wake
-        for of_a_vote, answers in zip(requests, self._answers, strict=True):
-            for request, answer in zip(of_a_vote, answers, strict=True):
-                run.send(request, partial(self._add, answer))
+def bias_of(on_probes: list[Scores], labels: Labels) -> Scores:
+    """For each field, return the number that each label's probability is to be divided by."""
+    bias = {}
+    for name, own in labels.items():
+        if len(rows := [scores[name] for scores in on_probes if name in scores]) > 1:
+            positions = yes_and_no(own)
+            bias[name] = _towards_yes(rows, *positions) if positions else _among(rows, own)
+    return bias
 
-    def _add(self, answer: Answer, event: Event) -> None:
-        answer.add(event)
-        if isinstance(event, Done):
-            self._endings.append(event)
-            if len(self._endings) == self._expected and not self.is_lost:
-                self._wake()
 
-    @property
-    def is_lost(self) -> bool:
-        """Whether the bias has to be measured again, as after a crash."""
-        return any(
-            done.finish_reason == "cancelled"
-            or isinstance(done.error, UnavailableError | OverloadedError)
-            for done in self._endings
-        )
+def without_bias(scores: Scores, bias: Scores) -> Scores:
+    corrected = dict(scores)
+    for name in scores.keys() & bias.keys():
+        weights = [own / leaning for own, leaning in zip(scores[name], bias[name], strict=True)]
+        total = sum(weights)
+        corrected[name] = [weight / total for weight in weights] if total else scores[name]
+    return corrected
 
-    def biases(self) -> list[Scores] | None:
-        """Return each vote's mean scores, once all answers are there."""
-        if len(self._endings) < self._expected or self.is_lost:
-            return None
-        return [mean([answer.label_scores for answer in answers]) for answers in self._answers]
+
+def _towards_yes(rows: list[list[float]], yes: int, no: int) -> list[float]:
+    """Most probes deserve a no to any question. A model that says so is left alone."""
+    log_odds = [log((row[yes] + _NEARLY_NEVER) / (row[no] + _NEARLY_NEVER)) for row in rows]
+    low, high = (quantiles(log_odds, n=20, method="inclusive")[at] for at in _USUALLY_NO)
+    leaning = exp(min(max(0, low), high))
+    return [leaning if at == yes else 1 for at in range(len(rows[0]))]
+
+
+def _among(rows: list[list[float]], labels: list[Any]) -> list[float]:
+    floor = max(_FLOOR / len(labels), _LEAST_FLOOR)
+    means = [mean(column) + floor for column in zip(*rows, strict=True)]
+    is_catch_all = [plain_name(label_text(label)) in _CATCH_ALLS for label in labels]
+    specific = [own for own, general in zip(means, is_catch_all, strict=True) if not general]
+    usual = median(specific or means)
+    return [usual if general else own for own, general in zip(means, is_catch_all, strict=True)]

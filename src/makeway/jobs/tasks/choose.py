@@ -1,6 +1,7 @@
 """Choose the task that a job's options call for."""
 
 from makeway.errors import RequestError
+from makeway.jobs.answer_form import AnswerForm, wants_embedder
 from makeway.jobs.options import ApiBatchOptions, EmbedOptions, TableJobOptions
 from makeway.jobs.rows import Layout
 from makeway.jobs.store.job import Job
@@ -17,7 +18,12 @@ def task_for(options: TableJobOptions, layout: Layout) -> TableTask[TableJobOpti
         return EmbedTask(options, layout)
     if options.prompt is None:
         return BatchFileTask(options, layout)
-    return (ClassifyTask if options.needs_scores else GenerateTask)(options, layout)
+    if wants_embedder(options, layout):
+        from makeway.jobs.tasks.learning.task import LearnTask  # numpy is slow to import.
+
+        return LearnTask(options, layout)
+    has_labels = options.needs_scores or AnswerForm(options).labels
+    return (ClassifyTask if has_labels else GenerateTask)(options, layout)
 
 
 def table_task_of(job: Job) -> TableTask[TableJobOptions]:

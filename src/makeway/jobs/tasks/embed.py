@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from makeway.jobs.options import EmbedOptions
 from makeway.jobs.rows import Answered, Row
-from makeway.jobs.tasks.base import Attempt, Run, TableTask
+from makeway.jobs.tasks.base import Attempt, TableTask
+from makeway.jobs.tasks.run import Run
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.request import Request, Texts

@@ -1,18 +1,24 @@
 """Ask a chat model about each row, for free text, a choice or JSON."""
 
 from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from makeway.errors import ContextLengthError, OptionError, RequestError
-from makeway.jobs.options import BatchOptions
+from makeway.jobs.options import BatchOptions, Example, TableJobOptions
 from makeway.jobs.rows import Images, Layout, Row
-from makeway.jobs.tasks.base import Attempt, Run, TableTask
-from makeway.jobs.wording import in_order, with_enums_in_order
+from makeway.jobs.tasks.base import Attempt, TableTask
+from makeway.jobs.tasks.preparation import Preparation
+from makeway.jobs.tasks.run import Run
+from makeway.jobs.tasks.votes import index_of
+from makeway.jobs.wording import Wording, in_order, with_enums_in_order
 from makeway.models.weights import exact_model
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo, check_vision
-from makeway.protocol.constraint import WHOLE_ANSWER, Constraint, ConstraintFields, parse_answer
+from makeway.protocol.constraint import Constraint, ConstraintFields, Schema, parse_answer
 from makeway.protocol.conversation import Conversation, Message, as_content
 from makeway.protocol.image import Image
 from makeway.protocol.request import Request, Sampling
@@ -27,23 +33,43 @@ _SEARCHED = 64
 _TEXT_OF_A_DOCUMENT = 1
 
 
+@dataclass(frozen=True)
+class Question:
+    """What the model is asked about one row, apart from what all rows share."""
+
+    asked: str
+    """The filled-in prompt."""
+    images: Images = None
+    examples: list[Example] | None = None
+    """The examples to show in place of those that all rows share."""
+    hint: str = ""
+    """Words to put before the prompt."""
+    settled: dict[str, Any] | None = None
+    """The fields whose values the model must write as they are given here."""
+
+
+Conclusion = Callable[[list[Answer]], Json | Attempt]
+Conclude = Callable[[Question, list[Answer], Run], Json | Attempt]
+"""Both make a row's result of its answers, or a further attempt."""
+
+
 class GenerateTask(TableTask[BatchOptions]):
     def __init__(self, options: BatchOptions, layout: Layout) -> None:
         super().__init__(options, layout)
-        self.examples = options.examples or []
+        self.examples: list[Example] = []
+        self._shown: list[Example] = []
+        """The examples that the model is shown with every row."""
         self._shared: dict[int, tuple[list[Message], Sampling, Constraint | None]] = {}
         """For each vote, the parts that the requests of all rows share."""
 
     def check(self) -> None:
         options = self.options
-        if options.schema is not None and options.choices is not None:
-            raise OptionError("Give {schema} or {choices}, not both.")
-        if options.choices is not None:
-            validated(ConstraintFields, {"choice": list(options.choices)})
-        if options.schema is not None:
-            from makeway.structure.schema import compiled  # Slow to import.
-
-            compiled(options.schema)  # A bad schema is one error now, and not one for every row.
+        can_do_without_model = self.learnt_names and self.form.has_only_labels
+        if (options.method == "classifier" or options.agree) and not can_do_without_model:
+            raise OptionError(
+                "{agree} and {method} classifier need rows of text, and choices or a schema with "
+                "only enums, booleans and lists of an enum."
+            )
         if options.column and self.form.fields:
             raise OptionError("{column} names a single answer. A schema's fields name their own.")
         if options.explode is not None and options.explode not in self.form.lists:
@@ -71,12 +97,23 @@ class GenerateTask(TableTask[BatchOptions]):
             raise RequestError(f"Shortening {name!r} can't help: the prompt doesn't use it.")
         return column
 
-    def request(self, cells: list[Cell], images: Images, run: Run, vote: int = 0) -> Request:
+    def has_stages(self, run: Run) -> bool:
+        return bool(self.options.examples)
+
+    def prepare(self, work: Preparation) -> None:
+        self.examples = self._shown = work.run.store.examples(work.run.job)
+
+    def request(self, question: Question, run: Run, vote: int = 0) -> Request:
+        wording = run.job.wording
         if vote not in self._shared:
             self._shared[vote] = self._shared_parts(run, vote)
         earlier, sampling, constraint = self._shared[vote]
-        content = self.asked(cells) + run.job.wording.question
-        if images:
+        if question.examples is not None:
+            earlier = self._earlier_messages(question.examples, wording, vote)
+        if question.settled and constraint:
+            constraint = replace(constraint, value=self._schema_with(question.settled))
+        content: Any = question.hint + wording.reworded(question.asked)
+        if images := question.images:
             shown = [
                 Image.decoded(each, is_optional=images["optional"]) for each in images["images"]
             ]
@@ -89,80 +126,100 @@ class GenerateTask(TableTask[BatchOptions]):
         self, run: Run, vote: int
     ) -> tuple[list[Message], Sampling, Constraint | None]:
         options, wording = self.options, run.job.wording
-        messages = (
-            [] if options.system is None else [Message(role="system", content=options.system)]
-        )
-        for asked, answer in in_order(options.examples or [], vote):
-            messages.append(Message(role="user", content=asked + wording.question))
-            messages.append(Message(role="assistant", content=wording.framed(answer)))
         sampling = Sampling(
             temperature=options.temperature or 0,
             seed=options.seed,
-            max_tokens=options.token_limit + len(wording.framed("")),
+            max_tokens=options.token_limit + max(map(len, wording.choices), default=0),
         )
         constraint = None
-        if options.schema is not None:
+        if wording.choices:
+            constraint = Constraint("choice", wording.choices, wording.instructions[vote])
+        elif options.schema is not None:
             schema = with_enums_in_order(options.schema, vote)
             constraint = Constraint("json", schema, wording.instructions[vote])
-        elif options.choices:
-            choices = list(map(wording.framed, options.choices))
-            constraint = Constraint("choice", choices, wording.instructions[vote])
-        return messages, sampling, constraint
+        return self._earlier_messages(self._shown, wording, vote), sampling, constraint
+
+    def _earlier_messages(
+        self, examples: list[Example], wording: Wording, vote: int
+    ) -> list[Message]:
+        system = self.options.system
+        messages = [] if system is None else [Message(role="system", content=system)]
+        for asked, answer in in_order(examples, vote):
+            written = answer
+            if wording.choices:
+                ((name, label),) = self.form.values_of_example(answer).items()
+                written = wording.choices[index_of(label, self.form.labels_of(name))]
+            messages.append(Message(role="user", content=wording.reworded(asked)))
+            messages.append(Message(role="assistant", content=written))
+        return messages
+
+    def _schema_with(self, settled: dict[str, Any]) -> Schema:
+        root = {key: own for key, own in self.form.schema.items() if key != "$ref"} | self.form.root
+        fixed = {name: {"const": value} for name, value in settled.items()}
+        required = list(dict.fromkeys([*root.get("required", ()), *settled]))
+        return root | {"properties": root["properties"] | fixed, "required": required}
 
     def _attempt(self, row: Row, run: Run) -> Attempt:
+        question = Question(self.asked(row.content), row.images)
+        return self.asking(row, question, self._result, run)
+
+    def asking(self, row: Row, question: Question, conclude: Conclude, run: Run) -> Attempt:
+        """Ask about the row in each vote, with its long column shortened if that is wanted."""
+        if (asked := self._shortened(row, question, run)) is not None:
+            question = replace(question, asked=asked)
+        requests = [self.request(question, run, vote) for vote in range(self.options.votes)]
+        attempt = self.attempt(requests, lambda answers: conclude(question, answers, run), run)
+        return attempt if asked is None else _marked(attempt, {"truncated": True})
+
+    def attempt(self, requests: list[Request], conclude: Conclusion, run: Run) -> Attempt:
         if run.job.projector and run.job.projector != exact_model(run.backend.info).projector:
             raise RequestError("The model's projector has changed since this job began.")
-        cells = self._fitted(row, run)
-        requests = [
-            self.request(cells, row.images, run, vote) for vote in range(self.options.votes)
-        ]
         answers = [Answer() for _ in requests]
-        marks = {} if cells is row.content else {"truncated": True}
 
-        def result() -> Json:
+        def result() -> Json | Attempt:
             for answer in answers:
                 if failure := cut_off(requests[0], answer):
-                    return {"text": run.job.wording.unframed(answer.text)} | marks | failure
-            return self._result(requests[0], answers, run) | marks
+                    return {"text": "" if run.job.wording.choices else answer.text} | failure
+            return conclude(answers)
 
         return Attempt(requests, answers, result)
 
-    def _result(self, request: Request, answers: list[Answer], run: Run) -> Json:
-        (answer,) = answers
-        if answer.calls:
-            calls = [{"name": c.name, "arguments": parse_answer(c.arguments)} for c in answer.calls]
-            return {"data": calls}
-        if answer.has_data(request.constraint):
-            return {"data": answer.data(request.constraint)}
-        return {"text": run.job.wording.unframed(answer.text)}
+    def _result(self, question: Question, answers: list[Answer], run: Run) -> Json | Attempt:
+        return plain_result(answers[0], is_json=self.options.schema is not None)
 
-    def _fitted(self, row: Row, run: Run) -> list[Cell]:
-        """Return the row's cells, with as much of the long column as leaves room for an answer."""
+    def _shortened(self, row: Row, question: Question, run: Run) -> str | None:
+        """If the row leaves no room for an answer, return its prompt with the long column cut."""
         cells: list[Cell] = row.content
         if (column := self.truncated_column) is None:
-            return cells
+            return None
         text, ctx = as_text(cells[column]), run.backend.info.ctx
 
-        def cut(length: int) -> list[Cell]:
-            return [*cells[:column], text[:length], *cells[column + 1 :]]
+        def cut(length: int) -> str:
+            return str(self.asked([*cells[:column], text[:length], *cells[column + 1 :]]))
 
         def needed(length: int) -> int:
-            request = self.request(cut(length), row.images, run)
+            request = self.request(replace(question, asked=cut(length)), run)
             room = min(request.sampling.max_tokens or ctx, ctx // 4)
             return len(run.backend.tokenize(request)) + room
 
         longest = min(len(text), _SEARCHED * ctx)
         if longest == len(text) and needed(longest) <= ctx:
-            return cells
+            return None
         length = bisect_right(range(1, longest + 1), ctx, key=needed)
-        return cut(length) if length else cells
+        return cut(length) if length else None
+
+    @cached_property
+    def _scored_names(self) -> list[str]:
+        """The answer's columns that can have a confidence."""
+        scored = {*self.form.labelled, *self.learnt_names}
+        return [name for name in self.form.names if name in scored]
 
     @property
     def added_columns(self) -> list[str]:
         scores = [
-            name if key == WHOLE_ANSWER else f"{key}_{name}"
-            for key in (self.form.labels if self.options.confidence else ())
-            for name in ("confidence", "runner_up")
+            f"{name}_{score}" if self.form.fields else score
+            for name in (self._scored_names if self.options.confidence else ())
+            for score in ("confidence", "runner_up")
         ]
         logprobs = ["logprobs"] if self.layout.has_logprobs else []
         return (
@@ -171,10 +228,39 @@ class GenerateTask(TableTask[BatchOptions]):
 
     def added_cells(self, result: Json) -> list[Cell]:
         cells = list(self.form.values(result).values())
-        for key in self.form.labels if self.options.confidence else ():
-            cells += result.get("scores", {}).get(key, [None, None])
+        for name in self._scored_names if self.options.confidence else ():
+            cells += result.get("scores", {}).get(self.form.labelled.get(name, name), [None, None])
         cells += [result.get("logprobs")] if self.layout.has_logprobs else []
         return cells + ([result.get("truncated", False)] if self.options.truncate else [])
+
+
+def check_form(options: TableJobOptions) -> None:
+    """Refuse choices or a schema that no answer can have. Only then can a task be chosen."""
+    if not isinstance(options, BatchOptions):
+        return
+    if options.schema is not None and options.choices is not None:
+        raise OptionError("Give {schema} or {choices}, not both.")
+    if options.choices is not None:
+        validated(ConstraintFields, {"choice": list(options.choices)})
+    if options.schema is not None:
+        from makeway.structure.schema import compiled  # Slow to import.
+
+        compiled(options.schema)
+
+
+def plain_result(answer: Answer, *, is_json: bool) -> Json:
+    if answer.calls:
+        calls = [{"name": c.name, "arguments": parse_answer(c.arguments)} for c in answer.calls]
+        return {"data": calls}
+    return {"data": parse_answer(answer.text)} if is_json else {"text": answer.text}
+
+
+def _marked(attempt: Attempt, marks: Json) -> Attempt:
+    def result() -> Json | Attempt:
+        own = attempt.result()
+        return _marked(own, marks) if isinstance(own, Attempt) else own | marks
+
+    return replace(attempt, result=result)
 
 
 def cut_off(request: Request, answer: Answer) -> Json | None:

@@ -5,9 +5,6 @@ from typing import Any
 Scores = dict[str, list[float]]
 """For each field, the probabilities of its labels."""
 
-_BIAS_FLOOR, _BIAS_STRENGTH = 0.02, 0.75
-"""Only part of the preference is taken out, because some of it is right: a blank is "other"."""
-
 
 def mean(votes: list[Scores]) -> Scores:
     """A field that some answers left out is averaged over the others."""
@@ -18,24 +15,18 @@ def mean(votes: list[Scores]) -> Scores:
     return means
 
 
-def without_bias(scores: Scores, on_blanks: Scores) -> Scores:
-    corrected = dict(scores)
-    for name in scores.keys() & on_blanks.keys():
-        pairs = zip(scores[name], on_blanks[name], strict=True)
-        weights = [own / (bias + _BIAS_FLOOR) ** _BIAS_STRENGTH for own, bias in pairs]
-        total = sum(weights)
-        corrected[name] = [weight / total for weight in weights]
-    return corrected
-
-
 def index_of(label: Any, labels: list[Any]) -> int:
     """To Python, True is 1."""
-    return list(map(repr, labels)).index(repr(label))
+    return next(
+        at
+        for at, own in enumerate(labels)
+        if own == label and isinstance(own, bool) == isinstance(label, bool)
+    )
 
 
 def confidence(label: Any, labels: list[Any], probabilities: list[float]) -> list[Any]:
-    """The label's probability, and the runner-up."""
-    chosen = index_of(label, labels)
-    others = [index for index in range(len(labels)) if index != chosen]
+    """Return the label's probability, and the likeliest of the labels that are no likelier."""
+    own = probabilities[chosen := index_of(label, labels)]
+    others = [at for at, other in enumerate(probabilities) if at != chosen and other <= own]
     second = max(others, key=probabilities.__getitem__, default=None)
-    return [round(probabilities[chosen], 4), None if second is None else labels[second]]
+    return [round(own, 4), None if second is None else labels[second]]

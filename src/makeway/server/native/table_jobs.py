@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Request, Response
@@ -28,6 +29,12 @@ router = json_router(prefix="/internal/jobs", include_in_schema=False)
 
 class NewJob(Submission):
     model: str | None = None
+    embedder: str | None = None
+    """The server's name for the embedding model that the command has found."""
+
+
+class Examples(BaseModel):
+    examples: Items[tuple[str, str]]
 
 
 class Rows(BaseModel):
@@ -43,8 +50,16 @@ class Start(BaseModel):
 def open_job(body: NewJob, http: Request) -> Json:
     kind: ModelKind = "embedding" if body.options.kind == "embed" else "chat"
     model = state_of(http).catalog.find(body.model, kind).backend.info
-    job_id, wants_rows = _intake(http, model).open(body)
+    find = state_of(http).catalog.embedder_for_job
+    intake = replace(_intake(http, model), find_embedder=lambda name: find(body.embedder or name))
+    job_id, wants_rows = intake.open(body)
     return {"id": job_id, "wants_rows": wants_rows}
+
+
+@router.post("/{job_id}/examples")
+def add_examples(job_id: str, body: Examples, http: Request) -> Json:
+    _intake(http).add_examples(_job(job_id, http).id, body.examples)
+    return {}
 
 
 @router.post("/{job_id}/rows")
@@ -100,17 +115,19 @@ def _job(job_id: str, http: Request) -> Job:
 
 def progress_of(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed, "skipped": job.skipped}
-    catalog, about = (
-        state_of(http).catalog,
-        {"id": job.id, "status": job.status, "model": job.model_name},
-    )
+    about: Json = {"id": job.id, "status": job.status, "model": job.model_name} | counts
+    about |= {"embedder": job.embedder_name, "findings": job.findings, "stage": None}
+    catalog = state_of(http).catalog
     for served in catalog.models + catalog.retired:
         info = served.backend.info
         if info.fingerprint == sampled(job.model) and _may_be_for(job, info):
             runner = served.runner
-            return about | counts | {"problem": runner.problem, "waiting_for": runner.waiting_for}
+            about |= {"problem": runner.problem, "waiting_for": runner.waiting_for}
+            if work := runner.preparation_of(job):
+                about |= {"stage": work.stage, "problem": runner.problem or work.problem}
+            return about
     missing = f"This server doesn't have {job.model_name}, or its file changed since the job began."
-    return about | counts | {"problem": missing, "waiting_for": None}
+    return about | {"problem": missing, "waiting_for": None}
 
 
 def _may_be_for(job: Job, model: ModelInfo) -> bool:

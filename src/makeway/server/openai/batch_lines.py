@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from makeway.jobs.tasks.base import Translator
+from makeway.jobs.tasks.run import Translator
 from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, ModelKind
 from makeway.protocol.request import Lane

@@ -35,7 +35,10 @@ def _count(store: Path, job: str, run: int, truths: tuple[tuple[str, str], ...])
 def checks_of(store: JobStore, job: Job, truths: dict[str, str]) -> Json:
     count = _count(store.database.path, job.id, job.run, tuple(sorted(truths.items())))
     with count.lock:
-        checker = count.checker = count.checker or Checker(chat_task_of(job), truths)
+        if not (checker := count.checker):
+            task = chat_task_of(job)
+            task.examples = store.examples(job)
+            checker = count.checker = Checker(task, truths)
         arrivals, count.mark = Answers(store, job).arrivals(count.mark)
         for _ in checker.counted(arrivals):
             pass

@@ -26,7 +26,8 @@ _MORE_TOKENS = 4
 
 
 def details_of(store: JobStore, job: Job) -> Json:
-    settings = [("Model", job.model_name), ("Wording", wording_remark(store, job))]
+    settings = [("Model", job.model_name), ("Embedding model", job.embedder_name)]
+    settings.append(("Wording", wording_remark(store, job)))
     if isinstance(job.options, ApiBatchOptions):
         return {
             "settings": [each for each in [*settings, ("Route", job.options.endpoint)] if each[1]]
@@ -88,7 +89,8 @@ def _settings(job: Job, task: TableTask[TableJobOptions]) -> Iterator[tuple[str,
         options.pop("schema")
     reading = notes.get("reading", {}) | {"sheet": notes.get("sheet")}
     for name, value in (reading | options).items():
-        if value is not None and value is not False and name != "kind":
+        is_default = value is None or value is False or (name, value) == ("method", "auto")
+        if not is_default and name != "kind":
             yield label_of(name), _in_words(name, value)
     yield from ((f"Field {name}", _field_in_words(each)) for name, each in task.form.fields.items())
 
@@ -98,7 +100,7 @@ def _in_words(name: str, value: Any) -> str:
         case "choices":
             return "\n".join(f"{label}: {text}" if text else label for label, text in value.items())
         case "examples":
-            return "\n".join(" → ".join(shown(list(example))) for example in value)
+            return f"{value[0]:,}"
         case "truth":
             return "\n".join(value)
         case "truncate" if value is not True:

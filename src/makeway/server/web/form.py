@@ -13,18 +13,17 @@ from makeway.errors import RequestError
 from makeway.jobs.answer_form import AnswerForm
 from makeway.jobs.checks.checker import truth_columns
 from makeway.jobs.inputs.examples import answer_text
-from makeway.jobs.options import MOST_EXAMPLES, BatchOptions
+from makeway.jobs.options import BatchOptions
 from makeway.jobs.store.job import Job
 from makeway.jobs.tasks.choose import chat_task_of
-from makeway.jobs.tasks.generate import GenerateTask
+from makeway.jobs.tasks.generate import GenerateTask, check_form
 from makeway.protocol import Json
 from makeway.protocol.validation import Items, validated
 from makeway.server.web.fields import MOST_FIELDS, WantedField, fields_of, options_of
 from makeway.server.web.sources import Source
-from makeway.structure.schema import compiled
 from makeway.tables.template import RowTemplate
 
-MOST_TRIED = 200
+MOST_TRIED, MOST_CORRECTIONS = 200, 2000
 _CONTROLS = ("prompt", "system", "max_tokens", "truncate", "confidence", "votes")
 _NOT_CARRIED = ("kind", "limit", "sample", "fresh")
 """A new job has the rows that the earlier job chose, and reuses what answers it can."""
@@ -39,7 +38,7 @@ class Form(Source):
     """Its further fields are those of `BatchOptions`. With a `sample`, the job is a trial."""
 
     fields: Items[WantedField] = Field([], max_length=MOST_FIELDS)
-    examples: Items[Example] = Field([], max_length=MOST_EXAMPLES)
+    examples: Items[Example] = Field([], max_length=MOST_CORRECTIONS)
     carried: Json = Field({})
     model: str | None = None
     sample: int | None = Field(None, le=MOST_TRIED)
@@ -52,17 +51,28 @@ class Form(Source):
         values = (
             self.carried | self.job_options | own | {"prompt": self.prompt, "sample": self.sample}
         )
-        options = validated(BatchOptions, values)
-        if options.schema is not None:
-            compiled(
-                options.schema
-            )  # Only a schema that is well formed can be asked for its labels.
+        check_form(options := validated(BatchOptions, values | {"examples": None}))
         if scores_labels and AnswerForm(options).labels:
             return options
         return replace(options, confidence=False, votes=1)
 
-    def examples_for(self, task: GenerateTask) -> list[tuple[str, str]]:
-        examples, names = [], task.form.names
+    @property
+    def carried_examples(self) -> int:
+        """How many of the earlier job's examples, from the first on, the new job takes over."""
+        count = self.carried.get("examples", 0)
+        return count if isinstance(count, int) else 0
+
+    def examples_for(
+        self, carried: list[tuple[str, str]], task: GenerateTask
+    ) -> list[tuple[str, str]]:
+        examples, names = carried[:], task.form.names
+        try:
+            for answer in {answer for _, answer in carried}:
+                answer_text(task.form, task.form.values_of_example(answer))
+        except (RequestError, ValueError, TypeError, KeyError):
+            raise RequestError(
+                "The earlier job's examples don't fit the form. Remove them."
+            ) from None
         for number, example in enumerate(self.examples, 1):
             try:
                 if missing := [name for name in names if name not in example.answer]:
@@ -84,8 +94,8 @@ def form_of(job: Job) -> Json | None:
     wanted = job.notes.get("fields") or fields_of(task.options, truth_columns(task))
     shown = {*_CONTROLS, *_NOT_CARRIED, *options_of([WantedField(**each) for each in wanted])}
     values = asdict(task.options)
-    all_examples = values["examples"] or []
-    values["examples"] = all_examples[: len(all_examples) - len(examples)] or None
+    values["examples"] = task.options.example_count - len(examples) or None
+    values["method"] = None if task.options.method == "auto" else task.options.method
     carried = {
         name: value for name, value in values.items() if name not in shown and value is not None
     }

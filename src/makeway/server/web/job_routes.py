@@ -66,8 +66,9 @@ def preview(source: Source, http: Request) -> Response:
 
 @router.post("/jobs")
 def start(form: Form, http: Request) -> Response:
-    model = state_of(http).catalog.find(form.model, "chat").backend.info
-    return _changed(_jobs(http).start(form, model), http)
+    catalog = state_of(http).catalog
+    model = catalog.find(form.model, "chat").backend.info
+    return _changed(_jobs(http).start(form, model, catalog.embedder_for_job), http)
 
 
 @router.get("/jobs")

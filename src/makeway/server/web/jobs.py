@@ -2,14 +2,15 @@
 
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from makeway.errors import RequestError
 from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.store.corrections import Corrections
 from makeway.jobs.store.files import FileStore
-from makeway.jobs.store.job import Job
+from makeway.jobs.store.job import Job, Origin
 from makeway.jobs.store.jobs import JobStore
-from makeway.jobs.submit import Intake, submit
+from makeway.jobs.submit import FindEmbedder, Intake, submit
 from makeway.jobs.tasks.choose import chat_task_of, task_for
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.owners import SERVER_USER
@@ -56,18 +57,19 @@ class PageJobs:
             self.store, self.uploads, source, self.get(source.job) if source.job else None
         )
 
-    def start(self, form: Form, model: ModelInfo) -> Job:
+    def start(self, form: Form, model: ModelInfo, find_embedder: FindEmbedder) -> Job:
         earlier, preview = self.get(form.job) if form.job else None, Preview()
         with opened(self.store, self.uploads, form, earlier, preview) as (path, rows):
             options = form.options(scores_labels=model.scores_labels)
             # Paths in a visitor's table must never open the server's files.
             if options.image not in (None, earlier and getattr(earlier.options, "image", None)):
                 raise RequestError("Only the command can take images from a column of paths.")
+            carried = self.store.examples(earlier)[: form.carried_examples] if earlier else []
             table = TableInput(
                 path,
                 rows,
                 options,
-                examples=form.examples_for if form.examples else None,
+                examples=partial(form.examples_for, carried) if carried or form.examples else None,
                 images=StoredImages(self.store, earlier) if earlier else None,
                 max_rows=MAX_ROWS,
             )
@@ -78,7 +80,8 @@ class PageJobs:
                 notes["assumed"] = table.assumptions.sentence(with_options=False)
             # A copy of a private job stays private, also on a server with a key.
             owner = SERVER_USER if earlier and earlier.owner == SERVER_USER else self.owner
-            intake = Intake(self.store, "trial" if form.sample else "page", owner, model, notes)
+            origin: Origin = "trial" if form.sample else "page"
+            intake = Intake(self.store, origin, owner, model, notes, find_embedder)
             job = submit(intake, table, form.name)
         if earlier and earlier.id != job.id and not form.sample:
             Corrections(self.store, job).copy_from(earlier)

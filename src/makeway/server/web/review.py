@@ -7,11 +7,12 @@ from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.choose import chat_task_of
 from makeway.protocol import Json
+from makeway.server.web.form import MOST_CORRECTIONS
 from makeway.server.web.sources import shown
 from makeway.tables.cells import as_text, label_text
 
-MOST_EXAMPLES = 20
-"""Every row's prompt has them all, and they must leave it room."""
+MOST_SHOWN = 20
+"""The most examples of a job whose every prompt has them all. They must leave the row room."""
 
 
 def review_page(
@@ -42,6 +43,9 @@ def examples_of(store: JobStore, job: Job) -> list[Json]:
     """Rows whose label the user changed come before those whose label they confirmed."""
     task, corrections = chat_task_of(job), Corrections(store, job).all()
     answers, used = Answers(store, job), task.used_columns
+    most = (
+        MOST_CORRECTIONS if task.form.learnable and task.options.method != "model" else MOST_SHOWN
+    )
     changed: dict[str, Json] = {}
     confirmed: dict[str, Json] = {}
     for position in sorted({position for labels in corrections.values() for position in labels}):
@@ -54,7 +58,7 @@ def examples_of(store: JobStore, job: Job) -> list[Json]:
         cells = {job.layout.columns[i]: as_text(row[i]) for i in used}
         example = {"cells": cells, "answer": given | own}
         (confirmed if given | own == given else changed)[repr(cells)] = example
-        if len(changed) == MOST_EXAMPLES:
+        if len(changed) == most:
             break
     unchanged = [example for key, example in confirmed.items() if key not in changed]
-    return [*changed.values(), *unchanged][:MOST_EXAMPLES]
+    return [*changed.values(), *unchanged][:most]

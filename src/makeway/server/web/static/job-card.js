@@ -32,6 +32,7 @@ export class JobCard {
   #badge = element("span", { class: "badge", role: "status" });
   #bar = element("progress", { "aria-label": "Rows finished" });
   #counts = element("p", { class: "counts" });
+  #method = element("p", { class: "quiet", role: "status" });
   #holdUp = element("p", { class: "problem", role: "alert" });
   #problem = element("p", { class: "problem", role: "alert" });
   #cures = element("ul", { class: "cures" });
@@ -76,7 +77,7 @@ export class JobCard {
         element("span", { class: "quiet last" }, about.filter(Boolean).join(" · ")),
       ),
       element("p", { class: "prompt quiet", dir: "auto" }, job.prompt),
-      [this.#bar, this.#counts, this.#holdUp, this.#cures, this.#problem],
+      [this.#bar, this.#counts, this.#method, this.#holdUp, this.#cures, this.#problem],
       [this.#labels, this.#answers, this.#settings],
       element("div", { class: "actions" }, controls, this.#reuse, this.#delete),
     );
@@ -137,6 +138,9 @@ export class JobCard {
     Object.assign(this.#bar, { max: total || 1, value: finished });
     setText(this.#badge, STATES[state] ?? state);
     setText(this.#counts, this.summary);
+    const { stage, findings } = this.job;
+    setText(this.#method, this.isRunning && stage ? `Now ${stage}…` : (findings.method ?? ""));
+    this.#method.hidden = !this.#method.textContent;
     setText(this.#holdUp, state === "held" ? problem : "");
     setText(this.#answers.firstChild, failed ? "First answers and first failure" : "First answers");
     setText(this.#download, finished < total ? "Download finished rows" : "Download");

@@ -1,0 +1,86 @@
+"""The stages of `--agree`: embed all rows, ask the model until an audit passes, and fill in."""
+
+import tempfile
+from collections.abc import Callable
+
+import numpy as np
+
+from makeway.jobs.rows import Row, has_answer
+from makeway.jobs.store.answers import Answers, Finished
+from makeway.jobs.tasks.classify import ClassifyTask
+from makeway.jobs.tasks.learning import findings
+from makeway.jobs.tasks.learning.lessons import Lessons
+from makeway.jobs.tasks.learning.text_vectors import STORED
+from makeway.jobs.tasks.preparation import Preparation
+from makeway.learn import Indexes, Targets
+from makeway.learn.agreement import Certificate, Certifier
+from makeway.tables.cells import label_text
+
+_PAGE = 2048
+
+
+class Agreeing:
+    def __init__(self, task: ClassifyTask, lessons: Lessons, work: Preparation) -> None:
+        self._task, self._lessons, self._work = task, lessons, work
+        self._answers = Answers(work.run.store, work.run.job)
+        self._positions: list[int] = []
+
+    def run(self, share: float, is_eligible: Callable[[Row], bool]) -> None:
+        """Rows that are not eligible, or all if nothing is certified, are left open."""
+        work, run = self._work, self._work.run
+        self._answers.withdraw("classifier")  # A failed row's second try may change the course.
+        run.store.note_findings(run.job, {})
+        with tempfile.TemporaryFile(dir=run.store.database.folder) as file:
+            work.stage, after = "embedding the rows", -1
+            while page := self._answers.distinct_rows(after):
+                rows, after = list(filter(is_eligible, page)), page[-1].position
+                prompts = [self._task.asked(row.content) for row in rows]
+                file.write(self._lessons.vectors_of(prompts).tobytes())
+                self._positions += [row.position for row in rows]
+            if not self._positions:
+                return
+            vectors = np.memmap(file, STORED, "r+").reshape(len(self._positions), -1)
+            repeats = self._answers.repeats()
+            copies = np.array([1 + repeats.get(position, 0) for position in self._positions])
+            certifier = Certifier(
+                *(vectors, copies, share, self._ask, self._lessons.classifier, work.make_way),
+                on_stage=lambda stage: setattr(work, "stage", stage),
+            )
+            certificate = certifier.run()
+            counts = len(certifier.answers), int(copies.sum()), self._rare_labels(certifier)
+            run.store.note_findings(run.job, findings.of_agreement(certificate, share, *counts))
+            if certificate:
+                self._fill_in(certifier, certificate)
+
+    def _rows(self, indexes: Indexes) -> list[Row]:
+        return [self._answers.row(self._positions[at]) for at in indexes]
+
+    def _ask(self, indexes: Indexes) -> list[Targets | None]:
+        return [
+            self._lessons.space.targets_of(self._task.form.given(result))
+            if has_answer(result)
+            else None
+            for result in self._work.results_of(self._rows(indexes))
+        ]
+
+    def _rare_labels(self, certifier: Certifier) -> list[str]:
+        space = self._lessons.space
+        given = (own for own in certifier.answers.values() if own is not None)
+        counts = sum(given, np.zeros(space.width, int))
+        return [
+            f"{name}=" * (len(space.fields) > 1) + label_text(label)
+            for name, field in space.fields.items()
+            for label, count in zip(space.labels[name], counts[field.columns], strict=True)
+            if count < findings.RARE and space.is_label(label)
+        ]
+
+    def _fill_in(self, certifier: Certifier, certificate: Certificate) -> None:
+        self._work.stage, classifier = "classifying the other rows", certificate.classifier
+        rest = np.setdiff1d(np.arange(len(self._positions)), list(certifier.answers))
+        for start in range(0, len(rest), _PAGE):
+            self._work.make_way()
+            page = rest[start : start + _PAGE]
+            decisions = classifier.decide(classifier.logits(certifier.vectors[page]))
+            verdicts = (self._lessons.space.verdict_of(decisions, at) for at in range(len(page)))
+            pairs = zip(self._rows(page), verdicts, strict=True)
+            self._answers.record([Finished(r, False, self._task.result_of(v)) for r, v in pairs])

@@ -1,0 +1,55 @@
+"""Embed a job's examples and the names of its labels, and train classifiers on them."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from makeway.jobs.answer_form import AnswerForm
+from makeway.jobs.options import Example
+from makeway.jobs.store.memos import memo_key
+from makeway.jobs.tasks.learning.label_space import LabelSpace
+from makeway.jobs.tasks.learning.text_vectors import TextVectors
+from makeway.jobs.tasks.preparation import Preparation
+from makeway.learn import Targets, Vectors
+from makeway.learn.classifier import Classifier, Examples
+
+
+class Lessons:
+    def __init__(
+        self,
+        work: Preparation,
+        form: AnswerForm,
+        answers: dict[str, str],
+        text_of: Callable[[str], str],
+    ) -> None:
+        """`answers` has each example's answer by its prompt. `text_of` finds a prompt's text."""
+        self._work, self.text_of = work, text_of
+        self.space, self._texts = LabelSpace(form), TextVectors(work)
+        self.examples: list[Example] = sorted(answers.items(), key=lambda each: memo_key(each[0]))
+        """The order is as if random. An example that is added moves few others far."""
+        work.stage = "embedding the examples"
+        names, named = self.space.names()
+        texts = [*(text_of(asked) for asked, _ in self.examples), *names]
+        vectors = self._texts.of(texts or ["-"])[: len(texts)]
+
+        @cache
+        def targets_of(answer: str) -> Targets:
+            return self.space.targets_of(form.values_of_example(answer) if form.learnable else {})
+
+        targets = np.array([targets_of(answer) for _, answer in self.examples], bool)
+        count = len(self.examples)
+        self.taught = Examples(vectors[:count], targets.reshape(count, self.space.width))
+        self._names = Examples(vectors[count:], named)
+
+    def vectors_of(self, prompts: list[str]) -> Vectors:
+        return (
+            self._texts.of(list(map(self.text_of, prompts))) if prompts else self.taught.vectors[:0]
+        )
+
+    def classifier(self, first: Examples | None = None) -> Classifier:
+        """Train on the examples, and on any others that are to come `first`."""
+        taught = first.joined(self.taught) if first else self.taught
+        return Classifier(
+            list(self.space.fields.values()), taught, self._names, self._work.make_way
+        )

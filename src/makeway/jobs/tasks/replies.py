@@ -1,0 +1,44 @@
+"""Keep a chat model's replies as memos, by all that the model was asked."""
+
+import json
+
+from makeway.jobs.store.memos import Memos, memo_key
+from makeway.jobs.tasks.run import Run
+from makeway.protocol.answer import Answer
+from makeway.protocol.conversation import Conversation
+from makeway.protocol.events import Done
+from makeway.protocol.request import Request
+
+
+class Replies:
+    def __init__(self, run: Run) -> None:
+        self.memos, self._model = Memos(run.store, run.job), run.job.model
+
+    def recalled(self, requests: list[Request]) -> list[Answer | None]:
+        keys = list(map(self._key, requests))
+        found = self.memos.find(list(filter(None, keys)))
+        return [_answer(found[key]) if key in found else None for key in keys]
+
+    def worth_keeping(self, requests: list[Request], answers: list[Answer]) -> dict[bytes, bytes]:
+        return {
+            key: json.dumps([answer.text, answer.label_scores]).encode()
+            for key, answer in zip(map(self._key, requests), answers, strict=True)
+            if key and answer.done.finish_reason == "stop"
+        }
+
+    def _key(self, request: Request) -> bytes:
+        """A request with an image has no key, and is not kept."""
+        chat, constraint = request.prompt, request.constraint
+        if not isinstance(chat, Conversation) or chat.images:
+            return b""
+        messages = [(message.role, message.content) for message in chat.messages]
+        form = constraint and (constraint.kind, constraint.value, constraint.instruction)
+        settings = request.sampling.model_dump(), chat.reasoning_effort, request.labels
+        return memo_key(self._model, messages, form, settings)
+
+
+def _answer(memo: bytes) -> Answer:
+    answer = Answer()
+    answer.text, answer.label_scores = json.loads(memo)
+    answer.done = Done("stop")
+    return answer

@@ -1,0 +1,70 @@
+"""Bound the number of rows on which a frozen classifier disagrees with a model.
+
+An audit bets against the claim that more rows disagree than are allowed. If the claim is true,
+the stake is never expected to grow. So by Ville's inequality, the stake ever reaches 1/risk with a
+probability of at most the risk, however often it is looked at.
+
+A disagreement that is found in any way is mended, because that row gets the model's answer. Rows
+may therefore be asked out of turn between the draws, and each find raises the number of
+disagreements that the classifier may have had. The stake only grows with that number, so the bound
+holds for all such numbers at once.
+"""
+
+from math import inf, log
+
+import numpy as np
+
+_BETS = np.array([0.15, 0.3, 0.4, 0.5, 0.6, 0.75])
+"""The stake is split among these guesses at the true rate, as shares of the claimed rate."""
+_PRIOR_DRAWS = 40
+"""The first estimate of the disagreements counts as much as so many draws."""
+_HIGHEST_RATE = 0.9
+
+
+class Audit:
+    def __init__(self, rows: int, allowed: float, risk: float, expected_rate: float) -> None:
+        """Of `rows`, at most `allowed` may be left that disagree."""
+        self._left, self._allowed, self._risk = rows, allowed, risk
+        self._expected = expected_rate * rows
+        self._found = 0
+        self._draws: list[tuple[int, int, bool]] = []
+        """For each draw: the rows left and the disagreements found before it, and its outcome."""
+
+    def note_draw(self, disagrees: bool) -> None:
+        """Note a row that was drawn at random from all that are left."""
+        self._draws.append((self._left, self._found, disagrees))
+
+    def remove(self, rows: int, disagreeing: int) -> None:
+        """Note that the model has answered so many more rows, drawn or not."""
+        self._left -= rows
+        self._found += disagreeing
+
+    @property
+    def drawn(self) -> int:
+        return len(self._draws)
+
+    @property
+    def disagreed(self) -> int:
+        return sum(disagrees for *_, disagrees in self._draws)
+
+    @property
+    def has_passed(self) -> bool:
+        return self._log_stake >= -log(self._risk)
+
+    @property
+    def draws_to_go(self) -> float:
+        """Estimate how many more draws would pass the audit."""
+        seen = sum(found + left * disagrees for left, found, disagrees in self._draws)
+        at_first = (seen + _PRIOR_DRAWS * self._expected) / (self.drawn + _PRIOR_DRAWS)
+        rate = max((at_first - self._found) / self._left, 1e-9)
+        if rate >= (limit := min(self._allowed / self._left, _HIGHEST_RATE)):
+            return inf
+        growth = rate * log(rate / limit) + (1 - rate) * log((1 - rate) / (1 - limit))
+        return (-log(self._risk) - self._log_stake) / growth
+
+    @property
+    def _log_stake(self) -> float:
+        left, found, disagrees = np.array(self._draws, float).reshape(-1, 3).T[..., None]
+        claimed = np.minimum((self._allowed + self._found - found) / left, _HIGHEST_RATE)
+        factors = np.where(disagrees, _BETS, (1 - _BETS * claimed) / (1 - claimed))
+        return float(np.logaddexp.reduce(np.log(factors).sum(axis=0))) - log(len(_BETS))

@@ -1,0 +1,91 @@
+"""Predict the labels of all fields from a text's vector."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from makeway.learn import Matrix, Pause, Targets, Vectors
+from makeway.learn.fields import Decisions, Field
+from makeway.learn.kernel_ridge import KernelRidge, spread_of
+
+_MOST_HELD_OUT = 2000
+_NAME_SHARPNESS = 20.0
+"""The logits for a unit of cosine, times the spread of the names."""
+
+
+class Examples(NamedTuple):
+    vectors: Vectors
+    targets: Targets
+
+    def joined(self, other: "Examples") -> "Examples":
+        vectors = np.concatenate([self.vectors, other.vectors])
+        return Examples(vectors, np.concatenate([self.targets, other.targets]))
+
+
+class Classifier:
+    """Kernel ridge regression on the examples and the labels' names, calibrated by leave-one-out.
+
+    Only the first examples are held out, so their order should be random.
+    """
+
+    def __init__(
+        self, fields: list[Field], examples: Examples, names: Examples, pause: Pause
+    ) -> None:
+        self._names, self._ridge, self.fields = names, None, fields
+        self.held_out_targets = targets = examples.targets[:_MOST_HELD_OUT]
+        self.held_out_logits: Matrix = np.zeros(targets.shape)
+        if not len(targets):
+            return
+        self._ridge = KernelRidge(*examples.joined(names), len(targets), pause)
+        scores = self._ridge.held_out_scores
+        self.fields = [f.scaled(scores[:, f.columns], targets[:, f.columns]) for f in fields]
+        self.held_out_logits = logits = self._logits_of(scores)
+        self.fields = [
+            f.calibrated(logits[:, f.columns], targets[:, f.columns]) for f in self.fields
+        ]
+
+    def logits(self, vectors: Vectors) -> Matrix:
+        if self._ridge is None:
+            return self._nearness_to_names(vectors)
+        return self._logits_of(self._ridge.scores(vectors))
+
+    def decide(self, logits: Matrix) -> list[Decisions]:
+        return [each.decide(logits[:, each.columns]) for each in self.fields]
+
+    def row_probability(self, logits: Matrix) -> Matrix:
+        """Return the probability of each row's whole answer, as the logits have it."""
+        own = [each.choose(logits[:, each.columns])[1] for each in self.fields]
+        return np.asarray(np.prod(own, axis=0))
+
+    def lead_of(self, answers: Targets, logits: Matrix) -> Matrix:
+        """Return the least lead of these answers' fields. It is negative for an unlikely answer."""
+        leads = [f.lead_of(answers[:, f.columns], logits[:, f.columns]) for f in self.fields]
+        return np.asarray(np.min(leads, axis=0))
+
+    @property
+    def held_out_accuracy(self) -> float:
+        """The share of the held-out examples whose fields are all right."""
+        chosen = chosen_labels(self.decide(self.held_out_logits))
+        return float((chosen == self.held_out_targets).all(axis=1).mean())
+
+    def _logits_of(self, scores: Matrix) -> Matrix:
+        return np.hstack([each.to_logits(scores[:, each.columns]) for each in self.fields])
+
+    def _nearness_to_names(self, vectors: Vectors) -> Matrix:
+        """A label without a name, such as null, counts as being of average nearness."""
+        names = self._names.vectors.astype(float)
+        cosines = vectors.astype(float) @ names.T
+        average = cosines.mean(axis=1)
+        nearest = [
+            cosines[:, own].max(axis=1) if own.any() else average for own in self._names.targets.T
+        ]
+        return np.asarray(_NAME_SHARPNESS / spread_of(names) * np.stack(nearest, axis=1))
+
+
+def chosen_labels(decisions: list[Decisions]) -> Targets:
+    return np.hstack([each.chosen for each in decisions])
+
+
+def row_confidence(decisions: list[Decisions]) -> Matrix:
+    """Estimate the chance that all fields of a row are right."""
+    return np.asarray(np.prod([each.confidence for each in decisions], axis=0))

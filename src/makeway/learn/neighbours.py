@@ -1,0 +1,40 @@
+"""Find vectors that are near to each other, or far from each other."""
+
+import numpy as np
+
+from makeway.learn import Indexes, Pause, Vectors
+from makeway.learn.kernel_ridge import spread_of
+
+_NEIGHBOURS, _MOST_COMPARED, _BLOCK = 13, 12_000, 256
+_ALIKE = 0.3
+"""Two vectors are alike if 1 - cosine is less than this share of its mean."""
+
+
+def nearest(vectors: Vectors, to: Vectors, count: int) -> Indexes:
+    """Return the indexes of the vectors that are nearest `to` one vector, the nearest first."""
+    cosines = np.einsum("ij,j->i", vectors, to.astype(float))
+    return np.argsort(-cosines, kind="stable")[:count]
+
+
+def smooth(vectors: Vectors, random: np.random.Generator, pause: Pause) -> None:
+    """Move each vector halfway to its neighbours, so that a label spreads through a cluster."""
+    others = vectors[np.sort(random.permutation(len(vectors))[:_MOST_COMPARED])].astype(float)
+    count = min(_NEIGHBOURS, len(others))
+    for start in range(0, len(vectors), _BLOCK):
+        pause()
+        block = vectors[start : start + _BLOCK].astype(float)
+        near = np.argpartition(block @ others.T, -count, axis=1)[:, -count:]
+        block += others[np.sort(near)].mean(axis=1)
+        vectors[start : start + _BLOCK] = block / np.linalg.norm(block, axis=1, keepdims=True)
+
+
+def varied(vectors: Vectors, count: int) -> Indexes:
+    """Return the indexes of the first vectors, passing over any that is like an earlier choice."""
+    exact = vectors.astype(float)
+    least_cosine = 1 - _ALIKE * spread_of(exact)
+    is_alike, is_chosen = np.zeros((2, len(exact)), bool)
+    for index in range(len(exact)):
+        if not is_alike[index] and is_chosen.sum() < count:
+            is_chosen[index] = True
+            is_alike |= exact @ exact[index] > least_cosine
+    return np.argsort(~is_chosen, kind="stable")[:count]

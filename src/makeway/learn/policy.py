@@ -1,0 +1,177 @@
+"""Decide which rows the model is asked about, and how much its answers count.
+
+With enough examples, the classifier and the model are compared on held-out examples. The model is
+tried first where the classifier is least sure, since it has most to gain there. The trial ends as
+soon as the model gains too little, so a model that doesn't help costs only a few requests.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf, sqrt
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from makeway.learn import Indexes, Matrix, Targets
+from makeway.learn.classifier import Classifier, chosen_labels, row_confidence
+from makeway.learn.fields import (
+    CLASSIFIER_ALONE,
+    EVEN,
+    LIGHT,
+    MODEL_ALONE,
+    STRONG,
+    Decisions,
+    Field,
+    Weighing,
+)
+
+FEWEST_HELD_OUT, FEWEST_SAMPLED = 60, 20
+_MOST_TRIED = 96
+"""The most doubtful examples that the model is tried on, and the most others."""
+_USEFUL_IF_DOUBTFUL, _USEFUL_OTHERWISE = 0.08, 0.04
+"""The least share of the tried examples that the model must gain."""
+_DEVIATIONS = 1.8
+"""A gain of so many standard deviations is not taken for chance."""
+_CONSISTENT = 0.7
+"""A model is trusted more if it keeps this share of its answers when the labels are reversed."""
+
+Ask = Callable[[Indexes], Matrix]
+"""Return the model's probabilities of all labels for these held-out examples."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    weighings: list[Weighing]
+    fields: list[Field]
+    """The fields as they decide about a row that the model was asked about."""
+    threshold: float = inf
+    """The model is asked only about rows with less confidence than this."""
+
+    @staticmethod
+    def uniform(classifier: Classifier, weighing: Weighing) -> "Policy":
+        return Policy([weighing] * len(classifier.fields), classifier.fields)
+
+    def asks(self, decisions: list[Decisions]) -> Targets:
+        """The model is not asked where no answer of the model could change the row."""
+        pairs = zip(decisions, self.weighings, strict=True)
+        can_change = [(own.lead < how.reach) & bool(how.model) for own, how in pairs]
+        return np.asarray(np.any(can_change, axis=0) & (row_confidence(decisions) < self.threshold))
+
+    def decide(self, logits: Matrix, beliefs: Matrix) -> list[Decisions]:
+        return [
+            each.decide(each.weighed(logits[:, each.columns], beliefs[:, each.columns], how))
+            for each, how in zip(self.fields, self.weighings, strict=True)
+        ]
+
+
+class Comparison(NamedTuple):
+    policy: Policy
+    outcome: Literal["classifier", "doubtful", "all", "unclear"]
+    """Which rows the model was shown to help with."""
+    tried: int
+    classifier_right: int
+    model_right: int
+    policy_right: int
+
+
+def can_compare(classifier: Classifier, usable: int) -> bool:
+    """Held-out examples say nothing about the labels that have no example."""
+    taught = classifier.held_out_targets.sum(axis=0) > 0
+    covered = (taught[f.columns].sum() >= max(2, f.size / 2) for f in classifier.fields)
+    return usable >= FEWEST_HELD_OUT and all(covered)
+
+
+def compare(classifier: Classifier, usable: Indexes, ask: Ask, first_look: int) -> Comparison:
+    """Try the model on the `usable` held-out examples, of which it gets `first_look` at least."""
+    usable = usable[: 3 * _MOST_TRIED]
+    confidence = row_confidence(classifier.decide(classifier.held_out_logits[usable]))
+    doubtful_count = max(len(usable) // 3, min(first_look, len(usable) // 2))
+    threshold = float(np.sort(confidence)[doubtful_count])
+    is_doubtful = np.argsort(np.argsort(confidence, kind="stable")) < doubtful_count
+    trial = _Trial(classifier, ask)
+    doubtful, others = usable[is_doubtful], usable[~is_doubtful][:_MOST_TRIED]
+    if not trial.keeps_gaining(doubtful, first_look, _USEFUL_IF_DOUBTFUL):
+        return trial.comparison(Policy.uniform(classifier, CLASSIFIER_ALONE), "classifier")
+    on_doubtful = trial.proven_policy(threshold)
+    helps_with_others = trial.keeps_gaining(others, first_look, _USEFUL_OTHERWISE)
+    if helps_with_others and (on_all := trial.proven_policy(inf)):
+        return trial.comparison(on_all, "all")
+    if on_doubtful:
+        return trial.comparison(on_doubtful, "doubtful")
+    return trial.comparison(Policy.uniform(classifier, EVEN), "unclear")
+
+
+class _Trial:
+    def __init__(self, classifier: Classifier, ask: Ask) -> None:
+        self._classifier, self._ask = classifier, ask
+        self._tried: list[int] = []
+        self._beliefs = np.zeros(classifier.held_out_logits.shape)
+
+    def keeps_gaining(self, examples: Indexes, first_look: int, useful: float) -> bool:
+        """Ask about ever more of the examples, for as long as some field gains the useful share."""
+        asked = 0
+        while asked < len(examples):
+            new = examples[asked : max(first_look, 2 * asked)]
+            self._beliefs[new] = self._ask(new)
+            self._tried += new.tolist()
+            asked += len(new)
+            gains = (self._best(each, examples[:asked])[1] for each in self._classifier.fields)
+            if max(each.sum() for each in gains) < useful * asked:
+                return False
+        return True
+
+    def proven_policy(self, threshold: float) -> Policy | None:
+        """Return a policy in which the model counts for the fields where its gain is no chance."""
+        weighings, fields, tried = [], [], np.array(self._tried)
+        for each in self._classifier.fields:
+            weighing, gains = self._best(each, tried)
+            is_proven = gains.sum() > _DEVIATIONS * sqrt(np.abs(gains).sum())
+            weighings.append(weighing if is_proven else CLASSIFIER_ALONE)
+            evidence = self._weighed(each, tried, weighing)
+            fields.append(each.calibrated(*evidence) if is_proven else each)
+        return Policy(weighings, fields, threshold) if any(w.model for w in weighings) else None
+
+    def comparison(
+        self, policy: Policy, outcome: Literal["classifier", "doubtful", "all", "unclear"]
+    ) -> Comparison:
+        classifier, tried = self._classifier, self._tried
+        logits, targets = classifier.held_out_logits[tried], classifier.held_out_targets[tried]
+        alone = (Policy.uniform(classifier, how) for how in (CLASSIFIER_ALONE, MODEL_ALONE))
+        answers = (chosen_labels(p.decide(logits, self._beliefs[tried])) for p in (*alone, policy))
+        rights = (int((each == targets).all(axis=1).sum()) for each in answers)
+        return Comparison(policy, outcome, len(tried), *rights)
+
+    def _best(self, field: Field, examples: Indexes) -> tuple[Weighing, Indexes]:
+        """Return the best weighing, and for each example its gain of 1, 0 or -1."""
+
+        def right(weighing: Weighing) -> Indexes:
+            logits, targets = self._weighed(field, examples, weighing)
+            return field.decide(logits).are_right(targets).astype(np.intp)
+
+        best = max((EVEN, STRONG, LIGHT, MODEL_ALONE), key=lambda each: int(right(each).sum()))
+        return best, right(best) - right(CLASSIFIER_ALONE)
+
+    def _weighed(self, field: Field, examples: Indexes, how: Weighing) -> tuple[Matrix, Targets]:
+        own = examples, field.columns
+        logits = field.weighed(self._classifier.held_out_logits[own], self._beliefs[own], how)
+        return logits, self._classifier.held_out_targets[own]
+
+
+def weighing_without_truth(logits: Matrix, beliefs: Matrix, when_reversed: Matrix) -> Weighing:
+    """Choose a field's weighing from a sample of rows whose true labels are unknown.
+
+    Vectors that can read the rows rank the model's answer for a row higher than its answers for
+    other rows. If they don't, as in a language that the embedder doesn't know, they are ignored.
+    A model whose answers change with the order of the labels is guessing, and counts for little.
+    """
+    answers = beliefs.argmax(axis=1)
+    ranks = np.argsort(np.argsort(-logits, axis=1, kind="stable"), axis=1)
+    nearness = 1 / (1 + ranks[:, answers])
+    excess = nearness.diagonal().mean() - nearness.mean()
+    is_chance = excess <= _DEVIATIONS * nearness.std() / sqrt(len(answers))
+    is_large = len(answers) >= FEWEST_SAMPLED
+    if is_large and len(set(answers.tolist())) <= 2:  # The model doesn't read, or can't answer.
+        return LIGHT
+    if is_large and is_chance:
+        return MODEL_ALONE
+    return STRONG if (answers == when_reversed.argmax(axis=1)).mean() >= _CONSISTENT else LIGHT
