@@ -5,9 +5,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from makeway import MakewayError, batch
 from makeway.models.starter import STARTER
 from tests.conftest import converted
 from tests.support.processes import makeway, serving
@@ -47,10 +49,11 @@ def test_sample_check_run_and_review(run):
     best += ["--examples", "solved.csv"]
     assert "accuracy" in run("batch", "tickets.csv", *best, "--sample", 10, "-o", "some.jsonl")
     said = run("batch", "tickets.csv", *best, "-o", "all.jsonl", "--report", "report.json")
-    assert "10 of 40 rows are already done" in said and "can be accepted unseen" in said
+    assert "too few to tell" in said and "accepted unseen" in said
     rows, report = read("all.jsonl"), json.loads(Path("report.json").read_text())
     assert all(row in rows for row in read("some.jsonl"))
-    assert list(rows[0]) == ["id", "text", "category", "label", "confidence", "runner_up", "error"]
+    assert list(rows[0])[3:] == ["label", "confidence", "runner_up", "label_by", "error"]
+    assert "too few to tell" in report["method"]
     figures = report["fields"]["label"]
     assert figures["accuracy"] == sum(row["label"] == row["category"] for row in rows) / 40 > 0.7
     assert report["rows"] == sum(figures["counts"].values()) == 40 and figures["auroc"] > 0.6
@@ -59,7 +62,7 @@ def test_sample_check_run_and_review(run):
     saved(
         Path(), "next.csv.gz", gzip.compress(b"".join([*lines[:31], b"41,Where is it?,delivery\n"]))
     )
-    assert "30 of 31 rows" in run("batch", "next.csv.gz", *best, "-o", "next.parquet")
+    run("batch", "next.csv.gz", *best, "-o", "next.parquet")
     assert pq.read_table("next.parquet").to_pylist()[:30] == rows[:30]
     assert "next.parquet  'Classify this ticket: {text}'" in run("jobs", "list")
 
@@ -72,11 +75,61 @@ def test_confidence_changes_no_answer(run):
         assert plain["output"] == scored["output"]
 
 
+@pytest.mark.parametrize("as_schema", [False, True])
+def test_a_yes_or_no_question_is_not_inverted(run, as_schema):
+    schema = {"properties": {"answer": {"type": "boolean"}}, "required": ["answer"]}
+    form = ["--schema", saved(Path(), "s.json", json.dumps(schema))]
+    form = form if as_schema else ["--choice", "yes", "--choice", "no", "--column", "answer"]
+    prompt = "Is this message about a parcel's delivery? {text}"
+    run("batch", "tickets.csv", "--prompt", prompt, *form, "-o", "o.jsonl")
+    right = [
+        (row["answer"] in ("yes", True)) == (row["category"] == "delivery")
+        for row in read("o.jsonl")
+    ]
+    assert sum(right) >= 28
+
+
+def test_a_classifier_alone_and_agreement_from_python(server, monkeypatch):
+    monkeypatch.setenv("MAKEWAY_HOME", str(server.home))
+    tickets = pd.read_csv(EXAMPLES / "tickets.csv")
+    form = {"choices": EXAMPLES / "labels.csv", "embedder": "mini", "method": "classifier"}
+    labelled = batch(tickets, examples=pd.read_csv(EXAMPLES / "solved.csv"), **form)
+    assert set(labelled["output_by"]) == {"classifier"}
+    assert (labelled["output"] == labelled["category"]).mean() > 0.75
+    with pytest.raises(MakewayError, match="nowhere"):
+        batch(tickets, **form | {"embedder": "./nowhere.gguf"})
+
+    kinds = ["I love my {} lamps, they are wonderful!", "My {} lamps are broken, awful junk."]
+    reviews = pd.DataFrame({"text": [kind.format(n) for kind in kinds for n in range(250)]})
+    labelled = batch(reviews, "Mood: {text}", choice=["positive", "negative"], agree=0.9)
+    assert labelled["output"].tolist() == ["positive"] * 250 + ["negative"] * 250
+    assert 48 < (labelled["output_by"] == "model").sum() < 200
+
+
+def test_offline_the_model_answers_and_the_command_says_why(real_model, tmp_path):
+    options = [
+        *ASK[:3],
+        EXAMPLES / "labels.csv",
+        "--examples",
+        EXAMPLES / "solved.csv",
+        "--limit",
+        2,
+    ]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    with serving(tmp_path / "home", real_model):
+        done = makeway(
+            "batch", EXAMPLES / "tickets.csv", *options, "-o", tmp_path / "o.jsonl", **offline
+        )
+    assert "There is no embedding model, so the model answers every row" in done.stderr
+    assert [row["output_by"] for row in read(tmp_path / "o.jsonl")] == ["model"] * 2
+
+
 def test_a_damaged_document_fails_alone(run, tmp_path):
     (folder := tmp_path / "mail").mkdir()
     saved(folder, "a.pdf", pdf("I forgot my password and can't sign in."))
     saved(folder, "b.pdf", b"%PDF-")
-    run("batch", "mail", *ASK, "--examples", "tickets.csv", "-o", "o.jsonl", "--limit", 1, status=3)
+    all_shown = ["--examples", "tickets.csv", "--method", "model"]
+    run("batch", "mail", *ASK, *all_shown, "-o", "o.jsonl", "--limit", 1, status=3)
     assert "maximum context length" in read("o.jsonl")[0]["error"]
     run("batch", "mail", *ASK, "--examples", "solved.csv", "-o", "o.jsonl", status=3)
     first, second = read("o.jsonl")

@@ -12,7 +12,7 @@ from tests.support.jobs import outcome, results, submitted
 from tests.support.scripted_backend import ScriptedBackend
 
 PAUSED, CHOICE = ["e", "f", "e", "yes or no"], ["yes", "no"]
-TODAYS = "Choose the one label that fits best.\n\nLabels:\n- yes\n- no"
+TODAYS = "Read the text, and answer the question with Yes or No."
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_paused_job_keeps_its_answers_and_asks_the_rest_in_todays_words(store,
     assert (job.id == jobs["paused"].id) == (not added)
     run(backend := ScriptedBackend())
     assert outcome(store, job)[0] == "yes"
-    asked = [f"{text}\n\nWhich label fits best?" for text in PAUSED[1:] + added]
+    asked = [f'Text: "{text}"' for text in PAUSED[1:] + added]
     assert [shown(backend)[each] for each in asked] == [[TODAYS]] * len(asked)
     assert "asked 1 of this job's rows in other words" in wording_remark(store, job)
 

@@ -21,8 +21,8 @@ from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import wording_remark
 from makeway.protocol.owners import KEY_HOLDER, SERVER_USER
 from makeway.server.web.details import details_of
+from tests.support.jobs import submitted
 from tests.support.processes import eventually, makeway, serving
-from tests.support.tables import saved
 from tests.support.tiny import write_gguf, write_projector
 
 FROZEN = Path(__file__).with_name("format_4")
@@ -129,23 +129,22 @@ def test_jobs_get_their_owners_and_failures_their_codes(jobs, home):
     assert (len(row.content), len(row.images["images"])) == (1, 1)
 
 
-def test_its_answers_count_as_todays_only_while_the_words_are_the_same(jobs, home):
-    """When the words change, `format_4.py` must stop taking instruction 2 for today's."""
+def test_labels_count_as_asked_in_other_words_and_vectors_as_todays(jobs, home):
     store = JobStore(home)
-    votes, paused = (store.get(jobs[name]["id"]) for name in ("votes", "paused"))
-    assert [wording_remark(store, job) for job in (votes, paused)] == [None, None]
-    assert (
-        votes.wording.framed("good"),
-        votes.wording.question,
-        votes.wording.instructions[1],
-    ) == (
-        'The best label is "good".',
-        "\n\nWhich label fits best?",
-        "Choose the one label that fits best.\n\nLabels:\n- bad\n- good",
-    )
-    assert paused.wording.instructions == [
-        'Answer in JSON (object). Its fields:\n- mood ("good" or "bad")\n- urgent (boolean)'
-    ]
+    remarks = {name: wording_remark(store, store.get(job["id"])) for name, job in jobs.items()}
+    assert "5 of this job's rows in other words" in remarks["votes"]
+    assert remarks["vectors"] is None
+
+
+def test_a_job_with_examples_keeps_them_and_goes_on_without_a_classifier(frozen, home):
+    examples = [["Tone: Fine", "good"], ["Tone: Ugh \ud800", "bad"]]
+    with closing(sqlite3.connect(frozen)) as db, db:
+        update = "UPDATE jobs SET spec = json_set(spec, '$.examples', json(?)) WHERE name LIKE ?"
+        db.execute(update, (json.dumps(examples), "%limited%"))
+    store = JobStore(home)
+    (job,) = (job for job in store.listed() if "limited" in job.name)
+    assert list(map(list, store.examples(job))) == examples
+    assert (job.options.method, job.options.example_count) == ("model", 2)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +174,14 @@ def test_every_table_job_runs_again_from_its_stored_rows(server, jobs, home, tmp
     eventually(lambda: all(listed()[name]["status"] == "completed" for name in names))
     for name in names:
         was = records(FROZEN / "exports" / f"{name}.jsonl")
-        assert exported(jobs[name], tmp_path) == [pytest.approx(row, abs=0.02) for row in was]
+        now = exported(jobs[name], tmp_path)
+        if name in ("failed", "images"):  # The other jobs' labels are now corrected for bias.
+            assert now == [pytest.approx(row, abs=0.02) for row in was]
+        assert list(map(filled_columns, now)) == list(map(filled_columns, was))
+
+
+def filled_columns(row):
+    return [name for name, cell in row.items() if cell is not None]
 
 
 def test_a_paused_job_goes_on_and_keeps_its_answers(server, jobs, home, tmp_path):
@@ -187,11 +193,12 @@ def test_a_paused_job_goes_on_and_keeps_its_answers(server, jobs, home, tmp_path
     assert [row["mood"] in ("good", "bad") for row in rows] == [True, True, False, True, True, True]
 
 
-def test_answers_beyond_a_limit_are_still_reused(server, tmp_path):
-    table = saved(tmp_path, "again.csv", "text\nThanks\nBroken box\nNew\n")
-    question = ["--prompt", "Tone: {text}", "--choice", "good", "--choice", "bad"]
-    done = makeway("batch", table, *question, "-o", tmp_path / "out.csv")
-    assert done.returncode == 0 and "2 of 3 rows are already done" in done.stderr
+def test_answers_beyond_a_limit_go_back_to_their_rows(jobs, home):
+    store = JobStore(home)
+    old = store.get(jobs["limited"]["id"])
+    options = {"prompt": "Tone: {text}", "choice": ["good", "bad"]}
+    new = submitted(store, old.name, ["Thanks", "Broken box", "New"], model=old.model, **options)
+    assert "asked 2 of this job's rows in other words" in wording_remark(store, new)
 
 
 def test_batches_of_the_api_finish_and_keep_their_files(server, jobs):

@@ -11,7 +11,6 @@ from makeway.jobs.inputs.choices import read_choices
 from makeway.jobs.inputs.files import read_batch_options
 from makeway.jobs.inputs.table import TableInput, read_rows
 from makeway.jobs.output import TableOutput
-from makeway.jobs.tasks.bias import BLANKS
 from makeway.jobs.tasks.choose import table_task_of
 from makeway.jobs.wording import in_order
 from makeway.prompt.chat import instructed_messages
@@ -115,7 +114,7 @@ def test_examples_of_a_schema_get_their_types(prepare, tmp_path):
     content = 'text,kind,ok,n,code,tags\nOne,A,TRUE,3,007,"[""a""]"\nTwo,,no,,,\n'
     task = prepare(schema=SCHEMA, examples=saved(tmp_path, "e.csv", content)).task
     assert task.form.labels == {"kind": ["a", "b", None], "ok": [True, False]}
-    assert [answer for _, answer in task.options.examples] == [
+    assert [answer for _, answer in task.examples] == [
         '{"kind": "a", "ok": true, "n": 3, "code": "007", "tags": ["a"]}',
         '{"kind": null, "ok": false}',
     ]
@@ -194,32 +193,30 @@ class Voter(ScriptedBackend):
             sink(event)
 
 
-@pytest.mark.parametrize(("votes", "expected"), [(1, ("a", 0.6, "b")), (2, ("b", 0.6635, "a"))])
+@pytest.mark.parametrize(("votes", "expected"), [(1, ("b", 0.9508, "a")), (2, ("b", 0.7775, "a"))])
 def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
     def vote(request, system, text):
-        a = 0.99 if text.split("\n")[0] in BLANKS else 0.6 if system.endswith("- b") else 0.95
+        a = 0.99 if text[:2] not in ("x\n", "y\n") else 0.6 if system.endswith("- b") else 0.95
         return request.constraint.value[0], {WHOLE_ANSWER: [a, 1 - a]}
 
     run(backend := Voter(vote))
     job = submitted(store, "a", ["x", "y"], choice=["a", "b"], votes=votes, confidence=True)
     cells = table_task_of(job).added_cells(results(store, job)[0])
-    # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.097 and 0.576.
+    # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.049 and 0.396.
     assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2]]
-    assert len(backend.requests) == (2 if votes == 1 else 2 * 2 + 2 * len(BLANKS))
+    assert len(backend.requests) == votes * (2 + len(job.wording.probes))
 
 
 def test_the_vote_that_agrees_best_gives_the_other_fields(store, run):
     def vote(request, system, text):
         first = request.constraint.value["$defs"]["Kind"]["enum"][0]
-        kinds, oks = ([0.6, 0.4, 0], [0.9, 0.1]) if first == "a" else ([0, 1, 0], [0.3, 0.7])
-        return json.dumps({"kind": first, "ok": first == "a", "code": first}), {
-            "kind": kinds,
-            "ok": oks,
-        }
+        kinds, oks = ([0.6, 0.4, 0], [0.9, 0.1]) if first == "a" else ([0, 1, 0], [0.5, 0.5])
+        return json.dumps({"code": first, "kind": first, "ok": True}), {"kind": kinds, "ok": oks}
 
     run(Voter(vote))
-    job = submitted(store, "a", ["x"], schema=SCHEMA, votes=2)
-    scores = {"kind": [0.7, "a"], "ok": [0.6, False]}
+    schema = SCHEMA | {"properties": {"code": {}} | SCHEMA["properties"]}
+    job = submitted(store, "a", ["x"], schema=schema, votes=2)
+    scores = {"kind": [0.7, "a"], "ok": [0.7, False]}
     assert results(store, job) == [
-        {"data": {"kind": "b", "ok": True, "code": "b"}, "scores": scores}
+        {"data": {"code": "b", "kind": "b", "ok": True}, "scores": scores}
     ]

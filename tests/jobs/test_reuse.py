@@ -50,7 +50,7 @@ def test_equal_rows_fail_together_and_are_retried(store, backend):
         ({"temperature": 1, "seed": 0}, {"temperature": 1, "seed": 1}, False),
         ({"choice": ["a"]}, {"choices": {"a": None}}, True),
         ({"choice": ["a"], "confidence": True}, {"choice": ["a"]}, True),
-        ({"choice": ["a"]}, {"choice": ["a"], "confidence": True}, False),
+        ({"choice": ["a"]}, {"choice": ["a"], "confidence": True}, True),
         ({"choice": ["a", "b"]}, {"choice": ["b", "a"]}, False),
         ({"choice": ["a"]}, {"choice": ["a"], "votes": 2}, False),
         ({"choice": ["a"]}, {"choices": {"a": "b"}}, False),

@@ -23,7 +23,7 @@ def begun(store, monkeypatch):
     answer_first(store, job, {"text": "a"})
     store.change(job, "paused", only_from=["in_progress"])
     monkeypatch.setattr(
-        submit, "todays_wording", lambda o: replace(todays_wording(o), question=" New?")
+        submit, "todays_wording", lambda *given: replace(todays_wording(*given), after=" New?")
     )
     return job
 
@@ -33,7 +33,8 @@ def test_a_job_keeps_its_wording_also_when_rows_are_added(store, run, begun, add
     job = submitted(store, "rows", ["x", "y", *added], choice=CHOICE)
     run(backend := ScriptedBackend())
     assert outcome(store, job)[0] == "a"
-    assert backend.asked == [f"{text}\n\nWhich label fits best?" for text in ["y", *added]]
+    rows = backend.asked[len(job.wording.probes) :]
+    assert rows == [f"{text}\n\nWhich label fits best?" for text in ["y", *added]]
     assert "keeps the wording" in submit.wording_remark(store, job)
     assert Answers(store, job).provenances() == {begun.provenance: 2 + len(added)}
 
@@ -41,8 +42,9 @@ def test_a_job_keeps_its_wording_also_when_rows_are_added(store, run, begun, add
 @pytest.mark.parametrize(("name", "fresh"), [("other rows", False), ("rows", True)])
 def test_a_job_in_other_words_reuses_no_answer(store, run, begun, name, fresh):
     job = submitted(store, name, ["x"], choice=CHOICE, fresh=fresh)
-    run(ScriptedBackend())
-    assert (outcome(store, job), submit.wording_remark(store, job)) == (["X NEW?"], None)
+    run(backend := ScriptedBackend())
+    assert (outcome(store, job), submit.wording_remark(store, job)) == (["a"], None)
+    assert backend.asked[-1] == "x New?"
 
 
 @pytest.mark.parametrize(

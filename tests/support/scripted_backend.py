@@ -1,4 +1,4 @@
-"""A back end without a model, which answers with the last message in capitals."""
+"""A back end without a model, which answers with the first choice, or the prompt in capitals."""
 
 import threading
 
@@ -27,6 +27,8 @@ class ScriptedBackend:
             if self.asked is not None:
                 self.asked.append(text)
                 self.requests.append(request)
+            is_choice = request.constraint and request.constraint.kind == "choice"
+            text = request.constraint.value[0] if is_choice else text.upper()
             if self.held is not None:
                 self.held[request.id] = text, sink
                 return
@@ -45,5 +47,5 @@ class ScriptedBackend:
             held[1](Done("cancelled"))
 
     def _answer(self, text, sink):
-        sink(Text(text.upper()))
+        sink(Text(text))
         sink(Done("stop"))

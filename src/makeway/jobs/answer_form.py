@@ -2,6 +2,7 @@
 
 import json
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from makeway.jobs.options import MOST_LABELS, MOST_SHOWN, BatchOptions, Options, TableJobOptions
@@ -90,6 +91,11 @@ class AnswerForm:
             if schema.get("type") == "array" and isinstance(schema.get("items"), dict)
         }
         return {name: labels for name, labels in found.items() if labels}
+
+    @property
+    def leading_labelled(self) -> list[str]:
+        """The names with labels before any other field. A later label may follow from a reason."""
+        return list(takewhile(self.labelled.__contains__, self.names))
 
     @property
     def has_tied_fields(self) -> bool:
@@ -183,10 +189,8 @@ def wants_embedder(options: Options, layout: Layout) -> bool:
         return True
     if options.method == "model" or not (form := AnswerForm(options)).learnable:
         return False
-    is_one_label = len(form.labels) == len(form.names) == 1
-    are_names_enough = is_one_label and all(
-        isinstance(x, str) for x in form.labels_of(form.names[0]) if x is not None
-    )
+    labels = form.labels_of(form.names[0]) if len(form.names) == 1 else []
+    are_names_enough = sum(isinstance(label, str) for label in labels) > 2
     return bool(
         options.examples or (are_names_enough and (form.has_many_labels or options.embedder))
     )

@@ -40,7 +40,10 @@ def question_last(lead: str, tail: str, unasked: str) -> tuple[str, str]:
         moved += "" if _asks(moved + words_after) else "."
     question = words_after if asks_after else (moved or unasked) + re.sub(r"^\s+", " ", words_after)
     before = f"{kept}\n\n" * bool(kept) + f"{caption.rstrip()} {opening}"
-    return before, f"{closing}\n\nQuestion: {question.strip()}" if question.strip() else closing
+    if not (question := question.strip()):
+        return before, closing
+    question = re.sub(r"^[A-Z](?=[a-z]+\b)", lambda initial: initial[0].lower(), question)
+    return before, f"{closing}\n\nBased on the text, {question}"
 
 
 def last_question(text: str) -> str:

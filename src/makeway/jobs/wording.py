@@ -7,7 +7,7 @@ without changing a job that has begun, and an answer is reused only for the same
 import hashlib
 import json
 import random
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from math import inf
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from makeway.jobs.answer_form import AnswerForm
 from makeway.jobs.options import BatchOptions, Options
 from makeway.jobs.question_order import last_question, question_last
 from makeway.jobs.rows import Layout
+from makeway.protocol import Json
 from makeway.tables.cells import label_text
 from makeway.tables.template import RowTemplate
 
@@ -47,12 +48,19 @@ class Wording:
     choices: list[str] = field(default_factory=list)
     """If the answer is a single label: what the model writes for each label. Left alone, a model
     would begin a sentence of its own, whose first letters would pick the label."""
+    apart: dict[str, "Wording"] = field(default_factory=dict)
+    """The wording of each field that is asked in a request of its own."""
     probes: list[str] = field(default_factory=list)
     """Texts about nothing in particular, which show the labels that the model leans to."""
 
+    @staticmethod
+    def from_stored(values: Json) -> "Wording":
+        apart = {name: Wording.from_stored(own) for name, own in values["apart"].items()}
+        return replace(Wording(**values), apart=apart)
+
     @property
     def digest(self) -> str:
-        return hashlib.blake2b(json.dumps(astuple(self)).encode(), digest_size=16).hexdigest()
+        return hashlib.blake2b(json.dumps(asdict(self)).encode(), digest_size=16).hexdigest()
 
     def reworded(self, asked: str) -> str:
         kept = asked.removeprefix(self.dropped_before).removesuffix(self.dropped_after)
@@ -100,23 +108,13 @@ def _is_one_label(form: AnswerForm) -> bool:
 
 
 def _for_one_label(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) -> Wording:
-    name = form.names[0]
-    labels, about = form.labels_of(name), _description(form, name) if form.schema else ""
-    texts = list(map(label_text, labels))
-    votes = range(max(options.votes, 2))  # A second order shows how steady the model is.
-    descriptions = list(options.choices.values()) if options.choices else [""] * len(labels)
-    if positions := yes_and_no(labels):
-        words = ["Unknown" if x is None else text for x, text in zip(labels, texts, strict=True)]
-        words[positions[0]], words[positions[1]] = "Yes", "No"
-        unasked = last_question(options.system or "") or last_question(about)
-        if form.schema and not (unasked or options.system):
-            unasked = f'Is "{name.replace("_", " ")}" true of this text?'
-        ordered = sorted(zip(words, descriptions, strict=True), key=lambda each: each[0] != "Yes")
-        instructions = [_for_yes_or_no(in_order(ordered, vote), about) for vote in votes]
-        return _with_question_last(Wording(instructions, choices=words), prompt, unasked)
+    if yes_and_no(labels := form.labels_of(name := form.names[0])):
+        return _for_yes_or_no(options, form, prompt, name)
     head = "Choose the one label that fits best"
-    head += f' as the "{name}". {about}'.rstrip() if form.schema else "."
-    described = list(zip(texts, descriptions, strict=True))
+    head += f' as the "{name}". {_description(form, name)}'.rstrip() if form.schema else "."
+    texts = list(map(label_text, labels))
+    described = [(text, (options.choices or {}).get(text, "")) for text in texts]
+    votes = range(max(options.votes, 2))  # A second order shows how steady the model is.
     wording = Wording(
         [f"{head}\n\nLabels:\n{_listed(in_order(described, vote))}" for vote in votes],
         choices=[f'The best label is "{text}".' for text in texts],
@@ -127,27 +125,43 @@ def _for_one_label(options: BatchOptions, form: AnswerForm, prompt: RowTemplate)
 
 
 def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) -> Wording:
+    """Small models answer yes or no far better by itself than within JSON."""
     from makeway.structure.instruction import outline_of  # Slow to import.
 
     schemas = (with_enums_in_order(options.schema, vote) for vote in range(options.votes))
-    instructions = [outline_of(schema, most_options=inf) for schema in schemas]
-    yes_or_no = [name for name in form.labelled if yes_and_no(form.labels_of(name))]
-    if yes_or_no == form.names:  # The words "Answer in JSON" make a small model's answers worse.
-        fields = [each.partition("\n")[2] for each in instructions]
-        about = _description(form, None)
-        instruction = _for_yes_or_no([("Yes", ""), ("No", "")], "")
-        instructions = [f"{about}\nFields:\n{each}\n\n{instruction}".lstrip() for each in fields]
-    wording = Wording(instructions)
-    if not yes_or_no:
+    apart = {
+        name: _for_yes_or_no(options, form, prompt, name)
+        for name in form.leading_labelled
+        if yes_and_no(form.labels_of(name)) and not (form.is_optional(name) or form.has_tied_fields)
+    }
+    return Wording([outline_of(schema, most_options=inf) for schema in schemas], apart=apart)
+
+
+def _for_yes_or_no(
+    options: BatchOptions, form: AnswerForm, prompt: RowTemplate, name: str
+) -> Wording:
+    labels, about = form.labels_of(name), _description(form, name) if form.schema else ""
+    words = ["Unknown" if label is None else label_text(label) for label in labels]
+    for at, word in zip(yes_and_no(labels) or (), ("Yes", "No"), strict=True):
+        words[at] = word
+    descriptions = (options.choices or dict.fromkeys(words, "")).values()
+    described = sorted(zip(words, descriptions, strict=True), key=lambda own: own[0] != "Yes")
+    votes = range(max(options.votes, 2))
+    wording = Wording([_asking_for(in_order(described, v), about) for v in votes], choices=words)
+    of_field = last_question(about) or f'Is "{name.replace("_", " ")}" true of this text?'
+    is_alone = sum(bool(yes_and_no(own)) for own in form.labels.values()) == 1
+    of_system = last_question(options.system or "") if is_alone else ""
+    wording = _with_question_last(wording, prompt, of_system or of_field * bool(form.schema))
+    if (is_alone and prompt.used) or not form.schema or of_field[1:] in wording.after:
         return wording
-    return _with_question_last(wording, prompt, last_question(options.system or ""))
+    return replace(wording, after=f"{wording.after}\n{of_field}")
 
 
-def _description(form: AnswerForm, name: str | None) -> str:
+def _description(form: AnswerForm, name: str) -> str:
     """Join the descriptions of the whole answer and of one of its fields."""
     from makeway.structure.instruction import description_of  # Slow to import.
 
-    parts = [form.schema, *([form.root["properties"][name]] if name else [])]
+    parts = [form.schema, form.root["properties"][name]]
     return " ".join(filter(None, (description_of(part, form.schema) for part in parts)))
 
 
@@ -159,7 +173,7 @@ def _with_question_last(wording: Wording, prompt: RowTemplate, unasked: str) -> 
     return replace(wording, dropped_before=lead, dropped_after=tail, before=before, after=after)
 
 
-def _for_yes_or_no(described: list[tuple[str, str]], about: str) -> str:
+def _asking_for(described: list[tuple[str, str]], about: str) -> str:
     *others, last = (word for word, _ in described)
     lines = [about, f"Read the text, and answer the question with {', '.join(others)} or {last}."]
     lines += [f"- {word}: {description}" for word, description in described if description]

@@ -15,19 +15,24 @@ import numpy as np
 from makeway.learn import Indexes, Matrix, Pause, Targets, Vectors
 from makeway.learn.audit import Audit
 from makeway.learn.classifier import Classifier, Examples, chosen_labels
-from makeway.learn.neighbours import smooth, varied
+from makeway.learn.fields import Field
+from makeway.learn.neighbours import centred, smooth, varied
 
 RISK = 0.05
-_RISK_KEPT = 0.2
+_RISK_KEPT = 0.1
 """Each audit leaves this share of the remaining risk to later audits."""
 _FEWEST_LEFT, _LEAST_SHARE_LEFT = 100, 0.2
 """With fewer rows left there is too little to save, and the model answers them all."""
 _SMALLEST_ROUND, _GROWTH, _LARGEST_ROUND, _CANDIDATES = 48, 0.04, 2000, 3
 _POOL = 20_000
 """Each round looks for the least sure rows among so many, so its time is bounded."""
-_AUDIT_STEP, _FIRST_DRAWS = 16, 96
+_AUDIT_STEP, _MOST_DOUBTFUL, _LEANING_TO_DOUBT = 16, 0.05, 0.45
 _AUDIT_SHARE, _SHORT_AUDIT = 0.22, 150
-"""Rows are drawn while passing should cost at most this share of the rows so far, or so few."""
+"""An audit begins when it should cost at most this share of the rows so far, or so few rows."""
+_PATIENCE = 2
+"""Rows are drawn while passing should cost at most so many times as much, as luck may turn."""
+_OVERCONFIDENCE = 1.3
+"""A classifier errs more often than it expects, since no row has shown it its surest mistakes."""
 _STALE = 1.6
 """A classifier is given up once the model's answers have grown by this factor since it froze."""
 
@@ -48,8 +53,9 @@ class Certifier:
     """How many rows of the table each vector stands for."""
     share: float
     ask: Ask
-    fit: Callable[[Examples], Classifier]
-    """Train a classifier on the model's answers so far."""
+    fields: list[Field]
+    examples: Examples
+    names: Examples
     pause: Pause
     on_stage: Callable[[str], None]
     seed: int = 0
@@ -65,11 +71,15 @@ class Certifier:
         if not self._is_worth_going_on:
             return None
         self.on_stage("comparing the rows")
-        smooth(self.vectors, self._random, self.pause)
+        centre = smooth(self.vectors, self._random, self.pause)
+        self.examples, self.names = (
+            Examples(centred(each.vectors, centre), each.targets)
+            for each in (self.examples, self.names)
+        )
         self._answered(self._random.permutation(len(self.copies))[:_SMALLEST_ROUND])
         while self._is_worth_going_on and (classifier := self._trained()):
             pool, logits = self._pool(classifier)
-            doubt = 1 - classifier.row_probability(logits)
+            doubt = _OVERCONFIDENCE * (1 - classifier.row_probability(logits))
             audit = self._audit(float(np.average(doubt, weights=self.copies[pool])))
             if audit.draws_to_go > self._affordable_draws:
                 own = chosen_labels(classifier.decide(logits))
@@ -91,7 +101,8 @@ class Certifier:
         rows = self._random.permutation([r for r, own in self.answers.items() if own is not None])
         if not len(rows):
             return None
-        return self.fit(Examples(self.vectors[rows], np.array(self._answered(rows))))
+        taught = Examples(self.vectors[rows], np.array(self._answered(rows))).joined(self.examples)
+        return Classifier(self.fields, taught, self.names, self.pause)
 
     def _pool(self, classifier: Classifier) -> tuple[Indexes, Matrix]:
         pool = np.sort(self._random.permutation(np.flatnonzero(self._is_open))[:_POOL])
@@ -113,11 +124,11 @@ class Certifier:
     def _passes(self, frozen: Certificate) -> bool:
         self._risk_left *= _RISK_KEPT
         audit, stale_at = frozen.audit, _STALE * len(self.answers) + 2 * _SHORT_AUDIT
-        has_just_mended = False
+        has_just_mended, interest = False, self._interest(frozen.classifier)
         while not audit.has_passed and len(self.answers) < stale_at and self._is_worth_going_on:
-            is_promising = audit.draws_to_go <= self._affordable_draws
-            if is_promising or has_just_mended or audit.drawn < _FIRST_DRAWS:
-                self._draw(frozen)
+            is_promising = audit.draws_to_go <= _PATIENCE * self._affordable_draws
+            if is_promising or has_just_mended:
+                self._draw(frozen, interest)
                 has_just_mended = False
             elif newer := self._trained():
                 pool, logits = self._pool(newer)
@@ -126,13 +137,25 @@ class Certifier:
                 has_just_mended = True
         return audit.has_passed
 
-    def _draw(self, frozen: Certificate) -> None:
+    def _interest(self, classifier: Classifier) -> Matrix:
+        """Doubtful rows are drawn more often and count less, which makes an audit shorter."""
+        leads = []
+        for start in range(0, len(self.vectors), _POOL):
+            logits = classifier.logits(self.vectors[start : start + _POOL])
+            leads.append(classifier.lead_of(chosen_labels(classifier.decide(logits)), logits))
+        order = np.argsort(np.concatenate(leads).round(8), kind="stable")
+        share_less_sure = np.cumsum(self._is_open[order])[np.argsort(order)] / self._is_open.sum()
+        return np.asarray((share_less_sure + _MOST_DOUBTFUL) ** -_LEANING_TO_DOUBT)
+
+    def _draw(self, frozen: Certificate, interest: Matrix) -> None:
         """The rows of one step are drawn independently, so a row may come twice."""
         self.on_stage("auditing the classifier")
-        chances = self.copies * self._is_open
+        chances = self.copies * self._is_open * interest
+        weights = chances.sum() / self.copies[self._is_open].sum() / interest
+        heaviest = float(weights[self._is_open].max())
         rows = self._random.choice(len(chances), _AUDIT_STEP, p=chances / chances.sum())
-        for disagrees in self._disagree(frozen.classifier, rows).tolist():
-            frozen.audit.note_draw(disagrees)
+        for row, disagrees in zip(rows, self._disagree(frozen.classifier, rows), strict=True):
+            frozen.audit.note_draw(bool(disagrees), float(weights[row]), heaviest)
         self._mend(frozen, np.unique(rows))
 
     def _mend(self, frozen: Certificate, rows: Indexes) -> None:

@@ -11,14 +11,24 @@ holds for all such numbers at once.
 """
 
 from math import inf, log
+from typing import NamedTuple
 
 import numpy as np
 
-_BETS = np.array([0.15, 0.3, 0.4, 0.5, 0.6, 0.75])
-"""The stake is split among these guesses at the true rate, as shares of the claimed rate."""
-_PRIOR_DRAWS = 40
+_BETS = np.array([0.35, 0.55, 0.65, 0.75, 0.85])
+"""The stake is split among these bets. Each is the share that the worst draw would lose."""
+_PRIOR_DRAWS = 150
 """The first estimate of the disagreements counts as much as so many draws."""
 _HIGHEST_RATE = 0.9
+
+
+class _Draw(NamedTuple):
+    left: int
+    found: int
+    """The rows that were left before the draw, and the disagreements that had been found."""
+    evidence: float
+    """The row's weight if it disagrees, or 0. The mean is the rate of disagreement."""
+    heaviest: float
 
 
 class Audit:
@@ -27,12 +37,15 @@ class Audit:
         self._left, self._allowed, self._risk = rows, allowed, risk
         self._expected = expected_rate * rows
         self._found = 0
-        self._draws: list[tuple[int, int, bool]] = []
-        """For each draw: the rows left and the disagreements found before it, and its outcome."""
+        self._draws: list[_Draw] = []
 
-    def note_draw(self, disagrees: bool) -> None:
-        """Note a row that was drawn at random from all that are left."""
-        self._draws.append((self._left, self._found, disagrees))
+    def note_draw(self, disagrees: bool, weight: float = 1, heaviest: float = 1) -> None:
+        """Note a row that was drawn at random from all that are left.
+
+        A row's weight is the chance that an even draw would give it, divided by the chance that it
+        had. `heaviest` is the greatest weight that any row had.
+        """
+        self._draws.append(_Draw(self._left, self._found, disagrees * weight, heaviest))
 
     def remove(self, rows: int, disagreeing: int) -> None:
         """Note that the model has answered so many more rows, drawn or not."""
@@ -45,7 +58,7 @@ class Audit:
 
     @property
     def disagreed(self) -> int:
-        return sum(disagrees for *_, disagrees in self._draws)
+        return sum(draw.evidence > 0 for draw in self._draws)
 
     @property
     def has_passed(self) -> bool:
@@ -54,7 +67,7 @@ class Audit:
     @property
     def draws_to_go(self) -> float:
         """Estimate how many more draws would pass the audit."""
-        seen = sum(found + left * disagrees for left, found, disagrees in self._draws)
+        seen = sum(draw.found + draw.left * draw.evidence for draw in self._draws)
         at_first = (seen + _PRIOR_DRAWS * self._expected) / (self.drawn + _PRIOR_DRAWS)
         rate = max((at_first - self._found) / self._left, 1e-9)
         if rate >= (limit := min(self._allowed / self._left, _HIGHEST_RATE)):
@@ -64,7 +77,7 @@ class Audit:
 
     @property
     def _log_stake(self) -> float:
-        left, found, disagrees = np.array(self._draws, float).reshape(-1, 3).T[..., None]
+        left, found, evidence, heaviest = np.array(self._draws, float).reshape(-1, 4).T[..., None]
         claimed = np.minimum((self._allowed + self._found - found) / left, _HIGHEST_RATE)
-        factors = np.where(disagrees, _BETS, (1 - _BETS * claimed) / (1 - claimed))
+        factors = 1 + _BETS * (claimed - evidence) / (heaviest - claimed)
         return float(np.logaddexp.reduce(np.log(factors).sum(axis=0))) - log(len(_BETS))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from makeway.learn import Indexes, Pause, Vectors
+from makeway.learn import Indexes, Matrix, Pause, Vectors
 from makeway.learn.kernel_ridge import spread_of
 
-_NEIGHBOURS, _MOST_COMPARED, _BLOCK = 13, 12_000, 256
+_NEIGHBOURS, _MOST_COMPARED, _BLOCK = 16, 12_000, 256
 _ALIKE = 0.3
 """Two vectors are alike if 1 - cosine is less than this share of its mean."""
 
@@ -16,16 +16,27 @@ def nearest(vectors: Vectors, to: Vectors, count: int) -> Indexes:
     return np.argsort(-cosines, kind="stable")[:count]
 
 
-def smooth(vectors: Vectors, random: np.random.Generator, pause: Pause) -> None:
-    """Move each vector halfway to its neighbours, so that a label spreads through a cluster."""
-    others = vectors[np.sort(random.permutation(len(vectors))[:_MOST_COMPARED])].astype(float)
+def centred(vectors: Vectors, centre: Matrix) -> Matrix:
+    """Take away what all rows of a table have in common, so that their differences stand out."""
+    return _of_length_one(vectors - centre)
+
+
+def smooth(vectors: Vectors, random: np.random.Generator, pause: Pause) -> Matrix:
+    """Centre the vectors, and return the centre. Then move each vector halfway to its neighbours,
+    so that a label spreads through a cluster."""
+    sample = vectors[np.sort(random.permutation(len(vectors))[:_MOST_COMPARED])].astype(float)
+    others = centred(sample, centre := sample.mean(axis=0))
     count = min(_NEIGHBOURS, len(others))
     for start in range(0, len(vectors), _BLOCK):
         pause()
-        block = vectors[start : start + _BLOCK].astype(float)
+        block = centred(vectors[start : start + _BLOCK], centre)
         near = np.argpartition(block @ others.T, -count, axis=1)[:, -count:]
-        block += others[np.sort(near)].mean(axis=1)
-        vectors[start : start + _BLOCK] = block / np.linalg.norm(block, axis=1, keepdims=True)
+        vectors[start : start + _BLOCK] = _of_length_one(block + others[np.sort(near)].mean(axis=1))
+    return np.asarray(centre)
+
+
+def _of_length_one(vectors: Matrix) -> Matrix:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9))
 
 
 def varied(vectors: Vectors, count: int) -> Indexes:

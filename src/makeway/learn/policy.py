@@ -2,11 +2,12 @@
 
 With enough examples, the classifier and the model are compared on held-out examples. The model is
 tried first where the classifier is least sure, since it has most to gain there. The trial ends as
-soon as the model gains too little, so a model that doesn't help costs only a few requests.
+soon as the model is ruled out, so a model that doesn't help costs only a few requests.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf, sqrt
 from typing import Literal, NamedTuple
 
@@ -28,8 +29,8 @@ from makeway.learn.fields import (
 FEWEST_HELD_OUT, FEWEST_SAMPLED = 60, 20
 _MOST_TRIED = 96
 """The most doubtful examples that the model is tried on, and the most others."""
-_USEFUL_IF_DOUBTFUL, _USEFUL_OTHERWISE = 0.08, 0.04
-"""The least share of the tried examples that the model must gain."""
+_USEFUL = 0.08
+"""A model that gains this share of the tried examples is tried further."""
 _DEVIATIONS = 1.8
 """A gain of so many standard deviations is not taken for chance."""
 _CONSISTENT = 0.7
@@ -90,39 +91,55 @@ def compare(classifier: Classifier, usable: Indexes, ask: Ask, first_look: int) 
     is_doubtful = np.argsort(np.argsort(confidence, kind="stable")) < doubtful_count
     trial = _Trial(classifier, ask)
     doubtful, others = usable[is_doubtful], usable[~is_doubtful][:_MOST_TRIED]
-    if not trial.keeps_gaining(doubtful, first_look, _USEFUL_IF_DOUBTFUL):
-        return trial.comparison(Policy.uniform(classifier, CLASSIFIER_ALONE), "classifier")
+    alone = Policy.uniform(classifier, CLASSIFIER_ALONE)
+    if not trial.may_help(doubtful, first_look, rival=usable):
+        return trial.comparison(alone, "classifier")
     on_doubtful = trial.proven_policy(threshold)
-    helps_with_others = trial.keeps_gaining(others, first_look, _USEFUL_OTHERWISE)
+    helps_with_others = trial.may_help(others, first_look, rival=others) and trial.gain(others) > 0
     if helps_with_others and (on_all := trial.proven_policy(inf)):
         return trial.comparison(on_all, "all")
     if on_doubtful:
         return trial.comparison(on_doubtful, "doubtful")
-    return trial.comparison(Policy.uniform(classifier, EVEN), "unclear")
+    if trial.gain(np.array(trial.tried)) > 0:
+        return trial.comparison(Policy.uniform(classifier, EVEN), "unclear")
+    return trial.comparison(alone, "classifier")
 
 
 class _Trial:
     def __init__(self, classifier: Classifier, ask: Ask) -> None:
         self._classifier, self._ask = classifier, ask
-        self._tried: list[int] = []
+        self.tried: list[int] = []
         self._beliefs = np.zeros(classifier.held_out_logits.shape)
 
-    def keeps_gaining(self, examples: Indexes, first_look: int, useful: float) -> bool:
-        """Ask about ever more of the examples, for as long as some field gains the useful share."""
+    def may_help(self, examples: Indexes, first_look: int, rival: Indexes) -> bool:
+        """Ask about ever more of the examples, until the model is ruled out.
+
+        That takes both too small a gain, and an accuracy clearly below the classifier's on the
+        `rival` examples.
+        """
         asked = 0
         while asked < len(examples):
             new = examples[asked : max(first_look, 2 * asked)]
             self._beliefs[new] = self._ask(new)
-            self._tried += new.tolist()
+            self.tried += new.tolist()
             asked += len(new)
-            gains = (self._best(each, examples[:asked])[1] for each in self._classifier.fields)
-            if max(each.sum() for each in gains) < useful * asked:
+            so_far = examples[:asked]
+            is_worse = all(
+                _upper_bound(self._right(each, so_far, MODEL_ALONE))
+                < self._right(each, rival, CLASSIFIER_ALONE).mean()
+                for each in self._classifier.fields
+            )
+            if is_worse and self.gain(so_far) < _USEFUL * asked:
                 return False
         return True
 
+    def gain(self, examples: Indexes) -> int:
+        """Return how many more examples are right with the model's help, in the best field."""
+        return max(int(self._best(each, examples)[1].sum()) for each in self._classifier.fields)
+
     def proven_policy(self, threshold: float) -> Policy | None:
         """Return a policy in which the model counts for the fields where its gain is no chance."""
-        weighings, fields, tried = [], [], np.array(self._tried)
+        weighings, fields, tried = [], [], np.array(self.tried)
         for each in self._classifier.fields:
             weighing, gains = self._best(each, tried)
             is_proven = gains.sum() > _DEVIATIONS * sqrt(np.abs(gains).sum())
@@ -134,7 +151,7 @@ class _Trial:
     def comparison(
         self, policy: Policy, outcome: Literal["classifier", "doubtful", "all", "unclear"]
     ) -> Comparison:
-        classifier, tried = self._classifier, self._tried
+        classifier, tried = self._classifier, self.tried
         logits, targets = classifier.held_out_logits[tried], classifier.held_out_targets[tried]
         alone = (Policy.uniform(classifier, how) for how in (CLASSIFIER_ALONE, MODEL_ALONE))
         answers = (chosen_labels(p.decide(logits, self._beliefs[tried])) for p in (*alone, policy))
@@ -143,18 +160,24 @@ class _Trial:
 
     def _best(self, field: Field, examples: Indexes) -> tuple[Weighing, Indexes]:
         """Return the best weighing, and for each example its gain of 1, 0 or -1."""
-
-        def right(weighing: Weighing) -> Indexes:
-            logits, targets = self._weighed(field, examples, weighing)
-            return field.decide(logits).are_right(targets).astype(np.intp)
-
+        right = partial(self._right, field, examples)
         best = max((EVEN, STRONG, LIGHT, MODEL_ALONE), key=lambda each: int(right(each).sum()))
         return best, right(best) - right(CLASSIFIER_ALONE)
+
+    def _right(self, field: Field, examples: Indexes, how: Weighing) -> Indexes:
+        logits, targets = self._weighed(field, examples, how)
+        return field.decide(logits).are_right(targets).astype(np.intp)
 
     def _weighed(self, field: Field, examples: Indexes, how: Weighing) -> tuple[Matrix, Targets]:
         own = examples, field.columns
         logits = field.weighed(self._classifier.held_out_logits[own], self._beliefs[own], how)
         return logits, self._classifier.held_out_targets[own]
+
+
+def _upper_bound(right: Indexes) -> float:
+    """Return the top of Agresti and Coull's 95% interval for the share that is right."""
+    share = (int(right.sum()) + 2) / (len(right) + 4)
+    return share + 2 * sqrt(share * (1 - share) / (len(right) + 4))
 
 
 def weighing_without_truth(logits: Matrix, beliefs: Matrix, when_reversed: Matrix) -> Weighing:

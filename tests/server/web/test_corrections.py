@@ -94,7 +94,7 @@ def test_corrections_become_examples_and_go_with_the_rows_to_a_new_job(jobs, job
         Corrections(jobs.store, job).set(*change)
     form = form_of(job) | {"job": job.id, "name": job.name}
     taught = jobs.start(Form(**form | {"examples": examples_of(jobs.store, job)}), MODEL)
-    assert [(asked, json.loads(given)) for asked, given in taught.options.examples] == [
+    assert [(asked, json.loads(given)) for asked, given in jobs.store.examples(taught)] == [
         ("e", {"mood": "bad", ODD: False}),
         ("a", {"mood": "good", ODD: True}),
     ]

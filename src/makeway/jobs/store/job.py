@@ -80,7 +80,8 @@ class Job:
     def from_columns(columns: Json) -> "Job":
         parts = {name: json.loads(columns[name]) for name in _JSON_COLUMNS}
         parts["options"] = stored_options(parts["options"])
-        parts["layout"], parts["wording"] = Layout(**parts["layout"]), Wording(**parts["wording"])
+        parts["layout"] = Layout(**parts["layout"])
+        parts["wording"] = Wording.from_stored(parts["wording"])
         return Job(**columns | parts)
 
     def columns(self) -> dict[str, Any]:

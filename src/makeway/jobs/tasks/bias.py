@@ -14,8 +14,8 @@ from makeway.protocol.constraint import Labels
 from makeway.tables.cells import label_text, plain_name
 
 _FLOOR, _LEAST_FLOOR, _NEARLY_NEVER = 0.05, 0.005, 1e-9
-_USUALLY_NO = 13, 18
-"""The 70th and the 95th percentile, among twenty parts."""
+_TENTHS_THAT_ARE_NO, _LARGEST_LEANING = 8, 3.0
+"""The leaning is limited, in log odds, so that a model which is sure is never overruled."""
 _CATCH_ALLS = {"other", "others", "none", "null", "neutral", "unknown", "unclear", "n/a", "general"}
 """The probes really do deserve such a label, so a model that gives them this label has no bias."""
 
@@ -40,10 +40,10 @@ def without_bias(scores: Scores, bias: Scores) -> Scores:
 
 
 def _towards_yes(rows: list[list[float]], yes: int, no: int) -> list[float]:
-    """Most probes deserve a no to any question. A model that says so is left alone."""
+    """Most probes deserve a no to any question, so the line is drawn above most of them."""
     log_odds = [log((row[yes] + _NEARLY_NEVER) / (row[no] + _NEARLY_NEVER)) for row in rows]
-    low, high = (quantiles(log_odds, n=20, method="inclusive")[at] for at in _USUALLY_NO)
-    leaning = exp(min(max(0, low), high))
+    line = quantiles(log_odds, n=10, method="inclusive")[_TENTHS_THAT_ARE_NO - 1]
+    leaning = exp(min(max(line, -_LARGEST_LEANING), _LARGEST_LEANING))
     return [leaning if at == yes else 1 for at in range(len(rows[0]))]
 
 

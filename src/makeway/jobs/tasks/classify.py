@@ -64,68 +64,103 @@ class ClassifyTask(GenerateTask):
         own = {name: self.form.labels_of(name) for name in self.form.labelled}
         return {name: labels for name, labels in own.items() if len(labels) <= MOST_LABELS}
 
-    def request(self, question: Question, run: Run, vote: int = 0) -> Request:
-        request, choices = super().request(question, run, vote), run.job.wording.choices
-        if question.settled or not (self._labels and run.backend.info.scores_labels):
+    def _parts(self, run: Run) -> list[str | None]:
+        """Return what each vote asks for: `None` for the whole answer, and the fields apart."""
+        apart = list(run.job.wording.apart)
+        return [*[None] * (apart != self.form.names), *apart]
+
+    def requests(self, question: Question, run: Run, votes: range | None = None) -> list[Request]:
+        if question.settled:
+            return [self.request(question, run)]
+        return [
+            self._scored(self.request(question, run, vote, part), run)
+            for vote in votes or range(self.options.votes)
+            for part in self._parts(run)
+        ]
+
+    def _scored(self, request: Request, run: Run) -> Request:
+        if not (self._labels and request.constraint and run.backend.info.scores_labels):
             return request
-        return replace(request, labels={WHOLE_ANSWER: choices} if choices else self._labels)
+        if request.constraint.kind == "choice":
+            return replace(request, labels={WHOLE_ANSWER: request.constraint.value})
+        within = {
+            name: own for name, own in self._labels.items() if name not in run.job.wording.apart
+        }
+        return replace(request, labels=within or None)
 
     def has_stages(self, run: Run) -> bool:
         return super().has_stages(run) or self._can_measure_bias(run)
 
     def _can_measure_bias(self, run: Run) -> bool:
-        return bool(run.job.wording.probes and self._labels and run.backend.info.scores_labels)
+        has_probes = run.job.wording.probes and self.form.leading_labelled
+        return bool(has_probes and self._labels and run.backend.info.scores_labels)
 
     def prepare(self, work: Preparation) -> None:
         super().prepare(work)
         self._measure_bias(work)
 
     def _measure_bias(self, work: Preparation) -> None:
-        if self._biases or not self._can_measure_bias(run := work.run):
+        if not self._can_measure_bias(run := work.run):
             return
-        work.stage = "measuring which labels the model leans to"
-        width = len(self.layout.columns)
+        work.stage, width = "measuring which labels the model leans to", len(self.layout.columns)
         probes = [Question(self.asked([text] * width)) for text in run.job.wording.probes]
-        # A label that follows the model's own words, such as a reason, must suit those words.
-        names = self.form.names
-        leading = next((at for at, name in enumerate(names) if name not in self._labels), None)
-        corrected = {name: self._labels[name] for name in names[:leading]}
-        self._biases = []
-        for vote in range(self.options.votes if corrected else 0):
-            answers = work.replies_to([self.request(probe, run, vote) for probe in probes])
-            self._biases.append(bias_of(list(map(self._scores_of, answers)), corrected))
+        by_probe = list(filter(None, self.answers_to(probes, work)))
+        corrected = {n: own for n, own in self._labels.items() if n in self.form.leading_labelled}
+        by_vote = zip(*(self._votes(answers, run) for answers in by_probe), strict=True)
+        self._biases = [bias_of([each.probabilities for each in own], corrected) for own in by_vote]
 
-    def _scores_of(self, answer: Answer) -> votes.Scores:
-        scores = answer.label_scores
-        return {self.form.names[0]: scores[WHOLE_ANSWER]} if WHOLE_ANSWER in scores else scores
+    def answers_to(
+        self, questions: list[Question], work: Preparation, votes: range | None = None
+    ) -> list[list[Answer] | None]:
+        """Ask from within a stage. A question that the model fails on gets `None`."""
+        requests = [self.requests(question, work.run, votes) for question in questions]
+        answers = iter(work.replies_to([request for own in requests for request in own]))
+        grouped = ([next(answers) for _ in own] for own in requests)
+        return [
+            own if all(a.done.finish_reason == "stop" for a in own) else None for own in grouped
+        ]
 
-    def _values_of(self, answer: Answer, run: Run) -> dict[str, Any]:
-        if choices := run.job.wording.choices:
-            name = self.form.names[0]
+    def _votes(self, answers: list[Answer], run: Run) -> list[Verdict]:
+        """A field that was asked apart replaces the same field of the whole answer."""
+        parts, verdicts = self._parts(run), list[Verdict]()
+        for at, answer in enumerate(answers):
+            if not at % len(parts):
+                verdicts.append(Verdict({}))
+            own, apart = verdicts[-1], parts[at % len(parts)]
+            own.values |= self.values_of(answer, run, apart)
+            for key, scores in answer.label_scores.items():
+                own.probabilities[apart or self.form.names[0] if key == WHOLE_ANSWER else key] = (
+                    scores
+                )
+            own.written = dict(own.values) if apart is None else own.written
+        return verdicts
+
+    def values_of(self, answer: Answer, run: Run, apart: str | None = None) -> dict[str, Any]:
+        name = apart or self.form.names[0]
+        if choices := (run.job.wording if apart is None else run.job.wording.apart[apart]).choices:
             return {name: self.form.labels_of(name)[choices.index(answer.text)]}
         data = parse_answer(answer.text)
-        return dict(data) if self.form.fields else {self.form.names[0]: data}
+        return dict(data) if self.form.fields else {name: data}
 
     def verdict_of(self, answers: list[Answer], run: Run, *, is_corrected: bool = True) -> Verdict:
-        labels, scores = self._labels, list(map(self._scores_of, answers))
+        labels, all_votes = self._labels, self._votes(answers, run)
+        scores = [each.probabilities for each in all_votes]
         if self._biases and is_corrected:
             scores = list(map(without_bias, scores, self._biases))
         means = votes.mean(scores)
 
-        def agreement(answer: Answer) -> float:
-            own, scored = self._values_of(answer, run), self._scores_of(answer)
-            return sum(means[f][votes.index_of(own[f], labels[f])] for f in scored)
+        def agreement(vote: Verdict) -> float:
+            own = vote.probabilities
+            return sum(means[f][votes.index_of(vote.values[f], labels[f])] for f in own)
 
         # The other fields of the vote that agrees best, such as a reason, suit the labels best.
-        best = max(answers, key=agreement)
-        values = self._values_of(best, run)
-        verdict = Verdict(values, means, written=dict(values))
-        is_drawn = self.options.temperature and len(answers) == 1
-        for name in self._scores_of(best):
+        best = max(all_votes, key=agreement)
+        is_drawn = self.options.temperature and len(all_votes) == 1
+        for name in best.probabilities:
             if not (is_drawn or self.form.has_tied_fields):
-                values[name] = labels[name][means[name].index(max(means[name]))]
-            verdict.scores[name] = votes.confidence(values[name], labels[name], means[name])
-        return verdict
+                best.values[name] = labels[name][means[name].index(max(means[name]))]
+            best.scores[name] = votes.confidence(best.values[name], labels[name], means[name])
+        return replace(best, probabilities=means)
 
     def _result(self, question: Question, answers: list[Answer], run: Run) -> Json | Attempt:
         verdict = self.verdict_of(answers, run, is_corrected=not question.images)
@@ -140,7 +175,7 @@ class ClassifyTask(GenerateTask):
         request = self.request(replace(question, settled=settled), run)
 
         def result(answers: list[Answer]) -> Json:
-            return self.result_of(replace(verdict, values=self._values_of(answers[0], run)))
+            return self.result_of(replace(verdict, values=self.values_of(answers[0], run)))
 
         return self.attempt([request], result, run)
 

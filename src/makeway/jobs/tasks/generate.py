@@ -48,6 +48,7 @@ class Question:
     """The fields whose values the model must write as they are given here."""
 
 
+_SharedParts = tuple[list[Message], Sampling, Constraint | None]
 Conclusion = Callable[[list[Answer]], Json | Attempt]
 Conclude = Callable[[Question, list[Answer], Run], Json | Attempt]
 """Both make a row's result of its answers, or a further attempt."""
@@ -59,8 +60,8 @@ class GenerateTask(TableTask[BatchOptions]):
         self.examples: list[Example] = []
         self._shown: list[Example] = []
         """The examples that the model is shown with every row."""
-        self._shared: dict[int, tuple[list[Message], Sampling, Constraint | None]] = {}
-        """For each vote, the parts that the requests of all rows share."""
+        self._shared: dict[tuple[int, str | None], _SharedParts] = {}
+        """The parts that the requests of all rows share, by vote and by the field asked apart."""
 
     def check(self) -> None:
         options = self.options
@@ -103,16 +104,24 @@ class GenerateTask(TableTask[BatchOptions]):
     def prepare(self, work: Preparation) -> None:
         self.examples = self._shown = work.run.store.examples(work.run.job)
 
-    def request(self, question: Question, run: Run, vote: int = 0) -> Request:
-        wording = run.job.wording
-        if vote not in self._shared:
-            self._shared[vote] = self._shared_parts(run, vote)
-        earlier, sampling, constraint = self._shared[vote]
+    def requests(self, question: Question, run: Run, votes: range | None = None) -> list[Request]:
+        """Return all requests about a row, vote by vote."""
+        return [self.request(question, run, vote) for vote in votes or range(self.options.votes)]
+
+    def request(
+        self, question: Question, run: Run, vote: int = 0, apart: str | None = None
+    ) -> Request:
+        """Ask for the whole answer, or for the field that is asked `apart`."""
+        wording = run.job.wording if apart is None else run.job.wording.apart[apart]
+        if (vote, apart) not in self._shared:
+            earlier = self._earlier_messages(self._shown, wording, vote, apart)
+            self._shared[vote, apart] = earlier, *self._sampling_and_constraint(wording, vote)
+        earlier, sampling, constraint = self._shared[vote, apart]
         if question.examples is not None:
-            earlier = self._earlier_messages(question.examples, wording, vote)
+            earlier = self._earlier_messages(question.examples, wording, vote, apart)
         if question.settled and constraint:
             constraint = replace(constraint, value=self._schema_with(question.settled))
-        content: Any = question.hint + wording.reworded(question.asked)
+        content: Any = question.hint * (apart is None) + wording.reworded(question.asked)
         if images := question.images:
             shown = [
                 Image.decoded(each, is_optional=images["optional"]) for each in images["images"]
@@ -122,32 +131,31 @@ class GenerateTask(TableTask[BatchOptions]):
         chat = Conversation(messages, reasoning_effort=self.options.reasoning_effort or "none")
         return Request(chat, sampling, "batch", constraint=constraint, streamed=False)
 
-    def _shared_parts(
-        self, run: Run, vote: int
-    ) -> tuple[list[Message], Sampling, Constraint | None]:
-        options, wording = self.options, run.job.wording
+    def _sampling_and_constraint(
+        self, wording: Wording, vote: int
+    ) -> tuple[Sampling, Constraint | None]:
+        options = self.options
         sampling = Sampling(
             temperature=options.temperature or 0,
             seed=options.seed,
             max_tokens=options.token_limit + max(map(len, wording.choices), default=0),
         )
-        constraint = None
         if wording.choices:
-            constraint = Constraint("choice", wording.choices, wording.instructions[vote])
-        elif options.schema is not None:
-            schema = with_enums_in_order(options.schema, vote)
-            constraint = Constraint("json", schema, wording.instructions[vote])
-        return self._earlier_messages(self._shown, wording, vote), sampling, constraint
+            return sampling, Constraint("choice", wording.choices, wording.instructions[vote])
+        if options.schema is None:
+            return sampling, None
+        schema = with_enums_in_order(options.schema, vote)
+        return sampling, Constraint("json", schema, wording.instructions[vote])
 
     def _earlier_messages(
-        self, examples: list[Example], wording: Wording, vote: int
+        self, examples: list[Example], wording: Wording, vote: int, apart: str | None
     ) -> list[Message]:
-        system = self.options.system
+        system, name = self.options.system, apart or self.form.names[0]
         messages = [] if system is None else [Message(role="system", content=system)]
         for asked, answer in in_order(examples, vote):
             written = answer
             if wording.choices:
-                ((name, label),) = self.form.values_of_example(answer).items()
+                label = self.form.values_of_example(answer)[name]
                 written = wording.choices[index_of(label, self.form.labels_of(name))]
             messages.append(Message(role="user", content=wording.reworded(asked)))
             messages.append(Message(role="assistant", content=written))
@@ -167,7 +175,7 @@ class GenerateTask(TableTask[BatchOptions]):
         """Ask about the row in each vote, with its long column shortened if that is wanted."""
         if (asked := self._shortened(row, question, run)) is not None:
             question = replace(question, asked=asked)
-        requests = [self.request(question, run, vote) for vote in range(self.options.votes)]
+        requests = self.requests(question, run)
         attempt = self.attempt(requests, lambda answers: conclude(question, answers, run), run)
         return attempt if asked is None else _marked(attempt, {"truncated": True})
 
@@ -177,8 +185,8 @@ class GenerateTask(TableTask[BatchOptions]):
         answers = [Answer() for _ in requests]
 
         def result() -> Json | Attempt:
-            for answer in answers:
-                if failure := cut_off(requests[0], answer):
+            for request, answer in zip(requests, answers, strict=True):
+                if failure := cut_off(request, answer):
                     return {"text": "" if run.job.wording.choices else answer.text} | failure
             return conclude(answers)
 
@@ -198,9 +206,9 @@ class GenerateTask(TableTask[BatchOptions]):
             return str(self.asked([*cells[:column], text[:length], *cells[column + 1 :]]))
 
         def needed(length: int) -> int:
-            request = self.request(replace(question, asked=cut(length)), run)
-            room = min(request.sampling.max_tokens or ctx, ctx // 4)
-            return len(run.backend.tokenize(request)) + room
+            requests = self.requests(replace(question, asked=cut(length)), run, range(1))
+            room = min(requests[0].sampling.max_tokens or ctx, ctx // 4)
+            return max(len(run.backend.tokenize(request)) for request in requests) + room
 
         longest = min(len(text), _SEARCHED * ctx)
         if longest == len(text) and needed(longest) <= ctx:

@@ -57,7 +57,9 @@ class PageJobs:
             self.store, self.uploads, source, self.get(source.job) if source.job else None
         )
 
-    def start(self, form: Form, model: ModelInfo, find_embedder: FindEmbedder) -> Job:
+    def start(
+        self, form: Form, model: ModelInfo, find_embedder: FindEmbedder = lambda _: None
+    ) -> Job:
         earlier, preview = self.get(form.job) if form.job else None, Preview()
         with opened(self.store, self.uploads, form, earlier, preview) as (path, rows):
             options = form.options(scores_labels=model.scores_labels)

@@ -27,7 +27,7 @@ class Agreeing:
 
     def run(self, share: float, is_eligible: Callable[[Row], bool]) -> None:
         """Rows that are not eligible, or all if nothing is certified, are left open."""
-        work, run = self._work, self._work.run
+        work, run, lessons = self._work, self._work.run, self._lessons
         self._answers.withdraw("classifier")  # A failed row's second try may change the course.
         run.store.note_findings(run.job, {})
         with tempfile.TemporaryFile(dir=run.store.database.folder) as file:
@@ -43,7 +43,9 @@ class Agreeing:
             repeats = self._answers.repeats()
             copies = np.array([1 + repeats.get(position, 0) for position in self._positions])
             certifier = Certifier(
-                *(vectors, copies, share, self._ask, self._lessons.classifier, work.make_way),
+                *(vectors, copies, share, self._ask),
+                *(list(lessons.space.fields.values()), lessons.taught, lessons.names),
+                pause=work.make_way,
                 on_stage=lambda stage: setattr(work, "stage", stage),
             )
             certificate = certifier.run()

@@ -28,10 +28,9 @@ def as_ordered(classifier: Classifier, examples: int) -> str:
 
 def after_comparison(comparison: Comparison, classifier: Classifier) -> str:
     policy, outcome, tried, by_classifier, by_model, by_policy = comparison
-    which = "that it was least sure of" if outcome == "classifier" else "that both were tried on"
     figures = (
-        f"of the {tried} held-out examples {which}, the classifier got {by_classifier} right and "
-        f"the model {by_model}"
+        f"of {tried} held-out examples, doubtful ones first, the classifier got {by_classifier} "
+        f"right and the model {by_model}"
     )
     is_alone = set(policy.weighings) == {MODEL_ALONE}
     choice = {

@@ -1,4 +1,4 @@
-"""Embed a job's examples and the names of its labels, and train classifiers on them."""
+"""Embed a job's examples and the names of its labels, and train a classifier on them."""
 
 from collections.abc import Callable
 from functools import cache
@@ -40,16 +40,14 @@ class Lessons:
         targets = np.array([targets_of(answer) for _, answer in self.examples], bool)
         count = len(self.examples)
         self.taught = Examples(vectors[:count], targets.reshape(count, self.space.width))
-        self._names = Examples(vectors[count:], named)
+        self.names = Examples(vectors[count:], named)
 
     def vectors_of(self, prompts: list[str]) -> Vectors:
         return (
             self._texts.of(list(map(self.text_of, prompts))) if prompts else self.taught.vectors[:0]
         )
 
-    def classifier(self, first: Examples | None = None) -> Classifier:
-        """Train on the examples, and on any others that are to come `first`."""
-        taught = first.joined(self.taught) if first else self.taught
+    def classifier(self) -> Classifier:
         return Classifier(
-            list(self.space.fields.values()), taught, self._names, self._work.make_way
+            list(self.space.fields.values()), self.taught, self.names, self._work.make_way
         )

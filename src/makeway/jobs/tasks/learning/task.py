@@ -159,21 +159,16 @@ class LearnTask(ClassifyTask):
             )
             for at in chosen.tolist()
         ]
-        return self._beliefs(lessons.space, questions, range(self.options.votes), work)
+        return self._beliefs(lessons.space, questions, None, work)
 
     def _beliefs(
-        self, space: LabelSpace, questions: list[Question], votes: range, work: Preparation
+        self, space: LabelSpace, questions: list[Question], votes: range | None, work: Preparation
     ) -> Matrix:
         """A question that the model fails on gets no belief in any label."""
-        answers = work.replies_to([self.request(q, work.run, v) for q in questions for v in votes])
-        beliefs, is_whole = (
-            np.zeros((len(questions), space.width)),
-            len(votes) == self.options.votes,
-        )
-        for at in range(len(questions)):
-            own = answers[at * len(votes) : (at + 1) * len(votes)]
-            if all(answer.done.finish_reason == "stop" for answer in own):
-                verdict = self.verdict_of(own, work.run, is_corrected=is_whole)
+        beliefs = np.zeros((len(questions), space.width))
+        for at, answers in enumerate(self.answers_to(questions, work, votes)):
+            if answers:
+                verdict = self.verdict_of(answers, work.run, is_corrected=votes is None)
                 beliefs[at] = space.beliefs_of(verdict)
         return beliefs
 
@@ -272,7 +267,7 @@ class LearnTask(ClassifyTask):
 
     def _around(self, settled: Verdict, _: Question, answers: list[Answer], run: Run) -> Json:
         """Return the classifier's labels, with the other fields that the model wrote for them."""
-        return self.result_of(replace(settled, values=self._values_of(answers[0], run)))
+        return self.result_of(replace(settled, values=self.values_of(answers[0], run)))
 
     def attempt(self, requests: list[Request], conclude: Conclusion, run: Run) -> Attempt:
         """The model's replies are kept as memos, so that a job with more examples reuses them."""

@@ -1,0 +1,98 @@
+"""Run labelling jobs through the command, against a server of their own."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import environ
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+from benchmarks.labels.sets import Rows
+from makeway.models.names import ModelName
+from makeway.models.resolve import resolve
+
+PROMPT = "Classify this message: {text}"
+_LONGEST_JOB = 3 * 3600
+
+
+class Outcome(NamedTuple):
+    rows: Rows
+    seconds: float
+    report: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float:
+        """Rows that were examples don't count."""
+        answered = [row for row in self.rows if row.get("output_by") != "user"]
+        return mean(_same(row["output"], row["truth"]) for row in answered)
+
+    @property
+    def share_by_model(self) -> float:
+        return mean(row.get("output_by", "model") == "model" for row in self.rows)
+
+
+def _same(answer: Any, truth: Any) -> bool:
+    if isinstance(truth, list):
+        return set(answer or ()) == set(truth)
+    return {True: "yes", False: "no"}.get(answer, answer) == truth
+
+
+@dataclass(frozen=True)
+class Labeller:
+    python: Path
+    folder: Path
+    model: Path
+
+    def command(self, *arguments: object) -> None:
+        subprocess.run(
+            [self.python, "-P", "-m", "makeway", *map(str, arguments)],
+            env=environ | {"MAKEWAY_HOME": str(self.folder)},
+            stderr=subprocess.PIPE,
+            check=True,
+            timeout=_LONGEST_JOB,
+        )
+
+    def label(
+        self,
+        rows: Rows,
+        form: Any,
+        *flags: object,
+        examples: Rows | None = None,
+        prompt: str = PROMPT,
+    ) -> Outcome:
+        """`form` is a list of choices, or a schema. The time is that of the whole command."""
+        output, report = self.folder / "out.jsonl", self.folder / "report.json"
+        (form_file := self.folder / "form.json").write_text(json.dumps(form))
+        flags += ("--choices" if isinstance(form, list) else "--schema", form_file)
+        if examples:
+            solved = [{"text": row["text"], "output": row["truth"]} for row in examples]
+            flags += ("--examples", self._saved("examples", solved))
+        source, begun = self._saved("rows", rows), time.perf_counter()
+        self.command(
+            *("batch", source, "--prompt", prompt, "-m", self.model, *flags),
+            *("-o", output, "--report", report, "--overwrite"),
+        )
+        seconds, lines = time.perf_counter() - begun, output.read_bytes().splitlines()
+        return Outcome(list(map(json.loads, lines)), seconds, json.loads(report.read_bytes()))
+
+    def _saved(self, name: str, rows: Rows) -> Path:
+        (path := self.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return path
+
+
+@contextmanager
+def labeller(model: str, python: Path = Path(sys.executable)) -> Iterator[Labeller]:
+    """The chat model is loaded and has been used before any job is timed."""
+    with tempfile.TemporaryDirectory() as folder:
+        own = Labeller(python, Path(folder), resolve(ModelName.parse(model)))
+        try:
+            own.label([{"text": "Warm up."}], ["a", "b"])
+            yield own
+        finally:
+            own.command("stop")
