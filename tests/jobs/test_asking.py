@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from makeway.jobs.options import BatchOptions
 from makeway.jobs.question_order import question_last
+from makeway.jobs.rows import Layout
 from makeway.jobs.tasks.bias import bias_of, without_bias
 from makeway.jobs.tasks.votes import confidence
+from makeway.jobs.wording import todays_wording
 from makeway.prompt.chat import instructed_messages
 from makeway.protocol.constraint import WHOLE_ANSWER
 from makeway.protocol.events import Done, LabelScores, Text
@@ -33,13 +36,34 @@ BOOLEAN = {"type": "boolean"}
         ("Is it e.g. spam? X", 'Text: "X"\n\nBased on the text, is it e.g. spam?'),
         ('Decide if this is spam: "X"', 'Text: "X"\n\nBased on the text, decide if this is spam.'),
         ("PIN lost? X", 'Text: "X"\n\nBased on the text, PIN lost?'),
+        ("Is X?", "Is X?"),
         ("Review: X", 'Review: "X"'),
         ('Is "X" spam?', 'Is "X" spam?'),
         ("Subject: X\nIs this spam?", "Subject: X\nIs this spam?"),
     ],
 )
 def test_the_question_comes_last(prompt, expected):
-    assert "X".join(question_last(*prompt.split("X"), "")) == expected
+    assert "X".join(question_last(*prompt.split("X"), "", is_one_cell=True)) == expected
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("Is {a} the same product as {b}?", None),
+        ("Review: {b}\nDoes it mention {a}?", None),
+        ("Does this review mention {a}? {b}", None),
+        ("Is this spam?\nFrom: {a}\n{b}", "From: {a}\n{b}\n\nBased on the text, is this spam?"),
+    ],
+)
+def test_the_words_between_two_columns_are_never_taken_for_the_row(prompt, expected):
+    options = BatchOptions(prompt=prompt, choices={"yes": "", "no": ""})
+    assert todays_wording(options, Layout(["a", "b"])).reworded(prompt) == (expected or prompt)
+
+
+@pytest.mark.parametrize("labels", [["yes", "no", "Unknown", None], [True, False, None]])
+def test_null_gets_a_word_of_its_own(store, labels):
+    schema = {"properties": {"a": {"enum": labels}}, "required": ["a"]}
+    assert len(set(submitted(store, "rows", ["x"], schema=schema).wording.choices)) == len(labels)
 
 
 class LeansToYes(ScriptedBackend):
@@ -68,6 +92,7 @@ def contents(request):
     ("form", "expected"),
     [
         ({"choice": ["no", "yes"]}, [{"text": "yes"}, {"text": "no"}]),
+        ({"schema": BOOLEAN}, [{"data": True}, {"data": False}]),
         ({"choice": ["TRUE", "FALSE"]}, [{"text": "TRUE"}, {"text": "FALSE"}]),
         (
             {"schema": {"properties": {"spam": BOOLEAN}, "required": ["spam"]}},
@@ -123,6 +148,7 @@ def test_every_label_is_shown(store, form):
     [
         (["yes", "no"], [1e-7, 1], [0.001, 0.999], "no"),
         (["yes", "no"], [1, 1e-7], [0.999, 0.001], "yes"),
+        (["spam", "ham"], [0.001, 0.999], [0.1, 0.9], "ham"),
         (["bill", "ship", "Other"], [0.01, 0.01, 0.98], [0.1, 0.1, 0.8], "Other"),
         (["bill", "ship", "help"], [0.01, 0.01, 0.98], [0.2, 0.1, 0.7], "bill"),
     ],

@@ -193,7 +193,7 @@ class Voter(ScriptedBackend):
             sink(event)
 
 
-@pytest.mark.parametrize(("votes", "expected"), [(1, ("b", 0.9508, "a")), (2, ("b", 0.7775, "a"))])
+@pytest.mark.parametrize(("votes", "expected"), [(1, ("b", 0.7322, "a")), (2, ("a", 0.545, "b"))])
 def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
     def vote(request, system, text):
         a = 0.99 if text[:2] not in ("x\n", "y\n") else 0.6 if system.endswith("- b") else 0.95
@@ -202,7 +202,7 @@ def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
     run(backend := Voter(vote))
     job = submitted(store, "a", ["x", "y"], choice=["a", "b"], votes=votes, confidence=True)
     cells = table_task_of(job).added_cells(results(store, job)[0])
-    # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.049 and 0.396.
+    # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.268 and 0.822.
     assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2]]
     assert len(backend.requests) == votes * (2 + len(job.wording.probes))
 

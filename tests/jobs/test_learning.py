@@ -132,6 +132,46 @@ def test_many_names_help_a_weak_model_unless_the_vectors_are_blind(store, noise,
     assert (len(bench.model.requests) < 300) == (noise < 1)
 
 
+@pytest.mark.parametrize("rows", [texts(200, topics=TOPICS[:2]), texts(15)])
+def test_blind_vectors_never_overrule_a_steady_model(store, rows):
+    with bench_of(store, noise=60) as bench:
+        found = bench.run([*rows, "topic1 " * 900])
+    assert accuracy(rows, found[:-1]) == 1 and found[-1]["code"] == "context_length_exceeded"
+
+
+def test_labels_without_examples_are_left_to_a_good_model(store):
+    with bench_of(store) as bench:
+        bench.embedder.knows_names = False
+        found = bench.run(rows := texts(240), examples=examples(72, topics=TOPICS[:6]))
+    assert accuracy(rows, found) > 0.97 and "6 of the labels" in bench.findings["method"]
+
+
+def test_yes_and_no_are_no_names_to_learn_from(store):
+    with bench_of(store) as bench:
+        bench.run(texts(3), choice=["yes", "no", "maybe"], embedder="vectors")
+    assert not bench.embedder.texts and bench.job.embedder is None
+
+
+def test_long_examples_are_shortened_as_rows_are(store):
+    rows = [f"{text} {'la ' * 1500}" for text in texts(24, topics=TOPICS[:2])]
+    given = solved([(f"{text}!", topics_in(text)[0]) for text in rows])
+    with bench_of(store, noise=60) as bench:
+        found = bench.run(rows[:8], choice=TOPICS[:2], examples=given, truncate="text")
+    assert accuracy(rows[:8], found) == 1 and "the model 24" in bench.findings["method"]
+
+
+def test_an_optional_label_that_the_classifier_leaves_out_stays_out(store):
+    fields = {"topic": {"enum": TOPICS[:2]}, "why": {"type": "string"}}
+    rows = texts(240, topics=TOPICS[:3])
+    solutions = [(text, topics_in(text)[0].replace("topic2", ""), "-") for text in rows[3:]]
+    given = solved(solutions, ("text", "topic", "why"))
+    with bench_of(store, accuracy=0) as bench:
+        found = bench.run(
+            rows[:3], schema={"properties": fields, "required": ["why"]}, examples=given
+        )
+    assert [each["data"].get("topic") for each in found] == ["topic0", "topic1", None]
+
+
 def test_a_job_with_more_examples_pays_only_for_what_is_new_and_repeats(store, tmp_path):
     rows, options = texts(300), {"examples": examples(130), "confidence": True}
     with bench_of(store, accuracy=0.9, noise=2) as bench:

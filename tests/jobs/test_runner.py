@@ -37,7 +37,7 @@ def test_two_runners_never_run_the_same_row(store, run):
 def test_a_row_that_meets_a_full_queue_far_away_runs_again(store, run):
     class Crowded(ScriptedBackend):
         def _answer(self, text, sink):
-            if self.asked.count(text) < 6:
+            if self.asked.count(text.lower()) < 6:
                 sink(Done("error", error=OverloadedError("Full.")))
             else:
                 super()._answer(text, sink)

@@ -20,7 +20,9 @@ def test_a_held_out_score_knows_nothing_of_its_own_label(monkeypatch, centres):
     monkeypatch.setattr(kernel_ridge, "MOST_CENTRES", centres)
     vectors, truth = clusters(0, 90, 3, 1.0)
     targets, changed = one_hot(truth, 3), one_hot(np.r_[(truth[0] + 1) % 3, truth[1:]], 3)
-    ridge, other = (KernelRidge(vectors, each, 90, bool) for each in (targets, changed))
+    ridge, other = (
+        KernelRidge(vectors, each, np.arange(90) % 9, bool) for each in (targets, changed)
+    )
     assert other.held_out_scores[0] == pytest.approx(ridge.held_out_scores[0], abs=1e-6)
     assert other.scores(vectors[:1]) != pytest.approx(ridge.scores(vectors[:1]), abs=0.05)
     assert (ridge.held_out_scores.argmax(axis=1) == truth).mean() > 0.9
@@ -38,6 +40,14 @@ def test_confidence_is_the_chance_of_being_right(seed, noise):
         assert decisions.confidence[third].mean() == pytest.approx(right[third].mean(), abs=0.08)
     assert classifier.held_out_accuracy == pytest.approx(right.mean(), abs=0.06)
     assert (np.sort(logits)[:, -2] == logits[np.arange(5400), decisions.runner_up]).all()
+
+
+def test_held_out_accuracy_is_not_too_low_with_few_examples_of_many_labels():
+    vectors, truth = clusters(0, 6000, 100, 1.2)
+    few = np.concatenate([np.flatnonzero(truth == label)[:4] for label in range(100)])
+    classifier = trained(vectors[few], one_hot(truth[few], 100), OneOf(slice(0, 100)))
+    accuracy = (classifier.logits(vectors[1000:]).argmax(axis=1) == truth[1000:]).mean()
+    assert classifier.held_out_accuracy == pytest.approx(accuracy, abs=0.1)
 
 
 def test_many_examples_are_learnt_in_blocks_with_pauses():

@@ -72,11 +72,12 @@ def test_too_few_examples_or_labels_allow_no_comparison():
         Classifier([OneOf(slice(0, 8))], Examples(vectors, one_hot(y, 8)), no_examples(8), bool)
         for y in (truth, truth % 3)
     )
-    assert can_compare(whole, 100) and not can_compare(whole, 30) and not can_compare(partial, 100)
+    assert can_compare(whole, 100) and not can_compare(whole, 15) and not can_compare(partial, 100)
 
 
 @pytest.mark.parametrize(
-    ("noise", "accuracy", "expected"), [(1, 0.5, LIGHT), (1, 0.95, STRONG), (100, 0.9, MODEL_ALONE)]
+    ("noise", "accuracy", "expected"),
+    [(1, 0.5, LIGHT), (1, 0.95, STRONG), (100, 0.9, MODEL_ALONE), (100, 0.5, MODEL_ALONE)],
 )
 def test_without_truth_a_steady_model_counts_more_and_blind_vectors_not_at_all(
     noise, accuracy, expected

@@ -44,7 +44,7 @@ class ClusterEmbedder:
 
     def __init__(self, noise=0.5, ctx=64):
         self.info = ModelInfo("vectors", "cpu", ctx, 16, "vectors", "embedding", DIMENSIONS)
-        self.noise, self.texts = noise, []
+        self.noise, self.texts, self.knows_names = noise, [], True
 
     def generate(self, request, sink):
         texts = request.prompt.texts
@@ -58,6 +58,7 @@ class ClusterEmbedder:
     def _vector(self, text):
         centres = [drawn(topic).normal(size=DIMENSIONS) for topic in topics_in(text)]
         is_name = re.fullmatch(r"topic\d+", text)
+        centres = [] if is_name and not self.knows_names else centres
         return sum(centres) + (0.1 if is_name else self.noise) * drawn(text).normal(size=DIMENSIONS)
 
     def cancel(self, request_id):

@@ -9,7 +9,7 @@ from makeway.jobs.options import MOST_LABELS, MOST_SHOWN, BatchOptions, Options,
 from makeway.jobs.rows import Layout
 from makeway.protocol import Json
 from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
-from makeway.tables.cells import Cell
+from makeway.tables.cells import Cell, label_text
 
 _LABELS_OF_TYPES: Labels = {"boolean": [True, False], "null": [None]}
 _HIDE_FIELDS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
@@ -23,6 +23,8 @@ _TIE_FIELDS = {
     "enum",
     "const",
 }
+_YES, _NO = ("yes", "true", "y"), ("no", "false", "n")
+_MOST_BESIDE_YES_AND_NO = 2
 MANY_LABELS = 10
 """From so many labels on, their names alone teach a classifier enough to help the model."""
 
@@ -67,10 +69,11 @@ class AnswerForm:
 
     @cached_property
     def labels(self) -> Labels:
-        """The choices, or the values of each enum and boolean field, also where it may be null."""
+        """The choices, or the values of each enum and boolean, also where it may be null."""
         if self._choices:
             return {WHOLE_ANSWER: list(self._choices)}
-        values = {name: self._values_of(schema) for name, schema in self.fields.items()}
+        schemas = self.fields or {WHOLE_ANSWER: self.root}
+        values = {name: self._values_of(schema) for name, schema in schemas.items()}
         # To Python, True is 1, so equal values are told by their spelling.
         return {
             name: list({repr(v): v for v in own}.values()) for name, own in values.items() if own
@@ -180,6 +183,25 @@ class AnswerForm:
         return [value for part in parts for value in part] if all(parts) else []
 
 
+def yes_and_no(labels: list[Any]) -> tuple[int, int] | None:
+    """Return the indexes of yes and of no, if these labels answer a yes/no question."""
+    words = [label_text(label).casefold() for label in labels]
+    yes, no = ([at for at, word in enumerate(words) if word in own] for own in (_YES, _NO))
+    is_plain = len(yes) == len(no) == 1 and len(labels) <= 2 + _MOST_BESIDE_YES_AND_NO
+    return (yes[0], no[0]) if is_plain else None
+
+
+def is_binary(labels: list[Any]) -> bool:
+    return bool(yes_and_no(labels)) or sum(label is not None for label in labels) == 2
+
+
+def words_of(labels: list[Any]) -> list[str]:
+    """Return each label as words that may be near its rows in meaning, or an empty text."""
+    if yes_and_no(labels):
+        return [""] * len(labels)
+    return [x.replace("_", " ").strip() if isinstance(x, str) else "" for x in labels]
+
+
 def wants_embedder(options: Options, layout: Layout) -> bool:
     """Whether a job needs its rows' vectors, for a classifier or to find the nearest examples."""
     has_pictures = layout.image_column is not None and not layout.has_documents
@@ -190,7 +212,7 @@ def wants_embedder(options: Options, layout: Layout) -> bool:
     if options.method == "model" or not (form := AnswerForm(options)).learnable:
         return False
     labels = form.labels_of(form.names[0]) if len(form.names) == 1 else []
-    are_names_enough = sum(isinstance(label, str) for label in labels) > 2
+    are_names_enough = sum(map(bool, words_of(labels))) > 2
     return bool(
         options.examples or (are_names_enough and (form.has_many_labels or options.embedder))
     )

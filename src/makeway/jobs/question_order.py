@@ -18,20 +18,27 @@ _OPENING = re.compile(r"""(["'`“„«「(\[]{1,3}|<\w{1,40}>)\n?\Z""")
 _CLOSING = re.compile(r"""\n?(["'`”“»」)\]]{1,3}|</\w{1,40}>)""")
 
 
-def question_last(lead: str, tail: str, unasked: str) -> tuple[str, str]:
-    """Return new words for before and after the row.
+def question_last(lead: str, tail: str, unasked: str, *, is_one_cell: bool) -> tuple[str, str]:
+    """Return new words for before and after the row, which is all from the first placeholder to
+    the last.
 
-    `unasked` is the question to add if neither `lead` nor `tail` has any.
+    `unasked` is the question to add if neither `lead` nor `tail` has any. A prompt stays as it is
+    if its question comes last already, or if a placeholder is a part of a sentence.
     """
-    opening, closing, words_before, words_after = '"', '"', lead, tail
-    if (opened := _OPENING.search(lead)) and (closed := _CLOSING.match(tail)):
+    opening = closing = '"' * is_one_cell
+    words_before, words_after = lead, tail
+    if is_one_cell and (opened := _OPENING.search(lead)) and (closed := _CLOSING.match(tail)):
         opening, closing = opened[0], closed[0]
         words_before, words_after = lead[: opened.start()], tail[closed.end() :]
     asks_after = any(map(str.isalnum, words_after)) and (_asks(tail) or not _asks(lead))
-    if asks_after and (words_before.strip() or not words_after[0].isspace()):
-        return lead, tail
-    sentences = _sentences(words_before.lstrip())
-    caption = sentences.pop() if sentences and _CAPTION.fullmatch(sentences[-1]) else "Text:"
+    is_bare = is_one_cell and not words_before.strip() and words_after[:1].isspace()
+    is_within_sentence = words_before.rstrip(" ")[-1:].isalnum()
+    is_clear = is_one_cell or (_asks(lead) and not _asks(tail))
+    if (asks_after and not is_bare) or is_within_sentence or not is_clear:
+        return lead, tail if _asks(lead + tail) or not unasked else f"{tail}\n\n{unasked}"
+    sentences, caption = _sentences(words_before.lstrip()), "Text: " * is_one_cell
+    if sentences and _CAPTION.fullmatch(sentences[-1]):
+        caption = f"{sentences.pop().rstrip()} "
     asking = [at for at, sentence in enumerate(sentences) if _asks(sentence)]
     start = asking[-1] if asking else len(sentences) - (not unasked)
     kept, moved = "".join(sentences[:start]).rstrip(), "".join(sentences[start:]).strip()
@@ -39,9 +46,9 @@ def question_last(lead: str, tail: str, unasked: str) -> tuple[str, str]:
         moved = moved[:-1].rstrip()
         moved += "" if _asks(moved + words_after) else "."
     question = words_after if asks_after else (moved or unasked) + re.sub(r"^\s+", " ", words_after)
-    before = f"{kept}\n\n" * bool(kept) + f"{caption.rstrip()} {opening}"
-    if not (question := question.strip()):
-        return before, closing
+    before = f"{kept}\n\n" * bool(kept) + caption + opening
+    if not any(map(str.isalnum, question := question.strip())):
+        return before, closing + question
     question = re.sub(r"^[A-Z](?=[a-z]+\b)", lambda initial: initial[0].lower(), question)
     return before, f"{closing}\n\nBased on the text, {question}"
 

@@ -24,7 +24,7 @@ from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.store.memos import Memos
 from makeway.jobs.tasks.base import Attempt, Task
 from makeway.jobs.tasks.choose import task_of
-from makeway.jobs.tasks.preparation import Preparation
+from makeway.jobs.tasks.preparation import Preparation, is_lost
 from makeway.jobs.tasks.run import Models, Run, Translator
 from makeway.machine.waiting import MAY_BE_SUSPENDED
 from makeway.models.weights import is_known, sampled
@@ -63,7 +63,12 @@ class _ActiveJob:
         self.rows.clear()
         self.further.clear()
         if self.task.has_stages(run):
+            self.cancel_rows()  # They must not begin again before the new stages have ended.
             self.preparation = Preparation(run, self.task.prepare)
+
+    def cancel_rows(self) -> None:
+        while self.in_flight:
+            self.in_flight.popitem()[1].cancel()
 
     def abandon(self) -> None:
         if self.preparation:
@@ -84,6 +89,10 @@ class _RunningRow:
     row: Row
     attempt: Attempt
     open: int
+
+    def cancel(self) -> None:
+        for request in self.attempt.requests:
+            self.active.run.backend.cancel(request.id)
 
 
 class JobRunner:
@@ -206,8 +215,7 @@ class JobRunner:
             # After a reload, a job begins afresh with the rows that have no result.
             if number not in jobs or not self._is_same_model(known_job):
                 known_job.abandon()
-                for running in self._active_jobs.pop(number).in_flight.values():
-                    self._cancel(running)
+                self._active_jobs.pop(number).cancel_rows()
         for number, job in jobs.items():
             active = self._active_jobs.get(number)
             run = Run(job, self._store, self._backend, self._translator, self._models, self.wake)
@@ -247,8 +255,7 @@ class JobRunner:
 
     def _read_page(self, active: _ActiveJob) -> bool:
         if active.preparation and not active.preparation.is_done:
-            wanted = active.preparation.take_rows()
-            active.rows += [row for row in wanted if row.position not in active.in_flight]
+            active.rows += active.preparation.take_rows()
             return bool(active.rows)
         page = Answers(self._store, active.run.job).open_rows(active.read_up_to)
         if page:
@@ -275,7 +282,7 @@ class JobRunner:
                 active.run.send(request, partial(self._deliver, running, index))
         except Exception as error:
             if running:
-                self._cancel(running)
+                running.cancel()
             if isinstance(error, CrashError):
                 active.crashes[row.position] += 1
             elif isinstance(error, UnavailableError):
@@ -307,21 +314,23 @@ class JobRunner:
 
     def _end_row(self, running: _RunningRow) -> None:
         active, row = running.active, running.row
+        if active.in_flight.get(row.position) is not running:  # The runner has cancelled the row.
+            return
         del active.in_flight[row.position]
         endings = [answer.done for answer in running.attempt.answers]
         crashed = any(isinstance(done.error, UnavailableError) for done in endings)
-        if crashed or any(isinstance(done.error, OverloadedError) for done in endings):
+        if any(map(is_lost, endings)):
             if crashed:
                 active.crashes[row.position] += 1
             else:
                 self._fill_at = time.monotonic() + POLL_SECONDS
             self._put_back(active, row)
         # A model that was reloaded may come from a file that was replaced.
-        elif self._is_same_model(active) and all(
-            done.finish_reason != "cancelled" for done in endings
-        ):
-            active.unsaved_memos |= running.attempt.memos()
-            if isinstance(outcome := _outcome(running), Attempt):
+        elif self._is_same_model(active):
+            outcome = _outcome(running)
+            if isinstance(outcome, Attempt) or not outcome.failed:
+                active.unsaved_memos |= running.attempt.memos()
+            if isinstance(outcome, Attempt):
                 active.further[row.position] = outcome
                 self._put_back(active, row)
             else:
@@ -354,10 +363,6 @@ class JobRunner:
                 active.preparation.deliver(finished)
             if not any(each.in_flight or each.rows for each in self._active_jobs.values()):
                 self._refresh_at = 0.0  # A batch may be ready for its output files.
-
-    def _cancel(self, running: _RunningRow) -> None:
-        for request in running.attempt.requests:
-            self._backend.cancel(request.id)
 
 
 def _outcome(running: _RunningRow) -> Finished | Attempt:

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, replace
 from math import inf
 from typing import Any, TypeVar
 
-from makeway.jobs.answer_form import AnswerForm
+from makeway.jobs.answer_form import AnswerForm, is_binary, yes_and_no
 from makeway.jobs.options import BatchOptions, Options
 from makeway.jobs.question_order import last_question, question_last
 from makeway.jobs.rows import Layout
@@ -20,8 +20,6 @@ from makeway.tables.cells import label_text
 from makeway.tables.template import RowTemplate
 
 Item = TypeVar("Item")
-_YES, _NO = ("yes", "true", "y"), ("no", "false", "n")
-_MOST_BESIDE_YES_AND_NO = 2
 _WHICH_LABEL = "Which label fits best?"
 _PROBES = [
     *("N/A", "-", "...", "I have a question.", "Can you help me with this?", "There is a problem."),
@@ -85,18 +83,6 @@ def todays_wording(options: Options, layout: Layout) -> Wording:
     return replace(wording, probes=_PROBES) if is_corrected else wording
 
 
-def yes_and_no(labels: list[Any]) -> tuple[int, int] | None:
-    """Return the indexes of yes and of no, if these labels answer a yes/no question."""
-    words = [label_text(label).casefold() for label in labels]
-    yes, no = ([at for at, word in enumerate(words) if word in own] for own in (_YES, _NO))
-    is_plain = len(yes) == len(no) == 1 and len(labels) <= 2 + _MOST_BESIDE_YES_AND_NO
-    return (yes[0], no[0]) if is_plain else None
-
-
-def is_binary(labels: list[Any]) -> bool:
-    return bool(yes_and_no(labels)) or sum(label is not None for label in labels) == 2
-
-
 def _is_one_label(form: AnswerForm) -> bool:
     """A schema of one label is asked as a choice, which small models answer better than JSON."""
     if len(form.names) != 1 or not (labels := form.labels_of(name := form.names[0])):
@@ -110,8 +96,8 @@ def _is_one_label(form: AnswerForm) -> bool:
 def _for_one_label(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) -> Wording:
     if yes_and_no(labels := form.labels_of(name := form.names[0])):
         return _for_yes_or_no(options, form, prompt, name)
-    head = "Choose the one label that fits best"
-    head += f' as the "{name}". {_description(form, name)}'.rstrip() if form.schema else "."
+    head, about = "Choose the one label that fits best", _description(form, name)
+    head += f' as the "{name}". {about}'.rstrip() if form.fields else f". {about}".rstrip()
     texts = list(map(label_text, labels))
     described = [(text, (options.choices or {}).get(text, "")) for text in texts]
     votes = range(max(options.votes, 2))  # A second order shows how steady the model is.
@@ -132,7 +118,9 @@ def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) ->
     apart = {
         name: _for_yes_or_no(options, form, prompt, name)
         for name in form.leading_labelled
-        if yes_and_no(form.labels_of(name)) and not (form.is_optional(name) or form.has_tied_fields)
+        if form.fields
+        and yes_and_no(form.labels_of(name))
+        and not (form.is_optional(name) or form.has_tied_fields)
     }
     return Wording([outline_of(schema, most_options=inf) for schema in schemas], apart=apart)
 
@@ -140,28 +128,32 @@ def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) ->
 def _for_yes_or_no(
     options: BatchOptions, form: AnswerForm, prompt: RowTemplate, name: str
 ) -> Wording:
-    labels, about = form.labels_of(name), _description(form, name) if form.schema else ""
-    words = ["Unknown" if label is None else label_text(label) for label in labels]
+    labels, about = form.labels_of(name), _description(form, name)
+    for_null = "Not stated" if "Unknown" in labels else "Unknown"
+    words = [for_null if label is None else label_text(label) for label in labels]
     for at, word in zip(yes_and_no(labels) or (), ("Yes", "No"), strict=True):
         words[at] = word
-    descriptions = (options.choices or dict.fromkeys(words, "")).values()
+    descriptions = options.choices.values() if options.choices else [""] * len(words)
     described = sorted(zip(words, descriptions, strict=True), key=lambda own: own[0] != "Yes")
     votes = range(max(options.votes, 2))
     wording = Wording([_asking_for(in_order(described, v), about) for v in votes], choices=words)
-    of_field = last_question(about) or f'Is "{name.replace("_", " ")}" true of this text?'
+    by_name = f'Is "{name.replace("_", " ")}" true of this text?' if form.fields else ""
+    of_field = last_question(about) or by_name
     is_alone = sum(bool(yes_and_no(own)) for own in form.labels.values()) == 1
     of_system = last_question(options.system or "") if is_alone else ""
-    wording = _with_question_last(wording, prompt, of_system or of_field * bool(form.schema))
-    if (is_alone and prompt.used) or not form.schema or of_field[1:] in wording.after:
+    wording = _with_question_last(wording, prompt, of_system or of_field)
+    if (is_alone and prompt.used) or of_field[1:] in wording.after:
         return wording
     return replace(wording, after=f"{wording.after}\n{of_field}")
 
 
 def _description(form: AnswerForm, name: str) -> str:
     """Join the descriptions of the whole answer and of one of its fields."""
+    if not form.schema:
+        return ""
     from makeway.structure.instruction import description_of  # Slow to import.
 
-    parts = [form.schema, form.root["properties"][name]]
+    parts = [form.schema, *([form.root["properties"][name]] if form.fields else [])]
     return " ".join(filter(None, (description_of(part, form.schema) for part in parts)))
 
 
@@ -169,7 +161,7 @@ def _with_question_last(wording: Wording, prompt: RowTemplate, unasked: str) -> 
     if not prompt.used:
         return wording
     lead, tail = prompt.frame
-    before, after = question_last(lead, tail, unasked)
+    before, after = question_last(lead, tail, unasked, is_one_cell=prompt.is_one_cell)
     return replace(wording, dropped_before=lead, dropped_after=tail, before=before, after=after)
 
 

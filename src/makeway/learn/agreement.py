@@ -24,8 +24,8 @@ _RISK_KEPT = 0.1
 _FEWEST_LEFT, _LEAST_SHARE_LEFT = 100, 0.2
 """With fewer rows left there is too little to save, and the model answers them all."""
 _SMALLEST_ROUND, _GROWTH, _LARGEST_ROUND, _CANDIDATES = 48, 0.04, 2000, 3
-_POOL = 20_000
-"""Each round looks for the least sure rows among so many, so its time is bounded."""
+_POOL, _MOST_TAUGHT = 20_000, 10_000
+"""A round looks at so many open rows and learns from so many answers, so its time is bounded."""
 _AUDIT_STEP, _MOST_DOUBTFUL, _LEANING_TO_DOUBT = 16, 0.05, 0.45
 _AUDIT_SHARE, _SHORT_AUDIT = 0.22, 150
 """An audit begins when it should cost at most this share of the rows so far, or so few rows."""
@@ -98,7 +98,9 @@ class Certifier:
 
     def _trained(self) -> Classifier | None:
         self.on_stage("learning from the model's answers")
-        rows = self._random.permutation([r for r, own in self.answers.items() if own is not None])
+        rows = self._random.permutation([r for r, own in self.answers.items() if own is not None])[
+            :_MOST_TAUGHT
+        ]
         if not len(rows):
             return None
         taught = Examples(self.vectors[rows], np.array(self._answered(rows))).joined(self.examples)
@@ -124,21 +126,21 @@ class Certifier:
     def _passes(self, frozen: Certificate) -> bool:
         self._risk_left *= _RISK_KEPT
         audit, stale_at = frozen.audit, _STALE * len(self.answers) + 2 * _SHORT_AUDIT
-        has_just_mended, interest = False, self._interest(frozen.classifier)
+        has_just_searched, importance = False, self._importance(frozen.classifier)
         while not audit.has_passed and len(self.answers) < stale_at and self._is_worth_going_on:
             is_promising = audit.draws_to_go <= _PATIENCE * self._affordable_draws
-            if is_promising or has_just_mended:
-                self._draw(frozen, interest)
-                has_just_mended = False
+            if is_promising or has_just_searched:
+                self._draw(frozen, importance)
+                has_just_searched = False
             elif newer := self._trained():
                 pool, logits = self._pool(newer)
                 leads = newer.lead_of(self._labels(frozen.classifier, pool), logits)
-                self._mend(frozen, self._least_sure(pool, leads))
-                has_just_mended = True
+                self._settle(frozen, self._least_sure(pool, leads))
+                has_just_searched = True
         return audit.has_passed
 
-    def _interest(self, classifier: Classifier) -> Matrix:
-        """Doubtful rows are drawn more often and count less, which makes an audit shorter."""
+    def _importance(self, classifier: Classifier) -> Matrix:
+        """For importance sampling: doubtful rows are drawn more often, and count less."""
         leads = []
         for start in range(0, len(self.vectors), _POOL):
             logits = classifier.logits(self.vectors[start : start + _POOL])
@@ -147,18 +149,19 @@ class Certifier:
         share_less_sure = np.cumsum(self._is_open[order])[np.argsort(order)] / self._is_open.sum()
         return np.asarray((share_less_sure + _MOST_DOUBTFUL) ** -_LEANING_TO_DOUBT)
 
-    def _draw(self, frozen: Certificate, interest: Matrix) -> None:
+    def _draw(self, frozen: Certificate, importance: Matrix) -> None:
         """The rows of one step are drawn independently, so a row may come twice."""
         self.on_stage("auditing the classifier")
-        chances = self.copies * self._is_open * interest
-        weights = chances.sum() / self.copies[self._is_open].sum() / interest
+        chances = self.copies * self._is_open * importance
+        weights = chances.sum() / self.copies[self._is_open].sum() / importance
         heaviest = float(weights[self._is_open].max())
         rows = self._random.choice(len(chances), _AUDIT_STEP, p=chances / chances.sum())
         for row, disagrees in zip(rows, self._disagree(frozen.classifier, rows), strict=True):
             frozen.audit.note_draw(bool(disagrees), float(weights[row]), heaviest)
-        self._mend(frozen, np.unique(rows))
+        self._settle(frozen, np.unique(rows))
 
-    def _mend(self, frozen: Certificate, rows: Indexes) -> None:
+    def _settle(self, frozen: Certificate, rows: Indexes) -> None:
+        """Give these rows the model's answers, and take them out of the audit."""
         copies = self.copies[rows]
         frozen.audit.remove(
             int(copies.sum()), int(copies @ self._disagree(frozen.classifier, rows))

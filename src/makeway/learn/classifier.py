@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from makeway.learn import Matrix, Pause, Targets, Vectors
+from makeway.learn import Indexes, Matrix, Pause, Targets, Vectors
 from makeway.learn.fields import Decisions, Field
 from makeway.learn.kernel_ridge import KernelRidge, spread_of
 
-_MOST_HELD_OUT = 2000
+_MOST_HELD_OUT, _FOLDS = 2000, 10
 _NAME_SHARPNESS = 20.0
 """The logits for a unit of cosine, times the spread of the names."""
 
@@ -23,7 +23,7 @@ class Examples(NamedTuple):
 
 
 class Classifier:
-    """Kernel ridge regression on the examples and the labels' names, calibrated by leave-one-out.
+    """Kernel ridge regression on the examples and the labels' names, calibrated on held-out folds.
 
     Only the first examples are held out, so their order should be random.
     """
@@ -36,7 +36,7 @@ class Classifier:
         self.held_out_logits: Matrix = np.zeros(targets.shape)
         if not len(targets):
             return
-        self._ridge = KernelRidge(*examples.joined(names), len(targets), pause)
+        self._ridge = KernelRidge(*examples.joined(names), _folds(targets), pause)
         scores = self._ridge.held_out_scores
         self.fields = [f.scaled(scores[:, f.columns], targets[:, f.columns]) for f in fields]
         self.held_out_logits = logits = self._logits_of(scores)
@@ -62,6 +62,10 @@ class Classifier:
         leads = [f.lead_of(answers[:, f.columns], logits[:, f.columns]) for f in self.fields]
         return np.asarray(np.min(leads, axis=0))
 
+    def coverage_of(self, field: Field) -> float:
+        """Return the share of a field's labels that have a held-out example."""
+        return float(np.mean(self.held_out_targets[:, field.columns].any(axis=0)))
+
     @property
     def held_out_accuracy(self) -> float:
         """The share of the held-out examples whose fields are all right."""
@@ -80,6 +84,15 @@ class Classifier:
             cosines[:, own].max(axis=1) if own.any() else average for own in self._names.targets.T
         ]
         return np.asarray(_NAME_SHARPNESS / spread_of(names) * np.stack(nearest, axis=1))
+
+
+def _folds(targets: Targets) -> Indexes:
+    """Each fold has some of each label. An example that was held out alone would leave its own
+    label with fewer examples than the others, and so be missed more often than a new row."""
+    labels = targets.argmax(axis=1)
+    order = np.argsort(labels, kind="stable")
+    rank_in_label = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.asarray(rank_in_label[np.argsort(order)] % _FOLDS)
 
 
 def chosen_labels(decisions: list[Decisions]) -> Targets:

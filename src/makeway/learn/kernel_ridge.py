@@ -1,4 +1,4 @@
-"""Kernel ridge regression, with the prediction that each example gets when it is left out.
+"""Kernel ridge regression, with the prediction that each example gets when it is held out.
 
 Up to `MOST_CENTRES` examples the solution is exact. Beyond that the kernel is expanded around a
 subset (Nyström's method), so time grows in line with the examples. All sums are in float64, so
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from makeway.learn import Matrix, Pause, Targets, Vectors
+from makeway.learn import Indexes, Matrix, Pause, Targets, Vectors
 
 MOST_CENTRES = 2048
 _BLOCK = 512
@@ -24,13 +24,16 @@ def spread_of(vectors: Matrix) -> float:
 
 
 class KernelRidge:
-    def __init__(self, vectors: Vectors, targets: Targets, held_out: int, pause: Pause) -> None:
-        """`held_out` is the number of examples, from the first on, that are left out in turn."""
+    def __init__(self, vectors: Vectors, targets: Targets, folds: Indexes, pause: Pause) -> None:
+        """The first examples each have a fold, whose examples are held out together.
+
+        Where examples are many, each is held out by itself, which makes no difference then.
+        """
         chosen = np.linspace(0, len(vectors) - 1, min(len(vectors), MOST_CENTRES)).round()
         self._centres, self._pause = vectors[chosen.astype(int)].astype(float), pause
         self._sharpness = _SHARPNESS / spread_of(self._centres)
         solve = self._solve_exactly if len(vectors) <= MOST_CENTRES else self._solve_on_centres
-        self._weights, self.held_out_scores = solve(vectors, targets, held_out)
+        self._weights, self.held_out_scores = solve(vectors, targets, folds)
 
     def scores(self, vectors: Vectors) -> Matrix:
         return np.concatenate([block @ self._weights for _, block in self._kernel(vectors)])
@@ -48,13 +51,16 @@ class KernelRidge:
         self._pause()
         return kernel + added_to_diagonal * np.eye(len(kernel))
 
-    def _solve_exactly(self, _: Vectors, targets: Targets, held_out: int) -> tuple[Matrix, Matrix]:
+    def _solve_exactly(self, _: Vectors, targets: Targets, folds: Indexes) -> tuple[Matrix, Matrix]:
         inverse = np.linalg.inv(self._among_centres(_RIDGE))
-        weights = inverse @ targets
-        return weights, (targets - weights / inverse.diagonal()[:, None])[:held_out]
+        weights, scores = inverse @ targets, targets[: len(folds)].astype(float)
+        for fold in np.unique(folds):
+            own = np.flatnonzero(folds == fold)
+            scores[own] -= np.linalg.solve(inverse[np.ix_(own, own)], weights[own])
+        return weights, scores
 
     def _solve_on_centres(
-        self, vectors: Vectors, targets: Targets, held_out: int
+        self, vectors: Vectors, targets: Targets, folds: Indexes
     ) -> tuple[Matrix, Matrix]:
         normal = _RIDGE * self._among_centres(_JITTER)
         projected = np.zeros((len(normal), targets.shape[1]))
@@ -64,8 +70,8 @@ class KernelRidge:
         self._pause()
         inverse = np.linalg.inv(normal)
         weights, scores = inverse @ projected, []
-        for rows, block in self._kernel(vectors[:held_out]):
+        for rows, block in self._kernel(vectors[: len(folds)]):
             leverage = ((block @ inverse) * block).sum(axis=1, keepdims=True)
-            own = targets[:held_out][rows]
+            own = targets[: len(folds)][rows]
             scores.append(own - (own - block @ weights) / (1 - leverage))
         return weights, np.concatenate(scores)

@@ -26,18 +26,20 @@ from makeway.learn.fields import (
     Weighing,
 )
 
-FEWEST_HELD_OUT, FEWEST_SAMPLED = 60, 20
+FEWEST_HELD_OUT, _PLENTY = 20, 200
+"""Below the first number of examples nothing is compared. From the second on, a model that isn't
+shown to help is taken not to."""
 _MOST_TRIED = 96
 """The most doubtful examples that the model is tried on, and the most others."""
 _USEFUL = 0.08
 """A model that gains this share of the tried examples is tried further."""
-_DEVIATIONS = 1.8
+_DEVIATIONS = 2.0
 """A gain of so many standard deviations is not taken for chance."""
 _CONSISTENT = 0.7
-"""A model is trusted more if it keeps this share of its answers when the labels are reversed."""
+"""A steady model keeps this share of its answers when it is asked in another way."""
 
 Ask = Callable[[Indexes], Matrix]
-"""Return the model's probabilities of all labels for these held-out examples."""
+"""Return the model's probabilities of all labels for held-out examples, or NaN if it fails."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,7 @@ class Comparison(NamedTuple):
 
 def can_compare(classifier: Classifier, usable: int) -> bool:
     """Held-out examples say nothing about the labels that have no example."""
-    taught = classifier.held_out_targets.sum(axis=0) > 0
-    covered = (taught[f.columns].sum() >= max(2, f.size / 2) for f in classifier.fields)
+    covered = (classifier.coverage_of(f) >= max(1.5 / f.size, 0.5) for f in classifier.fields)
     return usable >= FEWEST_HELD_OUT and all(covered)
 
 
@@ -92,54 +93,66 @@ def compare(classifier: Classifier, usable: Indexes, ask: Ask, first_look: int) 
     trial = _Trial(classifier, ask)
     doubtful, others = usable[is_doubtful], usable[~is_doubtful][:_MOST_TRIED]
     alone = Policy.uniform(classifier, CLASSIFIER_ALONE)
-    if not trial.may_help(doubtful, first_look, rival=usable):
+    if not trial.may_help(doubtful, first_look, against=usable):
         return trial.comparison(alone, "classifier")
     on_doubtful = trial.proven_policy(threshold)
-    helps_with_others = trial.may_help(others, first_look, rival=others) and trial.gain(others) > 0
+    helps_with_others = (
+        trial.may_help(others, first_look, against=others) and trial.gain(others) > 0
+    )
     if helps_with_others and (on_all := trial.proven_policy(inf)):
         return trial.comparison(on_all, "all")
     if on_doubtful:
         return trial.comparison(on_doubtful, "doubtful")
-    if trial.gain(np.array(trial.tried)) > 0:
-        return trial.comparison(Policy.uniform(classifier, EVEN), "unclear")
-    return trial.comparison(alone, "classifier")
+    unclear = trial.comparison(Policy.uniform(classifier, EVEN), "unclear")
+    is_level = unclear.model_right >= unclear.classifier_right
+    if is_level and min(map(classifier.coverage_of, classifier.fields)) < 1:
+        return trial.comparison(Policy.uniform(classifier, STRONG), "unclear")
+    return unclear if is_level or len(usable) < _PLENTY else trial.comparison(alone, "classifier")
 
 
 class _Trial:
     def __init__(self, classifier: Classifier, ask: Ask) -> None:
         self._classifier, self._ask = classifier, ask
-        self.tried: list[int] = []
+        self._tried: list[int] = []
         self._beliefs = np.zeros(classifier.held_out_logits.shape)
 
-    def may_help(self, examples: Indexes, first_look: int, rival: Indexes) -> bool:
+    def may_help(self, examples: Indexes, first_look: int, against: Indexes) -> bool:
         """Ask about ever more of the examples, until the model is ruled out.
 
         That takes both too small a gain, and an accuracy clearly below the classifier's on the
-        `rival` examples.
+        examples that the model is measured `against`. Labels without examples count as missed.
         """
         asked = 0
         while asked < len(examples):
             new = examples[asked : max(first_look, 2 * asked)]
             self._beliefs[new] = self._ask(new)
-            self.tried += new.tolist()
+            self._tried += self._answered(new).tolist()
             asked += len(new)
-            so_far = examples[:asked]
+            if not len(so_far := self._answered(examples[:asked])):
+                return False
             is_worse = all(
                 _upper_bound(self._right(each, so_far, MODEL_ALONE))
-                < self._right(each, rival, CLASSIFIER_ALONE).mean()
+                < self._right(each, against, CLASSIFIER_ALONE).mean()
+                * self._classifier.coverage_of(each)
                 for each in self._classifier.fields
             )
-            if is_worse and self.gain(so_far) < _USEFUL * asked:
+            if is_worse and self.gain(so_far) < _USEFUL * len(so_far):
                 return False
         return True
 
+    def _answered(self, examples: Indexes) -> Indexes:
+        return np.asarray(examples[~np.isnan(self._beliefs[examples, 0])])
+
     def gain(self, examples: Indexes) -> int:
         """Return how many more examples are right with the model's help, in the best field."""
-        return max(int(self._best(each, examples)[1].sum()) for each in self._classifier.fields)
+        return max(
+            int(self._best(each, self._answered(examples))[1].sum())
+            for each in self._classifier.fields
+        )
 
     def proven_policy(self, threshold: float) -> Policy | None:
         """Return a policy in which the model counts for the fields where its gain is no chance."""
-        weighings, fields, tried = [], [], np.array(self.tried)
+        weighings, fields, tried = [], [], np.array(self._tried)
         for each in self._classifier.fields:
             weighing, gains = self._best(each, tried)
             is_proven = gains.sum() > _DEVIATIONS * sqrt(np.abs(gains).sum())
@@ -151,7 +164,7 @@ class _Trial:
     def comparison(
         self, policy: Policy, outcome: Literal["classifier", "doubtful", "all", "unclear"]
     ) -> Comparison:
-        classifier, tried = self._classifier, self.tried
+        classifier, tried = self._classifier, self._tried
         logits, targets = classifier.held_out_logits[tried], classifier.held_out_targets[tried]
         alone = (Policy.uniform(classifier, how) for how in (CLASSIFIER_ALONE, MODEL_ALONE))
         answers = (chosen_labels(p.decide(logits, self._beliefs[tried])) for p in (*alone, policy))
@@ -180,21 +193,21 @@ def _upper_bound(right: Indexes) -> float:
     return share + 2 * sqrt(share * (1 - share) / (len(right) + 4))
 
 
-def weighing_without_truth(logits: Matrix, beliefs: Matrix, when_reversed: Matrix) -> Weighing:
+def weighing_without_truth(logits: Matrix, *beliefs: Matrix) -> Weighing:
     """Choose a field's weighing from a sample of rows whose true labels are unknown.
 
+    The first `beliefs` are as the model is asked in earnest, and the others in other ways, such as
+    with the labels reversed. A model that keeps its answers is steady, and others are guessing.
     Vectors that can read the rows rank the model's answer for a row higher than its answers for
-    other rows. If they don't, as in a language that the embedder doesn't know, they are ignored.
-    A model whose answers change with the order of the labels is guessing, and counts for little.
+    other rows. That fails in a language that the embedder doesn't know.
     """
-    answers = beliefs.argmax(axis=1)
-    ranks = np.argsort(np.argsort(-logits, axis=1, kind="stable"), axis=1)
+    is_answered = ~np.isnan(np.sum(beliefs, axis=(0, 2)))
+    if not is_answered.any():
+        return LIGHT
+    answers, *others = (each[is_answered].argmax(axis=1) for each in beliefs)
+    ranks = np.argsort(np.argsort(-logits[is_answered], axis=1, kind="stable"), axis=1)
     nearness = 1 / (1 + ranks[:, answers])
     excess = nearness.diagonal().mean() - nearness.mean()
-    is_chance = excess <= _DEVIATIONS * nearness.std() / sqrt(len(answers))
-    is_large = len(answers) >= FEWEST_SAMPLED
-    if is_large and len(set(answers.tolist())) <= 2:  # The model doesn't read, or can't answer.
-        return LIGHT
-    if is_large and is_chance:
-        return MODEL_ALONE
-    return STRONG if (answers == when_reversed.argmax(axis=1)).mean() >= _CONSISTENT else LIGHT
+    can_read = excess > _DEVIATIONS * nearness.std() / sqrt(len(answers))
+    is_steady = np.all([answers == each for each in others], axis=0).mean() >= _CONSISTENT
+    return MODEL_ALONE if not can_read else STRONG if is_steady else LIGHT

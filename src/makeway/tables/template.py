@@ -79,6 +79,10 @@ class RowTemplate:
         """The words before the first placeholder, and the words after the last."""
         return (str(self._parts[0]), str(self._parts[-1])) if self.used else ("", "")
 
+    @property
+    def is_one_cell(self) -> bool:
+        return sum(isinstance(part, int) for part in self._parts) == 1
+
     def within_frame(self, filled: str) -> str:
         before, after = self.frame
         return filled.removeprefix(before).removesuffix(after)

@@ -8,8 +8,8 @@ from math import exp, log
 from statistics import mean, median, quantiles
 from typing import Any
 
+from makeway.jobs.answer_form import yes_and_no
 from makeway.jobs.tasks.votes import Scores
-from makeway.jobs.wording import yes_and_no
 from makeway.protocol.constraint import Labels
 from makeway.tables.cells import label_text, plain_name
 
@@ -48,8 +48,9 @@ def _towards_yes(rows: list[list[float]], yes: int, no: int) -> list[float]:
 
 
 def _among(rows: list[list[float]], labels: list[Any]) -> list[float]:
-    floor = max(_FLOOR / len(labels), _LEAST_FLOOR)
-    means = [mean(column) + floor for column in zip(*rows, strict=True)]
+    """The fewer the labels, the likelier the probes deserve one, and the less is corrected."""
+    floor, given = max(_FLOOR / len(labels), _LEAST_FLOOR), list(map(mean, zip(*rows, strict=True)))
+    means = [max(own + floor, max(given) / len(labels) ** 2) for own in given]
     is_catch_all = [plain_name(label_text(label)) in _CATCH_ALLS for label in labels]
     specific = [own for own, general in zip(means, is_catch_all, strict=True) if not general]
     usual = median(specific or means)

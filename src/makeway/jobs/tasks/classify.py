@@ -70,7 +70,7 @@ class ClassifyTask(GenerateTask):
         return [*[None] * (apart != self.form.names), *apart]
 
     def requests(self, question: Question, run: Run, votes: range | None = None) -> list[Request]:
-        if question.settled:
+        if question.settled is not None:
             return [self.request(question, run)]
         return [
             self._scored(self.request(question, run, vote, part), run)

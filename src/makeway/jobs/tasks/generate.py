@@ -45,7 +45,7 @@ class Question:
     hint: str = ""
     """Words to put before the prompt."""
     settled: dict[str, Any] | None = None
-    """The fields whose values the model must write as they are given here."""
+    """The labels that the model must write as they are given here. It must leave out the others."""
 
 
 _SharedParts = tuple[list[Message], Sampling, Constraint | None]
@@ -119,7 +119,7 @@ class GenerateTask(TableTask[BatchOptions]):
         earlier, sampling, constraint = self._shared[vote, apart]
         if question.examples is not None:
             earlier = self._earlier_messages(question.examples, wording, vote, apart)
-        if question.settled and constraint:
+        if question.settled is not None and constraint:
             constraint = replace(constraint, value=self._schema_with(question.settled))
         content: Any = question.hint * (apart is None) + wording.reworded(question.asked)
         if images := question.images:
@@ -165,7 +165,9 @@ class GenerateTask(TableTask[BatchOptions]):
         root = {key: own for key, own in self.form.schema.items() if key != "$ref"} | self.form.root
         fixed = {name: {"const": value} for name, value in settled.items()}
         required = list(dict.fromkeys([*root.get("required", ()), *settled]))
-        return root | {"properties": root["properties"] | fixed, "required": required}
+        left_out = self.form.learnable.keys() - settled.keys()
+        kept = {name: own for name, own in root["properties"].items() if name not in left_out}
+        return root | {"properties": kept | fixed, "required": required}
 
     def _attempt(self, row: Row, run: Run) -> Attempt:
         question = Question(self.asked(row.content), row.images)
@@ -200,10 +202,27 @@ class GenerateTask(TableTask[BatchOptions]):
         cells: list[Cell] = row.content
         if (column := self.truncated_column) is None:
             return None
-        text, ctx = as_text(cells[column]), run.backend.info.ctx
+
+        def with_text(text: str) -> str:
+            return str(self.asked([*cells[:column], text, *cells[column + 1 :]]))
+
+        return self._cut_to_fit(question, as_text(cells[column]), with_text, run)
+
+    def fitted(self, question: Question, run: Run) -> Question:
+        """If rows are shortened, also shorten this question, whose cells are unknown."""
+        if self.truncated_column is None or not self.prompt:
+            return question
+        text, frame = self.prompt.within_frame(question.asked), self.prompt.frame
+        asked = self._cut_to_fit(question, text, lambda kept: kept.join(frame), run)
+        return replace(question, asked=asked or question.asked)
+
+    def _cut_to_fit(
+        self, question: Question, text: str, with_text: Callable[[str], str], run: Run
+    ) -> str | None:
+        ctx = run.backend.info.ctx
 
         def cut(length: int) -> str:
-            return str(self.asked([*cells[:column], text[:length], *cells[column + 1 :]]))
+            return with_text(text[:length])
 
         def needed(length: int) -> int:
             requests = self.requests(replace(question, asked=cut(length)), run, range(1))

@@ -116,7 +116,7 @@ class Preparation:
     def answers_of(self, backend: Backend, requests: list[Request]) -> list[Answer]:
         """Send requests together. A request is sent again if the model was busy or crashed."""
         answers, crashes = self._sent(backend, requests), 0
-        while lost := [at for at, answer in enumerate(answers) if _is_lost(answer.done)]:
+        while lost := [at for at, answer in enumerate(answers) if is_lost(answer.done)]:
             errors = [answers[at].done.error for at in lost]
             crashes += any(isinstance(error, UnavailableError) for error in errors)
             if crashes > _MOST_CRASHES:
@@ -158,7 +158,8 @@ class Preparation:
                 raise _Abandoned
 
 
-def _is_lost(done: Done) -> bool:
+def is_lost(done: Done) -> bool:
+    """Whether a request ended through no fault of its own, and should be sent again."""
     return done.finish_reason == "cancelled" or isinstance(
         done.error, UnavailableError | OverloadedError
     )

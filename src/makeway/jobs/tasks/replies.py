@@ -12,29 +12,28 @@ from makeway.protocol.request import Request
 
 class Replies:
     def __init__(self, run: Run) -> None:
-        self.memos, self._model = Memos(run.store, run.job), run.job.model
+        self.memos, self._models = Memos(run.store, run.job), (run.job.model, run.job.projector)
 
     def recalled(self, requests: list[Request]) -> list[Answer | None]:
         keys = list(map(self._key, requests))
-        found = self.memos.find(list(filter(None, keys)))
+        found = self.memos.find(keys)
         return [_answer(found[key]) if key in found else None for key in keys]
 
     def worth_keeping(self, requests: list[Request], answers: list[Answer]) -> dict[bytes, bytes]:
         return {
             key: json.dumps([answer.text, answer.label_scores]).encode()
             for key, answer in zip(map(self._key, requests), answers, strict=True)
-            if key and answer.done.finish_reason == "stop"
+            if answer.done.finish_reason == "stop"
         }
 
     def _key(self, request: Request) -> bytes:
-        """A request with an image has no key, and is not kept."""
         chat, constraint = request.prompt, request.constraint
-        if not isinstance(chat, Conversation) or chat.images:
-            return b""
+        assert isinstance(chat, Conversation)
+        images = [image.digest.hex() for image in chat.images]
         messages = [(message.role, message.content) for message in chat.messages]
         form = constraint and (constraint.kind, constraint.value, constraint.instruction)
         settings = request.sampling.model_dump(), chat.reasoning_effort, request.labels
-        return memo_key(self._model, messages, form, settings)
+        return memo_key(self._models, images, messages, form, settings)
 
 
 def _answer(memo: bytes) -> Answer:

@@ -11,7 +11,7 @@ from makeway.server.web.form import MOST_CORRECTIONS
 from makeway.server.web.sources import shown
 from makeway.tables.cells import as_text, label_text
 
-MOST_SHOWN = 20
+_MOST_WITHOUT_CLASSIFIER = 20
 """The most examples of a job whose every prompt has them all. They must leave the row room."""
 
 
@@ -44,7 +44,9 @@ def examples_of(store: JobStore, job: Job) -> list[Json]:
     task, corrections = chat_task_of(job), Corrections(store, job).all()
     answers, used = Answers(store, job), task.used_columns
     most = (
-        MOST_CORRECTIONS if task.form.learnable and task.options.method != "model" else MOST_SHOWN
+        MOST_CORRECTIONS
+        if task.form.learnable and task.options.method != "model"
+        else _MOST_WITHOUT_CLASSIFIER
     )
     changed: dict[str, Json] = {}
     confirmed: dict[str, Json] = {}

@@ -9,8 +9,8 @@ from makeway.jobs.rows import Row, has_answer
 from makeway.jobs.store.answers import Answers, Finished
 from makeway.jobs.tasks.classify import ClassifyTask
 from makeway.jobs.tasks.learning import findings
-from makeway.jobs.tasks.learning.lessons import Lessons
 from makeway.jobs.tasks.learning.text_vectors import STORED
+from makeway.jobs.tasks.learning.training_set import TrainingSet
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.learn import Indexes, Targets
 from makeway.learn.agreement import Certificate, Certifier
@@ -20,14 +20,14 @@ _PAGE = 2048
 
 
 class Agreeing:
-    def __init__(self, task: ClassifyTask, lessons: Lessons, work: Preparation) -> None:
-        self._task, self._lessons, self._work = task, lessons, work
+    def __init__(self, task: ClassifyTask, training: TrainingSet, work: Preparation) -> None:
+        self._task, self._training, self._work = task, training, work
         self._answers = Answers(work.run.store, work.run.job)
         self._positions: list[int] = []
 
     def run(self, share: float, is_eligible: Callable[[Row], bool]) -> None:
         """Rows that are not eligible, or all if nothing is certified, are left open."""
-        work, run, lessons = self._work, self._work.run, self._lessons
+        work, run, training = self._work, self._work.run, self._training
         self._answers.withdraw("classifier")  # A failed row's second try may change the course.
         run.store.note_findings(run.job, {})
         with tempfile.TemporaryFile(dir=run.store.database.folder) as file:
@@ -35,7 +35,7 @@ class Agreeing:
             while page := self._answers.distinct_rows(after):
                 rows, after = list(filter(is_eligible, page)), page[-1].position
                 prompts = [self._task.asked(row.content) for row in rows]
-                file.write(self._lessons.vectors_of(prompts).tobytes())
+                file.write(self._training.vectors_of(prompts).tobytes())
                 self._positions += [row.position for row in rows]
             if not self._positions:
                 return
@@ -44,7 +44,7 @@ class Agreeing:
             copies = np.array([1 + repeats.get(position, 0) for position in self._positions])
             certifier = Certifier(
                 *(vectors, copies, share, self._ask),
-                *(list(lessons.space.fields.values()), lessons.taught, lessons.names),
+                *(list(training.space.fields.values()), training.solved, training.names),
                 pause=work.make_way,
                 on_stage=lambda stage: setattr(work, "stage", stage),
             )
@@ -59,14 +59,14 @@ class Agreeing:
 
     def _ask(self, indexes: Indexes) -> list[Targets | None]:
         return [
-            self._lessons.space.targets_of(self._task.form.given(result))
+            self._training.space.targets_of(self._task.form.given(result))
             if has_answer(result)
             else None
             for result in self._work.results_of(self._rows(indexes))
         ]
 
     def _rare_labels(self, certifier: Certifier) -> list[str]:
-        space = self._lessons.space
+        space = self._training.space
         given = (own for own in certifier.answers.values() if own is not None)
         counts = sum(given, np.zeros(space.width, int))
         return [
@@ -83,6 +83,6 @@ class Agreeing:
             self._work.make_way()
             page = rest[start : start + _PAGE]
             decisions = classifier.decide(classifier.logits(certifier.vectors[page]))
-            verdicts = (self._lessons.space.verdict_of(decisions, at) for at in range(len(page)))
+            verdicts = (self._training.space.verdict_of(decisions, at) for at in range(len(page)))
             pairs = zip(self._rows(page), verdicts, strict=True)
             self._answers.record([Finished(r, False, self._task.result_of(v)) for r, v in pairs])

@@ -32,6 +32,8 @@ def after_comparison(comparison: Comparison, classifier: Classifier) -> str:
         f"of {tried} held-out examples, doubtful ones first, the classifier got {by_classifier} "
         f"right and the model {by_model}"
     )
+    if not tried:
+        return f"The classifier gives every label, as the model fails. {_accuracy(classifier)}"
     is_alone = set(policy.weighings) == {MODEL_ALONE}
     choice = {
         "classifier": "The classifier gives every label, as the model doesn't help",
@@ -46,8 +48,8 @@ def after_comparison(comparison: Comparison, classifier: Classifier) -> str:
 def without_comparison(weighing: Weighing, examples: int) -> str:
     if weighing == MODEL_ALONE:
         return (
-            "The model answers every row, because the embedding model's guesses have nothing in "
-            "common with the model's. For a language other than English, see --embedder."
+            "The model answers every row, because the embedding model's guesses aren't shown to "
+            "agree with the model's. For a language other than English, see --embedder."
         )
     why = "there are no examples to test them on"
     if examples:
@@ -58,7 +60,9 @@ def without_comparison(weighing: Weighing, examples: int) -> str:
 
 def _accuracy(classifier: Classifier) -> str:
     count, accuracy = len(classifier.held_out_targets), classifier.held_out_accuracy
-    return f"The classifier got {accuracy:.0%} of {count:,} held-out examples right."
+    untaught = int((~classifier.held_out_targets.any(axis=0)).sum())
+    missing = f" None of those has {untaught} of the labels." * bool(untaught)
+    return f"The classifier got {accuracy:.0%} of {count:,} held-out examples right.{missing}"
 
 
 def of_agreement(

@@ -1,77 +1,115 @@
-"""Choose the examples that the model is shown, where it can't be shown them all."""
+"""Choose the examples that the model is shown, where it can't be shown them all.
+
+There are three manners. With `shared`, every row gets the same few examples, which are read only
+once. With `nearest`, a row gets its nearest examples as earlier turns. With `hint`, a row is
+preceded by its likeliest labels, each with its nearest example. Among many labels, that serves a
+small model far better than turns, whose last answer it would repeat.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
+from typing import Literal
 
 import numpy as np
 
+from makeway.jobs.answer_form import AnswerForm, yes_and_no
 from makeway.jobs.options import Example
-from makeway.jobs.tasks.learning.label_space import LabelSpace
+from makeway.jobs.tasks.generate import Question
+from makeway.jobs.tasks.learning.training_set import TrainingSet
 from makeway.learn import Indexes, Matrix, Vectors
-from makeway.learn.classifier import Examples
 from makeway.learn.neighbours import nearest
+from makeway.learn.policy import FEWEST_HELD_OUT
 from makeway.tables.cells import label_text
 
+MOST_SHARED, MOST_ALONE = 16, 32
+"""The most examples that all rows share: beside a classifier, and where the model answers alone."""
 _NEAREST, _LIKELIEST, _LONGEST_IN_A_HINT = 8, 4, 300
-_CHARACTERS_FOR_A_TOKEN_OF_CONTEXT = 2
+_BYTES_FOR_A_TOKEN_OF_CONTEXT, _BYTES_AROUND_AN_EXAMPLE = 2, 80
 """Examples take about half of the context at most."""
 
 
-def spread_over_answers(examples: list[Example], count: int, ctx: int) -> list[Example]:
-    """Return the first example of each answer, then the second, and so on, in their own order."""
-    by_answer = defaultdict(list)
+def guide_for(form: AnswerForm, training: TrainingSet, method: str, ctx: int) -> "Guide":
+    count = len(training.examples)
+    if form.has_only_labels and form.has_many_labels and count >= FEWEST_HELD_OUT:
+        return Guide(training, "hint", ctx)
+    if count > MOST_SHARED and (method == "model" or not form.has_only_labels):
+        return Guide(training, "nearest", ctx)
+    shared = shared_examples(form, training.in_given_order, ctx, MOST_SHARED)
+    return Guide(training, "shared", ctx, shared)
+
+
+def shared_examples(
+    form: AnswerForm, answers: dict[str, str], ctx: int, most: int
+) -> list[Example]:
+    """Return the first example of each answer, then the second, and so on, in their own order.
+
+    A yes/no question gets no examples, since a small model then answers at chance.
+    """
+    is_yes_or_no = not form.label_lists and all(map(yes_and_no, form.labels.values()))
+    if form.has_only_labels and is_yes_or_no:
+        return []
+    examples, by_answer = list(answers.items()), defaultdict(list)
     for at, (_, answer) in enumerate(examples):
         by_answer[answer].append(at)
     in_turn = (at for at in chain(*zip_longest(*by_answer.values())) if at is not None)
-    return [examples[at] for at in sorted(_fitting(examples, in_turn, count, ctx))]
+    return [examples[at] for at in sorted(_fitting(examples, in_turn, most, ctx))]
 
 
 def _fitting(examples: list[Example], wanted: Iterable[int], count: int, ctx: int) -> list[int]:
-    chosen, room = list[int](), _CHARACTERS_FOR_A_TOKEN_OF_CONTEXT * ctx
+    chosen, room = list[int](), _BYTES_FOR_A_TOKEN_OF_CONTEXT * ctx
     for at in wanted:
-        if len(chosen) < count and (length := sum(map(len, examples[at]))) <= room:
+        size = _BYTES_AROUND_AN_EXAMPLE + len("".join(examples[at]).encode(errors="replace"))
+        if size <= room:
             chosen.append(at)
-            room -= length
+            room -= size
+        if len(chosen) == count:
+            break
     return chosen
 
 
 @dataclass(frozen=True)
 class Guide:
-    """Finds a row's nearest examples. A row that is itself an example is `held_out` of them."""
-
-    examples: list[Example]
-    taught: Examples
-    space: LabelSpace
-    text_of: Callable[[str], str]
+    training: TrainingSet
+    manner: Literal["shared", "nearest", "hint"]
     ctx: int
+    shared: list[Example] = field(default_factory=list)
 
-    def nearest_examples(self, vector: Vectors, held_out: int | None) -> list[Example]:
+    def question(
+        self, asked: str, vector: Vectors, logits: Matrix, held_out: int | None
+    ) -> Question:
+        """If the row is itself an example, `held_out` is its index, and it is not shown itself."""
+        if self.manner == "nearest":
+            return Question(asked, examples=self._nearest_examples(vector, held_out))
+        return Question(
+            asked, hint=self._hint(vector, logits, held_out) if self.manner == "hint" else ""
+        )
+
+    def _nearest_examples(self, vector: Vectors, held_out: int | None) -> list[Example]:
         """The nearest example comes last, just before the row."""
-        near = nearest(self.taught.vectors, vector, _NEAREST + 1).tolist()
+        examples = self.training.examples
+        near = nearest(self.training.solved.vectors, vector, _NEAREST + 1).tolist()
         others = (at for at in near if at != held_out)
-        return [self.examples[at] for at in _fitting(self.examples, others, _NEAREST, self.ctx)][
-            ::-1
-        ]
+        return [examples[at] for at in reversed(_fitting(examples, others, _NEAREST, self.ctx))]
 
-    def hint(self, vector: Vectors, logits: Matrix, held_out: int | None) -> str:
-        """Name the likeliest labels with their nearest examples. The others stay allowed."""
-        lines = []
-        for name, field in self.space.fields.items():
-            of_field = f' for "{name}"' if len(self.space.fields) > 1 else ""
+    def _hint(self, vector: Vectors, logits: Matrix, held_out: int | None) -> str:
+        """Labels that the hint doesn't name stay allowed."""
+        lines, space = [], self.training.space
+        for name, own in space.fields.items():
+            of_field = f' for "{name}"' if len(space.fields) > 1 else ""
             lines.append(f"The likeliest labels{of_field}, each with an example:")
-            for at in np.argsort(-logits[field.columns], kind="stable")[:_LIKELIEST].tolist():
-                own = self.taught.targets[:, field.columns.start + at].nonzero()[0]
-                if self.space.is_label(label := self.space.labels[name][at]):
-                    lines.append(
-                        f"- {label_text(label)}{self._quoted(own[own != held_out], vector)}"
-                    )
+            for at in np.argsort(-logits[own.columns], kind="stable")[:_LIKELIEST].tolist():
+                having = self.training.solved.targets[:, own.columns.start + at].nonzero()[0]
+                if space.is_label(label := space.labels[name][at]):
+                    example = self._quoted(having[having != held_out], vector)
+                    lines.append(f"- {label_text(label)}{example}")
         return "\n".join(lines) + "\n\n"
 
     def _quoted(self, candidates: Indexes, vector: Vectors) -> str:
         if not len(candidates):
             return ""
-        (at,) = candidates[nearest(self.taught.vectors[candidates], vector, 1)]
-        text = " ".join(self.text_of(self.examples[at][0]).split())
+        training = self.training
+        (at,) = candidates[nearest(training.solved.vectors[candidates], vector, 1)]
+        text = " ".join(training.text_of(training.examples[at][0]).split())
         return f': "{text[:_LONGEST_IN_A_HINT]}{"..." * (len(text) > _LONGEST_IN_A_HINT)}"'

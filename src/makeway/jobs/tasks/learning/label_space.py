@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from makeway.jobs.answer_form import AnswerForm
+from makeway.jobs.answer_form import AnswerForm, words_of
 from makeway.jobs.tasks.classify import Verdict
 from makeway.jobs.tasks.votes import index_of
-from makeway.jobs.wording import yes_and_no
 from makeway.learn import Matrix, Targets
 from makeway.learn.fields import Decisions, Field, OneOf, SetOf
 
@@ -55,10 +54,9 @@ class LabelSpace:
         """Return the labels' names and descriptions as texts, each with its label."""
         texts, columns = [], []
         for name, field in self.fields.items():
-            has_meaning = not yes_and_no(self._form.learnable[name])
-            descriptions = self._form.descriptions_of(name)
-            for column, label in enumerate(self.labels[name], field.columns.start):
-                words = label.replace("_", " ") if isinstance(label, str) and has_meaning else ""
+            labels, descriptions = self._form.learnable[name], self._form.descriptions_of(name)
+            pairs = zip(labels, words_of(labels), strict=True)
+            for column, (label, words) in enumerate(pairs, field.columns.start):
                 own = [text for text in (words, descriptions.get(repr(label), "")) if text.strip()]
                 texts += own
                 columns += [column] * len(own)

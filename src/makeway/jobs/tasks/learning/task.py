@@ -6,12 +6,10 @@ answers to all rows that the model is not needed for. The runner then asks the m
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from makeway.errors import OptionError
-from makeway.jobs.options import MOST_SHOWN
 from makeway.jobs.rows import Row
 from makeway.jobs.store.answers import Answers, Finished
 from makeway.jobs.tasks.base import Attempt
@@ -19,39 +17,30 @@ from makeway.jobs.tasks.classify import ClassifyTask, Verdict
 from makeway.jobs.tasks.generate import Conclusion, GenerateTask, Question
 from makeway.jobs.tasks.learning import findings
 from makeway.jobs.tasks.learning.agreeing import Agreeing
-from makeway.jobs.tasks.learning.guidance import Guide, spread_over_answers
+from makeway.jobs.tasks.learning.choosing import SAMPLE, Choosing
+from makeway.jobs.tasks.learning.guidance import MOST_ALONE, Guide, guide_for, shared_examples
 from makeway.jobs.tasks.learning.label_space import LabelSpace
-from makeway.jobs.tasks.learning.lessons import Lessons
+from makeway.jobs.tasks.learning.training_set import TrainingSet
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.replies import Replies
 from makeway.jobs.tasks.run import Run
-from makeway.jobs.wording import is_binary
-from makeway.learn import Indexes, Matrix, Vectors
+from makeway.learn import Matrix
 from makeway.learn.classifier import Classifier
-from makeway.learn.fields import CLASSIFIER_ALONE, EVEN, Weighing
-from makeway.learn.policy import Policy, can_compare, compare, weighing_without_truth
+from makeway.learn.fields import CLASSIFIER_ALONE
+from makeway.learn.policy import Policy
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.request import Request
 
-_SHARED, _SHARED_WITHOUT_VECTORS = 16, 32
-"""How many examples all rows share, at most."""
-_FIRST_LOOK, _SAMPLE = 24, 48
 _ANSWER_TOKENS = 64
 
 
-class _Learnt(NamedTuple):
-    lessons: Lessons
-    guide: Guide
-    classifier: Classifier | None
-    """There is no classifier if the answer has no labels."""
-
-
 class LearnTask(ClassifyTask):
-    _learnt: _Learnt | None = None
+    _guide: Guide | None = None
+    _classifier: Classifier | None = None
+    """There is no classifier if the answer has no labels."""
     _policy: Policy | None = None
     """Without a policy, the model's answer stands alone."""
-    _gives_hints = _shows_nearest = False
     _known: dict[str, str]
     """The answers of the examples, by their prompts. Of two equal examples, the later counts."""
 
@@ -73,158 +62,87 @@ class LearnTask(ClassifyTask):
         return True
 
     def prepare(self, work: Preparation) -> None:
-        run, ctx = work.run, work.run.backend.info.ctx
-        self.examples = run.store.examples(run.job)
-        self._known = dict(self.examples)
-        distinct = list(self._known.items())
-        if run.job.embedder is None or self.options.agree:
-            self._shown = self.examples
-            if len(distinct) > (MOST_SHOWN if self.options.agree else _SHARED_WITHOUT_VECTORS):
-                self._shown = spread_over_answers(distinct, _SHARED_WITHOUT_VECTORS, ctx)
+        run, share = work.run, self.options.agree
+        self._known = dict(run.store.examples(run.job))
+        if share or run.job.embedder is None:
+            self._shown = shared_examples(self.form, self._known, run.backend.info.ctx, MOST_ALONE)
             if run.job.embedder is None:
-                self._say(run, findings.without_embedder(len(self._shown), len(distinct)))
+                self._say(run, findings.without_embedder(len(self._shown), len(self._known)))
             self._measure_bias(work)
-        if run.job.embedder is not None and self.prompt:
-            lessons = Lessons(work, self.form, self._known, self.prompt.within_frame)
-            if self.options.agree:
-                Agreeing(self, lessons, work).run(self.options.agree, self._is_new_text)
-            else:
-                self._learn(lessons, work)
-                self._fill_in(work)
+        if run.job.embedder is None or not self.prompt:
+            return
+        training = TrainingSet(work, self.form, self._known, self.prompt.within_frame)
+        if share:
+            Agreeing(self, training, work).run(share, self._is_for_classifier)
+        else:
+            self._guide = guide_for(self.form, training, self.options.method, run.backend.info.ctx)
+            self._learn(self._guide, work)
+            self._fill_in(training, work)
 
     def _say(self, run: Run, sentence: str) -> None:
         run.store.note_findings(run.job, {"method": sentence})
 
-    def _learn(self, lessons: Lessons, work: Preparation) -> None:
-        run, form, method = work.run, self.form, self.options.method
-        work.stage, count, ctx = "training the classifier", len(self._known), run.backend.info.ctx
-        classifier = lessons.classifier() if form.learnable else None
-        guide = Guide(lessons.examples, lessons.taught, lessons.space, lessons.text_of, ctx)
-        self._learnt = _Learnt(lessons, guide, classifier)
-        has_many = form.has_only_labels and form.has_many_labels
-        if count > _SHARED and not has_many and (method == "model" or not form.has_only_labels):
-            self._shows_nearest = True
-        elif not has_many and not (form.has_only_labels and self._is_binary):
-            self._shown = spread_over_answers(list(self._known.items()), _SHARED, ctx)
-        if classifier is None or method == "model":
-            self._gives_hints = has_many
-            return
-        if method == "classifier":
+    def _learn(self, guide: Guide, work: Preparation) -> None:
+        run, method = work.run, self.options.method
+        work.stage, self._shown = "training the classifier", guide.shared
+        self._classifier = classifier = guide.training.classifier() if self.form.learnable else None
+        if classifier and method == "classifier":
             self._policy = Policy.uniform(classifier, CLASSIFIER_ALONE)
-            self._say(run, findings.as_ordered(classifier, count))
-            return
-        held_out = lessons.examples[: len(classifier.held_out_targets)]
-        usable = np.flatnonzero([example not in self._shown for example in held_out])
-        is_comparable = can_compare(classifier, len(usable))
-        self._gives_hints = has_many and is_comparable
-        if not (self._gives_hints or self._shows_nearest):
-            self._measure_bias(work)
-        if is_comparable:
-            work.stage = "comparing the classifier with the model"
-            first_look = _FIRST_LOOK * (1 if self._gives_hints or self._shows_nearest else 2)
-            ask = partial(self._beliefs_on_examples, self._learnt, work)
-            comparison = compare(classifier, usable, ask, first_look)
-            self._policy = comparison.policy
-            self._say(run, findings.after_comparison(comparison, classifier))
-        else:
-            weighing = self._weighing_by_sample(lessons, classifier, work) if has_many else EVEN
-            self._policy = Policy.uniform(classifier, weighing)
-            self._say(run, findings.without_comparison(weighing, count))
+            self._say(run, findings.as_ordered(classifier, len(self._known)))
+        elif classifier and method == "auto":
+            if guide.manner == "shared":  # The probes can't have examples of their own.
+                self._measure_bias(work)
+            sample = filter(self._is_for_classifier, Answers(run.store, run.job).sample(SAMPLE))
+            self._policy, sentence = Choosing(self, guide, classifier, work).policy(list(sample))
+            self._say(run, sentence)
 
-    @property
-    def _is_binary(self) -> bool:
-        """A small model answers a question with two labels worse if it is shown examples."""
-        return not self.form.label_lists and all(map(is_binary, self.form.labels.values()))
-
-    def _question(
-        self, asked: str, vector: Vectors, logits: Matrix, held_out: int | None
-    ) -> Question:
-        assert self._learnt
-        guide = self._learnt.guide
-        return Question(
-            asked,
-            examples=guide.nearest_examples(vector, held_out) if self._shows_nearest else None,
-            hint=guide.hint(vector, logits, held_out) if self._gives_hints else "",
-        )
-
-    def _beliefs_on_examples(self, learnt: _Learnt, work: Preparation, chosen: Indexes) -> Matrix:
-        lessons, classifier = learnt.lessons, learnt.classifier
-        assert classifier
-        questions = [
-            self._question(
-                lessons.examples[at][0],
-                lessons.taught.vectors[at],
-                classifier.held_out_logits[at],
-                at,
-            )
-            for at in chosen.tolist()
-        ]
-        return self._beliefs(lessons.space, questions, None, work)
-
-    def _beliefs(
-        self, space: LabelSpace, questions: list[Question], votes: range | None, work: Preparation
-    ) -> Matrix:
-        """A question that the model fails on gets no belief in any label."""
-        beliefs = np.zeros((len(questions), space.width))
-        for at, answers in enumerate(self.answers_to(questions, work, votes)):
-            if answers:
-                verdict = self.verdict_of(answers, work.run, is_corrected=votes is None)
-                beliefs[at] = space.beliefs_of(verdict)
-        return beliefs
-
-    def _weighing_by_sample(
-        self, lessons: Lessons, classifier: Classifier, work: Preparation
-    ) -> Weighing:
-        rows = filter(self._is_new_text, Answers(work.run.store, work.run.job).sample(_SAMPLE))
-        prompts = [self.asked(row.content) for row in rows]
-        if not (prompts and work.run.job.wording.choices):
-            return EVEN
-        work.stage, questions = "trying the model on a sample", list(map(Question, prompts))
-        orders = (self._beliefs(lessons.space, questions, range(n, n + 1), work) for n in (0, 1))
-        return weighing_without_truth(classifier.logits(lessons.vectors_of(prompts)), *orders)
-
-    def _is_new_text(self, row: Row) -> bool:
-        """Whether the row is one for the classifier: readable text, and not an example."""
+    def _is_for_classifier(self, row: Row) -> bool:
+        """Whether the row is readable text, and not an example."""
         cells = row.content
         if row.images or self.skips(cells) or self.fault(cells, None):
             return False
         return not (self.learnt_names and self.asked(cells) in self._known)
 
-    def _fill_in(self, work: Preparation) -> None:
-        assert self._learnt
-        (lessons, _, classifier), policy = self._learnt, self._policy
+    def _fill_in(self, training: TrainingSet, work: Preparation) -> None:
+        classifier, policy = self._classifier, self._policy
         work.stage, after = "embedding and classifying the rows", -1
         answers = Answers(work.run.store, work.run.job)
         while page := answers.open_rows(after):
             work.make_way()
-            rows, after = list(filter(self._is_new_text, page)), page[-1].position
-            vectors = lessons.vectors_of([self.asked(row.content) for row in rows])
+            rows, after = list(filter(self._is_for_classifier, page)), page[-1].position
+            vectors = training.vectors_of([self.asked(row.content) for row in rows])
             if classifier and policy and self.form.has_only_labels:
                 decisions = classifier.decide(classifier.logits(vectors))
                 settled = np.flatnonzero(~policy.asks(decisions)).tolist()
-                verdicts = ((rows[at], lessons.space.verdict_of(decisions, at)) for at in settled)
+                verdicts = ((rows[at], training.space.verdict_of(decisions, at)) for at in settled)
                 answers.record([Finished(row, False, self.result_of(v)) for row, v in verdicts])
 
     def _attempt(self, row: Row, run: Run) -> Attempt:
         asked = self.asked(row.content)
         if self.learnt_names and not row.images and asked in self._known:
             return _at_once(self._users_result(self._known[asked]))
-        if row.images or not self._learnt:
+        if row.images or not self._guide:
             return super()._attempt(row, run)
-        (lessons, _, classifier), policy = self._learnt, self._policy
-        vectors = lessons.vectors_of([asked])
+        training, classifier, policy = self._guide.training, self._classifier, self._policy
+        vectors = training.vectors_of([asked])
         logits = classifier.logits(vectors) if classifier else np.zeros((1, 0))
-        question = self._question(asked, vectors[0], logits[0], None)
+        question = self._guide.question(asked, vectors[0], logits[0], None)
         if not (classifier and policy):
             return self.asking(row, question, self._result, run)
         decisions = classifier.decide(logits)
-        own, is_doubtful = lessons.space.verdict_of(decisions, 0), policy.asks(decisions)[0]
-        if self.form.has_only_labels and not (is_doubtful and self._fits(question, run)):
+        own, is_doubtful = training.space.verdict_of(decisions, 0), policy.asks(decisions)[0]
+        if (
+            is_doubtful
+            and self.form.has_only_labels
+            and all(w.classifier for w in policy.weighings)
+        ):
+            is_doubtful = self._fits(question, run)
+        if self.form.has_only_labels and not is_doubtful:
             return _at_once(self.result_of(own))
         if is_doubtful:
-            return self.asking(row, question, partial(self._weighed, lessons.space, logits), run)
+            return self.asking(row, question, partial(self._weighed, training.space, logits), run)
         return self.asking(
-            row, replace(question, settled=own.values), partial(self._around, own), run
+            row, replace(question, settled=own.values), partial(self._with_free_fields, own), run
         )
 
     def _users_result(self, answer: str) -> Json:
@@ -265,7 +183,9 @@ class LearnTask(ClassifyTask):
         verdict.scores |= joint.scores
         return self.concluded(verdict, question, run)
 
-    def _around(self, settled: Verdict, _: Question, answers: list[Answer], run: Run) -> Json:
+    def _with_free_fields(
+        self, settled: Verdict, _: Question, answers: list[Answer], run: Run
+    ) -> Json:
         """Return the classifier's labels, with the other fields that the model wrote for them."""
         return self.result_of(replace(settled, values=self.values_of(answers[0], run)))
 

@@ -15,7 +15,7 @@ from makeway.learn import Targets, Vectors
 from makeway.learn.classifier import Classifier, Examples
 
 
-class Lessons:
+class TrainingSet:
     def __init__(
         self,
         work: Preparation,
@@ -26,6 +26,7 @@ class Lessons:
         """`answers` has each example's answer by its prompt. `text_of` finds a prompt's text."""
         self._work, self.text_of = work, text_of
         self.space, self._texts = LabelSpace(form), TextVectors(work)
+        self.in_given_order = answers
         self.examples: list[Example] = sorted(answers.items(), key=lambda each: memo_key(each[0]))
         """The order is as if random. An example that is added moves few others far."""
         work.stage = "embedding the examples"
@@ -39,15 +40,15 @@ class Lessons:
 
         targets = np.array([targets_of(answer) for _, answer in self.examples], bool)
         count = len(self.examples)
-        self.taught = Examples(vectors[:count], targets.reshape(count, self.space.width))
+        self.solved = Examples(vectors[:count], targets.reshape(count, self.space.width))
         self.names = Examples(vectors[count:], named)
 
     def vectors_of(self, prompts: list[str]) -> Vectors:
         return (
-            self._texts.of(list(map(self.text_of, prompts))) if prompts else self.taught.vectors[:0]
+            self._texts.of(list(map(self.text_of, prompts))) if prompts else self.solved.vectors[:0]
         )
 
     def classifier(self) -> Classifier:
         return Classifier(
-            list(self.space.fields.values()), self.taught, self.names, self._work.make_way
+            list(self.space.fields.values()), self.solved, self.names, self._work.make_way
         )
