@@ -94,7 +94,8 @@ def test_from_a_spreadsheet_to_a_spreadsheet(tmp_path, real_model, monkeypatch):
     *_, last = openpyxl.load_workbook("out.xlsx").active.values
     assert last == ("003", rows[3][4:], "Rome", True, None)
 
-    cut = makeway(*command, "-o", "cut.jsonl", "--limit", 1, "--max-tokens", 2)
+    free_text = [*command[:4], *command[6:]]
+    cut = makeway(*free_text, "-o", "cut.jsonl", "--limit", 1, "--max-tokens", 2)
     assert (cut.returncode, "cut off after 2 tokens" in cut.stderr) == (3, True)
 
 

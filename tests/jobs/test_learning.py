@@ -153,7 +153,7 @@ def test_yes_and_no_are_no_names_to_learn_from(store):
 
 
 def test_long_examples_are_shortened_as_rows_are(store):
-    rows = [f"{text} {'la ' * 1500}" for text in texts(24, topics=TOPICS[:2])]
+    rows = [f"{text} {'la ' * 3000}" for text in texts(24, topics=TOPICS[:2])]
     given = solved([(f"{text}!", topics_in(text)[0]) for text in rows])
     with bench_of(store, noise=60) as bench:
         found = bench.run(rows[:8], choice=TOPICS[:2], examples=given, truncate="text")

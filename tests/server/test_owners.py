@@ -138,6 +138,7 @@ def test_no_route_shows_or_changes_what_is_not_the_callers(server, stored, user_
         "input": "Repeat that.",
         "max_tokens": 1,
         "rows": [],
+        "examples": [],
         "field": "mood",
         "position": 0,
         "label": "a",

@@ -78,7 +78,7 @@ def test_pandas_keeps_its_index_and_types(server, capsys):
 
 
 def test_an_interrupted_call_goes_on(server, monkeypatch, capsys):
-    def interrupt(self, finished, failed):
+    def interrupt(self, finished, *rest):
         if finished:
             raise KeyboardInterrupt
 

@@ -31,7 +31,7 @@ FEWEST_HELD_OUT, _PLENTY = 20, 200
 shown to help is taken not to."""
 _MOST_TRIED = 96
 """The most doubtful examples that the model is tried on, and the most others."""
-_USEFUL = 0.08
+_USEFUL = 0.1
 """A model that gains this share of the tried examples is tried further."""
 _DEVIATIONS = 2.0
 """A gain of so many standard deviations is not taken for chance."""
