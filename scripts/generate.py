@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
-from makeway.jobs.options import BatchOptions
+from makeway.jobs.options import BatchOptions, ExtractOptions
 from makeway.protocol.settings import EngineSettings, KVType
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +27,7 @@ class Settings(TypedDict, total=False):
 '''
 _ACCEPTED_FOR = {"Path": "str | os.PathLike[str]", "tuple[str, ...]": "Sequence[str]"}
 _ACCEPTED_FOR["KVType"] = f"Literal{json.dumps(get_args(KVType))}"
-_ACCEPTED_IN_BATCH = {
+_ACCEPTED_IN_JOBS = {
     "schema": "dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None",
     "choices": "Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None",
     "examples": "Any",
@@ -42,11 +42,12 @@ def keywords() -> str:
     text = "".join(f"    {each.name}: {each.type}\n" for each in fields(EngineSettings))
     for stored, accepted in _ACCEPTED_FOR.items():
         text = text.replace(stored, accepted)
-    text += "\n\nclass BatchKeywords(TypedDict, total=False):\n"
-    for each in fields(BatchOptions):
-        if each.metadata and each.name != "prompt":
-            own = each.type.__name__ if isinstance(each.type, type) else each.type
-            text += f"    {each.name}: {_ACCEPTED_IN_BATCH.get(each.name, own)}\n"
+    for options, positional in ((BatchOptions, "prompt"), (ExtractOptions, "schema")):
+        text += f"\n\nclass {options.kind.title()}Keywords(TypedDict, total=False):\n"
+        for each in fields(options):
+            if each.metadata and each.name != positional:
+                own = each.type.__name__ if isinstance(each.type, type) else each.type
+                text += f"    {each.name}: {_ACCEPTED_IN_JOBS.get(each.name, own)}\n"
     return _KEYWORDS + text.replace("'", '"')
 
 

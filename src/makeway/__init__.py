@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from makeway.api.remote import connect
     from makeway.api.reranking import Ranked
     from makeway.api.results import Result
-    from makeway.api.tables import batch
+    from makeway.api.tables import batch, extract
     from makeway.jobs.checks.summary import Report
     from makeway.protocol.events import Metrics
 
@@ -42,6 +42,7 @@ __all__ = [
     "batch",
     "connect",
     "evaluate",
+    "extract",
 ]
 _MODULES = {
     **dict.fromkeys(["AsyncEngine", "AsyncStream"], "api.asynchronous"),
@@ -51,7 +52,7 @@ _MODULES = {
     "Report": "jobs.checks.summary",
     "Result": "api.results",
     "ToolCall": "api.options",
-    "batch": "api.tables",
+    **dict.fromkeys(["batch", "extract"], "api.tables"),
     "connect": "api.remote",
     "evaluate": "api.evaluation",
 }

@@ -56,3 +56,14 @@ class BatchKeywords(TypedDict, total=False):
     confidence: bool
     truth: str | Sequence[str] | Mapping[str, str] | None
     explode: str | None
+
+
+class ExtractKeywords(TypedDict, total=False):
+    limit: int | None
+    sample: int | None
+    fresh: bool
+    column: str
+    examples: Any
+    locale: str | None
+    confidence: bool
+    truth: str | Sequence[str] | Mapping[str, str] | None

@@ -1,4 +1,4 @@
-"""`batch`: a durable job over a data frame."""
+"""`batch` and `extract`: durable jobs over a data frame."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,14 +12,15 @@ from tqdm import tqdm
 
 from makeway.api.evaluation import truth_list
 from makeway.api.frames import Frame
-from makeway.api.keywords import BatchKeywords
+from makeway.api.keywords import BatchKeywords, ExtractKeywords
 from makeway.api.options import ModelArgument, say
 from makeway.client.jobs import Display, Progress, RemoteJob
 from makeway.client.shared_server import connect_for_job
-from makeway.jobs.inputs.files import read_batch_options
-from makeway.jobs.inputs.table import TableInput, prompt_for
-from makeway.jobs.options import BatchOptions
+from makeway.jobs.inputs.files import read_batch_options, read_extract_options
+from makeway.jobs.inputs.table import ExampleSource, TableInput, prompt_for
+from makeway.jobs.options import ChatOptions
 from makeway.jobs.output import TableOutput
+from makeway.protocol import Json
 from makeway.tables.cells import no_rows, plain_name
 from makeway.tables.output import report_file
 from makeway.tables.template import RowTemplate
@@ -44,6 +45,36 @@ def batch(
     frame = Frame(table, "table")
     given = {"prompt": prompt, "prompt_file": prompt_file, "choice": choice, **options}
     wanted, examples = read_batch_options(_as_plain_values(given), say)
+    answered: AnyTable = _run(frame, wanted, examples, model, server, overwrite, report)
+    return answered
+
+
+def extract(
+    table: AnyTable,
+    schema: Json | type[BaseModel] | File,
+    *,
+    model: ModelArgument = None,
+    server: str | None = None,
+    overwrite: bool = False,
+    report: File | None = None,
+    **options: Unpack[ExtractKeywords],
+) -> AnyTable:
+    """Return the table with the schema's values from each text, and their quotes and offsets."""
+    frame = Frame(table, "table")
+    wanted, examples = read_extract_options(_as_plain_values({"schema": schema, **options}), say)
+    answered: AnyTable = _run(frame, wanted, examples, model, server, overwrite, report)
+    return answered
+
+
+def _run(
+    frame: Frame,
+    wanted: ChatOptions,
+    examples: ExampleSource | None,
+    model: ModelArgument,
+    server: str | None,
+    overwrite: bool,
+    report: File | None,
+) -> Any:
     if not frame.columns:
         raise no_rows("The table")
     rows = TableInput("The table", frame.table(_needed(frame, wanted)), wanted, examples=examples)
@@ -60,8 +91,7 @@ def batch(
             positions.append(rows.sample[position] if rows.sample else position)
             for column, cell in zip(added.values(), cells, strict=True):
                 column.append(cell)
-    answered: AnyTable = frame.extended(positions, added)
-    return answered
+    return frame.extended(positions, added)
 
 
 def _as_plain_values(given: dict[str, Any]) -> dict[str, Any]:
@@ -79,14 +109,15 @@ def _as_plain_values(given: dict[str, Any]) -> dict[str, Any]:
     return given | {"truth": truth_list(given.get("truth")) or None}
 
 
-def _needed(frame: Frame, options: BatchOptions) -> set[int] | None:
+def _needed(frame: Frame, options: ChatOptions) -> set[int] | None:
     """Return the columns that the job reads. The others are neither sent nor stored."""
     if (prompt := prompt_for(options.prompt, frame.columns)) is None:
         return None
     names = [name for truth in options.truth or () for name in (truth, truth.partition("=")[2])]
-    plain = set(map(plain_name, [*names, options.image] if options.image else names))
+    image = options.image if options.kind == "batch" else None
+    plain = set(map(plain_name, [*names, image] if image else names))
     named = {at for at, name in enumerate(frame.columns) if plain_name(name) in plain}
-    return named.union(RowTemplate(prompt, frame.columns, has_image=bool(options.image)).used)
+    return named.union(RowTemplate(prompt, frame.columns, has_image=bool(image)).used)
 
 
 class _Bar:

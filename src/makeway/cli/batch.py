@@ -1,4 +1,4 @@
-"""The `batch` and `embed` commands: ask about, or embed, every row of a file.
+"""The commands that run a job over every row of a file: `batch`, `extract` and `embed`.
 
 The input and the output's path are checked before any model loads. Most imports wait until a
 command runs, so that `makeway --help` is quick.
@@ -14,7 +14,7 @@ import typer
 from makeway.cli import options
 from makeway.cli.flags import with_option_flags
 from makeway.cli.output import say
-from makeway.jobs.options import BatchOptions, EmbedOptions, TableJobOptions
+from makeway.jobs.options import BatchOptions, EmbedOptions, ExtractOptions, TableJobOptions
 from makeway.tables.assumptions import ReadOptions
 
 if TYPE_CHECKING:
@@ -27,6 +27,9 @@ Source = Annotated[
         help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, or a folder of documents or images.",
     ),
 ]
+ReportPath = Annotated[
+    Path | None, typer.Option(metavar="FILE.json", help="Write the counts and checks here.")
+]
 
 
 @with_option_flags(BatchOptions, ReadOptions)
@@ -38,9 +41,7 @@ def batch(
     server: options.Server = None,
     prompt_file: Annotated[Path | None, typer.Option(help="Read the prompt from here.")] = None,
     choice: options.Choice = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.json", help="Write the counts and checks here.")
-    ] = None,
+    report: ReportPath = None,
     **given: Any,
 ) -> None:
     """Ask about every row of a file.
@@ -52,6 +53,27 @@ def batch(
     reading = _pop_read_options(given)
     given |= {"prompt_file": prompt_file, "choice": choice or None}
     wanted, examples = read_batch_options(given, say)
+    _run(source, reading, wanted, output, overwrite, model, server, examples, report)
+
+
+@with_option_flags(ExtractOptions, ReadOptions)
+def extract(
+    source: Source,
+    output: options.OutputPath,
+    overwrite: options.Overwrite = False,
+    model: options.Model = None,
+    server: options.Server = None,
+    report: ReportPath = None,
+    **given: Any,
+) -> None:
+    """Extract values from texts or documents of any length, each with its quote and its place.
+
+    Ctrl-C pauses. The same command goes on where it stopped, and retries failed rows.
+    """
+    from makeway.jobs.inputs.files import read_extract_options
+
+    reading = _pop_read_options(given)
+    wanted, examples = read_extract_options(given, say)
     _run(source, reading, wanted, output, overwrite, model, server, examples, report)
 
 

@@ -40,6 +40,7 @@ for command in (
     chat.run,
     chat.chat,
     batch.batch,
+    batch.extract,
     batch.embed,
     models.pull,
     models.models,

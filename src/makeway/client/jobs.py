@@ -5,7 +5,7 @@ However the caller ends, the finished rows stay in the server's store.
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -19,6 +19,7 @@ from makeway.jobs.rows import Answered
 from makeway.jobs.submit import NewRows, Submission, submit
 from makeway.machine.waiting import PATIENCE_SECONDS
 from makeway.protocol import Json
+from makeway.tables.cells import Cell, as_text
 from makeway.tables.output import OutputFile
 
 _JOBS = "/internal/jobs"
@@ -27,6 +28,8 @@ _OPENING = (
 )
 _POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS, _FIRST_SECONDS = 1.0, 0.2, 16, 10
 """Each poll takes a core from the model, so polls are frequent only at first and near the end."""
+_MOST_FILES_NAMED = 10
+_CURES = {"batch": " See also --truncate and --max-tokens.", "embed": " See also --truncate."}
 
 
 class Progress(Protocol):
@@ -86,7 +89,8 @@ class RemoteJob:
     def __init__(self, table: TableInput, display: Display, report: OutputFile | None) -> None:
         self._table, self._display, self._report = table, display, report
         self._go_on = f"Finished rows are kept: run the same {display.command} to go on."
-        self._first_error: str | None = None
+        self._failures: list[str] = []
+        self._shortened = 0
         self._job: Json = {"done": 0}
 
     @property
@@ -96,7 +100,7 @@ class RemoteJob:
     @contextmanager
     def finished(
         self, reach: Callable[[], Client], name: str, target: str | None = None
-    ) -> Iterator[Iterator[Answered]]:
+    ) -> Iterator[Iterable[Answered]]:
         """Run the job, give its results to the block, and then sum it up. Ctrl-C pauses the job.
 
         The server is reached only once all else is in order.
@@ -110,7 +114,8 @@ class RemoteJob:
             try:
                 self._job = submit(intake, self._table, name, target)
                 self._follow(client)
-                yield checker.counted(self._results(client)) if checker else self._results(client)
+                results = self._table.task.finished(self._results(client))
+                yield checker.counted(results) if checker else results
             except KeyboardInterrupt:
                 with suppress(MakewayError):
                     self._job = intake.pause(intake.job_id) if intake.job_id else self._job
@@ -123,28 +128,33 @@ class RemoteJob:
             if self._report and checker:
                 prompt = self._table.task.options.prompt
                 report = replace(checker.report(), model=self._job["model"], prompt=prompt)
+                figures = report.to_dict() | self._job["findings"]
+                figures |= {"assumed": assumed} if (assumed := self._table.task.assumed) else {}
                 with self._report.writing() as draft:
-                    draft.write_text(
-                        json.dumps(report.to_dict() | self._job["findings"], indent=2) + "\n"
-                    )
+                    draft.write_text(json.dumps(figures, indent=2) + "\n")
 
     def _sum_up(self, opening: str) -> None:
         job, say, checker = self._job, self._display.say, self._table.checker
         skipped = f", {job['skipped']:,} skipped as empty" if job["skipped"] else ""
         done = job["done"] - job["skipped"]
         say(f"{opening}{done:,} rows done, {job['failed']:,} failed{skipped}.")
+        if self._shortened:
+            say(f"--truncate shortened {self._shortened:,} of them. Their `truncated` is true.")
         embedder = f", and the embedding model {job['embedder']}" if job["embedder"] else ""
         say(f"The model was {job['model']}{embedder}.")
         if method := job["findings"].get("method"):
             say(method)
-        if self._first_error:
-            options = self._table.task.options
+        options = self._table.task.options
+        if assumed := " ".join(self._table.task.assumed):
+            may_choose = options.kind == "extract" and not options.locale
+            say(f"Assumed: {assumed}" + " --locale chooses the way." * may_choose)
+        if self._failures:
             same = f"The same {self._display.command}" + (
                 " without --fresh" if options.fresh else ""
             )
-            see = "--truncate" if options.kind == "embed" else "--truncate and --max-tokens"
-            say(f"The first failure is in row {self._first_error}")
-            say(f"{same} retries only these. See also {see}.")
+            for line in self._failures:
+                say(line)
+            say(f"{same} retries only these.{_CURES.get(options.kind, '')}")
         if checker and done:
             for line in str(checker.report()).splitlines():
                 say(line)
@@ -187,9 +197,20 @@ class RemoteJob:
             page = client.get(f"{_JOBS}/{self._job['id']}/results?after={expected - 1}")["results"]
             if not page or page[-1][0] != expected + len(page) - 1:
                 raise MakewayError(f"Another command has restarted this job. {self._go_on}")
-            for position, _, result in page:
-                if "error" in result and not self._first_error:
-                    number = 1 + (sample[position] if sample else position)
-                    self._first_error = f"{number}: {result['error']}"
+            for position, cells, result in page:
+                self._shortened += "truncated" in result and "error" not in result
+                if "error" in result:
+                    self._note_failure(sample[position] if sample else position, cells, result)
             yield from page
             expected += len(page)
+
+    def _note_failure(self, position: int, cells: list[Cell], result: Json) -> None:
+        """A failure is named by its file where rows have files, and else by its row."""
+        layout, count = self._table.task.layout, len(self._failures)
+        column = 0 if layout.has_documents else layout.image_column
+        if column is None and not count:
+            self._failures.append(f"The first failure is in row {position + 1}: {result['error']}")
+        elif column is not None and count < _MOST_FILES_NAMED:
+            self._failures.append(f"Failed: {as_text(cells[column])}: {result['error']}")
+        elif column is not None and count == _MOST_FILES_NAMED:
+            self._failures.append("The column `error` names the other failures.")

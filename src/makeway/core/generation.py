@@ -30,7 +30,7 @@ class GenerationScheduler(Scheduler):
         self._counter = count()
         self._last_served: dict[object, int] = {}
         """For each group of sequences that can share a step, when it last had one."""
-        self._shortest_first = False
+        self._shortest_first = self._shortest_row_first = False
         self._step, self._plan = Step(), Plan()
 
     def add(self, sequence: Sequence) -> None:
@@ -172,6 +172,11 @@ class GenerationScheduler(Scheduler):
         rows = self._running["batch"]
         if not (may_overrun or self._lanes.turn_is_owed):
             rows = [row for row in rows if self._images.indivisible_tokens(row) <= tokens]
+        first_prompt = next((row for row in rows if not row.streaming), None)
+        if first_prompt and first_prompt.gap > tokens:
+            # Every other step goes to the short prompts first, so that a long one can't stall them.
+            self._shortest_row_first = not self._shortest_row_first
+            rows = sorted(rows, key=lambda row: row.gap) if self._shortest_row_first else rows
         step = self._filled(rows, resumed, tokens)
         return self._drafted(step, step.sequences, tokens)
 

@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,15 +27,25 @@ _PARENT_CHECK_SECONDS = 0.25
 Send = Callable[[Any], None]
 
 
-def _text(path: Path, most_characters: int) -> str:
-    # Each library is slow to import, and a folder may need only one.
-    if path.suffix.lower() == ".pdf":
-        from makeway.documents.pdf import texts
-    else:
-        from makeway.documents.word import texts
+def _texts(path: Path) -> Iterator[str]:
+    """Each library is slow to import, and a folder may need only one."""
+    match path.suffix.lower():
+        case ".pdf":
+            from makeway.documents.pdf import texts
+        case ".docx":
+            from makeway.documents.word import texts
+        case ".eml":
+            from makeway.documents import mail
 
+            return mail.texts(path, _texts)
+        case _:
+            from makeway.documents.html_text import texts
+    return texts(path)
+
+
+def _text(path: Path, most_characters: int) -> str:
     parts, size = [], 0
-    for part in texts(path):
+    for part in _texts(path):
         if (size := size + len(part)) > most_characters:
             raise RequestError(f"{path.name} has over {most_characters:,} characters.")
         parts.append(part)

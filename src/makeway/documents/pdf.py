@@ -1,6 +1,7 @@
 """Extract a PDF's text, and draw its pages. Only the child process may import this module."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -8,14 +9,30 @@ from typing import Any
 
 import pypdfium2
 
+from makeway.documents.pdf_forms import entries_of, text_with
+from makeway.errors import RequestError
+
 _DPI, _LONGEST_SIDE = 150, 2048
+_BROKEN_WORD = re.compile(r"(\b\w{1,40})?(?:[\x02\ufffe]\n?|\xad\n?)(\w*)")
+"""PDFium marks a hyphen at a line's end, which may also be the word's own."""
+_COMPOUND = re.compile(r"\b(?=(\w{1,40}-\w{1,40}))")
 
 
 def texts(path: Path) -> Iterator[str]:
-    """Give the text of each page."""
-    for page in _pages(path):
-        # PDFium marks a hyphen at a line's end, which may be the word's own.
-        yield _text(page).replace("\r\n", "\n").replace("\x02", "-") + "\n\n"
+    """Give the text of each page. A form feed begins each page after the first."""
+    compounds: set[str] = set()
+
+    def joined(match: re.Match[str]) -> str:
+        """The hyphen stays before a capital or a digit, and in a word that has it elsewhere too."""
+        first, second = match[1] or "", match[2]
+        is_one_word = first[-1:].isalpha() and (second[:1].islower() or (first + second).isupper())
+        is_own = not is_one_word or f"{first}-{second}".casefold() in compounds
+        return f"{first}-{second}" if is_own and "\xad" not in match[0] else first + second
+
+    for index, page in enumerate(_pages(path)):
+        text = _text(page).replace("\r\n", "\n").replace("\r", "\n").replace("\f", "\n")
+        compounds.update(_COMPOUND.findall(text.casefold()))
+        yield "\n\f" * bool(index) + _BROKEN_WORD.sub(joined, text)
 
 
 def drawings(path: Path, *, only_scans: bool) -> Iterator[bytes | None]:
@@ -24,7 +41,7 @@ def drawings(path: Path, *, only_scans: bool) -> Iterator[bytes | None]:
     With `only_scans`, a page that has text gives `None`, and an empty page gives nothing.
     """
     for page in _pages(path):
-        if only_scans and _text(page).strip():
+        if only_scans and page.get_textpage().get_text_bounded().strip():
             yield None
         elif not only_scans or any(page.get_objects()):
             scale = min(_DPI / 72, _LONGEST_SIDE / max(page.get_size()))
@@ -34,10 +51,14 @@ def drawings(path: Path, *, only_scans: bool) -> Iterator[bytes | None]:
 
 def _pages(path: Path) -> Iterator[Any]:
     with closing(pypdfium2.PdfDocument(path)) as document:
+        if document.get_formtype() == pypdfium2.raw.FORMTYPE_XFA_FULL:
+            raise RequestError(f"{path.name} is a dynamic XFA form. Print it to a new PDF first.")
+        document.init_forms()
         for page in document:
             with closing(page):
                 yield page
 
 
 def _text(page: Any) -> str:
-    return str(page.get_textpage().get_text_bounded())
+    text_page, entries = page.get_textpage(), list(entries_of(page))
+    return text_with(entries, text_page) if entries else str(text_page.get_text_bounded())

@@ -19,7 +19,7 @@ _MOST_CHILDREN = 2
 
 
 def text_of(path: Path, *, most_characters: int) -> str:
-    """Return the text of a PDF or Word file."""
+    """Return the text of a PDF, Word, HTML or mail file."""
     with _pool.borrowed() as reader:
         text, _ = reader.ask("text", path, most_characters=most_characters)
     return str(text)

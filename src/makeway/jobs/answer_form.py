@@ -5,7 +5,15 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from makeway.jobs.options import MOST_LABELS, MOST_SHOWN, BatchOptions, Options, TableJobOptions
+from makeway.jobs.options import (
+    MOST_LABELS,
+    MOST_SHARED_QUOTING,
+    MOST_SHOWN,
+    BatchOptions,
+    ExtractOptions,
+    Options,
+    TableJobOptions,
+)
 from makeway.jobs.rows import Layout
 from makeway.protocol import Json
 from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
@@ -36,6 +44,8 @@ class AnswerForm:
         if isinstance(options, BatchOptions):
             self.schema, self._choices = options.schema or {}, options.choices or {}
             self._own_names = [options.column or "output"]
+        elif isinstance(options, ExtractOptions):
+            self.schema, self._own_names = options.schema or {}, []
         else:
             self._own_names = ["embedding"] if options.group is None else ["group", "similarity"]
 
@@ -204,6 +214,8 @@ def words_of(labels: list[Any]) -> list[str]:
 
 def wants_embedder(options: Options, layout: Layout) -> bool:
     """Whether a job needs its rows' vectors, for a classifier or to find the nearest examples."""
+    if isinstance(options, ExtractOptions):
+        return options.example_count > MOST_SHARED_QUOTING
     has_pictures = layout.image_column is not None and not layout.has_documents
     if not isinstance(options, BatchOptions) or options.prompt is None or has_pictures:
         return False

@@ -18,8 +18,8 @@ from makeway.jobs.tasks.choose import table_task_of
 def export(store: JobStore, job: Job, draft: Path, kind: str) -> None:
     """Write the rows that are finished so far."""
     if not isinstance(job.options, ApiBatchOptions):
-        output = TableOutput(table_task_of(job), Corrections(store, job).all())
-        output.write(draft, kind, Answers(store, job))
+        output = TableOutput(task := table_task_of(job), Corrections(store, job).all())
+        output.write(draft, kind, task.finished(Answers(store, job)))
     elif kind == ".jsonl":
         with draft.open("wb") as file:
             file.writelines(_api_lines(store, job))

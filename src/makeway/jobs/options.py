@@ -8,7 +8,7 @@ pydantic, which would slow `makeway --help`.
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 from makeway.declared import option
 from makeway.protocol import Json, ReasoningEffort
@@ -16,6 +16,8 @@ from makeway.protocol import Json, ReasoningEffort
 MOST_LABELS, MOST_VOTES, MOST_EXAMPLES = 1000, 16, 100_000
 MOST_SHOWN = 200
 """The most examples that the model is shown with every row."""
+MOST_SHARED_QUOTING = 16
+"""With more examples than this, extraction shows each row its nearest examples."""
 DEFAULT_MAX_TOKENS = 1024
 
 Example = tuple[str, str]
@@ -115,6 +117,43 @@ class BatchOptions(TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExtractOptions(TableOptions):
+    """The options of a job that quotes a schema's values from a column of text."""
+
+    kind: Literal["extract"] = "extract"
+    schema: Json | None = option("The values to extract, as a JSON schema.", metavar="FILE")
+    column: str = option("The column with the text.", "text", "NAME")
+    examples: tuple[int, str] | None = option("Texts with their true values.", metavar="FILE")
+    """The count and the digest of the examples, which are stored beside the job's rows."""
+    locale: str | None = option(
+        "How dates and numbers are written, as with en-US or de-DE.", metavar="TAG"
+    )
+    confidence: bool = option("Add each value's probability.", False)
+    truth: list[str] | None = option(
+        "Check the values against this column.", metavar="[FIELD=]COLUMN", fail_fast=True
+    )
+
+    is_random: ClassVar[bool] = False
+
+    @property
+    def prompt(self) -> str:
+        return f"{{{self.column}}}"
+
+    @property
+    def example_count(self) -> int:
+        return self.examples[0] if self.examples else 0
+
+    @property
+    def question(self) -> str:
+        """The locale is no part of the question, since it only converts the stored quotes."""
+        return json.dumps([self.kind, self.schema, self.examples])
+
+    @property
+    def purpose(self) -> str:
+        return json.dumps([self.question, self.column])
+
+
+@dataclass(frozen=True, kw_only=True)
 class EmbedOptions(TableOptions):
     """The options of a job that embeds a column."""
 
@@ -156,7 +195,8 @@ class ApiBatchOptions:
     fresh: ClassVar[bool] = False
 
 
-TableJobOptions = BatchOptions | EmbedOptions
+ChatOptions = BatchOptions | ExtractOptions
+TableJobOptions = ChatOptions | EmbedOptions
 Options = TableJobOptions | ApiBatchOptions
 
 
@@ -168,6 +208,6 @@ def summary_of(examples: list[Example]) -> tuple[int, str] | None:
 
 def stored_options(values: Json) -> Options:
     """Rebuild options that were stored. They are not checked again, so every job opens."""
-    kinds = {each.kind: each for each in (BatchOptions, EmbedOptions, ApiBatchOptions)}
+    kinds = {each.kind: each for each in get_args(Options)}
     options: Options = kinds[values["kind"]](**values)
     return options

@@ -27,11 +27,14 @@ class TableOutput:
         self.added = self.columns[len(task.layout.columns) :]
 
     def rows(self, answered: Iterable[Answered]) -> Iterator[tuple[int, list[Cell], list[Cell]]]:
-        """Give positions, rows and added cells. A row whose exploded list is empty stays."""
+        """Give positions, rows and added cells. A row whose exploded list is empty stays.
+
+        The results must have been through the task's `finished`.
+        """
         task, names = self._task, self._task.form.names
         explode = task.options.explode if isinstance(task.options, BatchOptions) else None
         at = None if explode is None else names.index(explode)
-        for position, row, result in task.finished(answered):
+        for position, row, result in answered:
             cells = task.added_cells(result)
             for field in self._authored:
                 given, labels = (

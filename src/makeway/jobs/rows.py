@@ -25,6 +25,8 @@ class Layout:
     delimited: bool = False
     """Whether the input was a CSV file, whose cells go into a CSV output as they came."""
     has_documents: bool = False
+    has_pages: bool = False
+    """Whether a text that values are extracted from has page breaks."""
     arrow_schema: str | None = None
     """The types of a Parquet input, in base64."""
     has_random_lines: bool = False

@@ -7,92 +7,35 @@ import logging
 import queue
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 
 from filelock import FileLock, Timeout
 from wakepy import keep
 
 from makeway.errors import CrashError, MakewayError, ModelError, OverloadedError, UnavailableError
+from makeway.jobs.active import FAILED_AFTER, RETRY_SECONDS, ActiveJob, RunningRow
 from makeway.jobs.export import finalize
 from makeway.jobs.rows import SKIPPED, Row
 from makeway.jobs.store.answers import Answers, Finished
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.store.memos import Memos
-from makeway.jobs.tasks.base import Attempt, Task
+from makeway.jobs.tasks.base import Attempt
 from makeway.jobs.tasks.choose import task_of
 from makeway.jobs.tasks.preparation import Preparation, is_lost
 from makeway.jobs.tasks.run import Models, Run, Translator
 from makeway.machine.waiting import MAY_BE_SUSPENDED
 from makeway.models.weights import is_known, sampled
-from makeway.protocol.backend import Backend, ModelInfo
+from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
 
 POLL_SECONDS = 0.5
 """Other processes change jobs too, as `makeway jobs cancel` does."""
-ALONE_AFTER, FAILED_AFTER = 2, 4
-"""Crashes. A row that was in flight for these runs alone, to show whether it is the cause."""
-_RETRY_SECONDS = 30
 _DIGEST = "the model's files to be read once, which tells them from others."
 
 log = logging.getLogger("makeway.jobs")
-
-
-@dataclass(eq=False)
-class _ActiveJob:
-    run: Run
-    task: Task
-    model: ModelInfo
-    """The model as it was when the job was found to be meant for it."""
-    preparation: Preparation | None = None
-    rows: deque[Row] = field(default_factory=deque)
-    read_up_to: int = -1
-    in_flight: dict[int, "_RunningRow"] = field(default_factory=dict)
-    crashes: Counter[int] = field(default_factory=Counter)
-    further: dict[int, Attempt] = field(default_factory=dict)
-    """The next attempt of each waiting row that has had one."""
-    unsaved_memos: dict[bytes, bytes] = field(default_factory=dict)
-
-    def begin(self, run: Run) -> None:
-        """Begin with the first open row, and before that with the task's stages."""
-        self.abandon()
-        self.run, self.task, self.read_up_to = run, task_of(run.job), -1
-        self.rows.clear()
-        self.further.clear()
-        if self.task.has_stages(run):
-            self.cancel_rows()  # They must not begin again before the new stages have ended.
-            self.preparation = Preparation(run, self.task.prepare)
-
-    def cancel_rows(self) -> None:
-        while self.in_flight:
-            self.in_flight.popitem()[1].cancel()
-
-    def abandon(self) -> None:
-        if self.preparation:
-            self.preparation.abandon()
-
-    @property
-    def wants_another_try(self) -> bool:
-        work = self.preparation
-        return bool(work and work.problem and time.monotonic() > work.ended_at + _RETRY_SECONDS)
-
-    def is_suspect(self, position: int) -> bool:
-        return self.crashes[position] >= ALONE_AFTER
-
-
-@dataclass(eq=False)
-class _RunningRow:
-    active: _ActiveJob
-    row: Row
-    attempt: Attempt
-    open: int
-
-    def cancel(self) -> None:
-        for request in self.attempt.requests:
-            self.active.run.backend.cancel(request.id)
 
 
 class JobRunner:
@@ -105,10 +48,10 @@ class JobRunner:
         self._translator = translator
         # Rows in flight: enough to fill the engine, and few, so that jobs take turns.
         self._window = 2 * backend.info.max_seqs
-        self._active_jobs: dict[int, _ActiveJob] = {}
-        self._rotation: deque[_ActiveJob] = deque()
-        self._ended: queue.SimpleQueue[_RunningRow | None] = queue.SimpleQueue()
-        self._unsaved: dict[_ActiveJob, list[Finished]] = {}
+        self._active_jobs: dict[int, ActiveJob] = {}
+        self._rotation: deque[ActiveJob] = deque()
+        self._ended: queue.SimpleQueue[RunningRow | None] = queue.SimpleQueue()
+        self._unsaved: dict[ActiveJob, list[Finished]] = {}
         self._refresh_at = self._fill_at = 0.0
         self._finalize_at: dict[str, float] = {}
         self._closing = False
@@ -208,7 +151,7 @@ class JobRunner:
                 finalize(self._store, job)
             except MakewayError as error:
                 log.error("%s can't end yet: %s", job.id, error)
-                self._finalize_at[job.id] = time.monotonic() + _RETRY_SECONDS
+                self._finalize_at[job.id] = time.monotonic() + RETRY_SECONDS
 
     def _keep_only(self, jobs: dict[int, Job]) -> None:
         for number, known_job in list(self._active_jobs.items()):
@@ -220,7 +163,9 @@ class JobRunner:
             active = self._active_jobs.get(number)
             run = Run(job, self._store, self._backend, self._translator, self._models, self.wake)
             if active is None:
-                self._active_jobs[number] = _ActiveJob(run, task_of(job), self._identified)
+                for other in self._active_jobs.values():
+                    other.withdraw_beyond_share()
+                self._active_jobs[number] = ActiveJob(run, task_of(job), self._identified)
                 self._active_jobs[number].begin(run)
             elif active.run.job.run != job.run or active.wants_another_try:
                 active.begin(run)  # After a resume, rows that were passed may be open again.
@@ -241,8 +186,13 @@ class JobRunner:
             for row in active.in_flight
         ):
             return
-        while room > 0 and self._rotation:
+        is_shared, passed_over = sum(not each.is_held_up for each in active_jobs) > 1, 0
+        while room > 0 and len(self._rotation) > passed_over:
             active = self._rotation[0]
+            if is_shared and active.has_its_share:
+                passed_over += 1
+                self._rotation.rotate(-1)
+                continue
             if not (active.rows or self._read_page(active)):
                 self._rotation.popleft()
                 continue
@@ -250,10 +200,10 @@ class JobRunner:
             if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
                 return
             active.rows.popleft()
-            room = 0 if alone else room - 1
+            room, passed_over = 0 if alone else room - 1, 0
             self._rotation.rotate(-1)
 
-    def _read_page(self, active: _ActiveJob) -> bool:
+    def _read_page(self, active: ActiveJob) -> bool:
         if active.preparation and not active.preparation.is_done:
             active.rows += active.preparation.take_rows()
             return bool(active.rows)
@@ -265,7 +215,7 @@ class JobRunner:
             active.rows += sorted(waiting, key=active.task.prefix)
         return bool(active.rows) or (bool(page) and self._read_page(active))
 
-    def _start_row(self, active: _ActiveJob, row: Row) -> bool:
+    def _start_row(self, active: ActiveJob, row: Row) -> bool:
         """Returns false if the engine can take no more just now."""
         running = None
         try:
@@ -275,7 +225,7 @@ class JobRunner:
             if not attempt:
                 self._finish(active, Finished(row, False, SKIPPED))
                 return True
-            running = _RunningRow(active, row, attempt, len(attempt.requests))
+            running = RunningRow(active, row, attempt, len(attempt.requests))
             if not attempt.requests:
                 self._ended.put(running)
             for index, request in enumerate(attempt.requests):
@@ -294,9 +244,10 @@ class JobRunner:
             active.in_flight[row.position] = running
         return True
 
-    def _deliver(self, running: _RunningRow, index: int, event: Event) -> None:
+    def _deliver(self, running: RunningRow, index: int, event: Event) -> None:
         """On the back end's thread. The runner wakes only when a whole row is done."""
         running.attempt.answers[index].add(event)
+        running.begun.add(index)
         if isinstance(event, Done):
             running.open -= 1
             if not running.open:
@@ -312,7 +263,7 @@ class JobRunner:
         for running in filter(None, ended):
             self._end_row(running)
 
-    def _end_row(self, running: _RunningRow) -> None:
+    def _end_row(self, running: RunningRow) -> None:
         active, row = running.active, running.row
         if active.in_flight.get(row.position) is not running:  # The runner has cancelled the row.
             return
@@ -331,17 +282,18 @@ class JobRunner:
             if isinstance(outcome, Attempt) or not outcome.failed:
                 active.unsaved_memos |= running.attempt.memos()
             if isinstance(outcome, Attempt):
+                self._unsaved.setdefault(active, [])  # A long row's memos don't wait for its end.
                 active.further[row.position] = outcome
                 self._put_back(active, row)
             else:
                 self._finish(active, outcome)
 
-    def _put_back(self, active: _ActiveJob, row: Row) -> None:
+    def _put_back(self, active: ActiveJob, row: Row) -> None:
         active.rows.appendleft(row)
         if active not in self._rotation and active in self._active_jobs.values():
             self._rotation.append(active)
 
-    def _is_same_model(self, active: _ActiveJob) -> bool:
+    def _is_same_model(self, active: ActiveJob) -> bool:
         then, now = active.model, self._backend.info
         return (then.fingerprint, then.files, then.weights) == (
             now.fingerprint,
@@ -349,7 +301,7 @@ class JobRunner:
             now.weights,
         )
 
-    def _finish(self, active: _ActiveJob, finished: Finished) -> None:
+    def _finish(self, active: ActiveJob, finished: Finished) -> None:
         active.crashes.pop(finished.row.position, None)
         self._unsaved.setdefault(active, []).append(finished)
 
@@ -357,7 +309,8 @@ class JobRunner:
         for active, finished in list(self._unsaved.items()):
             Memos(self._store, active.run.job).keep(active.unsaved_memos)
             active.unsaved_memos.clear()
-            Answers(self._store, active.run.job).record(finished)
+            if finished:
+                Answers(self._store, active.run.job).record(finished)
             del self._unsaved[active]
             if active.preparation:
                 active.preparation.deliver(finished)
@@ -365,7 +318,7 @@ class JobRunner:
                 self._refresh_at = 0.0  # A batch may be ready for its output files.
 
 
-def _outcome(running: _RunningRow) -> Finished | Attempt:
+def _outcome(running: RunningRow) -> Finished | Attempt:
     try:
         for answer in running.attempt.answers:
             if answer.done.error:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from makeway.errors import MakewayError, OptionError, RequestError
 from makeway.jobs.answer_form import wants_embedder
 from makeway.jobs.inputs.table import TableInput
-from makeway.jobs.options import BatchOptions, Example, TableJobOptions
+from makeway.jobs.options import Example, TableJobOptions
 from makeway.jobs.rows import Images, Layout
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job, Origin
@@ -111,9 +111,9 @@ class Intake:
         task.check()
         task.check_model(model)
         model, embedder = self.store.identify(model), None
-        if isinstance(options, BatchOptions) and wants_embedder(options, layout):
-            embedder = self.find_embedder(options.embedder)
-            if options.method == "classifier" and not embedder:
+        if wants_embedder(options, layout):
+            embedder = self.find_embedder(getattr(options, "embedder", None))
+            if options.kind == "batch" and options.method == "classifier" and not embedder:
                 raise OptionError(_NO_EMBEDDER, starter=EMBEDDING_STARTER)
         return Job(
             name=submission.name,

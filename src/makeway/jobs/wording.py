@@ -12,7 +12,7 @@ from math import inf
 from typing import Any, TypeVar
 
 from makeway.jobs.answer_form import AnswerForm, is_binary, yes_and_no
-from makeway.jobs.options import BatchOptions, Options
+from makeway.jobs.options import BatchOptions, ExtractOptions, Options
 from makeway.jobs.question_order import last_question, question_last
 from makeway.jobs.rows import Layout
 from makeway.protocol import Json
@@ -50,6 +50,8 @@ class Wording:
     """The wording of each field that is asked in a request of its own."""
     probes: list[str] = field(default_factory=list)
     """Texts about nothing in particular, which show the labels that the model leans to."""
+    converts: bool = False
+    """Whether the model may write numbers and dates in its own way, for code to convert."""
 
     @staticmethod
     def from_stored(values: Json) -> "Wording":
@@ -67,6 +69,8 @@ class Wording:
 
 def todays_wording(options: Options, layout: Layout) -> Wording:
     """The lines of a batch file get no words here, since the API's routes word each line."""
+    if isinstance(options, ExtractOptions):
+        return _for_extraction(options)
     if not isinstance(options, BatchOptions) or options.prompt is None:
         return Wording()
     form, has_image = AnswerForm(options), layout.image_column is not None
@@ -81,6 +85,18 @@ def todays_wording(options: Options, layout: Layout) -> Wording:
     thinks = options.reasoning_effort not in (None, "none")
     is_corrected = form.labels and reads_text and not (options.temperature or thinks)
     return replace(wording, probes=_PROBES) if is_corrected else wording
+
+
+def _for_extraction(options: ExtractOptions) -> Wording:
+    from makeway.extraction import instruction  # These are slow to import.
+    from makeway.extraction.fields import fields_of
+
+    fields, has_examples = fields_of(options.schema or {}), bool(options.examples)
+    return Wording(
+        [instruction.instruction_for(fields, has_examples=has_examples)],
+        before=instruction.BEFORE_THE_TEXT,
+        after=instruction.after_the_text(fields, has_examples=has_examples),
+    )
 
 
 def _is_one_label(form: AnswerForm) -> bool:
@@ -112,7 +128,8 @@ def _for_one_label(options: BatchOptions, form: AnswerForm, prompt: RowTemplate)
 
 def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) -> Wording:
     """Small models answer yes or no far better by itself than within JSON."""
-    from makeway.structure.instruction import outline_of  # Slow to import.
+    from makeway.extraction.fields import lenient_field_of  # These are slow to import.
+    from makeway.structure.instruction import outline_of
 
     schemas = (with_enums_in_order(options.schema, vote) for vote in range(options.votes))
     apart = {
@@ -122,7 +139,8 @@ def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) ->
         and yes_and_no(form.labels_of(name))
         and not (form.is_optional(name) or form.has_tied_fields)
     }
-    return Wording([outline_of(schema, most_options=inf) for schema in schemas], apart=apart)
+    outlines = [outline_of(schema, most_options=inf) for schema in schemas]
+    return Wording(outlines, apart=apart, converts=lenient_field_of(form.schema).has_converted)
 
 
 def _for_yes_or_no(

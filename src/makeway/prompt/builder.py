@@ -180,6 +180,7 @@ class SequenceBuilder:
             spell=self._vocabulary.spell,
             silent_tokens=self._silent,
             logprobs=request.logprobs,
+            scores_forced=request.scores_forced,
             check=answer_check(request),
             labels=request.labels,
         )

@@ -130,6 +130,8 @@ class Request:
     """The name of one of the model's LoRA adapters."""
     cache_salt: str = ""
     """Only requests with the same salt share cached prefixes, encoded images and drafts."""
+    scores_forced: bool = True
+    """If false, a token that the constraint forces takes no step, and its log probability is 0."""
 
     def salted(self, salt: str | None) -> "Request":
         """Return this request with a further salt, which narrows whom it shares caches with."""

@@ -16,6 +16,17 @@ _DEEPEST = 5
 _MOST_OPTIONS = 50
 _MOST_FIELDS = 200
 _ANY = "any value"
+_FORMATS = {
+    "date": "date as YYYY-MM-DD",
+    "time": "time as HH:MM:SSZ",
+    "date-time": "date and time as YYYY-MM-DDTHH:MM:SSZ",
+    "duration": "ISO 8601 duration as PnDTnHnM",
+    "email": "email address",
+    "ipv4": "IPv4 address",
+    "ipv6": "IPv6 address",
+    "uri": "URL with its scheme",
+    "uuid": "UUID",
+}
 
 
 def with_system_text(messages: list[Json], text: str) -> list[Json]:
@@ -127,8 +138,11 @@ class _Outline:
 
 
 def _type_of(schema: Schema) -> str:
-    kind = schema.get("format") or schema.get("type", "object" if "properties" in schema else _ANY)
-    words = " or ".join(kind) if isinstance(kind, list) else str(kind)
+    form = schema.get("format")
+    kind = schema.get("type", "object" if "properties" in schema else "string" if form else _ANY)
+    string = _FORMATS.get(str(form), str(form or "string"))
+    kinds = kind if isinstance(kind, list) else [kind]
+    words = " or ".join(string if each == "string" else str(each) for each in kinds)
     if "minimum" in schema and "maximum" in schema:
         words += f" from {schema['minimum']} to {schema['maximum']}"
     return words

@@ -8,6 +8,8 @@ _NEEDS = {
     ".parquet": ("pyarrow", "parquet"),
     ".pdf": ("pypdfium2", "documents"),
     ".docx": ("docx", "documents"),
+    **dict.fromkeys([".html", ".htm", ".xhtml", ".eml"], ("inscriptis", "documents")),
+    **dict.fromkeys([".vtt", ".srt"], ("webvtt", "documents")),
 }
 
 

@@ -9,6 +9,7 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from makeway.documents.process import ReaderEndedError
@@ -19,7 +20,8 @@ from makeway.tables.cells import MAX_ROW_CHARACTERS, Cell, Row, Table, ended_its
 from makeway.tables.encoding import detect_encoding, lines_of
 from makeway.tables.extras import require_extra
 
-DOCUMENTS = (".pdf", ".docx")
+_TRANSCRIPTS = (".vtt", ".srt")
+DOCUMENTS = (".pdf", ".docx", ".html", ".htm", ".xhtml", ".eml", *_TRANSCRIPTS)
 PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".tif", ".tiff")
 _TEXTS = (".txt", ".text", ".md", ".markdown", ".rst")
 _MOST_CHARACTERS = MAX_ROW_CHARACTERS // 2
@@ -59,14 +61,27 @@ def read_documents(
 
 
 def _files_in(folder: Path, wanted: set[str], assumptions: Assumptions) -> list[Path]:
-    """Hidden files, and those that Word makes while a document is open, don't count."""
+    """Hidden files, and those that Word makes while a document is open, don't count.
+
+    Links to folders are followed after all real folders, and no folder is read twice.
+    """
 
     def refuse(error: OSError) -> None:
         raise RequestError(f"Can't read {error.filename}: {error.strerror}.")
 
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    roots, seen = [folder], set[Path]()
+    for parent, folders, names in chain.from_iterable(os.walk(r, onerror=refuse) for r in roots):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
+            if folder.resolve().is_relative_to(link.resolve()):
+                assumptions.add(f"that the link {link} to a folder around it is not to be followed")
+            else:
+                roots.append(link)
         found += (Path(parent, name) for name in names if not name.startswith((".", "~$")))
     kinds = [_TEXTS + DOCUMENTS, (".pdf", *PICTURES)]
     if _is_for_looking(found, wanted):
@@ -95,8 +110,13 @@ def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
     if kind in PICTURES:
         return unreadable(f"{file.name} is a picture, and has no text.")
     try:
-        if kind in DOCUMENTS:
-            text = text_of(file, most_characters=_MOST_CHARACTERS).strip()
+        if kind in _TRANSCRIPTS:
+            from makeway.tables.transcripts import spoken_text  # It needs an extra.
+
+            text = spoken_text(_plain_text(file, encoding, assumptions), kind)
+        elif kind in DOCUMENTS:
+            # The form feeds of blank pages stay, so that the other pages keep their numbers.
+            text = text_of(file, most_characters=_MOST_CHARACTERS).strip(" \t\r\n")
         else:
             text = _plain_text(file, encoding, assumptions).strip()
     except ReaderEndedError as error:
@@ -105,7 +125,7 @@ def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
         return unreadable(str(error))
     except (OSError, ValueError, LookupError) as error:
         return unreadable(f"Can't read {file.name}: {str(error).rstrip('.')}.")
-    if not text and kind == ".pdf":
+    if not text.strip() and kind == ".pdf":
         return unreadable(f"{file.name} has no text. It may be a scan.")
     return text
 

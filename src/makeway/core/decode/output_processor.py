@@ -56,6 +56,7 @@ class GenerationParams:
     silent_tokens: frozenset[int] = frozenset()
     """Control tokens, which add nothing to the text."""
     logprobs: int | None = None
+    scores_forced: bool = True
     echo: str | None = None
     skip_first_space: bool = False
     """SentencePiece begins each turn's first word with a space that is not part of the text."""
@@ -75,7 +76,7 @@ class TextOutputProcessor(OutputProcessor):
         self._params = params
         self._sampler = Sampler(params.sampling, params.prompt)
         self.max_tokens, self.is_greedy = params.max_tokens, not params.sampling.temperature
-        self.has_scores = params.logprobs is not None
+        self.has_scores = params.logprobs is not None and params.scores_forced
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = StopStringFilter(params.sampling.stop or ())
         self._called_tool = False
@@ -180,13 +181,14 @@ class TextOutputProcessor(OutputProcessor):
     def _forced(self) -> list[int]:
         """They need no step each. But then they have no logits, and so no log probabilities."""
         matcher = self._params.matcher
-        return matcher.forced() if matcher and self._params.logprobs is None else []
+        return matcher.forced() if matcher and not self.has_scores else []
 
     def _write_all(self, tokens: list[int]) -> list[int]:
         for index, token in enumerate(tokens):
             if self.is_written:
                 return tokens[:index]
-            self._write(token, None)
+            has_logprob = self._params.logprobs is not None and not self.has_scores
+            self._write(token, Logprob(self._params.spell(token), 0.0) if has_logprob else None)
         return tokens
 
     def _write(self, token: int, logprob: Logprob | None) -> None:

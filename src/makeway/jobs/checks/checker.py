@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from makeway.errors import RequestError
 from makeway.jobs.checks.fields import tally_for
 from makeway.jobs.checks.summary import Report
+from makeway.jobs.options import ChatOptions
 from makeway.jobs.rows import Answered, has_answer
-from makeway.jobs.tasks.generate import GenerateTask
+from makeway.jobs.tasks.base import ChatTask
 from makeway.protocol import Json
-from makeway.tables.cells import Cell, is_blank, label_text
+from makeway.tables.cells import Cell, is_blank, label_text, plain_name
 from makeway.tables.template import column_named, find_column
 
 
-def truth_columns(task: GenerateTask) -> dict[str, str]:
+def truth_columns(task: ChatTask[ChatOptions]) -> dict[str, str]:
     """For each field of the answer that is to be checked, name the column with its true values."""
     names, pairs = task.form.names, {}
     for truth in task.options.truth or ():
@@ -22,6 +23,7 @@ def truth_columns(task: GenerateTask) -> dict[str, str]:
         if find_column(truth, task.layout.columns) is not None or not column:
             same = find_column(truth, names)
             labelled = list(task.form.labelled or task.form.label_lists)
+            labelled = labelled if task.options.kind == "batch" else []
             likely = labelled or names if same is None else [names[same]]
             if len(likely) > 1:
                 raise RequestError(
@@ -35,7 +37,7 @@ def truth_columns(task: GenerateTask) -> dict[str, str]:
 
 
 class Checker:
-    def __init__(self, task: GenerateTask, truths: dict[str, str] | None = None) -> None:
+    def __init__(self, task: ChatTask[ChatOptions], truths: dict[str, str] | None = None) -> None:
         """`truths` has a column for each field to check. Without it, the job's own truths count."""
         self._task, form = task, task.form
         truths = truth_columns(task) if truths is None else truths
@@ -92,9 +94,12 @@ class Checker:
         has_truth = self._has_truth(row)
         for name, tally in self._tallies.items():
             score = scores.get(task.form.labelled.get(name, name))
+            truth = row[self._columns[name]] if name in self._columns else None
             tally.add(
                 values[name],
-                row[self._columns[name]] if name in self._columns else None,
+                values[name]
+                if _spells_the_value(truth, result.get("parts", {}).get(name))
+                else truth,
                 score[0] if isinstance(score, list | tuple) else score,
                 author=authors.get(name, "model"),
                 is_example=is_example,
@@ -105,4 +110,15 @@ class Checker:
         return not all(is_blank(row[column]) for column in self._columns.values())
 
     def report(self) -> Report:
-        return Report(self._rows, {name: tally.report() for name, tally in self._tallies.items()})
+        are_extracted = self._task.options.kind == "extract"
+        reports = {
+            name: each.report(is_extracted=are_extracted) for name, each in self._tallies.items()
+        }
+        return Report(self._rows, reports)
+
+
+def _spells_the_value(truth: Cell, parts: Json | None) -> bool:
+    """A true value may be given in the text's own words, such as "four" or "29 June 2007"."""
+    if not parts or parts["value"] is None or not isinstance(parts["quote"], str):
+        return False
+    return plain_name(parts["quote"]) == plain_name(label_text(truth))

@@ -53,6 +53,17 @@ class Comparisons:
                 support[name] += count
         return support
 
+    def of_values(self) -> Json:
+        """Return the precision, recall and F1 of the values that are not null."""
+        given, true, found = (
+            counts.total() - counts[NULL] for counts in (self.given, self.support(), self.found)
+        )
+        return {
+            "precision": found / given if given else None,
+            "recall": found / true if true else None,
+            "f1": 2 * found / (given + true) if given + true else None,
+        }
+
     def labels(self) -> dict[str, Json]:
         support, given, found = self.support(), self.given, self.found
         return {

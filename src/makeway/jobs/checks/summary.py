@@ -54,7 +54,7 @@ def _lines(name: str, field: FieldReport) -> Iterator[str]:
     else:
         yield _short(name) + (": no answered row has a true label" if field.checked == 0 else ":")
     yield from _remarks(field)
-    yield from _table(field)
+    yield from _table(field) if field.counts or field.f1 is None else ()
     if field.confusions:
         yield "Commonest confusions (true -> answer):"
         for each in field.confusions[:_MOST_CONFUSIONS]:
@@ -67,6 +67,9 @@ def _lines(name: str, field: FieldReport) -> Iterator[str]:
 
 
 def _remarks(field: FieldReport) -> Iterator[str]:
+    if field.f1 is not None:
+        precision, recall = _share(field.precision), _share(field.recall)
+        yield f"Precision {precision}, recall {recall}, F1 {field.f1:.2f}."
     if field.is_list and field.checked:
         yield "A row is right if it has exactly the true labels, in any order."
     if field.baseline is not None and field.commonest is not None:
@@ -132,7 +135,7 @@ def _warnings(field: FieldReport) -> Iterator[str]:
             f"and count as wrong: {names}{' and more' * (len(field.unknown) > _MOST_CONFUSIONS)}."
         )
     total = sum(field.counts.values())
-    if field.is_list or total < _FEWEST_ROWS:
+    if field.is_list or field.f1 is not None or total < _FEWEST_ROWS:
         return
     if len(field.counts) < 2 or (field.accuracy or 0) >= 0.9:
         return

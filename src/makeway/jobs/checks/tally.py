@@ -46,6 +46,11 @@ class FieldReport:
     answered_by: dict[str, int] = field(default_factory=dict)
     """The count of all answers, checked or not, for each of `AUTHORS` that gave any."""
     is_list: bool | None = None
+    precision: float | None = None
+    """In extraction, the share of the given values that are true. A list's items count singly."""
+    recall: float | None = None
+    """In extraction, the share of the true values that were given."""
+    f1: float | None = None
 
 
 class LabelNames:
@@ -130,7 +135,16 @@ class Tally:
         """Equal values share the name under which the first of them came."""
         return self._spellings.setdefault(meaning(cell), label_text(cell).strip())
 
-    def report(self) -> FieldReport:
+    def report(self, *, is_extracted: bool = False) -> FieldReport:
+        """Extracted values are too varied to be counted one by one, unless they are labels."""
+        report, (compared, _) = self._report(), self._with_blanks()
+        if not (is_extracted and compared.rows):
+            return report
+        counted: Json = {"invented": compared.invented, "missed": compared.missed}
+        counted |= {} if self.is_closed else {"counts": {}, "labels": None}
+        return replace(report, **counted | compared.of_values())
+
+    def _report(self) -> FieldReport:
         listed = dict.fromkeys(self.names.exact if self.is_closed else (), 0)
         compared, blanks = self._with_blanks()
         report = FieldReport(

@@ -1,7 +1,7 @@
 """Turn labelled rows into examples: filled-in prompts, with answers as a model writes them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -20,51 +20,64 @@ from makeway.tables.cells import ABSENT, Cell, Table, as_text, as_value, is_blan
 from makeway.tables.template import RowTemplate, find_column
 
 
+class ExampleTable:
+    """The rows of a file or data frame of examples."""
+
+    def __init__(
+        self, source: Table | str | PathLike[str], template: str, say: Callable[[str], None]
+    ) -> None:
+        self.name, table = "examples", source
+        if not isinstance(table, Table):
+            self.name, table = str(table), read_rows(Path(table), template, ReadOptions())
+        self.columns, self._unit = table.columns, table.unit
+        try:
+            self.prompt = RowTemplate(template, table.columns)
+        except RequestError as error:
+            raise RequestError(f"{self.name}: {error}") from None
+        self._rows = list(islice(table.rows(), MOST_EXAMPLES + 1))
+        if not 0 < len(self._rows) <= MOST_EXAMPLES:
+            raise RequestError(f"{self.name} must have from 1 to {MOST_EXAMPLES:,} examples.")
+        if assumed := table.assumptions.sentence(with_options=False):
+            say(f"{self.name}: {assumed}")
+
+    def rows(self) -> Iterator[tuple[str, list[Cell]]]:
+        """Give each row with its place, in words for an error."""
+        for line, row in self._rows:
+            place = f"{self.name}, {self._unit} {line}"
+            if self.prompt.has_nothing_to_ask(row):
+                raise RequestError(f"{place}: it has no text.")
+            yield place, row
+
+
 def read_examples(
     source: Table | str | PathLike[str], say: Callable[[str], None], task: GenerateTask
 ) -> list[tuple[str, str]]:
     if (template := task.options.prompt) is None:
         raise OptionError("Examples need a {prompt}. A batch file's lines have their own messages.")
-    name, table = "examples", source
-    if not isinstance(table, Table):
-        name, table = str(table), read_rows(Path(table), template, ReadOptions())
-    form, truths = task.form, truth_columns(task)
-    try:
-        prompt = RowTemplate(template, table.columns)
-    except RequestError as error:
-        raise RequestError(f"{name}: {error}") from None
-    rows = list(islice(table.rows(), MOST_EXAMPLES + 1))
-    if not 0 < len(rows) <= MOST_EXAMPLES:
-        raise RequestError(f"{name} must have from 1 to {MOST_EXAMPLES:,} examples.")
-    free = [index for index in range(len(table.columns)) if index not in prompt.used]
+    table, form, truths = ExampleTable(source, template, say), task.form, truth_columns(task)
+    free = [index for index in range(len(table.columns)) if index not in table.prompt.used]
     fields = form.names
     columns = {field: find_column(truths.get(field, field), table.columns) for field in fields}
     if len(fields) == 1 and columns[fields[0]] not in free:
-        columns[fields[0]] = _answer_column(name, table, form, free, [row for _, row in rows])
+        columns[fields[0]] = _answer_column(table, form, free)
     examples, answers = [], dict[str, str]()
-    for line, row in rows:
+    for place, row in table.rows():
         cells = {field: row[at] for field, at in columns.items() if at is not None}
         try:
-            if prompt.has_nothing_to_ask(row):
-                raise RequestError("it has no text.")
             if (written := repr(cells)) not in answers:
                 answers[written] = answer_text(form, cells)
-            examples.append((prompt.fill(row), answers[written]))
+            examples.append((table.prompt.fill(row), answers[written]))
         except RequestError as error:
-            raise RequestError(f"{name}, {table.unit} {line}: {error}") from None
-    if assumed := table.assumptions.sentence(with_options=False):
-        say(f"{name}: {assumed}")
+            raise RequestError(f"{place}: {error}") from None
     return examples
 
 
-def _answer_column(
-    name: str, table: Table, form: AnswerForm, free: list[int], rows: list[list[Cell]]
-) -> int:
+def _answer_column(table: ExampleTable, form: AnswerForm, free: list[int]) -> int:
     names = LabelNames(form.labels_of(form.names[0]) or form.label_lists.get(form.names[0], []))
-    fitting = [index for index in free if any(names.find(row[index]) for row in rows)]
+    fitting = [index for index in free if any(names.find(row[index]) for _, row in table.rows())]
     if len(likely := fitting or free) != 1:
         wanted = form.names[0]
-        raise RequestError(f"Which column of {name} has the answers? Call it {wanted!r}.")
+        raise RequestError(f"Which column of {table.name} has the answers? Call it {wanted!r}.")
     return likely[0]
 
 
@@ -75,7 +88,7 @@ def answer_text(form: AnswerForm, cells: dict[str, Cell]) -> str:
         if is_blank(first):
             raise RequestError("it has no answer.")
         labels = form.labels_of(form.names[0])
-        return as_text(_label(first, labels) if labels else first)
+        return as_text(label_for(first, labels) if labels else first)
 
     from makeway.structure.schema import compiled  # Slow to import.
 
@@ -90,7 +103,7 @@ def answer_text(form: AnswerForm, cells: dict[str, Cell]) -> str:
     return text
 
 
-def _label(cell: Cell, labels: list[Any]) -> Any:
+def label_for(cell: Cell, labels: list[Any]) -> Any:
     names = LabelNames(labels)
     if (found := names.find(None if is_blank(cell) else cell)) is None:
         raise RequestError(f"{label_text(cell)!r} is none of the labels.")
@@ -100,9 +113,9 @@ def _label(cell: Cell, labels: list[Any]) -> Any:
 def _typed(cell: Cell, form: AnswerForm, name: str) -> Any:
     """In a CSV file, numbers and lists are text."""
     if labels := form.labels_of(name):
-        return _label(cell, labels)
+        return label_for(cell, labels)
     if labels := form.label_lists.get(name, []):
-        return [_label(item, labels) for item in items_of(cell, labels)]
+        return [label_for(item, labels) for item in items_of(cell, labels)]
     schema = form.schema_of(name)
     if schema.get("type") == "string":
         return as_text(cell)

@@ -9,7 +9,7 @@ from makeway.errors import OptionError, RequestError
 from makeway.jobs.inputs.choices import read_choices
 from makeway.jobs.inputs.examples import read_examples
 from makeway.jobs.inputs.table import ExampleSource
-from makeway.jobs.options import BatchOptions
+from makeway.jobs.options import BatchOptions, ExtractOptions
 from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields, read_schema, unwrapped
 from makeway.protocol.validation import validated
@@ -29,10 +29,7 @@ def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSour
             raise OptionError(f"Give {{{both[0]}}} or {{{both[1]}}}, not both.")
     if "prompt_file" in values:
         values["prompt"] = _read_prompt(Path(str(values.pop("prompt_file"))), say)
-    if isinstance(schema := values.get("schema"), str | PathLike):
-        values["schema"] = read_schema(Path(schema))
-    elif isinstance(schema, dict):
-        values["schema"] = unwrapped(schema)
+    _read_schema_into(values)
     if isinstance(values.get("choices"), str | PathLike):
         values["choices"], how = read_choices(Path(values["choices"]))
         say(how)
@@ -46,6 +43,23 @@ def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSour
     examples = values.pop("examples", None)
     source = None if examples is None else partial(read_examples, examples, say)
     return validated(BatchOptions, values), source
+
+
+def read_extract_options(given: Json, say: Say) -> tuple[ExtractOptions, ExampleSource | None]:
+    from makeway.jobs.inputs.quoted_examples import read_quoted_examples  # Slow to import.
+
+    values = {name: value for name, value in given.items() if value is not None}
+    _read_schema_into(values)
+    examples = values.pop("examples", None)
+    source = None if examples is None else partial(read_quoted_examples, examples, say)
+    return validated(ExtractOptions, values), source
+
+
+def _read_schema_into(values: Json) -> None:
+    if isinstance(schema := values.get("schema"), str | PathLike):
+        values["schema"] = read_schema(Path(schema))
+    elif isinstance(schema, dict):
+        values["schema"] = unwrapped(schema)
 
 
 def _read_prompt(file: Path, say: Say) -> str:

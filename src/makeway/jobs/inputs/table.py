@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from makeway.errors import OptionError, RequestError
 from makeway.jobs.checks.checker import Checker
 from makeway.jobs.inputs.images import ImageFiles, ImageSource
 from makeway.jobs.options import BatchOptions, EmbedOptions, Example, TableJobOptions, summary_of
 from makeway.jobs.rows import Images, Layout
-from makeway.jobs.tasks.base import TableTask
-from makeway.jobs.tasks.batch_file import BatchFileTask
+from makeway.jobs.tasks.base import ChatTask, TableTask
 from makeway.jobs.tasks.choose import task_for
 from makeway.jobs.tasks.generate import GenerateTask, check_form
 from makeway.tables.assumptions import ReadOptions
@@ -32,7 +32,8 @@ MOST_GROUPED = 500_000
 """The most rows that are grouped, since the time grows with the rows times the groups."""
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
 
-ExampleSource = Callable[[GenerateTask], list[Example]]
+ExampleSource = Callable[[Any], list[Example]]
+"""It takes the job's task, whose form says how the examples are read."""
 
 
 def read_rows(
@@ -78,6 +79,7 @@ class TableInput:
         self._images, self.checker = None, None
         if isinstance(self.task, GenerateTask):
             self._images = (images or ImageFiles(name, self.task)) if self._has_images else None
+        if isinstance(self.task, ChatTask):
             self.checker = Checker(self.task)
         self.sample: list[int] | None = None
         """The positions of the sample's rows in the table."""
@@ -110,7 +112,7 @@ class TableInput:
     def example_groups(self) -> Iterator[list[Example]]:
         """Give the examples, as many at a time as suit one request or transaction."""
         group, size = list[Example](), 0
-        for example in self.task.examples if isinstance(self.task, GenerateTask) else ():
+        for example in self.task.examples if isinstance(self.task, ChatTask) else ():
             group.append(example)
             size += sum(map(len, example))
             if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
@@ -164,8 +166,7 @@ class TableInput:
             too_long = len(encoded) > MAX_ROW_BYTES and "The row is too long."
             if fault := too_long or self.task.input_fault(cells):
                 raise RequestError(f"{self._name}, {self._table.unit} {line}: {fault}")
-            if isinstance(self.task, BatchFileTask):
-                self.task.note_line(cells)
+            self.task.note_row(cells)
             if limit is None or count <= limit:
                 digest.update(encoded)
                 self._hidden.append(isinstance(cells, HiddenRow))
@@ -197,21 +198,26 @@ def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions,
                 "{column} takes a name without braces, unlike {name!r}.", name=options.column
             )
         column_named(options.column, table.columns)
-    kinds = table.delimited, table.has_documents, table.arrow_schema
-    hidden = list(table.hidden_columns)
-    return options, Layout(table.columns, image_column, *kinds, hidden_columns=hidden)
+    return options, Layout(
+        table.columns,
+        image_column,
+        table.delimited,
+        table.has_documents,
+        arrow_schema=table.arrow_schema,
+        hidden_columns=list(table.hidden_columns),
+    )
 
 
 def _with_examples(
     task: TableTask[TableJobOptions], source: ExampleSource | None
 ) -> TableTask[TableJobOptions]:
     """Examples can call for another kind of task, and are read by the form of the task's answer."""
-    if not (source and isinstance(task, GenerateTask)):
+    if not (source and isinstance(task, ChatTask)):
         return task
-    if task.needs_vision:
+    if isinstance(task, GenerateTask) and task.needs_vision:
         raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
     examples = source(task)
     taught = task_for(replace(task.options, examples=summary_of(examples)), task.layout)
-    assert isinstance(taught, GenerateTask)
+    assert isinstance(taught, ChatTask)
     taught.examples = examples
     return taught

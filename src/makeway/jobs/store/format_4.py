@@ -17,7 +17,7 @@ _KEPT_COLUMNS = (
     *("number", "id", "name", "model", "model_name", "input", "target", "status", "times"),
     *("run", "total", "done", "failed", "skipped"),
 )
-_OTHER_THAN_A_DEFINITION = re.compile(r'"\$ref": "(?!#/(\$defs|definitions)/\w+")')
+_WORDED_OTHERWISE = re.compile(r'"format": "|"\$ref": "(?!#/(\$defs|definitions)/\w+")')
 
 
 def convert_jobs(db: sqlite3.Connection) -> None:
@@ -56,15 +56,15 @@ def convert_jobs(db: sqlite3.Connection) -> None:
 
 
 def _was_worded_as_today(spec: Json, today: Wording) -> bool:
-    """Instruction 2 had today's words, except for labels, long enums and odd references."""
+    """Instruction 2 had today's words, but for labels, long enums, formats and odd references."""
     from makeway.structure.instruction import outline_of  # Slow to import.
 
     schema = _schema_of(spec["fields"]) if "fields" in spec else None
     if today != (Wording([outline_of(schema)]) if schema is not None else Wording()):
         return False
     needs_no_words = spec.get("template") is not None and today == Wording()
-    has_odd_reference = _OTHER_THAN_A_DEFINITION.search(json.dumps(spec.get("fields")))
-    return needs_no_words or (spec.get("instruction") == 2 and not has_odd_reference)
+    has_other_words = _WORDED_OTHERWISE.search(json.dumps(spec.get("fields")))
+    return needs_no_words or (spec.get("instruction") == 2 and not has_other_words)
 
 
 def _schema_of(fields: Json) -> Any:

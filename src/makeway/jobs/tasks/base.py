@@ -4,12 +4,12 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.answer_form import AnswerForm
-from makeway.jobs.options import TableJobOptions
+from makeway.jobs.options import ChatOptions, Example, TableJobOptions
 from makeway.jobs.rows import Answered, Images, Layout, Row
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.run import Run
@@ -21,6 +21,7 @@ from makeway.tables.cells import ABSENT, Cell, is_blank, why_unreadable
 from makeway.tables.template import RowTemplate
 
 AnyOptions = TypeVar("AnyOptions", bound=TableJobOptions, covariant=True)
+AnyChatOptions = TypeVar("AnyChatOptions", bound=ChatOptions, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class Attempt:
     """A result with an `error` is a failure. With a further attempt, the row goes on."""
     memos: Callable[[], dict[bytes, bytes]] = dict
     """Return what is to be stored besides the result."""
+
+    def then(self, step: Callable[[Json], "Json | Attempt"]) -> "Attempt":
+        """Return this attempt with a step that takes its result, after any further attempts."""
+
+        def result() -> Json | Attempt:
+            own = self.result()
+            return own.then(step) if isinstance(own, Attempt) else step(own)
+
+        return replace(self, result=result)
 
 
 class Task(ABC):
@@ -66,6 +76,8 @@ class TableTask(Task, Generic[AnyOptions]):
             has_image = layout.image_column is not None
             self.prompt = RowTemplate(options.prompt, layout.columns, has_image=has_image)
         self.used_columns = self.prompt.used if self.prompt else []
+        self.assumed: list[str] = []
+        """Sentences on what `finished` had to assume, once it has given all rows."""
 
     def check(self) -> None:
         """Refuse options that don't suit each other or the table."""
@@ -77,6 +89,9 @@ class TableTask(Task, Generic[AnyOptions]):
         """Say why this row makes the whole input unusable."""
         missing = [self.layout.columns[at] for at in self.used_columns if cells[at] == ABSENT]
         return f"it has no {missing[0]!r}, which the prompt uses." if missing else None
+
+    def note_row(self, cells: list[Cell]) -> None:
+        """Add to the layout what a row of the input shows, before the job is stored."""
 
     def asked(self, cells: list[Cell]) -> Any:
         """Return what the row asks: its filled-in prompt, unless a task has another form."""
@@ -138,3 +153,11 @@ class TableTask(Task, Generic[AnyOptions]):
     def finished(self, answered: Iterable[Answered]) -> Iterable[Answered]:
         """Do any work on the results that needs all rows in their order."""
         return answered
+
+
+class ChatTask(TableTask[AnyChatOptions]):
+    """A task whose answers a chat model writes. It can have examples, and be checked."""
+
+    def __init__(self, options: AnyChatOptions, layout: Layout) -> None:
+        super().__init__(options, layout)
+        self.examples: list[Example] = []

@@ -32,7 +32,7 @@ class BatchFileTask(GenerateTask):
         fault = line_fault(self._line(cells), _ROUTES)
         return fault[1] if fault else None
 
-    def note_line(self, cells: list[Cell]) -> None:
+    def note_row(self, cells: list[Cell]) -> None:
         """Add to the layout what this line asks for that concerns the whole job."""
         body = self.asked(cells)[1]
         if body.get("temperature", 0) != 0 and body.get("seed") is None:

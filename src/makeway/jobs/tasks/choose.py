@@ -2,7 +2,7 @@
 
 from makeway.errors import RequestError
 from makeway.jobs.answer_form import AnswerForm, wants_embedder
-from makeway.jobs.options import ApiBatchOptions, EmbedOptions, TableJobOptions
+from makeway.jobs.options import ApiBatchOptions, EmbedOptions, ExtractOptions, TableJobOptions
 from makeway.jobs.rows import Layout
 from makeway.jobs.store.job import Job
 from makeway.jobs.tasks.api_batch import ApiBatchTask
@@ -16,6 +16,10 @@ from makeway.jobs.tasks.generate import GenerateTask
 def task_for(options: TableJobOptions, layout: Layout) -> TableTask[TableJobOptions]:
     if isinstance(options, EmbedOptions):
         return EmbedTask(options, layout)
+    if isinstance(options, ExtractOptions):
+        from makeway.jobs.tasks.extracting.task import ExtractTask  # Slow to import.
+
+        return ExtractTask(options, layout)
     if options.prompt is None:
         return BatchFileTask(options, layout)
     if wants_embedder(options, layout):
@@ -34,7 +38,7 @@ def table_task_of(job: Job) -> TableTask[TableJobOptions]:
 
 def chat_task_of(job: Job) -> GenerateTask:
     if not isinstance(task := table_task_of(job), GenerateTask):
-        raise RequestError(f"{job.id} embeds its rows, so it has no labels.")
+        raise RequestError(f"{job.id} was not made by `batch`, so it has no labels to review.")
     return task
 
 

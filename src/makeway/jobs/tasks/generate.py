@@ -1,15 +1,15 @@
 """Ask a chat model about each row, for free text, a choice or JSON."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from makeway.errors import ContextLengthError, OptionError, RequestError
-from makeway.jobs.options import BatchOptions, Example, TableJobOptions
-from makeway.jobs.rows import Images, Layout, Row
-from makeway.jobs.tasks.base import Attempt, TableTask
+from makeway.jobs.options import BatchOptions, EmbedOptions, Example, TableJobOptions
+from makeway.jobs.rows import Answered, Images, Layout, Row
+from makeway.jobs.tasks.base import Attempt, ChatTask
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.run import Run
 from makeway.jobs.tasks.votes import index_of
@@ -25,6 +25,10 @@ from makeway.protocol.request import Request, Sampling
 from makeway.protocol.validation import validated
 from makeway.tables.cells import Cell, as_text
 from makeway.tables.template import column_named
+
+if TYPE_CHECKING:
+    from makeway.extraction.written import Freedom
+    from makeway.jobs.tasks.converting import Converter
 
 MAX_TOKENS_REACHED = "max_tokens_reached"
 """The error code of an answer that its own token limit cut off."""
@@ -46,6 +50,8 @@ class Question:
     """Words to put before the prompt."""
     settled: dict[str, Any] | None = None
     """The labels that the model must write as they are given here. It must leave out the others."""
+    freedom: "Freedom | None" = None
+    """The values that the model may write in its own way. With `None`, the schema is strict."""
 
 
 _SharedParts = tuple[list[Message], Sampling, Constraint | None]
@@ -54,10 +60,9 @@ Conclude = Callable[[Question, list[Answer], Run], Json | Attempt]
 """Both make a row's result of its answers, or a further attempt."""
 
 
-class GenerateTask(TableTask[BatchOptions]):
+class GenerateTask(ChatTask[BatchOptions]):
     def __init__(self, options: BatchOptions, layout: Layout) -> None:
         super().__init__(options, layout)
-        self.examples: list[Example] = []
         self._shown: list[Example] = []
         """The examples that the model is shown with every row."""
         self._shared: dict[tuple[int, str | None], _SharedParts] = {}
@@ -121,6 +126,8 @@ class GenerateTask(TableTask[BatchOptions]):
             earlier = self._earlier_messages(question.examples, wording, vote, apart)
         if question.settled is not None and constraint:
             constraint = replace(constraint, value=self._schema_with(question.settled))
+        if question.freedom and constraint and constraint.kind == "json":
+            constraint = self._converter.constraint(constraint, question.freedom)
         content: Any = question.hint * (apart is None) + wording.reworded(question.asked)
         if images := question.images:
             shown = [
@@ -177,9 +184,35 @@ class GenerateTask(TableTask[BatchOptions]):
         """Ask about the row in each vote, with its long column shortened if that is wanted."""
         if (asked := self._shortened(row, question, run)) is not None:
             question = replace(question, asked=asked)
+        if run.job.wording.converts:
+            freedom = self._converter.first_freedom(question.asked, has_images=bool(row.images))
+            question = replace(question, freedom=freedom)
+        attempt = self._converting(question, conclude, run)
+        return attempt if asked is None else attempt.then(lambda own: own | {"truncated": True})
+
+    def _converting(self, question: Question, conclude: Conclude, run: Run) -> Attempt:
+        def converted(result: Json) -> Json | Attempt:
+            if not question.freedom or "error" in result:
+                return result
+            if own := self._converter.converted(result, question.asked, requests[0]):
+                return own
+            stricter: Freedom | None = None if question.freedom == "dates" else "dates"
+            return self._converting(replace(question, freedom=stricter), conclude, run)
+
         requests = self.requests(question, run)
         attempt = self.attempt(requests, lambda answers: conclude(question, answers, run), run)
-        return attempt if asked is None else _marked(attempt, {"truncated": True})
+        return attempt.then(converted)
+
+    @cached_property
+    def _converter(self) -> "Converter":
+        from makeway.jobs.tasks.converting import Converter  # Slow to import.
+
+        return Converter(self.form.schema)
+
+    def finished(self, answered: Iterable[Answered]) -> Iterable[Answered]:
+        if not (self.form.schema and self._converter.has_work):
+            return answered
+        return self._converter.settled(answered, self.assumed)
 
     def attempt(self, requests: list[Request], conclude: Conclusion, run: Run) -> Attempt:
         if run.job.projector and run.job.projector != exact_model(run.backend.info).projector:
@@ -263,11 +296,13 @@ class GenerateTask(TableTask[BatchOptions]):
 
 def check_form(options: TableJobOptions) -> None:
     """Refuse choices or a schema that no answer can have. Only then can a task be chosen."""
-    if not isinstance(options, BatchOptions):
+    if isinstance(options, EmbedOptions):
         return
-    if options.schema is not None and options.choices is not None:
-        raise OptionError("Give {schema} or {choices}, not both.")
-    if options.choices is not None:
+    if options.kind == "extract" and options.schema is None:
+        raise OptionError("Say what to extract with {schema}.")
+    if options.kind == "batch" and options.choices is not None:
+        if options.schema is not None:
+            raise OptionError("Give {schema} or {choices}, not both.")
         validated(ConstraintFields, {"choice": list(options.choices)})
     if options.schema is not None:
         from makeway.structure.schema import compiled  # Slow to import.
@@ -280,14 +315,6 @@ def plain_result(answer: Answer, *, is_json: bool) -> Json:
         calls = [{"name": c.name, "arguments": parse_answer(c.arguments)} for c in answer.calls]
         return {"data": calls}
     return {"data": parse_answer(answer.text)} if is_json else {"text": answer.text}
-
-
-def _marked(attempt: Attempt, marks: Json) -> Attempt:
-    def result() -> Json | Attempt:
-        own = attempt.result()
-        return _marked(own, marks) if isinstance(own, Attempt) else own | marks
-
-    return replace(attempt, result=result)
 
 
 def cut_off(request: Request, answer: Answer) -> Json | None:

@@ -6,10 +6,7 @@ preceded by its likeliest labels, each with its nearest example. Among many labe
 small model far better than turns, whose last answer it would repeat.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
 from typing import Literal
 
 import numpy as np
@@ -18,6 +15,7 @@ from makeway.jobs.answer_form import AnswerForm, yes_and_no
 from makeway.jobs.options import Example
 from makeway.jobs.tasks.generate import Question
 from makeway.jobs.tasks.learning.training_set import TrainingSet
+from makeway.jobs.tasks.shown_examples import fitting, varied_first
 from makeway.learn import Indexes, Matrix, Vectors
 from makeway.learn.neighbours import nearest
 from makeway.learn.policy import FEWEST_HELD_OUT
@@ -26,8 +24,6 @@ from makeway.tables.cells import label_text
 MOST_SHARED, MOST_ALONE = 16, 32
 """The most examples that all rows share: beside a classifier, and where the model answers alone."""
 _NEAREST, _LIKELIEST, _LONGEST_IN_A_HINT = 8, 4, 300
-_BYTES_FOR_A_TOKEN_OF_CONTEXT, _BYTES_AROUND_AN_EXAMPLE = 2, 80
-"""Examples take about half of the context at most."""
 
 
 def guide_for(form: AnswerForm, training: TrainingSet, method: str, ctx: int) -> "Guide":
@@ -50,23 +46,8 @@ def shared_examples(
     is_yes_or_no = not form.label_lists and all(map(yes_and_no, form.labels.values()))
     if form.has_only_labels and is_yes_or_no:
         return []
-    examples, by_answer = list(answers.items()), defaultdict(list)
-    for at, (_, answer) in enumerate(examples):
-        by_answer[answer].append(at)
-    in_turn = (at for at in chain(*zip_longest(*by_answer.values())) if at is not None)
-    return [examples[at] for at in sorted(_fitting(examples, in_turn, most, ctx))]
-
-
-def _fitting(examples: list[Example], wanted: Iterable[int], count: int, ctx: int) -> list[int]:
-    chosen, room = list[int](), _BYTES_FOR_A_TOKEN_OF_CONTEXT * ctx
-    for at in wanted:
-        size = _BYTES_AROUND_AN_EXAMPLE + len("".join(examples[at]).encode(errors="replace"))
-        if size <= room:
-            chosen.append(at)
-            room -= size
-        if len(chosen) == count:
-            break
-    return chosen
+    examples, in_turn = list(answers.items()), varied_first(answers.values())
+    return [examples[at] for at in sorted(fitting(examples, in_turn, most, ctx))]
 
 
 @dataclass(frozen=True)
@@ -91,7 +72,7 @@ class Guide:
         examples = self.training.examples
         near = nearest(self.training.solved.vectors, vector, _NEAREST + 1).tolist()
         others = (at for at in near if at != held_out)
-        return [examples[at] for at in reversed(_fitting(examples, others, _NEAREST, self.ctx))]
+        return [examples[at] for at in reversed(fitting(examples, others, _NEAREST, self.ctx))]
 
     def _hint(self, vector: Vectors, logits: Matrix, held_out: int | None) -> str:
         """Labels that the hint doesn't name stay allowed."""

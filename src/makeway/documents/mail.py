@@ -1,0 +1,52 @@
+"""Extract a mail's headers, body and attachments. Only the child process may import this module."""
+
+import codecs
+import email
+import email.policy
+import tempfile
+from collections.abc import Callable, Iterator
+from email.message import EmailMessage
+from pathlib import Path
+from typing import Any
+
+from makeway.documents.html_text import text_of_markup
+
+_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_DOCUMENTS = (".pdf", ".docx")
+
+Read = Callable[[Path], Iterator[str]]
+
+
+def texts(path: Path, read_document: Read) -> Iterator[str]:
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    return _message(email.message_from_bytes(content, policy=email.policy.default), read_document)
+
+
+def _message(message: EmailMessage, read_document: Read) -> Iterator[str]:
+    yield from (f"{name}: {message[name]}\n" for name in _HEADERS if name in message)
+    yield from _part(message, read_document)
+
+
+def _part(part: Any, read_document: Read) -> Iterator[str]:
+    """An attachment that has no text for makeway is named, so that its lack is not silent."""
+    kind, name = part.get_content_type(), part.get_filename()
+    if kind == "multipart/alternative":
+        versions = ("".join(_part(each, read_document)) for each in part.iter_parts())
+        yield max(versions, key=lambda text: len(text.split()), default="")
+    elif kind == "message/rfc822":
+        yield "\n"
+        yield from _message(part.get_content(), read_document)
+    elif part.is_multipart():
+        for each in part.iter_parts():
+            yield from _part(each, read_document)
+    elif part.get_content_maintype() == "text":
+        text = part.get_payload(decode=True).decode(part.get_content_charset("utf-8"), "replace")
+        yield f"\nAttachment: {name}\n" if name else "\n"
+        yield (text_of_markup(text) if kind == "text/html" else text).replace("\r\n", "\n") + "\n"
+    elif (suffix := Path(name or "").suffix.lower()) in _DOCUMENTS:
+        yield f"\nAttachment: {name}\n"
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder, f"attachment{suffix}")).write_bytes(part.get_payload(decode=True))
+            yield from (each.replace("\f", "\n") for each in read_document(file))
+    elif name:
+        yield f"\nAttachment, not read: {name}\n"

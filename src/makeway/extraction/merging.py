@@ -1,0 +1,100 @@
+"""Join the findings of a text's pieces, one piece after another, in memory that stays flat."""
+
+from functools import partial
+from typing import Any
+
+from makeway.extraction.conversion import reading_of
+from makeway.extraction.fields import Field
+from makeway.extraction.reply import Finding, stated
+from makeway.extraction.runs import Span, as_quoted
+from makeway.protocol import Json
+
+MOST_RIVALS = 3
+"""Besides a field's best finding, so many findings that differ from it are kept."""
+
+
+class Merger:
+    def __init__(self, fields: list[Field], text: str) -> None:
+        self._root, self._text = Field("", "object", parts=fields), text
+        self._piece, self._cuts = Span(0, 0), set[int]()
+        self.findings: Json = {}
+
+    def add(self, piece: Span, findings: Json) -> None:
+        """Pieces must come in the order of the text."""
+        words = (own := self._text[piece.start : piece.end]).strip()
+        first = piece.start + own.index(words[:1])
+        self._piece = piece
+        self._cuts |= {first} if piece.start else set()
+        self._cuts |= {first + len(words)} if piece.end < len(self._text) else set()
+        self.findings = (
+            self._merged(self._root, self.findings, findings) if self.findings else findings
+        )
+
+    def _merged(self, field: Field, old: Any, new: Any) -> Any:
+        if field.kind == "object":
+            return {p.name: self._merged(p, old[p.name], new[p.name]) for p in field.parts}
+        if field.kind == "list":
+            return self._merged_items(field.parts[0], old, new)
+        both = [Finding(*each) for each in (*old, *new)]
+        if not (quoting := [each for each in both if each.end]):
+            return [min(both, key=lambda each: each.confidence)]
+        kept: list[Finding] = []
+        whole = [each for each in quoting if not self._is_cut_from(each, quoting)]
+        for finding in sorted(whole, key=partial(self._rank, field), reverse=True):
+            if not any(self._agree(field, finding, other) for other in kept):
+                kept.append(finding)
+        return kept[: 1 + MOST_RIVALS]
+
+    def _is_cut_from(self, finding: Finding, others: list[Finding]) -> bool:
+        """Whether a piece's edge ended a quote that another piece has in full."""
+        return any(
+            (other.start < finding.start and finding.start in self._cuts)
+            or (other.end > finding.end and finding.end in self._cuts)
+            for other in others
+            if other.start <= finding.start and finding.end <= other.end
+        )
+
+    def _rank(self, field: Field, finding: Finding) -> tuple[bool, float]:
+        """A piece says false of all that it doesn't mention, so true comes first."""
+        if field.kind == "label":
+            return finding.label is not False, finding.confidence
+        return reading_of(field, self._text, finding.span) is not None, finding.confidence
+
+    def _agree(self, field: Field, first: Finding, second: Finding) -> bool:
+        if field.kind == "label":
+            return bool(first.label == second.label)
+        quotes = {
+            as_quoted(self._text[each.start : each.end]).casefold() for each in (first, second)
+        }
+        readings = [reading_of(field, self._text, each.span) for each in (first, second)]
+        are_equal = readings[0] and readings[1] and readings[0].values == readings[1].values
+        return len(quotes) == 1 or bool(are_equal) or first.span.overlaps(second.span)
+
+    def _merged_items(self, field: Field, old: list[Any], new: list[Any]) -> list[Any]:
+        """An item in the overlap of two pieces counts once."""
+        in_overlap = len(old)
+        while in_overlap and _last_end(field, old[in_overlap - 1]) > self._piece.start:
+            in_overlap -= 1
+        unmatched = list(range(max(0, in_overlap - len(new)), len(old)))
+        for item in new:
+            twin = next((at for at in unmatched if _are_one_item(field, old[at], item)), None)
+            if twin is None:
+                old.append(item)
+            else:
+                unmatched.remove(twin)
+                old[twin] = self._merged(field, old[twin], item)
+        return old
+
+
+def _last_end(field: Field, item: Any) -> int:
+    return max(finding.end for _, _, finding in stated(field, item))
+
+
+def _are_one_item(field: Field, first: Any, second: Any) -> bool:
+    """Two items are one if most of the values that both have stand in the same place."""
+    ours, theirs = ({p: f for p, _, f in stated(field, item)} for item in (first, second))
+    votes = [
+        1 if ours[path].span.overlaps(theirs[path].span) else -1
+        for path in ours.keys() & theirs.keys()
+    ]
+    return sum(votes) > 0 if field.kind != "label" else bool(ours[""].label == theirs[""].label)

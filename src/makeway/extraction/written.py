@@ -1,0 +1,157 @@
+"""Convert the numbers and dates that a model writes freely, in the answer of a plain job.
+
+A model often begins to copy "29 June 2007" or "$12,000". A strict grammar would bend those digits
+into another value. So the model may write such values in any way, and code converts them.
+"""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from makeway.errors import ModelError
+from makeway.extraction.conversion import WANTED, reading_of
+from makeway.extraction.dates import dates_in
+from makeway.extraction.fields import MOMENTS, NUMBERS, Field
+from makeway.extraction.numbers import DIGITS
+from makeway.extraction.readings import Reading
+from makeway.extraction.runs import Span
+from makeway.structure.scalars import NUMBER_KEYWORDS
+
+Freedom = Literal["dates", "dates and numbers"]
+"""What the grammar lets the model write in its own way."""
+Path = list[str | int]
+
+_UNLIKE_JSON = re.compile(
+    r"[$£¥€₹₩₽₺]\s?\d|\d\s?[€₽₺%]|\d[,'’]\d|\d[.\s]\d{3}\b"
+    r"|(?i:\d\s?(?:k|m|bn|mio|mrd|thousand|million|billion|lakh|crore)\b)"
+)
+_CURRENCY_SIGN = re.compile(r"[$£¥€₹₩₽₺]")
+_ANY_AMOUNT = re.compile(r"(?i)(total[ _]?)?(amount|total|price|sum|cost)")
+"""Any sum of money may suit a field of such a name, unlike a field such as `tip` or `discount`."""
+_LONGEST = 80
+_HOLD_VALUES = ("enum", "const", "default", "examples")
+_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_CONDITIONS = ("if", "not", "contains", "propertyNames", "dependentSchemas", "oneOf")
+
+
+def has_numbers_unlike_json(text: str) -> bool:
+    return bool(_UNLIKE_JSON.search(text))
+
+
+def loosened(schema: Any, freedom: Freedom) -> Any:
+    """Return the schema with text allowed for its dates, and if so wanted for its numbers."""
+    if isinstance(schema, list):
+        return [loosened(each, freedom) for each in schema]
+    if not isinstance(schema, dict) or "enum" in schema or "const" in schema:
+        return schema
+    own = {key: _loosened_part(key, part, freedom) for key, part in schema.items()}
+    types = own["type"] if isinstance(own.get("type"), list) else [own.get("type")]
+    if own.get("format") in MOMENTS:
+        return {key: part for key, part in own.items() if key != "format"} | {"maxLength": _LONGEST}
+    if freedom == "dates" or "string" in types or not set(types) & set(NUMBERS):
+        return own
+    # A bound would bend the first digits of "12,000" too.
+    unbounded = {key: part for key, part in own.items() if key not in NUMBER_KEYWORDS}
+    return unbounded | {"type": [*types, "string"], "maxLength": _LONGEST}
+
+
+def _loosened_part(key: str, part: Any, freedom: Freedom) -> Any:
+    if key in _HOLD_NAMED_SCHEMAS and isinstance(part, dict):
+        return {name: loosened(each, freedom) for name, each in part.items()}
+    return part if key in _HOLD_VALUES or key in _CONDITIONS else loosened(part, freedom)
+
+
+class Doubt(NamedTuple):
+    """A bare number whose digits are a part of a number in the text, or a null beside an amount."""
+
+    path: Path
+    field: Field
+    written: float | None
+    meant: dict[str, Reading]
+    """The text's numbers that the model may have meant, by their spellings."""
+
+
+class WrittenValues:
+    """The numbers and dates of one answer, and the text that the answer is about."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.readings: list[tuple[Path, Reading]] = []
+        self.doubts: list[Doubt] = []
+        self.unread = 0
+        """The count of dates and times that became null, because they could not be converted."""
+
+    def converted(self, field: Field, value: Any, path: Path) -> Any:
+        if field.kind == "object" and isinstance(value, dict):
+            own = (part for part in field.parts if part.name in value)
+            return value | {p.name: self.converted(p, value[p.name], [*path, p.name]) for p in own}
+        if field.kind == "list" and isinstance(value, list):
+            return [self.converted(field.parts[0], v, [*path, at]) for at, v in enumerate(value)]
+        is_null_amount = value is None and _ANY_AMOUNT.fullmatch(field.name)
+        if field.kind in NUMBERS and (isinstance(value, int | float) or is_null_amount):
+            self._doubt(field, value, path)
+        if not (field.is_converted and isinstance(value, str)):
+            return value
+        if not (reading := self._reading(field, value)):
+            return value if field.kind in NUMBERS else self._unread(field, value)
+        self.readings.append((path, reading))
+        return next(iter(reading.values.values()))
+
+    def _reading(self, field: Field, words: str) -> Reading | None:
+        """The text around the words tells more, such as an amount's currency."""
+        place = (
+            re.search(rf"(?<![\w.,]){re.escape(words)}(?!\w|[.,]\d)", self._text) if words else None
+        )
+        text, span = (self._text, Span(*place.span())) if place else (words, Span(0, len(words)))
+        if not (reading := reading_of(field, text, span)) or field.kind in NUMBERS:
+            return reading
+        if field.kind != "date":  # The schema's formats need a zone.
+            return replace(reading, values={w: _with_zone(v) for w, v in reading.values.items()})
+        day = reading.values.get(None)
+        source = next((each for each in self._dates if day in each.values.values()), reading)
+        models_order_first = sorted(source.values.items(), key=lambda each: each[1] != day)
+        return replace(source, values=dict(models_order_first))
+
+    def _unread(self, field: Field, words: str) -> None:
+        if not field.may_be_null:
+            name = field.name or "its answer"
+            raise ModelError(
+                f"The model wrote {words!r} for {name}, which is not {WANTED[field.kind]}. "
+                "Allow null in the schema if a row may lack that."
+            )
+        self.unread += any(map(str.isdigit, words))
+
+    def _doubt(self, field: Field, number: float | None, path: Path) -> None:
+        """Note the text's numbers that the model may have meant, if it wrote none of them."""
+        readings = {span: reading_of(field, self._text, span) for span in self._numbers}
+        stated = {span: reading for span, reading in readings.items() if reading}
+        if any(number in each.values.values() for each in stated.values()):
+            return
+        digits = re.sub(r"\D", "", str(number)).rstrip("0")
+        meant: dict[str, Reading] = {}
+        for span, reading in stated.items():
+            words = self._text[span.start : span.end]
+            with_sign = _CURRENCY_SIGN.search(self._text, max(0, span.start - 1), span.start)
+            is_money = with_sign or _CURRENCY_SIGN.search(self._text, span.end, span.end + 2)
+            is_unlike_json = not words.isdigit() or reading.span != span
+            is_bent = digits and is_unlike_json and digits in re.sub(r"\D", "", words)
+            if is_money if number is None else is_bent:
+                meant |= dict.fromkeys(
+                    [words, *([with_sign[0] + words] if with_sign else [])], reading
+                )
+        if meant:
+            self.doubts.append(Doubt(path, field, number, meant))
+
+    @cached_property
+    def _numbers(self) -> list[Span]:
+        found = DIGITS.finditer(self._text) if has_numbers_unlike_json(self._text) else ()
+        return [Span(*each.span()) for each in found]
+
+    @cached_property
+    def _dates(self) -> list[Reading]:
+        return list(dates_in(self._text, Span(0, len(self._text))))
+
+
+def _with_zone(moment: str) -> str:
+    return moment if re.search(r"[-+]\d\d:\d\d$", moment) else f"{moment}Z"

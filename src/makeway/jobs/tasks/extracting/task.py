@@ -1,0 +1,113 @@
+"""Extract a schema's values from each row's text, as quotes.
+
+A stored result has only `findings`, which are places in the row's text. The quotes are converted
+when the output is written, because one row can show how another row's date is meant.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from makeway.errors import RequestError
+from makeway.extraction.fields import fields_of
+from makeway.extraction.readings import Conventions
+from makeway.extraction.record import PAGE_BREAK, Record
+from makeway.jobs.options import ExtractOptions
+from makeway.jobs.rows import Answered, Layout, Row
+from makeway.jobs.tasks.base import Attempt, ChatTask
+from makeway.jobs.tasks.extracting.examples import ExampleChooser
+from makeway.jobs.tasks.extracting.reading import RowReading
+from makeway.jobs.tasks.preparation import Preparation
+from makeway.jobs.tasks.run import Run
+from makeway.jobs.tasks.two_passes import after_a_first_pass
+from makeway.protocol import Json
+from makeway.tables.cells import Cell, as_text
+
+
+class ExtractTask(ChatTask[ExtractOptions]):
+    def __init__(self, options: ExtractOptions, layout: Layout) -> None:
+        super().__init__(options, layout)
+        self.fields, self._chooser = fields_of(self.form.schema), ExampleChooser()
+
+    def check(self) -> None:
+        if not self.form.fields:
+            raise RequestError(
+                "The schema must list all its fields: without additionalProperties, "
+                "patternProperties, or alternatives for the whole answer."
+            )
+        Conventions(self.options.locale)
+
+    def note_row(self, cells: list[Cell]) -> None:
+        if not self.layout.has_pages and self._is_paged(cells):
+            self.layout = replace(self.layout, has_pages=True)
+
+    def _is_paged(self, cells: list[Cell]) -> bool:
+        return self._is_pdf(cells) or PAGE_BREAK in self.asked(cells)
+
+    def _is_pdf(self, cells: list[Cell]) -> bool:
+        return self.layout.has_documents and as_text(cells[0]).lower().endswith(".pdf")
+
+    def asked(self, cells: list[Cell]) -> str:
+        """Line ends stay as they are, since offsets count them."""
+        return as_text(cells[self.used_columns[0]])
+
+    def prefix(self, row: Row) -> str:
+        """A job's short rows don't wait behind its long ones."""
+        return f"{len(self.asked(row.content)).bit_length():02}"
+
+    def has_stages(self, run: Run) -> bool:
+        return bool(self.options.examples)
+
+    def prepare(self, work: Preparation) -> None:
+        self._chooser = ExampleChooser()
+        self._chooser.prepare(work, lambda row: self.asked(row.content))
+
+    def _attempt(self, row: Row, run: Run) -> Attempt:
+        text = self.asked(row.content)
+        return RowReading(self.fields, text, self._chooser.examples_for(text), run).next_attempt()
+
+    def finished(self, answered: Iterable[Answered]) -> Iterable[Answered]:
+        conventions = Conventions(self.options.locale)
+
+        def note(cells: list[Cell], result: Json) -> None:
+            record = Record(self.asked(cells), conventions)
+            for field in self.fields if "findings" in result else ():
+                for reading in record.readings(field, result["findings"][field.name]):
+                    conventions.note(reading)
+
+        for position, cells, result in after_a_first_pass(answered, note):
+            is_answer = "findings" in result
+            yield (
+                position,
+                cells,
+                self._converted(cells, result, conventions) if is_answer else result,
+            )
+        self.assumed = conventions.assumptions()
+
+    def _converted(self, cells: list[Cell], result: Json, conventions: Conventions) -> Json:
+        record = Record(self.asked(cells), conventions, is_paged=self._is_paged(cells))
+        parts = {f.name: record.parts(f, result["findings"][f.name], f.name) for f in self.fields}
+        if self._is_pdf(cells):
+            record.note_unread_pages()
+        confidences = {name: own["confidence"] for name, own in parts.items()}
+        return {
+            "data": {name: own["value"] for name, own in parts.items()},
+            "scores": {name: own for name, own in confidences.items() if isinstance(own, float)},
+            "parts": parts,
+            "notes": " ".join(record.notes) or None,
+        }
+
+    @property
+    def _parts(self) -> list[str]:
+        """The parts of each field that follow the field's value, in columns of their own."""
+        wanted = {"page": self.layout.has_pages, "confidence": self.options.confidence}
+        return ["quote", "start", *(part for part, is_wanted in wanted.items() if is_wanted)]
+
+    @property
+    def added_columns(self) -> list[str]:
+        suffixes = ["", *(f"_{part}" for part in self._parts)]
+        return [*(name + suffix for name in self.form.names for suffix in suffixes), "notes"]
+
+    def added_cells(self, result: Json) -> list[Cell]:
+        of_fields = (result.get("parts", {}).get(name, {}) for name in self.form.names)
+        cells = [own.get(part) for own in of_fields for part in ("value", *self._parts)]
+        return [*cells, result.get("notes")]
