@@ -7,7 +7,7 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-agents test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
+.PHONY: test-agents test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-extract bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
 .PHONY: bench-limits bench-start bench-openvino
 
 # Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
@@ -77,6 +77,9 @@ bench-jobs: $(VENV)/installed-dev
 
 bench-labels: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.labels $(ARGS)
+
+bench-extract: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.extract $(ARGS)
 
 bench-kernels: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.kernels $(ARGS)

@@ -49,14 +49,21 @@ class Labeller:
     folder: Path
     model: Path
 
-    def command(self, *arguments: object) -> None:
-        subprocess.run(
+    def started(self, *arguments: object) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
             [self.python, "-P", "-m", "makeway", *map(str, arguments)],
             env=environ | {"MAKEWAY_HOME": str(self.folder)},
             stderr=subprocess.PIPE,
-            check=True,
-            timeout=_LONGEST_JOB,
         )
+
+    def command(self, *arguments: object) -> None:
+        with self.started(*arguments) as process:
+            try:
+                _, said = process.communicate(timeout=_LONGEST_JOB)
+            finally:
+                process.kill()
+        if process.returncode:
+            raise RuntimeError(said.decode(errors="replace"))
 
     def label(
         self,
@@ -72,8 +79,8 @@ class Labeller:
         flags += ("--choices" if isinstance(form, list) else "--schema", form_file)
         if examples:
             solved = [{"text": row["text"], "output": row["truth"]} for row in examples]
-            flags += ("--examples", self._saved("examples", solved))
-        source, begun = self._saved("rows", rows), time.perf_counter()
+            flags += ("--examples", self.saved("examples", solved))
+        source, begun = self.saved("rows", rows), time.perf_counter()
         self.command(
             *("batch", source, "--prompt", prompt, "-m", self.model, *flags),
             *("-o", output, "--report", report, "--overwrite"),
@@ -81,7 +88,7 @@ class Labeller:
         seconds, lines = time.perf_counter() - begun, output.read_bytes().splitlines()
         return Outcome(list(map(json.loads, lines)), seconds, json.loads(report.read_bytes()))
 
-    def _saved(self, name: str, rows: Rows) -> Path:
+    def saved(self, name: str, rows: Rows) -> Path:
         (path := self.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
         return path
 

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -10,34 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from makeway import MakewayError, batch
-from makeway.models.starter import STARTER
-from tests.conftest import converted
 from tests.support.processes import makeway, serving
 from tests.support.tables import pdf, saved
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 ASK = ["--prompt", "Classify this ticket: {text}", "--choices", "labels.csv"]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, embedding_model):
-    model, home = converted(STARTER, tmp_path_factory), tmp_path_factory.mktemp("home")
-    with serving(home, model, f"mini={embedding_model}", "--ctx", 1024) as process:
-        process.home = home
-        yield process
-
-
-@pytest.fixture
-def run(server, tmp_path, monkeypatch):
-    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments, status=0):
-        done = makeway(*arguments, MAKEWAY_HOME=str(server.home))
-        assert done.returncode == status, done.stderr
-        return done.stderr + done.stdout
-
-    return command
 
 
 def read(name):

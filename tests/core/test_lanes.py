@@ -177,3 +177,14 @@ def test_over_its_budget_parked_work_is_recomputed_but_not_lost():
     assert [sequence.output.count for sequence in both] == [380, 380]
     assert not simulation.moves["Save"]
     assert runner.computed > 2 * 399
+
+
+@pytest.mark.parametrize("kind", ["plain", "window"])
+def test_a_long_batch_prompt_does_not_stall_the_short_rows_behind_it(kind):
+    simulation = Simulation(ScriptedRunner(replace(KINDS[kind], cells=16384)))
+    long = simulation.add(prompt(1, 12000), 2, "batch")
+    rows = [simulation.add(prompt(mark, 20), 3, "batch") for mark in range(2, 22)]
+    simulation.run(until=lambda: all(row.output.finished for row in rows))
+    assert 0 < long.computed < 4000
+    simulation.run()
+    assert long.output.count == 2

@@ -52,6 +52,11 @@ def pdf(text, drawing=b""):
         b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 100]/Contents 4 0 R%b>>" % font,
         b"<</Length %d/Filter/FlateDecode>>stream\n%b\nendstream" % (len(stream), stream),
     ]
+    return pdf_of(objects)
+
+
+def pdf_of(objects):
+    """The first object is the catalog."""
     body = b"".join(b"%d 0 obj\n%b\nendobj\n" % each for each in enumerate(objects, 1))
     return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>\n%%EOF"
 

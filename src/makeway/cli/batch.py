@@ -74,6 +74,8 @@ def extract(
 
     reading = _pop_read_options(given)
     wanted, examples = read_extract_options(given, say)
+    if source.suffix.lower() in (".txt", ".md", ".rst") and source.is_file():
+        say(f"{source} is read as a table. To read it as one document, give its folder.")
     _run(source, reading, wanted, output, overwrite, model, server, examples, report)
 
 

@@ -5,10 +5,12 @@ import email
 import email.policy
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from email.message import EmailMessage
 from pathlib import Path
 from typing import Any
 
+from makeway.documents import NOT_READ
 from makeway.documents.html_text import text_of_markup
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
@@ -43,10 +45,15 @@ def _part(part: Any, read_document: Read) -> Iterator[str]:
         text = part.get_payload(decode=True).decode(part.get_content_charset("utf-8"), "replace")
         yield f"\nAttachment: {name}\n" if name else "\n"
         yield (text_of_markup(text) if kind == "text/html" else text).replace("\r\n", "\n") + "\n"
-    elif (suffix := Path(name or "").suffix.lower()) in _DOCUMENTS:
-        yield f"\nAttachment: {name}\n"
-        with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, f"attachment{suffix}")).write_bytes(part.get_payload(decode=True))
-            yield from (each.replace("\f", "\n") for each in read_document(file))
     elif name:
-        yield f"\nAttachment, not read: {name}\n"
+        text = _attached_text(part, Path(name).suffix.lower(), read_document)
+        yield f"\nAttachment: {name}\n{text}\n" if text.strip() else f"\n{NOT_READ}{name}\n"
+
+
+def _attached_text(part: Any, suffix: str, read_document: Read) -> str:
+    if suffix in _DOCUMENTS:
+        # A damaged or locked attachment must not hide the mail.
+        with tempfile.TemporaryDirectory() as folder, suppress(Exception):
+            (file := Path(folder, f"attached{suffix}")).write_bytes(part.get_payload(decode=True))
+            return "".join(read_document(file)).replace("\f", "\n")
+    return ""

@@ -41,7 +41,10 @@ _TIME = re.compile(
     rf"|\b(?i:noon|midnight)\b){_ZONE}?"
 )
 _LATE_IN_THE_DAY = re.compile(r"(?i)\s(?:in the|this) (?:evening|afternoon)|\stonight")
-_BEFORE_OR_AFTER_AN_HOUR = re.compile(r"(?i)\b(?:half|quarter|past|halb|viertel)\b|\b\w+ to \d")
+_BEFORE_OR_AFTER_AN_HOUR = re.compile(
+    r"(?i)\b(?:half|past|halb|viertel|nach|vor"
+    r"|(?:quarter|five|ten|twenty|minutes) (?:to|after))\s\Z"
+)
 _REACH = 24
 """So many characters on each side of a quote are searched for the rest of its date."""
 
@@ -87,7 +90,7 @@ def _in_either_order(words: str, span: Span) -> Iterator[Reading]:
 def read_time(text: str, span: Span, language: str | None) -> Reading | None:
     found = [each for each in times_in(text, _around(span)) if each.span.overlaps(span)]
     quote = text[span.start : span.end]
-    if len(found) == 1 and not _BEFORE_OR_AFTER_AN_HOUR.search(quote):
+    if len(found) == 1:
         return Reading(_joined(span, found[0].span), found[0].values)
     moment = None if re.search(r"\d", quote) else _parsed(quote, None, language)
     return Reading(span, {None: moment.timetz().isoformat()}) if moment else None
@@ -96,6 +99,8 @@ def read_time(text: str, span: Span, language: str | None) -> Reading | None:
 def times_in(text: str, within: Span) -> Iterator[Reading]:
     for match in _TIME.finditer(text, *within):
         words = f"{match[0]}:00" if match[0].isdigit() else match[0]
+        if _BEFORE_OR_AFTER_AN_HOUR.search(text, max(0, match.start() - _REACH), match.start()):
+            continue
         if moment := _parsed(words, None, None):
             late = _LATE_IN_THE_DAY.match(text, match.end()) if moment.hour < 12 else None
             time = (moment + datetime.timedelta(hours=12 if late else 0)).timetz()

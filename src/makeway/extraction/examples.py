@@ -10,6 +10,7 @@ from makeway.errors import RequestError
 from makeway.extraction.conversion import reading_of
 from makeway.extraction.dates import dates_in, times_in
 from makeway.extraction.fields import NUMBERS, Field
+from makeway.extraction.grammar import spelt
 from makeway.extraction.runs import Runs, Span, as_quoted
 from makeway.protocol import Json
 
@@ -27,7 +28,7 @@ class NotInTextError(RequestError):
 def answer_for(fields: list[Field], text: str, values: Json, quotes: Json) -> str:
     """`quotes` has the shape of `values`, and may lack any part."""
     root = Field("", "object", parts=fields)
-    return json.dumps(_Example(text).written(root, values, quotes), ensure_ascii=False)
+    return spelt(_Example(text).written(root, values, quotes))
 
 
 class _Example:

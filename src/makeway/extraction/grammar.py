@@ -35,7 +35,7 @@ class _Rules:
         self.items: list[str] = []
 
     def members(self, fields: list[Field]) -> str:
-        keys = (f"{', ' if at else '{'}{_json(each.name)}: " for at, each in enumerate(fields))
+        keys = (f"{',' if at else '{'}{spelt(each.name)}: " for at, each in enumerate(fields))
         pairs = (
             f"{quoted(key)} {self._value(each)}" for key, each in zip(keys, fields, strict=True)
         )
@@ -52,8 +52,8 @@ class _Rules:
         if field.kind == "object":
             return self.members(field.parts)
         if field.kind == "label":
-            labels = " | ".join(quoted(_json(label)) for label in field.labels)
-            before, between = quoted('{"value": '), quoted(', "quote": ')
+            labels = " | ".join(quoted(spelt(label)) for label in field.labels)
+            before, between = quoted('{"value": '), quoted(',"quote": ')
             return f'{before} ({labels}) {between} {self._quote(_LONGEST_SUPPORT)} "}}"'
         return self._quote(_LONGEST_OF_A_NUMBER_OR_DATE if field.is_converted else LONGEST_QUOTE)
 
@@ -67,9 +67,10 @@ class _Rules:
         self.items.append(f"{(name := f'item{len(self.items)}')}: {body}")
         most = len(item.labels) or max(2, self._most_items // max(1, len(item.parts)))
         most = max(1, min(most, field.rules.get("maxItems", most)))
-        further = f'(", " {name}){{0,{most - 1}}}' if most > 1 else ""
+        further = f'("," {name}){{0,{most - 1}}}' if most > 1 else ""
         return f'"[" ({name} {further})? "]"'
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def spelt(answer: object) -> str:
+    """Write JSON as the grammar does. A space after each comma would cost a token."""
+    return json.dumps(answer, ensure_ascii=False, separators=(",", ": "))

@@ -1,7 +1,6 @@
 """Join the findings of a text's pieces, one piece after another, in memory that stays flat."""
 
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from makeway.extraction.conversion import reading_of
 from makeway.extraction.fields import Field
@@ -9,8 +8,18 @@ from makeway.extraction.reply import Finding, stated
 from makeway.extraction.runs import Span, as_quoted
 from makeway.protocol import Json
 
-MOST_RIVALS = 3
-"""Besides a field's best finding, so many findings that differ from it are kept."""
+_MOST_KEPT = 16
+"""Of a field's findings that differ from each other, so many of the best are kept."""
+
+
+class _Meaning(NamedTuple):
+    text: str
+    """This is equal for findings that agree."""
+    is_value: bool
+
+
+def _rank(rival: tuple[Finding, _Meaning]) -> tuple[bool, float]:
+    return rival[1].is_value, rival[0].confidence
 
 
 class Merger:
@@ -30,6 +39,12 @@ class Merger:
             self._merged(self._root, self.findings, findings) if self.findings else findings
         )
 
+    def without_repeats(self, name: str, ranked: list[Finding]) -> list[Finding]:
+        """Keep the first of a field's findings that agree."""
+        (field,) = (each for each in self._root.parts if each.name == name)
+        first_of_each = {self._meaning(field, each).text: each for each in reversed(ranked)}
+        return [each for each in ranked if each in first_of_each.values()]
+
     def _merged(self, field: Field, old: Any, new: Any) -> Any:
         if field.kind == "object":
             return {p.name: self._merged(p, old[p.name], new[p.name]) for p in field.parts}
@@ -38,12 +53,16 @@ class Merger:
         both = [Finding(*each) for each in (*old, *new)]
         if not (quoting := [each for each in both if each.end]):
             return [min(both, key=lambda each: each.confidence)]
-        kept: list[Finding] = []
-        whole = [each for each in quoting if not self._is_cut_from(each, quoting)]
-        for finding in sorted(whole, key=partial(self._rank, field), reverse=True):
-            if not any(self._agree(field, finding, other) for other in kept):
-                kept.append(finding)
-        return kept[: 1 + MOST_RIVALS]
+        whole = (each for each in quoting if not self._is_cut_from(each, quoting))
+        meanings = {finding: self._meaning(field, finding) for finding in whole}
+        kept: dict[str, Finding] = {}
+        for finding, meaning in sorted(meanings.items(), key=_rank, reverse=True):
+            overlaps = field.kind != "label" and any(
+                finding.span.overlaps(k.span) for k in kept.values()
+            )
+            if not overlaps:
+                kept.setdefault(meaning.text, finding)
+        return list(kept.values())[:_MOST_KEPT]
 
     def _is_cut_from(self, finding: Finding, others: list[Finding]) -> bool:
         """Whether a piece's edge ended a quote that another piece has in full."""
@@ -54,21 +73,16 @@ class Merger:
             if other.start <= finding.start and finding.end <= other.end
         )
 
-    def _rank(self, field: Field, finding: Finding) -> tuple[bool, float]:
-        """A piece says false of all that it doesn't mention, so true comes first."""
+    def _meaning(self, field: Field, finding: Finding) -> _Meaning:
+        """A piece says false of all that it doesn't mention, so false is no value."""
         if field.kind == "label":
-            return finding.label is not False, finding.confidence
-        return reading_of(field, self._text, finding.span) is not None, finding.confidence
-
-    def _agree(self, field: Field, first: Finding, second: Finding) -> bool:
-        if field.kind == "label":
-            return bool(first.label == second.label)
-        quotes = {
-            as_quoted(self._text[each.start : each.end]).casefold() for each in (first, second)
-        }
-        readings = [reading_of(field, self._text, each.span) for each in (first, second)]
-        are_equal = readings[0] and readings[1] and readings[0].values == readings[1].values
-        return len(quotes) == 1 or bool(are_equal) or first.span.overlaps(second.span)
+            return _Meaning(repr(finding.label), finding.label is not False)
+        reading = reading_of(field, self._text, finding.span)
+        if reading and field.is_converted:
+            return _Meaning(repr(reading.values), True)
+        return _Meaning(
+            as_quoted(self._text[finding.start : finding.end]).casefold(), bool(reading)
+        )
 
     def _merged_items(self, field: Field, old: list[Any], new: list[Any]) -> list[Any]:
         """An item in the overlap of two pieces counts once."""

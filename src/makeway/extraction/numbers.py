@@ -9,7 +9,7 @@ from babel.numbers import NumberFormatError, parse_decimal
 from text_to_num import alpha2digit
 
 from makeway.extraction.readings import Convention, Reading
-from makeway.extraction.runs import Span
+from makeway.extraction.runs import Span, as_quoted
 
 _SPACES = "' ’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 DIGITS = re.compile(
@@ -50,7 +50,7 @@ def read_number(text: str, span: Span, language: str | None, *, is_whole: bool) 
     found = list(DIGITS.finditer(text, *span))
     if not found:
         language = language if language in _SPELT_LANGUAGES else "en"
-        in_digits = alpha2digit(text[span.start : span.end], str(language), threshold=0)
+        in_digits = alpha2digit(as_quoted(text[span.start : span.end]), str(language), threshold=0)
         if not DIGITS.search(in_digits):
             return None
         reading = read_number(in_digits, Span(0, len(in_digits)), None, is_whole=is_whole)

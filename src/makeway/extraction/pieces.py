@@ -14,6 +14,10 @@ _OVERLAP = 1 / 8
 _BORDERS = [re.compile(each) for each in (r"\f|\n\s*\n", r"[.!?]\s|[。！？]", r"\n", r"\s", r"\W")]
 
 
+def size_of(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
 def pieces_of(text: str, size: int, within: Span | None = None) -> Iterator[Span]:
     """Give pieces of at most `size` bytes. A piece that would be blank is left out."""
     start, last = within or Span(0, len(text))

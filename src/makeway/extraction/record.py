@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from makeway.documents import NOT_READ
 from makeway.extraction.conversion import WANTED, reading_of
 from makeway.extraction.fields import Field
 from makeway.extraction.grammar import LONGEST_QUOTE
@@ -15,7 +16,7 @@ from makeway.protocol import Json
 
 PAGE_BREAK = "\f"
 PARTS = ("value", "quote", "start", "page", "confidence")
-_LONGEST_IN_A_NOTE, _MOST_PAGES_NAMED, _NEARLY_FULL = 60, 10, 0.95
+_LONGEST_IN_A_NOTE, _MOST_RIVALS_NAMED, _MOST_PAGES_NAMED, _NEARLY_FULL = 60, 3, 10, 0.95
 
 
 class Record:
@@ -66,7 +67,8 @@ class Record:
         if len(as_quoted(self._quote(span))) > _NEARLY_FULL * LONGEST_QUOTE:
             self.notes.append(f"{name}: the text may go on past this longest possible quote.")
         if rivals:
-            others = ", ".join(map(self._described, rivals))
+            others = ", ".join(map(self._described, rivals[:_MOST_RIVALS_NAMED]))
+            others += " and more" * (len(rivals) > _MOST_RIVALS_NAMED)
             self.notes.append(f"{name}: other pieces disagree, and give {others}.")
         quoted = (value, self._quote(span), span.start, self._page(span), best.confidence)
         return dict(zip(PARTS, quoted, strict=True))
@@ -98,6 +100,11 @@ class Record:
                 len(blank) > _MOST_PAGES_NAMED
             )
             self.notes.append(f"Pages without text were not read, and may be scans: {named}.")
+
+    def note_unread_attachments(self) -> None:
+        lines = (each for each in self._text.split("\n") if each.startswith(NOT_READ))
+        if names := ", ".join(each.removeprefix(NOT_READ) for each in lines):
+            self.notes.append(f"Attachments without text were not read: {names}.")
 
     def _quote(self, span: Span) -> str:
         return self._text[span.start : span.end]

@@ -15,6 +15,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from makeway.extraction.fields import Field
+from makeway.extraction.grammar import spelt
 from makeway.extraction.runs import Runs, Span
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
@@ -141,7 +142,7 @@ class _Reader:
 
     def _pass(self, value: Any) -> int:
         """Move past the next value in the reply, and return the offset at which it begins."""
-        spelling = json.dumps(value, ensure_ascii=False).encode()
+        spelling = spelt(value).encode()
         start = self._written.index(spelling, self._cursor)
         self._cursor = start + len(spelling)
         return start

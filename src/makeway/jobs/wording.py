@@ -9,15 +9,18 @@ import json
 import random
 from dataclasses import asdict, dataclass, field, replace
 from math import inf
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from makeway.jobs.answer_form import AnswerForm, is_binary, yes_and_no
-from makeway.jobs.options import BatchOptions, ExtractOptions, Options
+from makeway.jobs.options import MOST_LABELS, BatchOptions, ExtractOptions, Options
 from makeway.jobs.question_order import last_question, question_last
 from makeway.jobs.rows import Layout
 from makeway.protocol import Json
 from makeway.tables.cells import label_text
 from makeway.tables.template import RowTemplate
+
+if TYPE_CHECKING:
+    from makeway.extraction.fields import Field
 
 Item = TypeVar("Item")
 _WHICH_LABEL = "Which label fits best?"
@@ -92,11 +95,25 @@ def _for_extraction(options: ExtractOptions) -> Wording:
     from makeway.extraction.fields import fields_of
 
     fields, has_examples = fields_of(options.schema or {}), bool(options.examples)
+    # Examples teach an enum within the extraction, but never a yes/no question.
+    judged = [
+        each
+        for each in fields
+        if 1 < len(each.labels) <= MOST_LABELS and (yes_and_no(each.labels) or not has_examples)
+    ]
     return Wording(
         [instruction.instruction_for(fields, has_examples=has_examples)],
         before=instruction.BEFORE_THE_TEXT,
         after=instruction.after_the_text(fields, has_examples=has_examples),
+        apart={each.name: todays_wording(*labelling_of(each)) for each in judged},
     )
+
+
+def labelling_of(label: "Field") -> tuple[BatchOptions, Layout]:
+    """Return the job that would ask a text for only this field of an extraction."""
+    own = {"enum": [*label.labels, *[None] * label.may_be_null], "description": label.description}
+    schema = {"type": "object", "properties": {label.name: own}, "required": [label.name]}
+    return BatchOptions(prompt="{text}", schema=schema), Layout(["text"])
 
 
 def _is_one_label(form: AnswerForm) -> bool:

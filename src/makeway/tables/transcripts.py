@@ -16,7 +16,7 @@ def spoken_text(subtitles: str, kind: str) -> str:
         cues = webvtt.from_buffer(io.StringIO(subtitles.strip()), format=kind.lstrip(".")).captions
     except (MalformedFileError, MalformedCaptionError) as error:
         raise ValueError(f"it is not in the format of a {kind} file: {error}") from None
-    if len(cues) < (timings := len(re.findall(r"(?m)^\s*\d[\d:.,]+\s*-->.*\n[^\n]*\S", subtitles))):
+    if len(cues) < (timings := len(re.findall(r"(?m)^[ \d:.,]+-->.*\n *\S", subtitles))):
         raise ValueError(f"{timings - len(cues)} of its {timings} cues are malformed")
     lines, speaker, shown = [], None, list[str]()
     for cue in cues:

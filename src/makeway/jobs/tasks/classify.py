@@ -97,23 +97,28 @@ class ClassifyTask(GenerateTask):
 
     def prepare(self, work: Preparation) -> None:
         super().prepare(work)
-        self._measure_bias(work)
+        self.measure_bias(work)
 
-    def _measure_bias(self, work: Preparation) -> None:
-        if not self._can_measure_bias(run := work.run):
+    def measure_bias(self, work: Preparation, run: Run | None = None) -> None:
+        """Another task that asks for a label gives a `run` with that label's wording."""
+        if not self._can_measure_bias(run := run or work.run):
             return
         work.stage, width = "measuring which labels the model leans to", len(self.layout.columns)
         probes = [Question(self.asked([text] * width)) for text in run.job.wording.probes]
-        by_probe = list(filter(None, self.answers_to(probes, work)))
+        by_probe = list(filter(None, self.answers_to(probes, work, run=run)))
         corrected = {n: own for n, own in self._labels.items() if n in self.form.leading_labelled}
         by_vote = zip(*(self._votes(answers, run) for answers in by_probe), strict=True)
         self._biases = [bias_of([each.probabilities for each in own], corrected) for own in by_vote]
 
     def answers_to(
-        self, questions: list[Question], work: Preparation, votes: range | None = None
+        self,
+        questions: list[Question],
+        work: Preparation,
+        votes: range | None = None,
+        run: Run | None = None,
     ) -> list[list[Answer] | None]:
         """Ask from within a stage. A question that the model fails on gets `None`."""
-        requests = [self.requests(question, work.run, votes) for question in questions]
+        requests = [self.requests(question, run or work.run, votes) for question in questions]
         answers = iter(work.replies_to([request for own in requests for request in own]))
         grouped = ([next(answers) for _ in own] for own in requests)
         return [

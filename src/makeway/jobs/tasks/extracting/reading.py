@@ -1,7 +1,8 @@
 """Have the model read one row's text, a few pieces at a time.
 
-The findings of each piece of a long text are kept as a memo, so a kill in the middle of a document
-loses only the pieces in flight.
+A piece's labels are judged first, and then its values are quoted. Where pieces disagree, the model
+chooses among their findings at the end. The findings of each piece of a long text are kept as a
+memo, so a kill within a document loses only the pieces in flight.
 """
 
 import json
@@ -9,118 +10,143 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from makeway.errors import ContextLengthError
 from makeway.extraction.fields import Field
-from makeway.extraction.grammar import answer_grammar
 from makeway.extraction.merging import Merger
-from makeway.extraction.pieces import LARGEST, SMALLEST, pieces_of
+from makeway.extraction.pieces import SMALLEST, pieces_of, size_of
 from makeway.extraction.reply import findings_of
+from makeway.extraction.rivals import Rivals
 from makeway.extraction.runs import Runs, Span
-from makeway.jobs.options import Example
 from makeway.jobs.store.memos import Memos, memo_key
 from makeway.jobs.tasks.base import Attempt
+from makeway.jobs.tasks.extracting.judging import Judge
+from makeway.jobs.tasks.extracting.prompts import Prompts, as_shown
 from makeway.jobs.tasks.generate import cut_off
 from makeway.jobs.tasks.run import Run
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
-from makeway.protocol.constraint import Constraint
-from makeway.protocol.conversation import Conversation, Message
-from makeway.protocol.request import Request, Sampling
+from makeway.protocol.request import Request
 
 _PIECES_AT_ONCE = 4
-_TEMPLATE_TOKENS = 100
-"""A chat template adds fewer tokens than this for each message."""
-_GREEDY = Sampling(temperature=0, repetition_penalty=1, frequency_penalty=0, presence_penalty=0)
-"""A penalty from the model's own settings would count against every quote."""
 
 
 @dataclass
 class _Piece:
-    runs: Runs
+    span: Span
     fields: list[Field]
-    memo_key: bytes | None
-    findings: Json | None = None
-    memo: bytes = b""
-    request: Request | None = None
-    answer: Answer = field(default_factory=Answer)
+    memo_key: bytes | None = None
+    verdicts: dict[str, tuple[Any, float | None]] = field(default_factory=dict)
+    """The label and the confidence of each field that was judged apart."""
+    findings: bytes | None = None
+    """The findings in JSON, as their memo has them."""
+    runs: Runs | None = None
+    asked: list[tuple[Request, Answer]] = field(default_factory=list)
 
 
 class RowReading:
-    def __init__(self, fields: list[Field], text: str, examples: list[Example], run: Run) -> None:
-        self._fields, self._text, self._examples, self._run = fields, text, examples, run
-        self._earlier = [Message(role="system", content=run.job.wording.instructions[0])]
-        for shown, answer in examples:
-            self._earlier.append(self._message(shown))
-            self._earlier.append(Message(role="assistant", content=answer))
-        self._merger, self._waiting = Merger(fields, text), deque[Span]()
-        self._uncut = pieces_of(text, self._piece_size())
-
-    def _piece_size(self) -> int:
-        """Half of the context that the instruction and the examples leave is for the answer."""
-        ctx = self._run.backend.info.ctx
-        at_most = sum(_size(each.content or "") + _TEMPLATE_TOKENS for each in self._earlier)
-        at_most += _size(self._message("").content or "") + _TEMPLATE_TOKENS
-        if at_most + 2 * min(LARGEST, _size(self._text[:LARGEST])) <= ctx:
-            return LARGEST
-        room = ctx - len(self._run.backend.tokenize(self._request("...")))
-        if room // 2 < min(SMALLEST, _size(self._text[:SMALLEST])):
-            raise ContextLengthError(
-                f"The schema and the examples leave {max(0, room)} of the context's {ctx} tokens, "
-                "which is too little for the text and its answer."
-            )
-        return min(LARGEST, room // 2)
-
-    def next_attempt(self) -> Attempt:
-        self._waiting += islice(self._uncut, max(0, _PIECES_AT_ONCE - len(self._waiting)))
-        pieces = list(map(self._piece, islice(self._waiting, _PIECES_AT_ONCE)))
-        requests = [piece.request for piece in pieces if piece.request]
-        answers = [piece.answer for piece in pieces if piece.request]
-        return Attempt(requests, answers, partial(self._go_on, pieces), partial(_memos, pieces))
+    def __init__(
+        self, fields: list[Field], text: str, prompts: Prompts, judges: list[Judge], run: Run
+    ) -> None:
+        self._fields, self._text, self._prompts, self._judges = fields, text, prompts, judges
+        self._run, self._merger = run, Merger(fields, text)
+        self._size = prompts.piece_size(text)
+        self._uncut = map(self._piece, pieces_of(text, self._size))
+        self._waiting = deque(islice(self._uncut, _PIECES_AT_ONCE))
 
     def _piece(self, span: Span) -> _Piece:
         job, text = self._run.job, self._text[span.start : span.end]
         is_whole = len(text) == len(self._text)
-        fields = self._fields if is_whole else [each.optional() for each in self._fields]
-        piece = _Piece(Runs(self._text, span), fields, None)
-        if job.embedder or not is_whole:  # Other results are reused as a whole.
-            asked = job.wording.digest, repr(fields), self._examples
-            piece.memo_key = key = memo_key(job.model, asked, span.start, text)
-            if known := Memos(self._run.store, job).find([key]):
-                return replace(piece, findings=json.loads(known[key]))
-        constraint = Constraint("grammar", answer_grammar(fields, piece.runs))
-        return replace(piece, request=replace(self._request(text), constraint=constraint))
+        piece = _Piece(span, self._fields if is_whole else [f.optional() for f in self._fields])
+        if job.embedder or not is_whole:  # Any other row's result is reused as a whole.
+            question = job.wording.digest, repr(piece.fields), self._prompts.examples
+            piece.memo_key = key = memo_key(job.model, question, span.start, text)
+            piece.findings = Memos(self._run.store, job).find([key]).get(key)
+        return piece
 
-    def _message(self, text: str) -> Message:
-        """The line ends of the system that saved the file must not change the answer."""
-        lines = text.strip().splitlines()
-        return Message(role="user", content=self._run.job.wording.reworded("\n".join(lines)))
+    def next_attempt(self) -> Attempt:
+        pieces = [each for each in islice(self._waiting, _PIECES_AT_ONCE) if not each.findings]
+        for piece in pieces:
+            piece.asked = [(request, Answer()) for request in self._requests(piece)]
+        requests = [request for piece in pieces for request, _ in piece.asked]
+        answers = [answer for piece in pieces for _, answer in piece.asked]
+        return Attempt(requests, answers, partial(self._go_on, pieces), partial(_memos, pieces))
 
-    def _request(self, text: str) -> Request:
-        messages = [*self._earlier, self._message(text)]
-        chat = Conversation(messages, reasoning_effort="none")
-        return Request(chat, _GREEDY, "batch", logprobs=0, scores_forced=False, streamed=False)
+    def _requests(self, piece: _Piece) -> list[Request]:
+        if self._judges and not piece.verdicts:
+            shown = as_shown(self._text[piece.span.start : piece.span.end])
+            return [judge.request(shown) for judge in self._judges]
+        piece.runs = Runs(self._text, piece.span)
+        return [self._prompts.request(piece.fields, piece.runs)]
 
     def _go_on(self, pieces: list[_Piece]) -> Json | Attempt:
-        """A piece whose answer is too long for the context is read again in smaller pieces."""
         for piece in pieces:
-            span = self._waiting.popleft()
-            if piece.request and (failure := cut_off(piece.request, piece.answer)):
-                if (size := _size(self._text[span.start : span.end])) <= SMALLEST:
-                    return failure | {"code": ContextLengthError.code}
-                self._waiting.extendleft(reversed([*pieces_of(self._text, size * 2 // 3, span)]))
-                break
-            if piece.findings is None:
-                piece.findings = findings_of(piece.fields, piece.runs, piece.answer)
-            piece.memo = json.dumps(piece.findings).encode()
-            self._merger.add(span, piece.findings)
-        self._waiting += islice(self._uncut, 1)
-        return self.next_attempt() if self._waiting else {"findings": self._merger.findings}
+            if not (failure := next(filter(None, (cut_off(*each) for each in piece.asked)), None)):
+                self._take_answers(piece)
+            elif not self._split(piece):
+                return failure | {"code": ContextLengthError.code}
+        while self._waiting and (findings := self._waiting[0].findings):
+            self._merger.add(self._waiting.popleft().span, json.loads(findings))
+        self._waiting += islice(self._uncut, max(0, _PIECES_AT_ONCE - len(self._waiting)))
+        return self.next_attempt() if self._waiting else self._choosing_among_rivals()
+
+    def _choosing_among_rivals(self) -> Json | Attempt:
+        findings, fields = self._merger.findings, [each.optional() for each in self._fields]
+        contests = {
+            own.name: Rivals(own, findings[own.name], self._text, self._size)
+            for own in fields
+            if own.kind not in ("label", "list", "object") and len(findings[own.name]) > 1
+        }
+        asked = [(name, Runs(own.text), Answer()) for name, own in contests.items() if own.text]
+
+        def result() -> Json:
+            for name, runs, answer in asked:
+                if answer.done.finish_reason == "stop":
+                    (choice,) = findings_of(fields, runs, answer)[name]
+                    ranked = contests[name].ranked_after(choice)
+                    findings[name] = self._merger.without_repeats(name, ranked)
+            return {"findings": findings}
+
+        requests = [self._prompts.request(fields, runs) for _, runs, _ in asked]
+        return Attempt(requests, [answer for *_, answer in asked], result) if asked else result()
+
+    def _take_answers(self, piece: _Piece) -> None:
+        answers = [answer for _, answer in piece.asked]
+        if not piece.runs:
+            piece.verdicts = {
+                j.name: j.verdict(a) for j, a in zip(self._judges, answers, strict=True)
+            }
+            is_whole = piece.fields is self._fields
+            piece.fields = [
+                _settled(each, piece.verdicts, is_whole=is_whole) for each in piece.fields
+            ]
+            return
+        findings = findings_of(piece.fields, piece.runs, answers[0])
+        for name, (label, confidence) in piece.verdicts.items():
+            if confidence is not None and (own := findings[name][0]).label == label:
+                findings[name] = [own._replace(confidence=confidence)]
+        piece.findings = json.dumps(findings).encode()
+
+    def _split(self, piece: _Piece) -> bool:
+        """Read a piece again in smaller pieces, because its answer was too long for the context."""
+        if (size := size_of(self._text[piece.span.start : piece.span.end])) <= SMALLEST:
+            return False
+        at = self._waiting.index(piece)
+        del self._waiting[at]
+        for span in reversed(list(pieces_of(self._text, size * 2 // 3, piece.span))):
+            self._waiting.insert(at, self._piece(span))
+        return True
+
+
+def _settled(own: Field, verdicts: dict[str, tuple[Any, float | None]], *, is_whole: bool) -> Field:
+    """A piece of a longer text may still say that it has nothing on an enum."""
+    if own.name not in verdicts:
+        return own
+    label, _ = verdicts[own.name]
+    may_be_null = not (is_whole or isinstance(label, bool))
+    return replace(own, labels=[] if label is None else [label], may_be_null=may_be_null)
 
 
 def _memos(pieces: list[_Piece]) -> dict[bytes, bytes]:
-    return {each.memo_key: each.memo for each in pieces if each.memo_key and each.memo}
-
-
-def _size(text: str) -> int:
-    return len(text.encode(errors="replace"))
+    return {each.memo_key: each.findings for each in pieces if each.memo_key and each.findings}

@@ -15,6 +15,8 @@ from makeway.jobs.options import ExtractOptions
 from makeway.jobs.rows import Answered, Layout, Row
 from makeway.jobs.tasks.base import Attempt, ChatTask
 from makeway.jobs.tasks.extracting.examples import ExampleChooser
+from makeway.jobs.tasks.extracting.judging import Judge
+from makeway.jobs.tasks.extracting.prompts import Prompts
 from makeway.jobs.tasks.extracting.reading import RowReading
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.run import Run
@@ -27,6 +29,7 @@ class ExtractTask(ChatTask[ExtractOptions]):
     def __init__(self, options: ExtractOptions, layout: Layout) -> None:
         super().__init__(options, layout)
         self.fields, self._chooser = fields_of(self.form.schema), ExampleChooser()
+        self._judges: list[Judge] = []
 
     def check(self) -> None:
         if not self.form.fields:
@@ -55,15 +58,16 @@ class ExtractTask(ChatTask[ExtractOptions]):
         return f"{len(self.asked(row.content)).bit_length():02}"
 
     def has_stages(self, run: Run) -> bool:
-        return bool(self.options.examples)
+        return bool(self.options.examples or run.job.wording.apart)
 
     def prepare(self, work: Preparation) -> None:
-        self._chooser = ExampleChooser()
         self._chooser.prepare(work, lambda row: self.asked(row.content))
+        self._judges = [Judge(f, work) for f in self.fields if f.name in work.run.job.wording.apart]
 
     def _attempt(self, row: Row, run: Run) -> Attempt:
         text = self.asked(row.content)
-        return RowReading(self.fields, text, self._chooser.examples_for(text), run).next_attempt()
+        prompts = Prompts(self._chooser.examples_for(text), run)
+        return RowReading(self.fields, text, prompts, self._judges, run).next_attempt()
 
     def finished(self, answered: Iterable[Answered]) -> Iterable[Answered]:
         conventions = Conventions(self.options.locale)
@@ -88,6 +92,8 @@ class ExtractTask(ChatTask[ExtractOptions]):
         parts = {f.name: record.parts(f, result["findings"][f.name], f.name) for f in self.fields}
         if self._is_pdf(cells):
             record.note_unread_pages()
+        elif self.layout.has_documents:
+            record.note_unread_attachments()
         confidences = {name: own["confidence"] for name, own in parts.items()}
         return {
             "data": {name: own["value"] for name, own in parts.items()},

@@ -68,7 +68,7 @@ class LearnTask(ClassifyTask):
             self._shown = shared_examples(self.form, self._known, run.backend.info.ctx, MOST_ALONE)
             if run.job.embedder is None:
                 self._say(run, findings.without_embedder(len(self._shown), len(self._known)))
-            self._measure_bias(work)
+            self.measure_bias(work)
         if run.job.embedder is None or not self.prompt:
             return
         training = TrainingSet(work, self.form, self._known, self.prompt.within_frame)
@@ -91,7 +91,7 @@ class LearnTask(ClassifyTask):
             self._say(run, findings.as_ordered(classifier, len(self._known)))
         elif classifier and method == "auto":
             if guide.manner == "shared":  # The probes can't have examples of their own.
-                self._measure_bias(work)
+                self.measure_bias(work)
             sample = filter(self._is_for_classifier, Answers(run.store, run.job).sample(SAMPLE))
             self._policy, sentence = Choosing(self, guide, classifier, work).policy(list(sample))
             self._say(run, sentence)
