@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from makeway import MakewayError, batch
+from tests.cli.conftest import EXAMPLES
 from tests.support.processes import makeway, serving
 from tests.support.tables import pdf, saved
 

@@ -18,7 +18,6 @@ from makeway.jobs.tasks.learning.training_set import TrainingSet
 from makeway.jobs.tasks.shown_examples import fitting, varied_first
 from makeway.learn import Indexes, Matrix, Vectors
 from makeway.learn.neighbours import nearest
-from makeway.learn.policy import FEWEST_HELD_OUT
 from makeway.tables.cells import label_text
 
 MOST_SHARED, MOST_ALONE = 16, 32
@@ -28,7 +27,7 @@ _NEAREST, _LIKELIEST, _LONGEST_IN_A_HINT = 8, 4, 300
 
 def guide_for(form: AnswerForm, training: TrainingSet, method: str, ctx: int) -> "Guide":
     count = len(training.examples)
-    if form.has_only_labels and form.has_many_labels and count >= FEWEST_HELD_OUT:
+    if form.has_only_labels and form.has_many_labels and count > MOST_ALONE:
         return Guide(training, "hint", ctx)
     if count > MOST_SHARED and (method == "model" or not form.has_only_labels):
         return Guide(training, "nearest", ctx)
