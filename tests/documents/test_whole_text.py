@@ -84,6 +84,7 @@ def test_an_extraction_names_the_page_and_the_pages_that_it_could_not_read(tmp_p
     saved(tmp_path, "a.pdf", paged_pdf([[], ["Terms"], ["Signed by Ann"], []]))
     saved(tmp_path, "b.pdf", pdf("Signed by Bo"))
     saved(tmp_path, "c.txt", "Signed by Cy")
+    saved(tmp_path, "d.txt", "\f\fSigned by Di")
     store, model = (
         JobStore(tmp_path / "home"),
         QuotingModel(lambda t: {"who": first(r"by (\w+)", t)}),
@@ -91,7 +92,12 @@ def test_an_extraction_names_the_page_and_the_pages_that_it_could_not_read(tmp_p
     with running(store, model):
         table = read_table(tmp_path, {"text"}, ReadOptions())
         rows = extracted(store, model, table, schema={"properties": {"who": {"type": "string"}}})
-    assert [(row["who"], row["who_page"]) for row in rows] == [("Ann", 3), ("Bo", 1), ("Cy", None)]
+    assert [(row["who"], row["who_page"]) for row in rows] == [
+        ("Ann", 3),
+        ("Bo", 1),
+        ("Cy", None),
+        ("Di", 3),
+    ]
     assert rows[0]["notes"].endswith("may be scans: 1, 4.")
 
 
@@ -201,11 +207,30 @@ def test_a_web_page_is_read_as_it_is_shown(tmp_path, encoding):
     assert list(filter(None, lines)) == ["Café & bar", "Total\t5 €"]
 
 
+def test_untidy_markup_loses_and_joins_nothing(tmp_path):
+    page = (
+        "<font>line<br>" * 400 + "<section>12</section><section>$19<sup>99</sup></section></html>"
+    )
+    page += (
+        "<input value=Ann><input type=checkbox checked><select><option>A<option selected>B</select>"
+    )
+    lines = text_of(saved(tmp_path, "a.html", page)).split("\n")
+    assert lines == [*["line"] * 400, "12", "$19^99", "Ann [x] B"]
+
+
+@pytest.mark.parametrize("charset", ["iso-8859-1", "unknown-8bit"])
+def test_a_mail_with_faulty_headers_is_read(tmp_path, charset):
+    head = "To: undisclosed-recipients:;, <>\r\nCc: a@\r\nDate: garbage\r\n"
+    body = "Die Gebühr für die Prüfung beträgt 50 € – bitte überweisen."
+    mail = f"{head}Content-Type: text/plain; charset={charset}\r\n\r\n{body}"
+    assert text_of(saved(tmp_path, "a.eml", mail.encode("cp1252"))).endswith(body)
+
+
 def test_a_mail_has_its_headers_one_body_and_its_attachments(tmp_path):
     inner, mail = EmailMessage(), EmailMessage()
     inner["Subject"], mail["From"], mail["Subject"] = "Earlier", "Zoë <z@example.com>", "Grüße"
     inner.set_content("Forwarded words")
-    mail.set_content("See the HTML.")
+    mail.set_content("Your program cannot show this mail, which has only HTML.")
     mail.add_alternative(
         "<p>Bitte <i>prüfen</i> Sie die Rechnung.</p>", subtype="html", charset="latin-1"
     )
@@ -235,6 +260,7 @@ today
 
 00:04.000 --> 00:05.000
 <v Bo>Fine
+<v Ann>If x < 5 and y > 3
 """
 SRT = "1\n00:00:01,000 --> 00:00:02,000\n{\\an8}<i>Très</i> bien\n\n"
 SRT += "2\n00:00:03,000 --> 00:00:04,000\n42\n"
@@ -244,7 +270,10 @@ SRT += "2\n00:00:03,000 --> 00:00:04,000\n42\n"
     "save", [str.encode, lambda t: t.replace("\n", "\r\n").encode("utf-8-sig")]
 )
 def test_a_transcript_has_only_what_was_said(tmp_path, save):
-    assert text_of(saved(tmp_path, "a.vtt", save(VTT))) == "Ann: Q&A at 5\ntoday\nBo: Fine"
+    assert (
+        text_of(saved(tmp_path, "a.vtt", save(VTT)))
+        == "Ann: Q&A at 5\ntoday\nBo: Fine\nAnn: If x < 5 and y > 3"
+    )
     assert text_of(saved(tmp_path, "a.srt", save(SRT))) == "Très bien\n42"
 
 

@@ -61,6 +61,10 @@ def test_a_quote_is_neither_empty_nor_a_part_of_a_word_or_number():
     assert allows(grammar("Anna", required=False), spelt({"x": None}))
 
 
+def test_a_date_between_commas_is_a_run():
+    assert Runs("7,12/25/2023,100").places("12/25/2023") == [(2, 12)]
+
+
 def test_the_rest_of_a_word_is_forced():
     matcher = LLMatcher(BYTES, grammar("Signed by Wojciechowski and Anna."))
     matcher.consume_tokens(list(b'{"x": "W'))

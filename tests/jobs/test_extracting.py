@@ -103,6 +103,8 @@ def test_a_repeated_quote_is_placed_at_its_caption(store):
     model = QuotingModel(lambda _: {"total": "20.00"})
     (row,), _ = run(store, model, [text], schema=schema(total=NUMBER))
     assert row["total_start"] == text.rindex("20.00")
+    (row,), _ = run(store, model, ["Discount -20.00. Total 20.00"], schema=schema(total=NUMBER))
+    assert row["total"] == 20
 
 
 def test_labels_are_judged_apart_and_get_a_quote(store):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from makeway.documents import NOT_READ
-from makeway.documents.html_text import text_of_markup
+from makeway.documents.html_text import decoded, text_of_markup
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _DOCUMENTS = (".pdf", ".docx")
@@ -25,7 +25,13 @@ def texts(path: Path, read_document: Read) -> Iterator[str]:
 
 
 def _message(message: EmailMessage, read_document: Read) -> Iterator[str]:
-    yield from (f"{name}: {message[name]}\n" for name in _HEADERS if name in message)
+    for name in (each for each in _HEADERS if each in message):
+        try:
+            yield f"{name}: {message[name]}\n"
+        except (IndexError, AttributeError, ValueError):  # Python fails on some faulty addresses.
+            yield from (
+                f"{name}: {raw}\n" for key, raw in message.raw_items() if key.title() == name
+            )
     yield from _part(message, read_document)
 
 
@@ -33,8 +39,10 @@ def _part(part: Any, read_document: Read) -> Iterator[str]:
     """An attachment that has no text for makeway is named, so that its lack is not silent."""
     kind, name = part.get_content_type(), part.get_filename()
     if kind == "multipart/alternative":
-        versions = ("".join(_part(each, read_document)) for each in part.iter_parts())
-        yield max(versions, key=lambda text: len(text.split()), default="")
+        # The last version is the fullest. An invitation only repeats the body for calendars.
+        own = (each for each in part.iter_parts() if each.get_content_type() != "text/calendar")
+        versions = ("".join(_part(each, read_document)) for each in reversed(list(own)))
+        yield next(filter(str.strip, versions), "")
     elif kind == "message/rfc822":
         yield "\n"
         yield from _message(part.get_content(), read_document)
@@ -42,7 +50,7 @@ def _part(part: Any, read_document: Read) -> Iterator[str]:
         for each in part.iter_parts():
             yield from _part(each, read_document)
     elif part.get_content_maintype() == "text":
-        text = part.get_payload(decode=True).decode(part.get_content_charset("utf-8"), "replace")
+        text = decoded(part.get_payload(decode=True), part.get_content_charset())
         yield f"\nAttachment: {name}\n" if name else "\n"
         yield (text_of_markup(text) if kind == "text/html" else text).replace("\r\n", "\n") + "\n"
     elif name:

@@ -84,7 +84,7 @@ def text_with(entries: list[Entry], text_page: Any) -> str:
     boxes = {
         at: _Box(*text_page.get_charbox(at, loose=True))
         for at, character in enumerate(characters)
-        if not character.isspace()
+        if not character.isspace() and character != "_"
     }
     before, after, rest = [""] * count, [""] * count, ""
     for entry in sorted(entries, key=lambda each: (-round(each.box.top / 4), each.box.left)):

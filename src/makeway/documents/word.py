@@ -90,7 +90,11 @@ class _Document:
 
     def _inline(self, name: str, element: Any) -> str:
         if name == "t":
-            return str(element.text or "")
+            # Raised digits get a caret, so that they don't lengthen the number before them.
+            is_raised = setting(element.getparent(), "rPr", "vertAlign") == "superscript"
+            return "^" * (is_raised and (element.text or " ")[0].isdigit()) + str(
+                element.text or ""
+            )
         if (kind := name.removesuffix("Reference")) in _NOTES:
             marks = self._marks[kind]
             return marks.setdefault(element.get(qn("w:id")), f"[{_NOTES[kind]}{len(marks) + 1}]")

@@ -17,7 +17,7 @@ _LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "ru", "ja", "zh", "ko")
 _DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th|er|º|\.)?", r"(?:\d{4}|'\d\d)"
 _MONTH = r"[^\W\d_]{3,14}\.?"
 _IN_DIGITS = re.compile(
-    r"(?<![\d.,/])(?:\d{1,2}(?P<mark>[-/]|\. ?)\d{1,2}(?P=mark)(?:\d{4}|\d\d))(?![.,/]?\d)"
+    r"(?<![\d./])(?:\d{1,2}(?P<mark>[-/]|\. ?)\d{1,2}(?P=mark)(?:\d{4}|\d\d))(?![./]?\d)"
 )
 _DATES = [
     _IN_DIGITS,
@@ -28,19 +28,32 @@ _DATES = [
         rf"(?i)(?<!\d)(?<!\d[.,:]){_DAY}\s+(?:day\s+)?(?:of\s+|de\s+)?{_MONTH},?\s+(?:del?\s+)?"
         rf"{_YEAR}(?!\d)"
     ),
+    re.compile(rf"\b{_MONTH}-\d{{1,2}}-\d{{4}}(?!\d)"),
     re.compile(rf"(?i)\b{_MONTH}\s+(?:the\s+)?{_DAY}(?:,\s*|\s+){_YEAR}(?!\d)"),
 ]
-_HALF_OF_DAY = r"(?i:[ap]\.?m\b\.?)"
-_ZONE = r"(?:Z\b|\s?(?:UTC|GMT)(?:[-+]\d\d?(?::?\d\d)?)?|\s(?:[ECMP][SD]T|CES?T|BST|JST)\b)"
+_HALF_OF_DAY = r"(?i:[ap](?:\. ?)?m\b(?! (?:[a-z]+tag|mittwoch)\b)\.?)"
+"""In German, "am" before a day means "on"."""
+_ZONE = (
+    r"(?:Z\b|\s?(?:UTC|GMT)(?:[-+]\d\d?(?::?\d\d)?)?|\s(?:[ECMP][SD]T|CES?T|BST|JST)\b"
+    r"|\s?\+[01]\d:?[034][05]\b|\s?-[01]\d[034][05]\b)"
+)
 _TIME = re.compile(
-    r"(?<![\d.,:])(?:"
-    rf"\d{{1,2}}:\d\d:\d\d(?:\.\d+)?(?:[-+]\d\d:?\d\d(?!:)|\s?{_HALF_OF_DAY})?"
+    r"(?<![\d.,:$£€])(?:"
+    r"(?:(?<=T)\d\d:\d\d|\d{1,2}:\d\d:\d\d(?:\.\d+)?)-\d\d:\d\d(?!:)"
+    rf"|\d{{1,2}}:\d\d:\d\d(?:\.\d+)?(?:\s?{_HALF_OF_DAY})?"
     rf"|\d{{1,2}}(?:[:.]\d\d)?\s?{_HALF_OF_DAY}"
-    r"|\d{1,2}[:.h]\d\d(?![.,]?\d)"
-    rf"|\d{{1,2}}(?=\s?(?:Uhr|h)\b)"
+    r"|\d{1,2}[:.h]\d\d(?![.,]?\d|\s?(?:[$£€%]|EUR|USD|GBP|CHF))"
+    r"|\d{1,2}(?=\s?(?:Uhr|h)\b)"
     rf"|\b(?i:noon|midnight)\b){_ZONE}?"
 )
-_LATE_IN_THE_DAY = re.compile(r"(?i)\s(?:in the|this) (?:evening|afternoon)|\stonight")
+_SAYS_ITS_HALF = re.compile(r"(?i)^0|[ap]\W*m|noon|midnight")
+_LATE_BEFORE = re.compile(r"(?i)\b(?:tonight|evening|afternoon|abends?),? (?:at|around|um) \Z")
+_LATE_AFTER = re.compile(
+    r"(?i)(?: Uhr)?\s(?:(?:in the|this) (?:evening|afternoon)|tonight|abends|nachmittags|du soir"
+    r"|(?P<night>at night))"
+)
+_RANGE_TO_PM = re.compile(r"(?i) ?(?:[-–]|to|until) ?(\d{1,2})(?:[:.]\d\d)? ?p\W{0,2}m\b")
+_EARLIEST_HOUR_OF_AN_EVENING = 6
 _BEFORE_OR_AFTER_AN_HOUR = re.compile(
     r"(?i)\b(?:half|past|halb|viertel|nach|vor"
     r"|(?:quarter|five|ten|twenty|minutes) (?:to|after))\s\Z"
@@ -98,13 +111,24 @@ def read_time(text: str, span: Span, language: str | None) -> Reading | None:
 
 def times_in(text: str, within: Span) -> Iterator[Reading]:
     for match in _TIME.finditer(text, *within):
-        words = f"{match[0]}:00" if match[0].isdigit() else match[0]
+        words = f"{match[0]}:00" if match[0].isdigit() else match[0].replace(". ", ".")
         if _BEFORE_OR_AFTER_AN_HOUR.search(text, max(0, match.start() - _REACH), match.start()):
             continue
         if moment := _parsed(words, None, None):
-            late = _LATE_IN_THE_DAY.match(text, match.end()) if moment.hour < 12 else None
+            is_open = 0 < moment.hour < 12 and not _SAYS_ITS_HALF.search(words)
+            late = _words_for_pm(text, match, moment.hour) if is_open else None
             time = (moment + datetime.timedelta(hours=12 if late else 0)).timetz()
-            yield Reading(Span(match.start(), (late or match).end()), {None: time.isoformat()})
+            span = _joined(Span(*match.span()), Span(*(late or match).span()))
+            yield Reading(span, {None: time.isoformat()})
+
+
+def _words_for_pm(text: str, time: re.Match[str], hour: int) -> re.Match[str] | None:
+    """Return the words beside a time that put the time after noon."""
+    if after := _LATE_AFTER.match(text, time.end()):
+        return None if after["night"] and hour < _EARLIEST_HOUR_OF_AN_EVENING else after
+    if (until := _RANGE_TO_PM.match(text, time.end())) and hour <= int(until[1]) % 12:
+        return until
+    return _LATE_BEFORE.search(text, max(0, time.start() - _REACH), time.start())
 
 
 def read_date_and_time(text: str, span: Span, language: str | None) -> Reading | None:

@@ -84,6 +84,8 @@ class Record:
         value, assumed = self._conventions.settle(reading)
         if assumed:
             self.notes.append(f"{name}: read with {assumed}.")
+        if field.kind.startswith("date") and value[:4] not in self._quote(reading.span):
+            self.notes.append(f"{name}: the year was taken to be {value[:4]}.")
         return value
 
     def _described(self, rival: Finding) -> str:

@@ -136,9 +136,12 @@ class _Reader:
         if anchor:
             between = text[min(span.end, anchor.end) : max(span.start, anchor.start)]
             return not self._is_free(span), between.count("\n"), len(between)
-        around = text[max(0, span.start - _NEARBY) : span.end + _NEARBY // 4].casefold()
         words = re.findall(r"[^\W_]{3,}", field.name.casefold())
-        return not self._is_free(span), -sum(word in around for word in words)
+        before = text[max(0, span.start - _NEARBY) : span.start].casefold()
+        after = text[span.end : span.end + _NEARBY // 4].casefold()
+        captions = (-sum(word in side for word in words) for side in (before, after))
+        has_a_minus = text[max(0, span.start - 2) : span.start].rstrip("$£€").endswith("-")
+        return not self._is_free(span), *captions, has_a_minus
 
     def _pass(self, value: Any) -> int:
         """Move past the next value in the reply, and return the offset at which it begins."""

@@ -18,7 +18,8 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\
 """These scripts have no spaces between words, or join particles to them."""
 _ATOM = regex.compile(
     r"(?V1)(?P<gap>[\s\x00-\x1f]+)"
-    rf"|\d{{1,{_LONGEST_WORD}}}(?:[.,:'’]\d{{1,20}}){{0,5}}"
+    r"|(?<=\d[-/]\d{1,2}[-/])\d{2,4}(?!\d)"  # A date ends here, even if a comma and digits follow.
+    rf"|\d{{1,{_LONGEST_WORD}}}(?:[.,:'’](?!\d+[-/]\d+[-/])\d{{1,20}}){{0,5}}"
     rf"|[\p{{L}}\p{{M}}--{_UNSPACED}]{{1,{_LONGEST_WORD}}}"
     r"|.\p{M}{0,4}"
 )

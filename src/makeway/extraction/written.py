@@ -7,6 +7,7 @@ into another value. So the model may write such values in any way, and code conv
 import re
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from makeway.errors import ModelError
@@ -29,7 +30,7 @@ _UNLIKE_JSON = re.compile(
 _CURRENCY_SIGN = re.compile(r"[$£¥€₹₩₽₺]")
 _ANY_AMOUNT = re.compile(r"(?i)(total[ _]?)?(amount|total|price|sum|cost)")
 """Any sum of money may suit a field of such a name, unlike a field such as `tip` or `discount`."""
-_LONGEST = 80
+_LONGEST, _MOST_PLACES, _MOST_DOUBTS = 80, 8, 32
 _HOLD_VALUES = ("enum", "const", "default", "examples")
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _CONDITIONS = ("if", "not", "contains", "propertyNames", "dependentSchemas", "oneOf")
@@ -79,6 +80,9 @@ class WrittenValues:
         self._text = text
         self.readings: list[tuple[Path, Reading]] = []
         self.doubts: list[Doubt] = []
+        self._doubted = 0
+        self._stated: dict[tuple[str, str], tuple[dict[Span, Reading], set[float]]] = {}
+        """For each kind of field, the readings of the text's numbers, and all their values."""
         self.unread = 0
         """The count of dates and times that became null, because they could not be converted."""
 
@@ -100,16 +104,22 @@ class WrittenValues:
 
     def _reading(self, field: Field, words: str) -> Reading | None:
         """The text around the words tells more, such as an amount's currency."""
-        place = (
-            re.search(rf"(?<![\w.,]){re.escape(words)}(?!\w|[.,]\d)", self._text) if words else None
-        )
-        text, span = (self._text, Span(*place.span())) if place else (words, Span(0, len(words)))
-        if not (reading := reading_of(field, text, span)) or field.kind in NUMBERS:
+        places = re.finditer(rf"(?<![\w.,]){re.escape(words)}(?!\w|[.,]\d)", self._text)
+        spans = [Span(*each.span()) for each in islice(places, _MOST_PLACES if words else 0)]
+        in_text = [(span, reading_of(field, self._text, span)) for span in spans]
+        # Another place with the same words may have a sign or a scale that this value lacks.
+        exact = (own for span, own in in_text if own and own.span == span)
+        alone = reading_of(field, words, Span(0, len(words)))
+        reading = next(exact, in_text[0][1] if in_text else alone)
+        if not reading or field.kind in NUMBERS:
             return reading
         if field.kind != "date":  # The schema's formats need a zone.
             return replace(reading, values={w: _with_zone(v) for w, v in reading.values.items()})
         day = reading.values.get(None)
-        source = next((each for each in self._dates if day in each.values.values()), reading)
+        sources = {repr(each.values): each for each in self._dates if day in each.values.values()}
+        if len(sources) != 1:  # The text has the day in plain words too, or not at all.
+            return reading
+        (source,) = sources.values()
         models_order_first = sorted(source.values.items(), key=lambda each: each[1] != day)
         return replace(source, values=dict(models_order_first))
 
@@ -124,10 +134,14 @@ class WrittenValues:
 
     def _doubt(self, field: Field, number: float | None, path: Path) -> None:
         """Note the text's numbers that the model may have meant, if it wrote none of them."""
-        readings = {span: reading_of(field, self._text, span) for span in self._numbers}
-        stated = {span: reading for span, reading in readings.items() if reading}
-        if any(number in each.values.values() for each in stated.values()):
+        if (kind := (field.kind, repr(field.rules))) not in self._stated:
+            readings = ((span, reading_of(field, self._text, span)) for span in self._numbers)
+            own = {span: reading for span, reading in readings if reading}
+            self._stated[kind] = own, {value for r in own.values() for value in r.values.values()}
+        stated, values = self._stated[kind]
+        if number in values or self._doubted == _MOST_DOUBTS:
             return
+        self._doubted += 1
         digits = re.sub(r"\D", "", str(number)).rstrip("0")
         meant: dict[str, Reading] = {}
         for span, reading in stated.items():

@@ -8,7 +8,7 @@ _NEEDS = {
     ".parquet": ("pyarrow", "parquet"),
     ".pdf": ("pypdfium2", "documents"),
     ".docx": ("docx", "documents"),
-    **dict.fromkeys([".html", ".htm", ".xhtml", ".eml"], ("inscriptis", "documents")),
+    **dict.fromkeys([".html", ".htm", ".xhtml", ".eml"], ("w3lib", "documents")),
     **dict.fromkeys([".vtt", ".srt"], ("webvtt", "documents")),
 }
 

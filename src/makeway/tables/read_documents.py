@@ -106,6 +106,7 @@ def _is_for_looking(files: list[Path], wanted: set[str]) -> bool:
 
 
 def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
+    """The form feeds of blank first pages stay, so that the other pages keep their numbers."""
     kind = file.suffix.lower()
     if kind in PICTURES:
         return unreadable(f"{file.name} is a picture, and has no text.")
@@ -115,10 +116,11 @@ def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
 
             text = spoken_text(_plain_text(file, encoding, assumptions), kind)
         elif kind in DOCUMENTS:
-            # The form feeds of blank pages stay, so that the other pages keep their numbers.
             text = text_of(file, most_characters=_MOST_CHARACTERS).strip(" \t\r\n")
         else:
-            text = _plain_text(file, encoding, assumptions).strip()
+            whole = _plain_text(file, encoding, assumptions)
+            text = whole.strip()
+            text = "\f" * whole.count("\f", 0, whole.find(text)) + text
     except ReaderEndedError as error:
         return ended_its_reader(str(error))
     except RequestError as error:

@@ -27,7 +27,7 @@ from makeway.protocol.conversation import Conversation
 from makeway.protocol.request import Request
 from makeway.structure.schema import compiled
 
-_MOST_DOUBTS, _MOST_SPELLINGS = 32, 200
+_MOST_SPELLINGS = 200
 
 
 class Converter:
@@ -53,7 +53,7 @@ class Converter:
             _put(result, path, reading)
         is_valid = not compiled(self._schema).fault(json.dumps(result["data"]))
         if written.doubts and is_valid:
-            return self._asking_again(result, written.doubts[:_MOST_DOUBTS], request)
+            return self._asking_again(result, written.doubts, request)
         return result if is_valid else None
 
     def _asking_again(self, result: Json, doubts: list[Doubt], request: Request) -> Attempt:

@@ -23,6 +23,8 @@ from makeway.tables.cells import as_text
 
 _FIRST_ROWS = 3
 _MORE_TOKENS = 4
+_ROWS_THAT_SETTLE_DATES = 200
+"""The first rows' dates are read in the order that so many rows show."""
 
 
 def details_of(store: JobStore, job: Job) -> Json:
@@ -38,13 +40,14 @@ def details_of(store: JobStore, job: Job) -> Json:
     first_failed = min((position for _, position in failures.values()), default=None)
     if first_failed is not None and all(position != first_failed for position, *_ in first):
         first.append(answers.at(first_failed))
+    later = islice(answers, _FIRST_ROWS, _ROWS_THAT_SETTLE_DATES) if task.form.schema else ()
     rows = [
         {
             "number": (positions[position] if positions else position) + 1,
             "cells": shown([*(cells[at] for at in used), *task.added_cells(result)]),
             "error": result.get("error"),
         }
-        for position, cells, result in task.finished(first)
+        for position, cells, result in islice(task.finished([*first, *later]), len(first))
     ]
     inputs = [job.layout.columns[at] for at in used]
     return {
