@@ -14,6 +14,10 @@ _HEAD = (
     "Extract these fields from the user's text, and answer in JSON. Copy each value from the text "
     "exactly as it is written there, and copy only the value itself."
 )
+_BEFORE_THE_REPEATED = (
+    "Extract these fields as JSON, copying exact words. Use null if not mentioned."
+)
+_LONGEST_REPEATED = 500
 BEFORE_THE_TEXT = 'Text: "'
 
 
@@ -22,8 +26,15 @@ def instruction_for(fields: list[Field], *, has_examples: bool = False) -> str:
     return "\n".join([head, "", "Fields:", *_lines(fields, has_examples, depth=0)])
 
 
-def after_the_text(fields: list[Field], *, has_examples: bool) -> str:
-    """A small model does better if the question follows the text."""
+def after_the_text(fields: list[Field], *, has_examples: bool, are_shared: bool) -> str:
+    """A small model does better if the question follows the text.
+
+    After only a few examples, it misses fewer values if the fields are described again. That costs
+    little where all rows share their examples.
+    """
+    described = "\n".join(_lines(fields, has_examples, depth=0))
+    if has_examples and are_shared and len(described) <= _LONGEST_REPEATED:
+        return f'"\n\n{_BEFORE_THE_REPEATED}\n{described}'
     question = f'"\n\nExtract {", ".join(field.name for field in fields)}.'
     return question + " Use null for any that the text does not state." * has_examples
 

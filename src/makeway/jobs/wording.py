@@ -12,7 +12,13 @@ from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from makeway.jobs.answer_form import AnswerForm, is_binary, yes_and_no
-from makeway.jobs.options import MOST_LABELS, BatchOptions, ExtractOptions, Options
+from makeway.jobs.options import (
+    MOST_LABELS,
+    MOST_SHARED_QUOTING,
+    BatchOptions,
+    ExtractOptions,
+    Options,
+)
 from makeway.jobs.question_order import last_question, question_last
 from makeway.jobs.rows import Layout
 from makeway.protocol import Json
@@ -95,6 +101,7 @@ def _for_extraction(options: ExtractOptions) -> Wording:
     from makeway.extraction.fields import fields_of
 
     fields, has_examples = fields_of(options.schema or {}), bool(options.examples)
+    are_shared = options.example_count <= MOST_SHARED_QUOTING
     # Examples teach an enum within the extraction, but never a yes/no question.
     judged = [
         each
@@ -104,7 +111,7 @@ def _for_extraction(options: ExtractOptions) -> Wording:
     return Wording(
         [instruction.instruction_for(fields, has_examples=has_examples)],
         before=instruction.BEFORE_THE_TEXT,
-        after=instruction.after_the_text(fields, has_examples=has_examples),
+        after=instruction.after_the_text(fields, has_examples=has_examples, are_shared=are_shared),
         apart={each.name: todays_wording(*labelling_of(each)) for each in judged},
     )
 

@@ -36,10 +36,6 @@ class ExampleChooser:
         if run.job.embedder is None:
             self._shared = sorted(self._fitting(in_turn, MOST_SHARED_QUOTING))
             self._say_if_some_are_unused(work)
-            # A small model depends less on the examples' order if it reads them both ways.
-            both_ways = [*self._shared, *reversed(self._shared)]
-            if self._fitting(both_ways, len(both_ways)) == both_ways:
-                self._shared = both_ways
             return
         self._shared = sorted(self._fitting(in_turn, _SHARED_BESIDE_NEAREST, 1 / 3))
         work.stage, self._vectors = "embedding the examples", TextVectors(work)
