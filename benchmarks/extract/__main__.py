@@ -7,7 +7,6 @@ import argparse
 import json
 import multiprocessing
 import time
-from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
@@ -15,7 +14,7 @@ from benchmarks.extract import bookings, planted
 from benchmarks.extract.bookings import Rows
 from benchmarks.extract.scripted import read_agreement
 from benchmarks.labels.jobs import Labeller, labeller
-from makeway.models.starter import STARTER
+from benchmarks.parts import chosen_parts
 
 _BATCH = ("batch", "--prompt", "Extract the booking's details: {text}")
 
@@ -26,13 +25,12 @@ def run(
     rows: Rows,
     schema: Any,
     *flags: object,
-    name: str = "rows",
 ) -> tuple[Rows, float]:
     """Return the answered rows, and the seconds of the whole command."""
-    (schema_file := home.folder / f"{name}.schema.json").write_text(json.dumps(schema))
+    (schema_file := home.folder / "rows.schema.json").write_text(json.dumps(schema))
     source, output = (
-        home.saved(name, [{"text": row["text"]} for row in rows]),
-        home.folder / f"{name}.out.jsonl",
+        home.saved("rows", [{"text": row["text"]} for row in rows]),
+        home.folder / "out.jsonl",
     )
     begun = time.perf_counter()
     home.command(
@@ -141,20 +139,12 @@ def scale(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (scale, speed, examples, documents, beside)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.extract", description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--model", default=STARTER)
     parser.add_argument("--rows", type=int, default=300)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--documents", type=int, default=3)
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"There is no part {unknown.pop()}.")
-    for name in options.parts or parts:
-        print(f"\n{name}")
-        parts[name](options)
+    for part, options in chosen_parts(parser, (scale, speed, examples, documents, beside)):
+        part(options)
 
 
 if __name__ == "__main__":

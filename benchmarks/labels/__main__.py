@@ -16,13 +16,14 @@ import psutil
 import makeway
 from benchmarks.labels.jobs import labeller
 from benchmarks.labels.sets import EXAMPLES, Sets, drawn, labels_of, read, split, yes_or_no
+from benchmarks.parts import chosen_parts
 from benchmarks.revision import python_of
 from makeway.learn.agreement import Certifier
 from makeway.learn.classifier import Examples, chosen_labels
 from makeway.learn.fields import OneOf
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from makeway.models.starter import EMBEDDING_STARTER, STARTER
+from makeway.models.starter import EMBEDDING_STARTER
 from tests.support.agreement import certified_run
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -174,20 +175,12 @@ PARTS = [learning, names, questions, methods, agreement, guarantee, real_agreeme
 
 
 def main() -> None:
-    parts = {part.__name__.replace("_", "-"): part for part in PARTS}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.labels", description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--model", default=STARTER)
     parser.add_argument("--against", default="3bca908", metavar="REVISION")
     parser.add_argument("--peer-rows", type=int, default=2048)
     parser.add_argument("--seeds", type=int, default=9)
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"There is no part {unknown.pop()}.")
-    for name in options.parts or parts:
-        print(f"\n{name}")
-        parts[name](Sets(options.folder), options)
+    for part, options in chosen_parts(parser, PARTS):
+        part(Sets(options.folder), options)
 
 
 if __name__ == "__main__":

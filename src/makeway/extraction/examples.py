@@ -10,13 +10,12 @@ from makeway.errors import RequestError
 from makeway.extraction.conversion import reading_of
 from makeway.extraction.dates import dates_in, times_in
 from makeway.extraction.fields import NUMBERS, Field
-from makeway.extraction.grammar import spelt
+from makeway.extraction.grammar import LONGEST_SUPPORT, spelt
 from makeway.extraction.runs import Runs, Span, as_quoted
 from makeway.protocol import Json
 
 _LONGEST_WHOLE, _AROUND_A_QUOTE = 1200, 150
 """Of a longer example, the model is shown only so many characters on each side of each quote."""
-_LONGEST_SUPPORT = 200
 _NUMBER_OR_WORDS = re.compile(r"(?=(\b\d(?:[\d.,'’]|\s(?=\d{3}\b))*(?<=\d)|\b[^\W\d]+(?:-\w+)?))")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|$)", re.MULTILINE)
 
@@ -103,7 +102,7 @@ class _Example:
         words = set(re.findall(r"[^\W_]{3,}", f"{label} {field.name}".casefold()))
         sentences = (as_quoted(each) for each in _SENTENCE.findall(self._text))
         best = max(sentences, key=lambda each: sum(word in each.casefold() for word in words))
-        return best if len(best) <= _LONGEST_SUPPORT else best[:_LONGEST_SUPPORT].rsplit(" ", 1)[0]
+        return best if len(best) <= LONGEST_SUPPORT else best[:LONGEST_SUPPORT].rsplit(" ", 1)[0]
 
 
 def excerpt_of(text: str, answer: str) -> str:

@@ -103,7 +103,7 @@ class _SchemaReader:
         return (
             Field(branches[0].name, "string")
             if self._is_lenient and is_mixed
-            else _joined(branches)
+            else _one_field_for(branches)
         )
 
     def _of_type(self, name: str, kind: str, schema: Schema, depth: int) -> Field:
@@ -130,7 +130,7 @@ class _SchemaReader:
         return [p if p.name in required else replace(p, may_be_null=True) for p in parts]
 
 
-def _joined(branches: list[Field]) -> Field:
+def _one_field_for(branches: list[Field]) -> Field:
     """Return the one field that stands for all alternatives of a value."""
     may_be_null = any(each.may_be_null for each in branches)
     filled = [each for each in branches if each.kind != "label" or each.labels] or branches

@@ -10,8 +10,9 @@ from makeway.extraction.fields import Field
 from makeway.extraction.runs import Runs
 from makeway.structure.lark import quoted
 
-LONGEST_QUOTE = 600
-_LONGEST_OF_A_NUMBER_OR_DATE, _LONGEST_SUPPORT = 80, 200
+LONGEST_QUOTE, LONGEST_SUPPORT = 600, 200
+"""The most characters of a string's quote, and of the quote that supports a label."""
+_LONGEST_OF_A_NUMBER_OR_DATE = 80
 _FEWEST_ITEMS_ALLOWED = 4
 
 
@@ -54,7 +55,7 @@ class _Rules:
         if field.kind == "label":
             labels = " | ".join(quoted(spelt(label)) for label in field.labels)
             before, between = quoted('{"value": '), quoted(',"quote": ')
-            return f'{before} ({labels}) {between} {self._quote(_LONGEST_SUPPORT)} "}}"'
+            return f'{before} ({labels}) {between} {self._quote(LONGEST_SUPPORT)} "}}"'
         return self._quote(_LONGEST_OF_A_NUMBER_OR_DATE if field.is_converted else LONGEST_QUOTE)
 
     def _quote(self, longest: int) -> str:

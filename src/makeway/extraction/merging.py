@@ -9,12 +9,12 @@ from makeway.extraction.runs import Span, as_quoted
 from makeway.protocol import Json
 
 _MOST_KEPT = 16
-"""Of a field's findings that differ from each other, so many of the best are kept."""
+"""The most findings that are kept for a field. Findings that agree count once."""
 
 
 class _Meaning(NamedTuple):
     text: str
-    """This is equal for findings that agree."""
+    """Findings that agree have the same text."""
     is_value: bool
 
 

@@ -50,7 +50,7 @@ class Conventions:
     def note(self, reading: Reading) -> None:
         self._shown[reading.shows] += 1
 
-    def settle(self, reading: Reading, *, is_counted: bool = True) -> tuple[Any, Convention | None]:
+    def settle(self, reading: Reading) -> tuple[Any, Convention | None]:
         """Return the reading's value, and the convention that had to be assumed for it."""
         first, *others = reading.values
         if first is None or not (second := others[0]):
@@ -63,14 +63,13 @@ class Conventions:
             why = f"as in {'most of ' * bool(is_mixed)}the table's other rows"
         else:
             chosen, why = first, "though no other row shows that"
-        self._assumed[chosen, why] += is_counted
+        self._assumed[chosen, why] += 1
         return reading.values[chosen], chosen
 
     def assumptions(self) -> list[str]:
         return [
             f"{_SUBJECTS[convention]}, {why}: {count:,} {'value' if count == 1 else 'values'}."
             for (convention, why), count in self._assumed.items()
-            if count
         ]
 
 

@@ -32,7 +32,7 @@ class Record:
                 yield reading
 
     def parts(self, field: Field, findings: Any, name: str) -> Json:
-        """Return each of `PARTS`. Those of an object or a list have that shape."""
+        """Return each of `PARTS`. For an object or a list, every part has the value's shape."""
         if field.kind == "object":
             members = {
                 p.name: self.parts(p, findings[p.name], f"{name}.{p.name}") for p in field.parts
@@ -60,15 +60,15 @@ class Record:
                 self.notes.append(f"{name}: the schema requires a value, but no piece states one.")
             return dict.fromkeys(PARTS) | {"confidence": findings[0].confidence}
         # The locale's language may make a quote readable that was not when the pieces were merged.
-        best, *rivals = sorted(findings, key=lambda each: self._reading(field, each) is None)
-        reading = self._reading(field, best)
+        readings = {each: self._reading(field, each) for each in findings}
+        best, *rivals = sorted(findings, key=lambda each: readings[each] is None)
+        reading = readings[best]
         span = reading.span if reading else best.span
         value = best.label if field.kind == "label" else self._value(field, reading, name)
         if len(as_quoted(self._quote(span))) > _NEARLY_FULL * LONGEST_QUOTE:
             self.notes.append(f"{name}: the text may go on past this longest possible quote.")
         if rivals:
-            others = ", ".join(map(self._described, rivals[:_MOST_RIVALS_NAMED]))
-            others += " and more" * (len(rivals) > _MOST_RIVALS_NAMED)
+            others = _listed(list(map(self._described, rivals)), _MOST_RIVALS_NAMED)
             self.notes.append(f"{name}: other pieces disagree, and give {others}.")
         quoted = (value, self._quote(span), span.start, self._page(span), best.confidence)
         return dict(zip(PARTS, quoted, strict=True))
@@ -98,9 +98,7 @@ class Record:
         pages = self._text.split(PAGE_BREAK)
         blank = [str(number) for number, page in enumerate(pages, 1) if not page.strip()]
         if blank:
-            named = ", ".join(blank[:_MOST_PAGES_NAMED]) + " and more" * (
-                len(blank) > _MOST_PAGES_NAMED
-            )
+            named = _listed(blank, _MOST_PAGES_NAMED)
             self.notes.append(f"Pages without text were not read, and may be scans: {named}.")
 
     def note_unread_attachments(self) -> None:
@@ -117,3 +115,7 @@ class Record:
     @cached_property
     def _page_ends(self) -> list[int]:
         return [at for at, character in enumerate(self._text) if character == PAGE_BREAK]
+
+
+def _listed(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + " and more" * (len(names) > most)

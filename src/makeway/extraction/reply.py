@@ -59,7 +59,7 @@ def findings_of(fields: list[Field], runs: Runs, answer: Answer) -> Json:
 
 
 def _is_borrowed(quote: _Quote, others: list[_Quote]) -> bool:
-    """Whether the model doubtfully filled a field with words that it surely gave to another."""
+    """Whether the model doubtfully filled a field with the sure quote of another field."""
     if quote.confidence >= _DOUBTFUL or not quote.field.may_be_null or quote.field.kind == "label":
         return False
     surer = (each for each in others if each.confidence >= _DOUBTFUL and each.field.kind != "label")

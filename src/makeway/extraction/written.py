@@ -41,7 +41,7 @@ def has_numbers_unlike_json(text: str) -> bool:
 
 
 def loosened(schema: Any, freedom: Freedom) -> Any:
-    """Return the schema with text allowed for its dates, and if so wanted for its numbers."""
+    """Return the schema with any text allowed for the kinds of values that `freedom` names."""
     if isinstance(schema, list):
         return [loosened(each, freedom) for each in schema]
     if not isinstance(schema, dict) or "enum" in schema or "const" in schema:

@@ -136,15 +136,6 @@ class Tally:
         return self._spellings.setdefault(meaning(cell), label_text(cell).strip())
 
     def report(self, *, is_extracted: bool = False) -> FieldReport:
-        """Extracted values are too varied to be counted one by one, unless they are labels."""
-        report, (compared, _) = self._report(), self._with_blanks()
-        if not (is_extracted and compared.rows):
-            return report
-        counted: Json = {"invented": compared.invented, "missed": compared.missed}
-        counted |= {} if self.is_closed else {"counts": {}, "labels": None}
-        return replace(report, **counted | compared.of_values())
-
-    def _report(self) -> FieldReport:
         listed = dict.fromkeys(self.names.exact if self.is_closed else (), 0)
         compared, blanks = self._with_blanks()
         report = FieldReport(
@@ -154,7 +145,16 @@ class Tally:
             answered_by={name: self._authors[name] for name in AUTHORS if self._authors[name]},
             is_list=self.is_list or None,
         )
-        return self._with_figures(report, compared) if compared.rows else report
+        if not compared.rows:
+            return report
+        report = self._with_figures(report, compared)
+        return self._as_extracted(report, compared) if is_extracted else report
+
+    def _as_extracted(self, report: FieldReport, compared: Comparisons) -> FieldReport:
+        """Extracted values are too varied to be counted one by one, unless they are labels."""
+        counted: Json = {"invented": compared.invented, "missed": compared.missed}
+        counted |= {} if self.is_closed else {"counts": {}, "labels": None}
+        return replace(report, **counted | compared.of_values())
 
     def _with_blanks(self) -> tuple[Comparisons, Json | None]:
         """Return the comparisons that count, and what was made of the blank truths."""

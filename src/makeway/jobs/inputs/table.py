@@ -33,7 +33,7 @@ MOST_GROUPED = 500_000
 _GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
 
 ExampleSource = Callable[[Any], list[Example]]
-"""It takes the job's task, whose form says how the examples are read."""
+"""A source takes the job's task, whose form says how the examples are read."""
 
 
 def read_rows(

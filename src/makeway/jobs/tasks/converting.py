@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -67,9 +68,8 @@ class Converter:
         schema = {"properties": properties, "required": list(properties)}
         chat, answer = request.prompt, Answer()
         assert isinstance(chat, Conversation)
-        without_examples = [m for m in chat.messages[:-1] if m.role == "system"] + chat.messages[
-            -1:
-        ]
+        *earlier, row = chat.messages
+        without_examples = [*(each for each in earlier if each.role == "system"), row]
         again = Request(
             replace(chat, messages=without_examples),
             request.sampling,
@@ -79,7 +79,7 @@ class Converter:
         )
 
         def mended() -> Json:
-            own: Json = json.loads(json.dumps(result))
+            own = deepcopy(result)
             for name, spelling in (answer.data(again.constraint) or {}).items():
                 if reading := by_name[name].meant.get(spelling):
                     _put(own, by_name[name].path, reading)

@@ -1,7 +1,7 @@
 """Choose the examples that the model is shown with each text.
 
-Every row gets the same few examples, which the model reads only once. Where there are more, a row
-also gets its nearest examples, after those.
+Every row gets the same few examples, which the model reads only once. If the job has more
+examples, a row also gets its nearest examples, after the shared examples.
 """
 
 import json

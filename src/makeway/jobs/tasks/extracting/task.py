@@ -54,7 +54,7 @@ class ExtractTask(ChatTask[ExtractOptions]):
         return as_text(cells[self.used_columns[0]])
 
     def prefix(self, row: Row) -> str:
-        """A job's short rows don't wait behind its long ones."""
+        """A job's short rows don't wait behind its long rows."""
         return f"{len(self.asked(row.content)).bit_length():02}"
 
     def has_stages(self, run: Run) -> bool:
