@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
+from makeway.protocol.settings import STEP_TOKENS
 from tests.support.processes import eventually, serving
 from tests.support.wire import events, load, user
 
@@ -109,15 +110,21 @@ def hold(server, path, body):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_hanging_up_during_a_long_prefill_stops_the_work(server, http, stream):
-    body = {"prompt": f"{stream} " * 1900, "stream": stream}
-    with hold(server, "/v1/completions", body):
-        eventually(lambda: http.get("/health").json()["kv_in_use"])
-    eventually(lambda: not load(http))
-    assert http.get("/health").json()["kv_in_use"] == 0
-    # What had been computed is in the cache, which shows how far the work went.
-    probe = http.post("/generate", json={"prompt": f"{stream} " * 800, "max_tokens": 1}).json()
-    assert probe["metrics"]["cached_tokens"] < 790
+def test_hanging_up_during_a_long_prefill_stops_the_work(real_model, tmp_path, stream):
+    # One step shows in /health, and the next is under way by then. So the prompt needs many more.
+    length, settings = 15 * STEP_TOKENS, ("--ctx", 16 * STEP_TOKENS, "--threads", 1)
+    with (
+        serving(tmp_path, real_model, *settings) as server,
+        httpx2.Client(base_url=server.url, timeout=120) as http,
+    ):
+        with hold(server, "/v1/completions", {"prompt": "word " * length, "stream": stream}):
+            eventually(lambda: http.get("/health").json()["kv_in_use"])
+        eventually(lambda: not load(http))
+        assert http.get("/health").json()["kv_in_use"] == 0
+        # What had been computed is in the cache, which shows how far the work went.
+        probe = {"prompt": "word " * (length // 3), "max_tokens": 1}
+        cached = http.post("/generate", json=probe).json()["metrics"]["cached_tokens"]
+        assert 0 < cached <= 4 * STEP_TOKENS
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,16 @@ def test_a_double_tap_stops_nothing_and_a_stopped_question_goes_with_the_next(pa
     assert model.last_turns == ["First\n\nSecond"]
 
 
+def test_a_tap_just_after_the_page_has_loaded_is_no_double_tap(page, model):
+    page.get_by_label("Message").fill("First")
+    page.evaluate("""() => {
+        const tap = Object.defineProperty(new MouseEvent("click"), "timeStamp", { value: 1 });
+        document.getElementById("send").dispatchEvent(tap);
+    }""")
+    model.write("Yes.", "[DONE]")
+    assert model.last_turns == ["First"]
+
+
 def test_a_reload_keeps_the_draft_and_the_beginning_of_an_answer(page):
     set_up_chat(page, schema=ENDLESS)
     send(page, "Go on.")

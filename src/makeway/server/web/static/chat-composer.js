@@ -10,7 +10,7 @@ const DOUBLE_TAP_MILLISECONDS = 600;
 
 const message = byId("message");
 let chat;
-let pressed = { control: null, at: 0 };
+let pressed = { control: null, at: -Infinity };
 
 /** `ownChat` gives its `draft()`, and is told of `onDraft`, `send` and `stop`. */
 export function startComposer(ownChat) {
