@@ -14,7 +14,8 @@ from benchmarks.ggml import Graph, call, quantized
 from makeway.llama import kernels, library
 from makeway.machine import usable_cores
 
-TYPES = ["Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
+TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["IQ4_NL", "IQ4_XS", "MXFP4"]
 TOKENS = [1, 2, 4, 8, 16, 64, 512]
 SIDE, MATRICES = 2048, 48
 """Together far larger than a CPU's cache, as a model is."""

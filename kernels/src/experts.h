@@ -12,8 +12,6 @@ namespace makeway {
 
 // Each token has some slots, and each slot an expert and a row of results.
 struct ExpertProblem {
-    // All experts, one below another. Each one's rows fill whole panels.
-    Matrix weights;
     int experts, tokens, slots;
     // A slot with a negative one gets zeros.
     const int32_t* choices;
@@ -29,8 +27,12 @@ class Experts {
   public:
     Experts(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
 
-    // False if a choice is no expert.
-    bool multiply(const ExpertProblem& problem);
+    // `weights` has all experts, one below another, and each expert's rows fill whole panels. The
+    // result is false if a choice is no expert.
+    bool multiply(const Matrix& weights, const ExpertProblem& problem);
+
+    // `first` is the first expert, and the other experts follow it in memory.
+    bool multiply(const FloatMatrix& first, const ExpertProblem& problem);
 
   private:
     // Some of `sorted_`, which have one expert.
@@ -38,14 +40,17 @@ class Experts {
         int expert, first, tokens;
     };
 
-    bool sort(const ExpertProblem& problem);
+    bool sort(const ExpertProblem& problem, size_t rows);
+    const float* input_of(const ExpertProblem& problem, int sorted_index) const;
+    void scatter(const Stripe& stripe, const float* results, int width, float* out,
+                 size_t out_stride) const;
 
     const Isa& isa_;
     ThreadPool& pool_;
     // Slots, counted through all tokens.
     std::vector<int> sorted_, ends_;
     std::vector<Stripe> stripes_;
-    Scratch inputs_;
+    Scratch inputs_, widened_, results_;
 };
 
 }  // namespace makeway

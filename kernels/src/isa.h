@@ -6,8 +6,8 @@
 
 namespace makeway {
 
-// Products take this many columns at a time.
-constexpr int kInputColumns = 32;
+// These are the columns in a block of a product's input.
+constexpr int kNarrowColumns = 32, kWideColumns = 256;
 // A stripe is the tokens that pass over a panel together. Their sums stay in the first-level cache.
 constexpr int kStripeTokens = 72;
 // With more, the arithmetic takes longer than fetching the weights.
@@ -15,13 +15,28 @@ constexpr int kMemoryBoundTokens = 3;
 constexpr int kMostLanes = 16, kMostPanelRows = 2 * kMostLanes;
 
 // 32 columns of one token, quantized: a value is `scale * code`.
-struct Input {
-    int8_t codes[kInputColumns];
+struct NarrowInput {
+    int8_t codes[kNarrowColumns];
     float scale;
     float sum;
     // Sums start from these, which cancels the bias of unsigned weights: each half, and the whole.
     int32_t half_start[2], start;
 };
+
+// 256 columns of one token, quantized: a value is `scale * code`.
+struct WideInput {
+    int8_t codes[kWideColumns];
+    // These are the sums of each 16 codes, and of each 32.
+    int16_t sums_of_16[kWideColumns / 16], sums_of_32[kWideColumns / 32];
+    float scale;
+};
+
+struct InputLayout {
+    int columns, bytes;
+};
+
+constexpr InputLayout kInputLayouts[kInputForms] = {{kNarrowColumns, sizeof(NarrowInput)},
+                                                    {kWideColumns, sizeof(WideInput)}};
 
 // A CPU fetches several streams of memory faster than one, so panels are read side by side.
 constexpr int kMostStreams = 2;
@@ -33,7 +48,8 @@ struct ProductTask {
     float* out[kMostStreams];
     size_t out_stride;
     int panel_count, columns;
-    const Input* inputs;
+    // The blocks are ordered by column and then by token, in the form that the panels' type takes.
+    const void* inputs;
     int tokens;
 };
 
@@ -161,8 +177,8 @@ struct Isa {
     // A stripe is whole tiles.
     int tile_tokens;
     // Block `b` of token `t` becomes input `b * out_stride + t`.
-    void (*quantize)(const float* x, size_t x_stride, int tokens, int blocks, Input* out,
-                     int out_stride);
+    void (*quantize[kInputForms])(const float* x, size_t x_stride, int tokens, int blocks,
+                                  void* out, int out_stride);
     // This has a function for each `Type`.
     void (*const* multiply)(const ProductTask& task);
     void (*multiply_floats)(const FloatTask& task);

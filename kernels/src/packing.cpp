@@ -7,8 +7,8 @@
 namespace makeway {
 namespace {
 
-// Q5_0's first word has a bit for each column, in order. Packed, column c is bit c / 4 of byte c
-// % 4.
+// The first word of Q5_0 and Q5_1 has a bit for each column, in order. Once the word is packed,
+// column c is bit c / 4 of byte c % 4.
 uint32_t spread_bits(uint32_t word) {
     uint32_t spread = 0;
     for (int i = 0; i < 8; i++) spread |= ((word >> 4 * i & 15) * 0x00204081 & 0x01010101) << i;
@@ -28,7 +28,7 @@ void copy_row_of(const Matrix& matrix, Packing packing, int lane, const uint8_t*
     constexpr Layout layout = kLayouts[type];
     const size_t rows = packing.panel_rows;
     const uint32_t bias = type == kQ8_0 ? packing.code_bias * 0x01010101u : 0;
-    const int spread_word = type == kQ5_0 ? 0 : -1;
+    const int spread_word = type == kQ5_0 || type == kQ5_1 ? 0 : -1;
     for (size_t start = 0, end = matrix.row_bytes(); start < end; start += layout.bytes) {
         for (int i = 0; i < layout.words; i++) {
             const size_t in_row = start + layout.words_at + 4 * i;

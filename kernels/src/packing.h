@@ -1,7 +1,7 @@
 // Reorders a matrix of weights into panels, in place. `layout.h` describes the order.
 #pragma once
 
-#include "layout.h"
+#include "isa.h"
 #include "thread_pool.h"
 
 namespace makeway {
@@ -12,9 +12,15 @@ struct Matrix {
     Type type;
     int rows, columns;
 
+    InputForm input_form() const { return kLayouts[type].input; }
     int blocks() const { return columns / kLayouts[type].columns; }
     size_t row_bytes() const { return size_t(blocks()) * kLayouts[type].bytes; }
 };
+
+// Returns the bytes that one token's columns take once they are quantized.
+inline size_t input_bytes(InputForm form, int columns) {
+    return size_t(columns / kInputLayouts[form].columns) * kInputLayouts[form].bytes;
+}
 
 void pack(const Matrix& matrix, Packing packing, ThreadPool& pool);
 void unpack(const Matrix& matrix, Packing packing, ThreadPool& pool);

@@ -1,70 +1,98 @@
 #include "product.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace makeway {
 namespace {
 
 // Pieces take a microsecond or so at the least, or sharing them out would cost more than it saves.
-constexpr int kPieceBlocks = 256;
+constexpr int kPieceColumns = 8192;
 constexpr int kFewFloatTokens = 16;
 
 }  // namespace
 
-Product::Stripe Product::stripe(int index) {
+Product::Stripe Product::stripe(int index) const {
     const int first = index * stripe_tokens_;
-    return {first, std::min(stripe_tokens_, tokens_ - first),
-            inputs_.part<Input>() + size_t(first) * blocks_};
+    return {first, std::min(stripe_tokens_, tokens_ - first)};
+}
+
+char* Product::inputs_of(const Stripe& part, InputForm form) {
+    return inputs_[form].part<char>() + part.first_token * input_bytes(form, columns_);
 }
 
 void Product::set_input(const float* x, size_t stride, int tokens, int columns) {
-    tokens_ = tokens, blocks_ = columns / kInputColumns;
+    x_ = x, x_stride_ = stride, tokens_ = tokens, columns_ = columns;
     const int even = ceil_div(tokens, ceil_div(tokens, kStripeTokens));
     stripe_tokens_ = ceil_div(even, isa_.tile_tokens) * isa_.tile_tokens;
-    inputs_.reserve(sizeof(Input) * tokens * blocks_);
+    std::ranges::fill(is_quantized_, false);
+}
+
+void Product::quantize(InputForm form) {
+    if (std::exchange(is_quantized_[form], true)) return;
+    const InputLayout layout = kInputLayouts[form];
+    inputs_[form].reserve(tokens_ * input_bytes(form, columns_));
     // Neighbouring tokens share cache lines, so a piece takes several.
-    const int run = std::max(ceil_div(kPieceBlocks, blocks_), std::min(8, tokens / 4));
-    const int runs = ceil_div(std::min(tokens, stripe_tokens_), run);
+    const int run = std::max(ceil_div(kPieceColumns, columns_), std::min(8, tokens_ / 4));
+    const int runs = ceil_div(std::min(tokens_, stripe_tokens_), run);
     pool_.run(stripes() * runs, [&](int piece, int) {
         const Stripe part = stripe(piece / runs);
         const int first = piece % runs * run, count = std::min(run, part.tokens - first);
         if (count <= 0) return;
-        isa_.quantize(x + (part.first_token + first) * stride, stride, count, blocks_,
-                      part.inputs + first, part.tokens);
+        isa_.quantize[form](x_ + (part.first_token + first) * x_stride_, x_stride_, count,
+                            columns_ / layout.columns, inputs_of(part, form) + first * layout.bytes,
+                            part.tokens);
     });
 }
 
 void Product::multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part,
-                             float* out, size_t out_stride) const {
+                             float* out, size_t out_stride) {
+    const char* inputs = inputs_of(part, weights.input_form());
     isa_.multiply[weights.type](
-        {{panel}, {out}, out_stride, 1, weights.columns, part.inputs, part.tokens});
+        {{panel}, {out}, out_stride, 1, weights.columns, inputs, part.tokens});
 }
 
-void Product::gate_input(const Matrix& gate, const Matrix& up) {
-    const int blocks = gate.rows / kInputColumns;
-    gated_.reserve(sizeof(Input) * tokens_ * blocks);
+// A piece has 32 rows, and quantizes them itself if that is a whole block. Pieces of 256 rows would
+// be too few for many threads, so wide blocks are quantized afterwards.
+void Product::gate_input(const Matrix& gate, const Matrix& up, const Matrix& down) {
+    quantize(gate.input_form()), quantize(up.input_form());
+    const bool is_narrow = down.input_form() == kNarrow;
+    const int blocks = gate.rows / kNarrowColumns;
+    const size_t token_bytes =
+        is_narrow ? input_bytes(kNarrow, gate.rows) : gate.rows * sizeof(float);
+    gated_.reserve(tokens_ * token_bytes);
     pool_.run(stripes() * blocks, [&](int piece, int) {
         const Stripe part = stripe(piece / blocks);
         const int block = piece % blocks;
         const auto multiply_block = [&](const Matrix& weights, float* out) {
-            for (int row = 0; row < kInputColumns; row += isa_.packing.panel_rows) {
+            for (int row = 0; row < kNarrowColumns; row += isa_.packing.panel_rows) {
                 const uint8_t* panel =
-                    weights.data + size_t(block * kInputColumns + row) * weights.row_bytes();
-                multiply_panel(weights, panel, part, out + row, kInputColumns);
+                    weights.data + size_t(block * kNarrowColumns + row) * weights.row_bytes();
+                multiply_panel(weights, panel, part, out + row, kNarrowColumns);
             }
         };
-        alignas(64) float gates[kStripeTokens * kInputColumns], ups[kStripeTokens * kInputColumns];
+        alignas(64) float gates[kStripeTokens * kNarrowColumns],
+            ups[kStripeTokens * kNarrowColumns];
         multiply_block(gate, gates), multiply_block(up, ups);
         const RowOp swiglu{
-            RowOp::kSwiglu, 1, 1, part.tokens * kInputColumns, 0, gates, gates, ups, 0, 0, 0, 0};
+            RowOp::kSwiglu, 1, 1, part.tokens * kNarrowColumns, 0, gates, gates, ups, 0, 0, 0, 0};
         isa_.apply(&swiglu, 1, 0, 1);
-        Input* out = gated_.part<Input>() + size_t(part.first_token) * blocks;
-        isa_.quantize(gates, kInputColumns, part.tokens, 1, out + part.tokens * block, part.tokens);
+        char* out = gated_.part<char>() + part.first_token * token_bytes;
+        if (is_narrow) {
+            out += part.tokens * block * sizeof(NarrowInput);
+            return isa_.quantize[kNarrow](gates, kNarrowColumns, part.tokens, 1, out, part.tokens);
+        }
+        for (int t = 0; t < part.tokens; t++) {
+            float* row = reinterpret_cast<float*>(out + t * token_bytes);
+            std::copy_n(gates + t * kNarrowColumns, kNarrowColumns, row + block * kNarrowColumns);
+        }
     });
-    std::swap(inputs_, gated_), blocks_ = blocks;
+    set_input(gated_.part<float>(), gate.rows, tokens_, gate.rows);
+    if (is_narrow) std::swap(inputs_[kNarrow], gated_), is_quantized_[kNarrow] = true;
 }
 
 void Product::multiply(const Matrix& weights, float* out) {
+    quantize(weights.input_form());
     const int width = isa_.packing.panel_rows, panels = weights.rows / width;
     const size_t panel_bytes = width * weights.row_bytes();
     // Each thread has an equal share of neighbouring panels, which it reads in streams. A piece
@@ -74,8 +102,13 @@ void Product::multiply(const Matrix& weights, float* out) {
     pool_.run(stripes() * pieces, [&](int piece, int) {
         const Stripe part = stripe(piece / pieces);
         const int share = piece % pieces / each, end = panels * (share + 1) / shares;
-        ProductTask task{{},          {},         size_t(weights.rows), 0, weights.columns,
-                         part.inputs, part.tokens};
+        ProductTask task{{},
+                         {},
+                         size_t(weights.rows),
+                         0,
+                         weights.columns,
+                         inputs_of(part, weights.input_form()),
+                         part.tokens};
         for (int panel = panels * share / shares + piece % each; panel < end; panel += each) {
             task.panels[task.panel_count] = weights.data + panel * panel_bytes;
             task.out[task.panel_count++] = out + part.first_token * task.out_stride + panel * width;

@@ -11,12 +11,13 @@ class Product {
   public:
     Product(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
 
-    // Quantizes the tokens, once for all the matrices that follow. `stride` counts floats.
+    // Sets the tokens for all the matrices that follow. `stride` counts floats. The tokens are
+    // quantized when a matrix first needs them in its form, so they must stay until then.
     void set_input(const float* x, size_t stride, int tokens, int columns);
 
-    // Replaces the input with the SwiGLU of its two products, which never leave the first-level
-    // cache. Their rows are a multiple of kInputColumns.
-    void gate_input(const Matrix& gate, const Matrix& up);
+    // Replaces the input with the SwiGLU of its two products, for `down` to multiply. The two
+    // products never leave the first-level cache.
+    void gate_input(const Matrix& gate, const Matrix& up, const Matrix& down);
 
     // Writes a row of `weights.rows` floats for each token.
     void multiply(const Matrix& weights, float* out);
@@ -28,19 +29,23 @@ class Product {
   private:
     struct Stripe {
         int first_token, tokens;
-        Input* inputs;
     };
 
     int stripes() const { return ceil_div(tokens_, stripe_tokens_); }
-    Stripe stripe(int index);
+    Stripe stripe(int index) const;
+    char* inputs_of(const Stripe& part, InputForm form);
+    void quantize(InputForm form);
     void multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part, float* out,
-                        size_t out_stride) const;
+                        size_t out_stride);
     void multiply_rest(const Matrix& weights, float* out);
 
     const Isa& isa_;
     ThreadPool& pool_;
-    int tokens_ = 0, stripe_tokens_ = 1, blocks_ = 0;
-    Scratch inputs_, gated_, last_panel_, widened_;
+    const float* x_ = nullptr;
+    size_t x_stride_ = 0;
+    int tokens_ = 0, stripe_tokens_ = 1, columns_ = 0;
+    bool is_quantized_[kInputForms] = {};
+    Scratch inputs_[kInputForms], gated_, last_panel_, widened_;
 };
 
 }  // namespace makeway

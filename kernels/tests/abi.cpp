@@ -156,6 +156,10 @@ METHOD(Device, ggml_backend_device, supports_buft);
 
 LAYOUT(kQ8_0, Q8_0, block_q8_0, QK8_0);
 LAYOUT(kQ4_0, Q4_0, block_q4_0, QK4_0);
+LAYOUT(kQ4_1, Q4_1, block_q4_1, QK4_1);
+LAYOUT(kQ5_1, Q5_1, block_q5_1, QK5_1);
+LAYOUT(kQ2_K, Q2_K, block_q2_K, QK_K);
+LAYOUT(kQ3_K, Q3_K, block_q3_K, QK_K);
 LAYOUT(kQ5_0, Q5_0, block_q5_0, QK5_0);
 LAYOUT(kQ4_K, Q4_K, block_q4_K, QK_K);
 LAYOUT(kQ5_K, Q5_K, block_q5_K, QK_K);

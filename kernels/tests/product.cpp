@@ -32,7 +32,7 @@ std::vector<uint8_t> random_weights(Random& random, const Matrix& shape) {
 void fill_block(Random& random, float* x) {
     const float size = std::exp2(random.between(-8, 8)) * (1 + random.normal() / 8);
     const int kind = random.between(0, 7);
-    for (int i = 0; i < kInputColumns; i++) {
+    for (int i = 0; i < kNarrowColumns; i++) {
         const float sign = random.one_in(2) ? 1 : -1;
         const float shapes[] = {0, 1, -1, sign, i % 16 < 2 ? 1.f : 0.f, 1 + random.normal() / 50};
         x[i] = size * (kind < 6 ? shapes[kind] : random.normal() * (random.one_in(50) ? 100 : 1));
@@ -40,18 +40,20 @@ void fill_block(Random& random, float* x) {
 }
 
 // What a token's values are once they are quantized.
+template <typename Input, InputForm form>
 std::vector<double> quantized(const Isa& isa, const float* x, int columns, unsigned seed) {
-    std::vector<Input> inputs(columns / kInputColumns);
-    isa.quantize(x, 0, 1, int(inputs.size()), inputs.data(), 1);
+    constexpr int kColumns = kInputLayouts[form].columns;
+    std::vector<Input> inputs(columns / kColumns);
+    isa.quantize[form](x, 0, 1, int(inputs.size()), inputs.data(), 1);
     std::vector<double> values;
     for (const Input& input : inputs) {
         float top = 0;
-        for (int i = 0; i < kInputColumns; i++, x++) {
+        for (int i = 0; i < kColumns; i++, x++) {
             values.push_back(double(input.scale) * input.codes[i]);
             CHECK(std::abs(values.back() - *x) <= 0.501 * input.scale, "seed %u", seed);
             top = std::max(top, std::abs(*x));
         }
-        CHECK(input.scale <= top / 31, "seed %u: too coarse", seed);
+        CHECK(input.scale <= top / (form == kWide ? 126 : 31), "seed %u: too coarse", seed);
     }
     return values;
 }
@@ -68,8 +70,15 @@ void test_product(const Isa& isa, unsigned seed) {
     const int columns = matrix.columns, stride = columns + random.among({0, 1, 24});
     const std::vector<uint8_t> file = random_weights(random, matrix);
     std::vector<float> x(tokens * stride), out(tokens * rows, NAN);
-    for (int at = 0; at < tokens * columns; at += kInputColumns) {
-        fill_block(random, &x[at / columns * stride + at % columns]);
+    // A wide block has extreme codes all over only if its parts are alike.
+    const int alike = kInputLayouts[matrix.input_form()].columns;
+    for (int at = 0; at < tokens * columns; at += kNarrowColumns) {
+        float* block = &x[at / columns * stride + at % columns];
+        if (at % alike && at / columns % 2) {
+            std::copy_n(block - kNarrowColumns, kNarrowColumns, block);
+        } else {
+            fill_block(random, block);
+        }
     }
     const int spoilt = random.one_in(4) ? random.between(0, tokens - 1) : -1;
     if (spoilt >= 0)
@@ -99,7 +108,9 @@ void test_product(const Isa& isa, unsigned seed) {
                   seed);
             continue;
         }
-        const std::vector<double> values = quantized(isa, &x[t * stride], columns, seed);
+        const auto round = matrix.input_form() == kWide ? quantized<WideInput, kWide>
+                                                        : quantized<NarrowInput, kNarrow>;
+        const std::vector<double> values = round(isa, &x[t * stride], columns, seed);
         double size = 0;
         for (const double value : values) size += std::abs(value) * largest;
         for (int r = 0; r < rows; r++) {
@@ -133,12 +144,14 @@ void test_product(const Isa& isa, unsigned seed) {
 void test_gated_input(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     const int tokens = random.between(1, random.among({4, 20, 160, 300})), columns = 256;
-    const int hidden = kInputColumns * random.between(1, 3), rows = random.between(1, 40);
+    const Type down_type = Type(random.among({kQ8_0, kQ4_K}));
+    const int hidden = kLayouts[down_type].columns * random.between(1, 3),
+              rows = random.between(1, 40);
     ThreadPool pool(random.between(1, 3));
     pool.use(pool.size());
     Matrix matrices[] = {{nullptr, Type(seed % kTypes), hidden, columns},
                          {nullptr, Type(random.between(0, kTypes - 1)), hidden, columns},
-                         {nullptr, kQ8_0, rows, hidden}};
+                         {nullptr, down_type, rows, hidden}};
     std::vector<std::vector<uint8_t>> files;
     for (Matrix& matrix : matrices) {
         matrix.data = files.emplace_back(random_weights(random, matrix)).data();
@@ -152,7 +165,7 @@ void test_gated_input(const Isa& isa, unsigned seed) {
     Product product(isa, pool);
     product.set_input(x.data(), columns, tokens, columns);
     product.multiply(gate, gates.data()), product.multiply(up, ups.data());
-    product.gate_input(gate, up), product.multiply(down, out.data());
+    product.gate_input(gate, up, down), product.multiply(down, out.data());
     const RowOp swiglu{RowOp::kSwiglu,
                        1,
                        1,
@@ -185,18 +198,22 @@ void test_experts(const Isa& isa, unsigned seed) {
     pool.use(pool.size());
     pack(matrix, isa.packing, pool);
     std::vector<float> x(tokens * inputs * columns), out(tokens * slots * rows, NAN);
-    for (size_t at = 0; at < x.size(); at += kInputColumns) fill_block(random, &x[at]);
+    for (size_t at = 0; at < x.size(); at += kNarrowColumns) fill_block(random, &x[at]);
     std::vector<int32_t> choices(tokens * 4);
     for (int32_t& choice : choices) choice = random.one_in(9) ? -1 : random.between(0, experts - 1);
-    const ExpertProblem problem{matrix, experts,  tokens,          slots,  choices.data(),
-                                4,      x.data(), size_t(columns), inputs, out.data()};
-    CHECK(Experts(isa, pool).multiply(problem), "seed %u", seed);
+    const ExpertProblem problem{experts,  tokens,          slots,  choices.data(), 4,
+                                x.data(), size_t(columns), inputs, out.data()};
+    CHECK(Experts(isa, pool).multiply(matrix, problem), "seed %u", seed);
 
     Product product(isa, pool);
+    const auto choice_of = [&](int slot) { return choices[slot / slots * 4 + slot % slots]; };
+    const auto input_of = [&](int slot) {
+        return &x[(slot / slots * inputs + slot % slots % inputs) * columns];
+    };
     for (int slot = 0; slot < tokens * slots; slot++) {
-        const int token = slot / slots, choice = choices[token * 4 + slot % slots];
+        const int choice = choice_of(slot);
         std::vector<float> right(rows);
-        product.set_input(&x[(token * inputs + slot % slots % inputs) * columns], 0, 1, columns);
+        product.set_input(input_of(slot), 0, 1, columns);
         if (choice >= 0)
             product.multiply(
                 {matrix.data + choice * rows * matrix.row_bytes(), type, rows, columns},
@@ -204,8 +221,24 @@ void test_experts(const Isa& isa, unsigned seed) {
         CHECK(have_same_bits(&out[slot * rows], right.data(), rows), "seed %u, slot %d", seed,
               slot);
     }
+
+    std::vector<float> floats(matrix.rows * columns);
+    for (float& weight : floats) weight = random.normal();
+    const auto float_expert = [&](int expert) {
+        return FloatMatrix{reinterpret_cast<char*>(&floats[expert * rows * columns]),
+                           FloatMatrix::kFloat32, rows, columns, columns * sizeof(float)};
+    };
+    CHECK(Experts(isa, pool).multiply(float_expert(0), problem), "seed %u", seed);
+    for (int slot = 0; slot < tokens * slots; slot++) {
+        std::vector<float> right(rows);
+        if (choice_of(slot) >= 0)
+            product.multiply(float_expert(choice_of(slot)), input_of(slot), 0, 1, right.data());
+        CHECK(have_same_bits(&out[slot * rows], right.data(), rows), "seed %u, slot %d in floats",
+              seed, slot);
+    }
     choices[0] = experts;
-    CHECK(!Experts(isa, pool).multiply(problem), "seed %u: a wrong expert went unnoticed", seed);
+    CHECK(!Experts(isa, pool).multiply(matrix, problem), "seed %u: a wrong expert went unnoticed",
+          seed);
 }
 
 }  // namespace makeway

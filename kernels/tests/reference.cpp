@@ -45,6 +45,31 @@ double weight_at(Type type, const uint8_t* row, int column) {
                   high = bits(block[2 + i / 8], i % 8, 1);
         return half_at(block) * (low + 16 * high - 16);
     }
+    if (type == kQ4_1) {
+        const uint8_t* block = block_of(32, 20);
+        return half_at(block) * bits(block[4 + i % 16], i / 16 * 4, 4) + half_at(block + 2);
+    }
+    if (type == kQ5_1) {
+        const uint8_t* block = block_of(32, 24);
+        const int low = bits(block[8 + i % 16], i / 16 * 4, 4),
+                  high = bits(block[4 + i / 8], i % 8, 1);
+        return half_at(block) * (low + 16 * high) + half_at(block + 2);
+    }
+    const int group = column % 256 / 16;
+    if (type == kQ2_K) {
+        const uint8_t* block = block_of(256, 84);
+        const int code = bits(block[16 + part / 4 * 32 + i], part % 4 * 2, 2);
+        return half_at(block + 80) * bits(block[group], 0, 4) * code -
+               half_at(block + 82) * bits(block[group], 4, 4);
+    }
+    if (type == kQ3_K) {
+        const uint8_t* block = block_of(256, 110);
+        const int code =
+            bits(block[32 + part / 4 * 32 + i], part % 4 * 2, 2) + 4 * bits(block[i], part, 1);
+        const int scale = bits(block[96 + group % 8], group / 8 * 4, 4) +
+                          16 * bits(block[104 + group % 4], group / 4 * 2, 2);
+        return half_at(block + 108) * (scale - 32) * (code - 4);
+    }
     if (type == kQ4_K) {
         const uint8_t* block = block_of(256, 144);
         return k_weight(block, part, bits(block[16 + part / 2 * 32 + i], part % 2 * 4, 4));
@@ -76,7 +101,7 @@ double weight_at(Type type, const uint8_t* row, int column) {
     const uint8_t* block = block_of(256, 210);
     const int low = bits(block[part / 4 * 64 + part % 2 * 32 + i], part % 4 / 2 * 4, 4);
     const int high = bits(block[128 + part / 4 * 32 + i], part % 4 * 2, 2);
-    return half_at(block + 208) * int8_t(block[192 + column % 256 / 16]) * (low + 16 * high - 32);
+    return half_at(block + 208) * int8_t(block[192 + group]) * (low + 16 * high - 32);
 }
 
 }  // namespace makeway

@@ -74,7 +74,21 @@ def compare(path, instruction_set):
 
 @pytest.mark.parametrize("instruction_set", kernels.instruction_sets())
 @pytest.mark.parametrize(
-    "quant", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_NL", "IQ4_XS"]
+    "quant",
+    [
+        "Q8_0",
+        "Q4_0",
+        "Q4_1",
+        "Q5_0",
+        "Q5_1",
+        "Q2_K",
+        "Q3_K_M",
+        "Q4_K_M",
+        "Q5_K_M",
+        "Q6_K",
+        "IQ4_NL",
+        "IQ4_XS",
+    ],
 )
 def test_every_type_runs_whole_on_our_kernels(quant, instruction_set, tmp_path):
     path = quantized(tmp_path, quant)
@@ -97,11 +111,15 @@ def test_weights_that_are_not_quantized_are_ours(quant, tmp_path):
 
 
 def test_a_model_may_mix_our_types_with_others(tmp_path):
-    assert compare(quantized(tmp_path, "Q3_K_M"), kernels.best()) >= {"products", "attention"}
+    assert compare(quantized(tmp_path, "TQ2_0"), kernels.best()) >= {"products", "attention"}
 
 
 @pytest.mark.parametrize(
-    ("quant", "ours"), [("Q4_0", True), ("Q4_K_M", True), ("MXFP4_MOE", True), ("Q2_K", False)]
+    ("quant", "ours"),
+    [
+        *((quant, True) for quant in ("Q4_0", "Q2_K", "Q4_K_M", "MXFP4_MOE", "BF16")),
+        ("TQ2_0", False),
+    ],
 )
 def test_experts_of_our_types_are_ours(quant, ours, tmp_path, caplog):
     path = quantized(tmp_path, quant, experts=4)
@@ -144,7 +162,7 @@ def test_embeddings_that_are_the_output_too_are_held_once(tmp_path, caplog):
     compare(path, kernels.best())
 
 
-@pytest.mark.parametrize("quant", ["Q8_0", "Q3_K_M"], ids=["our threads", "lent threads"])
+@pytest.mark.parametrize("quant", ["Q8_0", "TQ2_0"], ids=["our threads", "lent threads"])
 def test_an_aborted_step_leaves_no_trace(quant, tmp_path):
     with running(quantized(tmp_path, quant), kernels.best()) as (_, runner):
         plan = Plan([Cut(0, 0)], [Span(0, 0, TOKENS, 1)], abortable=True)

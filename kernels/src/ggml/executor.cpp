@@ -57,7 +57,7 @@ Executor::Executor(const Setup& setup, int most_threads)
 }
 
 Status Executor::compute(const Graph& graph, int threads, Abort abort) {
-    graph_ = &graph, abort_ = abort, status_ = kSuccess, quantized_ = nullptr;
+    graph_ = &graph, abort_ = abort, status_ = kSuccess, input_ = nullptr;
     masks_.clear();
     turns_.forget();
     chain_.forget();
@@ -180,7 +180,7 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
     const auto is_small = [&](size_t i) {
         return kinds_[i] == kForeign || (kinds_[i] == kRows && slices_of(*nodes_[i]) <= 1);
     };
-    if (first) quantized_ = nullptr;
+    if (first) input_ = nullptr;
     for (size_t i = first, next; i < end && may_go_on(); i = next) {
         const auto begun = setup_.seconds ? Clock::now() : Clock::time_point{};
         const Tensor& node = *nodes_[i];
@@ -202,8 +202,8 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
         } else if (!attend(node)) {
             leave_to_ggml(0, {&nodes_[i], 1});
         }
-        for (size_t done = i; done < next && quantized_; done++) {
-            if (nodes_[done]->view_src == &base_of(*quantized_)) quantized_ = nullptr;
+        for (size_t done = i; done < next && input_; done++) {
+            if (nodes_[done]->view_src == &base_of(*input_)) input_ = nullptr;
         }
         if (setup_.seconds) {
             setup_.seconds[kinds_[i]] +=
@@ -218,8 +218,11 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
 void Executor::multiply(const Tensor& node) {
     Tensor& weights = *node.src[0];
     if (node.op == kMulMatId) {
-        packed(weights);
-        if (!experts_.multiply(experts_of(node))) status_ = kFailed;
+        const ExpertProblem problem = experts_of(node);
+        const bool has_valid_choices =
+            as_matrix(weights) ? experts_.multiply(packed(weights), problem)
+                               : experts_.multiply(float_matrix_of(weights, 0), problem);
+        if (!has_valid_choices) status_ = kFailed;
         return;
     }
     for (int64_t index = 0; index < weights.ne[2]; index++) {
@@ -231,9 +234,9 @@ void Executor::multiply(const Tensor& node) {
         Matrix matrix = packed(weights);
         matrix.data += index * weights.nb[2], matrix.rows = int(weights.ne[1]);
         if (weights.ne[2] == 1) {
-            quantize(*node.src[1]);
+            set_input(*node.src[1]);
         } else {
-            product_.set_input(x, x_stride, tokens, matrix.columns), quantized_ = nullptr;
+            product_.set_input(x, x_stride, tokens, matrix.columns), input_ = nullptr;
         }
         product_.multiply(matrix, out);
     }
@@ -246,11 +249,11 @@ bool Executor::begins_feed_forward(size_t i, size_t end) const {
 }
 
 void Executor::feed_forward(Tensor* const* nodes) {
-    quantize(*nodes[0]->src[1]);
-    product_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]));
-    quantized_ = nullptr;
-    if (may_go_on())
-        product_.multiply(packed(*nodes[3]->src[0]), static_cast<float*>(nodes[3]->data));
+    const Matrix down = packed(*nodes[3]->src[0]);
+    set_input(*nodes[0]->src[1]);
+    product_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]), down);
+    input_ = nullptr;
+    if (may_go_on()) product_.multiply(down, static_cast<float*>(nodes[3]->data));
 }
 
 Matrix Executor::packed(Tensor& weights) {
@@ -259,11 +262,11 @@ Matrix Executor::packed(Tensor& weights) {
     return matrix;
 }
 
-void Executor::quantize(const Tensor& input) {
-    if (quantized_ == &input) return;
+void Executor::set_input(const Tensor& input) {
+    if (input_ == &input) return;
     product_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
                        int(rows_of(input)), int(input.ne[0]));
-    quantized_ = &input;
+    input_ = &input;
 }
 
 void Executor::compute_chain(std::span<Tensor*> nodes) {

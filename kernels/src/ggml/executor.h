@@ -61,7 +61,7 @@ class Executor {
     bool begins_feed_forward(size_t i, size_t end) const;
     void feed_forward(Tensor* const* nodes);
     Matrix packed(Tensor& weights);
-    void quantize(const Tensor& input);
+    void set_input(const Tensor& input);
     void compute_chain(std::span<Tensor*> nodes);
     bool attend(const Tensor& node);
     void look_up(const Tensor& node);
@@ -87,7 +87,7 @@ class Executor {
     std::vector<Tensor*> nodes_;
     std::vector<Kind> kinds_;
     std::atomic<Status> status_{kSuccess};
-    const Tensor* quantized_ = nullptr;
+    const Tensor* input_ = nullptr;
     std::map<const Tensor*, Visibility> masks_;
 };
 

@@ -54,9 +54,8 @@ std::optional<FloatMatrix::Form> float_form_of(const Tensor& tensor) {
     return {};
 }
 
-bool has_experts(const Tensor& node) {
-    return as_matrix(*node.src[0]) && node.src[0]->ne[1] % kMostPanelRows == 0 &&
-           node.src[2]->nb[0] == sizeof(int32_t);
+bool has_routed_operands(const Tensor& node) {
+    return node.src[2]->nb[0] == sizeof(int32_t) && has_even_rows(*node.src[1]) && is_dense(node);
 }
 
 bool is_used_once(const Graph& graph, const Tensor& node) {
@@ -88,7 +87,8 @@ std::optional<Matrix> as_matrix(const Tensor& tensor) {
 
 bool is_product(const Tensor& node) {
     if (node.op == kMulMatId)
-        return has_experts(node) && has_even_rows(*node.src[1]) && is_dense(node);
+        return as_matrix(*node.src[0]) && node.src[0]->ne[1] % kMostPanelRows == 0 &&
+               has_routed_operands(node);
     return node.op == kMulMat && as_matrix(*node.src[0]) && has_plain_operands(node);
 }
 
@@ -106,7 +106,6 @@ bool is_feed_forward(const Graph& graph, Tensor* const* nodes) {
 ExpertProblem experts_of(const Tensor& node) {
     const Tensor &input = *node.src[1], &choices = *node.src[2];
     return {
-        .weights = *as_matrix(*node.src[0]),
         .experts = int(node.src[0]->ne[2]),
         .tokens = int(choices.ne[1]),
         .slots = int(choices.ne[0]),
@@ -120,6 +119,11 @@ ExpertProblem experts_of(const Tensor& node) {
 }
 
 bool is_float_product(const Tensor& node) {
+    if (node.op == kMulMatId) {
+        const Tensor& weights = *node.src[0];
+        return float_form_of(weights) && weights.nb[2] == weights.ne[1] * weights.nb[1] &&
+               has_routed_operands(node);
+    }
     // ggml computes a product that has a hint, such as a Hadamard transform, in a faster way.
     return node.op == kMulMat && !node.op_params[kProductHint] && float_form_of(*node.src[0]) &&
            node.src[0]->ne[0] > 0 && has_plain_operands(node);

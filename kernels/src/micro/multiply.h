@@ -1,5 +1,5 @@
-// Multiplies a panel with a stripe of tokens. Each 32 columns of weights are unpacked once, and
-// then all the stripe's tokens pass over them, a tile at a time.
+// Multiplies a panel with a stripe of narrow inputs. Each 32 columns of weights are unpacked once,
+// and then all the stripe's tokens pass over them, a tile at a time.
 #pragma once
 
 #include "micro/arithmetic.h"
@@ -8,12 +8,10 @@
 namespace makeway {
 namespace {
 
-constexpr int kPrefetchBytes = 8192;
-
 // Adds the products with the words from `first` up to `last`.
 template <int kTokens, typename Weights>
 MAKEWAY_INLINE void add_words(Ints (&sums)[kTokens][kPanelVectors], const Weights* weights,
-                              const Input* inputs, int first, int last) {
+                              const NarrowInput* inputs, int first, int last) {
     MAKEWAY_UNROLL
     for (int word = first; word < last; word++) {
         MAKEWAY_UNROLL
@@ -27,10 +25,10 @@ MAKEWAY_INLINE void add_words(Ints (&sums)[kTokens][kPanelVectors], const Weight
 
 // Adds 32 columns to the totals of a tile of tokens.
 template <int kTokens, typename Weights>
-MAKEWAY_INLINE void add_tile(Floats* totals, const Weights* weights, const Input* inputs) {
+MAKEWAY_INLINE void add_tile(Floats* totals, const Weights* weights, const NarrowInput* inputs) {
     constexpr Form form = Weights::kForm;
     // Short sums of bytes have room for only 16 columns.
-    constexpr bool kInHalves = form == Form::kTwoScales || (form == Form::kBytes && kShortSums);
+    constexpr bool kInHalves = form == Form::kBytes && kShortSums;
     constexpr int kRuns = kInHalves ? 2 : 1;
     Ints sums[kRuns][kTokens][kPanelVectors];
     MAKEWAY_UNROLL
@@ -54,20 +52,15 @@ MAKEWAY_INLINE void add_tile(Floats* totals, const Weights* weights, const Input
             const Ints first = widen(sums[0][t][v]), last = widen(sums[kRuns - 1][t][v]);
             const auto [scale, second] = scales[v];
             Floats& total = totals[t * kPanelVectors + v];
-            if (form == Form::kTwoScales) {
-                const Floats both = multiply_add(to_floats(first), scale, to_floats(last) * second);
-                total = multiply_add(both, input_scale, total);
-            } else {
-                const Floats sum = to_floats(kInHalves ? first + last : first);
-                total = multiply_add(sum, scale * input_scale, total);
-            }
+            const Floats sum = to_floats(kInHalves ? first + last : first);
+            total = multiply_add(sum, scale * input_scale, total);
             if (form == Form::kOffset) total = multiply_add(-second, input_sum, total);
         }
     }
 }
 
 template <int kTokens, typename Weights>
-MAKEWAY_INLINE void add_tokens(Floats* totals, const Weights* weights, const Input* inputs,
+MAKEWAY_INLINE void add_tokens(Floats* totals, const Weights* weights, const NarrowInput* inputs,
                                int tokens) {
     for (; tokens >= kTokens; tokens -= kTokens) {
         forget_loads();
@@ -77,16 +70,12 @@ MAKEWAY_INLINE void add_tokens(Floats* totals, const Weights* weights, const Inp
     if constexpr (kTokens > 1) add_tokens<(kTokens + 1) / 2>(totals, weights, inputs, tokens);
 }
 
-// Asks for as many bytes as one part of a block takes, some way ahead. They go to the
-// second-level cache: asking for the first makes a step of one token a third slower on Zen 4.
+// Asks for as many bytes as one part of a block takes, some way ahead.
 template <Type type>
 MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
     constexpr Layout layout = kLayouts[type];
-    constexpr int kBytes = kPanelRows * layout.bytes * kInputColumns / layout.columns;
-    const uintptr_t ahead = uintptr_t(block) + part * kBytes + kPrefetchBytes;
-    MAKEWAY_UNROLL
-    for (int at = 0; at < kBytes; at += 64)
-        __builtin_prefetch(reinterpret_cast<char*>(ahead + at), 0, 2);
+    constexpr int kBytes = kPanelRows * layout.bytes * kNarrowColumns / layout.columns;
+    prefetch(uintptr_t(block) + part * kBytes + kPrefetchBytes, (kBytes + 63) / 64);
 }
 
 // Calls `add(totals, weights, inputs)` for each panel and each 32 columns, with a `Format` for each
@@ -94,11 +83,11 @@ MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
 template <Type type, typename Add>
 MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* totals, Add add) {
     constexpr Layout layout = kLayouts[type];
-    const Input* inputs = task.inputs;
+    auto* inputs = static_cast<const NarrowInput*>(task.inputs);
     const size_t end = size_t(task.columns / layout.columns) * kPanelRows * layout.bytes;
     for (size_t block = 0; block < end; block += kPanelRows * layout.bytes) {
         MAKEWAY_UNROLL
-        for (int part = 0; part < layout.columns / kInputColumns; part++, inputs += tokens) {
+        for (int part = 0; part < layout.columns / kNarrowColumns; part++, inputs += tokens) {
             _Pragma("GCC unroll 1") for (int panel = 0; panel < task.panel_count; panel++) {
                 forget_loads();
                 Format<type> weights[kPanelVectors];
@@ -124,14 +113,14 @@ void multiply_few(const ProductTask& task, Floats* totals) {
 // Not inlined, so that a block's eight parts share it.
 template <typename Weights>
 __attribute__((noinline)) void add_stripe(Floats* totals, const Weights* weights,
-                                          const Input* inputs, int tokens) {
+                                          const NarrowInput* inputs, int tokens) {
     add_tokens<kTileTokens>(totals, weights, inputs, tokens);
 }
 
 template <Type type>
 void multiply_many(const ProductTask& task, Floats* all_totals) {
     const int tokens = task.tokens;
-    const auto add = [=](Floats* totals, const Format<type>* weights, const Input* inputs)
+    const auto add = [=](Floats* totals, const Format<type>* weights, const NarrowInput* inputs)
                          MAKEWAY_INLINE_LAMBDA {
                              if constexpr (type == kQ8_0) {  // There is nothing to unpack.
                                  add_tokens<kTileTokens>(totals, weights, inputs, tokens);
@@ -159,12 +148,10 @@ void multiply_along(const ProductTask& task, int panel, int token, uintptr_t ahe
         MAKEWAY_UNROLL
         for (int i = 0; i < kTokens * kPanelVectors; i++) totals[i] = Floats{};
         const uint8_t* block = task.panels[panel];
-        const Input* inputs = task.inputs + token;
-        for (int left = task.columns; left; left -= kInputColumns, inputs += task.tokens) {
-            for (int line = 0; line < lines; line++, ahead += 64) {
-                __builtin_prefetch(reinterpret_cast<char*>(ahead), 0, 2);
-            }
-            const Format<kQ8_0> weights[kPanelVectors] = {{{block, 0, 0}}, {{block, 1, 0}}};
+        auto* inputs = static_cast<const NarrowInput*>(task.inputs) + token;
+        for (int left = task.columns; left; left -= kNarrowColumns, inputs += task.tokens) {
+            prefetch(ahead, lines), ahead += 64 * lines;
+            const Format<kQ8_0> weights[kPanelVectors] = {{{{block, 0}, 0}}, {{{block, 1}, 0}}};
             add_tile<kTokens>(totals, weights, inputs);
             block += kPanelRows * kLayouts[kQ8_0].bytes;
         }
@@ -181,7 +168,7 @@ template <int kTokens>
 void multiply_along(const ProductTask& task) {
     constexpr int kBytes = kPanelRows * kLayouts[kQ8_0].bytes;
     const int tiles = (task.tokens + kTokens - 1) / kTokens;
-    const size_t size = size_t(task.columns / kInputColumns) * kBytes;
+    const size_t size = size_t(task.columns / kNarrowColumns) * kBytes;
     for (int panel = 0; panel < task.panel_count; panel++) {
         multiply_along<kTokens>(task, panel, 0, uintptr_t(task.panels[panel]) + size,
                                 (kBytes + 64 * tiles - 1) / (64 * tiles));
@@ -189,7 +176,7 @@ void multiply_along(const ProductTask& task) {
 }
 
 template <Type type>
-void multiply(const ProductTask& task) {
+void multiply_narrow(const ProductTask& task) {
     constexpr bool kGoesAlong = type == kQ8_0 && kAlongTokens > 0;
     if constexpr (kGoesAlong) {
         if (task.tokens > kMemoryBoundTokens) return multiply_along<kAlongTokens>(task);
@@ -206,15 +193,7 @@ void multiply(const ProductTask& task) {
     } else if constexpr (!kGoesAlong) {
         multiply_many<type>(task, totals);
     }
-    const Floats* total = totals;
-    for (int panel = 0; panel < task.panel_count; panel++) {
-        for (int t = 0; t < task.tokens; t++) {
-            MAKEWAY_UNROLL
-            for (int v = 0; v < kPanelVectors; v++) {
-                store(task.out[panel] + t * task.out_stride + v * kLanes, *total++);
-            }
-        }
-    }
+    store_totals(task, totals);
 }
 
 }  // namespace

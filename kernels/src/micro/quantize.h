@@ -1,4 +1,4 @@
-// Turns a product's input into 8-bit codes. Blocks lie across the lanes, so no step is horizontal.
+// Turns a product's input into 8-bit codes, in narrow blocks or in wide blocks.
 #pragma once
 
 #include "micro/arithmetic.h"
@@ -14,10 +14,10 @@ constexpr int short_sum_of(int column) { return column / 16 * 2 + column % 4 / 2
 // - Neighbours add up to at most 128, so their products with bytes up to 255 never saturate.
 // - The sizes of a short sum's 8 codes add up to at most 255, so with weights up to 128 it fits.
 // Both limits leave room for rounding.
-MAKEWAY_INLINE Floats full_scale(const Floats (&x)[kInputColumns]) {
+MAKEWAY_INLINE Floats full_scale(const Floats (&x)[kNarrowColumns]) {
     Floats top = {}, sizes[4] = {};
     MAKEWAY_UNROLL
-    for (int c = 0; c < kInputColumns; c += 2) {
+    for (int c = 0; c < kNarrowColumns; c += 2) {
         top = max(top, max(abs(x[c]), abs(x[c + 1])));
         if (kShortSums) top = max(top, abs(x[c] + x[c + 1]));
         sizes[short_sum_of(c)] += abs(x[c]) + abs(x[c + 1]);
@@ -28,11 +28,12 @@ MAKEWAY_INLINE Floats full_scale(const Floats (&x)[kInputColumns]) {
     return top + (sizes[0] + sizes[1] + sizes[2] + sizes[3]) * 0;
 }
 
+// Narrow blocks lie across the lanes, so no step is horizontal.
 MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
-                                    Input* const (&to)[kLanes]) {
-    Floats x[kInputColumns];
+                                    NarrowInput* const (&to)[kLanes]) {
+    Floats x[kNarrowColumns];
     MAKEWAY_UNROLL
-    for (int c = 0; c < kInputColumns; c += kLanes) {
+    for (int c = 0; c < kNarrowColumns; c += kLanes) {
         Floats square[kLanes];
         MAKEWAY_UNROLL
         for (int lane = 0; lane < kLanes; lane++) square[lane] = load<Floats>(from[lane] + c);
@@ -43,7 +44,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     const Floats top = full_scale(x), inverse = 127 / max(top, splat(1e-30f));
     Words words[8] = {}, sums[4] = {};
     MAKEWAY_UNROLL
-    for (int c = 0; c < kInputColumns; c++) {
+    for (int c = 0; c < kNarrowColumns; c++) {
         const Words code = Words(multiply_add(x[c], inverse, kRounder)) - Words(splat(kRounder));
         words[c / 4] |= (code & 0xff) << c % 4 * 8;
         sums[short_sum_of(c)] += code;
@@ -56,7 +57,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     const Floats scale = top * (1.f / 127);
     const Floats sum = to_floats(Ints(sums[0] + sums[1] + sums[2] + sums[3])) * scale;
 
-    // The fields of `Input`, in their order.
+    // The fields of `NarrowInput`, in their order.
     Floats fields[16] = {};
     MAKEWAY_UNROLL
     for (int word = 0; word < 8; word++) fields[word] = Floats(words[word]);
@@ -64,7 +65,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     fields[10] = Floats(starts[0]), fields[11] = Floats(starts[1]);
     fields[12] = Floats(starts[0] + starts[1]);
     MAKEWAY_UNROLL
-    for (int at = 0; at < int(sizeof(Input)); at += sizeof(Floats)) {
+    for (int at = 0; at < int(sizeof(NarrowInput)); at += sizeof(Floats)) {
         Floats square[kLanes];
         MAKEWAY_UNROLL
         for (int lane = 0; lane < kLanes; lane++) square[lane] = fields[at / 4 + lane];
@@ -72,25 +73,67 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
         MAKEWAY_UNROLL
         for (int lane = 0; lane < kLanes; lane++) {
             __builtin_memcpy(reinterpret_cast<char*>(to[lane]) + at, &square[lane],
-                             min(sizeof(Floats), sizeof(Input) - at));
+                             min(sizeof(Floats), sizeof(NarrowInput) - at));
         }
     }
 }
 
-void quantize(const float* x, size_t x_stride, int tokens, int blocks, Input* out, int out_stride) {
+void quantize_narrow(const float* x, size_t x_stride, int tokens, int blocks, void* out,
+                     int out_stride) {
     for (int token = 0, block = 0; token < tokens;) {
         const float* from[kLanes];
-        Input* to[kLanes];
+        NarrowInput* to[kLanes];
         for (int lane = 0; lane < kLanes; lane++) {
             if (token == tokens) {  // Spare lanes do the last block again.
                 from[lane] = from[lane - 1], to[lane] = to[lane - 1];
                 continue;
             }
-            from[lane] = x + token * x_stride + block * kInputColumns;
-            to[lane] = out + size_t(block) * out_stride + token;
+            from[lane] = x + token * x_stride + block * kNarrowColumns;
+            to[lane] = static_cast<NarrowInput*>(out) + size_t(block) * out_stride + token;
             if (++block == blocks) block = 0, token++;
         }
         quantize_blocks(from, to);
+    }
+}
+
+// The K-quants' codes are small enough for short sums, so a wide block always has the full range.
+MAKEWAY_INLINE void quantize_block(const float* x, WideInput& out) {
+    Floats tops = {}, spoilt = {};
+    MAKEWAY_UNROLL
+    for (int c = 0; c < kWideColumns; c += kLanes) {
+        tops = max(tops, abs(load<Floats>(x + c)));
+        spoilt += load<Floats>(x + c) * 0;
+    }
+    // A value that is not a number must spoil the result, not vanish in a maximum.
+    const float top = largest_lane(tops) + sum_of_lanes(spoilt), inverse = 127 / max(top, 1e-30f);
+    out.scale = top * (1.f / 127);
+    for (int first = 0; first < kWideColumns / 16; first += kLanes) {
+        Ints groups[kLanes] = {};
+        MAKEWAY_UNROLL
+        for (int i = 0; i < 16; i++) {
+            using Bytes = int8_t __attribute__((vector_size(kLanes)));
+            const int c = 16 * first + i * kLanes;
+            const Floats rounded = multiply_add(load<Floats>(x + c), inverse, kRounder);
+            // The lowest byte is the code. Cutting off the rest keeps even a spoilt block's sums
+            // small.
+            const Ints codes = Ints(Words(rounded) << 24) >> 24;
+            store(out.codes + c, __builtin_convertvector(codes, Bytes));
+            groups[i * kLanes / 16] += codes;
+        }
+        using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
+        store(out.sums_of_16 + first, __builtin_convertvector(sum_of_each(groups), Shorts));
+    }
+    for (int i = 0; i < kWideColumns / 32; i++)
+        out.sums_of_32[i] = int16_t(out.sums_of_16[2 * i] + out.sums_of_16[2 * i + 1]);
+}
+
+void quantize_wide(const float* x, size_t x_stride, int tokens, int blocks, void* out,
+                   int out_stride) {
+    for (size_t token = 0; token < size_t(tokens); token++) {
+        for (size_t block = 0; block < size_t(blocks); block++) {
+            quantize_block(x + token * x_stride + block * kWideColumns,
+                           static_cast<WideInput*>(out)[block * out_stride + token]);
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 #include "micro/mix.h"
 #include "micro/multiply.h"
 #include "micro/multiply_floats.h"
+#include "micro/multiply_wide.h"
 #include "micro/quantize.h"
 #include "micro/rows.h"
 #include "micro/score.h"
@@ -35,7 +36,7 @@ MAKEWAY_INLINE double repeat(int rounds, Step step) {
 }
 
 double peak_integers(int rounds) {
-    const int8_t input[kInputColumns] = {1, 2, 3, 4};
+    const int8_t input[kNarrowColumns] = {1, 2, 3, 4};
     return 4 * repeat<Ints>(rounds, [&](Ints sum) { return dot(sum, Words(sum), input, 0); });
 }
 
@@ -48,11 +49,20 @@ void peak_reading(const char* data, size_t bytes, int streams) {
     Words all = kept;
     for (size_t at = 0, each = bytes / streams; at < each; at += 64) {
         for (const char* from = data + at; from < data + bytes; from += each) {
-            __builtin_prefetch(reinterpret_cast<char*>(uintptr_t(from) + kPrefetchBytes), 0, 2);
+            prefetch(uintptr_t(from) + kPrefetchBytes, 1);
             all |= load<Words>(from);
         }
     }
     kept = all;
+}
+
+template <Type type>
+void multiply(const ProductTask& task) {
+    if constexpr (kLayouts[type].input == kWide) {
+        multiply_wide<type>(task);
+    } else {
+        multiply_narrow<type>(task);
+    }
 }
 
 template <typename Types>
@@ -70,7 +80,7 @@ constexpr Isa MAKEWAY_ISA = {
     .name = MAKEWAY_ISA_NAME,
     .packing = {kPanelRows, kCodeBias},
     .tile_tokens = kTileTokens,
-    .quantize = quantize,
+    .quantize = {quantize_narrow, quantize_wide},
     .multiply = Products<std::make_integer_sequence<int, kTypes>>::kByType,
     .multiply_floats = multiply_floats,
     .apply = apply,

@@ -11,8 +11,8 @@ from makeway.models.header import Header
 
 _FLOAT_TYPES = {0, 1, 30}
 """ggml gives these numbers to F32, F16 and BF16."""
-_PACKED_TYPES = {2, 6, 8, 12, 13, 14, 20, 23, 39}
-"""ggml gives these numbers to Q4_0, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS and MXFP4."""
+_PACKED_TYPES = {2, 3, 6, 7, 8, 10, 11, 12, 13, 14, 20, 23, 39}
+"""ggml gives these numbers to Q4_0 to Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS and MXFP4."""
 _PANEL_ROWS, _LANES = 32, 16
 """Our kernels need an expert's rows to fill whole panels, and a head to fill whole vectors."""
 _WITH_SCORE_BIASES = {"bloom", "refact", "jina-bert-v2", "t5", "t5encoder"}
