@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks import images
 from benchmarks.chart import draw
+from benchmarks.models import MODEL_HELP, MODELS, model_path
 from benchmarks.peer import llama_server
 from benchmarks.prompts import Prompts
 from benchmarks.registry import WORKLOADS, Workload
@@ -21,11 +22,7 @@ from benchmarks.revision import python_of
 from benchmarks.servers import Server, started
 from benchmarks.workloads import Figures, ask, reranking
 from makeway.machine import usable_cores
-from makeway.models.names import ModelName
-from makeway.models.resolve import resolve
 
-SIZES = ("135M-Instruct", "360M-Instruct", "1.7B-Instruct:Q4_K_M")
-MODELS = [f"HuggingFaceTB/SmolLM2-{size}" for size in SIZES]
 OURS = "makeway"
 REVISION = "the other revision"
 DEFAULTS = ""
@@ -42,8 +39,9 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
     pool, threads = str(workload.kv_tokens), str(usable_cores())
     if contender in (OURS, REVISION):
         models = [model]
+        drafts = ["--draft", str(model_path(workload.draft_model))] if workload.draft_model else []
         if workload.second_model:
-            models.append(f"second={resolve(ModelName(workload.second_model))}")
+            models.append(f"second={model_path(workload.second_model)}")
         return [
             sys.executable if contender == OURS else str(peer),
             "-m",
@@ -53,6 +51,7 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
             "--kv-tokens",
             pool,
             "--no-mmap",
+            *(drafts if contender == OURS else ()),
         ]
     return [
         str(peer),
@@ -65,8 +64,13 @@ def command(workload: Workload, model: Path, contender: str, peer: Path) -> list
         "-lm",
         "none",
         *(images.projector_flags(model) if workload.model == images.MODEL else ()),
+        *(draft_model_flags(workload) if "draft-simple" in contender else ()),
         *contender.split(),
     ]
+
+
+def draft_model_flags(workload: Workload) -> list[str]:
+    return ["-md", str(model_path(workload.draft_model)), "-td", str(usable_cores())]
 
 
 def warm_up(server: Server, workload: Workload) -> None:
@@ -161,7 +165,7 @@ def help_seconds() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--model", action="append", help=f"default: {', '.join(MODELS)}")
+    parser.add_argument("--model", action="append", help=MODEL_HELP)
     parser.add_argument("--vision-model", default=images.MODEL)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
     parser.add_argument("--rounds", type=int, help="default: 1 to 15, by workload")
@@ -180,17 +184,19 @@ def main() -> None:
     everything, charted = {}, {}
     for chat_model in options.model or MODELS:
         for key in options.workload or WORKLOADS:
-            name = ModelName.parse(own_model(key, options) or chat_model)
-            if (title := f"{key}, {name.label}") in everything:
+            name = own_model(key, options) or chat_model
+            if name == WORKLOADS[key].draft_model:
+                continue
+            if (title := f"{key}, {name}") in everything:
                 continue
             print(title, file=sys.stderr)
-            everything[title], best = compare(WORKLOADS[key], resolve(name), options)
+            everything[title], best = compare(WORKLOADS[key], model_path(name), options)
             print_table(title, everything[title], best)
             if options.json:
                 options.json.write_text(json.dumps(everything, indent=2))
             if key == "chat-beside-batch" and not (options.peer_settings or options.no_peer):
                 figures = medians(everything[title])
-                charted[name.label] = [figures[contender] for contender in (OURS, best, DEFAULTS)]
+                charted[name] = [figures[contender] for contender in (OURS, best, DEFAULTS)]
     if options.chart and charted:
         options.chart.write_text(draw(charted))
 

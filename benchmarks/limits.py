@@ -6,10 +6,10 @@ A step can't be faster than its multiply-adds at the peak rates, nor than readin
 import argparse
 import ctypes
 import random
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -17,19 +17,16 @@ from statistics import median
 import numpy as np
 from gguf import GGUFReader
 
-from benchmarks.__main__ import MODELS
 from benchmarks.kernels import peak
+from benchmarks.models import MODEL_HELP, MODELS, model_path
 from makeway.core.plan import Copy, Cut, Plan, Span
 from makeway.llama import kernels
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.machine import usable_cores
-from makeway.models.names import ModelName
-from makeway.models.resolve import resolve
-from tests.support.mistral_shape import write_mistral_shape
 
-MISTRAL = "mistral-shape"
-SHAPES = {"one stream": (1, 1), "16 streams": (16, 1), "a prompt": (1, 256)}
+STREAMS = 16
+SHAPES = {"one stream": (1, 1), "16 streams": (STREAMS, 1), "a prompt": (1, 256)}
 """Sequences, and the tokens of each."""
 _LEAST_SECONDS = 0.3
 _SETTLE = 0.1
@@ -66,8 +63,11 @@ class Needs:
         self._output = tensors.pop("output.weight", embeddings)
         self._layers = [tensor for tensor in tensors.values() if len(tensor.shape) > 1]
         self._share_used = number("expert_used_count") / (number("expert_count") or 1)
-        self._for_a_cell = 2 * number("block_count") * number("embedding_length")
+        self._for_a_cell = sum(
+            2 * int(tensor.shape[0]) for name, tensor in tensors.items() if "attn_output" in name
+        )
         self._cell_bytes = runner.capabilities.token_bytes
+        self._state_bytes = runner.capabilities.state_bytes
 
     def of(self, sequences: int, length: int, depth: int) -> tuple[float, float, float]:
         """Multiply-adds of integers and of floats, and bytes. Experts are chosen at random."""
@@ -78,6 +78,7 @@ class Needs:
             integers += tokens * share * tensor.n_elements
             size += (1 - (1 - share) ** tokens) * tensor.n_bytes
         floats = tokens * (depth + (length + 1) / 2) * self._for_a_cell
+        size += 2 * sequences * self._state_bytes  # A recurrent state is read and written.
         return integers, floats, size + (depth + tokens) * self._cell_bytes
 
 
@@ -90,7 +91,13 @@ def step_seconds(runner: LlamaRunner, sequences: int, length: int, depth: int) -
     time.sleep(_SETTLE)
     while sum(times) < _LEAST_SECONDS:
         spans = [Span(slot, depth, tokens(length), 1) for slot in range(sequences)]
-        times.append(runner.run(Plan([Cut(span.slot, depth) for span in spans], spans)).seconds)
+        moves = [Cut(slot, 0) for slot in range(STREAMS)]
+        moves += [Copy(STREAMS, span.slot, depth) for span in spans]
+        outcome = runner.run(Plan(moves, spans))
+        if length == 1 and not runner.capabilities.cut_limit:
+            # Until its second step, a stream shares its recurrent state with the others.
+            outcome = runner.run(Plan(spans=[replace(span, start=depth + 1) for span in spans]))
+        times.append(outcome.seconds)
     return median(times)
 
 
@@ -100,11 +107,10 @@ def measure(path: Path, options: argparse.Namespace) -> None:
         runners = []
         for own in (None, kernels.best()):
             model = stack.enter_context(closing(Model(path, mmap=False, kernels=own)))
-            settings = {"slots": 16, "threads": threads, "kv_type": options.kv_type}
+            settings = {"slots": STREAMS + 1, "threads": threads, "kv_type": options.kv_type}
             runner = stack.enter_context(closing(LlamaRunner(model, cells=depth + 512, **settings)))
             for start in range(0, depth, 512):
-                runner.run(Plan(spans=[Span(0, start, tokens(min(512, depth - start)), 1)]))
-            runner.run(Plan([Copy(0, slot, depth) for slot in range(1, 16)]))
+                runner.run(Plan(spans=[Span(STREAMS, start, tokens(min(512, depth - start)), 1)]))
             runners.append(runner)
         needs = Needs(path, model, runner)
         rates = [peak(device, threads, floats=floats) for floats in (False, True)]
@@ -126,7 +132,7 @@ def measure(path: Path, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.limits", description=__doc__)
-    parser.add_argument("--model", action="append", help=f"or {MISTRAL}; default: SmolLM2's")
+    parser.add_argument("--model", action="append", help=MODEL_HELP)
     parser.add_argument("--depth", type=int, default=64, help="tokens that all sequences share")
     parser.add_argument("--kv-type", default="f16")
     parser.add_argument("--rounds", type=int, default=3)
@@ -134,11 +140,7 @@ def main() -> None:
     _memory(usable_cores())
     for name in options.model or MODELS:
         print(name)
-        with tempfile.TemporaryDirectory() as folder:
-            if name == MISTRAL:
-                measure(write_mistral_shape(Path(folder, "model.gguf")), options)
-            else:
-                measure(resolve(ModelName.parse(name)), options)
+        measure(model_path(name), options)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from statistics import median
 from huggingface_hub import snapshot_download
 
 from benchmarks import workloads
-from benchmarks.__main__ import MODELS, OURS, command, ratios
+from benchmarks.__main__ import OURS, command, ratios
+from benchmarks.models import MODELS
 from benchmarks.prompts import Prompts
 from benchmarks.registry import WORKLOADS
 from benchmarks.servers import started
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("--model", action="append", help="a repo; default: the 135M and 360M")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    for repo in options.model or MODELS[:2]:
+    for repo in options.model or MODELS[1:]:
         script = Path(__file__).with_name("openvino_peer.py")
         theirs = [
             *ISOLATED,

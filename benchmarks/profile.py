@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 import makeway
-from benchmarks.__main__ import MODELS
+from benchmarks.models import MODEL_HELP, MODELS, model_path
 from benchmarks.prompts import Prompts
 from makeway.core.decode.drafter import Drafter
 from makeway.core.decode.sampler import Sampler
@@ -22,11 +22,9 @@ from makeway.llama.library import api
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.machine import usable_cores
-from makeway.models.names import ModelName
-from makeway.models.resolve import resolve
 
 STREAMS, DEPTH, STORIES = 16, 64, 6
-_KINDS = ("products", "attention", "lookups", "chains", "rows", "other nodes")
+_KINDS = ("products", "attention", "recurrence", "lookups", "chains", "rows", "other nodes")
 """As `Kind` in kernels/src/ggml/executor.h."""
 
 
@@ -53,7 +51,7 @@ def nodes(path: Path) -> None:
     def report(title: str, plans: list[Plan]) -> None:
         with profiled(kernels.best()) as seconds:
             whole = sum(runner.run(plan).seconds for plan in plans)
-        parts = {kind: seconds[kind] for kind in _KINDS[:2]}
+        parts = {kind: seconds[kind] for kind in _KINDS[:3]}
         parts |= {"other nodes": sum(seconds.values()) - sum(parts.values())}
         parts |= {"outside the graph": whole - sum(parts.values())}
         count = sum(len(span.tokens) for plan in plans for span in plan.spans)
@@ -69,8 +67,9 @@ def nodes(path: Path) -> None:
         closing(LlamaRunner(model, cells=2048, slots=STREAMS, threads=usable_cores())) as runner,
     ):
         report("a prompt of 512 tokens", streams(1, 0, 64))
+        runner.run(Plan([Copy(0, slot, 512) for slot in range(1, STREAMS)]))
         report("one stream, 512 tokens deep", streams(1, 512))
-        runner.run(Plan([Copy(0, slot, 512) for slot in range(1, STREAMS)] + [Cut(0, 512)]))
+        runner.run(Plan([Cut(0, 0), Copy(1, 0, 512)]))
         report(f"{STREAMS} x 4 tokens on 512 shared ones", streams(STREAMS, 512, 4))
         runner.reset()
         for slot in range(STREAMS):
@@ -116,7 +115,7 @@ def missed_drafts(engine: makeway.Engine, prompts: Prompts) -> None:
     for seed in range(STORIES):
         with (
             timing(context.Context, "step") as steps,
-            timing(Drafter, "proposals") as guessing,
+            timing(Drafter, "guesses") as guessing,
             timing(Drafter, "worthwhile") as weighing,
         ):
             story = engine.generate(prompts.question(), max_tokens=128, ignore_eos=True, seed=seed)
@@ -130,12 +129,16 @@ def missed_drafts(engine: makeway.Engine, prompts: Prompts) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.profile", description=__doc__)
-    parser.add_argument("--model", action="append", help=f"default: {', '.join(MODELS)}")
-    for name in parser.parse_args().model or MODELS:
+    parser.add_argument("--model", action="append", help=MODEL_HELP)
+    parser.add_argument("--nodes-only", action="store_true", help="leave out the engine's part")
+    options = parser.parse_args()
+    for name in options.model or MODELS:
         print(name)
-        path, prompts = resolve(ModelName.parse(name)), Prompts(0, None)
+        path, prompts = model_path(name), Prompts(0, None)
         nodes(path)
-        with makeway.Engine(path, kv_tokens=2048) as engine:
+        if options.nodes_only:
+            continue
+        with makeway.Engine(path, kv_tokens=2048, draft="off") as engine:
             outside_llama(engine, prompts)
             missed_drafts(engine, prompts)
 

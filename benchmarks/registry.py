@@ -8,6 +8,7 @@ from benchmarks.prompts import Prompts
 from benchmarks.servers import Server
 from benchmarks.workloads import Figures
 
+DRAFT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -23,6 +24,7 @@ class Workload:
     model: str | None = None
     """In place of the chat models."""
     second_model: str | None = None
+    draft_model: str = ""
 
 
 def drafting(match: int, most: int) -> str:
@@ -33,6 +35,14 @@ def drafting(match: int, most: int) -> str:
 
 
 ALONE = ("-np 1", "-np 1 -fa off")
+WITH_DRAFT_MODEL = (
+    *ALONE,
+    f"-np 1 {drafting(8, 15)}",
+    *(
+        f"-np 1 -fa off --spec-type draft-simple --spec-draft-n-max {most} --draft-p-min {least}"
+        for most, least in ((1, 0), (3, 0), (3, 0.75))
+    ),
+)
 SLOTS = "-np 16 --cache-ram 0"
 WORKLOADS = {
     "one-chat": Workload(
@@ -40,6 +50,12 @@ WORKLOADS = {
     ),
     "sampled-chat": Workload(
         workloads.sampled_chat, 15, 8192, (*ALONE, f"-np 1 {drafting(8, 15)}")
+    ),
+    "drafted-chat": Workload(
+        workloads.one_chat, 15, 8192, WITH_DRAFT_MODEL, draft_model=DRAFT_MODEL
+    ),
+    "sampled-drafted-chat": Workload(
+        workloads.sampled_chat, 15, 8192, WITH_DRAFT_MODEL, draft_model=DRAFT_MODEL
     ),
     "deep-chat": Workload(workloads.deep_chat, 9, 8192, ALONE),
     "long-prompt": Workload(

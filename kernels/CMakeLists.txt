@@ -32,8 +32,9 @@ if(MAKEWAY_TESTS)
   add_compile_options(-Werror)
 endif()
 
-add_library(kernels STATIC src/attention.cpp src/experts.cpp src/isa.cpp src/packing.cpp
-                           src/product.cpp src/row_chain.cpp src/thread_pool.cpp src/visibility.cpp)
+add_library(kernels STATIC src/attention.cpp src/convolution.cpp src/experts.cpp src/isa.cpp
+                           src/packing.cpp src/product.cpp src/row_chain.cpp src/state_moves.cpp
+                           src/thread_pool.cpp src/visibility.cpp)
 target_link_libraries(kernels PUBLIC Threads::Threads)
 
 # Compiles a layer, and with it the micro-kernels. Further arguments are the compiler's flags.
@@ -69,7 +70,8 @@ else()
 endif()
 
 add_library(makeway_kernels MODULE src/ggml/device.cpp src/ggml/executor.cpp src/ggml/memory.cpp
-                                   src/ggml/nodes.cpp src/ggml/row_nodes.cpp src/ggml/slices.cpp
+                                   src/ggml/nodes.cpp src/ggml/recurrent_nodes.cpp
+                                   src/ggml/row_nodes.cpp src/ggml/slices.cpp
                                    src/ggml/unit_tables.cpp)
 target_link_libraries(makeway_kernels PRIVATE kernels)
 # One name on every system.

@@ -171,6 +171,22 @@ struct AttentionTask {
     int32_t* rounded;
 };
 
+// The gated delta rule for one head of one sequence. The pointers are those of the first token.
+struct DeltaRuleTask {
+    // `width` is a multiple of kMostLanes.
+    int width, heads, tokens;
+    const float *queries, *keys, *values;
+    // The strides count floats from token to token.
+    size_t query_stride, key_stride, value_stride;
+    // Each token has a number for each head: the logarithm of its decay, and its rate of learning.
+    const float *log_decays, *rates;
+    // A state has a row for each value. The new state may take the old state's place.
+    const float* state;
+    float* new_state;
+    // Each token has `width` results for each head.
+    float* out;
+};
+
 struct Isa {
     const char* name;
     Packing packing;
@@ -190,6 +206,7 @@ struct Isa {
     // Adds up the states that one query has in several tasks. `sink` is a score with no value.
     void (*finish)(const AttentionTask& task, QueryState* const* states, int count, float sink,
                    float* out);
+    void (*delta_rule)(const DeltaRuleTask& task);
     // These two repeat the instruction that limits a product, and return the multiply-adds done.
     double (*peak_integers)(int rounds);
     double (*peak_floats)(int rounds);

@@ -44,6 +44,9 @@ void test_experts(const Isa& isa, unsigned seed);
 void test_rows(const Isa& isa, unsigned seed);
 void test_attention(const Isa& isa, unsigned seed);
 void test_long_attention(const Isa& isa, unsigned seed);
+void test_delta_rule(const Isa& isa, unsigned seed);
+void test_convolution(unsigned seed);
+void test_state_moves(unsigned seed);
 void test_thread_pool(unsigned seed);
 
 }  // namespace makeway

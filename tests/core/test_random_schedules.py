@@ -6,7 +6,15 @@ from dataclasses import replace
 import pytest
 
 from makeway.core.plan import Load
-from tests.support.scripted import KINDS, ScriptedRunner, cpu_cost, gpu_cost, habits, noise
+from tests.support.scripted import (
+    KINDS,
+    ScriptedRunner,
+    cpu_cost,
+    draft_runner,
+    gpu_cost,
+    habits,
+    noise,
+)
 from tests.support.simulation import Simulation, random_requests
 
 CTX = 128
@@ -35,6 +43,8 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     assert kv.host.used <= budget
     assert bool(scheduler.step) == bool(live)
     assert len(scheduler.step) <= max_seqs
+    if simulation.plan.for_draft_model:
+        assert all(chat.output.count for chat in chats if chat.slot >= 0)
     if "batch" in simulation.lanes:
         # Only other chats, or batch work that they starve, may keep a chat from its first token.
         assert is_owed or all(chat.slot < 0 and chat is not chats[0] for chat in unanswered)
@@ -52,9 +62,9 @@ def checked_step(simulation, live, rng, max_seqs, budget):
 def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
     rng = random.Random(f"{kind} {cells} {seed}")
     capabilities = replace(KINDS[kind], cells=cells, step_tokens=rng.choice([16, 64, 128]))
-    runner = ScriptedRunner(
-        capabilities, [noise, habits][seed % 2], cost=rng.choice([cpu_cost, gpu_cost])
-    )
+    model, cost = [noise, habits][seed % 2], rng.choice([cpu_cost, gpu_cost])
+    drafter = draft_runner(model, 0.8, lambda n: cost(n) / 20, rng.choice(list(KINDS)))
+    runner = ScriptedRunner(capabilities, model, cost, draft_model=drafter if seed % 3 else None)
     max_seqs, budget = rng.choice([1, 3, 8]), rng.choice([0, 1500, 10**6, 10**6])
     simulation = Simulation(runner, max_seqs, rng.choice([0, 0.1, 0.5]), budget)
     pending, requests, live = list(random_requests(rng, 24, CTX)), {}, []

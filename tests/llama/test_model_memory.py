@@ -22,7 +22,9 @@ from tests.support.witness import fresh_logits, run_random_schedule
 def worst_error(path, seed, requests, own_kernels=True, vocabulary=256, **settings):
     with (
         closing(Model(path, kernels=kernels.best() if own_kernels else None)) as model,
-        closing(LlamaRunner(model, threads=1, **{"cells": 256, "slots": 12} | settings)) as runner,
+        closing(
+            LlamaRunner(model, threads=1, **{"cells": 256, "slots": 12, "backups": 4} | settings)
+        ) as runner,
     ):
         outputs = run_random_schedule(runner, random.Random(seed), requests, vocabulary)
         runner.reset()

@@ -25,7 +25,7 @@ def rows_that_differ(path, seed, *, isa=None, adapters=None, requests=20, vocabu
     with closing(Model(path, kernels=isa or kernels.best())) as model:
         for name, file in adapters.items():
             model.add_adapter(name, file)
-        busy = {"cells": 256, "slots": 12, "threads": rng.choice([1, 2, 3])} | pool
+        busy = {"cells": 256, "slots": 12, "backups": 4, "threads": rng.choice([1, 2, 3])} | pool
         with closing(LlamaRunner(model, **busy)) as runner:
             outputs = run_random_schedule(runner, rng, requests, vocabulary, (None, *adapters))
         idle = busy | {"slots": 3, "threads": 1, "small_window": False}
@@ -114,7 +114,6 @@ def test_every_architecture_that_is_called_repeatable(tmp_path):
     for path in architectures.generate_all(tmp_path):
         with closing(Model(path)) as model:
             is_claimed = model.can_write and not obstacle_in_files(read_header(path), [])
-            assert not (is_claimed and model.recurrent), path.name
         if is_claimed:
             checked.append(path.stem)
             if rows_that_differ(path, 1, requests=14, vocabulary=architectures.VOCABULARY):

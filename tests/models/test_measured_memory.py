@@ -11,8 +11,8 @@ import pytest
 
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
-from tests.support.mistral_shape import write_mistral_shape
 from tests.support.processes import makeway, serving
+from tests.support.shapes import write_mistral_shape
 
 pytestmark = pytest.mark.memory
 

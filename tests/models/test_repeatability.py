@@ -30,9 +30,10 @@ def header(tensors=None, architecture="llama", **settings):
     [
         header(),
         header({"blk.0.ffn_up_exps.weight": (Type.MXFP4, (256, 96, 8))}),
-        header({"token_embd.weight": (Type.Q3_K, SQUARE), "output.weight": (Type.BF16, SQUARE)}),
+        header({"token_embd.weight": (Type.IQ3_S, SQUARE), "output.weight": (Type.BF16, SQUARE)}),
         header(embedding_length=312, **{"attention.key_length": 80}),
         header(architecture="baichuan", block_count=32),
+        header({"blk.1.ssm_a": (Type.F32, (8,))}, architecture="qwen35"),
     ],
 )
 def test_models_that_repeat(model):
@@ -43,8 +44,8 @@ def test_models_that_repeat(model):
     ("model", "cause"),
     [
         (header({"blk.1.ssm_a": (Type.F32, (8,))}), "recurrent"),
-        (header({"a": (Type.Q5_1, SQUARE), "b": (Type.Q2_K, SQUARE)}), "Q2_K and Q5_1"),
-        (header({"token_embd.weight": (Type.Q3_K, SQUARE)}), "Q3_K"),
+        (header({"a": (Type.TQ2_0, SQUARE), "b": (Type.IQ2_S, SQUARE)}), "IQ2_S and TQ2_0"),
+        (header({"token_embd.weight": (Type.IQ3_S, SQUARE)}), "IQ3_S"),
         (header({"blk.0.ffn_up_exps.weight": (Type.Q4_0, (256, 80, 8))}), "Q4_0"),
         (header(embedding_length=312), "attention"),
         (header(architecture="mpt", **{"attention.max_alibi_bias": 8.0}), "attention"),

@@ -9,7 +9,19 @@ from math import inf
 
 import numpy as np
 
-from makeway.core.plan import Capabilities, Copy, Cut, Export, Forget, Import, Load, Outcome, Save
+from makeway.core.plan import (
+    Capabilities,
+    Copy,
+    Cut,
+    Export,
+    Forget,
+    Import,
+    Load,
+    Outcome,
+    Save,
+    StepTimes,
+)
+from makeway.protocol.settings import DRAFT_CELLS, DRAFT_SLOTS
 
 VOCABULARY = 256
 
@@ -22,13 +34,18 @@ PLAIN = Capabilities(
     can_abort=True,
     token_bytes=10,
     state_bytes=0,
+    undo="tokens",
 )
+_RECURRENT = replace(PLAIN, cut_limit=0, slots=9, state_bytes=100, undo="span")
 KINDS = {
     "plain": PLAIN,
     "window": replace(PLAIN, cut_limit=40),
-    "recurrent": replace(PLAIN, cut_limit=0, can_abort=False, slots=9, state_bytes=100),
+    "recurrent": replace(_RECURRENT, can_abort=False, undo=None),
+    "recurrent with backups": _RECURRENT,
     "unshared": replace(PLAIN, cut_limit=40, can_share=False, slots=5),
-    "minimal": replace(PLAIN, cut_limit=0, can_abort=False, can_share=False, can_save=False),
+    "minimal": replace(
+        PLAIN, cut_limit=0, can_abort=False, can_share=False, can_save=False, undo=None
+    ),
 }
 CACHING = [name for name, kind in KINDS.items() if kind.can_save]
 
@@ -54,6 +71,17 @@ def habits(context):
     return logits
 
 
+def draft_runner(model, accuracy, cost, kind="plain"):
+    """A draft model that agrees with `model` for a share of all contexts, and is as sure anyway."""
+
+    def guessing(context):
+        is_right = random.Random(hash((*context[-8:], len(context)))).random() < accuracy
+        return model(context) if is_right else np.roll(model(context), 1)
+
+    sizes = {"cells": DRAFT_CELLS, "slots": DRAFT_SLOTS, "times": StepTimes(cost(1), cost(16))}
+    return ScriptedRunner(replace(KINDS[kind], **sizes), guessing, cost)
+
+
 def _as_cells(plan, span):
     """They hold the image and the adapter too, as a model's do, so that a wrong share shows."""
     if not span.image:
@@ -64,24 +92,31 @@ def _as_cells(plan, span):
 
 
 class ScriptedRunner:
-    def __init__(self, capabilities=PLAIN, model=noise, cost=cpu_cost, sleep=0.0):
+    def __init__(self, capabilities=PLAIN, model=noise, cost=cpu_cost, sleep=0.0, draft_model=None):
+        """`draft_model` is another scripted runner."""
+        self.draft_model = draft_model
+        capabilities = replace(capabilities, draft_model=draft_model and draft_model.capabilities)
         self.capabilities, self.model, self.cost, self.sleep = capabilities, model, cost, sleep
         self.abort = False
         self.abort_after = inf  # Seconds into the next step, if that can be aborted.
         self.computed = 0  # Wrong drafts are left out.
-        self._drafted = set()
         self.steps = []
         self.encode_seconds, self.encodings = 0.5, 0
         self._ids = count()
         self.reset()
 
     def reset(self):
+        if self.draft_model:
+            self.draft_model.reset()
         self.slots = {slot: [] for slot in range(self.capabilities.slots)}  # Of (cell, token).
         self.saved = {}
+        self._drafted = {}  # The latest step's spans with drafts, by slot.
         self.encoding = None, 0.0  # An image's digest, and the seconds spent on it.
 
     def set_abort(self, wanted):
         self.abort = wanted
+        if self.draft_model:
+            self.draft_model.set_abort(wanted)
 
     def close(self):
         self.reset()
@@ -97,6 +132,10 @@ class ScriptedRunner:
         self._exported = None
         for move in plan.moves:
             self._move(move)
+        if plan.for_draft_model:
+            assert not plan.spans
+            self.draft_model.abort_after = self.abort_after
+            return replace(self.draft_model.run(plan.for_draft_model), exported=self._exported)
         return replace(self._step(plan), exported=self._exported)
 
     def _step(self, plan):
@@ -124,7 +163,7 @@ class ScriptedRunner:
             ends = range(len(context) - span.outputs + 1, len(context) + 1)
             rows += [self.model(context[:end]) for end in ends]
         self.computed += size
-        self._drafted = {span.slot for span in plan.spans if span.outputs > 1}
+        self._drafted = {span.slot: span for span in plan.spans if span.drafts}
         self.steps.append(plan.spans)
         return Outcome(np.array(rows, np.float32), self.cost(size))
 
@@ -152,6 +191,11 @@ class ScriptedRunner:
             assert (token := self.slots[slot][cut][1]) >= 0 or not token % 1000
         assert (start, end) == (0, length) or length <= self.capabilities.cut_limit
 
+    def _may_undo(self, span, length):
+        if self.capabilities.undo == "span":
+            return length == span.start
+        return self.capabilities.undo == "tokens" and length > span.start
+
     def _move(self, move):
         match move:
             case Copy(source, target, length):
@@ -160,11 +204,11 @@ class ScriptedRunner:
                 self._may_take_part(source, 0, length)
                 self.slots[target] = self.slots[source][:length]
             case Cut(slot, length):
-                if length:
+                span = self._drafted.pop(slot, None)
+                if span and self._may_undo(span, length):
+                    self.computed -= len(self.slots[slot]) - length
+                elif length:
                     self._may_take_part(slot, 0, length)
-                    if slot in self._drafted:
-                        self._drafted.remove(slot)
-                        self.computed -= len(self.slots[slot]) - length
                 self.slots[slot] = self.slots[slot][:length]
             case Save(slot, start, end, key):
                 assert self.capabilities.can_save

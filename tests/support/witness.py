@@ -55,12 +55,13 @@ def run_random_schedule(runner, rng, requests, vocabulary=256, adapters=(None,))
             simulation.step(abort=rng.random() < 0.3)
     simulation.run()
     repetitive = {"logit_bias": {40: 100, 41: 99}, "temperature": 2, "seed": rng.randrange(1000)}
-    for number in range(4):  # These run side by side and repeat themselves, so they are drafted.
-        simulation.add([number + 9], 50, **repetitive)
-    simulation.run()
+    for streams in (4, 1):  # These repeat themselves, so they are drafted.
+        for number in range(streams):
+            simulation.add([number + streams], 50, **repetitive)
+        simulation.run()
     allowed = runner.capabilities
     wrong_drafts = sum(s.tokens[: len(tokens)] != tokens for (s, tokens), _ in witness.outputs)
-    assert bool(wrong_drafts) == bool(allowed.cut_limit)
+    assert bool(wrong_drafts) == bool(allowed.undo)
     assert bool(simulation.moves["Copy"]) == allowed.can_share
     assert bool(simulation.moves["Save"] and simulation.moves["Load"]) == allowed.can_save
     assert bool(witness.aborts) == allowed.can_abort

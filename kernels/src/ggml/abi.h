@@ -20,6 +20,7 @@ enum Op : int {
     kDiv = 7,
     kSqr = 8,
     kSqrt = 9,
+    kConcat = 21,
     kNorm = 23,
     kRmsNorm = 24,
     kL2Norm = 27,
@@ -36,7 +37,11 @@ enum Op : int {
     kSetRows = 41,
     kRope = 45,
     kClamp = 47,
+    kFill = 70,
     kFlashAttn = 71,
+    kSsmConv = 73,
+    kSsmScan = 74,
+    kDeltaRule = 83,
     kUnary = 89,
     kCustom = 93,
     kGlu = 98,
@@ -182,6 +187,14 @@ struct Library {
 
 inline int64_t rows_of(const Tensor& tensor) { return tensor.ne[1] * tensor.ne[2] * tensor.ne[3]; }
 inline int64_t elements_of(const Tensor& tensor) { return tensor.ne[0] * rows_of(tensor); }
+
+inline size_t floats_apart(const Tensor& tensor, int axis) {
+    return tensor.nb[axis] / sizeof(float);
+}
+
+inline bool is_view(const Tensor& node) {
+    return node.op == kReshape || node.op == kView || node.op == kPermute || node.op == kTranspose;
+}
 
 inline const Tensor& base_of(const Tensor& tensor) {
     return tensor.view_src ? *tensor.view_src : tensor;

@@ -25,9 +25,7 @@ constexpr int64_t kFewestGatedTokens = 8;
 char packed_mark, never_pack_mark;
 
 bool does_work(const Tensor& node) {
-    const bool is_view =
-        node.op == kReshape || node.op == kView || node.op == kPermute || node.op == kTranspose;
-    return node.op != kNone && !is_view && node.flags & kComputeFlag && elements_of(node);
+    return node.op != kNone && !is_view(node) && node.flags & kComputeFlag && elements_of(node);
 }
 
 // Otherwise these are better left to ggml's own threads, which can also share out a single token.
@@ -51,9 +49,19 @@ Executor::Executor(const Setup& setup, int most_threads)
       product_(setup.isa, pool_),
       experts_(setup.isa, pool_),
       attention_(setup.isa, pool_),
+      recurrent_(setup.isa, pool_),
       chain_(setup.isa, pool_),
       team_(setup.library.cpu) {
     for (int thread = 0; thread < most_threads; thread++) single_.emplace_back(setup.library.cpu);
+}
+
+template <typename Work>
+void Executor::timed(Kind kind, const Work& work) {
+    using Clock = std::chrono::steady_clock;
+    if (!setup_.seconds) return work();
+    const auto begun = Clock::now();
+    work();
+    setup_.seconds[kind] += std::chrono::duration<double>(Clock::now() - begun).count();
 }
 
 Status Executor::compute(const Graph& graph, int threads, Abort abort) {
@@ -63,21 +71,26 @@ Status Executor::compute(const Graph& graph, int threads, Abort abort) {
     chain_.forget();
     classify();
     unit_tables_.forget_written_cells(nodes_, outside_writes());
-    if (threads > 1 && !setup_.gate.closed && !is_mostly_ours())
-        return compute_on_lent_threads(threads);
-    pool_.use(threads);
-    return compute_nodes(0, nodes_.size());
+    if (!recurrent_.can_abort()) abort_ = {};
+    const bool borrows_threads = threads > 1 && !setup_.gate.closed && !is_mostly_ours();
+    pool_.use(borrows_threads ? 1 : threads);
+    if (recurrent_.has_states()) timed(kRecurrent, [&] { recurrent_.move_states(); });
+    return borrows_threads ? compute_on_lent_threads(threads) : compute_nodes(0, nodes_.size());
 }
 
 void Executor::classify() {
     nodes_.clear(), kinds_.clear();
-    for (Tensor* node : std::span(graph_->nodes, graph_->n_nodes)) {
-        if (does_work(*node)) nodes_.push_back(node), kinds_.push_back(kind_of(*node));
+    const std::span<Tensor*> all(graph_->nodes, graph_->n_nodes);
+    recurrent_.read(all);
+    for (Tensor* node : all) {
+        if (does_work(*node) && !recurrent_.is_skipped(*node))
+            nodes_.push_back(node), kinds_.push_back(kind_of(*node));
     }
     settle_weights();
 }
 
 Kind Executor::kind_of(const Tensor& node) const {
+    if (recurrent_.is_ours(node)) return kRecurrent;
     const Tensor* first = node.src[0];
     if (first && first->buffer && first->buffer->buft == setup_.memory &&
         first->buffer->usage == kWeightsUsage && first->extra != &never_pack_mark) {
@@ -176,43 +189,45 @@ bool Executor::may_go_on() {
 }
 
 Status Executor::compute_nodes(size_t first, size_t end) try {
-    using Clock = std::chrono::steady_clock;
-    const auto is_small = [&](size_t i) {
-        return kinds_[i] == kForeign || (kinds_[i] == kRows && slices_of(*nodes_[i]) <= 1);
-    };
     if (first) input_ = nullptr;
     for (size_t i = first, next; i < end && may_go_on(); i = next) {
-        const auto begun = setup_.seconds ? Clock::now() : Clock::time_point{};
-        const Tensor& node = *nodes_[i];
-        next = i + 1;
-        if (is_small(i)) {
-            while (next < end && is_small(next)) next++;
-            leave_to_ggml(0, {&nodes_[i], next - i});
-        } else if (kinds_[i] == kChained) {
-            while (next < end && kinds_[next] == kChained) next++;
-            compute_chain({&nodes_[i], next - i});
-        } else if (kinds_[i] == kRows) {
-            compute_in_slices(node);
-        } else if (begins_feed_forward(i, end)) {
-            feed_forward(&nodes_[i]), next = i + 4;
-        } else if (kinds_[i] == kProduct) {
-            multiply(node);
-        } else if (kinds_[i] == kLookup) {
-            look_up(node);
-        } else if (!attend(node)) {
-            leave_to_ggml(0, {&nodes_[i], 1});
-        }
+        timed(kinds_[i], [&] { next = compute_next(i, end); });
         for (size_t done = i; done < next && input_; done++) {
             if (nodes_[done]->view_src == &base_of(*input_)) input_ = nullptr;
-        }
-        if (setup_.seconds) {
-            setup_.seconds[kinds_[i]] +=
-                std::chrono::duration<double>(Clock::now() - begun).count();
         }
     }
     return status_;
 } catch (const std::bad_alloc&) {
     return status_ = kAllocFailed;
+}
+
+// Computes a node, and those after it that belong to the same job. Returns the next node's index.
+size_t Executor::compute_next(size_t i, size_t end) {
+    const auto is_small = [&](size_t at) {
+        return kinds_[at] == kForeign || (kinds_[at] == kRows && slices_of(*nodes_[at]) <= 1);
+    };
+    const Tensor& node = *nodes_[i];
+    size_t next = i + 1;
+    if (is_small(i)) {
+        while (next < end && is_small(next)) next++;
+        leave_to_ggml(0, {&nodes_[i], next - i});
+    } else if (kinds_[i] == kChained) {
+        while (next < end && kinds_[next] == kChained) next++;
+        compute_chain({&nodes_[i], next - i});
+    } else if (kinds_[i] == kRows) {
+        compute_in_slices(node);
+    } else if (begins_feed_forward(i, end)) {
+        feed_forward(&nodes_[i]), next = i + 4;
+    } else if (kinds_[i] == kProduct) {
+        multiply(node);
+    } else if (kinds_[i] == kRecurrent) {
+        recurrent_.compute(node);
+    } else if (kinds_[i] == kLookup) {
+        look_up(node);
+    } else if (!attend(node)) {
+        leave_to_ggml(0, {&nodes_[i], 1});
+    }
+    return next;
 }
 
 void Executor::multiply(const Tensor& node) {

@@ -10,6 +10,7 @@
 #include "attention.h"
 #include "experts.h"
 #include "ggml/cpu_backend.h"
+#include "ggml/recurrent_nodes.h"
 #include "ggml/row_nodes.h"
 #include "ggml/unit_tables.h"
 #include "product.h"
@@ -17,7 +18,7 @@
 
 namespace makeway::ggml {
 
-enum Kind { kProduct, kAttention, kLookup, kChained, kRows, kForeign };
+enum Kind { kProduct, kAttention, kRecurrent, kLookup, kChained, kRows, kForeign };
 
 // What a device's executors share.
 struct Setup {
@@ -48,6 +49,8 @@ class Executor {
   private:
     struct Run;
 
+    template <typename Work>
+    void timed(Kind kind, const Work& work);
     void classify();
     int64_t slices_of(const Tensor& node) const;
     Kind kind_of(const Tensor& node) const;
@@ -57,6 +60,7 @@ class Executor {
     Status compute_on_lent_threads(int threads);
     bool may_go_on();
     Status compute_nodes(size_t first, size_t end);
+    size_t compute_next(size_t i, size_t end);
     void multiply(const Tensor& node);
     bool begins_feed_forward(size_t i, size_t end) const;
     void feed_forward(Tensor* const* nodes);
@@ -73,6 +77,7 @@ class Executor {
     Product product_;
     Experts experts_;
     Attention attention_;
+    RecurrentNodes recurrent_;
     UnitTables unit_tables_;
     RowChain chain_;
     Turns turns_;

@@ -7,15 +7,15 @@ namespace {
 
 enum RopeParam { kRotatedWidth = 1, kRopeMode = 2 };
 
+// A recurrent layer has its sequences along the last axis. Their tokens count as one run of rows.
 bool is_floats(const Tensor& tensor) {
-    return tensor.type == kF32 && tensor.nb[0] == sizeof(float) && tensor.ne[3] == 1;
+    const bool has_even_tokens = tensor.ne[3] == 1 || tensor.nb[3] == tensor.ne[2] * tensor.nb[2];
+    return tensor.type == kF32 && tensor.nb[0] == sizeof(float) && has_even_tokens;
 }
 
 bool has_shape_of(const Tensor& tensor, const Tensor& node) {
     return is_floats(tensor) && std::ranges::equal(tensor.ne, node.ne);
 }
-
-size_t floats_apart(const Tensor& tensor, int axis) { return tensor.nb[axis] / sizeof(float); }
 
 std::optional<RowOp::Kind> kind_of(const Tensor& node) {
     switch (node.op) {
@@ -33,6 +33,7 @@ std::optional<RowOp::Kind> kind_of(const Tensor& node) {
             return RowOp::kSwiglu;
         case kRope:
             if (node.op_params[kRotatedWidth] != node.ne[0] || node.src[1]->op != kNone) return {};
+            if (node.ne[3] != 1) return {};
             if (node.src[2] && node.src[2]->op != kNone) return {};
             if (node.op_params[kRopeMode] == kRopePairs) return RowOp::kRotatePairs;
             if (node.op_params[kRopeMode] != kRopeHalves || node.ne[0] % (2 * kMostLanes))
@@ -54,10 +55,10 @@ std::optional<RowOp> row_op_of(const Tensor& node) {
     const bool is_dense = floats_apart(node, 1) == size_t(node.ne[0]) &&
                           floats_apart(node, 2) == size_t(node.ne[0] * node.ne[1]);
     if (!is_floats(node) || !is_dense || !has_shape_of(a, node)) return {};
-    const int axis = node.op == kRope || node.ne[2] > 1 ? 2 : 1;
+    const int axis = node.op == kRope || node.ne[2] * node.ne[3] > 1 ? 2 : 1;
     RowOp op = {};
     op.kind = *kind, op.constant = float_param(node, 0);
-    op.rows = int(node.ne[axis]), op.runs = axis == 2 ? int(node.ne[1]) : 1;
+    op.rows = int(node.ne[axis] * node.ne[3]), op.runs = axis == 2 ? int(node.ne[1]) : 1;
     op.width = int(node.ne[0]), op.out = static_cast<float*>(node.data);
     op.a = op.b = static_cast<const float*>(a.data);
     op.a_stride = floats_apart(a, axis), op.a_run_stride = floats_apart(a, 1);

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "micro/delta_rule.h"
 #include "micro/mix.h"
 #include "micro/multiply.h"
 #include "micro/multiply_floats.h"
@@ -87,6 +88,7 @@ constexpr Isa MAKEWAY_ISA = {
     .score = score,
     .mix = mix,
     .finish = finish,
+    .delta_rule = delta_rule,
     .peak_integers = peak_integers,
     .peak_floats = peak_floats,
     .peak_reading = peak_reading,

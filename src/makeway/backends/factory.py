@@ -53,6 +53,6 @@ def open_backend(
     else:
         from makeway.engine.local import LocalBackend
 
-        file = ModelFile(name, resolve(model), settings)
+        file = ModelFile(name, resolve(model), settings).with_draft_model()
         with closing(LocalBackend(file, available_memory())) as local:
             yield local

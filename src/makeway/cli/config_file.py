@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from makeway.errors import RequestError
-from makeway.protocol.settings import PATH_SETTINGS, adapters_in
+from makeway.protocol.settings import PATH_SETTINGS, adapters_in, draft_in
 
 _PATHS = {"log_file", "models_dir", *PATH_SETTINGS}
 
@@ -27,6 +27,7 @@ def apply_config(context: typer.Context, path: Path | None) -> Path | None:
             close = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1))
             raise RequestError(f"{path}: There is no setting {key!r}.{close}")
         value = adapters_in(value, path.parent) if name == "lora" else value
+        value = draft_in(value, path.parent) if name == "draft" else value
         values = value if isinstance(value, list) and flags[name].multiple else [value]
         if any(isinstance(each, list | dict) for each in values):
             raise RequestError(f"{path}: {key} takes a single value.")

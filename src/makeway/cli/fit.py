@@ -27,11 +27,18 @@ def fit(
     from makeway.models.resolve import resolve
 
     name = model_or_starter(model)
-    plan = fit_here(ModelFile(name.label, resolve(name), settings), available_memory())
+    file = ModelFile(name.label, resolve(name), settings).with_draft_model()
+    plan = fit_here(file, available_memory())
+    draft_model = file.draft_model.name if file.draft_model and plan.draft else None
     for warning in plan.warnings:
         say(warning)
     if as_json:
-        fields = {"model": name.label, "total": plan.total, **asdict(plan)}
+        fields = {
+            "model": name.label,
+            "draft_model": draft_model,
+            "total": plan.total,
+            **asdict(plan),
+        }
         print(json.dumps(fields | {"kernels": plan.kernels or LLAMA_CPP}, indent=2))
         return
     on_gpu = f" ({readable_size(plan.on_gpu)} of it on the GPU)" if plan.on_gpu else ""
@@ -44,6 +51,7 @@ def fit(
         "KV pool": f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens"
         + f", with a small window for {plan.slots - 1} requests at once" * plan.small_window,
         "buffers": readable_size(plan.buffers),
+        "draft": f"{readable_size(plan.draft)}, for {draft_model}" if draft_model else "no model",
         "total": f"{readable_size(plan.total)}{on_gpu}, of {readable_size(plan.free)} free",
         "parking": f"up to {readable_size(plan.host_budget)} more, when the pool is full",
     }

@@ -8,7 +8,7 @@ from makeway.core.admission import Admission
 from makeway.core.decode.drafter import MOST_DRAFTED, Drafter
 from makeway.core.images import ImageSteps
 from makeway.core.kv.manager import KVCacheManager
-from makeway.core.plan import Capabilities, Outcome, Plan
+from makeway.core.plan import Capabilities, Logits, Outcome, Plan
 from makeway.core.scheduler import Scheduler
 from makeway.core.sequence import Sequence
 from makeway.core.step import Step
@@ -49,7 +49,7 @@ class GenerationScheduler(Scheduler):
         if suspect and not suspect.image:
             step = self._filled([suspect], None, step.tokens)
         self._step, self.step = step, step.sequences
-        self._plan = Plan(self.kv.take_moves(), step.spans)
+        self._plan = Plan(self.kv.take_moves(), step.spans, for_draft_model=step.for_draft_model)
         if not step.spans:
             return self._plan
         self._plan.adapter, chats = self.step[0].adapter, self._running["interactive"]
@@ -65,31 +65,25 @@ class GenerationScheduler(Scheduler):
         contended = self._is_contended
         if self._step.encodes:
             return self._commit_encoding(outcome)
+        if self._step.for_draft_model:
+            self._drafter.commit_draft_model_step(outcome)
+            self._budget.account(outcome.seconds, chats=True, batch=False, contended=contended)
+            return []
         if outcome.logits is None:
             if self._plan.spans:
                 self._budget.account_abort(self._plan, outcome.seconds, contended=contended)
             return []
-        self._cost.learn(self._step.work(self.kv.pool), outcome.seconds)
+        work = self._step.work(self.kv.pool)
+        self._cost.learn(work, outcome.seconds)
         self._budget.account(
             outcome.seconds,
             chats=not self._is_batch_only,
             batch=self.step[-1].lane == "batch",
             contended=contended,
         )
-        advanced, row = [], 0
-        for sequence, span in zip(self.step, self._step.spans, strict=True):
-            sequence.computed += len(span.tokens)
-            sequence.started, sequence.paused = True, False
-            self.kv.pool.extend(span.slot, len(span.tokens))
-            if span.image and sequence.computed == span.image.end:
-                self._images.forget(sequence)
-            if span.outputs:
-                rows = outcome.logits[row : row + span.outputs]
-                if wrong := self._drafter.advance(sequence, span, rows):
-                    self.kv.take_back(sequence, wrong)
-                sequence.suspect = False
-                row += span.outputs
-                advanced.append(sequence)
+        advanced = self._advance(outcome.logits)
+        if not self._is_batch_only:
+            self._drafter.note_chat_step(self._step, work, outcome.seconds)
         for sequence in advanced:
             if sequence.output.finished:
                 self.remove(sequence)
@@ -98,6 +92,24 @@ class GenerationScheduler(Scheduler):
                 self._admission.branch(sequence, sequence.output.branch)
         if self._capabilities.needs_snapshots:
             self._take_snapshots()
+        return advanced
+
+    def _advance(self, logits: Logits) -> list[Sequence]:
+        """Count the step's tokens as computed. Return the sequences that got logits."""
+        advanced, row = [], 0
+        for sequence, span in zip(self.step, self._step.spans, strict=True):
+            sequence.computed += len(span.tokens)
+            sequence.started, sequence.paused = True, False
+            self.kv.pool.extend(span.slot, len(span.tokens))
+            if span.image and sequence.computed == span.image.end:
+                self._images.forget(sequence)
+            if span.outputs:
+                rows = logits[row : row + span.outputs]
+                if wrong := self._drafter.advance(sequence, span, rows):
+                    self.kv.take_back(sequence, wrong)
+                sequence.suspect = False
+                row += span.outputs
+                advanced.append(sequence)
         return advanced
 
     def _commit_encoding(self, outcome: Outcome) -> list[Sequence]:
@@ -111,7 +123,9 @@ class GenerationScheduler(Scheduler):
 
     def recover(self, error: Exception) -> list[Sequence]:
         self._admission.start_over()  # The runner was reset.
-        return super().recover(error)
+        draft_model_failed = bool(self._step.for_draft_model)
+        self._drafter.recover(draft_model_failed=draft_model_failed)
+        return [] if draft_model_failed else super().recover(error)
 
     def stats(self) -> Stats:
         return replace(
@@ -139,7 +153,10 @@ class GenerationScheduler(Scheduler):
             turn = self._batch_step(self._budget.turn(self._batch_depth()), may_overrun=False)
             if turn.spans:
                 return turn
-        step = self._drafted(self._chat_step(chats, resumed), chats, MOST_DRAFTED)
+        step = self._chat_step(chats, resumed)
+        if not resumed and (guessing := self._draft_model_plan(step, chats)):
+            return Step(step.sequences, for_draft_model=guessing)
+        step = self._drafted(step, chats, MOST_DRAFTED)
         if not (may_share and all_stream) or step.spans[0].image:
             return step
         riders = self._budget.riders(step.work(self.kv.pool), self._batch_depth())
@@ -180,6 +197,14 @@ class GenerationScheduler(Scheduler):
         step = self._filled(rows, resumed, tokens)
         return self._drafted(step, step.sequences, tokens)
 
+    def _draft_model_plan(self, step: Step, chats: list[Sequence]) -> Plan | None:
+        """The draft model gets time only while every chat streams, and all share the next step."""
+        if not self._capabilities.draft_model or len(chats) != step.outputs:
+            return None
+        if not all(chat.streaming and not chat.suspect for chat in chats):
+            return None
+        return self._drafter.draft_model_plan(step, step.work(self.kv.pool))
+
     def _drafted(self, step: Step, rivals: list[Sequence], tokens: int) -> Step:
         """Add the drafts that pay, up to `tokens` in all, unless a rival still reads its prompt."""
         capabilities = self._capabilities
@@ -187,10 +212,10 @@ class GenerationScheduler(Scheduler):
             min(tokens, capabilities.step_tokens) - step.tokens,
             capabilities.step_outputs - step.outputs,
         )
-        proposals = self._drafter.proposals(step)[: max(0, room)]
-        if proposals and all(sequence.streaming for sequence in rivals):
-            count = self._drafter.worthwhile(step, proposals, step.work(self.kv.pool))
-            self._drafter.add(step, proposals[: count and self._admission.spare_cells(count)])
+        guesses = self._drafter.guesses(step)[: max(0, room)]
+        if guesses and all(sequence.streaming for sequence in rivals):
+            count = self._drafter.worthwhile(step, guesses, step.work(self.kv.pool))
+            self._drafter.add(step, guesses[: count and self._admission.spare_cells(count)])
         return step
 
     def _filled(self, sequences: list[Sequence], resumed: Sequence | None, tokens: int) -> Step:
@@ -209,8 +234,9 @@ class GenerationScheduler(Scheduler):
         return step
 
     def _take_snapshots(self) -> None:
-        for sequence in self.step:
-            if sequence.computed in sequence.checkpoints and not sequence.output.is_written:
+        for sequence, span in zip(self.step, self._step.spans, strict=True):
+            has_arrived = span.start < sequence.computed and not sequence.output.is_written
+            if has_arrived and sequence.computed in sequence.checkpoints:
                 self.kv.snapshot(sequence)
                 self._admission.make_room()
 

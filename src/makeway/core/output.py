@@ -32,6 +32,13 @@ class OutputProcessor(ABC):
     def advance(self, rows: Logits) -> list[int]:
         """Take the rows that were asked for, and return the tokens that follow."""
 
+    def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
+        """Predict from a draft model's logits the choice that comes after `ahead` others.
+
+        Return the token, and its lead over the runner-up as a difference of logarithms.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def cut_off(self, guard: Guard) -> None: ...
 

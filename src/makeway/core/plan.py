@@ -4,7 +4,7 @@ Both are plain data, so tests can put a scripted runner in llama.cpp's place.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from makeway.errors import MakewayError
 
 Logits = NDArray[np.float32]
 Embeddings = NDArray[np.float32]
+Undo = Literal["tokens", "span"] | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class Capabilities:
     """If not, a parked request is computed again."""
     can_batch: bool = True
     """Whether a step can carry more than one sequence."""
+    undo: Undo = None
+    """What can be cut off a slot just after a span with drafts, even past `cut_limit`.
+
+    That is any number of the span's last tokens, only the whole span, or nothing.
+    """
+    draft_model: "Capabilities | None" = None
 
     def saved_bytes(self, tokens: int) -> int:
         return self.state_bytes + tokens * self.token_bytes
@@ -143,6 +150,8 @@ class Span:
     """If it has no tokens, the step is spent on encoding this. An image has a step to itself."""
     embeddings: Embeddings | None = None
     """One for each token, in its place."""
+    drafts: int = 0
+    """So many of the last tokens are guesses, which may be taken back."""
 
 
 @dataclass(slots=True)
@@ -158,6 +167,8 @@ class Plan:
     encode_for: float | None = None
     """Seconds after which encoding pauses, as it does on an abort. The next step for the same image
     goes on from there, unless another image was encoded in between."""
+    for_draft_model: "Plan | None" = None
+    """The draft model's step, in place of spans. The outcome then has the draft model's logits."""
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from makeway.core.cost import Work
 from makeway.core.kv.pool import KVPool
-from makeway.core.plan import Capabilities, Span
+from makeway.core.plan import Capabilities, Plan, Span
 from makeway.core.sequence import Sequence
 
 
@@ -18,6 +18,8 @@ class Step:
     """One for each sequence."""
     tokens: int = 0
     outputs: int = 0
+    for_draft_model: Plan | None = None
+    """The draft model guesses the sequences' next tokens, and the step has no spans."""
 
     def carries(self, sequence: Sequence) -> bool:
         return sequence in self.sequences

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
@@ -16,6 +17,7 @@ from makeway.core.generation import GenerationScheduler
 from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
+from makeway.engine.drafting import load_draft_model, with_draft_model
 from makeway.engine.loop import Action, EngineLoop
 from makeway.errors import ClosedError, ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
@@ -93,13 +95,17 @@ class LocalBackend:
                 self._watch.close()
             self._vocabulary = vocabulary = Vocabulary(model)
             self._builder: EmbeddingSequenceBuilder | SequenceBuilder
+            self._draft_model: Model | None = None
             disk = None
             if self.info.kind != "chat":
                 self._builder = _encoder_builder(model, vocabulary, self.info)
                 parts = _embedding_parts(model, fit, settings, ranks=self.info.kind == "reranking")
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, self.info, projector)
-                parts = _writing_parts(model, fit, settings, projector)
+                if draft := load_draft_model(file, fit):
+                    self._draft_model = on_failure.enter_context(closing(draft.model))
+                    self.info = replace(self.info, draft_model=draft.name)
+                parts = _writing_parts(model, fit, settings, projector, self._draft_model)
                 disk = _disk(model, self.info, fit, settings)
             self.loop = EngineLoop(*parts, settings, flush, self._watch.check, disk)
             on_failure.pop_all()
@@ -145,6 +151,8 @@ class LocalBackend:
         self.loop.close()
         if self._projector:
             self._projector.close()
+        if self._draft_model:
+            self._draft_model.close()
         self._model.close()
         self._watch.close()
 
@@ -172,19 +180,27 @@ def _projector(file: ModelFile, model: Model, fit: Fit) -> Projector | None:
 
 
 def _writing_parts(
-    model: Model, fit: Fit, settings: EngineSettings, projector: Projector | None
+    model: Model,
+    fit: Fit,
+    settings: EngineSettings,
+    projector: Projector | None,
+    draft_model: Model | None,
 ) -> Parts:
+    create_runner = partial(
+        LlamaRunner,
+        model,
+        cells=fit.kv_tokens,
+        slots=fit.slots,
+        threads=fit.threads,
+        kv_type=settings.kv_type,
+        small_window=fit.small_window,
+        backups=fit.backups,
+        projector=projector,
+    )
     return (
-        partial(
-            LlamaRunner,
-            model,
-            cells=fit.kv_tokens,
-            slots=fit.slots,
-            threads=fit.threads,
-            kv_type=settings.kv_type,
-            small_window=fit.small_window,
-            projector=projector,
-        ),
+        partial(with_draft_model, create_runner, draft_model, fit.threads)
+        if draft_model
+        else create_runner,
         lambda capabilities: GenerationScheduler(
             capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
         ),

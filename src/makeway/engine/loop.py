@@ -176,7 +176,10 @@ class EngineLoop:
         try:
             outcome = self._run(plan)
         except Exception as error:
-            log.warning("A step failed, so its requests run again one by one: %s", error)
+            if plan.for_draft_model:
+                log.warning("The draft model failed, so answers go on without it: %s", error)
+            else:
+                log.warning("A step failed, so its requests run again one by one: %s", error)
             self._runner.reset()
             advanced = self._scheduler.recover(error)
         else:

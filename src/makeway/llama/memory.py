@@ -6,6 +6,7 @@ what passes `tests/llama/test_model_memory.py`, and one that is not known has th
 
 from dataclasses import dataclass
 
+from makeway.core.plan import Undo
 from makeway.llama.model import Model
 
 _WITH_STATES = {
@@ -28,19 +29,31 @@ class Operations:
     can_save: bool = False
     can_abort: bool = False
     can_batch: bool = True
+    undo: Undo = None
 
 
-def operations(model: Model, cells: int, *, small_window: bool) -> Operations:
-    """In a `small_window` cache, shared cells would never be freed for the next window."""
+def operations(
+    model: Model, cells: int, *, small_window: bool, has_backups: bool = False
+) -> Operations:
+    """`has_backups` says whether there is room for a copy of each recurrent state in a step.
+
+    In a `small_window` cache, shared cells would never be freed for the next window.
+    """
     if model.architecture in _UNSHARED:
         return Operations(can_save=True)
     if model.recurrent:
-        # An abort corrupts recurrent states, even those of sequences outside the step.
         is_known = model.architecture in _WITH_STATES
         can_share = is_known and not small_window
-        return Operations(0, can_share, is_known, can_batch=model.architecture not in _UNBATCHED)
+        # On llama.cpp's kernels an abort corrupts even the states of sequences outside the step.
+        can_abort = can_share and has_backups and bool(model.kernels)
+        can_batch = model.architecture not in _UNBATCHED
+        return Operations(
+            0, can_share, is_known, can_abort, can_batch, "span" if can_share else None
+        )
     has_indexer = model.metadata(f"{model.architecture}.attention.indexer.top_k") not in (None, "0")
     if has_indexer and model.architecture not in _WITH_INDEXERS:
         return Operations()
     cut_limit = model.window - 1 if model.window else cells
-    return Operations(cut_limit, not small_window, can_save=True, can_abort=model.on_cpu)
+    return Operations(
+        cut_limit, not small_window, can_save=True, can_abort=model.on_cpu, undo="tokens"
+    )

@@ -26,6 +26,7 @@ from makeway.core.plan import (
 )
 from makeway.errors import ModelError
 from makeway.llama import library
+from makeway.llama.backups import Backups
 from makeway.llama.context import Context, rows_at, time_steps
 from makeway.llama.image_encoder import ImageEncoder
 from makeway.llama.library import api
@@ -56,14 +57,18 @@ class LlamaRunner:
         threads: int,
         kv_type: KVType = "f16",
         small_window: bool = False,
+        backups: int = 0,
         projector: Projector | None = None,
     ) -> None:
+        """A recurrent model can abort steps of up to `backups` sequences."""
+        allowed = operations(model, cells, small_window=small_window, has_backups=bool(backups))
+        spare_ids = range(slots + 1, slots + 1 + max(1, backups) * (allowed.undo == "span"))
         self.capabilities = Capabilities(
             cells=cells,
             slots=slots,
             step_tokens=min(STEP_TOKENS, cells),
-            step_outputs=step_outputs(slots),
-            **asdict(operations(model, cells, small_window=small_window)),
+            step_outputs=step_outputs(slots + len(spare_ids)),
+            **asdict(allowed),
             token_bytes=0,
             state_bytes=0,
         )
@@ -74,15 +79,16 @@ class LlamaRunner:
             cells=max(cells, 256),
             step_tokens=STEP_TOKENS,
             threads=threads,
-            n_seq_max=slots + 1,
+            n_seq_max=spare_ids.stop,
             swa_full=not small_window,
             type_k=_KV_TYPES[kv_type],
             type_v=_KV_TYPES[kv_type],
             n_outputs_max=self.capabilities.step_outputs,
         )
         self._handle, self._memory = self._context.handle, self._context.memory
-        self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
+        self.vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model.handle))
         self._saved: dict[int, _Saved] = {}
+        self._backups = Backups(self._memory, spare_ids)
         self._positions = Positions(slots + 1)
         self._encoder = projector and ImageEncoder(projector)
         self._exported: memoryview | None = None
@@ -97,14 +103,14 @@ class LlamaRunner:
             assert self._encoder and plan.spans[0].image
             encoded = self._encoder.step(plan.spans[0].image, plan)
             return Outcome(None, time.perf_counter() - started, self._exported, encoded)
-        if not (plan.spans and self._context.step(plan, self._positions.of)):
+        if not (plan.spans and self._step(plan)):
             return Outcome(None, time.perf_counter() - begun, self._exported)
         for span in plan.spans:
             self._positions.extend(span)
         if outputs := sum(span.outputs for span in plan.spans):
-            logits = rows_at(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
+            logits = rows_at(api.llama_get_logits(self._handle), outputs, self.vocabulary_size)
         else:
-            logits = np.empty((0, self._vocabulary_size), np.float32)
+            logits = np.empty((0, self.vocabulary_size), np.float32)
             api.llama_synchronize(self._handle)
         return Outcome(logits, time.perf_counter() - started, self._exported)
 
@@ -115,6 +121,7 @@ class LlamaRunner:
 
     def reset(self) -> None:
         self._saved.clear()
+        self._backups.drop_all()
         self._positions = Positions(self._scratch + 1)
         api.llama_memory_clear(self._memory, True)
 
@@ -123,6 +130,16 @@ class LlamaRunner:
         if self._encoder:
             self._encoder.close()
         self._context.close()
+
+    def _step(self, plan: Plan) -> bool:
+        """Return false if the step was aborted, which then leaves no trace."""
+        if self.capabilities.undo != "span":
+            return self._context.step(plan, self._positions.of)
+        self._backups.take([span for span in plan.spans if plan.abortable or span.drafts])
+        is_complete = self._context.step(plan, self._positions.of)
+        for span in () if is_complete else plan.spans:
+            self._backups.restore(span.slot, span.start)
+        return is_complete
 
     def _move(self, move: Move) -> None:
         match move:
@@ -149,7 +166,9 @@ class LlamaRunner:
 
     def _cut(self, slot: int, length: int) -> None:
         positions = self._positions
-        if not api.llama_memory_seq_rm(self._memory, slot, positions.of(slot, length) or -1, -1):
+        is_undone = self._backups.restore(slot, length)
+        first = positions.of(slot, length) or -1
+        if not (is_undone or api.llama_memory_seq_rm(self._memory, slot, first, -1)):
             raise ModelError("This model's memory can't be rewound.")
         positions.put(slot, length, positions.shifts(slot, length))
 

@@ -6,7 +6,13 @@ from dataclasses import dataclass, replace
 from makeway.errors import RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
 from makeway.models.footprint import Footprint, Layer
-from makeway.protocol.settings import STEP_TOKENS, EngineSettings, step_outputs
+from makeway.protocol.settings import (
+    DRAFT_CELLS,
+    DRAFT_SLOTS,
+    STEP_TOKENS,
+    EngineSettings,
+    step_outputs,
+)
 
 LLAMA_CPP = "llama.cpp"
 """What users are told where our kernels are not in use."""
@@ -17,11 +23,12 @@ _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
 _ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 16_384, 2_048
 """An agent's first prompt has about 12,000 tokens."""
 _KV_SHARES = {"f16": 1, "q8_0": 17 / 32, "q4_0": 9 / 32}
-_FEWEST_SLOTS = 3
+_FEWEST_SLOTS, _MOST_SLOTS = 3, 255
 _PROCESSES = 190 * 10**6
 """Python and its libraries, in the server and in the model's process."""
 _VOCABULARY_ENTRY = 700
 """Bytes for a token in the tokenizer, the grammar's trie and a step's logits."""
+_TOKENIZER_ENTRY = 250
 _CPU_STEP = 192
 _SMALLEST_HOST_BUDGET = 64 * 2**20
 
@@ -41,6 +48,8 @@ class Fit:
     slots: int
     small_window: bool
     """Whether layers with a sliding window keep only that, for each slot."""
+    backups: int
+    """There is room for copies of so many recurrent states, with which a step can be aborted."""
     threads: int
     device: str
     gpu_layers: int
@@ -51,10 +60,12 @@ class Fit:
     kernels: str | None
     """The instruction set, if our own kernels are to run."""
     warnings: tuple[str, ...]
+    draft: int = 0
+    """A draft model takes this for its weights, its pool and its buffers."""
 
     @property
     def total(self) -> int:
-        return self.weights + self.kv_pool + self.buffers
+        return self.weights + self.kv_pool + self.buffers + self.draft
 
 
 def fit(
@@ -68,15 +79,39 @@ def fit(
         gpu = replace(gpu, free=min(gpu.free, free))
     # A slot costs little, unless it holds a whole recurrent state.
     seqs = settings.seqs_in_step
-    slots = min(255, seqs + 8 if model.state_bytes else 2 * seqs + 32)
+    slots = min(_MOST_SLOTS, seqs + 8 if model.state_bytes else 2 * seqs + 32)
     slots = _FEWEST_SLOTS if model.pool_for_each_slot else slots
     caches = [Cache(model, _KV_SHARES[settings.kv_type], slots, small_window=False)]
     if any(layer.window_bytes for layer in model.layers):
         fewer = range(min(slots, seqs + 2), _FEWEST_SLOTS - 1, -1)
         caches += [replace(caches[0], slots=count, small_window=True) for count in fewer]
+    if model.state_bytes and kernels and slots + seqs <= _MOST_SLOTS:
+        caches.insert(0, replace(caches[0], backups=seqs))
     plans = [_plan(cache, settings, free, gpu, kernels) for cache in caches]
+    plans = [plan for plan in plans if plan.kernels or not plan.backups]
     # The first of the best, since a small window costs the sharing of prefixes, and slots.
     return max(plans, key=lambda plan: (plan.repack, plan.gpu_layers, plan.ctx))
+
+
+def fit_with_draft_model(
+    model: Footprint,
+    draft_model: Footprint,
+    settings: EngineSettings,
+    free: int,
+    gpu: Gpu | None = None,
+    kernels: str | None = None,
+) -> Fit:
+    """Make room for a draft model that was named. Any other gets only room that is left over."""
+    pool = Cache(draft_model, 1, DRAFT_SLOTS, small_window=False).size(DRAFT_CELLS)
+    logits = 4 * DRAFT_SLOTS * draft_model.vocabulary
+    buffers = _CPU_STEP * draft_model.activations + logits
+    size = draft_model.weights + pool + buffers + _TOKENIZER_ENTRY * draft_model.vocabulary
+    room_left = max(0, free - int(size / USABLE))
+    alone, both = (fit(model, settings, room, gpu, kernels) for room in (free, room_left))
+    same_plan = replace(both, free=free, host_budget=alone.host_budget) == alone
+    if settings.named_draft_model or (same_plan and both.repack and not both.gpu_layers):
+        return replace(both, free=free, draft=size)
+    return alone
 
 
 @dataclass(frozen=True)
@@ -88,6 +123,7 @@ class Cache:
     """Of the size in F16."""
     slots: int
     small_window: bool
+    backups: int = 0
 
     def size(self, pool: int, layers: list[Layer] | None = None) -> int:
         layers, sequences = layers or self.model.layers, self.slots + 1
@@ -95,7 +131,8 @@ class Cache:
         window = self.model.window * sequences // copies + STEP_TOKENS
         unkept = max(0, pool - -(-window // 256) * 256) * self.small_window
         cells = sum(pool * each.token_bytes - unkept * each.window_bytes for each in layers)
-        return int(self.share * copies * cells) + sequences * sum(n.state_bytes for n in layers)
+        states = sequences + max(1, self.backups)  # One backup is kept for undoing drafts.
+        return int(self.share * copies * cells) + states * sum(n.state_bytes for n in layers)
 
     def largest_pool(self, size: float) -> int:
         return 256 * bisect_right(range(256, 2**24, 256), size, key=self.size)
@@ -141,6 +178,7 @@ def _plan(
         kv_tokens=pool,
         slots=slots,
         small_window=cache.small_window,
+        backups=cache.backups,
         threads=settings.threads or usable_cores(),
         device=device,
         gpu_layers=layers,

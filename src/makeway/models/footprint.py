@@ -60,7 +60,7 @@ class Footprint:
             dimensions=header.number("embedding_length_out") or header.number("embedding_length"),
             weights=sum(tensor.size for tensor in header.tensors.values()),
             layers=[_layer(header, index, parts[index]) for index in sorted(parts)],
-            vocabulary=header.metadata.get("tokenizer.ggml.tokens") or header.number("vocab_size"),
+            vocabulary=header.vocabulary_size,
             activations=4 * (3 * inner + 4 * header.number("embedding_length")),
             window=header.number("attention.sliding_window"),
             pool_for_each_slot=header.architecture in PER_SEQUENCE,

@@ -22,6 +22,9 @@ _DRAFTERS = ("eagle3", "dflash", "dspark", "gemma4-assistant")
 _POOLED, _RANK = (1, 2, 3), 4  # Mean, first token and last token; and a classifier.
 _INFILL = re.compile(r"<\|?fim[_-]prefix\|?>|<｜fim▁begin｜>|<PRE>|<\|code_prefix\|>".encode())
 _LENGTH = struct.Struct("<Q")
+_VOCABULARY_DIGEST = "makeway.vocabulary_digest"
+_CONTROL_TOKENS, _COMPARED_TOKENS = 1024, 2048
+"""The models of one family differ in their control tokens, which lie at either end."""
 _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 
 
@@ -74,6 +77,16 @@ class Header:
         keys = ("fim_pre_token_id", "prefix_token_id", "fim_spelling")
         return any(f"tokenizer.ggml.{key}" in self.metadata for key in keys)
 
+    @property
+    def vocabulary_size(self) -> int:
+        return self.metadata.get("tokenizer.ggml.tokens") or self.number("vocab_size")
+
+    def shares_vocabulary(self, other: "Header") -> bool:
+        """Say whether the same ids mean the same tokens, apart from control tokens and padding."""
+        digests = [each.metadata.get(_VOCABULARY_DIGEST) for each in (self, other)]
+        is_same_size = math.isclose(self.vocabulary_size, other.vocabulary_size, rel_tol=0.01)
+        return is_same_size and digests[0] == digests[1]
+
     def number(self, key: str, layer: int | None = None) -> int:
         """One of the architecture's settings, or 0. Some differ from layer to layer."""
         value = self.metadata.get(f"{self.architecture}.{key}", 0)
@@ -121,8 +134,8 @@ class _Parser:
         for _ in range(key_count):
             key, start = self._string(), self._at
             header.metadata.setdefault(key, self._value(*self._unpack("I")))
-            if key == "tokenizer.ggml.tokens" and _INFILL.search(self._data[start : self._at]):
-                header.metadata["tokenizer.ggml.fim_spelling"] = True  # As llama.cpp finds them.
+            if key == "tokenizer.ggml.tokens":
+                self._note_vocabulary(header, start, header.metadata[key])
         listed = []
         for _ in range(tensor_count):
             name, (dimensions,) = self._string(), self._unpack("I")
@@ -134,6 +147,20 @@ class _Parser:
                 raise ValueError(name)
             header.tensors[name], end = Tensor(kind, end - offset, whole_shape), offset
 
+    def _note_vocabulary(self, header: Header, start: int, count: int) -> None:
+        if _INFILL.search(self._data[start : self._at]):
+            header.metadata["tokenizer.ggml.fim_spelling"] = True  # As llama.cpp finds them.
+        skipped = _CONTROL_TOKENS if count > 2 * (_CONTROL_TOKENS + _COMPARED_TOKENS) else 0
+        first = self._after_strings(start + struct.calcsize("<IIQ"), skipped)
+        end = self._after_strings(first, min(count, _COMPARED_TOKENS))
+        header.metadata[_VOCABULARY_DIGEST] = hashlib.sha256(self._data[first:end]).digest().hex()
+
+    def _after_strings(self, at: int, count: int) -> int:
+        data, length_at = self._data, _LENGTH.unpack_from
+        for _ in range(count):
+            at += 8 + length_at(data, at)[0]
+        return at
+
     def _value(self, kind: int) -> Any:
         if kind == _STRING:
             return self._string()
@@ -142,10 +169,7 @@ class _Parser:
         kind, count = self._unpack("IQ")
         if kind != _STRING:
             return self._unpack(f"{count}{_NUMBERS[kind]}")
-        data, at, length_at = self._data, self._at, _LENGTH.unpack_from
-        for _ in range(count):
-            at += 8 + length_at(data, at)[0]
-        self._at = at
+        self._at = self._after_strings(self._at, count)
         return count
 
     def _string(self) -> str:

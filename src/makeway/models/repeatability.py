@@ -19,6 +19,12 @@ _WITH_SCORE_BIASES = {"bloom", "refact", "jina-bert-v2", "t5", "t5encoder"}
 _LAYERS_OF_BAICHUAN_WITH_ALIBI = 40
 _WITH_OTHER_ATTENTION = {"grok", "clef", "lilicorr"}
 """These architectures attend by plain matrix products, whose sums follow the cells' order."""
+_WITH_EXACT_RECURRENCE = {
+    *("qwen35", "qwen35moe", "qwen3next", "qwen4exp", "lfm2", "lfm2moe", "lfm3", "granitehybrid"),
+    *("mamba", "mamba2", "jamba", "falcon-h1", "nemotron_h", "nemotron_h_moe", "plamo2", "zaya1"),
+    *("kimi-linear", "kimi-k3", "kimi-k31", "bailingmoe3", "clover_moe", "glm5-next", "zonos3"),
+}
+"""These architectures take a step's tokens one by one, and pass `test_repeatable.py`."""
 _HEAD_WIDTHS = [
     f"attention.{half}_length{variant}" for half in ("key", "value") for variant in ("", "_swa")
 ]
@@ -26,8 +32,8 @@ _HEAD_WIDTHS = [
 
 def obstacle_in_files(model: Header, adapters: Iterable[Header]) -> str | None:
     """Return why this model can't repeat its answers on any machine, or `None` if it can."""
-    if has_recurrent_layers(model):
-        return "the model has recurrent layers"
+    if has_recurrent_layers(model) and model.architecture not in _WITH_EXACT_RECURRENCE:
+        return "this kind of recurrent layer may round differently in steps of different sizes"
     if types := _foreign_types(model):
         return f"llama.cpp's kernels multiply the model's {_names_of(types)} weights"
     if any(

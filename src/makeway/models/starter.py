@@ -23,8 +23,7 @@ def model_or_starter(
     chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
     from makeway.models import library, store  # Slow to import.
 
-    in_environment = os.environ.get("MAKEWAY_MODELS_DIR", "").split(os.pathsep)
-    folders = folders or [Path(each).absolute() for each in in_environment if each]
+    folders = folders_or_default(folders)
     if chosen is not None:
         text = os.fspath(chosen)
         if os.path.exists(text):
@@ -39,6 +38,11 @@ def model_or_starter(
         return own
     print(f"No model was named, so this is {STARTER}: a small one, to start with.", file=sys.stderr)
     return ModelName(STARTER)
+
+
+def folders_or_default(folders: Sequence[Path]) -> Sequence[Path]:
+    in_environment = os.environ.get("MAKEWAY_MODELS_DIR", "").split(os.pathsep)
+    return folders or [Path(each).absolute() for each in in_environment if each]
 
 
 def _smallest_chat_model(folders: Sequence[Path]) -> ModelName | None:

@@ -48,6 +48,8 @@ class ModelInfo:
     """Of an embedding model's vectors."""
     kernels: str | None = None
     """An instruction set, or "llama.cpp". Unknown before the model is loaded, and on vLLM."""
+    draft_model: str | None = None
+    """The name of the model that guesses this model's tokens. Unknown until both are loaded."""
     projector: str | None = None
     """The fingerprint of what lets it see images."""
     adapters: tuple[tuple[str, str], ...] = ()

@@ -6,6 +6,7 @@ This module must not import pydantic, which would slow `makeway --help`.
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -16,6 +17,9 @@ from makeway.errors import RequestError
 
 STEP_TOKENS = 512
 DEFAULT_MAX_SEQS = 16
+DRAFTED_STREAMS, DRAFT_CONTEXT, MOST_GUESSES = 4, 768, 12
+"""A draft model follows so many streams, holds so many tokens of each, and guesses so far."""
+DRAFT_CELLS, DRAFT_SLOTS = DRAFTED_STREAMS * (DRAFT_CONTEXT + MOST_GUESSES), 2 * DRAFTED_STREAMS
 ENCODED_BYTES = 64 * 2**20
 """For the latest images, so that another prompt about one encodes nothing."""
 PATH_SETTINGS = {"chat_template", "cache_dir", "mmproj"}
@@ -42,6 +46,14 @@ def adapters_in(given: Any, folder: Path) -> list[str]:
         given.items() if isinstance(given, dict) else (str(e).partition("=")[::2] for e in listed)
     )
     return [f"{name}={file and folder / Path(str(file)).expanduser()}" for name, file in pairs]
+
+
+def draft_in(given: Any, folder: Path) -> Any:
+    """Read a configuration file's `draft`. A path starts at `folder`, and false means off."""
+    if isinstance(given, bool):
+        return "auto" if given else "off"
+    is_name = isinstance(given, str) and given not in ("auto", "off", "")
+    return str(folder / given) if is_name and os.path.exists(folder / given) else given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +131,14 @@ class EngineSettings:
         "auto",
         runtimes=_LOCAL,
         sizing=True,
+    )
+    draft: str = option(
+        "auto, off or MODEL: a much smaller model that guesses the first model's next tokens. "
+        "With auto, one that is on this machine already.",
+        "auto",
+        runtimes=_LOCAL,
+        sizing=True,
+        min_length=1,
     )
     chat_template: Path | None = option(
         "A Jinja file to use instead of the model's template.", runtimes=_LOCAL + _STARTED_VLLM
@@ -199,7 +219,12 @@ class EngineSettings:
     @property
     def for_others(self) -> EngineSettings:
         """Without the files that can only fit one model's weights."""
-        return replace(self, mmproj=None, lora=())
+        draft = "auto" if self.named_draft_model else self.draft
+        return replace(self, mmproj=None, lora=(), draft=draft)
+
+    @property
+    def named_draft_model(self) -> str | None:
+        return None if self.draft in ("auto", "off") else self.draft
 
     @property
     def runtime(self) -> Runtime:

@@ -15,7 +15,7 @@ from makeway.models.library import check_name, find_in_folders
 from makeway.models.names import ModelName
 from makeway.models.starter import model_or_starter
 from makeway.protocol.request import Sampling
-from makeway.protocol.settings import PATH_SETTINGS, EngineSettings, adapters_in
+from makeway.protocol.settings import PATH_SETTINGS, EngineSettings, adapters_in, draft_in
 from makeway.protocol.validation import validated
 from makeway.server.defaults import Defaults
 
@@ -55,6 +55,7 @@ def served_models(
         if not configs:
             own = config.settings
             own = replace(own, mmproj=engine.mmproj or own.mmproj, lora=engine.lora + own.lora)
+            own = replace(own, draft=engine.named_draft_model or own.draft)
             config = replace(config, settings=own)
         configs[name] = replace(config, source=model, is_named=True)
     return configs | {name: table for name, table in tables.items() if name not in configs}
@@ -124,6 +125,8 @@ def _config(
         settings[key] = folder / os.path.expanduser(str(settings[key]))
     if "lora" in settings:
         settings["lora"] = adapters_in(settings["lora"], folder)
+    if "draft" in settings:
+        settings["draft"] = draft_in(settings["draft"], folder)
     sampling = {key: given.pop(key) for key in given.keys() & Sampling.model_fields.keys()}
     own = validated(_Table, given)
     source = own.source or name

@@ -54,7 +54,7 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
             if settings.only_if_first:
                 return
         jobs = JobStore(home())
-        pool = ModelPool(engine, settings.idle_unload)
+        pool = ModelPool(engine, settings.idle_unload, settings.folders)
         after_models = stack.enter_context(ExitStack())
         stack.callback(pool.close)
         (name, model), *others = models.items()
@@ -78,7 +78,10 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
             catalog.models[0].backend.info,
         )
         device = f"{info.device}, {info.kernels} kernels" if info.kernels else info.device
-        log.info("Serving %s on %s (%s, context %d)", names, listener.url, device, info.ctx)
+        drafts = f", drafts from {info.draft_model}" if info.draft_model else ""
+        log.info(
+            "Serving %s on %s (%s, context %d%s)", names, listener.url, device, info.ctx, drafts
+        )
         if count := len(catalog.library_names()):
             log.info("Requests can load %d more by name. /v1/models lists them.", count)
         catalog.add_models_of_jobs()

@@ -6,6 +6,7 @@ When memory is short, idle models are unloaded, least recently used first.
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
@@ -54,8 +55,11 @@ class PooledModel:
 
 
 class ModelPool:
-    def __init__(self, settings: EngineSettings, idle_unload: float | None) -> None:
-        self._settings, self._idle_unload = settings, idle_unload
+    def __init__(
+        self, settings: EngineSettings, idle_unload: float | None, folders: Sequence[Path] = ()
+    ) -> None:
+        """Draft models are also looked for in `folders`."""
+        self._settings, self._idle_unload, self._folders = settings, idle_unload, folders
         self._models: list[Supervisor[ChildWorker]] = []
         self.models: dict[object, PooledModel] = {}
         """By their supervisors."""
@@ -108,10 +112,13 @@ class ModelPool:
             model.close()
 
     def _start(self, model: Supervisor[ChildWorker], file: ModelFile) -> ChildWorker:
+        alone, file = file, file.with_draft_model(self._folders)
+        # Other models make room only for a draft model that the user named.
+        needed = file if file.settings.named_draft_model else alone
         with self._making_room:
             self.models[model].fit = None
             idle = sorted((m for m in self._models if m.is_idle), key=lambda m: m.last_used)
-            wanted = file.fit(
+            wanted = needed.fit(
                 self._free() + sum(fit.total for m in idle if (fit := self.models[m].fit))
             )
             for other in idle:

@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from makeway.core.decode.ngram_proposer import NgramProposer, as_text, with_row
+from makeway.core.decode.ngram_proposer import NgramMatcher, with_row
+from makeway.core.decode.proposal import as_text
 from tests.support.scripted import KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost, habits
 from tests.support.simulation import Simulation
 
@@ -55,27 +56,27 @@ def drafts(simulation):
     ],
 )
 def test_the_longest_match_makes_the_guess(own, rows, guess):
-    proposer = NgramProposer()
-    proposer.text = own
-    assert proposer.propose(rows, 4) == guess
+    matcher = NgramMatcher()
+    matcher.text = own
+    assert matcher.continuation(rows, 4) == guess
 
 
 @pytest.mark.parametrize("edited", ["?l", "??l", "k?l", "m"], ids=["1:1", "2:1", "insert", "cut"])
 def test_a_copy_is_taken_up_one_token_after_an_edit(edited):
-    source, proposer = "abcdefghijklmnopqrstuvwxyz", NgramProposer()
-    proposer.text = f"{source} 0123456789 l! m! {source[:10]}"
-    assert proposer.propose("", 3).tokens == "klm"
-    proposer.text += edited
-    assert proposer.propose("", 3).tokens == source.partition(edited[-1])[2][:3]
+    source, matcher = "abcdefghijklmnopqrstuvwxyz", NgramMatcher()
+    matcher.text = f"{source} 0123456789 l! m! {source[:10]}"
+    assert matcher.continuation("", 3).tokens == "klm"
+    matcher.text += edited
+    assert matcher.continuation("", 3).tokens == source.partition(edited[-1])[2][:3]
 
 
 def test_a_copy_that_broke_off_long_ago_is_not_taken_up():
-    proposer = NgramProposer()
-    proposer.text = "abcdefghijklmnopqrstuvwxyz abcdefghij"
+    matcher = NgramMatcher()
+    matcher.text = "abcdefghijklmnopqrstuvwxyz abcdefghij"
     for token in "ABCDEFGHIJu":
-        proposer.propose("", 3)
-        proposer.text += token
-    assert proposer.propose("", 3) is None
+        matcher.continuation("", 3)
+        matcher.text += token
+    assert matcher.continuation("", 3) is None
 
 
 def test_a_copy_takes_few_steps():

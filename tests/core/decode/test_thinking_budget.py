@@ -40,7 +40,7 @@ def test_drafts_and_other_requests_change_nothing(budget):
         simulation.run()
         return bytes(sequence.tokens[len(THOUGHT) :]), drafts(simulation)
 
-    plain, none = run(replace(PLAIN, cut_limit=0), 1)
+    plain, none = run(replace(PLAIN, undo=None), 1)
     thought, _, answer = plain.partition(CLOSING)
     assert (thought, answer.isdigit(), none) == (THOUGHT[:budget], True, 0)
     for count in (1, 3):

@@ -92,7 +92,7 @@ class NodeOpener:
             1, int(min(self.cpus, share * machine.usable_cores()))
         )
         settings = replace(self.settings, threads=threads)
-        file = ModelFile(self.name, resolve(self.model), settings, self.template)
+        file = ModelFile(self.name, resolve(self.model), settings, self.template).with_draft_model()
         backend = open_local(file, int(share * machine.available_memory()), flush)
         if self.is_far:
             info = backend.info

@@ -1,138 +1,255 @@
 """Add guessed tokens to a step where that pays, and check them in the same step.
 
 The sampler still chooses every token, from its true logits. A right guess only means that the next
-logits are there already. So drafts change no distribution, and neither the random generator nor the
+logits are there already. So drafts change no answer, and neither the random generator nor the
 grammar has to go back. Drafts are never among a sequence's known tokens, so a pause drops them.
+
+Every choice here takes the option with the most expected tokens a second: which proposer a
+sequence follows, how many guesses a step carries, and whether the draft model guesses once more.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate, takewhile
 from math import inf
+from operator import mul
+from typing import NamedTuple
 
 from makeway.core.cache_key import common_prefix
 from makeway.core.cost import CostModel, Work
-from makeway.core.decode.ngram_proposer import (
-    AcceptanceRates,
-    NgramProposer,
-    Proposal,
-    as_text,
-    with_row,
-)
+from makeway.core.decode.draft_credit import DraftCredit
+from makeway.core.decode.draft_model import ANY_GUESS, DraftModelProposer, is_from_draft_model
+from makeway.core.decode.ngram_proposer import NgramProposer
+from makeway.core.decode.proposal import AcceptanceRates, GuessKind, Proposal, Proposer, as_text
 from makeway.core.lane_policy import LONGEST_STALL
-from makeway.core.plan import Capabilities, Logits, Span
-from makeway.core.sequence import Sequence
+from makeway.core.plan import Capabilities, Logits, Outcome, Plan, Span
+from makeway.core.sequence import SHORT_GAP, Sequence
 from makeway.core.step import Step
 
 MOST_DRAFTED = 64
-"""Tokens in a step of chats with drafts. A new chat may have to wait for it."""
+"""A step of chats with drafts has at most so many tokens, since a new chat may wait for it."""
 _LEAST_CHANCE = 0.05
 _LEAST_GAIN = 1.04
-"""Below this, the cost model's errors would outweigh it."""
+"""The cost model's errors would outweigh a smaller gain."""
 _LONGEST_SHARED = 2.5
-_END_OF_PROMPT = 4
-_MOST_SALTS = 64
+_LOOKAHEADS = (1, 3)
+"""One more guess may not beat an n-gram's proposal where several would."""
+_LEAST_TOKENS_LEFT = 16
+"""An answer is expected to go on for this many tokens, and as many more as it has so far."""
+
+
+class Guess(NamedTuple):
+    chance: float
+    """This is the chance that the token is right, and all guesses before it too."""
+    span: int
 
 
 @dataclass(slots=True)
 class _DraftState:
-    proposer: NgramProposer
     rates: AcceptanceRates
-    proposal: Proposal | None = None
+    proposals: list[Proposal] = field(default_factory=list)
+    """The first proposal is drafted from. All are checked, since that costs nothing."""
+
+    def chances(self, kinds: tuple[GuessKind, ...]) -> list[float]:
+        in_a_row = accumulate(map(self.rates.chance, kinds), mul)
+        return list(takewhile(lambda chance: chance >= _LEAST_CHANCE, in_a_row))
 
 
 class Drafter:
     def __init__(self, capabilities: Capabilities, cost: CostModel) -> None:
-        self._capabilities, self._cost = capabilities, cost
+        self._undo, self._cost = capabilities.undo, cost
         self._rates = {greedy: AcceptanceRates() for greedy in (False, True)}
         self._states: dict[Sequence, _DraftState] = {}
-        self._rows: dict[str, str] = {}
-        """The latest batch answers for each salt. The salt that was used last comes last."""
+        self._ngrams = NgramProposer()
+        self._model = capabilities.draft_model and DraftModelProposer(capabilities.draft_model)
+        self._credit = DraftCredit(cost.shortest_step)
+        self._seconds_guessing = 0.0
+        """The draft model has spent these seconds since the latest step of chats."""
+        self._is_reading = False
+        """The draft model has read a chunk and has more to read, so the chats get a step first."""
+        self._model_hits = 0
 
-    def proposals(self, step: Step) -> list[tuple[float, int]]:
-        """For each guessed token, the chance that it will be of use, and its span. Best first."""
-        chances = []
-        for index, (sequence, span) in enumerate(zip(step.sequences, step.spans, strict=True)):
-            if sequence.streaming and span.outputs and (state := self._propose(sequence)):
-                assert state.proposal
-                chance = 1.0
-                for position in range(len(state.proposal.tokens)):
-                    chance *= state.rates.chance(state.proposal, position)
-                    if chance < _LEAST_CHANCE:
-                        break
-                    chances.append((chance, index))
-        return sorted(chances, reverse=True)
+    def guesses(self, step: Step) -> list[Guess]:
+        """Return the tokens that the step's spans could be given as drafts, likeliest first."""
+        return _ranked(self._chances(step))
 
-    def worthwhile(self, step: Step, proposals: list[tuple[float, int]], work: Work) -> int:
-        """How many of the guesses give the most tokens a second. `work` is the step's own."""
-        expected, pairs, plain = float(step.tokens), work.pairs, self._cost.predict(work)
-        best, best_rate = 0, _LEAST_GAIN * expected / plain
-        # One chat's drafts make the step longer for all chats, so that is limited.
-        shared = len(step.spans) > 1 and step.sequences[0].lane == "interactive"
-        longest = max(LONGEST_STALL, _LONGEST_SHARED * plain) if shared else inf
-        for drafts, (chance, index) in enumerate(proposals, 1):
-            expected += chance
-            pairs += step.spans[index].start
-            time = self._cost.predict(
-                Work(work.tokens + drafts, work.outputs + drafts, work.cells, pairs)
-            )
-            if time <= longest and expected / time > best_rate:
-                best, best_rate = drafts, expected / time
-        return best
+    def worthwhile(self, step: Step, guesses: list[Guess], work: Work) -> int:
+        """Return how many of the guesses give the most tokens a second."""
+        is_chat = step.sequences[0].lane == "interactive"
+        return self._best(step, guesses, work, self._seconds_guessing * is_chat)[0]
 
-    def add(self, step: Step, proposals: list[tuple[float, int]]) -> None:
-        for _, index in proposals:
-            span, proposal = step.spans[index], self._states[step.sequences[index]].proposal
-            assert proposal
-            span.tokens.append(ord(proposal.tokens[span.outputs - 1]))
+    def add(self, step: Step, guesses: list[Guess]) -> None:
+        for guess in guesses:
+            span, state = step.spans[guess.span], self._states[step.sequences[guess.span]]
+            span.tokens.append(ord(state.proposals[0].tokens[span.drafts]))
             span.outputs += 1
-        step.tokens += len(proposals)
-        step.outputs += len(proposals)
+            span.drafts += 1
+        step.tokens += len(guesses)
+        step.outputs += len(guesses)
+
+    def draft_model_plan(self, step: Step, work: Work) -> Plan | None:
+        """Return a step for the draft model, if that should come before this step of streams."""
+        model = self._model
+        if not model or self._is_reading or len(step.spans) > model.most_streams:
+            return None
+        streams = [
+            sequence
+            for sequence in step.sequences
+            if not sequence.images and self._longest_draft(sequence, step) > 0
+        ]
+        if not streams or not all(map(self._may_guess_more, streams)):
+            return None
+        model.follow(streams)
+        seconds = model.reading_seconds() + model.step_seconds()
+        is_wanted = self._credit.is_trial_due(seconds) or self._guessing_pays(step, streams, work)
+        return model.plan() if is_wanted and self._credit.covers(seconds) else None
+
+    def commit_draft_model_step(self, outcome: Outcome) -> None:
+        assert self._model
+        if outcome.logits is not None:
+            self._is_reading = not self._model.commit(outcome.logits, outcome.seconds)
+        # A long read is paid back by the whole answer, and not by the next step alone.
+        self._seconds_guessing += min(outcome.seconds, 2 * self._model.step_seconds())
+        has_guessed = outcome.logits is not None and not self._is_reading
+        self._credit.note_draft_step(outcome.seconds, has_guessed=has_guessed)
 
     def advance(self, sequence: Sequence, span: Span, rows: Logits) -> int:
-        """Pass a span's logits to the output processor. Returns how many drafts were wrong."""
-        known, output = len(sequence.tokens), sequence.output
-        drafts = span.start + len(span.tokens) - known
-        state = self._states.get(sequence)
-        if not (state and state.proposal):
+        """Pass a span's logits to the output processor. Return how many tokens to take back."""
+        state, output = self._states.get(sequence), sequence.output
+        if not (state and state.proposals):
             sequence.tokens += output.advance(rows)
             return 0
-        proposal, state.proposal, written = state.proposal, None, ""
-        while True:
-            position, tokens = len(written), output.advance(rows[len(written) :][:1])
+        proposals, state.proposals, written = state.proposals, [], ""
+        drafts = proposals[0].tokens[: span.drafts]
+        while not output.is_written and drafts.startswith(written):
+            tokens = output.advance(rows[len(written) :][:1])
             sequence.tokens += tokens
+            for proposal in proposals if tokens else ():
+                _check(proposal, written, tokens[0], state.rates)
             written += as_text(tokens)
-            # Also where nothing was drafted, so that learning the rates costs no step.
-            if tokens and position < len(proposal.tokens):
-                state.rates.note(proposal, position, written[position] == proposal.tokens[position])
-            if output.is_written or not proposal.tokens[:drafts].startswith(written):
-                return drafts - common_prefix(written, proposal.tokens, drafts)
+        right = common_prefix(written, drafts, span.drafts)
+        self._model_hits += right * is_from_draft_model(proposals[0])
+        if right < span.drafts and self._undo == "span":
+            return len(span.tokens)
+        return span.drafts - right
+
+    def note_chat_step(self, step: Step, work: Work, seconds: float) -> None:
+        """Settle the draft model's account, once all of a step's sequences have advanced."""
+        saved = 0.0
+        if self._seconds_guessing and (drafts := sum(span.drafts for span in step.spans)):
+            without_drafts = work._replace(tokens=work.tokens - drafts, outputs=len(step.spans))
+            plain = self._cost.predict(without_drafts)
+            saved = plain * (1 + self._model_hits / len(step.spans)) - self._cost.predict(work)
+        self._credit.note_chat_step(seconds, saved)
+        self._seconds_guessing, self._is_reading, self._model_hits = 0.0, False, 0
 
     def forget(self, sequence: Sequence) -> None:
         self._states.pop(sequence, None)
-        output = sequence.output
-        is_answer = output.count and not sequence.has_branched
-        if sequence.lane == "batch" and is_answer and self._capabilities.cut_limit:
-            answer = sequence.tokens[max(0, output.prompt_tokens - _END_OF_PROMPT) :]
-            salt = sequence.cache_salt
-            self._rows[salt] = with_row(self._rows.pop(salt, ""), as_text(answer))
-            if len(self._rows) > _MOST_SALTS:
-                del self._rows[next(iter(self._rows))]
+        for proposer in self._proposers:
+            proposer.forget(sequence)
 
-    def _propose(self, sequence: Sequence) -> _DraftState | None:
-        tokens, output = sequence.tokens, sequence.output
-        # Wrong drafts are cut off again, which not every model's memory allows.
-        length = min(
-            MOST_DRAFTED - 1,
-            output.max_tokens - output.count - 1,
-            self._capabilities.cut_limit - len(tokens),
-        )
-        if length < 1 or output.branch:
-            return None
-        state = self._states.get(sequence)
-        if state is None:
-            state = self._states[sequence] = _DraftState(
-                NgramProposer(), AcceptanceRates(self._rates[output.is_greedy])
-            )
-        state.proposer.text += as_text(tokens[len(state.proposer.text) :])
-        rows = self._rows.get(sequence.cache_salt, "") if sequence.lane == "batch" else ""
-        state.proposal = state.proposer.propose(rows, length)
-        return state if state.proposal else None
+    def recover(self, *, draft_model_failed: bool) -> None:
+        """Go on after the runner was reset. A draft model that has failed is not used again."""
+        self._model = None if draft_model_failed else self._model
+        if self._model:
+            self._model.start_over()
+
+    @property
+    def _proposers(self) -> list[Proposer]:
+        return [self._ngrams, self._model] if self._model else [self._ngrams]
+
+    def _longest_draft(self, sequence: Sequence, step: Step) -> int:
+        output = sequence.output
+        if not (self._undo and sequence.streaming) or output.branch:
+            return 0
+        longest = min(MOST_DRAFTED, output.max_tokens - output.count) - 1
+        if self._undo == "tokens":
+            return longest
+        # llama.cpp would split a recurrent model's step whose spans differ in length.
+        return min(longest, SHORT_GAP - sequence.gap - 1) if len(step.spans) == 1 else 0
+
+    def _chances(self, step: Step) -> dict[int, list[float]]:
+        """Choose a proposal for each span that has any, and return the chances of its tokens."""
+        chances = {}
+        for index, (sequence, span) in enumerate(zip(step.sequences, step.spans, strict=True)):
+            if not span.outputs or (length := self._longest_draft(sequence, step)) < 1:
+                continue
+            if sequence not in self._states:
+                rates = AcceptanceRates(self._rates[sequence.output.is_greedy])
+                self._states[sequence] = _DraftState(rates)
+            state = self._states[sequence]
+            proposals = filter(None, (each.propose(sequence, length) for each in self._proposers))
+            rated = [(state.chances(proposal.kinds), proposal) for proposal in proposals]
+            rated.sort(key=lambda pair: sum(pair[0]), reverse=True)
+            state.proposals = [proposal for _, proposal in rated]
+            chances[index] = rated[0][0] if rated else []
+        return chances
+
+    def _guessed_kinds(self, sequence: Sequence) -> tuple[GuessKind, ...]:
+        assert self._model
+        proposal = self._model.propose(sequence, MOST_DRAFTED)
+        return proposal.kinds if proposal else ()
+
+    def _may_guess_more(self, sequence: Sequence) -> bool:
+        assert self._model
+        return len(self._guessed_kinds(sequence)) < self._model.most_guesses
+
+    def _guessing_pays(self, step: Step, streams: list[Sequence], work: Work) -> bool:
+        assert self._model
+        chances, spent = self._chances(step), self._seconds_guessing
+        rate = self._best(step, _ranked(chances), work, spent)[1] * (1 if spent else _LEAST_GAIN)
+        steps_left = max(map(_expected_steps_left, streams))
+        spent += self._model.reading_seconds() / steps_left
+        for ahead in _LOOKAHEADS:
+            hoped = dict(chances)
+            for index, own in chances.items():
+                if (sequence := step.sequences[index]) in streams:
+                    kinds = (*self._guessed_kinds(sequence), *[ANY_GUESS] * ahead)
+                    kinds = kinds[: self._longest_draft(sequence, step)]
+                    hoped[index] = max(own, self._states[sequence].chances(kinds), key=sum)
+            seconds = spent + ahead * self._model.step_seconds()
+            if self._best(step, _ranked(hoped), work, seconds)[1] > rate:
+                return True
+        return False
+
+    def _best(
+        self, step: Step, guesses: list[Guess], work: Work, spent: float
+    ) -> tuple[int, float]:
+        """Return the best number of guesses and its tokens a second, counting `spent` seconds."""
+        expected, pairs, plain = float(step.tokens), work.pairs, self._cost.predict(work)
+        best, best_rate = 0, expected / (plain + spent)
+        least_rate = _LEAST_GAIN * best_rate
+        # One chat's drafts make the step longer for all chats, so that is limited.
+        shared = len(step.spans) > 1 and step.sequences[0].lane == "interactive"
+        longest = max(LONGEST_STALL, _LONGEST_SHARED * plain) if shared else inf
+        for drafts, (chance, index) in enumerate(guesses, 1):
+            expected += chance
+            pairs += step.spans[index].start
+            # A span that is taken back whole comes again, with the drafts that were right.
+            repeated = round((1 - chance) * expected) if self._undo == "span" else 0
+            tokens = work.tokens + drafts + repeated
+            seconds = self._cost.predict(Work(tokens, work.outputs + drafts, work.cells, pairs))
+            rate = expected / (seconds + spent)
+            if seconds <= longest and rate > max(best_rate, least_rate):
+                best, best_rate = drafts, rate
+        return best, best_rate
+
+
+def _ranked(chances: dict[int, list[float]]) -> list[Guess]:
+    guesses = (Guess(chance, span) for span, own in chances.items() for chance in own)
+    return sorted(guesses, reverse=True)
+
+
+def _check(proposal: Proposal, written: str, token: int, rates: AcceptanceRates) -> None:
+    """Learn from the token that follows `written`, if the proposal has been right so far."""
+    position = len(written)
+    if position < len(proposal.tokens) and proposal.tokens.startswith(written):
+        is_right = proposal.tokens[position] == chr(token)
+        rates.note(proposal.kinds[position], is_right)
+        if is_from_draft_model(proposal):
+            rates.note(ANY_GUESS, is_right)
+
+
+def _expected_steps_left(sequence: Sequence) -> float:
+    """A step with drafts gives about two tokens."""
+    output = sequence.output
+    return min(output.max_tokens - output.count, output.count + _LEAST_TOKENS_LEFT) / 2

@@ -3,66 +3,69 @@
 Tokens are kept as the characters of a string. Searching that runs at C speed, and needs no index.
 """
 
-from collections.abc import Iterable
+from bisect import bisect
 from typing import NamedTuple
+
+from makeway.core.decode.proposal import GuessKind, Proposal, as_text
+from makeway.core.sequence import Sequence
 
 SHORTEST_MATCH, LONGEST_MATCH = 2, 48
 HISTORY = 16_384
-"""Tokens of earlier rows that are kept."""
+"""So many tokens of earlier rows are kept."""
 
-_CLASS_OF = [sum(length >= least for least in (3, 4, 6, 8, 12, 16, 24, 48)) for length in range(49)]
+_MATCH_LENGTHS = (3, 4, 6, 8, 12, 16, 24, 48)
 _FIRST_CHANCES = (0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.93, 0.96, 0.98)
-_FIRST_WEIGHT, _OTHERS_WEIGHT = 10, 4
-_OWN_MEMORY, _OTHERS_MEMORY = 0.98, 0.995
+_KINDS_BY_MATCH = {
+    from_rows: tuple(
+        GuessKind(source, _FIRST_CHANCES[bisect(_MATCH_LENGTHS, length)]) for length in range(256)
+    )
+    for from_rows, source in ((False, "own text"), (True, "earlier rows"))
+}
 _END_OF_ROW = chr(0x10FFFF)
+_END_OF_PROMPT = 4
+_MOST_SALTS = 64
 _COPYING = 8
 """A match this long shows where an answer is copying from."""
 _LONGEST_EDIT, _EDIT_STEPS, _RESUMED = 4, 8, 4
 """A match near that place, soon after the copy broke off, counts as this much longer."""
 
 
-class Proposal(NamedTuple):
+class Continuation(NamedTuple):
     tokens: str
     match: int
-    """How many tokens before it are the same here as where it was found."""
+    """So many tokens before the continuation are the same here as where it was found."""
     from_rows: bool
 
 
-def as_text(tokens: Iterable[int]) -> str:
-    return "".join(map(chr, tokens))
-
-
-class AcceptanceRates:
-    """How often a guessed token was right, by its source and the length of the match before it."""
-
-    def __init__(self, others: "AcceptanceRates | None" = None) -> None:
-        """`others` are all sequences' rates, which count until this one has enough of its own."""
-        self._others = others
-        self._hits = [0.0] * (2 * len(_FIRST_CHANCES))
-        self._tries = self._hits[:]
-
-    def chance(self, proposal: Proposal, position: int) -> float:
-        return self._chance(_class_of(proposal, position))
-
-    def note(self, proposal: Proposal, position: int, hit: bool) -> None:
-        kind, decay = _class_of(proposal, position), _OWN_MEMORY if self._others else _OTHERS_MEMORY
-        self._hits[kind] = self._hits[kind] * decay + hit
-        self._tries[kind] = self._tries[kind] * decay + 1
-        if self._others:
-            self._others.note(proposal, position, hit)
-
-    def _chance(self, kind: int) -> float:
-        prior, weight = _FIRST_CHANCES[kind // 2], _FIRST_WEIGHT
-        if self._others:
-            prior, weight = self._others._chance(kind), _OTHERS_WEIGHT
-        return (self._hits[kind] + prior * weight) / (self._tries[kind] + weight)
-
-
-def _class_of(proposal: Proposal, position: int) -> int:
-    return 2 * _CLASS_OF[min(proposal.match + position, LONGEST_MATCH)] + proposal.from_rows
-
-
 class NgramProposer:
+    def __init__(self) -> None:
+        self._matchers: dict[Sequence, NgramMatcher] = {}
+        self._rows: dict[str, str] = {}
+        """The latest batch answers for each salt. The salt that was used last comes last."""
+
+    def propose(self, sequence: Sequence, length: int) -> Proposal | None:
+        if sequence not in self._matchers:
+            self._matchers[sequence] = NgramMatcher()
+        matcher = self._matchers[sequence]
+        matcher.text += as_text(sequence.tokens[len(matcher.text) :])
+        rows = self._rows.get(sequence.cache_salt, "") if sequence.lane == "batch" else ""
+        if not (found := matcher.continuation(rows, length)):
+            return None
+        kinds = _KINDS_BY_MATCH[found.from_rows][found.match : found.match + len(found.tokens)]
+        return Proposal(found.tokens, kinds)
+
+    def forget(self, sequence: Sequence) -> None:
+        self._matchers.pop(sequence, None)
+        output = sequence.output
+        if sequence.lane == "batch" and output.count and not sequence.has_branched:
+            answer = sequence.tokens[max(0, output.prompt_tokens - _END_OF_PROMPT) :]
+            salt = sequence.cache_salt
+            self._rows[salt] = with_row(self._rows.pop(salt, ""), as_text(answer))
+            if len(self._rows) > _MOST_SALTS:
+                del self._rows[next(iter(self._rows))]
+
+
+class NgramMatcher:
     """Follows one sequence: its prompt, and its answer so far."""
 
     def __init__(self) -> None:
@@ -70,20 +73,24 @@ class NgramProposer:
         self._lag = 0
         """How far back the text was that the latest copy came from."""
         self._steps_left = 0
+        self._searched, self._own_match = 0, (0, 0)
+        """The text's length at the latest search, and the match and its end that were found."""
 
-    def propose(self, rows: str, length: int) -> Proposal | None:
+    def continuation(self, rows: str, length: int) -> Continuation | None:
         """The sequence's own text wins over earlier `rows` that match as well."""
         own = self.text
-        match, end = self._own_match()
+        if len(own) != self._searched:
+            self._searched, self._own_match = len(own), self._search_own_text()
+        match, end = self._own_match
         longer, row_end = _longest_match(own, rows, max(SHORTEST_MATCH, match + 1))
         if longer and (tokens := rows[row_end : row_end + length].partition(_END_OF_ROW)[0]):
-            return Proposal(tokens, longer, from_rows=True)
+            return Continuation(tokens, longer, from_rows=True)
         if not match:
             return None
         tokens = own[end : end + length]  # If that reaches the present, it is a loop, and goes on.
-        return Proposal((tokens * (length // len(tokens) + 1))[:length], match, from_rows=False)
+        return Continuation((tokens * (length // len(tokens) + 1))[:length], match, from_rows=False)
 
-    def _own_match(self) -> tuple[int, int]:
+    def _search_own_text(self) -> tuple[int, int]:
         own = self.text
         match, end = _longest_match(own, own, SHORTEST_MATCH)
         if match >= _COPYING:

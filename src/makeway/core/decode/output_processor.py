@@ -111,6 +111,9 @@ class TextOutputProcessor(OutputProcessor):
             self.fail(ModelError(f"Writing the answer failed: {error!r}"))
         return []
 
+    def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
+        return self._sampler.guess(logits, ahead)
+
     def finish(self, reason: FinishReason) -> None:
         if self.branch:  # Cancelled, or out of time.
             self.finished, self.branch = reason, None

@@ -2,11 +2,17 @@
 
 The order is transformers': penalties, temperature, top_k, top_p, min_p. No step sorts the whole
 vocabulary, and none approximates.
+
+A draw is a race. Tokens are dealt into columns, each column gets an exponentially distributed
+handicap, and the column with the most weight for its handicap wins. That gives each column its
+exact probability. Under the same handicaps, similar weights mostly have the same winner, and so a
+draft model can guess a sampled token nearly as well as a greedy one.
 """
 
 import math
 import random
-from collections import Counter
+from collections import Counter, deque
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +23,17 @@ from makeway.protocol.request import Sampling
 
 Tokens = NDArray[np.intp]
 
-_BLOCK = 256
+_COLUMNS = 256
 _COLDEST = 1e-5
 """Below this temperature the choice is greedy in effect, and dividing would overflow."""
+
+
+class _Luck(NamedTuple):
+    """The random numbers of one draw."""
+
+    handicaps: NDArray[np.float64]
+    fraction: float
+    """This picks the token within the winning column."""
 
 
 class Sampler:
@@ -35,6 +49,7 @@ class Sampler:
         self._biased = np.fromiter(bias, np.intp)
         self._bias = np.fromiter(bias.values(), np.float32)
         self._random = random.Random(None if sampling.seed is None else sampling.seed % 2**64)
+        self._coming_luck: deque[_Luck] = deque()
         self._counts: Counter[int] = Counter()
         self._seen = set(prompt) if self._repetition != 1 else set()
 
@@ -50,9 +65,25 @@ class Sampler:
             raise ModelError("The model gave scores that are not numbers. Its file may be damaged.")
         if self._temperature < _COLDEST:
             return best
-        tokens, weights = self.candidates(logits, float(logits[best]))
-        index = _draw(weights, self._random.random())
-        return index if tokens is None else int(tokens[index])
+        token, _ = self._race(logits, float(logits[best]), self._luck(0))
+        self._coming_luck.popleft()
+        return token
+
+    def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
+        """Predict the choice after `ahead` others, without changing any. Overwrites `logits`.
+
+        Return the token, and its lead over the runner-up as a difference of logarithms.
+        """
+        self._penalize(logits)
+        best = int(logits.argmax())
+        if not math.isfinite(logits[best]):
+            return best, 0.0
+        if self._temperature < _COLDEST:
+            highest, second = _best_two(logits)
+            return best, highest - second
+        token, scores = self._race(logits, float(logits[best]), self._luck(ahead))
+        highest, second = _best_two(scores)
+        return token, math.log(highest / second) if second > 0 else math.inf
 
     def candidates(self, logits: Logits, highest: float) -> tuple[Tokens | None, Logits]:
         """The tokens that may be drawn (`None` for all), and their weights, of which 1 is best."""
@@ -68,6 +99,20 @@ class Sampler:
         if self._min_p > 0:
             tokens, weights = _narrowed(tokens, weights, np.flatnonzero(weights >= self._min_p))
         return tokens, weights
+
+    def _race(self, logits: Logits, highest: float, luck: _Luck) -> tuple[int, NDArray[np.float64]]:
+        """Return the winning token, and the columns' scores."""
+        tokens, weights = self.candidates(logits, highest)
+        scores = _column_weights(tokens, weights) / luck.handicaps
+        return _draw_in_column(tokens, weights, int(scores.argmax()), luck.fraction), scores
+
+    def _luck(self, ahead: int) -> _Luck:
+        """Python's generator gives the same numbers in every version, which numpy's does not."""
+        while len(self._coming_luck) <= ahead:
+            integers = np.frombuffer(self._random.randbytes(4 * (_COLUMNS + 1)), "<u4")
+            uniform = (integers + 0.5) / 2**32
+            self._coming_luck.append(_Luck(-np.log(uniform[1:]), uniform[0]))
+        return self._coming_luck[ahead]
 
     def _penalize(self, logits: Logits) -> None:
         if len(self._biased):
@@ -101,24 +146,31 @@ def _nucleus(weights: Logits, top_p: float) -> Tokens:
     return np.concatenate([above, indexes[heavy == lightest][: size - len(above)]])
 
 
-def _draw(weights: Logits, fraction: float) -> int:
-    """A running sum is slow, so find the block first, and then the index within it."""
-    start = 0
-    if len(weights) > 4 * _BLOCK:
-        blocks = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))
-        block, fraction = _locate(blocks, fraction)
-        start = block * _BLOCK
-        weights = weights[start : start + _BLOCK]
-    return start + _locate(weights, fraction)[0]
+def _column_weights(tokens: Tokens | None, weights: Logits) -> NDArray[np.floating]:
+    if tokens is not None:
+        return np.asarray(np.bincount(tokens % _COLUMNS, weights, _COLUMNS), np.float64)
+    whole = len(weights) - len(weights) % _COLUMNS
+    totals: Logits = weights[:whole].reshape(-1, _COLUMNS).sum(axis=0)
+    totals[: len(weights) - whole] += weights[whole:]
+    return totals
 
 
-def _locate(weights: Logits, fraction: float) -> tuple[int, float]:
-    """The index that lies `fraction` of the way through the weights, and how far into it."""
-    running = weights.cumsum(dtype=np.float64)
-    target = min(fraction, 1 - 1e-12) * running[-1]
-    index = int(running.searchsorted(target, side="right"))
-    before = running[index - 1] if index else 0.0
-    return index, float((target - before) / (running[index] - before))
+def _draw_in_column(tokens: Tokens | None, weights: Logits, column: int, fraction: float) -> int:
+    """Return the token that lies `fraction` of the way through a column's weights."""
+    if tokens is None:
+        indexes = np.arange(column, len(weights), _COLUMNS)
+    else:
+        indexes = np.flatnonzero(tokens % _COLUMNS == column)
+    running = weights[indexes].cumsum(dtype=np.float64)
+    index = indexes[running.searchsorted(fraction * running[-1], side="right")]
+    return int(index if tokens is None else tokens[index])
+
+
+def _best_two(scores: NDArray[np.floating]) -> tuple[float, float]:
+    """Return the two highest scores. The highest is overwritten."""
+    best = scores.argmax()
+    highest, scores[best] = float(scores[best]), -np.inf
+    return highest, float(scores[scores.argmax()])
 
 
 def log_probabilities(logits: Logits) -> Logits:

@@ -38,6 +38,7 @@ def _state(model: Served) -> Json:
         "model": model.name,
         "device": model.backend.info.device,
         "kernels": model.backend.info.kernels,
+        "draft_model": model.backend.info.draft_model,
         **model.backend.info.repeatability,
         "base": model.backend.info.base,
         **asdict(model.backend.stats()),

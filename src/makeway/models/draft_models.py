@@ -1,0 +1,80 @@
+"""Find the draft model for a chat model: the one that the user named, or a suitable one nearby."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from makeway.errors import MakewayError, ModelError
+from makeway.models import gguf_files, library
+from makeway.models.footprint import Footprint
+from makeway.models.header import Header, read_header
+from makeway.models.resolve import resolve
+from makeway.models.starter import folders_or_default, model_or_starter
+from makeway.protocol.settings import EngineSettings
+
+_LARGEST_SHARE, _BEST_SHARE = 1 / 5, 1 / 10
+"""These are shares of the chat model's weights. A step's time follows the weights' size."""
+
+
+@dataclass(frozen=True)
+class DraftModel:
+    name: str
+    path: Path
+    footprint: Footprint
+
+
+def draft_model_for(
+    name: str, path: Path, settings: EngineSettings, folders: Sequence[Path]
+) -> DraftModel | None:
+    """Only a draft model that the user named is ever downloaded."""
+    if settings.draft == "off":
+        return None
+    header = read_header(path)
+    if settings.named_draft_model:
+        named = model_or_starter(settings.named_draft_model, folders=folders)
+        return _checked(named.label, resolve(named), name, header)
+    if header.kind != "chat":
+        return None
+    weights = sum(tensor.size for tensor in header.tensors.values())
+    for candidate, file in _small_models(path, weights, folders):
+        with suppress(MakewayError):
+            draft_model = _checked(candidate, gguf_files.check(file), name, header)
+            if draft_model.footprint.weights <= _LARGEST_SHARE * weights:  # It may have parts.
+                return draft_model
+    return None
+
+
+def _checked(name: str, path: Path, chat_name: str, chat: Header) -> DraftModel:
+    header = read_header(path)
+    if other := header.other_purpose:
+        raise ModelError(f"The draft model {name} is {other}.")
+    for each, kind in ((name, header.kind), (chat_name, chat.kind)):
+        if kind != "chat":
+            raise ModelError(f"Drafts need two chat models, and {each} writes no text.")
+    if not header.shares_vocabulary(chat):
+        raise ModelError(
+            f"{name} can't draft for {chat_name}, because their vocabularies differ. "
+            "Name a smaller model of the same family, or use --draft auto."
+        )
+    return DraftModel(name, path, Footprint.of(header))
+
+
+def _small_models(path: Path, weights: int, folders: Sequence[Path]) -> list[tuple[str, Path]]:
+    """Return names and files, with the size that drafts best first."""
+    rated = []
+    for name, file in _models_nearby(path, folders):
+        with suppress(OSError):
+            if 0 < (share := file.stat().st_size / weights) <= _LARGEST_SHARE:
+                rated.append((abs(math.log(share / _BEST_SHARE)), name, file))
+    return [(name, file) for _, name, file in sorted(rated, key=lambda each: each[0])]
+
+
+def _models_nearby(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+    """Yield the library's models and then the chat model's neighbours, as far as they list."""
+    with suppress(MakewayError):
+        yield from ((each.name, each.path) for each in library.entries(folders_or_default(folders)))
+    with suppress(OSError):
+        beside = [file for file in sorted(path.parent.iterdir()) if gguf_files.is_model(file.name)]
+        yield from ((gguf_files.stem(file.name), file) for file in beside)
