@@ -21,12 +21,10 @@ std::vector<const Isa*> detect() { return {&avx512_vnni, &avx512, &avx_vnni}; }
 
 #elif defined(__x86_64__)
 
-#ifdef MAKEWAY_HAS_AVX_VNNI
 bool has_avx_vnni() {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
 }
-#endif
 
 std::vector<const Isa*> detect() {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {};
@@ -64,6 +62,15 @@ const Isa* const* supported_isas() {
         return found;
     }();
     return isas.data();
+}
+
+// Zen 5, the first of AMD's CPUs with AVX-VNNI, reads one stream a tenth faster than two.
+int memory_streams() {
+#if defined(__x86_64__) && !defined(MAKEWAY_EMULATE)
+    static const bool is_zen_5 = __builtin_cpu_is("amd") && has_avx_vnni();
+    if (is_zen_5) return 1;
+#endif
+    return kMostStreams;
 }
 
 }  // namespace makeway

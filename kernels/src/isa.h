@@ -38,7 +38,7 @@ struct InputLayout {
 constexpr InputLayout kInputLayouts[kInputForms] = {{kNarrowColumns, sizeof(NarrowInput)},
                                                     {kWideColumns, sizeof(WideInput)}};
 
-// A CPU fetches several streams of memory faster than one, so panels are read side by side.
+// Most CPUs fetch several streams of memory faster than one, so panels are read side by side.
 constexpr int kMostStreams = 2;
 
 // Some panels times a stripe of tokens.
@@ -82,7 +82,7 @@ struct FloatTask {
 // heads. `width` is a multiple of kMostLanes. Strides count floats, and `out` has no gaps.
 struct RowOp {
     // A rotation's `b` has cosines and sines, where `a` has the first and second of each pair.
-    enum Kind { kAdd, kMultiply, kScale, kNorm, kSwiglu, kRotatePairs, kRotateHalves } kind;
+    enum Kind { kAdd, kMultiply, kScale, kNorm, kSwiglu, kRotatePairs, kRotateHalves, kGeglu } kind;
     int rows, runs, width;
     // The scale, or the norm's epsilon.
     float constant;
@@ -216,5 +216,8 @@ struct Isa {
 
 // Those that this CPU can run, best first, and then null.
 const Isa* const* supported_isas();
+
+// Returns the number of panels that this CPU reads fastest side by side.
+int memory_streams();
 
 }  // namespace makeway

@@ -54,7 +54,8 @@ void Product::multiply_panel(const Matrix& weights, const uint8_t* panel, const 
 
 // A piece has 32 rows, and quantizes them itself if that is a whole block. Pieces of 256 rows would
 // be too few for many threads, so wide blocks are quantized afterwards.
-void Product::gate_input(const Matrix& gate, const Matrix& up, const Matrix& down) {
+void Product::gate_input(const Matrix& gate, const Matrix& up, RowOp::Kind activation,
+                         const Matrix& down) {
     quantize(gate.input_form()), quantize(up.input_form());
     const bool is_narrow = down.input_form() == kNarrow;
     const int blocks = gate.rows / kNarrowColumns;
@@ -74,9 +75,9 @@ void Product::gate_input(const Matrix& gate, const Matrix& up, const Matrix& dow
         alignas(64) float gates[kStripeTokens * kNarrowColumns],
             ups[kStripeTokens * kNarrowColumns];
         multiply_block(gate, gates), multiply_block(up, ups);
-        const RowOp swiglu{
-            RowOp::kSwiglu, 1, 1, part.tokens * kNarrowColumns, 0, gates, gates, ups, 0, 0, 0, 0};
-        isa_.apply(&swiglu, 1, 0, 1);
+        const RowOp gating{activation, 1, 1, part.tokens * kNarrowColumns, 0, gates, gates, ups, 0,
+                           0,          0, 0};
+        isa_.apply(&gating, 1, 0, 1);
         char* out = gated_.part<char>() + part.first_token * token_bytes;
         if (is_narrow) {
             out += part.tokens * block * sizeof(NarrowInput);
@@ -97,7 +98,7 @@ void Product::multiply(const Matrix& weights, float* out) {
     const size_t panel_bytes = width * weights.row_bytes();
     // Each thread has an equal share of neighbouring panels, which it reads in streams. A piece
     // takes one panel from each stream, and the next piece goes on from there.
-    const int streams = tokens_ > kMemoryBoundTokens ? 1 : kMostStreams, shares = pool_.size();
+    const int streams = tokens_ > kMemoryBoundTokens ? 1 : memory_streams(), shares = pool_.size();
     const int each = ceil_div(ceil_div(panels, shares), streams), pieces = shares * each;
     pool_.run(stripes() * pieces, [&](int piece, int) {
         const Stripe part = stripe(piece / pieces);

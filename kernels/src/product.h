@@ -15,9 +15,10 @@ class Product {
     // quantized when a matrix first needs them in its form, so they must stay until then.
     void set_input(const float* x, size_t stride, int tokens, int columns);
 
-    // Replaces the input with the SwiGLU of its two products, for `down` to multiply. The two
-    // products never leave the first-level cache.
-    void gate_input(const Matrix& gate, const Matrix& up, const Matrix& down);
+    // Replaces the input with the SwiGLU or GeGLU of its two products, for `down` to multiply. The
+    // two products never leave the first-level cache.
+    void gate_input(const Matrix& gate, const Matrix& up, RowOp::Kind activation,
+                    const Matrix& down);
 
     // Writes a row of `weights.rows` floats for each token.
     void multiply(const Matrix& weights, float* out);

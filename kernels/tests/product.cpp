@@ -158,6 +158,7 @@ void test_gated_input(const Isa& isa, unsigned seed) {
         pack(matrix, isa.packing, pool);
     }
     const auto& [gate, up, down] = matrices;
+    const RowOp::Kind activation = random.one_in(2) ? RowOp::kSwiglu : RowOp::kGeglu;
     std::vector<float> x(tokens * columns), gates(tokens * hidden), ups(gates);
     std::vector<float> right(tokens * rows), out(right);
     for (float& value : x) value = random.normal();
@@ -165,20 +166,10 @@ void test_gated_input(const Isa& isa, unsigned seed) {
     Product product(isa, pool);
     product.set_input(x.data(), columns, tokens, columns);
     product.multiply(gate, gates.data()), product.multiply(up, ups.data());
-    product.gate_input(gate, up, down), product.multiply(down, out.data());
-    const RowOp swiglu{RowOp::kSwiglu,
-                       1,
-                       1,
-                       tokens * hidden,
-                       0,
-                       gates.data(),
-                       gates.data(),
-                       ups.data(),
-                       0,
-                       0,
-                       0,
-                       0};
-    isa.apply(&swiglu, 1, 0, 1);
+    product.gate_input(gate, up, activation, down), product.multiply(down, out.data());
+    const RowOp gating{
+        activation, 1, 1, tokens * hidden, 0, gates.data(), gates.data(), ups.data(), 0, 0, 0, 0};
+    isa.apply(&gating, 1, 0, 1);
     product.set_input(gates.data(), hidden, tokens, hidden);
     product.multiply(down, right.data());
     CHECK(out == right, "seed %u", seed);

@@ -29,6 +29,8 @@ void reference(const RowOp& op, const float* base, std::vector<double>& memory) 
                     a[i] * b[i] / (1 + std::exp(-a[i])),
                     turned(i, i & ~1, i | 1),
                     turned(i, i % half, half + i % half),
+                    a[i] * b[i] / 2 *
+                        (1 + std::tanh(0.7978845608 * (a[i] + 0.044715 * std::pow(a[i], 3)))),
                 };
                 out.push_back(by_kind[op.kind]);
             }
@@ -57,7 +59,7 @@ void test_rows(const Isa& isa, unsigned seed) {
         };
         const int first = random.between(0, 3);
         const size_t size = runs * width, a_stride = size + random.among({0, 0, 0, 16});
-        RowOp op{RowOp::Kind((seed + count) % 7),
+        RowOp op{RowOp::Kind((seed + count) % 8),
                  random.one_in(6) ? 1 : rows,
                  runs,
                  width,
@@ -85,7 +87,7 @@ void test_rows(const Isa& isa, unsigned seed) {
     const size_t size = runs * width;
     std::vector<float> a(rows * size), b(a), together(a), alone(size);
     for (size_t i = 0; i < a.size(); i++) a[i] = random.normal(), b[i] = random.normal();
-    RowOp op{RowOp::Kind(seed % 7), rows,         runs,     width, 0.5f,
+    RowOp op{RowOp::Kind(seed % 8), rows,         runs,     width, 0.5f,
              together.data(),       a.data(),     b.data(), size,  size,
              size_t(width),         size_t(width)};
     chain.add(op), chain.finish();

@@ -47,7 +47,7 @@ enum Op : int {
     kGlu = 98,
 };
 
-enum Variant : int { kSwiglu = 2, kRopePairs = 0, kRopeHalves = 2 };
+enum Variant : int { kGeglu = 1, kSwiglu = 2, kRopePairs = 0, kRopeHalves = 2 };
 
 enum Status : int { kAllocFailed = -2, kFailed = -1, kSuccess = 0, kAborted = 1 };
 constexpr int kOutputFlag = 2, kComputeFlag = 16, kAcceleratorDevice = 3;

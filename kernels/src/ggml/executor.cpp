@@ -259,14 +259,15 @@ void Executor::multiply(const Tensor& node) {
 
 bool Executor::begins_feed_forward(size_t i, size_t end) const {
     return i + 4 <= end && kinds_[i] == kProduct && kinds_[i + 1] == kProduct &&
-           kinds_[i + 3] == kProduct && rows_of(*nodes_[i]) >= kFewestGatedTokens &&
-           is_feed_forward(*graph_, &nodes_[i]);
+           kinds_[i + 2] == kChained && kinds_[i + 3] == kProduct &&
+           rows_of(*nodes_[i]) >= kFewestGatedTokens && is_feed_forward(*graph_, &nodes_[i]);
 }
 
 void Executor::feed_forward(Tensor* const* nodes) {
     const Matrix down = packed(*nodes[3]->src[0]);
     set_input(*nodes[0]->src[1]);
-    product_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]), down);
+    product_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]),
+                        row_op_of(*nodes[2])->kind, down);
     input_ = nullptr;
     if (may_go_on()) product_.multiply(down, static_cast<float*>(nodes[3]->data));
 }

@@ -97,10 +97,9 @@ bool is_feed_forward(const Graph& graph, Tensor* const* nodes) {
     const auto is_plain = [](const Tensor& node) {
         return is_product(node) && node.src[0]->ne[2] == 1 && node.op == kMulMat;
     };
-    return glu.op == kGlu && glu.op_params[0] == kSwiglu && glu.src[0] == &gate &&
-           glu.src[1] == &up && gate.src[1] == up.src[1] && down.src[1] == &glu && is_plain(gate) &&
-           is_plain(up) && is_plain(down) && is_used_once(graph, gate) && is_used_once(graph, up) &&
-           is_used_once(graph, glu);
+    return glu.op == kGlu && glu.src[0] == &gate && glu.src[1] == &up && gate.src[1] == up.src[1] &&
+           down.src[1] == &glu && is_plain(gate) && is_plain(up) && is_plain(down) &&
+           is_used_once(graph, gate) && is_used_once(graph, up) && is_used_once(graph, glu);
 }
 
 ExpertProblem experts_of(const Tensor& node) {

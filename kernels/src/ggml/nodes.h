@@ -17,7 +17,7 @@ std::optional<Matrix> as_matrix(const Tensor& tensor);
 bool is_product(const Tensor& node);
 bool is_lookup(const Tensor& node);
 
-// Whether four nodes in a row are two products, their SwiGLU and a product of that, and nothing
+// Whether four nodes in a row are two products, their gating and a product of that, and nothing
 // else reads the first three.
 bool is_feed_forward(const Graph& graph, Tensor* const* nodes);
 

@@ -29,8 +29,10 @@ std::optional<RowOp::Kind> kind_of(const Tensor& node) {
             if (float_param(node, 1) != 0) return {};  // A bias.
             return RowOp::kScale;
         case kGlu:
-            if (node.op_params[0] != kSwiglu || !node.src[1]) return {};
-            return RowOp::kSwiglu;
+            if (!node.src[1]) return {};
+            if (node.op_params[0] == kSwiglu) return RowOp::kSwiglu;
+            if (node.op_params[0] == kGeglu) return RowOp::kGeglu;
+            return {};
         case kRope:
             if (node.op_params[kRotatedWidth] != node.ne[0] || node.src[1]->op != kNone) return {};
             if (node.ne[3] != 1) return {};

@@ -23,52 +23,60 @@ MAKEWAY_INLINE Floats sum_of_each(Floats (&rows)[kLanes]) {
 }
 
 // Takes a vector's worth of rows through one token, and returns their outputs before scaling.
-MAKEWAY_INLINE Floats advance_rows(const DeltaRuleTask& task, int token, const float* rows,
-                                   float* new_rows, Floats values) {
-    const int width = task.width;
-    const float* key = task.keys + token * task.key_stride;
-    const float* query = task.queries + token * task.query_stride;
+MAKEWAY_INLINE Floats advance_rows(const DeltaRuleTask& task, int width, int token,
+                                   const float* rows, float* new_rows, Floats values) {
+    const float* __restrict key = task.keys + token * task.key_stride;
+    const float* __restrict query = task.queries + token * task.query_stride;
     const Floats decay = two_to(splat(task.log_decays[token * task.heads] * 1.44269504f));
-    Floats sums[kLanes] = {};
-    for (int at = 0; at < width; at += kLanes) {
-        const Floats keys = load<Floats>(key + at);
-        MAKEWAY_UNROLL
-        for (int row = 0; row < kLanes; row++)
-            sums[row] = multiply_add(load<Floats>(rows + row * width + at), keys, sums[row]);
+    Floats sums[kLanes];
+    MAKEWAY_UNROLL
+    for (int row = 0; row < kLanes; row++) {
+        Floats sum = {};
+        for (int at = 0; at < width; at += kLanes)
+            sum = multiply_add(load<Floats>(rows + row * width + at), load<Floats>(key + at), sum);
+        sums[row] = sum;
     }
     float corrections[kLanes];
     const Floats errors = multiply_add(sum_of_each(sums), -decay, values);
     store(corrections, errors * task.rates[token * task.heads]);
-    Floats outputs[kLanes] = {};
-    for (int at = 0; at < width; at += kLanes) {
-        forget_loads();
-        const Floats keys = load<Floats>(key + at), queries = load<Floats>(query + at);
-        MAKEWAY_UNROLL
-        for (int row = 0; row < kLanes; row++) {
+    forget_loads();
+    _Pragma("GCC unroll 1") for (int row = 0; row < kLanes; row++) {
+        Floats sum = {};
+        for (int at = 0; at < width; at += kLanes) {
             const Floats decayed = load<Floats>(rows + row * width + at) * decay;
-            const Floats corrected = multiply_add(keys, corrections[row], decayed);
+            const Floats corrected =
+                multiply_add(load<Floats>(key + at), corrections[row], decayed);
             store(new_rows + row * width + at, corrected);
-            outputs[row] = multiply_add(corrected, queries, outputs[row]);
+            sum = multiply_add(corrected, load<Floats>(query + at), sum);
         }
+        sums[row] = sum;
     }
-    return sum_of_each(outputs);
+    return sum_of_each(sums);
 }
 
 // Rows don't depend on each other, so a few stay in the first-level cache for all the tokens.
-void delta_rule(const DeltaRuleTask& task) {
-    const int floats = kLanes * task.width;
-    const float scale = 1 / __builtin_sqrtf(task.width);
-    for (int row = 0; row < task.width; row += kLanes) {
-        const float* rows = task.state + row * task.width;
-        float* new_rows = task.new_state + row * task.width;
+MAKEWAY_INLINE void delta_rule(const DeltaRuleTask& task, int width) {
+    const int floats = kLanes * width;
+    const float scale = 1 / __builtin_sqrtf(width);
+    for (int row = 0; row < width; row += kLanes) {
+        const float* rows = task.state + row * width;
+        float* new_rows = task.new_state + row * width;
         prefetch(uintptr_t(rows + floats), floats / 16);
         if (new_rows != rows) prefetch(uintptr_t(new_rows + floats), floats / 16);
         for (int token = 0; token < task.tokens; token++, rows = new_rows) {
             const Floats values = load<Floats>(task.values + token * task.value_stride + row);
-            store(task.out + size_t(token) * task.heads * task.width + row,
-                  advance_rows(task, token, rows, new_rows, values) * scale);
+            store(task.out + size_t(token) * task.heads * width + row,
+                  advance_rows(task, width, token, rows, new_rows, values) * scale);
         }
     }
+}
+
+// Nearly all models have heads of this width, and with a constant the compiler unrolls the loops.
+constexpr int kUsualHeadWidth = 128;
+
+void delta_rule(const DeltaRuleTask& task) {
+    task.width == kUsualHeadWidth ? delta_rule(task, kUsualHeadWidth)
+                                  : delta_rule(task, task.width);
 }
 
 }  // namespace

@@ -11,6 +11,8 @@ namespace makeway {
 namespace {
 
 constexpr int kBlockWords = kWideColumns / 4;
+// With more tokens, the registers can't hold both the sums and what unpacking needs.
+constexpr int kFewWideTokens = min(kMemoryBoundTokens, kWideTileTokens / 2);
 
 // Short sums must be widened anyway, and the instruction that does so multiplies them for free.
 // Other sums are too large for that instruction, and are multiplied as floats.
@@ -187,7 +189,7 @@ MAKEWAY_INLINE void for_each_block(const ProductTask& task, Floats* totals, int 
 }
 
 // Few tokens use each weight too seldom for it to be worth a trip through memory.
-template <Type type, int kTokens = kMemoryBoundTokens>
+template <Type type, int kTokens = kFewWideTokens>
 void multiply_few_wide(const ProductTask& task, Floats* totals) {
     if constexpr (kTokens > 1) {
         if (task.tokens < kTokens) return multiply_few_wide<type, kTokens - 1>(task, totals);
@@ -226,7 +228,7 @@ template <Type type>
 void multiply_wide(const ProductTask& task) {
     Floats totals[kMostStreams * kStripeTokens * kPanelVectors];
     __builtin_memset(totals, 0, task.panel_count * task.tokens * kPanelVectors * sizeof(Floats));
-    if (task.tokens <= kMemoryBoundTokens) {
+    if (task.tokens <= kFewWideTokens) {
         multiply_few_wide<type>(task, totals);
     } else {
         multiply_many_wide<type>(task, totals);

@@ -25,9 +25,16 @@ MAKEWAY_INLINE float inverse_root_mean_square(const float* x, int width, float e
     return 1 / __builtin_sqrtf(total / width + epsilon);
 }
 
-MAKEWAY_INLINE Floats swiglu(Floats gate, Floats up) {
-    const Floats exponent = gate * -1.44269504f;
-    return exponent > 80 ? Floats{} : gate * up / (1 + two_to(exponent));
+MAKEWAY_INLINE Floats times_sigmoid(Floats factor, Floats x) {
+    const Floats exponent = x * -1.44269504f;
+    return exponent > 80 ? Floats{} : factor / (1 + two_to(exponent));
+}
+
+MAKEWAY_INLINE Floats swiglu(Floats gate, Floats up) { return times_sigmoid(gate * up, gate); }
+
+// GELU's usual approximation by a hyperbolic tangent is written here as a sigmoid.
+MAKEWAY_INLINE Floats geglu(Floats gate, Floats up) {
+    return times_sigmoid(gate * up, gate * multiply_add(gate * gate, 0.0713548163f, 1.59576912f));
 }
 
 // Each pair is a complex number, and so is each cosine and sine of `turns`.
@@ -56,6 +63,8 @@ MAKEWAY_INLINE void apply_to_run(const RowOp& op, float* out, const float* a, co
             return each_vector(width, out, a, b, [](Floats x, Floats y) { return x * y; });
         case RowOp::kSwiglu:
             return each_vector(width, out, a, b, [](Floats x, Floats y) { return swiglu(x, y); });
+        case RowOp::kGeglu:
+            return each_vector(width, out, a, b, [](Floats x, Floats y) { return geglu(x, y); });
         case RowOp::kRotatePairs:
             return each_vector(width, out, a, b, [](Floats x, Floats y) { return rotated(x, y); });
         case RowOp::kRotateHalves:
