@@ -10,6 +10,8 @@ _PEOPLE = ["a baker", "the pilot", "my neighbour", "an engineer", "the mayor", "
 _DEEDS = ["repaired", "painted", "sold", "measured", "borrowed", "described", "lost", "found"]
 _THINGS = ["an old bridge", "the red boat", "a wooden clock", "two lamps", "the garden gate"]
 _TIMES = ["before dawn", "last winter", "during the storm", "on market day", "after the war"]
+_STRIDE = 17
+"""A round takes up to 16 of a file's prompts. With a prime, rounds seldom begin with the same."""
 _PASSAGES = sorted(
     {
         " ".join(words)
@@ -23,7 +25,7 @@ _PASSAGES = sorted(
 class Prompts:
     def __init__(self, seed: int, file: Path | None) -> None:
         self._seed, self.random = seed, random.Random(seed)
-        self._own = islice(cycle(_read(file)), 16 * seed, None) if file else None
+        self._own = islice(cycle(_read(file)), _STRIDE * seed, None) if file else None
 
     def fork(self) -> "Prompts":
         """A generator of its own, for another thread."""

@@ -11,7 +11,7 @@ constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
 constexpr int kTileTokens = MAKEWAY_VNNI ? 6 : 4;
 constexpr int kAlongTokens = 0;
-constexpr int kWideTileTokens = 4;
+constexpr int kWideTileTokens = 4, kFewWideTokens = 2;
 constexpr int kTileSums = 12;
 
 MAKEWAY_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

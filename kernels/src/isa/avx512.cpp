@@ -11,7 +11,7 @@ constexpr bool kShortSums = !MAKEWAY_VNNI;
 constexpr int kCodeBias = 128;
 constexpr int kTileTokens = MAKEWAY_VNNI ? 8 : 4;
 constexpr int kAlongTokens = MAKEWAY_VNNI ? 6 : 0;
-constexpr int kWideTileTokens = 6;
+constexpr int kWideTileTokens = 6, kFewWideTokens = MAKEWAY_VNNI ? 6 : 3;
 constexpr int kTileSums = 24;
 
 MAKEWAY_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

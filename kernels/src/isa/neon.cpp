@@ -11,7 +11,7 @@ constexpr bool kShortSums = false;
 constexpr int kCodeBias = 0;
 constexpr int kTileTokens = 4;
 constexpr int kAlongTokens = 0;
-constexpr int kWideTileTokens = 4;
+constexpr int kWideTileTokens = 4, kFewWideTokens = 3;
 constexpr int kTileSums = 20;
 
 MAKEWAY_INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

@@ -11,8 +11,6 @@ namespace makeway {
 namespace {
 
 constexpr int kBlockWords = kWideColumns / 4;
-// With more tokens, the registers can't hold both the sums and what unpacking needs.
-constexpr int kFewWideTokens = min(kMemoryBoundTokens, kWideTileTokens / 2);
 
 // Short sums must be widened anyway, and the instruction that does so multiplies them for free.
 // Other sums are too large for that instruction, and are multiplied as floats.
