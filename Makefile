@@ -8,7 +8,7 @@ ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
 .PHONY: test-agents test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-extract bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
-.PHONY: bench-limits bench-start bench-openvino
+.PHONY: bench-limits bench-drafts bench-start bench-openvino
 
 # Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
 serve: LLAMA = --prebuilt
@@ -89,6 +89,9 @@ bench-profile: $(VENV)/installed-dev
 
 bench-limits: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.limits $(ARGS)
+
+bench-drafts: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.drafts $(ARGS)
 
 bench-start: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.start $(ARGS)

@@ -86,6 +86,7 @@ WORKLOADS = {
         lower_is_better=True,
         shows_defaults=True,
     ),
+    "first-token-beside-batch": Workload(workloads.first_token_beside_batch, 1, 8192, ()),
     "batch-beside-chats": Workload(
         workloads.batch_beside_chats, 3, 10240, ("", "-np 20 -no-kvu"), shows_defaults=True
     ),

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from difflib import SequenceMatcher
@@ -70,10 +70,16 @@ def copying(server: Server, prompts: Prompts) -> Figures:
     return {"tokens/s": answer.speed, "words copied, %": 100 * copied}
 
 
+def complete(
+    server: Server, prompts: Prompts, length: int, tokens: int, **fields: object
+) -> Answer:
+    """Random token ids give a prompt of an exact length, which shares nothing with another."""
+    prompt = [prompts.random.randrange(300, 9000) for _ in range(length)]
+    return server.stream("/v1/completions", {"prompt": prompt, "max_tokens": tokens, **fields})
+
+
 def long_prompt(server: Server, prompts: Prompts) -> Figures:
-    """Token ids, so that there are exactly 512. They share nothing with an earlier prompt."""
-    tokens = [prompts.random.randrange(300, 9000) for _ in range(512)]
-    answer = server.stream("/v1/completions", {"prompt": tokens, "max_tokens": 1})
+    answer = complete(server, prompts, 512, 1)
     return {"tokens/s": answer.prompt_tokens / (time.perf_counter() - answer.sent)}
 
 
@@ -142,14 +148,19 @@ def batch_row(server: Server, prompts: Prompts, client: int) -> Answer:
 
 
 @contextmanager
-def flood(server: Server, prompts: Prompts, size: int = 16) -> Iterator[None]:
+def flood(
+    server: Server,
+    prompts: Prompts,
+    size: int = 16,
+    row: Callable[[Server, Prompts, int], Answer] = batch_row,
+) -> Iterator[None]:
     """Clients, each of which sends its next row as soon as it has an answer."""
     over = threading.Event()
 
     def client(own: Prompts, number: int) -> None:
         for _ in range(1000):
             try:
-                batch_row(server, own, number)
+                row(server, own, number)
             except (OSError, HTTPException):
                 if not over.is_set():
                     raise
@@ -195,6 +206,31 @@ def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
         "longest gap, ms": 1000 * max((answer.longest_gap for answer in busy), default=0),
         "chats answered": len(busy),
         "chats given up": given_up,
+    }
+
+
+def first_token_beside_batch(server: Server, prompts: Prompts) -> Figures:
+    """A chat's prompt is short here, so that its own time doesn't hide the wait."""
+
+    def first_tokens(count: int) -> list[float]:
+        waits = []
+        for _ in range(count):
+            time.sleep(prompts.random.uniform(0.5, 2.5))
+            waits.append(1000 * complete(server, prompts, 8, 2, ignore_eos=True).first_token)
+        return waits
+
+    def row(server: Server, own: Prompts, _: int) -> Answer:
+        return complete(server, own, 32, 32, ignore_eos=True, service_tier="flex")
+
+    idle = first_tokens(10)
+    with flood(server, prompts, row=row):
+        busy = first_tokens(30)
+    idle += first_tokens(10)
+    return {
+        "median first token, ms": median(busy),
+        "median first token when idle, ms": median(idle),
+        FIRST_TOKEN_BUSY: float(np.percentile(busy, 95)),
+        FIRST_TOKEN_IDLE: float(np.percentile(idle, 95)),
     }
 
 

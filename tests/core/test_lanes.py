@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from makeway.core.plan import StepTimes
+from makeway.core.plan import Save, StepTimes
 from tests.support.scripted import CACHING, KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost
 from tests.support.simulation import Simulation
 
@@ -188,3 +188,20 @@ def test_a_long_batch_prompt_does_not_stall_the_short_rows_behind_it(kind):
     assert 0 < long.computed < 4000
     simulation.run()
     assert long.output.count == 2
+
+
+def test_a_chat_never_waits_for_many_large_states_to_be_saved():
+    capabilities = replace(KINDS["recurrent with backups"], slots=24, state_bytes=50 * 2**20)
+    simulation = Simulation(ScriptedRunner(capabilities))
+    for number in range(23):
+        simulation.add([number] * 8, 2)
+        simulation.run()
+    rows = [simulation.add([100 + number] * 30, 40, "batch") for number in range(16)]
+    while not all(row.output.count for row in rows):
+        simulation.step()
+        assert sum(isinstance(move, Save) for move in simulation.plan.moves) <= 1
+    simulation.step()
+    simulation.step()
+    saves, chat = simulation.moves["Save"], simulation.add([200] * 20, 2, checkpoints=[10])
+    simulation.run(until=lambda: chat.output.count)
+    assert simulation.moves["Save"] == saves > 15

@@ -23,6 +23,7 @@ from makeway.llama.runner import LlamaRunner
 from makeway.llama.vocabulary import Vocabulary
 from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
+from tests.support.architectures import generated
 from tests.support.processes import serving
 from tests.support.tiny import VOCABULARY, write_gguf
 
@@ -102,6 +103,19 @@ def test_every_type_runs_whole_on_our_kernels(quant, instruction_set, tmp_path):
 def test_sliding_windows_and_hybrids(architecture, tmp_path):
     path = quantized(tmp_path, "Q4_K_M", architecture)
     assert {"products", "attention"} <= compare(path, kernels.best())
+
+
+@pytest.mark.parametrize("instruction_set", kernels.instruction_sets())
+@pytest.mark.parametrize("name", ["qwen35-dense", "mamba2-dense"])
+def test_recurrent_layers_give_llama_cpps_logits(name, instruction_set, tmp_path, monkeypatch):
+    path = generated(name, tmp_path)
+    spans = [span for plan in STEPS for span in plan.spans]
+    for span in spans:
+        monkeypatch.setattr(span, "tokens", [token % 128 for token in span.tokens])
+    with profiled(instruction_set) as seconds:
+        ours = logits(path, instruction_set)
+    theirs = logits(path, None, threads=1)
+    assert np.std(ours - theirs) < 1e-3 * np.std(theirs) and seconds["recurrence"]
 
 
 @pytest.mark.parametrize("quant", ["F16", "BF16"])

@@ -52,7 +52,7 @@ def tiny(folder, quant, architecture="llama", **options):
 
 
 @pytest.mark.parametrize("isa", kernels.instruction_sets())
-@pytest.mark.parametrize(("seed", "quant"), list(enumerate(["Q8_0", "Q4_K_M", "F16"])))
+@pytest.mark.parametrize(("seed", "quant"), list(enumerate(["Q8_0", "Q4_K_M", "F16", "Q2_K"])))
 def test_every_instruction_set(isa, seed, quant, tmp_path):
     assert rows_that_differ(tiny(tmp_path, quant), seed, isa=isa) == 0
 
@@ -72,6 +72,18 @@ def test_a_sliding_window(pool, tmp_path):
 @pytest.mark.parametrize("quant", ["IQ4_XS", "MXFP4_MOE", "BF16"])
 def test_experts(quant, tmp_path):
     assert rows_that_differ(tiny(tmp_path, quant, experts=6, used_experts=2), 5) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_short_convolution(seed, tmp_path):
+    assert rows_that_differ(tiny(tmp_path, "Q4_K_M", "lfm2"), seed) == 0
+
+
+@pytest.mark.parametrize("isa", kernels.instruction_sets())
+@pytest.mark.parametrize("name", ["qwen35-dense", "granitehybrid-dense"])
+def test_recurrent_layers(name, isa, tmp_path):
+    path = architectures.generated(name, tmp_path)
+    assert rows_that_differ(path, len(isa), isa=isa, vocabulary=architectures.VOCABULARY) == 0
 
 
 def test_adapters(tmp_path):

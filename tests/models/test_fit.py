@@ -157,3 +157,12 @@ def test_the_command_prints_the_plan(real_model):
     plan = json.loads(makeway("fit", real_model, "--kv-tokens", 4096, "--json").stdout)
     assert (plan["ctx"], plan["device"], plan["kv_pool"]) == (4096, "cpu", 4096 * 30 * 768)
     assert "143 MB, read" in makeway("fit", real_model).stdout
+
+
+def test_a_recurrent_model_gets_backups_where_they_cost_no_context():
+    hybrid = replace(SEVEN_B, layers=[Layer(10**8, 4096, 2 * 10**6)] * 32)
+    roomy = fit(hybrid, DEFAULTS, 64 * GB, kernels="avx2")
+    tight = fit(hybrid, DEFAULTS, int(roomy.total / 0.85) - GB // 2, kernels="avx2")
+    assert (roomy.backups, tight.backups, tight.ctx) == (16, 0, roomy.ctx)
+    assert roomy.kv_pool - tight.kv_pool == 15 * hybrid.state_bytes
+    assert fit(hybrid, DEFAULTS, 64 * GB).backups == 0

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from makeway.machine import available_memory
+from makeway.models.draft_models import with_draft_model
 from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
@@ -53,6 +54,6 @@ def open_backend(
     else:
         from makeway.engine.local import LocalBackend
 
-        file = ModelFile(name, resolve(model), settings).with_draft_model()
+        file = with_draft_model(ModelFile(name, resolve(model), settings))
         with closing(LocalBackend(file, available_memory())) as local:
             yield local

@@ -22,12 +22,13 @@ def fit(
     settings = engine_settings(engine_flags)
     from makeway.engine.local import fit_here
     from makeway.machine import available_memory, readable_size
+    from makeway.models.draft_models import with_draft_model
     from makeway.models.fit import LLAMA_CPP
     from makeway.models.model_file import ModelFile
     from makeway.models.resolve import resolve
 
     name = model_or_starter(model)
-    file = ModelFile(name.label, resolve(name), settings).with_draft_model()
+    file = with_draft_model(ModelFile(name.label, resolve(name), settings))
     plan = fit_here(file, available_memory())
     draft_model = file.draft_model.name if file.draft_model and plan.draft else None
     for warning in plan.warnings:

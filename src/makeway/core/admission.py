@@ -13,6 +13,12 @@ from makeway.protocol.request import LANES, Lane
 
 HEADROOM = 16
 """Free cells that each sequence needs to be admitted. Without them it would be parked at once."""
+_SLOW_SAVE_BYTES = 8 * 2**20
+"""Saving so much takes several milliseconds."""
+_SLOTS_FOR_A_CHAT = 3
+"""A chat takes a slot and a snapshot, and another slot is always kept free."""
+_LEAST_CACHED = 2
+"""These slots stay, since they are likely to hold the prefixes that the job's rows share."""
 
 Queues = dict[Lane, list[Sequence]]
 by_arrival = attrgetter("arrival")
@@ -71,6 +77,8 @@ class Admission:
             if sequence.started:
                 return sequence
             sequence.cached_tokens = hit.length
+            if lane == "batch" and self.kv.bytes_to_save >= _SLOW_SAVE_BYTES:
+                break  # Moves can't be aborted, so a chat would wait for all of them.
         return None
 
     def make_room(self, extra_cells: int = 0) -> None:
@@ -83,6 +91,16 @@ class Admission:
                 return
             if not kv.evict(keep_chats=self.has_work("batch")):
                 self._park(residents[-1])
+
+    def free_slot_for_chat(self) -> None:
+        """Evict now what the next chat would otherwise wait for, since saving a state is slow."""
+        is_slow = self._capabilities.state_bytes >= _SLOW_SAVE_BYTES
+        if (
+            is_slow
+            and len(self.kv.free_slots) < _SLOTS_FOR_A_CHAT
+            and self.kv.cached_slots > _LEAST_CACHED
+        ):
+            self.kv.evict(keep_chats=True, for_slot=True)
 
     def spare_cells(self, wanted: int) -> int:
         """Up to `wanted` cells that no running sequence needs. Only cache is evicted."""

@@ -144,6 +144,8 @@ class GenerationScheduler(Scheduler):
         chats = self._running["interactive"]
         self._images.note_rows(self._running["batch"])
         if not chats:
+            if self._has_work("batch"):
+                self._admission.free_slot_for_chat()
             is_turn = short or self._lanes.turn_is_owed
             size = self._budget.turn if is_turn else self._budget.batch_step
             return self._batch_step(size(self._batch_depth()), may_overrun=not short)

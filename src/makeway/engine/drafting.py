@@ -42,7 +42,7 @@ def load_draft_model(file: ModelFile, fit: Fit) -> LoadedDraftModel | None:
     return LoadedDraftModel(name, model)
 
 
-def with_draft_model(
+def drafting_runner(
     create_runner: Callable[[], LlamaRunner], draft_model: Model, threads: int
 ) -> Runner:
     with ExitStack() as on_failure:

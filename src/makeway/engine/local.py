@@ -17,7 +17,7 @@ from makeway.core.generation import GenerationScheduler
 from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
-from makeway.engine.drafting import load_draft_model, with_draft_model
+from makeway.engine.drafting import drafting_runner, load_draft_model
 from makeway.engine.loop import Action, EngineLoop
 from makeway.errors import ClosedError, ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
@@ -198,7 +198,7 @@ def _writing_parts(
         projector=projector,
     )
     return (
-        partial(with_draft_model, create_runner, draft_model, fit.threads)
+        partial(drafting_runner, create_runner, draft_model, fit.threads)
         if draft_model
         else create_runner,
         lambda capabilities: GenerationScheduler(

@@ -3,44 +3,43 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
 from pathlib import Path
 
 from makeway.errors import MakewayError, ModelError
 from makeway.models import gguf_files, library
 from makeway.models.footprint import Footprint
 from makeway.models.header import Header, read_header
+from makeway.models.model_file import DraftModel, ModelFile
 from makeway.models.resolve import resolve
 from makeway.models.starter import folders_or_default, model_or_starter
-from makeway.protocol.settings import EngineSettings
 
 _LARGEST_SHARE, _BEST_SHARE = 1 / 5, 1 / 10
 """These are shares of the chat model's weights. A step's time follows the weights' size."""
 
 
-@dataclass(frozen=True)
-class DraftModel:
-    name: str
-    path: Path
-    footprint: Footprint
+def with_draft_model(file: ModelFile, folders: Sequence[Path] = ()) -> ModelFile:
+    """Return a copy that has the draft model which its settings ask for, if there is any.
+
+    Only a draft model that the user named is ever downloaded.
+    """
+    file = copy(file)
+    if file.settings.named_draft_model:
+        named = model_or_starter(file.settings.named_draft_model, folders=folders)
+        file.draft_model = _checked(named.label, resolve(named), file.name, read_header(file.path))
+    elif file.settings.draft == "auto" and file.footprint.kind == "chat":
+        file.draft_model = _best_nearby(file, folders)
+    return file
 
 
-def draft_model_for(
-    name: str, path: Path, settings: EngineSettings, folders: Sequence[Path]
-) -> DraftModel | None:
-    """Only a draft model that the user named is ever downloaded."""
-    if settings.draft == "off":
+def _best_nearby(file: ModelFile, folders: Sequence[Path]) -> DraftModel | None:
+    weights = file.footprint.weights
+    if not (candidates := _small_models(file.path, weights, folders)):
         return None
-    header = read_header(path)
-    if settings.named_draft_model:
-        named = model_or_starter(settings.named_draft_model, folders=folders)
-        return _checked(named.label, resolve(named), name, header)
-    if header.kind != "chat":
-        return None
-    weights = sum(tensor.size for tensor in header.tensors.values())
-    for candidate, file in _small_models(path, weights, folders):
+    header = read_header(file.path)
+    for name, path in candidates:
         with suppress(MakewayError):
-            draft_model = _checked(candidate, gguf_files.check(file), name, header)
+            draft_model = _checked(name, gguf_files.check(path), file.name, header)
             if draft_model.footprint.weights <= _LARGEST_SHARE * weights:  # It may have parts.
                 return draft_model
     return None

@@ -131,7 +131,8 @@ class Cache:
         window = self.model.window * sequences // copies + STEP_TOKENS
         unkept = max(0, pool - -(-window // 256) * 256) * self.small_window
         cells = sum(pool * each.token_bytes - unkept * each.window_bytes for each in layers)
-        states = sequences + max(1, self.backups)  # One backup is kept for undoing drafts.
+        # Wherever states can be shared, one backup is kept for undoing drafts.
+        states = sequences + max(self.backups, not self.small_window)
         return int(self.share * copies * cells) + states * sum(n.state_bytes for n in layers)
 
     def largest_pool(self, size: float) -> int:

@@ -1,15 +1,12 @@
 """Read what can be known of a model before it is loaded."""
 
-from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple
 
 from makeway.errors import ModelError
 from makeway.machine import Gpu
 from makeway.models.companions import adapter_of, projector_of
-from makeway.models.draft_models import DraftModel, draft_model_for
 from makeway.models.file_watch import stamps_of
 from makeway.models.fit import LLAMA_CPP, Fit, fit, fit_with_draft_model
 from makeway.models.footprint import Footprint
@@ -18,6 +15,12 @@ from makeway.models.repeatability import obstacle_in_files, obstacle_on_machine
 from makeway.models.weights import version_of
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.settings import EngineSettings
+
+
+class DraftModel(NamedTuple):
+    name: str
+    path: Path
+    footprint: Footprint
 
 
 class ModelFile:
@@ -43,12 +46,7 @@ class ModelFile:
         rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"
         self._fingerprint = fingerprint(path, f"{self.template}{rounding}")
         self.draft_model: DraftModel | None = None
-
-    def with_draft_model(self, folders: Sequence[Path] = ()) -> Self:
-        """Return a copy that has the draft model which the settings ask for, if there is any."""
-        file = copy(self)
-        file.draft_model = draft_model_for(self.name, self.path, self.settings, folders)
-        return file
+        """`with_draft_model` sets this, since the search reads other models' files."""
 
     def fit(self, free: int, gpu: Gpu | None = None, kernels: str | None = None) -> Fit:
         if self.draft_model:

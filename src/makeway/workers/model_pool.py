@@ -14,6 +14,7 @@ from pathlib import Path
 
 from makeway import machine
 from makeway.errors import MakewayError
+from makeway.models.draft_models import with_draft_model
 from makeway.models.fit import USABLE, Fit
 from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
@@ -112,7 +113,7 @@ class ModelPool:
             model.close()
 
     def _start(self, model: Supervisor[ChildWorker], file: ModelFile) -> ChildWorker:
-        alone, file = file, file.with_draft_model(self._folders)
+        alone, file = file, with_draft_model(file, self._folders)
         # Other models make room only for a draft model that the user named.
         needed = file if file.settings.named_draft_model else alone
         with self._making_room:

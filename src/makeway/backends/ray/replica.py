@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import ray
 
 from makeway import machine
+from makeway.models.draft_models import with_draft_model
 from makeway.models.model_file import ModelFile
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
@@ -92,7 +93,7 @@ class NodeOpener:
             1, int(min(self.cpus, share * machine.usable_cores()))
         )
         settings = replace(self.settings, threads=threads)
-        file = ModelFile(self.name, resolve(self.model), settings, self.template).with_draft_model()
+        file = with_draft_model(ModelFile(self.name, resolve(self.model), settings, self.template))
         backend = open_local(file, int(share * machine.available_memory()), flush)
         if self.is_far:
             info = backend.info

@@ -4,7 +4,7 @@ The draft model's steps are paid from a credit. The credit grows by the time tha
 really saved, and by a small share of the chats' own time.
 """
 
-_SHARE = 0.015
+_SHARE = 0.01
 _FIRST_STEPS, _MOST_STEPS = 10, 40
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from makeway.core.cache_key import CacheKey, common_prefix
 from makeway.core.kv.host import HostCache
 from makeway.core.kv.pool import KVPool
-from makeway.core.plan import Capabilities, Copy, Cut, Load, Move
+from makeway.core.plan import Capabilities, Copy, Cut, Load, Move, Save
 from makeway.core.sequence import NO_SLOT, Saved, Sequence
 from makeway.protocol.request import Lane
 
@@ -56,6 +56,16 @@ class KVCacheManager:
         self._keys: dict[int, CacheKey] = {}
         self._cache: dict[int, Lane] = {}
         """Slots that no request owns, least recently used first."""
+
+    @property
+    def cached_slots(self) -> int:
+        return len(self._cache)
+
+    @property
+    def bytes_to_save(self) -> int:
+        """The moves that are yet to run will copy this much to host memory."""
+        saves = (move for move in self.moves if isinstance(move, Save))
+        return sum(self._capabilities.saved_bytes(save.end - save.start) for save in saves)
 
     def take_moves(self) -> list[Move]:
         moves = self.moves[:]
@@ -148,11 +158,12 @@ class KVCacheManager:
                 return True
         return self.host.export_saved(key.prefix(end), start)
 
-    def evict(self, *, keep_chats: bool) -> bool:
+    def evict(self, *, keep_chats: bool, for_slot: bool = False) -> bool:
         """Drop the oldest cached slot that stands in the way. Returns whether there was one."""
         owned = [slot for slot in self._keys if slot not in self._cache]
+        for_slot = for_slot or not self.free_slots
         for slot, lane in self._cache.items():
-            if not self.free_slots or self.pool.overlap(slot, owned) < self.pool.length[slot]:
+            if for_slot or self.pool.overlap(slot, owned) < self.pool.length[slot]:
                 is_dear = keep_chats or self._own_cells(slot) >= _LONG_CHAT
                 if is_dear and lane == "interactive" and (saved := self._save(slot)):
                     self.host.keep(saved)
