@@ -23,11 +23,15 @@ struct NarrowInput {
     int32_t half_start[2], start;
 };
 
-// 256 columns of one token, quantized: a value is `scale * code`.
+// 256 columns of one token, quantized: a value is `scale * share * code`. Each part of 32 columns
+// has a share of its own, or else one large value would leave too few bits for all the others.
 struct WideInput {
+    static constexpr int kParts = kWideColumns / kNarrowColumns, kSumFactor = 8;
     int8_t codes[kWideColumns];
-    // These are the sums of each 16 codes, and of each 32.
-    int16_t sums_of_16[kWideColumns / 16], sums_of_32[kWideColumns / 32];
+    // These are the sums of each 16 codes and of each 32, times their share and kSumFactor.
+    int16_t sums_of_16[2 * kParts], sums_of_32[kParts];
+    // A share is at most 1. With 32-bit sums it is a power of two, and is kept times kRounder.
+    float shares[kParts];
     float scale;
 };
 

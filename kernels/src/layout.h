@@ -27,8 +27,8 @@ enum Type {
     kTypes
 };
 
-// A product's input is rounded in blocks that each have one scale. The K-quants take wide blocks,
-// and every other type takes narrow blocks.
+// A product's input is rounded in blocks. The K-quants take wide blocks, and every other type takes
+// narrow blocks.
 enum InputForm { kNarrow, kWide, kInputForms };
 
 // One block of one row, as a GGUF file has it.

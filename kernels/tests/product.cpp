@@ -39,7 +39,16 @@ void fill_block(Random& random, float* x) {
     }
 }
 
-// What a token's values are once they are quantized.
+float unit_of(const NarrowInput& input, int) { return input.scale; }
+
+// The largest share is 1, whatever factor the instruction set keeps the shares with.
+float unit_of(const WideInput& input, int part) {
+    const float largest = std::ranges::max(input.shares);
+    return input.scale * (input.shares[part] / largest);
+}
+
+// Returns what a token's values are once they are quantized. A large value may coarsen only the 32
+// columns that it lies in.
 template <typename Input, InputForm form>
 std::vector<double> quantized(const Isa& isa, const float* x, int columns, unsigned seed) {
     constexpr int kColumns = kInputLayouts[form].columns;
@@ -47,15 +56,28 @@ std::vector<double> quantized(const Isa& isa, const float* x, int columns, unsig
     isa.quantize[form](x, 0, 1, int(inputs.size()), inputs.data(), 1);
     std::vector<double> values;
     for (const Input& input : inputs) {
-        float top = 0;
-        for (int i = 0; i < kColumns; i++, x++) {
-            values.push_back(double(input.scale) * input.codes[i]);
-            CHECK(std::abs(values.back() - *x) <= 0.501 * input.scale, "seed %u", seed);
-            top = std::max(top, std::abs(*x));
+        for (int first = 0; first < kColumns; first += kNarrowColumns) {
+            const float unit = unit_of(input, first / kNarrowColumns);
+            float top = 0;
+            for (int i = first; i < first + kNarrowColumns; i++, x++) {
+                values.push_back(double(unit) * input.codes[i]);
+                CHECK(std::abs(values.back() - *x) <= 0.501 * unit, "seed %u", seed);
+                top = std::max(top, std::abs(*x));
+            }
+            CHECK(!top || unit <= top / (form == kWide ? 63 : 31), "seed %u: too coarse", seed);
         }
-        CHECK(input.scale <= top / (form == kWide ? 126 : 31), "seed %u: too coarse", seed);
     }
     return values;
+}
+
+// A wide input's sums are rounded to 16 bits, which moves each offset's term by half a step.
+double error_of_sums(const float* x, int columns) {
+    double error = 0;
+    for (int first = 0; first < columns; first += kWideColumns) {
+        const auto [least, most] = std::minmax_element(x + first, x + first + kWideColumns);
+        error += 16 * 0.5 * std::max(-*least, *most) / 127 / WideInput::kSumFactor;
+    }
+    return error;
 }
 
 }  // namespace
@@ -113,10 +135,13 @@ void test_product(const Isa& isa, unsigned seed) {
         const std::vector<double> values = round(isa, &x[t * stride], columns, seed);
         double size = 0;
         for (const double value : values) size += std::abs(value) * largest;
+        const bool is_wide = matrix.input_form() == kWide;
+        const double allowed =
+            1e-6 * size + (is_wide ? largest * error_of_sums(&x[t * stride], columns) : 0);
         for (int r = 0; r < rows; r++) {
             double right = 0;
             for (int c = 0; c < columns; c++) right += weights[r * columns + c] * values[c];
-            CHECK(std::abs(out[t * rows + r] - right) <= 1e-6 * size,
+            CHECK(std::abs(out[t * rows + r] - right) <= allowed,
                   "seed %u, %s, token %d, row %d: %g, not %g", seed, kLayouts[type].name, t, r,
                   out[t * rows + r], right);
         }

@@ -1,7 +1,7 @@
 // Multiplies a panel of a K-quant with a stripe of wide inputs.
 //
-// A token has one scale for all 256 columns of a block. So a tile keeps its sums in registers for
-// the whole block, and applies the tokens' scales and the groups' offsets once, at the block's end.
+// A tile keeps its subtotals in registers for a whole block of 256 columns, and applies the block's
+// scales and the groups' offsets once, at the block's end.
 #pragma once
 
 #include "micro/arithmetic.h"
@@ -12,42 +12,17 @@ namespace {
 
 constexpr int kBlockWords = kWideColumns / 4;
 
-// Short sums must be widened anyway, and the instruction that does so multiplies them for free.
-// Other sums are too large for that instruction, and are multiplied as floats.
-template <bool kIsShort>
-struct Subtotals;
-
-template <>
-struct Subtotals<true> {
-    using Vector = Ints;
-    static MAKEWAY_INLINE Ints factor_of(Ints multiplier) {
-        return Ints(join_low_halves(Words(multiplier), Words(multiplier)));
-    }
-    static MAKEWAY_INLINE Ints add(Ints subtotal, Ints sums, Ints factor) {
-        return dot_pairs(subtotal, Words(sums), Words(factor));
-    }
-    static MAKEWAY_INLINE Floats as_floats(Ints subtotal) { return to_floats(subtotal); }
-};
-
-template <>
-struct Subtotals<false> {
-    using Vector = Floats;
-    static MAKEWAY_INLINE Floats factor_of(Ints multiplier) { return to_floats(multiplier); }
-    static MAKEWAY_INLINE Floats add(Floats subtotal, Ints sums, Floats factor) {
-        return multiply_add(to_floats(sums), factor, subtotal);
-    }
-    static MAKEWAY_INLINE Floats as_floats(Floats subtotal) { return subtotal; }
-};
-
-using Subtotal = Subtotals<kShortSums>;
+// A group's multiplier is a pair of 16-bit integers for short sums, and otherwise a float.
+MAKEWAY_INLINE Words factor_of(Ints multiplier) {
+    return kShortSums ? join_low_halves(Words(multiplier), Words(multiplier))
+                      : Words(to_floats(multiplier));
+}
 
 // A block in the form that a tile needs, which is worked out as it is asked for.
 template <Type type>
 struct PackedBlock : WideFormat<type> {
     static constexpr bool kIsUnpacked = false;
-    MAKEWAY_INLINE Subtotal::Vector factor(int group) const {
-        return Subtotal::factor_of(this->multiplier(group));
-    }
+    MAKEWAY_INLINE Words factor(int group) const { return factor_of(this->multiplier(group)); }
     MAKEWAY_INLINE Words offset_pair(int pair) const {
         return join_low_halves(Words(this->offset(2 * pair)), Words(this->offset(2 * pair + 1)));
     }
@@ -62,7 +37,7 @@ struct UnpackedBlock {
     static constexpr int kGroups = kWideColumns / kGroupColumns;
 
     Words all_codes[kBlockWords], offset_pairs[kGroups / 2];
-    Subtotal::Vector factors[kGroups];
+    Words factors[kGroups];
     Floats own_scale, own_offset_scale;
 
     MAKEWAY_INLINE void read(const PackedBlock<type>& block) {
@@ -79,7 +54,7 @@ struct UnpackedBlock {
         own_scale = block.scale(), own_offset_scale = block.offset_scale();
     }
     MAKEWAY_INLINE Words codes(int i) const { return all_codes[i]; }
-    MAKEWAY_INLINE Subtotal::Vector factor(int group) const { return factors[group]; }
+    MAKEWAY_INLINE Words factor(int group) const { return factors[group]; }
     MAKEWAY_INLINE Words offset_pair(int pair) const { return offset_pairs[pair]; }
     MAKEWAY_INLINE Floats scale() const { return own_scale; }
     MAKEWAY_INLINE Floats offset_scale() const { return own_offset_scale; }
@@ -91,34 +66,73 @@ struct Ahead {
     int lines;
 };
 
-// Adds a group's products, times its multiplier, to the subtotals of a tile.
-template <int kTokens, typename Block>
-MAKEWAY_INLINE void add_group(Subtotal::Vector* subtotals, const Block* blocks,
-                              const WideInput* inputs, int group) {
-    constexpr int kGroupWords = Block::kGroupColumns / 4;
-    // Each word adds two products to a short sum, which must not overflow.
-    constexpr int kRunWords =
-        kShortSums ? min(kGroupWords, 32767 / (2 * 127 * Block::kLargestCode)) : kGroupWords;
+// Adds the products with some words of a block to the sums of a tile.
+template <int kSums, typename Block>
+MAKEWAY_INLINE void add_words(Ints (&sums)[kSums], const Block* blocks, const WideInput* inputs,
+                              int first, int count) {
     MAKEWAY_UNROLL
-    for (int run = 0; run < kGroupWords; run += kRunWords) {
-        Ints sums[kTokens * kPanelVectors];
+    for (int word = 0; word < count; word++) {
         MAKEWAY_UNROLL
-        for (int word = run; word < run + kRunWords; word++) {
-            MAKEWAY_UNROLL
-            for (int i = 0; i < kTokens * kPanelVectors; i++) {
-                const Words codes = blocks[i % kPanelVectors].codes(group * kGroupWords + word);
-                const int8_t* input =
-                    inputs[i / kPanelVectors].codes + group * Block::kGroupColumns;
-                sums[i] = dot(word == run ? Ints{} : sums[i], codes, input, word);
-                pin(sums[i]);
-            }
+        for (int i = 0; i < kSums; i++) {
+            const Words codes = blocks[i % kPanelVectors].codes(first + word);
+            sums[i] = dot(sums[i], codes, inputs[i / kPanelVectors].codes + 4 * first, word);
+            pin(sums[i]);
         }
+    }
+}
+
+// Adds a part of 32 columns, times its multipliers and its share, to the subtotals of a tile.
+//
+// The sums start from the bits of kRounder times the share. An integer that is added to those bits
+// adds that many shares to the float, so one subtraction both converts a sum and scales it.
+template <int kSums, typename Block>
+MAKEWAY_INLINE void add_part_in_long_sums(Floats (&subtotals)[kSums], const Block* blocks,
+                                          const WideInput* inputs, int part) {
+    constexpr int kGroupWords = Block::kGroupColumns / 4, kGroupsInPart = 8 / kGroupWords;
+    const auto start = [&](int i) MAKEWAY_INLINE_LAMBDA {
+        return splat(inputs[i / kPanelVectors].shares[part]);
+    };
+    MAKEWAY_UNROLL
+    for (int in_part = 0; in_part < kGroupsInPart; in_part++) {
+        const int group = part * kGroupsInPart + in_part;
+        Ints sums[kSums];
         MAKEWAY_UNROLL
-        for (int i = 0; i < kTokens * kPanelVectors; i++) {
-            subtotals[i] =
-                Subtotal::add(subtotals[i], sums[i], blocks[i % kPanelVectors].factor(group));
+        for (int i = 0; i < kSums; i++) sums[i] = Ints(start(i));
+        add_words(sums, blocks, inputs, group * kGroupWords, kGroupWords);
+        forget_loads();
+        MAKEWAY_UNROLL
+        for (int i = 0; i < kSums; i++) {
+            const Floats factor = Floats(blocks[i % kPanelVectors].factor(group));
+            subtotals[i] = multiply_add(Floats(sums[i]) - start(i), factor, subtotals[i]);
             pin(subtotals[i]);
         }
+    }
+}
+
+// Short sums must be widened anyway, and the instruction that does so applies the multiplier.
+template <int kSums, typename Block>
+MAKEWAY_INLINE void add_part_in_short_sums(Floats (&subtotals)[kSums], const Block* blocks,
+                                           const WideInput* inputs, int part) {
+    constexpr int kGroupWords = Block::kGroupColumns / 4;
+    // Each word adds two products to a short sum, which must not overflow.
+    constexpr int kRunWords = min(kGroupWords, 32767 / (2 * 127 * Block::kLargestCode));
+    Ints widened[kSums] = {};
+    MAKEWAY_UNROLL
+    for (int word = 0; word < 8; word += kRunWords) {
+        const int group = part * (8 / kGroupWords) + word / kGroupWords;
+        Ints sums[kSums] = {};
+        add_words(sums, blocks, inputs, 8 * part + word, kRunWords);
+        MAKEWAY_UNROLL
+        for (int i = 0; i < kSums; i++) {
+            const Words factor = blocks[i % kPanelVectors].factor(group);
+            widened[i] = dot_pairs(widened[i], Words(sums[i]), factor);
+            pin(widened[i]);
+        }
+    }
+    MAKEWAY_UNROLL
+    for (int i = 0; i < kSums; i++) {
+        const float share = inputs[i / kPanelVectors].shares[part];
+        subtotals[i] = multiply_add(to_floats(widened[i]), share, subtotals[i]);
     }
 }
 
@@ -127,15 +141,17 @@ template <int kTokens, typename Block>
 MAKEWAY_INLINE void add_block(Floats* totals, const Block* blocks, const WideInput* inputs,
                               Ahead& ahead) {
     constexpr int kGroups = kWideColumns / Block::kGroupColumns, kSums = kTokens * kPanelVectors;
-    Subtotal::Vector subtotals[kSums];
+    Floats subtotals[kSums];
     MAKEWAY_UNROLL
-    for (int i = 0; i < kSums; i++) subtotals[i] = Subtotal::Vector{};
+    for (int i = 0; i < kSums; i++) subtotals[i] = Floats{};
     const auto add_32_columns = [&](int part) MAKEWAY_INLINE_LAMBDA {
         forget_loads();
         prefetch(ahead.next, ahead.lines), ahead.next += 64 * ahead.lines;
-        MAKEWAY_UNROLL
-        for (int i = 0; i < kGroups / 8; i++)
-            add_group<kTokens>(subtotals, blocks, inputs, part * kGroups / 8 + i);
+        if constexpr (kShortSums) {
+            add_part_in_short_sums(subtotals, blocks, inputs, part);
+        } else {
+            add_part_in_long_sums(subtotals, blocks, inputs, part);
+        }
     };
     if constexpr (Block::kIsUnpacked) {
         _Pragma("GCC unroll 1") for (int part = 0; part < 8; part++) add_32_columns(part);
@@ -159,8 +175,9 @@ MAKEWAY_INLINE void add_block(Floats* totals, const Block* blocks, const WideInp
     MAKEWAY_UNROLL
     for (int i = 0; i < kSums; i++) {
         const Block& block = blocks[i % kPanelVectors];
-        const Floats offset = to_floats(offsets[i]) * block.offset_scale();
-        const Floats sum = multiply_add(Subtotal::as_floats(subtotals[i]), block.scale(), -offset);
+        const Floats offset =
+            to_floats(offsets[i]) * (block.offset_scale() / WideInput::kSumFactor);
+        const Floats sum = multiply_add(subtotals[i], block.scale(), -offset);
         totals[i] = multiply_add(sum, inputs[i / kPanelVectors].scale, totals[i]);
     }
 }

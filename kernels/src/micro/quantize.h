@@ -96,35 +96,60 @@ void quantize_narrow(const float* x, size_t x_stride, int tokens, int blocks, vo
     }
 }
 
+// A part with a smaller share adds nothing that a float could hold.
+constexpr float kLeastShare = 0x1p-30f;
+
+MAKEWAY_INLINE float share_for(float part_top, float block_top) {
+    const float share = max(part_top / block_top, kLeastShare);
+    const uint32_t next_power_of_two = (load<uint32_t>(&share) + 0x7fffff) & 0x7f800000;
+    return kShortSums ? share : load<float>(&next_power_of_two);
+}
+
 // The K-quants' codes are small enough for short sums, so a wide block always has the full range.
 MAKEWAY_INLINE void quantize_block(const float* x, WideInput& out) {
-    Floats tops = {}, spoilt = {};
+    constexpr int kParts = WideInput::kParts;
+    float tops[kParts], shares[kParts], inverses[kParts], top = 1e-20f;
+    Floats spoilt = {};
     MAKEWAY_UNROLL
-    for (int c = 0; c < kWideColumns; c += kLanes) {
-        tops = max(tops, abs(load<Floats>(x + c)));
-        spoilt += load<Floats>(x + c) * 0;
+    for (int part = 0; part < kParts; part++) {
+        Floats sizes = {};
+        MAKEWAY_UNROLL
+        for (int c = part * kNarrowColumns; c < (part + 1) * kNarrowColumns; c += kLanes) {
+            sizes = max(sizes, abs(load<Floats>(x + c)));
+            spoilt += load<Floats>(x + c) * 0;
+        }
+        tops[part] = largest_lane(sizes), top = max(top, tops[part]);
     }
     // A value that is not a number must spoil the result, not vanish in a maximum.
-    const float top = largest_lane(tops) + sum_of_lanes(spoilt), inverse = 127 / max(top, 1e-30f);
-    out.scale = top * (1.f / 127);
-    for (int first = 0; first < kWideColumns / 16; first += kLanes) {
-        Ints groups[kLanes] = {};
+    out.scale = top * (1.f / 127) + sum_of_lanes(spoilt);
+    for (int part = 0; part < kParts; part++) {
+        shares[part] = share_for(tops[part], top), inverses[part] = 127 / (top * shares[part]);
+        out.shares[part] = shares[part] * (kShortSums ? 1 : kRounder);
+    }
+    for (int first = 0; first < 2 * kParts; first += kLanes) {
+        Ints halves[kLanes] = {};
         MAKEWAY_UNROLL
         for (int i = 0; i < 16; i++) {
             using Bytes = int8_t __attribute__((vector_size(kLanes)));
             const int c = 16 * first + i * kLanes;
-            const Floats rounded = multiply_add(load<Floats>(x + c), inverse, kRounder);
+            const Floats rounded =
+                multiply_add(load<Floats>(x + c), inverses[c / kNarrowColumns], kRounder);
             // The lowest byte is the code. Cutting off the rest keeps even a spoilt block's sums
             // small.
             const Ints codes = Ints(Words(rounded) << 24) >> 24;
             store(out.codes + c, __builtin_convertvector(codes, Bytes));
-            groups[i * kLanes / 16] += codes;
+            halves[i * kLanes / 16] += codes;
         }
+        Floats factors = {};
+        MAKEWAY_UNROLL
+        for (int lane = 0; lane < kLanes; lane++)
+            factors[lane] = WideInput::kSumFactor * shares[(first + lane) / 2];
+        const Floats sums = multiply_add(to_floats(sum_of_each(halves)), factors, kRounder);
         using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
-        store(out.sums_of_16 + first, __builtin_convertvector(sum_of_each(groups), Shorts));
+        store(out.sums_of_16 + first, __builtin_convertvector(Ints(sums), Shorts));
     }
-    for (int i = 0; i < kWideColumns / 32; i++)
-        out.sums_of_32[i] = int16_t(out.sums_of_16[2 * i] + out.sums_of_16[2 * i + 1]);
+    for (int part = 0; part < kParts; part++)
+        out.sums_of_32[part] = int16_t(out.sums_of_16[2 * part] + out.sums_of_16[2 * part + 1]);
 }
 
 void quantize_wide(const float* x, size_t x_stride, int tokens, int blocks, void* out,
