@@ -27,6 +27,7 @@ class Settings(TypedDict, total=False):
 '''
 _ACCEPTED_FOR = {"Path": "str | os.PathLike[str]", "tuple[str, ...]": "Sequence[str]"}
 _ACCEPTED_FOR["KVType"] = f"Literal{json.dumps(get_args(KVType))}"
+_ACCEPTED_FOR["draft: str"] = "draft: str | os.PathLike[str]"
 _ACCEPTED_IN_JOBS = {
     "schema": "dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None",
     "choices": "Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None",

@@ -14,7 +14,7 @@ from makeway.llama.quantize import quantize
 from makeway.llama.runner import LlamaRunner
 from makeway.models.draft_models import with_draft_model
 from makeway.models.model_file import ModelFile
-from makeway.protocol.settings import EngineSettings
+from makeway.protocol.settings import DRAFT_SLOTS, EngineSettings
 from tests.support import processes, tiny
 from tests.support.tiny import write_gguf
 
@@ -42,9 +42,11 @@ def draft_steps(monkeypatch):
     steps, run = [], LlamaRunner.run
 
     def noting(runner, plan):
-        outcome = run(runner, plan)
-        steps.extend(filter(None, [plan.for_draft_model]))
-        return replace(outcome, seconds=1e-4 if runner.capabilities.slots == 8 else 0.05)
+        is_draft_model = runner.capabilities.slots == DRAFT_SLOTS
+        is_warming_up = not runner.capabilities.token_bytes
+        if is_draft_model and not is_warming_up:
+            steps.append(plan)
+        return replace(run(runner, plan), seconds=1e-4 if is_draft_model else 0.05)
 
     monkeypatch.setattr(LlamaRunner, "run", noting)
     return steps
@@ -54,6 +56,7 @@ def test_auto_takes_a_much_smaller_chat_model_with_the_same_vocabulary(large, tm
     write_gguf(large.with_name("other-words.gguf"), width=96, controls=["<a>", "<b>", "<c>"])
     write_gguf(large.with_name("embedder.gguf"), width=96, metadata={"llama.pooling_type": 1})
     write_gguf(large.with_name("medium.gguf"), width=128)
+    write_gguf(large.with_name("odd.gguf"), width=96, metadata={"llama.pooling_type": "mean"})
     large.with_name("damaged.gguf").write_bytes(b"GGUF" + bytes(range(256)) * 4000)
     assert (chosen(large), chosen(large, "off")) == ("small", None)
     (tmp_path / "elsewhere").mkdir()
@@ -67,11 +70,29 @@ def test_auto_takes_a_much_smaller_chat_model_with_the_same_vocabulary(large, tm
     [
         ({"controls": ["<a>", "<b>", "<c>"]}, "vocabularies differ"),
         ({"metadata": {"llama.pooling_type": 1}}, "wrong writes no text"),
+        ({"metadata": {"llama.context_length": 256}}, "only 256 tokens"),
+        ({"metadata": {"llama.attention.key_length": 48}}, "draft model wrong can't be used"),
     ],
 )
 def test_a_named_draft_model_that_cannot_serve_is_refused(options, message, large):
     with pytest.raises(ModelError, match=message):
-        makeway.Engine(large, draft=str(write_gguf(large.with_name("wrong.gguf"), **options)))
+        makeway.Engine(large, draft=write_gguf(large.with_name("wrong.gguf"), **options))
+
+
+def test_an_unknown_word_is_refused_with_the_choices(large):
+    with pytest.raises(ModelError, match="takes auto, off"):
+        makeway.Engine(large, draft="false")
+
+
+@pytest.mark.parametrize(
+    "fault", [{"llama.attention.key_length": 48}, {"llama.expert_count": 4}], ids=["error", "crash"]
+)
+def test_a_damaged_neighbour_does_not_stop_the_server(fault, large, home):
+    write_gguf(large.with_name("small.gguf"), metadata=fault)
+    with processes.serving(home, large) as server:
+        health = httpx2.get(f"{server.url}/health", trust_env=False).json()
+    assert (health["draft_model"], health["repeatable"]) == (None, True)
+    assert "draft model" in (home / "serve.log").read_text()
 
 
 def test_auto_gets_only_memory_that_is_left_over(large):

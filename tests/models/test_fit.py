@@ -159,6 +159,16 @@ def test_the_command_prints_the_plan(real_model):
     assert "143 MB, read" in makeway("fit", real_model).stdout
 
 
+@pytest.mark.parametrize("name", ["zaya1-moe", "qwen35-dense"])
+@pytest.mark.parametrize("max_seqs", [111, 123, 128])
+def test_the_most_sequences_leave_the_runner_its_own_ids(name, max_seqs, tmp_path):
+    path, settings = generated(name, tmp_path), EngineSettings(max_seqs=max_seqs)
+    plan = fit(Footprint.of(read_header(path)), settings, 64 * GB, kernels="avx2")
+    sizes = {"cells": 512, "slots": plan.slots, "backups": plan.backups, "threads": 1}
+    with closing(Model(path)) as model, closing(LlamaRunner(model, **sizes)) as runner:
+        assert runner.capabilities.slots > max_seqs
+
+
 def test_a_recurrent_model_gets_backups_where_they_cost_no_context():
     hybrid = replace(SEVEN_B, layers=[Layer(10**8, 4096, 2 * 10**6)] * 32)
     roomy = fit(hybrid, DEFAULTS, 64 * GB, kernels="avx2")

@@ -133,9 +133,9 @@ class ScriptedRunner:
         for move in plan.moves:
             self._move(move)
         if plan.for_draft_model:
-            assert not plan.spans
+            assert not (plan.spans or plan.moves)
             self.draft_model.abort_after = self.abort_after
-            return replace(self.draft_model.run(plan.for_draft_model), exported=self._exported)
+            return self.draft_model.run(plan.for_draft_model)
         return replace(self._step(plan), exported=self._exported)
 
     def _step(self, plan):

@@ -153,7 +153,11 @@ void RecurrentNodes::read_delta_rule(const Tensor& node) {
     skipped_.insert({&gather, store});
 }
 
-void RecurrentNodes::move_states() { moves_.run(rearrangement_, tables_); }
+// The sources are copied, because ggml may reuse their memory after their last reader in the graph.
+void RecurrentNodes::move_states() {
+    moves_.run(rearrangement_, tables_);
+    sources_.assign(rearrangement_.sources.begin(), rearrangement_.sources.end());
+}
 
 void RecurrentNodes::compute(const Tensor& node) {
     const Tensor &first = *node.src[0], &second = *node.src[1];
@@ -183,7 +187,7 @@ void RecurrentNodes::gather(const Tensor& node) {
     pool_.run(int(rearrangement_.sequences * parts), [&](int piece, int) {
         const size_t sequence = piece / parts, at = piece % parts * kGatheredPieceBytes;
         std::memcpy(floats_at(node, sequence * row_bytes + at),
-                    floats_at(table, rearrangement_.sources[sequence] * row_bytes + at),
+                    floats_at(table, sources_[sequence] * row_bytes + at),
                     std::min(kGatheredPieceBytes, row_bytes - at));
     });
 }
@@ -198,7 +202,7 @@ void RecurrentNodes::delta_rule(const Tensor& node) {
         is_in_table ? floats_at(*store->second) : floats_at(node) + elements_of(values);
     pool_.run(heads * int(values.ne[3]), [&](int piece, int) {
         const size_t head = piece % heads, sequence = piece / heads, square = width * width;
-        const size_t source = is_in_table ? rearrangement_.sources[sequence] : sequence;
+        const size_t source = is_in_table ? sources_[sequence] : sequence;
         const auto start_of = [&](DeltaRuleSource which) {
             const Tensor& tensor = *node.src[which];
             return floats_at(tensor, sequence * tensor.nb[3] + head % tensor.ne[1] * tensor.nb[1]);

@@ -49,6 +49,7 @@ class RecurrentNodes {
 
     bool is_understood_ = true;
     Rearrangement rearrangement_ = {};
+    std::vector<int32_t> sources_;
     std::vector<StateTable> tables_;
     // These are the nodes that read a gather, a concatenation or a delta rule, through any view.
     std::unordered_map<const Tensor*, Nodes> readers_;

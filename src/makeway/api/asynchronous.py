@@ -21,6 +21,7 @@ from makeway.api.options import (
     Prompt,
     batch_window,
     check_many,
+    engine_settings,
     open_model,
     to_tokenize,
 )
@@ -31,8 +32,6 @@ from makeway.protocol.backend import Backend, ModelInfo
 from makeway.protocol.events import Done
 from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Request
-from makeway.protocol.settings import EngineSettings
-from makeway.protocol.validation import validated
 from makeway.structure.grammar import check_constraint
 
 
@@ -41,7 +40,7 @@ class AsyncEngine:
 
     def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
         self._model = model
-        self._settings = validated(EngineSettings, settings)
+        self._settings = engine_settings(settings)
         self._backend: Backend | None = None
         self._loading = threading.Lock()
         self._closed = False

@@ -20,6 +20,7 @@ from makeway.api.options import (
     Prompt,
     batch_window,
     check_many,
+    engine_settings,
     open_model,
     to_tokenize,
 )
@@ -29,8 +30,6 @@ from makeway.errors import OverloadedError, RequestError
 from makeway.protocol.backend import Backend, ModelKind
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
-from makeway.protocol.settings import EngineSettings
-from makeway.protocol.validation import validated
 from makeway.structure.grammar import check_constraint
 
 
@@ -38,7 +37,7 @@ class Engine:
     """A model in this process. Any number of threads may call it, and they share its steps."""
 
     def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
-        self._backend, self._close = open_model(self, model, validated(EngineSettings, settings))
+        self._backend, self._close = open_model(self, model, engine_settings(settings))
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
         call = CallOptions.of(options, "interactive")

@@ -19,7 +19,7 @@ class Settings(TypedDict, total=False):
     cpu_moe: bool
     no_mmap: bool
     kernels: Literal["auto", "off"]
-    draft: str
+    draft: str | os.PathLike[str]
     chat_template: str | os.PathLike[str] | None
     mmproj: str | os.PathLike[str] | None
     lora: Sequence[str]

@@ -234,6 +234,13 @@ def batch_window(model: ModelInfo) -> int:
     return 4 * model.max_seqs
 
 
+def engine_settings(given: Mapping[str, Any]) -> EngineSettings:
+    """Check an engine's keywords. A draft model may be given as a path, like any model."""
+    if isinstance(draft := given.get("draft"), os.PathLike):
+        given = {**given, "draft": os.path.abspath(draft)}
+    return validated(EngineSettings, given)
+
+
 def open_model(
     engine: object, model: ModelArgument, settings: EngineSettings
 ) -> tuple[Backend, Callable[[], object]]:

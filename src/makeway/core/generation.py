@@ -49,7 +49,10 @@ class GenerationScheduler(Scheduler):
         if suspect and not suspect.image:
             step = self._filled([suspect], None, step.tokens)
         self._step, self.step = step, step.sequences
-        self._plan = Plan(self.kv.take_moves(), step.spans, for_draft_model=step.for_draft_model)
+        if step.for_draft_model:
+            self._plan = Plan(for_draft_model=step.for_draft_model)
+            return self._plan
+        self._plan = Plan(self.kv.take_moves(), step.spans)
         if not step.spans:
             return self._plan
         self._plan.adapter, chats = self.step[0].adapter, self._running["interactive"]

@@ -168,7 +168,7 @@ class Plan:
     """Seconds after which encoding pauses, as it does on an abort. The next step for the same image
     goes on from there, unless another image was encoded in between."""
     for_draft_model: "Plan | None" = None
-    """The draft model's step, in place of spans. The outcome then has the draft model's logits."""
+    """A plan with a step of the draft model has nothing else, and gets that step's outcome."""
 
 
 @dataclass(slots=True)

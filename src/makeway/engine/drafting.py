@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
@@ -19,50 +19,43 @@ from makeway.protocol.settings import DRAFT_CELLS, DRAFT_SLOTS
 log = logging.getLogger("makeway.engine")
 
 
-class LoadedDraftModel(NamedTuple):
-    name: str
-    model: Model
+def with_drafts(create_runner: Callable[[], LlamaRunner], file: ModelFile, fit: Fit) -> Runner:
+    """Create the chat model's runner, and add the draft model if the fit has room for it.
 
-
-def load_draft_model(file: ModelFile, fit: Fit) -> LoadedDraftModel | None:
-    """Load it for the CPU. A draft model that the user didn't name is left out if it fails."""
+    A draft model that the user didn't name is left out if it can't be loaded.
+    """
+    chat = create_runner()
     if not (file.draft_model and fit.draft):
-        return None
-    name = file.draft_model.name
+        return chat
     try:
-        model = Model(file.draft_model.path, mmap=False, kernels=fit.kernels)
-        if not model.can_write:
-            model.close()
-            raise ModelError(f"The draft model {name} can't generate text.")
+        return DraftingRunner(chat, file.draft_model.path, fit)
     except ModelError as error:
+        name = file.draft_model.name
         if file.settings.named_draft_model:
-            raise
+            chat.close()
+            raise ModelError(f"The draft model {name} can't be used: {error}") from None
         log.warning("%s runs without %s as its draft model: %s", file.name, name, error)
-        return None
-    return LoadedDraftModel(name, model)
-
-
-def drafting_runner(
-    create_runner: Callable[[], LlamaRunner], draft_model: Model, threads: int
-) -> Runner:
-    with ExitStack() as on_failure:
-        chat = on_failure.enter_context(closing(create_runner()))
-        draft = LlamaRunner(draft_model, cells=DRAFT_CELLS, slots=DRAFT_SLOTS, threads=threads)
-        on_failure.pop_all()
-    return DraftingRunner(chat, draft)
+        return chat
 
 
 class DraftingRunner:
     """The two vocabularies may be padded to different sizes, which the scheduler never sees."""
 
-    def __init__(self, chat: LlamaRunner, draft: LlamaRunner) -> None:
+    def __init__(self, chat: LlamaRunner, draft_path: Path, fit: Fit) -> None:
+        """The draft model is loaded for the CPU, wherever the chat model runs."""
+        with ExitStack() as stack:
+            model = stack.enter_context(closing(Model(draft_path, mmap=False, kernels=fit.kernels)))
+            if not model.can_write:
+                raise ModelError("It can't generate text.")
+            draft = LlamaRunner(model, cells=DRAFT_CELLS, slots=DRAFT_SLOTS, threads=fit.threads)
+            stack.callback(draft.close)
+            self._close_draft_model = stack.pop_all().close
         self._chat, self._draft = chat, draft
         self.capabilities = replace(chat.capabilities, draft_model=draft.capabilities)
 
     def run(self, plan: Plan) -> Outcome:
-        outcome = self._chat.run(plan)
         if not plan.for_draft_model:
-            return outcome
+            return self._chat.run(plan)
         last_token = self._draft.vocabulary_size - 1
         for span in plan.for_draft_model.spans:
             span.tokens = [min(token, last_token) for token in span.tokens]
@@ -72,7 +65,6 @@ class DraftingRunner:
             if missing := self._chat.vocabulary_size - guessed.logits.shape[1]:
                 padding = (0, 0), (0, missing)
                 guessed.logits = np.pad(guessed.logits, padding, constant_values=-np.inf)
-        guessed.exported = outcome.exported
         return guessed
 
     def set_abort(self, wanted: bool) -> None:
@@ -84,5 +76,5 @@ class DraftingRunner:
         self._draft.reset()
 
     def close(self) -> None:
-        self._draft.close()
+        self._close_draft_model()
         self._chat.close()

@@ -17,7 +17,7 @@ from makeway.core.generation import GenerationScheduler
 from makeway.core.plan import Capabilities, Runner
 from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
-from makeway.engine.drafting import drafting_runner, load_draft_model
+from makeway.engine.drafting import with_drafts
 from makeway.engine.loop import Action, EngineLoop
 from makeway.errors import ClosedError, ModelChangedError, ModelError, RequestError
 from makeway.llama import kernels, library
@@ -95,20 +95,18 @@ class LocalBackend:
                 self._watch.close()
             self._vocabulary = vocabulary = Vocabulary(model)
             self._builder: EmbeddingSequenceBuilder | SequenceBuilder
-            self._draft_model: Model | None = None
             disk = None
             if self.info.kind != "chat":
                 self._builder = _encoder_builder(model, vocabulary, self.info)
                 parts = _embedding_parts(model, fit, settings, ranks=self.info.kind == "reranking")
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, self.info, projector)
-                if draft := load_draft_model(file, fit):
-                    self._draft_model = on_failure.enter_context(closing(draft.model))
-                    self.info = replace(self.info, draft_model=draft.name)
-                parts = _writing_parts(model, fit, settings, projector, self._draft_model)
+                parts = _writing_parts(model, file, fit, projector)
                 disk = _disk(model, self.info, fit, settings)
             self.loop = EngineLoop(*parts, settings, flush, self._watch.check, disk)
             on_failure.pop_all()
+        if file.draft_model and self.loop.capabilities.draft_model:
+            self.info = replace(self.info, draft_model=file.draft_model.name)
         self._state = threading.Condition()
         self._preparing = 0
         self._closed = False
@@ -151,8 +149,6 @@ class LocalBackend:
         self.loop.close()
         if self._projector:
             self._projector.close()
-        if self._draft_model:
-            self._draft_model.close()
         self._model.close()
         self._watch.close()
 
@@ -179,13 +175,8 @@ def _projector(file: ModelFile, model: Model, fit: Fit) -> Projector | None:
     return projector
 
 
-def _writing_parts(
-    model: Model,
-    fit: Fit,
-    settings: EngineSettings,
-    projector: Projector | None,
-    draft_model: Model | None,
-) -> Parts:
+def _writing_parts(model: Model, file: ModelFile, fit: Fit, projector: Projector | None) -> Parts:
+    settings = file.settings
     create_runner = partial(
         LlamaRunner,
         model,
@@ -198,9 +189,7 @@ def _writing_parts(
         projector=projector,
     )
     return (
-        partial(drafting_runner, create_runner, draft_model, fit.threads)
-        if draft_model
-        else create_runner,
+        partial(with_drafts, create_runner, file, fit),
         lambda capabilities: GenerationScheduler(
             capabilities, settings.seqs_in_step, settings.batch_share, fit.host_budget
         ),

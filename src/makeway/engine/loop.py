@@ -55,7 +55,7 @@ class EngineLoop:
         )
         self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         self._gather_until = 0.0
-        self._held = False
+        self._held = self._was_draft_step = False
         self._turn: tuple[bool, Callable[[bool], None]] | None = None
         self._stopped: ModelError | None = None
         self._posting = threading.Lock()
@@ -74,6 +74,10 @@ class EngineLoop:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._runner.capabilities
 
     def queued(self, lane: Lane) -> int:
         return self._scheduler.queued(lane)
@@ -151,7 +155,10 @@ class EngineLoop:
                 started = time.perf_counter()
                 completed = self._step(short=bool(turn and turn[0]))
                 self.steps += 1
-                if turn:
+                if turn and self._was_draft_step:
+                    # Another model's step between any two guesses would cost more than they save.
+                    self._turn = turn
+                elif turn:
                     turn[1](completed)
                 if turn or not self._requests.can_wait(time.perf_counter() - started):
                     self._requests.send()
@@ -170,6 +177,7 @@ class EngineLoop:
     def _step(self, *, short: bool) -> bool:
         watch, completed, outcome = Stopwatch(), False, None
         plan = self._scheduler.plan(short=short)
+        self._was_draft_step = bool(plan.for_draft_model)
         carried = [self._requests.all[sequence.id] for sequence in self._scheduler.step]
         for state in carried:
             state.started = state.started or watch.started

@@ -1,6 +1,7 @@
 """Own a llama.cpp context, and run one step on it.
 
-A step is one micro-batch, so it happens whole or not at all.
+A step is one micro-batch, so it happens whole or not at all. Only a recurrent model's step may be
+split, and the runner undoes that from its backups.
 """
 
 import ctypes

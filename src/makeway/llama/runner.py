@@ -62,7 +62,8 @@ class LlamaRunner:
     ) -> None:
         """A recurrent model can abort steps of up to `backups` sequences."""
         allowed = operations(model, cells, small_window=small_window, has_backups=bool(backups))
-        spare_ids = range(slots + 1, slots + 1 + max(1, backups) * (allowed.undo == "span"))
+        spares = max(1, backups) if allowed.undo == "span" else 0  # Drafts need one backup.
+        spare_ids = range(slots + 1, slots + 1 + spares)
         self.capabilities = Capabilities(
             cells=cells,
             slots=slots,

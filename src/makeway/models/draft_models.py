@@ -13,6 +13,7 @@ from makeway.models.header import Header, read_header
 from makeway.models.model_file import DraftModel, ModelFile
 from makeway.models.resolve import resolve
 from makeway.models.starter import folders_or_default, model_or_starter
+from makeway.protocol.settings import DRAFT_CONTEXT, MOST_GUESSES
 
 _LARGEST_SHARE, _BEST_SHARE = 1 / 5, 1 / 10
 """These are shares of the chat model's weights. A step's time follows the weights' size."""
@@ -25,20 +26,30 @@ def with_draft_model(file: ModelFile, folders: Sequence[Path] = ()) -> ModelFile
     """
     file = copy(file)
     if file.settings.named_draft_model:
-        named = model_or_starter(file.settings.named_draft_model, folders=folders)
-        file.draft_model = _checked(named.label, resolve(named), file.name, read_header(file.path))
+        file.draft_model = _named(file, file.settings.named_draft_model, folders)
     elif file.settings.draft == "auto" and file.footprint.kind == "chat":
         file.draft_model = _best_nearby(file, folders)
     return file
 
 
+def _named(file: ModelFile, text: str, folders: Sequence[Path]) -> DraftModel:
+    try:
+        name = model_or_starter(text, folders=folders)
+    except ModelError:
+        raise ModelError(
+            f"--draft takes auto, off or a model. {text!r} is no file, library name or org/repo."
+        ) from None
+    return _checked(name.label, resolve(name), file.name, read_header(file.path))
+
+
 def _best_nearby(file: ModelFile, folders: Sequence[Path]) -> DraftModel | None:
     weights = file.footprint.weights
-    if not (candidates := _small_models(file.path, weights, folders)):
+    if not weights or not (candidates := _small_models(file.path, weights, folders)):
         return None
     header = read_header(file.path)
     for name, path in candidates:
-        with suppress(MakewayError):
+        # A file's settings may have any type. A neighbour's faults must not stop this model.
+        with suppress(MakewayError, TypeError, ValueError, ArithmeticError):
             draft_model = _checked(name, gguf_files.check(path), file.name, header)
             if draft_model.footprint.weights <= _LARGEST_SHARE * weights:  # It may have parts.
                 return draft_model
@@ -57,7 +68,12 @@ def _checked(name: str, path: Path, chat_name: str, chat: Header) -> DraftModel:
             f"{name} can't draft for {chat_name}, because their vocabularies differ. "
             "Name a smaller model of the same family, or use --draft auto."
         )
-    return DraftModel(name, path, Footprint.of(header))
+    footprint = Footprint.of(header)
+    if 0 < footprint.trained_ctx < DRAFT_CONTEXT + MOST_GUESSES:
+        raise ModelError(
+            f"{name} can't draft: its context has only {footprint.trained_ctx} tokens."
+        )
+    return DraftModel(name, path, footprint)
 
 
 def _small_models(path: Path, weights: int, folders: Sequence[Path]) -> list[tuple[str, Path]]:

@@ -23,7 +23,8 @@ _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
 _ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 16_384, 2_048
 """An agent's first prompt has about 12,000 tokens."""
 _KV_SHARES = {"f16": 1, "q8_0": 17 / 32, "q4_0": 9 / 32}
-_FEWEST_SLOTS, _MOST_SLOTS = 3, 255
+_FEWEST_SLOTS, _MOST_SLOTS = 3, 254
+"""llama.cpp has 256 sequence ids, and the runner keeps two for itself."""
 _PROCESSES = 190 * 10**6
 """Python and its libraries, in the server and in the model's process."""
 _VOCABULARY_ENTRY = 700
@@ -110,7 +111,10 @@ def fit_with_draft_model(
     alone, both = (fit(model, settings, room, gpu, kernels) for room in (free, room_left))
     same_plan = replace(both, free=free, host_budget=alone.host_budget) == alone
     if settings.named_draft_model or (same_plan and both.repack and not both.gpu_layers):
-        return replace(both, free=free, draft=size)
+        warnings = both.warnings
+        if draft_model.weights > model.weights / 2:
+            warnings += ("The draft model has over half the model's size, so it will hardly help.",)
+        return replace(both, free=free, draft=size, warnings=warnings)
     return alone
 
 
@@ -132,7 +136,7 @@ class Cache:
         unkept = max(0, pool - -(-window // 256) * 256) * self.small_window
         cells = sum(pool * each.token_bytes - unkept * each.window_bytes for each in layers)
         # Wherever states can be shared, one backup is kept for undoing drafts.
-        states = sequences + max(self.backups, not self.small_window)
+        states = sequences + (0 if self.small_window else max(1, self.backups))
         return int(self.share * copies * cells) + states * sum(n.state_bytes for n in layers)
 
     def largest_pool(self, size: float) -> int:

@@ -48,6 +48,18 @@ class PooledModel:
             self._asked = None
         return is_gone
 
+    def drop_unnamed_draft_model(self) -> bool:
+        """Call this after a failed start, which a damaged draft model may have caused.
+
+        Return whether there was a draft model to drop.
+        """
+        if not (self.fit and self.fit.draft and self.settings.draft == "auto"):
+            return False
+        name = self.supervisor.info.name
+        log.warning("%s did not load with its draft model, and is tried without.", name)
+        self.settings = replace(self.settings, draft="off")
+        return True
+
     @property
     def seconds_left(self) -> float | None:
         limit = self.idle_unload or inf if self._asked is None else max(self._asked, _TICK)
@@ -83,9 +95,10 @@ class ModelPool:
         model: Supervisor[ChildWorker] = Supervisor(
             file.info(file.fit(machine.available_memory())),
             # Read again each time, because a pull may have replaced the file.
-            lambda: self._start(model, ModelFile(name, path, settings)),
+            lambda: self._start(model, ModelFile(name, path, self.models[model].settings)),
             self._slicer.on_request,
             before_end=ChildWorker.settle if settings.cache_dir else lambda _: None,
+            fall_back=lambda: self.models[model].drop_unnamed_draft_model(),
         )
         self.models[model] = PooledModel(model, path, settings, self._idle_unload)
         self._models.append(model)

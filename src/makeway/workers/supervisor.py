@@ -84,8 +84,12 @@ class Supervisor(Generic[AnyProcess]):
         *,
         has_siblings: bool = False,
         before_end: Callable[[AnyProcess], None] = lambda _: None,
+        fall_back: Callable[[], bool] = lambda: False,
     ) -> None:
-        """A model with sibling replicas refuses requests during a restart, so that they move."""
+        """A model with sibling replicas refuses requests during a restart, so that they move.
+
+        `fall_back` is called after a failed start, and says whether a simpler start is to follow.
+        """
         self._has_siblings, self._before_end = has_siblings, before_end
         self.info = info
         self.process: AnyProcess | None = None
@@ -93,7 +97,7 @@ class Supervisor(Generic[AnyProcess]):
         self.requests: dict[str, ActiveRequest] = {}
         self.last_used = time.monotonic()
         self.restarts = 0
-        self._start, self._on_request = start, on_request
+        self._start, self._on_request, self._fall_back = start, on_request, fall_back
         self._changed = threading.Condition()
         self._living: AnyProcess | None = None
         self._wanted = self._closed = False
@@ -250,7 +254,8 @@ class Supervisor(Generic[AnyProcess]):
             try:
                 ending = self._live() or ending
             except Exception as error:
-                self._note_load_error(error)
+                if self._closed or not self._fall_back():
+                    self._note_load_error(error)
             try:
                 if self._living:
                     self._living.end(ending)

@@ -75,7 +75,7 @@ class Drafter:
     def worthwhile(self, step: Step, guesses: list[Guess], work: Work) -> int:
         """Return how many of the guesses give the most tokens a second."""
         is_chat = step.sequences[0].lane == "interactive"
-        return self._best(step, guesses, work, self._seconds_guessing * is_chat)[0]
+        return self._best(step, guesses, work, self._seconds_guessing if is_chat else 0.0)[0]
 
     def add(self, step: Step, guesses: list[Guess]) -> None:
         for guess in guesses:
@@ -127,7 +127,8 @@ class Drafter:
                 _check(proposal, written, tokens[0], state.rates)
             written += as_text(tokens)
         right = common_prefix(written, drafts, span.drafts)
-        self._model_hits += right * is_from_draft_model(proposals[0])
+        if is_from_draft_model(proposals[0]):
+            self._model_hits += right
         if right < span.drafts and self._undo == "span":
             return len(span.tokens)
         return span.drafts - right
