@@ -33,6 +33,8 @@ _LEAST_GAIN = 1.04
 _LONGEST_SHARED = 2.5
 _LOOKAHEADS = (1, 3)
 """One more guess may not beat an n-gram's proposal where several would."""
+_PAUSE_AFTER_REFUSAL = 0.02
+"""Weighing the draft model before every step would slow a small chat model by 2%."""
 _LEAST_TOKENS_LEFT = 16
 """An answer is expected to go on for this many tokens, and as many more as it has so far."""
 
@@ -67,6 +69,8 @@ class Drafter:
         self._is_reading = False
         """The draft model has read a chunk and has more to read, so the chats get a step first."""
         self._model_hits = 0
+        self._pause = 0.0
+        """The chats make these seconds of steps before the draft model is considered again."""
 
     def guesses(self, step: Step) -> list[Guess]:
         """Return the tokens that the step's spans could be given as drafts, likeliest first."""
@@ -89,7 +93,7 @@ class Drafter:
     def draft_model_plan(self, step: Step, work: Work) -> Plan | None:
         """Return a step for the draft model, if that should come before this step of streams."""
         model = self._model
-        if not model or self._is_reading or len(step.spans) > model.most_streams:
+        if not model or self._is_reading or self._pause > 0 or len(step.spans) > model.most_streams:
             return None
         streams = [
             sequence
@@ -101,7 +105,10 @@ class Drafter:
         model.follow(streams)
         seconds = model.reading_seconds() + model.step_seconds()
         is_wanted = self._credit.is_trial_due(seconds) or self._guessing_pays(step, streams, work)
-        return model.plan() if is_wanted and self._credit.covers(seconds) else None
+        if is_wanted and self._credit.covers(seconds):
+            return model.plan()
+        self._pause = 0.0 if self._seconds_guessing else _PAUSE_AFTER_REFUSAL
+        return None
 
     def commit_draft_model_step(self, outcome: Outcome) -> None:
         assert self._model
@@ -141,6 +148,7 @@ class Drafter:
             plain = self._cost.predict(without_drafts)
             saved = plain * (1 + self._model_hits / len(step.spans)) - self._cost.predict(work)
         self._credit.note_chat_step(seconds, saved)
+        self._pause -= seconds
         self._seconds_guessing, self._is_reading, self._model_hits = 0.0, False, 0
 
     def forget(self, sequence: Sequence) -> None:
