@@ -58,7 +58,7 @@ def test_a_copy_is_the_same_with_drafts_and_takes_fewer_steps(real_model, monkey
             return [result.text for result in results], engine._backend.loop.steps
 
     texts, steps = run()
-    monkeypatch.setattr("makeway.core.decode.drafter.Drafter._propose", lambda *_: None)
+    monkeypatch.setattr("makeway.core.decode.drafter.Drafter.guesses", lambda *_: [])
     plain_texts, plain_steps = run()
     assert texts == plain_texts
     assert texts[0].endswith("as far as the ")

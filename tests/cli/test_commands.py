@@ -168,7 +168,7 @@ def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):
     local = {"ctx": 64, "kv_tokens": 128, "max_seqs": 3, "threads": 5, "gpu_layers": -1}
     local |= {"no_mmap": True, "kernels": "off", "chat_template": tmp_path, "batch_wait": 2.5}
     local |= {"kv_type": "q8_0", "cpu_moe": True, "cache_dir": tmp_path, "cache_size": "1GB"}
-    local |= {"mmproj": tmp_path, "lora": "a=b"}
+    local |= {"mmproj": tmp_path, "lora": "a=b", "draft": "off"}
     remote = {"backend": "vllm", "backend_url": "http://a", "dtype": "half", "timeout": 9}
     values = local | remote | {"batch_share": 0.5, "gpu_memory_utilization": 0.25}
     assert {*values, "backend_args"} == {each.name for each in fields(EngineSettings)}

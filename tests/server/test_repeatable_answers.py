@@ -57,10 +57,10 @@ def test_load_threads_and_a_restart_change_no_answer(real_model, home):
 
 
 def test_health_and_show_say_why_a_model_does_not_repeat(tmp_path, home):
-    model = write_gguf(tmp_path / "hybrid.gguf", "lfm2")
-    verdict = "repeatable       false, because the model has recurrent layers"
+    model = write_gguf(tmp_path / "narrow.gguf", width=48)
+    verdict = "repeatable       false, because llama.cpp's kernels compute this model's attention"
     assert verdict in makeway("show", model).stdout
     with serving(home, model) as server:
         health = httpx2.get(f"{server.url}/health", trust_env=False).json()
         assert verdict in makeway("show", health["model"], "--server", server.url).stdout
-    assert health["repeatable"] is False and "recurrent" in health["unrepeatable_because"]
+    assert health["repeatable"] is False and "attention" in health["unrepeatable_because"]
