@@ -14,11 +14,11 @@ from makeway.protocol.request import LANES, Lane
 HEADROOM = 16
 """Free cells that each sequence needs to be admitted. Without them it would be parked at once."""
 _SLOW_SAVE_BYTES = 8 * 2**20
-"""Saving so much takes several milliseconds."""
+"""Saving this many bytes takes several milliseconds."""
 _SLOTS_FOR_A_CHAT = 3
 """A chat takes a slot and a snapshot, and another slot is always kept free."""
 _LEAST_CACHED = 2
-"""These slots stay, since they are likely to hold the prefixes that the job's rows share."""
+"""This many cached slots stay, since they probably hold prefixes that a job's rows share."""
 
 Queues = dict[Lane, list[Sequence]]
 by_arrival = attrgetter("arrival")

@@ -46,7 +46,7 @@ class DraftingRunner:
         with ExitStack() as stack:
             model = stack.enter_context(closing(Model(draft_path, mmap=False, kernels=fit.kernels)))
             if not model.can_write:
-                raise ModelError("It can't generate text.")
+                raise ModelError("The model can't generate text.")
             draft = LlamaRunner(model, cells=DRAFT_CELLS, slots=DRAFT_SLOTS, threads=fit.threads)
             stack.callback(draft.close)
             self._close_draft_model = stack.pop_all().close

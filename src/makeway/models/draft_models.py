@@ -51,7 +51,7 @@ def _best_nearby(file: ModelFile, folders: Sequence[Path]) -> DraftModel | None:
         # A file's settings may have any type. A neighbour's faults must not stop this model.
         with suppress(MakewayError, TypeError, ValueError, ArithmeticError):
             draft_model = _checked(name, gguf_files.check(path), file.name, header)
-            if draft_model.footprint.weights <= _LARGEST_SHARE * weights:  # It may have parts.
+            if draft_model.footprint.weights <= _LARGEST_SHARE * weights:  # Other parts count too.
                 return draft_model
     return None
 
@@ -87,7 +87,7 @@ def _small_models(path: Path, weights: int, folders: Sequence[Path]) -> list[tup
 
 
 def _models_nearby(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
-    """Yield the library's models and then the chat model's neighbours, as far as they list."""
+    """Yield the library's models, then the chat model's neighbours. Skip unreadable lists."""
     with suppress(MakewayError):
         yield from ((each.name, each.path) for each in library.entries(folders_or_default(folders)))
     with suppress(OSError):

@@ -30,6 +30,7 @@ _PROCESSES = 190 * 10**6
 _VOCABULARY_ENTRY = 700
 """Bytes for a token in the tokenizer, the grammar's trie and a step's logits."""
 _TOKENIZER_ENTRY = 250
+"""A draft model needs no grammar, so each token of its vocabulary takes only these bytes."""
 _CPU_STEP = 192
 _SMALLEST_HOST_BUDGET = 64 * 2**20
 

@@ -153,7 +153,7 @@ class _Parser:
         skipped = _CONTROL_TOKENS if count > 2 * (_CONTROL_TOKENS + _COMPARED_TOKENS) else 0
         first = self._after_strings(start + struct.calcsize("<IIQ"), skipped)
         end = self._after_strings(first, min(count, _COMPARED_TOKENS))
-        header.metadata[_VOCABULARY_DIGEST] = hashlib.sha256(self._data[first:end]).digest().hex()
+        header.metadata[_VOCABULARY_DIGEST] = hashlib.sha256(self._data[first:end]).hexdigest()
 
     def _after_strings(self, at: int, count: int) -> int:
         data, length_at = self._data, _LENGTH.unpack_from

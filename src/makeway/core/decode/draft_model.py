@@ -82,7 +82,7 @@ class DraftModelProposer:
         return self._seconds(tokens) - self.step_seconds()
 
     def plan(self) -> Plan:
-        """Read on, for no longer than a stream may stall, or else add a guess to each sequence."""
+        """Plan a step that reads a short chunk of unread tokens, or adds a guess to a stream."""
         chunk = max(_SMALLEST_CHUNK, self._cost.tokens_within(LONGEST_STALL, _RECENT))
         room = min(chunk, self._capabilities.step_tokens - len(self._streams))
         self._step = []
