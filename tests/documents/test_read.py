@@ -112,6 +112,19 @@ def test_a_crash_fails_only_the_file_that_was_being_read(tmp_path):
     assert text(path) == "Hi"
 
 
+@posix
+def test_a_killed_child_is_not_reused_while_its_threads_are_still_ending(monkeypatch):
+    reader = ReaderProcess(ReaderProcess.stop)
+    (child,) = readers()
+    assert reader.is_reusable
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess.Popen, "poll", lambda _: None)
+        child.kill()
+        eventually(lambda: has_ended(child))
+        assert not reader.is_reusable
+    reader.stop()
+
+
 def test_limits_on_the_result_name_the_file(tmp_path):
     path = saved(tmp_path, "a.pdf", pdf("Some words"))
     with pytest.raises(RequestError, match=r"a\.pdf has over 5 characters"):

@@ -80,7 +80,9 @@ class ReaderProcess:
     def is_reusable(self) -> bool:
         """Memory that one document left behind must not count against the next."""
         with suppress(psutil.Error):
-            is_alive = self._excess is None and self._popen.poll() is None
+            # A killed child has no exit status until the last of its threads has ended.
+            is_dying = self._excess or self._child.status() == psutil.STATUS_ZOMBIE
+            is_alive = not is_dying and self._popen.poll() is None
             return is_alive and self._child.memory_info().rss < _MOST_KEPT_MEMORY
         return False
 
