@@ -7,14 +7,11 @@ KERNELS := $(wildcard kernels/src/*.* kernels/src/*/*.*)
 ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
-.PHONY: test-agents test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-extract bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
+.PHONY: test-agents test-gpu test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-extract bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
 .PHONY: bench-limits bench-drafts bench-start bench-openvino
 
-# Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
-serve: LLAMA = --prebuilt
-serve: $(VENV)/installed
-	@$(BIN)/python scripts/install_llama.py $(LLAMA)
-	$(BIN)/makeway serve $(ARGS)
+serve:
+	@VENV=$(VENV) $(PYTHON) scripts/serve.py $(ARGS)
 
 # The tests start hundreds of processes, which must not each compile the source.
 test: $(VENV)/installed-dev
@@ -38,6 +35,9 @@ test-reference: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --dist loadfile -m slow $(ARGS)
+
+test-gpu: $(VENV)/installed-dev
+	$(BIN)/python -m tests.gpu $(ARGS)
 
 test-models: $(VENV)/installed-dev
 	$(INSTALL) -e '.[reference]'
@@ -123,9 +123,10 @@ bench-vllm: $(VENV)/installed-dev
 bench-cluster: $(VENV)/installed-cluster
 	$(ISOLATED) $(BIN)/python -m benchmarks.cluster $(ARGS)
 
+# Tests and benchmarks compile llama.cpp for this CPU, as llama-server is.
 $(VENV)/installed: pyproject.toml constraints.txt kernels/CMakeLists.txt $(KERNELS)
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python scripts/install_llama.py $(LLAMA)
+	$(PYTHON) scripts/make_venv.py $(VENV)
+	$(BIN)/python scripts/install_llama.py
 	$(INSTALL) -e .
 	touch $@
 

@@ -11,7 +11,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from benchmarks.ggml import Graph, call, quantized
-from makeway.llama import kernels, library
+from makeway.llama import devices, kernels
 from makeway.machine import usable_cores
 
 TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
@@ -111,7 +111,7 @@ def compare(builder: Builder, device: int, options: argparse.Namespace) -> str:
         time.sleep(_SETTLE)
         return graph.seconds()
 
-    cpu = library.cpu_device()
+    cpu = devices.cpu_device()
     with (
         Graph(device, options.threads) as ours,
         Graph(cpu, options.threads) as repacked,

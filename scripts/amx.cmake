@@ -1,7 +1,8 @@
 # Keeps llama.cpp from crashing on CPUs with AMX. CMake reads this where llama.cpp's project begins.
 #
 # GCC 12's header says that loading the tiles' shapes reads 8 bytes, not 64. So the compiler never
-# writes the rest, and the CPU refuses them.
+# writes the rest, and the CPU refuses them. makeway uses llama.cpp's AMX code only if it finds the
+# symbol that is added here.
 function(makeway_mend_amx)
   if(NOT TARGET ggml-cpu OR NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     return()
@@ -11,6 +12,7 @@ function(makeway_mend_amx)
 #ifdef __AMX_TILE__
 #include <immintrin.h>
 #define _tile_loadconfig(shapes) __asm__ volatile("ldtilecfg (%0)" : : "r"(shapes) : "memory")
+extern "C" __attribute__((visibility("default"))) void makeway_amx_is_repaired() {}
 #endif
 ]])
   get_target_property(folder ggml-cpu SOURCE_DIR)

@@ -45,7 +45,11 @@ def _failed_if_unlisted(report, config):
     return report
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if config.getoption("markexpr") != "gpu":  # The other tests expect a CPU, on any machine.
+        os.environ.update(
+            GGML_VK_VISIBLE_DEVICES=" ", CUDA_VISIBLE_DEVICES="-1", GGML_METAL_DEVICES="0"
+        )
     # After a shell's `&`, Ctrl-C is ignored, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in list(os.environ):

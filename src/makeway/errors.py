@@ -18,6 +18,10 @@ class ModelError(MakewayError):
     """A model can't be found, converted, loaded or run."""
 
 
+class OutOfMemoryError(ModelError):
+    """A device had no room for a model's weights, its KV pool or its buffers."""
+
+
 class NotConvertible(ModelError):
     def __init__(self, name: str, why: str, repos: list[str] | None = None) -> None:
         """`repos` hold the same model as GGUF files."""

@@ -9,6 +9,7 @@ from tests.support.processes import serving
 BACKENDS = [
     "local",
     "recorded-vllm",
+    pytest.param("gpu", marks=pytest.mark.gpu),
     pytest.param("vllm", marks=pytest.mark.vllm),
     pytest.param("cluster", marks=pytest.mark.cluster),
 ]
@@ -27,6 +28,8 @@ def server(request, tmp_path_factory):
                 environment["MAKEWAY_VLLM"] = vllm_stand_in.install(folder)
         else:
             arguments = [f"{REAL_MODEL}={request.getfixturevalue('real_model')}", *common]
+        if request.param == "gpu":
+            arguments += ["--gpu-layers", -1]
         if request.param == "cluster":
             nodes = stack.enter_context(network.two_nodes())
             arguments += ["--replicas", 2, "--ray-address", nodes.address]

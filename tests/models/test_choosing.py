@@ -5,15 +5,14 @@ import re
 import pytest
 
 from makeway.errors import ModelError
-from makeway.models.gguf_files import choose
+from makeway.models.gguf_files import by_quant, candidates
 from makeway.models.names import ModelName
+from makeway.models.resolve import _choose
 from tests.support import sdists
-
-GB = 10**9
 
 
 def real_listings():
-    """Each repo's files, and those that llama.cpp knows to be no model."""
+    """Each repo's files, those that llama.cpp knows to be no model, and its file for each tag."""
     text = (sdists.llama_cpp_source() / "tests" / "test-model-resolution.cpp").read_text()
     table = text[text.index("real_repos[] = {") :].partition("\n};")[0]
     for repo, body in re.findall(r'^    \{"([^"]+)",\n(.*?)(?=^    \{"|\Z)', table, re.M | re.S):
@@ -23,29 +22,51 @@ def real_listings():
                 r'\{"([^"]+)"(?:, (\d+))?\}', body.partition("}},\n")[0] + "}"
             )
         ]
-        plans = re.findall(r'\{"[^"]*", "([^"]*)", \d+((?:, "[^"]*"){5})\}', body)
-        sidecars = {name for _, rest in plans for name in re.findall(r'"([^",]+)"', rest)}
-        yield repo, files, sidecars
+        plans = re.findall(r'\{"([^"]*)", "([^"]*)", \d+((?:, "[^"]*"){5})\}', body)
+        sidecars = {name for _, _, rest in plans for name in re.findall(r'"([^",]+)"', rest)}
+        yield repo, files, sidecars, {tag: file for tag, file, _ in plans if tag and file}
 
 
 def test_every_real_listing_resolves_to_a_chat_model():
     listings = list(real_listings())
     assert len(listings) == 172
-    for repo, files, sidecars in listings:
-        _, file = choose(dict.fromkeys(files, 0), None, repo, 0)
+    for repo, files, sidecars, _ in listings:
+        _, file = _choose(dict.fromkeys(files, 0), None, repo, lambda _: None)
         assert file in files
         assert file not in sidecars, repo
         assert not re.match("mtp-|dflash-|eagle3-|dspark-|mmproj", file.rpartition("/")[2], re.I)
 
 
+def test_every_tag_that_llama_cpp_takes_is_taken():
+    tried = 0
+    for repo, files, _, tagged in real_listings():
+        for tag, theirs in tagged.items():
+            # Of several files with one quantization, we take the one with the plainest name.
+            ours = candidates(files, tag.upper()).values()
+            assert theirs in ours or by_quant(ours).keys() == by_quant([theirs]).keys(), repo
+            tried += 1
+    assert tried == 413
+
+
 @pytest.mark.parametrize(
-    ("memory", "expected"),
-    [(99, "Q8_0"), (8, "Q5_K_M"), (6, "Q4_K_M"), (5.4, "IQ3_XS"), (1, "IQ3_XS")],
+    ("tag", "file"),
+    [
+        ("Q4_K_XL", "m-UD-Q4_K_XL.gguf"),
+        ("UD-Q4_K_XL", "m-UD-Q4_K_XL.gguf"),
+        ("Q5_K_M", "big/m-UD-Q5_K_M-00001-of-00002.gguf"),
+        ("MXFP4_MOE", "m-MXFP4_MOE.gguf"),
+        ("i1-Q4_K_M", "m.i1-Q4_K_M.gguf"),
+        ("Q4_K_M", "m.Q4_K_M.gguf"),
+        ("F16", None),
+        ("Q4_K", None),
+    ],
 )
-def test_the_best_that_fits(memory, expected):
-    sizes = {"BF16": 14, "Q8_0": 8, "Q5_K_M": 5, "Q4_K_M": 4.4, "Q4_0": 4, "IQ3_XS": 3}
-    files = {f"m-{quant}.gguf": size * GB for quant, size in sizes.items()}
-    assert choose(files | {"mtp-m-Q8_0.gguf": 1}, None, "m", memory * GB)[0] == expected
+def test_a_tag_is_whole_words_of_a_models_name(tag, file):
+    names = ["m-UD-Q4_K_XL", "m-MXFP4_MOE", "m.i1-Q4_K_M", "m.Q4_K_M", "m-BF16", "mmproj-F16"]
+    names += [f"big/m-UD-Q5_K_M-0000{part}-of-00002" for part in (2, 1)]
+    wanted = ModelName.parse(f"org/repo:{tag}").quant
+    found = candidates([f"{name}.gguf" for name in names], wanted)
+    assert list(found.values()) == ([file] if file else [])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from makeway.errors import ModelError
 from makeway.llama.model import Model
 from makeway.llama.runner import LlamaRunner
 from makeway.machine import Gpu
-from makeway.models.fit import Cache, fit
+from makeway.models.cache import Cache
+from makeway.models.fit import fit
 from makeway.models.footprint import Footprint, Layer
 from makeway.models.header import fingerprint, read_header
 from makeway.models.model_file import ModelFile
@@ -25,6 +26,10 @@ SEVEN_B = Footprint(
     "chat", 32768, 4400 * 10**6, [Layer(130 * 10**6, 4096, 0)] * 32, 32768, 240_000, True
 )
 DEFAULTS = EngineSettings()
+
+
+def card(gigabytes):
+    return Gpu("Card", int(gigabytes * GB), int(gigabytes * GB))
 
 
 @pytest.mark.parametrize("free", [6 * GB, 7 * GB, 9 * GB])
@@ -41,7 +46,7 @@ def test_our_kernels_need_all_the_weights_in_main_memory():
 
     assert chosen(32 * GB) == ("avx2", False)
     assert chosen(3 * GB) == (None, True)
-    assert chosen(32 * GB, Gpu("G", 3 * GB, shares_memory=False))[0] is None
+    assert chosen(32 * GB, card(3))[0] is None
 
 
 def test_a_large_machine_is_not_filled():
@@ -62,18 +67,20 @@ def test_such_a_model_still_loads(tiny_model, caplog):
 
 def test_a_gpu_takes_as_many_layers_as_fit():
     def offloaded(gigabytes, settings=DEFAULTS):
-        plan = fit(SEVEN_B, settings, 32 * GB, Gpu("Card", int(gigabytes * GB), False))
-        assert plan.on_gpu <= 0.85 * gigabytes * GB
+        plan = fit(SEVEN_B, settings, 32 * GB, card(gigabytes))
+        assert plan.on_gpu <= max(0.85 * gigabytes * GB, gigabytes * GB - 2**30)
         return plan.device, plan.kv_tokens
 
     assert offloaded(24) == ("Card", 32768)
-    assert offloaded(8) == ("Card", 17152)
-    assert offloaded(4) == ("Card (16 of 33 layers)", 16384)
+    assert offloaded(8) == ("Card", 17920)
+    assert offloaded(4) == ("Card (15 of 33 layers)", 16384)
     assert offloaded(0.2) == offloaded(24, EngineSettings(gpu_layers=0)) == ("cpu", 32768)
 
 
 def test_unified_memory_is_not_counted_twice():
-    plan = fit(replace(SEVEN_B, repacked=False), DEFAULTS, 8 * GB, Gpu("M", 100 * GB, True))
+    plan = fit(
+        replace(SEVEN_B, repacked=False), DEFAULTS, 8 * GB, Gpu("M", 100 * GB, 100 * GB, True)
+    )
     assert (plan.device, plan.warnings) == ("M", ())
     assert plan.total <= 0.85 * 8 * GB
 
@@ -107,7 +114,7 @@ def test_a_small_window_is_used_only_where_the_full_one_costs_context_or_layers(
         (32768, True),
     ]
     assert (tight.total <= 0.85 * 23 * GB, tight.slots > 3) == (True, True)
-    on_a_card = fit(gemma, DEFAULTS, 64 * GB, Gpu("Card", 22 * GB, False))
+    on_a_card = fit(gemma, DEFAULTS, 64 * GB, card(22))
     assert (on_a_card.device, on_a_card.small_window) == ("Card", True)
 
 
@@ -115,10 +122,8 @@ def test_with_its_experts_on_the_cpu_a_model_fits_a_small_gpu(tmp_path):
     mixture = replace(
         SEVEN_B, weights=20 * GB, layers=[Layer(600 * 10**6, 1024, 0, 0, 560 * 10**6)] * 32
     )
-    card = Gpu("Card", 6 * GB, False)
-    assert "layers" in fit(mixture, DEFAULTS, 64 * GB, card).device
-    plan = fit(mixture, EngineSettings(cpu_moe=True), 64 * GB, card)
-    assert (plan.device, plan.on_gpu < 0.85 * 6 * GB) == ("Card", True)
+    plan = fit(mixture, EngineSettings(cpu_moe=True), 64 * GB, card(6))
+    assert (plan.gpu_layers, plan.cpu_expert_layers, plan.on_gpu < 0.85 * 6 * GB) == (33, 32, True)
     path = write_gguf(tmp_path / "m.gguf", experts=2)
     with Engine(path, cpu_moe=True, kernels="off") as moved, Engine(path, kernels="off") as usual:
         assert (

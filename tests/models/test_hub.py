@@ -202,6 +202,24 @@ def test_the_default_is_the_best_that_fits_and_an_address_names_a_file(hub):
     assert makeway("pull", address).stdout.endswith("m-v2-Q4_K_M.gguf\n")
 
 
+@pytest.mark.parametrize(("key_length", "quant"), [(32, "Q8_0"), (2**28, "Q4_K_M")])
+def test_the_header_tells_what_a_context_costs_before_any_download(hub, key_length, quant):
+    (hub.root / "org/m").mkdir(parents=True)
+    metadata = {"llama.attention.key_length": key_length}
+    write_gguf(hub.root / "org/m/m-Q8_0.gguf", metadata=metadata, width=128)
+    write_gguf(hub.root / "org/m/m-Q4_K_M.gguf", metadata=metadata, split=30)
+    assert f"m-{quant}" in makeway("pull", "org/m").stdout
+    assert hub.openings == [f"m-Q4_K_M-0000{part}-of-00002.gguf" for part in (1, 2)]
+    assert all(quant in file for file in hub.downloads)
+
+
+def test_a_tag_is_pulled_found_and_removed_as_it_was_typed(hub):
+    gguf_repo(hub, "org/m", "m-UD-Q4_K_XL.gguf", "m-Q8_0.gguf")
+    path = Path(makeway("pull", "org/m:Q4_K_XL").stdout.strip())
+    assert resolve(ModelName.parse("org/m:q4_k_xl")).name == path.name == "m-UD-Q4_K_XL.gguf"
+    assert makeway("rm", "org/m:Q4_K_XL").returncode == 0 and not path.exists()
+
+
 def test_another_pulled_model_becomes_the_default_only_if_it_is_named(hub, monkeypatch):
     other = "HuggingFaceTB/SmolLM2-360M-Instruct"
     write_folder(hub.root / other)

@@ -76,7 +76,7 @@ def test_a_quantized_adapter_is_an_obstacle():
         (10**10, None, "avx2", None),
         (10**10, None, None, "llama.cpp's kernels"),
         (10**6, None, "avx2", "llama.cpp's kernels"),
-        (10**10, Gpu("A card", 10**10, False), "avx2", "a GPU"),
+        (10**10, Gpu("A card", 10**10, 10**10), "avx2", "a GPU"),
     ],
 )
 def test_the_machine_decides_once_the_model_is_loaded(tiny_model, free, gpu, kernels, cause):

@@ -35,9 +35,12 @@ class Handler(BaseHTTPRequestHandler):
             )
         if "gated" in match[1] and self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.answer(401, b"{}", {"X-Error-Code": "GatedRepo"})
+        data = (repo / match[2]).read_bytes()
+        if opening := re.fullmatch(r"bytes=0-(\d+)", self.headers["Range"] or ""):
+            self.server.openings.append(match[2])
+            return self.answer(206, data[: int(opening[1]) + 1])
         if self.command == "GET":
             self.server.downloads.append(match[2])
-        data = (repo / match[2]).read_bytes()
         return self.answer(
             200, data, {"X-Repo-Commit": commit, "ETag": hashlib.sha1(data).hexdigest()}
         )
@@ -69,7 +72,7 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def stand_in(root):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.root, server.downloads, server.sizes = root, [], {}
+        server.root, server.downloads, server.openings, server.sizes = root, [], [], {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

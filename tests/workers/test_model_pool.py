@@ -5,6 +5,7 @@ import queue
 import shutil
 import signal
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -15,7 +16,7 @@ from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.settings import EngineSettings
-from makeway.workers import child, client, supervisor
+from makeway.workers import child, client, model_pool, supervisor
 from makeway.workers.model_pool import ModelPool
 from makeway.workers.quarantine import CrashQuarantine
 from tests.support.jobs import outcome, running, submitted
@@ -149,6 +150,25 @@ def test_the_least_recently_used_idle_model_makes_room(pool, tiny_model, monkeyp
     for index in (0, 1, 0, 2):
         assert ask(models[index])().finish_reason == "length"
     assert [model.stats().state for model in models] == ["ready", "unloaded", "ready"]
+
+
+def test_what_a_gpu_holds_is_not_looked_for_in_main_memory(
+    pool, real_model, embedding_model, monkeypatch
+):
+    class Loaded(child.ChildWorker):
+        def load(self):
+            """The process runs on the CPU, and reports what its plan for the GPU would hold."""
+            planned = pool.models[chat if self._opener.args[0].name == "chat" else embedder].fit
+            return replace(super().load(), mapped_bytes=planned.mapped, gpu_bytes=planned.on_gpu)
+
+    monkeypatch.setattr(model_pool, "ChildWorker", Loaded)
+    monkeypatch.setattr(machine, "available_memory", lambda: 350 * 10**6)
+    monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("Card", 10**9, 10**9))
+    chat, embedder = pool.add("chat", real_model), pool.add("embedder", embedding_model)
+    for model in (chat, embedder, chat):
+        model.load()
+    assert (chat.state, embedder.state) == ("ready", "ready")
+    assert embedder.process._opener.keywords["taken_on_gpu"] == chat.info.gpu_bytes > 500 * 10**6
 
 
 @pytest.mark.parametrize("share", [0, 0.3])

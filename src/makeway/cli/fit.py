@@ -42,7 +42,12 @@ def fit(
         }
         print(json.dumps(fields | {"kernels": plan.kernels or LLAMA_CPP}, indent=2))
         return
-    on_gpu = f" ({readable_size(plan.on_gpu)} of it on the GPU)" if plan.on_gpu else ""
+    total = f"{readable_size(plan.total)}, of {readable_size(plan.free)} free"
+    if plan.gpu_layers:
+        total = (
+            f"{readable_size(plan.on_gpu)} on the GPU, of {readable_size(plan.free_on_gpu)} free; "
+            f"{readable_size(plan.in_main_memory)} in main memory, of {readable_size(plan.free)}"
+        )
     lines = {
         "model": name.label,
         "device": f"{plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}",
@@ -53,7 +58,7 @@ def fit(
         + f", with a small window for {plan.slots - 1} requests at once" * plan.small_window,
         "buffers": readable_size(plan.buffers),
         "draft": f"{readable_size(plan.draft)}, for {draft_model}" if draft_model else "no model",
-        "total": f"{readable_size(plan.total)}{on_gpu}, of {readable_size(plan.free)} free",
+        "total": total,
         "parking": f"up to {readable_size(plan.host_budget)} more, when the pool is full",
     }
     for label, text in lines.items():

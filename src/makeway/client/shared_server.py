@@ -18,7 +18,7 @@ import httpx2
 from makeway.client.http import Client
 from makeway.errors import MakewayError, ModelError
 from makeway.home import home
-from makeway.machine.processes import how_it_ended
+from makeway.machine.processes import WITHOUT_CONSOLE, how_it_ended
 from makeway.machine.waiting import MAY_BE_SUSPENDED, locked, remark_if_slow
 from makeway.models.names import ModelName
 from makeway.models.starter import EMBEDDING_STARTER, RERANKING_STARTER, model_or_starter
@@ -233,7 +233,7 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
             stderr=log,
             # Out of reach of this terminal's Ctrl-C.
             start_new_session=True,
-            creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+            creationflags=WITHOUT_CONSOLE,
         )
     while server.poll() is None:
         if record := _ready_server(is_ours=True):

@@ -20,7 +20,7 @@ import psutil
 
 from makeway.errors import MakewayError, RequestError
 from makeway.machine import readable_size
-from makeway.machine.processes import how_it_ended
+from makeway.machine.processes import WITHOUT_CONSOLE, how_it_ended
 
 MOST_MEMORY = 750 * 10**6
 SECONDS, SECONDS_PER_PAGE = 20, 1
@@ -58,7 +58,7 @@ class ReaderProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            creationflags=WITHOUT_CONSOLE,
         )
         assert self._popen.stdin and self._popen.stdout
         self._requests, self._replies = self._popen.stdin, self._popen.stdout

@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
+from math import inf
 
 from makeway.core.embedding import EmbeddingScheduler
 from makeway.core.generation import GenerationScheduler
@@ -19,8 +20,14 @@ from makeway.core.scheduler import Scheduler
 from makeway.engine.disk_cache import DiskCache
 from makeway.engine.drafting import with_drafts
 from makeway.engine.loop import Action, EngineLoop
-from makeway.errors import ClosedError, ModelChangedError, ModelError, RequestError
-from makeway.llama import kernels, library
+from makeway.errors import (
+    ClosedError,
+    ModelChangedError,
+    ModelError,
+    OutOfMemoryError,
+    RequestError,
+)
+from makeway.llama import devices, kernels, library
 from makeway.llama.embedder import LlamaEmbedder
 from makeway.llama.model import Model
 from makeway.llama.projector import Projector
@@ -48,6 +55,8 @@ from makeway.protocol.settings import EngineSettings
 from makeway.protocol.validation import validated
 
 DEFAULT_TEMPERATURE = 0.7
+_SHARES_AFTER_RUNNING_OUT = 0.9, 0.75, 0.5, 0
+"""Each further try offers the planner this share of what the GPU could not hold."""
 _RECOMMENDATIONS = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -61,15 +70,40 @@ Parts = tuple[Callable[[], Runner], Callable[[Capabilities], Scheduler]]
 log = logging.getLogger("makeway.engine")
 
 
-def fit_here(file: ModelFile, free_memory: int) -> Fit:
-    """With this machine's GPUs and kernels, which only llama.cpp can find."""
+def fit_here(file: ModelFile, free_memory: int, taken_on_gpu: int = 0, at_most: float = inf) -> Fit:
+    """Plan with this machine's GPUs and kernels, using `at_most` so many bytes of the GPU.
+
+    `taken_on_gpu` is what this server's other models hold there, which not every driver reports.
+    """
     best = kernels.best() if file.settings.kernels == "auto" else None
-    return file.fit(free_memory, library.gpu(), best)
+    if gpu := devices.gpu():
+        gpu = replace(gpu, free=int(max(0, min(gpu.free, gpu.total - taken_on_gpu, at_most))))
+    return file.fit(free_memory, gpu, best)
 
 
 class LocalBackend:
-    def __init__(self, file: ModelFile, free_memory: int, flush: Action = lambda: None) -> None:
-        settings, fit = file.settings, fit_here(file, free_memory)
+    def __init__(
+        self, file: ModelFile, free_memory: int, flush: Action = lambda: None, taken_on_gpu: int = 0
+    ) -> None:
+        """If the GPU runs out of memory, the model is planned again with less of it on the GPU."""
+        fit, shares = fit_here(file, free_memory, taken_on_gpu), iter(_SHARES_AFTER_RUNNING_OUT)
+        while True:
+            try:
+                self._load(file, fit, flush)
+                break
+            except OutOfMemoryError:
+                if not fit.gpu_layers or file.settings.gpu_layers is not None:
+                    raise
+                log.warning(
+                    "%s: the GPU ran out of memory, so it gets less of the model.", file.name
+                )
+                fit = fit_here(file, free_memory, at_most=next(shares) * fit.on_gpu)
+        self._state = threading.Condition()
+        self._preparing = 0
+        self._closed = False
+
+    def _load(self, file: ModelFile, fit: Fit, flush: Action) -> None:
+        settings = file.settings
         for warning in fit.warnings:
             log.warning("%s: %s", file.name, warning)
         self.info = file.info_as_loaded(fit)
@@ -81,7 +115,7 @@ class LocalBackend:
                 mmap=fit.mmap,
                 repack=fit.repack,
                 kernels=fit.kernels,
-                cpu_moe=settings.cpu_moe,
+                cpu_expert_layers=fit.cpu_expert_layers,
             )
             on_failure.callback(model.close)
             for name, adapter in file.adapters.items():
@@ -107,9 +141,6 @@ class LocalBackend:
             on_failure.pop_all()
         if file.draft_model and self.loop.capabilities.draft_model:
             self.info = replace(self.info, draft_model=file.draft_model.name)
-        self._state = threading.Condition()
-        self._preparing = 0
-        self._closed = False
 
     def generate(self, request: Request, sink: Sink) -> None:
         submitted = time.perf_counter()

@@ -43,14 +43,16 @@ class Context:
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = params.swa_full = params.no_perf = True
         params.op_offload = not model.on_cpu
+        if model.is_split:
+            # llama.cpp tries flash attention on a step with a token for each slot. With our many
+            # slots it sends that step to the GPU, and concludes that the CPU's layers lack support.
+            params.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_ENABLED
         for name, value in settings.items():
             setattr(params, name, value)
         self.handle = api.llama_init_from_model(model.handle, params)
         if not self.handle:
-            raise ModelError(
-                f"Can't set up a KV pool of {cells} tokens: {library.take_error()}. "
-                "Try a smaller --kv-tokens, or another --kv-type."
-            )
+            advice = "Try a smaller --kv-tokens, or another --kv-type."
+            raise library.failure(f"Can't set up a KV pool of {cells} tokens", advice)
         self.memory = api.llama_get_memory(self.handle)
         self.abort = AbortFlag()
         self._batch = api.llama_batch_ext_init(self.handle)

@@ -12,7 +12,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from makeway.llama import library
+from makeway.llama import devices, library
 from makeway.llama.gate import Gate
 from makeway.llama.library import api
 
@@ -82,18 +82,7 @@ def _new_device(instruction_set: str) -> int:
     base = library.ggml_base
     functions = base.ggml_backend_cpu_buffer_from_ptr, base.ggml_get_type_traits
     imports = (ctypes.c_void_p * 3)(
-        library.cpu_device(),
+        devices.cpu_device(),
         *(ctypes.cast(function, ctypes.c_void_p) for function in functions),
     )
     return int(native().makeway_device(instruction_sets().index(instruction_set), imports))
-
-
-def place_on(instruction_set: str, params: Any) -> object:
-    """Set up a model's parameters. Returns what they point to, which must outlive the model."""
-    devices = (ctypes.c_void_p * 2)(device(instruction_set))
-    # llama.cpp would keep the embeddings apart, and so hold them twice if they are the output too.
-    overrides = library.override(params, rb"^token_embd\.weight$", device(instruction_set))
-    params.devices = ctypes.addressof(devices)
-    params.n_gpu_layers = -1
-    params.load_mode = api.LLAMA_LOAD_MODE_NONE
-    return devices, overrides

@@ -1,7 +1,9 @@
-"""Load llama.cpp once, and find its devices. Only the warnings that matter reach the terminal."""
+"""Load llama.cpp once. Only the warnings that matter reach the terminal."""
 
 import ctypes
 import logging
+import os
+import re
 import sys
 from collections import deque
 from functools import cache
@@ -9,20 +11,29 @@ from typing import Any
 
 import llama_cpp
 from llama_cpp._ctypes_extensions import load_shared_library
-from llama_cpp._ggml import libggml, libggml_base_path
 
+from makeway.errors import ModelError, OutOfMemoryError
 from makeway.llama import notices
-from makeway.machine import Gpu
+from makeway.machine.gpus import llama_cpp_folder
 
 api: Any = llama_cpp
-ggml: Any = libggml
-ggml_base: Any = load_shared_library("ggml-base", libggml_base_path)
+
+
+def _part_of_llama_cpp(name: str) -> Any:
+    """Return the very copy of a library that libllama uses, since a folder may hold several.
+
+    Except on Windows, a symbol is also looked for in the libraries that libllama has loaded.
+    """
+    return load_shared_library(name if sys.platform == "win32" else "llama", llama_cpp_folder())
+
+
+ggml, ggml_base = map(_part_of_llama_cpp, ["ggml", "ggml-base"])
+if "LLAMA_CPP_LIB_PATH" in os.environ and any(llama_cpp_folder().glob("*mtmd*")):
+    os.environ.setdefault("MTMD_CPP_LIB", str(llama_cpp_folder()))
 
 _log = logging.getLogger("makeway.llama")
 _errors: deque[str] = deque(maxlen=8)
-_CPU = 0
-_DISCRETE, _INTEGRATED = 1, 2
-_GPU_DEVICE_TYPES = _DISCRETE, _INTEGRATED
+_NO_MEMORY = re.compile(r"(failed|unable) to alloc|out of memory", re.IGNORECASE)
 _WARNING_LEVEL, _ERROR_LEVEL = 3, 4
 
 
@@ -41,6 +52,8 @@ log_callback = api.llama_log_callback(_on_log)
 @cache
 def start() -> None:
     api.llama_log_set(log_callback, None)
+    if not ggml.ggml_backend_reg_count():  # This build keeps its back ends in plug-ins.
+        ggml.ggml_backend_load_all_from_path(os.fsencode(llama_cpp_folder()))
     api.llama_backend_init()
 
 
@@ -54,6 +67,25 @@ def cpu_features() -> str:
     return str(api.llama_print_system_info().decode())
 
 
+def may_repack() -> bool:
+    """Say whether llama.cpp may copy weights into its faster layouts, one of which is for AMX.
+
+    GCC 12 miscompiles the AMX code, which then crashes. `scripts/amx.cmake` repairs that code and
+    leaves a symbol to say so, but a plain `pip install` compiles llama.cpp without the repair.
+    """
+    return "AMX_INT8 = 1" not in cpu_features() or hasattr(ggml, "makeway_amx_is_repaired")
+
+
+def failure(what: str, advice: str) -> ModelError:
+    """Return the error for a call that failed, with llama.cpp's reason."""
+    if any(map(_NO_MEMORY.search, list(_errors))):
+        return OutOfMemoryError(
+            f"{what}: memory ran out ({take_error()}). Lower --kv-tokens or --gpu-layers, "
+            "or take a smaller quantization."
+        )
+    return ModelError(f"{what}: {take_error()}. {advice}")
+
+
 def take_error() -> str:
     """llama.cpp says why a call failed only in its log, and the first line is the cause."""
     cause = _errors[0].split(": ", 1)[-1] if _errors else "llama.cpp gave no reason"
@@ -65,45 +97,6 @@ def keeping_gil(function: Any) -> Any:
     """For calls of a microsecond. Once the GIL is let go, a busy thread keeps it for 5 ms."""
     signature = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)
     return signature(ctypes.cast(function, ctypes.c_void_p).value or 0)
-
-
-def cpu_device() -> int:
-    start()
-    ggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
-    return int(ggml.ggml_backend_dev_by_type(_CPU))
-
-
-def override(params: Any, pattern: bytes, device: int) -> object:
-    """Put the weights whose names match on a device. The result must outlive the loading."""
-    memory_of = ggml_base.ggml_backend_dev_buffer_type
-    memory_of.argtypes, memory_of.restype = [ctypes.c_void_p], ctypes.c_void_p
-    text = ctypes.create_string_buffer(pattern)
-    overrides = (ctypes.c_void_p * 4)(ctypes.addressof(text), memory_of(device))
-    params.tensor_buft_overrides = ctypes.addressof(overrides)
-    return text, overrides
-
-
-def gpu() -> Gpu | None:
-    """All the GPUs that llama.cpp would spread layers over, as one."""
-    start()
-    if not api.llama_supports_gpu_offload():
-        return None
-    base = ggml_base
-    ggml.ggml_backend_dev_get.restype = ctypes.c_void_p
-    base.ggml_backend_dev_description.restype = ctypes.c_char_p
-    indexes = map(ctypes.c_size_t, range(ggml.ggml_backend_dev_count()))
-    devices = [ctypes.c_void_p(ggml.ggml_backend_dev_get(index)) for index in indexes]
-    for kind in _GPU_DEVICE_TYPES:
-        names, free_bytes = [], 0
-        for device in (each for each in devices if base.ggml_backend_dev_type(each) == kind):
-            free, total = ctypes.c_size_t(), ctypes.c_size_t()
-            base.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
-            names.append(base.ggml_backend_dev_description(device).decode(errors="replace"))
-            free_bytes += free.value
-        if names:
-            shared = kind == _INTEGRATED or sys.platform == "darwin"
-            return Gpu(" + ".join(names), free_bytes, shared)
-    return None
 
 
 class AbortFlag:

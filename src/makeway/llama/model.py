@@ -7,10 +7,8 @@ from typing import Any
 
 from makeway.errors import ModelError
 from makeway.llama import library, notices
-from makeway.llama.kernels import place_on
 from makeway.llama.library import api
-
-_EXPERTS = rb"\.ffn_\w+_(ch)?exps"
+from makeway.llama.placement import place
 
 
 class Model:
@@ -22,28 +20,27 @@ class Model:
         mmap: bool = True,
         repack: bool = True,
         kernels: str | None = None,
-        cpu_moe: bool = False,
+        cpu_expert_layers: int = 0,
     ) -> None:
         """`kernels` is an instruction set of our own kernels. Without it, llama.cpp's run."""
         library.start()
         library.take_error()
         params = api.llama_model_default_params()
-        params.n_gpu_layers = gpu_layers
-        params.use_extra_bufts = repack
+        params.use_extra_bufts = repack and library.may_repack()
         if not mmap:
             params.load_mode = api.LLAMA_LOAD_MODE_NONE
-        self._placement = kernels and place_on(kernels, params)
-        if cpu_moe and not kernels:
-            self._placement = library.override(params, _EXPERTS, library.cpu_device())
+        self._placement = place(params, kernels, gpu_layers, cpu_expert_layers)
         with notices.loading(path):
             self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
-            raise ModelError(
-                f"Can't load {path}: {library.take_error()}. "
-                "If the file is truncated or damaged, download it again."
-            )
+            advice = "If the file is truncated or damaged, download it again."
+            raise library.failure(f"Can't load {path}", advice)
         self.adapters: dict[str, Any] = {}
-        self.on_cpu, self.kernels = not gpu_layers, kernels
+        self.on_cpu = not gpu_layers
+        self.kernels = kernels if self.on_cpu else None
+        """This is the instruction set, if our kernels compute the whole model."""
+        self.is_split = 0 < gpu_layers <= api.llama_model_n_layer(self.handle)
+        """Some layers are on a GPU, and the others on the CPU."""
         self.architecture = self.metadata("general.architecture") or ""
         self.window: int = api.llama_model_n_swa(self.handle)
         self.recurrent: bool = any(

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from llama_cpp import mtmd_cpp
 from numpy.typing import NDArray
 
 from makeway.core.plan import Embeddings
@@ -25,7 +25,8 @@ from makeway.llama.library import api
 from makeway.llama.model import Model
 from makeway.protocol.settings import STEP_TOKENS
 
-mtmd: Any = mtmd_cpp
+mtmd: Any = import_module("llama_cpp.mtmd_cpp")
+"""This is loaded after `library`, which tells the bindings where libmtmd lies."""
 _FAR = 2**20
 """A position that shows which of an image's own are counted from where it stands."""
 _ALIGNMENT = 4

@@ -1,11 +1,13 @@
-"""Find out how many cores and how much memory this process may use, and manage processes."""
+"""Find out which cores, memory and GPUs this process may use, and manage processes."""
 
 from makeway.machine.cores import usable_cores
-from makeway.machine.memory import Gpu, available_memory, peak_memory, readable_size, total_memory
+from makeway.machine.gpus import Gpu, find_gpu
+from makeway.machine.memory import available_memory, peak_memory, readable_size, total_memory
 
 __all__ = [
     "Gpu",
     "available_memory",
+    "find_gpu",
     "peak_memory",
     "readable_size",
     "total_memory",

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from dataclasses import dataclass
 
 import psutil
 
@@ -13,14 +12,6 @@ _CGROUP_FILES = [
     ("memory.high", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 ]
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    free: int
-    shares_memory: bool
-    """With the CPU, as on Apple silicon."""
 
 
 def available_memory() -> int:

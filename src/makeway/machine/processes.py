@@ -3,11 +3,19 @@
 import ctypes
 import signal
 import socket
+import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from subprocess import PIPE, Popen
 from typing import BinaryIO
+
+WITHOUT_CONSOLE: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+"""On Windows, this gives a child a hidden console of its own, which its own children inherit.
+
+The child then outlives the user's terminal and gets no Ctrl-C from there. With no console at all,
+each of its children would open a window, and closing that window would end the child.
+"""
 
 _PR_SET_PDEATHSIG = 1
 _ENOUGH_FILES = (65_536, 10_240)
@@ -30,6 +38,7 @@ def start_watched(
         stderr=log,
         env=environment,
         start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
+        creationflags=WITHOUT_CONSOLE,
     )
 
 

@@ -1,11 +1,13 @@
 """Choose the sizes that the user left open, so that a model fits the machine."""
 
-from bisect import bisect_right
 from dataclasses import dataclass, replace
+from math import inf
 
 from makeway.errors import RequestError
 from makeway.machine import Gpu, readable_size, usable_cores
-from makeway.models.footprint import Footprint, Layer
+from makeway.models.cache import Cache
+from makeway.models.footprint import Footprint
+from makeway.models.offload import Offload, offload, room_for_every_layer, usable_memory
 from makeway.protocol.settings import (
     DRAFT_CELLS,
     DRAFT_SLOTS,
@@ -18,10 +20,11 @@ LLAMA_CPP = "llama.cpp"
 """What users are told where our kernels are not in use."""
 USABLE = 0.85
 """The part of the free memory that a model may take."""
+USEFUL_CONTEXT = 16_384
+"""An agent's first prompt has about 12,000 tokens."""
 
 _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
-_ROOMY_POOL, _SMALLEST_GPU_POOL, _SMALLEST_POOL = 16_384, 16_384, 2_048
-"""An agent's first prompt has about 12,000 tokens."""
+_ROOMY_POOL, _SMALLEST_POOL = 16_384, 2_048
 _KV_SHARES = {"f16": 1, "q8_0": 17 / 32, "q4_0": 9 / 32}
 _FEWEST_SLOTS, _MOST_SLOTS = 3, 254
 """llama.cpp has 256 sequence ids, and the runner keeps two for itself."""
@@ -54,16 +57,27 @@ class Fit:
     """There is room for copies of so many recurrent states, with which a step can be aborted."""
     threads: int
     device: str
-    gpu_layers: int
-    on_gpu: int
-    """The part of the total that is in a GPU's own memory."""
+    in_main_memory: int
+    mapped: int
+    """The weights that are used from the mapped file, which the system counts as free memory."""
     mmap: bool
     repack: bool
     kernels: str | None
     """The instruction set, if our own kernels are to run."""
     warnings: tuple[str, ...]
+    gpu_layers: int = 0
+    cpu_expert_layers: int = 0
+    """The experts of so many layers stay on the CPU, beside a GPU."""
+    on_gpu: int = 0
+    """The GPU holds this much. Where memory is shared, `in_main_memory` includes these bytes."""
+    free_on_gpu: int = 0
     draft: int = 0
     """A draft model takes this for its weights, its pool and its buffers."""
+
+    @property
+    def fits(self) -> bool:
+        """Say whether main memory holds all that it must. Only then may weights be repacked."""
+        return self.repack
 
     @property
     def total(self) -> int:
@@ -77,8 +91,6 @@ def fit(
     gpu: Gpu | None = None,
     kernels: str | None = None,
 ) -> Fit:
-    if gpu and gpu.shares_memory:
-        gpu = replace(gpu, free=min(gpu.free, free))
     # A slot costs little, unless it holds a whole recurrent state.
     seqs = settings.seqs_in_step
     slots = min(_MOST_SLOTS, seqs + 8 if model.state_bytes else 2 * seqs + 32)
@@ -90,9 +102,11 @@ def fit(
     if model.state_bytes and kernels and slots + seqs <= _MOST_SLOTS:
         caches.insert(0, replace(caches[0], backups=seqs))
     plans = [_plan(cache, settings, free, gpu, kernels) for cache in caches]
-    plans = [plan for plan in plans if plan.kernels or not plan.backups]
+    plans = [plan for plan in plans if not plan.backups or (plan.kernels and not plan.gpu_layers)]
     # The first of the best, since a small window costs the sharing of prefixes, and slots.
-    return max(plans, key=lambda plan: (plan.repack, plan.gpu_layers, plan.ctx))
+    return max(
+        plans, key=lambda plan: (plan.fits, plan.gpu_layers, -plan.cpu_expert_layers, plan.ctx)
+    )
 
 
 def fit_with_draft_model(
@@ -111,90 +125,141 @@ def fit_with_draft_model(
     room_left = max(0, free - int(size / USABLE))
     alone, both = (fit(model, settings, room, gpu, kernels) for room in (free, room_left))
     same_plan = replace(both, free=free, host_budget=alone.host_budget) == alone
-    if settings.named_draft_model or (same_plan and both.repack and not both.gpu_layers):
+    if settings.named_draft_model or (same_plan and both.fits and not both.gpu_layers):
         warnings = both.warnings
         if draft_model.weights > model.weights / 2:
             warnings += ("The draft model has over half the model's size, so it will hardly help.",)
-        return replace(both, free=free, draft=size, warnings=warnings)
+        needed = both.in_main_memory + size
+        return replace(both, free=free, draft=size, in_main_memory=needed, warnings=warnings)
     return alone
-
-
-@dataclass(frozen=True)
-class Cache:
-    """The sizes of one way to keep a model's keys, values and states."""
-
-    model: Footprint
-    share: float
-    """Of the size in F16."""
-    slots: int
-    small_window: bool
-    backups: int = 0
-
-    def size(self, pool: int, layers: list[Layer] | None = None) -> int:
-        layers, sequences = layers or self.model.layers, self.slots + 1
-        copies = sequences if self.model.pool_for_each_slot else 1
-        window = self.model.window * sequences // copies + STEP_TOKENS
-        unkept = max(0, pool - -(-window // 256) * 256) * self.small_window
-        cells = sum(pool * each.token_bytes - unkept * each.window_bytes for each in layers)
-        # Wherever states can be shared, one backup is kept for undoing drafts.
-        states = sequences + (0 if self.small_window else max(1, self.backups))
-        return int(self.share * copies * cells) + states * sum(n.state_bytes for n in layers)
-
-    def largest_pool(self, size: float) -> int:
-        return 256 * bisect_right(range(256, 2**24, 256), size, key=self.size)
 
 
 def _plan(
     cache: Cache, settings: EngineSettings, free: int, gpu: Gpu | None, kernels: str | None
 ) -> Fit:
-    model, slots = cache.model, cache.slots
-    buffers = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
-    buffers += model.companions
-    every_layer, spare = len(model.layers) + 1, USABLE * free - model.weights - buffers
-    ctx, pool = _context_and_pool(cache, settings, spare)
-    layers, on_gpu, device = 0, 0, "cpu"
     if gpu and settings.gpu_layers != 0:
-        scratch = STEP_TOKENS * model.activations + step_outputs(slots) * 4 * model.vocabulary
-        room = USABLE * gpu.free - scratch - (buffers if gpu.shares_memory else model.companions)
-        # All layers with a small pool are much faster than some with a large one.
-        least = min(
-            cache.size(_SMALLEST_GPU_POOL), spare + (-scratch if gpu.shares_memory else room)
-        )
-        experts = sum(layer.experts for layer in model.layers) * settings.cpu_moe
-        gpu_spare = max(room - model.weights + experts, least)
-        gpu_ctx, gpu_pool = _context_and_pool(cache, settings, gpu_spare)
-        layers, taken = _offload(cache, settings, gpu_pool, room)
-        if layers:
-            ctx, pool, buffers = gpu_ctx, gpu_pool, buffers + scratch
-            on_gpu = 0 if gpu.shares_memory else taken + scratch
-            device = gpu.name + f" ({layers} of {every_layer} layers)" * (layers < every_layer)
+        plan = _plan_with_gpu(cache, settings, free, gpu, kernels)
+        # What an integrated GPU holds can't be paged out, so it can't run a model that is too big.
+        may_overflow = gpu.displaces_programs or not gpu.shares_memory or settings.gpu_layers
+        if plan.gpu_layers and (plan.fits or may_overflow):
+            return plan
+    return _plan_on_cpu(cache, settings, free, kernels)
+
+
+def _plan_on_cpu(cache: Cache, settings: EngineSettings, free: int, kernels: str | None) -> Fit:
+    model, buffers = cache.model, _buffers(cache.model)
+    ctx, pool = _context_and_pool(cache, settings, USABLE * free - model.weights - buffers)
     kv_pool = cache.size(pool)
-    needed = model.weights + kv_pool + buffers - on_gpu
+    needed = model.weights + kv_pool + buffers
     fits = needed <= USABLE * free
-    # Ours reorder the weights in memory. A mapped file doesn't allow that, and llama.cpp
-    # must be able to send the CPU's layers to a GPU for large steps.
-    kernels = kernels if fits and not layers else None
+    # Our kernels reorder the weights in memory, which a mapped file doesn't allow. Weights that
+    # llama.cpp repacks are read too, because they would otherwise be in memory twice.
+    is_read = fits and bool(settings.no_mmap or kernels or model.repacked)
     return Fit(
         free=free,
         weights=model.weights,
         kv_pool=kv_pool,
         buffers=buffers,
-        host_budget=max(_SMALLEST_HOST_BUDGET, min(2 * kv_pool, int(USABLE * free) - needed)),
+        host_budget=_host_budget(kv_pool, free, needed),
         ctx=ctx,
         kv_tokens=pool,
-        slots=slots,
+        slots=cache.slots,
         small_window=cache.small_window,
         backups=cache.backups,
         threads=settings.threads or usable_cores(),
-        device=device,
-        gpu_layers=layers,
+        device="cpu",
+        in_main_memory=needed,
+        mapped=0 if is_read else model.weights,
+        mmap=not is_read,
+        repack=fits,
+        kernels=kernels if fits else None,
+        warnings=_warnings(model, settings, ctx, None if fits else (needed, free)),
+    )
+
+
+def _plan_with_gpu(
+    cache: Cache, settings: EngineSettings, free: int, gpu: Gpu, kernels: str | None
+) -> Fit:
+    model, scratch = cache.model, _gpu_scratch(cache, settings)
+    buffers, room = _buffers(model) + scratch, usable_memory(gpu) - scratch - model.companions
+    limit = max(USABLE * free, usable_memory(gpu) * gpu.displaces_programs)
+    without_pool = model.weights + buffers
+    spare_on_gpu = room - room_for_every_layer(model, settings, gpu)
+    if gpu.shares_memory:
+        spare = min(cache.size(USEFUL_CONTEXT), limit - without_pool)
+        spare = max(spare, USABLE * free - without_pool)  # Only a useful pool displaces programs.
+        if spare_on_gpu >= cache.size(_SMALLEST_POOL):  # Then no layer leaves for a larger pool.
+            spare = min(spare, spare_on_gpu)
+        else:
+            spare = min(spare, cache.size(USEFUL_CONTEXT))
+    else:
+        spare_on_both = limit + usable_memory(gpu) - without_pool
+        spare = max(spare_on_gpu, min(cache.size(USEFUL_CONTEXT), spare_on_both))
+    ctx, pool = _context_and_pool(cache, settings, spare)
+    kv_pool = cache.size(pool)
+    total = without_pool + kv_pool
+    # A GPU that shares memory maps a whole stretch of the file, with any experts within it.
+    is_mapped_whole = gpu.shares_memory and total > limit
+    moved = offload(cache, settings, gpu, pool, room, by_layers=is_mapped_whole)
+    on_gpu = moved.size + scratch + model.companions
+    needed = total if gpu.shares_memory else total - on_gpu
+    fits, has_every_layer = needed <= limit, moved.layers > len(model.layers)
+    # llama.cpp sends the CPU's dense layers to the GPU for large steps, which beats our kernels.
+    computes_experts = has_every_layer and moved.cpu_expert_layers and model.experts_suit_kernels
+    kernels = kernels if fits and computes_experts else None
+    maps_experts_too = gpu.shares_memory and moved.cpu_expert_layers
+    is_read = fits and bool(settings.no_mmap or kernels or maps_experts_too)
+    warnings = _warnings(model, settings, ctx, None if fits else (needed, free))
+    if on_gpu > gpu.free:
+        warnings += (
+            f"--gpu-layers puts {readable_size(on_gpu)} on the GPU, which has only "
+            f"{readable_size(gpu.free)} free. Leave it out, and makeway takes what fits.",
+        )
+    return replace(
+        _plan_on_cpu(cache, settings, free, None),
+        kv_pool=kv_pool,
+        buffers=buffers,
+        host_budget=_host_budget(kv_pool, free, needed),
+        ctx=ctx,
+        kv_tokens=pool,
+        device=_device_name(gpu, moved, len(model.layers)),
+        gpu_layers=moved.layers,
+        cpu_expert_layers=moved.cpu_expert_layers,
         on_gpu=on_gpu,
-        # Weights that are copied anyway would otherwise be in memory twice.
-        mmap=not (fits and (settings.no_mmap or kernels or (model.repacked and not layers))),
+        free_on_gpu=gpu.free,
+        in_main_memory=needed,
+        mapped=0 if is_read else model.weights - moved.weights * (not gpu.shares_memory),
+        mmap=not is_read,
         repack=fits,
         kernels=kernels,
-        warnings=tuple(_warnings(model, settings, ctx, None if fits else (needed, free))),
+        warnings=warnings,
     )
+
+
+def _buffers(model: Footprint) -> int:
+    own = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
+    return own + model.companions
+
+
+def _gpu_scratch(cache: Cache, settings: EngineSettings) -> int:
+    """Return the bytes in which a GPU computes a step. An encoder's step is its whole pool."""
+    model = cache.model
+    if model.kind != "chat":
+        return _context_and_pool(cache, settings, 0)[1] * model.activations
+    mask = 2 * STEP_TOKENS * _context_and_pool(cache, settings, inf)[1]
+    return STEP_TOKENS * model.activations + mask + step_outputs(cache.slots) * 4 * model.vocabulary
+
+
+def _host_budget(kv_pool: int, free: int, needed: int) -> int:
+    return max(_SMALLEST_HOST_BUDGET, min(2 * kv_pool, int(USABLE * free) - needed))
+
+
+def _device_name(gpu: Gpu, moved: Offload, layers: int) -> str:
+    if moved.layers <= layers:
+        return f"{gpu.name} ({moved.layers} of {layers + 1} layers)"
+    if moved.cpu_expert_layers:
+        return f"{gpu.name} (experts of {moved.cpu_expert_layers} layers on the CPU)"
+    return gpu.name
 
 
 def _context_and_pool(cache: Cache, settings: EngineSettings, spare: float) -> tuple[int, int]:
@@ -214,22 +279,9 @@ def _context_and_pool(cache: Cache, settings: EngineSettings, spare: float) -> t
     return min(ctx, pool), pool
 
 
-def _offload(cache: Cache, settings: EngineSettings, pool: int, room: float) -> tuple[int, int]:
-    """How many layers go to the GPU, and their bytes. llama.cpp starts with the output's."""
-    model = cache.model
-    sizes = [model.weights - sum(layer.weights for layer in model.layers)]
-    for layer in model.layers[::-1]:
-        sizes.append(layer.weights - layer.experts * settings.cpu_moe + cache.size(pool, [layer]))
-    if settings.gpu_layers is None:
-        count = sum(sum(sizes[: n + 1]) <= room for n in range(len(sizes)))
-    else:
-        count = len(sizes) if settings.gpu_layers < 0 else min(settings.gpu_layers, len(sizes))
-    return count, sum(sizes[:count])
-
-
 def _warnings(
     model: Footprint, settings: EngineSettings, ctx: int, shortage: tuple[int, int] | None
-) -> list[str]:
+) -> tuple[str, ...]:
     warnings = []
     if shortage:
         needed, free = map(readable_size, shortage)
@@ -242,4 +294,4 @@ def _warnings(
         warnings.append(f"The model was trained on only {model.trained_ctx} tokens of context.")
     if settings.threads and settings.threads > (cores := usable_cores()):
         warnings.append(f"{settings.threads} threads on {cores} usable cores can be very slow.")
-    return warnings
+    return tuple(warnings)

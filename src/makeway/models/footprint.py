@@ -2,10 +2,11 @@
 
 import platform
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from makeway.models.cache_sizes import PER_SEQUENCE, cache_of
 from makeway.models.header import Header
+from makeway.models.repeatability import suits_kernels
 from makeway.protocol.backend import ModelKind
 
 _REPACKED_TYPES = {2, 12, 20, 39}  # Q4_0, Q4_K, IQ4_NL and MXFP4.
@@ -41,6 +42,9 @@ class Footprint:
     """Some kinds of memory give every sequence the room of a whole pool."""
     companions: int = 0
     """Bytes for its adapters, and for its projector at work."""
+    input_tables: int = 0
+    """The part of `weights` in which tokens are only looked up. It stays in main memory."""
+    experts_suit_kernels: bool = True
 
     @staticmethod
     def of(header: Header) -> "Footprint":
@@ -65,7 +69,21 @@ class Footprint:
             window=header.number("attention.sliding_window"),
             pool_for_each_slot=header.architecture in PER_SEQUENCE,
             repacked=any(tensor.type in repacked for tensor in header.tensors.values()),
+            input_tables=sum(header.tensors[name].size for name in header.input_tables),
+            experts_suit_kernels=all(
+                suits_kernels(tensor) for name, tensor in header.tensors.items() if "exps." in name
+            ),
         )
+
+    def with_weights(self, size: int) -> "Footprint":
+        """Estimate the footprint of another quantization of this model, from its size."""
+        ratio = size / max(1, self.weights)
+        layers = [
+            replace(each, weights=int(ratio * each.weights), experts=int(ratio * each.experts))
+            for each in self.layers
+        ]
+        tables = int(ratio * self.input_tables)
+        return replace(self, weights=size, layers=layers, input_tables=tables)
 
     @property
     def state_bytes(self) -> int:

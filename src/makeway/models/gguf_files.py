@@ -1,7 +1,7 @@
 """Choose among a repo's GGUF files by quantization, and check that all parts of one are there."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from makeway.errors import ModelError
@@ -13,8 +13,6 @@ _QUANT = re.compile(
 )
 _NO_MODEL = re.compile("mmproj|^imatrix|imatrix\\.gguf$")
 _DRAFTER = re.compile(r"(?:^|[-_./])(mtp|dflash\d?|eagle3|dspark|draft)(?=[-_./])")
-_MARGIN = 1.5e9
-"""Bytes beside the weights, for a useful context."""
 _PROJECTOR_TYPES = ("Q8_0", "F16", "BF16", "F32")
 _GRADES = ("XXS", "XS", "S", "0", "1", "NL", "M", "K", "L", "XL")
 
@@ -47,31 +45,28 @@ def by_quant(names: Iterable[str]) -> dict[str, str]:
     return models
 
 
-def choose(
-    sizes: Mapping[str, int], wanted: str | None, where: str, memory: float
-) -> tuple[str, str]:
-    """A quantization and its first file: the one that is wanted, or else the best that fits.
+def candidates(names: Collection[str], wanted: str | None) -> dict[str, str]:
+    """Return the first file of each model that `wanted` may mean, by its quantization.
 
-    `wanted` may also be a file's name, without its extension. A size that is not known is 0.
+    `wanted` is a quantization, a file's name without its extension, or whole words of that name.
     """
-    offered = by_quant(sizes)
-    files = {_stem(name): parts_of(name)[0] for name in sizes if name.lower().endswith(".gguf")}
-    if wanted and (file := offered.get(wanted) or files.get(wanted)):
-        return wanted, file
-    if not offered:
-        raise ModelError(f"{where} has only projectors, drafters or the like, and no model.")
-    if wanted:
-        listed = ", ".join(sorted(offered))
-        raise ModelError(f"{where} has no {wanted} file. Add one of these after a colon: {listed}.")
-    size = {q: sum(sizes.get(part, 0) for part in parts_of(name)) for q, name in offered.items()}
-    fitting = [quant for quant in offered if size[quant] + _MARGIN <= memory or not size[quant]]
-    best = max(
-        fitting, key=lambda q: (*_quality(q), size[q]), default=min(size, key=size.__getitem__)
-    )
-    return best, offered[best]
+    offered = by_quant(names)
+    if not wanted:
+        return offered
+    files = {_stem(name): parts_of(name)[0] for name in names if name.lower().endswith(".gguf")}
+    if file := offered.get(wanted) or files.get(wanted):
+        return {wanted: file}
+    as_words = re.compile(rf"(^|[-./]){re.escape(wanted)}[-.]", re.IGNORECASE)
+    return by_quant(filter(as_words.search, names))
 
 
-def _quality(quant: str) -> tuple[float, int]:
+def no_such_model(names: Collection[str], wanted: str | None, where: str) -> ModelError:
+    if not (listed := ", ".join(sorted(by_quant(names)))):
+        return ModelError(f"{where} has only projectors, drafters or the like, and no model.")
+    return ModelError(f"{where} has no {wanted} file. Add one of these after a colon: {listed}.")
+
+
+def quality(quant: str) -> tuple[float, int]:
     """Nothing beyond Q8_0 repays its size, so the floats come after the ordinary types."""
     if quant == DEFAULT_QUANT:
         return 9, 0

@@ -25,6 +25,7 @@ _LENGTH = struct.Struct("<Q")
 _VOCABULARY_DIGEST = "makeway.vocabulary_digest"
 _CONTROL_TOKENS, _COMPARED_TOKENS = 1024, 2048
 """The models of one family differ in their control tokens, which lie at either end."""
+_PARSING_ERRORS = struct.error, ValueError, KeyError, OverflowError, RecursionError, TypeError
 _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 
 
@@ -73,6 +74,13 @@ class Header:
         return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
 
     @property
+    def input_tables(self) -> set[str]:
+        """Name the tensors in which tokens are looked up, and with which nothing is multiplied."""
+        is_output_too = "output.weight" not in self.tensors
+        names = ["per_layer_token_embd.weight", *["token_embd.weight"] * (not is_output_too)]
+        return self.tensors.keys() & names
+
+    @property
     def has_infill(self) -> bool:
         keys = ("fim_pre_token_id", "prefix_token_id", "fim_spelling")
         return any(f"tokenizer.ggml.{key}" in self.metadata for key in keys)
@@ -103,11 +111,21 @@ def read_header(path: Path) -> Header:
                 part.open("rb") as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
             ):
-                _Parser(data).read_into(header)
+                _Parser(data, len(data)).read_into(header)
         except OSError as error:
             raise ModelError(f"Can't read {part}: {error.strerror}.") from None
-        except (struct.error, ValueError, KeyError, OverflowError, RecursionError, TypeError):
+        except _PARSING_ERRORS:
             raise ModelError(f"{part} is truncated or damaged. Download it again.") from None
+    return header
+
+
+def header_in(opening: bytes, file_size: int) -> Header | None:
+    """Read a header from a file's first bytes. Return `None` if those don't hold a whole header."""
+    header = Header({}, {})
+    try:
+        _Parser(opening, file_size).read_into(header)
+    except _PARSING_ERRORS:
+        return None
     return header
 
 
@@ -125,8 +143,8 @@ def fingerprint(path: Path, template: str | None) -> str:
 
 
 class _Parser:
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data = data
+    def __init__(self, data: mmap.mmap | bytes, file_size: int) -> None:
+        self._data, self._file_size = data, file_size
         self._at = len(b"GGUF") + 4
 
     def read_into(self, header: Header) -> None:
@@ -141,7 +159,7 @@ class _Parser:
             name, (dimensions,) = self._string(), self._unpack("I")
             *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
             listed.append((offset, name, kind, tuple(shape)))
-        end = len(self._data) - self._at
+        end = self._file_size - self._at
         for offset, name, kind, whole_shape in sorted(listed, reverse=True):
             if offset >= end:
                 raise ValueError(name)

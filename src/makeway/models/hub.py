@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, hf_hub_download, scan_cache_dir
+from huggingface_hub import HfApi, get_session, hf_hub_download, hf_hub_url, scan_cache_dir
 from huggingface_hub.errors import (
     CacheNotFound,
     GatedRepoError,
@@ -17,11 +17,15 @@ from huggingface_hub.errors import (
     OfflineModeIsEnabled,
     RepositoryNotFoundError,
 )
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from makeway.errors import ModelError
+from makeway.models.header import Header, header_in
 
 _LISTING_TIMEOUT = 30
 _SUGGESTIONS = 3
+_OPENING_SIZES = 2**19, 2**24, 2**26
+"""A header with a vocabulary takes up to some 20 MB. The other parts of a split model have none."""
 _UNREACHABLE = (httpx2.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError)
 
 
@@ -41,6 +45,35 @@ class Repo:
         with _explained(self.name):
             paths = [hf_hub_download(self.name, file, revision=self.revision) for file in files]
         return Path(paths[0]).absolute().parents[files[0].count("/")]
+
+    def header(self, parts: list[str]) -> Header | None:
+        """Read a GGUF model's header without downloading it. Return `None` if that fails."""
+        whole = Header({}, {})
+        for part in parts:
+            if not (header := self._header_of_part(part)):
+                return None
+            whole = Header(header.metadata | whole.metadata, whole.tensors | header.tensors)
+        return whole
+
+    def _header_of_part(self, file: str) -> Header | None:
+        with suppress(OSError, httpx2.HTTPError, *_UNREACHABLE):
+            for size in _OPENING_SIZES:
+                opening = self._opening(file, size)
+                if (header := header_in(opening, self.files.get(file, 0))) or len(opening) < size:
+                    return header
+        return None
+
+    def _opening(self, file: str, size: int) -> bytes:
+        if self.cached_in:
+            with (self.cached_in / file).open("rb") as cached:
+                return cached.read(size)
+        url = hf_hub_url(self.name, file, revision=self.revision)
+        headers = build_hf_headers() | {"Range": f"bytes=0-{size - 1}"}
+        with get_session().stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=_LISTING_TIMEOUT
+        ) as reply:
+            # A mirror may ignore the range, and send the whole file.
+            return next(reply.raise_for_status().iter_bytes(size), b"")
 
 
 def look_up(name: str) -> Repo:

@@ -68,7 +68,7 @@ class ModelFile:
             dimensions,
             projector=self.projector.fingerprint if self.projector else None,
             adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
-            mapped_bytes=fit.weights * fit.mmap,
+            mapped_bytes=fit.mapped,
             gpu_bytes=fit.on_gpu,
             files=self._versions,
             projector_files=self._projector_versions,

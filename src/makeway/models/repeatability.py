@@ -7,7 +7,7 @@ kernels round differently as a step's size and the cells' places change.
 from collections.abc import Iterable
 
 from makeway.models.cache_sizes import has_recurrent_layers
-from makeway.models.header import Header
+from makeway.models.header import Header, Tensor
 
 _FLOAT_TYPES = {0, 1, 30}
 """ggml gives these numbers to F32, F16 and BF16."""
@@ -58,17 +58,15 @@ def obstacle_on_machine(kernels: str | None, gpu_layers: int) -> str | None:
 
 def _foreign_types(model: Header) -> set[int]:
     """Return the types of the weights whose products are left to llama.cpp."""
-    only_looked_up = {"per_layer_token_embd.weight"}
-    if "output.weight" in model.tensors:
-        only_looked_up.add("token_embd.weight")
-    types = set()
-    for name, tensor in model.tensors.items():
-        has_several_matrices = len(tensor.shape) > 2 and tensor.shape[2] > 1
-        fills_panels = not has_several_matrices or tensor.shape[1] % _PANEL_ROWS == 0
-        is_ours = tensor.type in _FLOAT_TYPES or (tensor.type in _PACKED_TYPES and fills_panels)
-        if not is_ours and name not in only_looked_up:
-            types.add(tensor.type)
-    return types
+    multiplied = (each for name, each in model.tensors.items() if name not in model.input_tables)
+    return {tensor.type for tensor in multiplied if not suits_kernels(tensor)}
+
+
+def suits_kernels(tensor: Tensor) -> bool:
+    """Say whether our kernels can multiply these weights."""
+    has_several_matrices = len(tensor.shape) > 2 and tensor.shape[2] > 1
+    fills_panels = not has_several_matrices or tensor.shape[1] % _PANEL_ROWS == 0
+    return tensor.type in _FLOAT_TYPES or (tensor.type in _PACKED_TYPES and fills_panels)
 
 
 def _names_of(types: set[int]) -> str:

@@ -5,15 +5,20 @@ A model that was pulled is used without asking the hub again.
 
 import hashlib
 import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from makeway.errors import USE_ADAPTER, ModelError, NotConvertible
-from makeway.machine import total_memory
+from makeway.machine import find_gpu, total_memory
 from makeway.models import gguf_files, store
 from makeway.models.chat_template import CONFIG_FILE, JINJA_FILE, JSON_FILE
-from makeway.models.fit import USABLE
+from makeway.models.footprint import Footprint
+from makeway.models.header import Header, read_header
 from makeway.models.names import DEFAULT_QUANT, QUANTS, ModelName
+from makeway.models.quant_choice import best_quant
 from makeway.models.store import Record
 
 _SETTINGS_FILES = (
@@ -54,7 +59,7 @@ def _from_folder(folder: Path, quant: str | None) -> Path:
         if not any(file.suffix.lower() == ".gguf" for file in files):
             raise ModelError(f"{folder} holds neither safetensors nor a GGUF file.")
         sizes = {file.name: file.stat().st_size for file in files}
-        chosen = gguf_files.choose(sizes, quant, str(folder), _memory())[1]
+        chosen = _choose(sizes, quant, str(folder), partial(_header_in_folder, folder))[1]
         if (count := len(gguf_files.families(sizes))) > 1:
             print(f"{folder} holds {count} models, and stands for {chosen}.", file=sys.stderr)
         return folder / chosen
@@ -71,10 +76,9 @@ def _pull(name: ModelName) -> Record:
     weights = [file for file in repo.files if _is_weights(file)]
     has_gguf = any(file.lower().endswith(".gguf") for file in repo.files)
     can_be_made = weights and (name.quant or DEFAULT_QUANT) in QUANTS
-    if has_gguf and not (
-        can_be_made and (name.quant or DEFAULT_QUANT) not in gguf_files.by_quant(repo.files)
-    ):
-        quant, file = gguf_files.choose(repo.files, name.quant, repo.name, _memory())
+    is_offered = gguf_files.candidates(repo.files, name.quant or DEFAULT_QUANT)
+    if has_gguf and (is_offered or not can_be_made):
+        quant, file = _choose(repo.files, name.quant, repo.name, repo.header)
         projector = gguf_files.projectors_for(repo.files, file)[:1]
         path = repo.download(gguf_files.parts_of(file) + projector) / file
         return _downloaded(Record(repo.name, quant, repo.revision, str(path), not name.quant))
@@ -97,8 +101,31 @@ def _pull(name: ModelName) -> Record:
     return _converted(repo.name, quant, repo.revision, repo.download(weights))
 
 
-def _memory() -> float:
-    return USABLE * total_memory()
+def _choose(
+    sizes: Mapping[str, int],
+    wanted: str | None,
+    where: str,
+    header_of: Callable[[list[str]], Header | None],
+) -> tuple[str, str]:
+    """Return a quantization and its first file. `header_of` reads the header of a model's parts."""
+    if not (files := gguf_files.candidates(sizes, wanted)):
+        raise gguf_files.no_such_model(sizes, wanted, where)
+    parts = {quant: gguf_files.parts_of(file) for quant, file in files.items()}
+    weights = {quant: sum(sizes.get(part, 0) for part in parts[quant]) for quant in files}
+    chosen = min(weights, key=weights.__getitem__)
+    if len(files) > 1:
+        header = header_of(parts[chosen])
+        model = Footprint.of(header) if header else None
+        if model and (projectors := gguf_files.projectors_for(sizes, files[chosen])):
+            model = replace(model, companions=sizes[projectors[0]])
+        chosen = best_quant(weights, model, total_memory(), find_gpu())
+    return wanted or chosen, files[chosen]
+
+
+def _header_in_folder(folder: Path, parts: list[str]) -> Header | None:
+    with suppress(ModelError):  # Another file may be chosen, which is whole.
+        return read_header(folder / parts[0])
+    return None
 
 
 def _is_weights(file: str) -> bool:

@@ -57,8 +57,9 @@ class ModelInfo:
     base: str | None = None
     """The name of the model that this one is an adapter of."""
     mapped_bytes: int = 0
+    """These weights are used from the mapped file. It is an estimate until the model is loaded."""
     gpu_bytes: int = 0
-    """Weights in a mapped file, and all that is in a GPU's memory. Estimates until it is loaded."""
+    """The GPU holds this much, in its own memory or in main memory."""
     repeatable: bool | None = None
     """Whether a request gets the same answer under any load. `None` until that is known."""
     unrepeatable_because: str | None = None

@@ -115,7 +115,7 @@ class EngineSettings:
         le=10_000,
     )
     cpu_moe: bool = option(
-        "Keep a model's experts on the CPU, so that all its other weights fit the GPU.",
+        "Keep all of a model's experts on the CPU. Default: only those that don't fit the GPU.",
         False,
         runtimes=_LOCAL,
         sizing=True,

@@ -18,7 +18,7 @@ from makeway.jobs.runner import JobRunner
 from makeway.jobs.store.database import StoreError
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.run import Translator
-from makeway.machine import available_memory
+from makeway.machine import available_memory, find_gpu
 from makeway.models import gguf_files, library
 from makeway.models.model_file import ModelFile
 from makeway.models.near_misses import why_not_answered
@@ -351,7 +351,7 @@ def _versions(path: Path) -> object:
 def _info(name: str, path: Path, settings: EngineSettings, stamps: object) -> ModelInfo:
     """With other `stamps`, the file is read again."""
     file = ModelFile(name, gguf_files.check(path), settings)
-    return file.info(file.fit(available_memory()))
+    return file.info(file.fit(available_memory(), find_gpu()))
 
 
 @lru_cache(1024)
@@ -359,7 +359,7 @@ def _facts(name: str, path: Path, settings: EngineSettings, stamps: object) -> J
     from makeway.engine.description import describe  # Slow to import.
 
     file = ModelFile(name, path, settings)
-    return describe(file, file.info(file.fit(available_memory())))
+    return describe(file, file.info(file.fit(available_memory(), find_gpu())))
 
 
 @cache

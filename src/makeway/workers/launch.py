@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from makeway.machine.processes import WITHOUT_CONSOLE
+
 WORKER_ENVIRONMENT = {
     "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
     "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
@@ -37,5 +39,5 @@ def launch() -> subprocess.Popen[bytes]:
         stderr=subprocess.PIPE,
         env={**WORKER_ENVIRONMENT, **os.environ},
         start_new_session=True,  # Ctrl-C is for the server, which lets requests finish.
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        creationflags=WITHOUT_CONSOLE,
     )

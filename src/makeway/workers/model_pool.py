@@ -1,6 +1,6 @@
 """Keep the models that share this machine, each in a child process that is started on demand.
 
-When memory is short, idle models are unloaded, least recently used first.
+When main memory or the GPU's is short, idle models are unloaded, least recently used first.
 """
 
 import logging
@@ -15,8 +15,10 @@ from pathlib import Path
 from makeway import machine
 from makeway.errors import MakewayError
 from makeway.models.draft_models import with_draft_model
-from makeway.models.fit import USABLE, Fit
+from makeway.models.fit import Fit
+from makeway.models.footprint import Footprint
 from makeway.models.model_file import ModelFile
+from makeway.models.unloading import IdleModel, models_to_unload
 from makeway.protocol.settings import EngineSettings
 from makeway.workers.child import ChildWorker
 from makeway.workers.opener import open_local
@@ -33,6 +35,7 @@ class PooledModel:
     supervisor: Supervisor[ChildWorker]
     path: Path
     settings: EngineSettings
+    footprint: Footprint
     idle_unload: float | None
     """Seconds. 0 is never."""
     fit: Fit | None = None
@@ -61,10 +64,22 @@ class PooledModel:
         return True
 
     @property
+    def on_gpu(self) -> int:
+        """Return the bytes that the model holds on the GPU, or will hold once it has loaded."""
+        if not self.fit or self.supervisor.state == "unloaded":
+            return 0
+        return self.supervisor.info.gpu_bytes if self.supervisor.process else self.fit.on_gpu
+
+    @property
     def seconds_left(self) -> float | None:
         limit = self.idle_unload or inf if self._asked is None else max(self._asked, _TICK)
         idle = time.monotonic() - self.supervisor.last_used if self.supervisor.is_idle else 0
         return None if limit == inf else max(0, limit - idle)
+
+
+def _gpu_without(taken: int) -> machine.Gpu | None:
+    gpu = machine.find_gpu()
+    return gpu and replace(gpu, free=max(0, gpu.free - taken))
 
 
 class ModelPool:
@@ -93,14 +108,14 @@ class ModelPool:
         settings = settings or self._settings
         file = ModelFile(name, path, settings)
         model: Supervisor[ChildWorker] = Supervisor(
-            file.info(file.fit(machine.available_memory())),
+            file.info(file.fit(machine.available_memory(), machine.find_gpu())),
             # Read again each time, because a pull may have replaced the file.
             lambda: self._start(model, ModelFile(name, path, self.models[model].settings)),
             self._slicer.on_request,
             before_end=ChildWorker.settle if settings.cache_dir else lambda _: None,
             fall_back=lambda: self.models[model].drop_unnamed_draft_model(),
         )
-        self.models[model] = PooledModel(model, path, settings, self._idle_unload)
+        self.models[model] = PooledModel(model, path, settings, file.footprint, self._idle_unload)
         self._models.append(model)
         return model
 
@@ -130,26 +145,39 @@ class ModelPool:
         # Other models make room only for a draft model that the user named.
         needed = file if file.settings.named_draft_model else alone
         with self._making_room:
-            self.models[model].fit = None
-            idle = sorted((m for m in self._models if m.is_idle), key=lambda m: m.last_used)
-            wanted = needed.fit(
-                self._free() + sum(fit.total for m in idle if (fit := self.models[m].fit))
-            )
-            for other in idle:
-                if wanted.total > USABLE * self._free() and self.models[other].unload():
-                    log.info("Unloaded %s to make room for %s.", other.info.name, file.name)
-            free = self._free()
-            self.models[model].fit = file.fit(free)
-            return ChildWorker(partial(open_local, file, free))
+            pooled = self.models[model]
+            pooled.fit, pooled.footprint = None, file.footprint
+            self._make_room(needed)
+            free, taken_on_gpu = self._free(), self._taken_on_gpu()
+            pooled.fit = file.fit(free, _gpu_without(taken_on_gpu))
+            return ChildWorker(partial(open_local, file, free, taken_on_gpu=taken_on_gpu))
+
+    def _make_room(self, file: ModelFile) -> None:
+        free, taken_on_gpu = self._free(), self._taken_on_gpu()
+        idle = [
+            (each, IdleModel(each.footprint, each.fit.in_main_memory, each.on_gpu))
+            for each in sorted(self.models.values(), key=lambda each: each.supervisor.last_used)
+            if each.fit and each.supervisor.is_idle
+        ]
+
+        def plan(freed: int, freed_on_gpu: int) -> Fit:
+            return file.fit(free + freed, _gpu_without(taken_on_gpu - freed_on_gpu))
+
+        for index in models_to_unload(file.footprint, [sizes for _, sizes in idle], plan):
+            if (other := idle[index][0]).unload():
+                log.info("Unloaded %s to make room for %s.", other.supervisor.info.name, file.name)
 
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""
         claimed = sum(
-            model.info.mapped_bytes if model.process else fit.total
+            model.info.mapped_bytes if model.process else fit.in_main_memory
             for model in self._models
             if model.state != "unloaded" and (fit := self.models[model].fit)
         )
         return max(0, machine.available_memory() - claimed)
+
+    def _taken_on_gpu(self) -> int:
+        return sum(self.models[model].on_gpu for model in self._models)
 
     def _unload_idle(self) -> None:
         while not self._closed.wait(_TICK):

@@ -12,7 +12,9 @@ Opener = Callable[[Callable[[], None]], "LocalBackend"]
 """It is pickled, and called in the worker with the function that sends a step's events on."""
 
 
-def open_local(file: ModelFile, free_memory: int, flush: Callable[[], None]) -> "LocalBackend":
+def open_local(
+    file: ModelFile, free_memory: int, flush: Callable[[], None], taken_on_gpu: int = 0
+) -> "LocalBackend":
     from makeway.engine.local import LocalBackend
 
-    return LocalBackend(file, free_memory, flush)
+    return LocalBackend(file, free_memory, flush, taken_on_gpu)
