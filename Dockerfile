@@ -5,7 +5,7 @@ RUN python -m venv /opt/makeway
 ENV PATH=/opt/makeway/bin:$PATH
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
-COPY scripts/install_llama.py scripts/*.cmake scripts/
+COPY scripts/install_llama.py scripts/graphics_cards.py scripts/*.cmake scripts/
 # For any CPU with AVX2, since an image seldom runs where it was built.
 RUN CMAKE_ARGS=-DGGML_NATIVE=OFF python scripts/install_llama.py
 COPY README.md LICENSE ./

@@ -18,6 +18,22 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC
   return()
 endif()
 
+include(CheckCXXCompilerFlag)
+# On Windows, GCC spills AVX registers with aligned moves to a stack that it hasn't aligned (its bug
+# 54412). The assembler of binutils 2.38 can turn those into unaligned moves, which are as fast.
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  check_cxx_compiler_flag(-Wa,-muse-unaligned-vector-move can_unalign_moves)
+  if(NOT can_unalign_moves)
+    message(WARNING "With MinGW, the kernels need binutils 2.38. "
+                    "Without them makeway runs on llama.cpp's, which are slower.")
+    return()
+  endif()
+  add_compile_options(-Wa,-muse-unaligned-vector-move)
+endif()
+if(MINGW)
+  add_link_options(-static)  # Python doesn't look for the compiler's libraries on the PATH.
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -61,7 +77,6 @@ else()
   add_isa(avx2 avx2 0 ${avx2})
   add_isa(avx512 avx512 0 ${avx512})
   add_isa(avx512_vnni avx512 1 ${avx512} -mavx512vnni)
-  include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-mavxvnni knows_avx_vnni)
   if(knows_avx_vnni OR MAKEWAY_EMULATE)
     add_isa(avx_vnni avx2 1 ${avx2} -mavxvnni)

@@ -1,12 +1,14 @@
 """Install the pinned llama-cpp-python into this Python, quickly. It needs only pip.
 
-With --prebuilt it first tries the wheel of its makers. CMAKE_ARGS asks for a build of your own.
+With --prebuilt it tries its makers' wheels: for the machine's graphics card, and then for the CPU.
+LLAMA_WHEEL names one kind of wheel instead, and CMAKE_ARGS asks for a build of your own.
 """
 
 import argparse
 import html
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -18,16 +20,37 @@ from importlib import metadata
 from pathlib import Path
 from urllib.request import urlopen
 
+import graphics_cards
+
 PACKAGE = "llama-cpp-python"
 RELEASES = "https://api.github.com/repos/abetlen/llama-cpp-python/releases/tags"
 ROOT = Path(__file__).resolve().parents[1]
 _RECORD = Path(sys.prefix, "llama-build.txt")
-"""Which build this script made. One that somebody else installed has none, and is kept."""
+"""The first line names the build, and each further line a kind of wheel that failed here, and why.
+
+A build that somebody else installed has no record, and is kept.
+"""
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 _INSTALL = [*_PIP, "install", "-c", str(ROOT / "constraints.txt")]
 _STEP = re.compile(r"\s*\[(\d+)/(\d+)\]")
-# A wheel for a newer CPU or C library installs well, and fails only here.
-_TRY_OUT = "import llama_cpp; llama_cpp.llama_backend_init()"
+_PLAIN = "metal" if sys.platform == "darwin" and platform.machine() == "arm64" else "cpu"
+_CARD, _INTEGRATED_GPU = 1, 2
+"""ggml gives these numbers to the types of device."""
+_LOAD = "import llama_cpp; llama_cpp.llama_backend_init()"
+_FIND_DEVICE = f"""{_LOAD}
+import ctypes, sys
+from llama_cpp._ggml import libggml
+libggml.ggml_backend_dev_by_type.restype = ctypes.c_void_p
+sys.exit(not any(libggml.ggml_backend_dev_by_type(int(number)) for number in sys.argv[1:]))
+"""
+
+
+class NoWheel(Exception):
+    """No wheel could be had, so nothing was changed, and it may be there another time."""
+
+
+class WheelFails(Exception):
+    """A wheel was installed and didn't work, so it was uninstalled."""
 
 
 def pinned_version() -> str:
@@ -35,28 +58,74 @@ def pinned_version() -> str:
     return str(next(need for need in needs if need.startswith(f"{PACKAGE}=="))).partition("==")[2]
 
 
-def install_prebuilt(version: str, releases: str) -> str | None:
-    """Returns why it didn't work. No other package is ever taken from there."""
-    tag = f"v{version}-metal" if sys.platform == "darwin" else f"v{version}"
+def install_wheel(kind: str, version: str, releases: str, *device_types: int) -> None:
+    """Install a wheel that loads and sees a device of one of these types, if any are given.
+
+    No other package is ever taken from the makers' releases.
+    """
+    print(f"Looking for the {kind} wheel of {PACKAGE} {version}.", flush=True)
+    tag = f"v{version}" if kind == "cpu" else f"v{version}-{kind}"
     try:
         with urlopen(f"{releases}/{tag}", timeout=10) as reply:
             links = [asset["browser_download_url"] for asset in json.load(reply)["assets"]]
     except (OSError, ValueError, LookupError) as error:
-        return f"its release can't be read ({error})"
+        raise NoWheel(f"its release can't be read ({error})") from None
     with tempfile.TemporaryDirectory() as folder:
         page = Path(folder, "links.html")
         page.write_text("".join(f'<a href="{html.escape(link)}">wheel</a>' for link in links))
         only_there = ["--no-index", "--no-deps", "--only-binary=:all:", "--find-links", str(page)]
-        if _fails([*_INSTALL, *only_there, f"{PACKAGE}=={version}"]):
-            return "none fits this system"
-    needs = [*_INSTALL, f"{PACKAGE}=={version}"]
-    if _fails(needs) or _fails([sys.executable, "-c", _TRY_OUT]):
-        _uninstall()
-        return "it doesn't run on this system"
+        if _fails([*_INSTALL, *only_there, "--force-reinstall", f"{PACKAGE}=={version}"]):
+            raise NoWheel("none fits this system, or the download failed")
+    _RECORD.write_text("unfinished")
+    # A wheel for a newer CPU or C library installs well, and fails only when it is loaded.
+    if _fails([*_INSTALL, f"{PACKAGE}=={version}"]) or _fails([sys.executable, "-c", _LOAD]):
+        fault = "it doesn't run on this system" + ", which may lack a driver" * bool(device_types)
+    elif device_types and _fails([sys.executable, "-c", _FIND_DEVICE, *map(str, device_types)]):
+        fault = "it sees no graphics card, so the driver is missing or the GPU is integrated"
+    else:
+        return
+    _uninstall()
+    raise WheelFails(fault)
+
+
+def install_for_card(version: str, releases: str, pci: Path, faults: dict[str, str]) -> str | None:
+    """Return the kind of wheel that uses the card. A kind in `faults` is not fetched again."""
+    makers, reasons = graphics_cards.makers(pci), []
+    for kind in graphics_cards.wheel_kinds(makers):
+        try:
+            if kind not in faults:
+                install_wheel(kind, version, releases, _CARD)
+                print(f"Your {' and '.join(makers)} card will be used, through the {kind} wheel.")
+                return kind
+        except NoWheel as error:
+            reasons.append(f"the {kind} wheel: {error}")
+            continue
+        except WheelFails as error:
+            faults[kind] = str(error)
+        reasons.append(f"the {kind} wheel: {faults[kind]}")
+    if reasons:
+        print(
+            f"Your {' and '.join(makers)} GPU is not used, and models run on the CPU. "
+            f"Tried {'; '.join(reasons)}. docs/gpus.md says how to try again.",
+            flush=True,
+        )
     return None
 
 
+def install_for_cpu(version: str, releases: str) -> str:
+    """Return the name of the build."""
+    try:
+        install_wheel(_PLAIN, version, releases)
+    except (NoWheel, WheelFails) as error:
+        print(f"There is no prebuilt wheel to use: {error}.")
+        compile_from_source(version)
+        return "compiled "
+    return "prebuilt"
+
+
 def compile_from_source(version: str) -> None:
+    _uninstall()
+    _RECORD.write_text("unfinished")
     print("Compiling llama.cpp. That takes about four minutes on two cores.", flush=True)
     trim = (
         f"cmake.args=-DCMAKE_PROJECT_llama.cpp_INCLUDE={(ROOT / 'scripts/llama.cmake').as_posix()}"
@@ -80,34 +149,51 @@ def compile_from_source(version: str) -> None:
 
 
 def _uninstall() -> None:
-    subprocess.run([*_PIP, "uninstall", "--quiet", "--yes", PACKAGE], check=True)
+    subprocess.run(
+        [*_PIP, "uninstall", "--quiet", "--yes", PACKAGE], check=True, stderr=subprocess.DEVNULL
+    )
 
 
 def _fails(command: list[str]) -> bool:
     return bool(subprocess.run(command, capture_output=True).returncode)
 
 
+def _installed_build(version: str) -> tuple[str | None, dict[str, str]]:
+    """Return the name of the build, or `None`, and the faults of the wheels that failed."""
+    if version not in (each.version for each in metadata.distributions(name=PACKAGE)):
+        return None, {}
+    build, *faults = _RECORD.read_text().split("\n") if _RECORD.exists() else ["somebody else's"]
+    return None if build == "unfinished" else build, dict(each.split(": ", 1) for each in faults)
+
+
+def _install_named_wheel(kind: str, version: str, releases: str) -> None:
+    try:
+        install_wheel(kind, version, releases, *(() if kind == "cpu" else (_CARD, _INTEGRATED_GPU)))
+    except (NoWheel, WheelFails) as error:
+        sys.exit(f"LLAMA_WHEEL asks for the {kind} wheel, but {error}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prebuilt", action="store_true")
     parser.add_argument("--releases", default=RELEASES, help="where the makers' releases are")
+    parser.add_argument("--pci", type=Path, default=graphics_cards.PCI_DEVICES, help="Linux's list")
     options, version = parser.parse_args(), pinned_version()
-    own = os.environ.get("CMAKE_ARGS", "")
-    if version in (each.version for each in metadata.distributions(name=PACKAGE)):
-        build = _RECORD.read_text() if _RECORD.exists() else "compiled "
-        is_good = build.startswith("compiled") or (options.prebuilt and build == "prebuilt")
-        if build == f"compiled {own}" if own else is_good:
-            return
-        _uninstall()
-    _RECORD.write_text("unfinished")
-    if options.prebuilt and not own:
-        print(f"Looking for a prebuilt {PACKAGE} {version}.", flush=True)
-        if not (why := install_prebuilt(version, options.releases)):
-            _RECORD.write_text("prebuilt")
-            return
-        print(f"There is no prebuilt wheel to use: {why}.")
-    compile_from_source(version)
-    _RECORD.write_text(f"compiled {own}")
+    before, faults = _installed_build(version)
+    own, kind = os.environ.get("CMAKE_ARGS", "").replace("\n", " "), os.environ.get("LLAMA_WHEEL")
+    if not (own or kind) and before not in (None, "prebuilt", "compiled "):
+        return  # The user chose this build, or it uses the card.
+    if kind and not own:
+        if (build := f"prebuilt {kind}") != before:
+            _install_named_wheel(kind, version, options.releases)
+    elif own or not options.prebuilt:
+        if (build := f"compiled {own}") != before:
+            compile_from_source(version)
+    elif kind := install_for_card(version, options.releases, options.pci, faults):
+        build = f"prebuilt {kind}"
+    else:
+        build = _installed_build(version)[0] or install_for_cpu(version, options.releases)
+    _RECORD.write_text("\n".join([build, *(f"{kind}: {why}" for kind, why in faults.items())]))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-14, windows-2022]
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2022]
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
@@ -23,6 +23,9 @@ jobs:
           python-version: "3.12"
       - run: python -m pip install cibuildwheel
       - run: python -m cibuildwheel --output-dir wheels
+      - run: python scripts/install_llama.py --prebuilt
+      - run: python -m pip install -c constraints.txt wheels/*.whl
+        shell: bash
       - run: python scripts/check_wheel.py wheels/*.whl
         shell: bash
       - uses: actions/upload-artifact@v4

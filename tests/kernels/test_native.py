@@ -1,6 +1,7 @@
 """Build the C++ tests of `kernels/tests/`, and run them on every CPU, real or emulated."""
 
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests.support.sdists import llama_cpp_source
 
 SOURCE = Path(__file__).parents[2] / "kernels"
 CMAKE = Path(sys.executable).with_name("cmake")
+MINGW = "x86_64-w64-mingw32"
 
 slow = pytest.mark.slow
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
@@ -82,6 +84,29 @@ def test_arm_in_emulation(tmp_path):
     tests = build(tmp_path, *cross)
     assert run("qemu-aarch64", "-cpu", "max", tests, 60).split() == ["neon"]
     assert run("qemu-aarch64", "-cpu", "cortex-a53", tests, 1).split() == []
+
+
+@slow
+@needs("clang++")
+def test_clang_builds_them_as_it_does_on_a_mac(tmp_path):
+    tests = build(tmp_path, "-DCMAKE_CXX_COMPILER=clang++", target="all")
+    assert run(tests, 100).split() == kernels.instruction_sets()
+
+
+@slow
+@on_x86
+@needs(f"{MINGW}-g++-posix", "wine")
+def test_mingw_builds_them_for_windows(tmp_path, monkeypatch):
+    cross = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64"]
+    tests = build(tmp_path, *cross, f"-DCMAKE_CXX_COMPILER={MINGW}-g++-posix", target="all")
+    code = run(f"{MINGW}-objdump", "--disassemble", "--private-headers", tmp_path / "kernels.so")
+    assert "zmm" in code and not re.search(
+        r"vmov(aps|apd|dqa).*%[yz]mm.*\(|vmov(aps|apd|dqa).*\(.*%[yz]mm", code
+    )
+    assert not re.search(r"DLL Name: lib", code)
+    monkeypatch.setenv("WINEPREFIX", str(tmp_path / "wine"))
+    monkeypatch.setenv("WINEDEBUG", "-all")
+    assert run("wine", tests.with_suffix(".exe"), 60).split() == kernels.instruction_sets()
 
 
 @pytest.mark.sanitizers
