@@ -2,8 +2,10 @@
 rem Installs makeway into .venv and serves a model, as `make serve` does on other systems.
 setlocal
 set "launcher=py -3"
-%launcher% -c "" >nul 2>nul || set "launcher=python"
-%launcher% -c "" >nul 2>nul || goto no_python
+%launcher% -V >nul 2>nul
+if %errorlevel% neq 0 set "launcher=python"
+%launcher% -V >nul 2>nul
+if %errorlevel% neq 0 goto no_python
 %launcher% "%~dp0scripts\serve.py" %*
 exit /b %errorlevel%
 

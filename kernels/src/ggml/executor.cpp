@@ -144,6 +144,8 @@ bool Executor::is_mostly_ours() const {
 
 // Nodes between two foreign ones, as one custom node of ggml's.
 struct Executor::Run {
+    Run(Executor& executor, size_t first) : executor(executor), first(first), end(first + 1) {}
+
     Executor& executor;
     size_t first, end;
     Tensor node = {};
@@ -167,7 +169,7 @@ Status Executor::compute_on_lent_threads(int threads) {
         } else if (!runs.empty() && runs.back().end == i) {
             runs.back().end++;
         } else {
-            Run& run = runs.emplace_back(*this, i, i + 1);
+            Run& run = runs.emplace_back(*this, i);
             const CustomParams params{Run::compute, threads, &run};
             std::memcpy(run.node.op_params, &params, sizeof params);
             std::ranges::fill(run.node.ne, 1);
