@@ -8,7 +8,7 @@ ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
 .PHONY: test-agents test-gpu test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-extract bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
-.PHONY: bench-limits bench-drafts bench-start bench-openvino
+.PHONY: bench-limits bench-offload bench-drafts bench-start bench-openvino
 
 serve:
 	@VENV=$(VENV) $(PYTHON) scripts/serve.py $(ARGS)
@@ -89,6 +89,9 @@ bench-profile: $(VENV)/installed-dev
 
 bench-limits: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.limits $(ARGS)
+
+bench-offload: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.offload $(ARGS)
 
 bench-drafts: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.drafts $(ARGS)

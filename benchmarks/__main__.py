@@ -15,13 +15,13 @@ import numpy as np
 from benchmarks import images
 from benchmarks.chart import draw
 from benchmarks.models import MODEL_HELP, MODELS, model_path
-from benchmarks.peer import llama_server
+from benchmarks.peer import llama_server, share_gpu_back_end
 from benchmarks.prompts import Prompts
 from benchmarks.registry import WORKLOADS, Workload
 from benchmarks.revision import python_of
 from benchmarks.servers import Server, started
 from benchmarks.workloads import Figures, ask, reranking
-from makeway.machine import usable_cores
+from makeway.machine import find_gpu, usable_cores
 
 OURS = "makeway"
 REVISION = "the other revision"
@@ -179,7 +179,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.against:
         options.peer, options.peer_settings = python_of(options.against), [REVISION]
-    options.peer = options.peer or llama_server()
+    if not options.peer:
+        options.peer = llama_server()
+        if find_gpu():
+            share_gpu_back_end(options.peer)
     print(f"makeway --help: {help_seconds():.2f} s; threads: {usable_cores()}")
     everything, charted = {}, {}
     for chat_model in options.model or MODELS:
