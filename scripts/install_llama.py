@@ -30,6 +30,7 @@ _RECORD = Path(sys.prefix, "llama-build.txt")
 
 A build that somebody else installed has no record, and is kept.
 """
+_FOREIGN = "somebody else's"
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 _INSTALL = [*_PIP, "install", "-c", str(ROOT / "constraints.txt")]
 _STEP = re.compile(r"\s*\[(\d+)/(\d+)\]")
@@ -46,11 +47,11 @@ sys.exit(not any(libggml.ggml_backend_dev_by_type(int(number)) for number in sys
 
 
 class NoWheel(Exception):
-    """No wheel could be had, so nothing was changed, and it may be there another time."""
+    """No wheel could be had just now, though it may be there another time."""
 
 
 class WheelFails(Exception):
-    """A wheel was installed and didn't work, so it was uninstalled."""
+    """A wheel was tried in a folder of its own, and doesn't work on this machine."""
 
 
 def pinned_version() -> str:
@@ -71,21 +72,31 @@ def install_wheel(kind: str, version: str, releases: str, *device_types: int) ->
     except (OSError, ValueError, LookupError) as error:
         raise NoWheel(f"its release can't be read ({error})") from None
     with tempfile.TemporaryDirectory() as folder:
-        page = Path(folder, "links.html")
+        page, trial = Path(folder, "links.html"), Path(folder, "trial")
         page.write_text("".join(f'<a href="{html.escape(link)}">wheel</a>' for link in links))
         only_there = ["--no-index", "--no-deps", "--only-binary=:all:", "--find-links", str(page)]
-        if _fails([*_INSTALL, *only_there, "--force-reinstall", f"{PACKAGE}=={version}"]):
+        if _fails([*_PIP, "download", *only_there, "--dest", folder, f"{PACKAGE}=={version}"]):
             raise NoWheel("none fits this system, or the download failed")
-    _RECORD.write_text("unfinished")
-    # A wheel for a newer CPU or C library installs well, and fails only when it is loaded.
-    if _fails([*_INSTALL, f"{PACKAGE}=={version}"]) or _fails([sys.executable, "-c", _LOAD]):
-        fault = "it doesn't run on this system" + ", which may lack a driver" * bool(device_types)
-    elif device_types and _fails([sys.executable, "-c", _FIND_DEVICE, *map(str, device_types)]):
-        fault = "it sees no graphics card, so the driver is missing or the GPU is integrated"
-    else:
-        return
-    _uninstall()
-    raise WheelFails(fault)
+        wheel = str(next(Path(folder).glob("*.whl")))
+        if _fails([*_INSTALL, "--target", str(trial), wheel]):
+            raise NoWheel("pip could not install it with the packages that it needs")
+        _try_out(trial, device_types)
+        _RECORD.write_text("unfinished")
+        _uninstall()
+        subprocess.run([*_INSTALL, "--quiet", wheel], check=True)
+
+
+def _try_out(folder: Path, device_types: tuple[int, ...]) -> None:
+    """A wheel for a newer CPU or C library installs well, and fails only when it is loaded."""
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    if _fails([sys.executable, "-c", _LOAD], environment):
+        reason = ", which may lack a driver" if device_types else ""
+        raise WheelFails(f"it doesn't run on this system{reason}")
+    find_device = [sys.executable, "-c", _FIND_DEVICE, *map(str, device_types)]
+    if device_types and _fails(find_device, environment):
+        raise WheelFails(
+            "it sees no graphics card, so the driver is missing or the GPU is integrated"
+        )
 
 
 def install_for_card(version: str, releases: str, pci: Path, faults: dict[str, str]) -> str | None:
@@ -154,15 +165,15 @@ def _uninstall() -> None:
     )
 
 
-def _fails(command: list[str]) -> bool:
-    return bool(subprocess.run(command, capture_output=True).returncode)
+def _fails(command: list[str], environment: dict[str, str] | None = None) -> bool:
+    return bool(subprocess.run(command, capture_output=True, env=environment).returncode)
 
 
 def _installed_build(version: str) -> tuple[str | None, dict[str, str]]:
     """Return the name of the build, or `None`, and the faults of the wheels that failed."""
     if version not in (each.version for each in metadata.distributions(name=PACKAGE)):
         return None, {}
-    build, *faults = _RECORD.read_text().split("\n") if _RECORD.exists() else ["somebody else's"]
+    build, *faults = _RECORD.read_text().split("\n") if _RECORD.exists() else [_FOREIGN]
     return None if build == "unfinished" else build, dict(each.split(": ", 1) for each in faults)
 
 
@@ -182,6 +193,8 @@ def main() -> None:
     before, faults = _installed_build(version)
     own, kind = os.environ.get("CMAKE_ARGS", "").replace("\n", " "), os.environ.get("LLAMA_WHEEL")
     if not (own or kind) and before not in (None, "prebuilt", "compiled "):
+        if before == _FOREIGN and options.prebuilt and graphics_cards.makers(options.pci):
+            print(f"{PACKAGE} is installed already, and is kept. To replace it, set LLAMA_WHEEL.")
         return  # The user chose this build, or it uses the card.
     if kind and not own:
         if (build := f"prebuilt {kind}") != before:
@@ -192,7 +205,7 @@ def main() -> None:
     elif kind := install_for_card(version, options.releases, options.pci, faults):
         build = f"prebuilt {kind}"
     else:
-        build = _installed_build(version)[0] or install_for_cpu(version, options.releases)
+        build = before or install_for_cpu(version, options.releases)
     _RECORD.write_text("\n".join([build, *(f"{kind}: {why}" for kind, why in faults.items())]))
 
 

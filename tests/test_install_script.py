@@ -188,3 +188,12 @@ def test_a_named_wheel_is_taken_and_kept(install, tmp_path):
     with pytest.raises(subprocess.CalledProcessError):
         install([PREBUILT], LLAMA_WHEEL="cu999")
     assert install([PREBUILT], others=others) == ("prebuilt", "")
+
+
+def test_a_wheel_that_fails_leaves_the_working_build_alone(install, tmp_path):
+    assert install([PREBUILT], "")[0] == "compiled"
+    plug_in(tmp_path, "1002")
+    others = {"vulkan": gpu_wheel("vulkan", NO_GPU)}
+    with pytest.raises(subprocess.CalledProcessError):
+        install([PREBUILT], others=others, LLAMA_WHEEL="vulkan")
+    assert install([PREBUILT], others=others)[0] == "compiled"

@@ -54,6 +54,6 @@ def test_amx_code_runs_only_where_it_was_repaired(
 def test_a_gpu_library_that_does_not_load_is_a_warning(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
     (tmp_path / "libggml-cpu.so").touch()
-    assert machine.find_gpu.__wrapped__() is None and not caplog.text
+    assert machine.probe_gpu() is None and not caplog.text
     (tmp_path / "libggml-cuda.so").touch()
-    assert machine.find_gpu.__wrapped__() is None and "could not list the GPUs" in caplog.text
+    assert machine.probe_gpu() is None and "could not list the GPUs" in caplog.text

@@ -115,12 +115,29 @@ def test_the_default_quantization_passes_the_planner(machine, shape, quant, devi
 
 
 def test_where_nothing_fits_the_smallest_is_taken():
-    assert chosen_quant("8 GB laptop", "Qwen3-32B") == "IQ2_M"
+    assert chosen_quant("8 GB laptop", "Qwen3-32B") == "Q2_K"
+    assert chosen_quant("8 GB Mac", "Qwen3-32B") == "IQ2_M"
 
 
-@pytest.mark.parametrize(("memory", "quant"), [(99, "Q8_0"), (12, "Q5_K_M"), (1, "IQ3_XS")])
+def test_floats_are_not_taken_where_a_smaller_file_is_as_good():
+    sizes = {quant: model(f"Qwen3-8B:{quant}").weights for quant in ("Q8_0", "BF16")}
+    memory, _, card = MACHINES["8 GB card"]
+    assert best_quant(sizes, model("Qwen3-8B:Q8_0"), memory, card) == "Q8_0"
+
+
+def test_a_shorter_context_brings_every_layer_onto_the_card():
+    assert planned("8 GB card", "Qwen3-8B:Q4_K_M").device != "Card"
+    assert planned("8 GB card", "Qwen3-8B:Q4_K_M", ctx=8192).device == "Card"
+
+
+def test_a_helper_that_would_take_most_of_the_context_is_unloaded():
+    pair = ["Qwen3-0.6B:Q8_0", "Qwen3-14B:Q4_K_M"]
+    assert loads("16 GB Mac", [*pair, pair[0]]) == [*pair, pair[0]]
+
+
+@pytest.mark.parametrize(("memory", "quant"), [(99, "Q8_0"), (12, "Q5_K_M"), (1, "Q2_K")])
 def test_without_a_header_the_sizes_decide(memory, quant):
-    sizes = {"BF16": 14 * GB, "Q8_0": 8 * GB, "Q5_K_M": 5 * GB, "IQ3_XS": 3 * GB}
+    sizes = {"BF16": 14 * GB, "Q8_0": 8 * GB, "Q5_K_M": 5 * GB, "Q2_K": 3 * GB}
     assert best_quant(sizes, None, memory * GB, None) == quant
 
 
@@ -172,6 +189,10 @@ def test_a_chat_model_and_an_embedder_are_each_loaded_once(machine, chat, embedd
 
 def test_a_model_that_memory_cannot_hold_settles_beside_its_embedder():
     assert len(loads("8 GB laptop", ["Qwen3-14B:Q4_K_M", "MiniLM"] * 5)) <= 3
+
+
+def test_a_chat_model_is_loaded_again_once_to_make_room_for_its_embedder():
+    assert len(loads("8 GB Mac", ["Qwen3-4B:Q4_K_M", "Qwen3-0.6B:Q8_0"] * 5)) == 3
 
 
 def test_chat_models_make_room_on_the_gpu_and_leave_the_embedder():

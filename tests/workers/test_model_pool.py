@@ -163,7 +163,8 @@ def test_what_a_gpu_holds_is_not_looked_for_in_main_memory(
 
     monkeypatch.setattr(model_pool, "ChildWorker", Loaded)
     monkeypatch.setattr(machine, "available_memory", lambda: 350 * 10**6)
-    monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("Card", 10**9, 10**9))
+    for name in ("find_gpu", "probe_gpu"):
+        monkeypatch.setattr(machine, name, lambda: machine.Gpu("Card", 10**9, 10**9))
     chat, embedder = pool.add("chat", real_model), pool.add("embedder", embedding_model)
     for model in (chat, embedder, chat):
         model.load()

@@ -73,11 +73,11 @@ log = logging.getLogger("makeway.engine")
 def fit_here(file: ModelFile, free_memory: int, taken_on_gpu: int = 0, at_most: float = inf) -> Fit:
     """Plan with this machine's GPUs and kernels, using `at_most` so many bytes of the GPU.
 
-    `taken_on_gpu` is what this server's other models hold there, which not every driver reports.
+    `taken_on_gpu` is what this server's other models hold there.
     """
     best = kernels.best() if file.settings.kernels == "auto" else None
     if gpu := devices.gpu():
-        gpu = replace(gpu, free=int(max(0, min(gpu.free, gpu.total - taken_on_gpu, at_most))))
+        gpu = replace(gpu, free=int(min(gpu.beside(taken_on_gpu).free, at_most)))
     return file.fit(free_memory, gpu, best)
 
 

@@ -1,7 +1,7 @@
 """Find out which cores, memory and GPUs this process may use, and manage processes."""
 
 from makeway.machine.cores import usable_cores
-from makeway.machine.gpus import Gpu, find_gpu
+from makeway.machine.gpus import Gpu, find_gpu, probe_gpu
 from makeway.machine.memory import available_memory, peak_memory, readable_size, total_memory
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "available_memory",
     "find_gpu",
     "peak_memory",
+    "probe_gpu",
     "readable_size",
     "total_memory",
     "usable_cores",

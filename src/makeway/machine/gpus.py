@@ -10,7 +10,7 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,6 +36,10 @@ class Gpu:
     displaces_programs: bool = False
     """The system compresses other programs' memory to give the GPU its total, as macOS does."""
 
+    def beside(self, taken: int) -> "Gpu":
+        """Allow for the bytes that our other processes hold, which not every driver reports."""
+        return replace(self, free=max(0, min(self.free, self.total - taken)))
+
 
 def llama_cpp_folder() -> Path:
     """Return the folder from which llama-cpp-python loads llama.cpp's libraries."""
@@ -48,6 +52,11 @@ def llama_cpp_folder() -> Path:
 @cache
 def find_gpu() -> Gpu | None:
     """Return the GPU with the memory that was free when this process first asked."""
+    return probe_gpu()
+
+
+def probe_gpu() -> Gpu | None:
+    """Return the GPU with the memory that is free now. That may take a second."""
     if not any(_GPU_BACK_END.match(file.name) for file in llama_cpp_folder().glob("*")):
         return None
     try:

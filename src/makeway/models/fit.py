@@ -194,21 +194,19 @@ def _plan_with_gpu(
             spare = min(spare, cache.size(USEFUL_CONTEXT))
     else:
         spare_on_both = limit + usable_memory(gpu) - without_pool
-        spare = max(spare_on_gpu, min(cache.size(USEFUL_CONTEXT), spare_on_both))
+        least_pool = min(settings.ctx or USEFUL_CONTEXT, USEFUL_CONTEXT)
+        spare = max(spare_on_gpu, min(cache.size(least_pool), spare_on_both))
     ctx, pool = _context_and_pool(cache, settings, spare)
     kv_pool = cache.size(pool)
     total = without_pool + kv_pool
-    # A GPU that shares memory maps a whole stretch of the file, with any experts within it.
-    is_mapped_whole = gpu.shares_memory and total > limit
-    moved = offload(cache, settings, gpu, pool, room, by_layers=is_mapped_whole)
+    moved = offload(cache, settings, gpu, pool, room)
     on_gpu = moved.size + scratch + model.companions
     needed = total if gpu.shares_memory else total - on_gpu
     fits, has_every_layer = needed <= limit, moved.layers > len(model.layers)
     # llama.cpp sends the CPU's dense layers to the GPU for large steps, which beats our kernels.
     computes_experts = has_every_layer and moved.cpu_expert_layers and model.experts_suit_kernels
     kernels = kernels if fits and computes_experts else None
-    maps_experts_too = gpu.shares_memory and moved.cpu_expert_layers
-    is_read = fits and bool(settings.no_mmap or kernels or maps_experts_too)
+    is_read = fits and bool(settings.no_mmap or kernels)
     warnings = _warnings(model, settings, ctx, None if fits else (needed, free))
     if on_gpu > gpu.free:
         warnings += (

@@ -41,12 +41,10 @@ def room_for_every_layer(model: Footprint, settings: EngineSettings, gpu: Gpu) -
     return weights - sum(parted) + max(parted, default=0)
 
 
-def offload(
-    cache: Cache, settings: EngineSettings, gpu: Gpu, pool: int, room: float, *, by_layers: bool
-) -> Offload:
-    """Fill `room` bytes of the GPU. With `by_layers`, only --cpu-moe parts a layer's experts."""
+def offload(cache: Cache, settings: EngineSettings, gpu: Gpu, pool: int, room: float) -> Offload:
+    """Fill `room` bytes of the GPU. With --gpu-layers, only --cpu-moe parts a layer's experts."""
     model, layers = cache.model, cache.model.layers[::-1]
-    parts_experts = settings.cpu_moe or (settings.gpu_layers is None and not by_layers)
+    parts_experts = settings.cpu_moe or settings.gpu_layers is None
     experts = [layer.experts * parts_experts for layer in layers]
     weights = [_output_weights(model, gpu)]
     weights += [layer.weights - parted for layer, parted in zip(layers, experts, strict=True)]

@@ -4,6 +4,7 @@ The choice depends on the machine's size, and not on what is running just now, s
 means the same file every time.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from makeway.models.gguf_files import quality
 from makeway.protocol.settings import EngineSettings
 
 _SHORT_CONTEXT = 8_192
+_FOREIGN_TYPES = re.compile("IQ[123]_|TQ|NVFP4")
 _SHARE_OF_OTHER_PROGRAMS, _MOST_FOR_OTHER_PROGRAMS = 0.3, 8 * 10**9
 _SHARE_OF_THE_DESKTOP, _MOST_FOR_THE_DESKTOP = 0.08, 10**9
 _WITHOUT_A_HEADER = Footprint("chat", 0, 1, [], 0, 0, False, companions=1_300 * 10**6)
@@ -26,6 +28,7 @@ def best_quant(
     """Choose among quantizations, given their files' sizes and the footprint of any one of them."""
     model, free = model or _WITHOUT_A_HEADER, _usually_free(memory)
     gpu = gpu and replace(gpu, free=_usually_free_on(gpu))
+    sizes = _worth_having(sizes, on_cpu=not gpu)
     plans = {
         quant: fit(model.with_weights(size), EngineSettings(), free, gpu)
         for quant, size in sizes.items()
@@ -51,6 +54,17 @@ def best_quant(
         if fitting := [quant for quant, plan in plans.items() if wish(quality(quant), plan)]:
             return max(fitting, key=lambda quant: (quality(quant), sizes[quant]))
     return min(sizes, key=sizes.__getitem__)
+
+
+def _worth_having(sizes: Mapping[str, int], *, on_cpu: bool) -> Mapping[str, int]:
+    """Leave out each file that a smaller one beats, and on a CPU the types our kernels lack."""
+    covered = {quant: size for quant, size in sizes.items() if not _FOREIGN_TYPES.search(quant)}
+    offered = covered if on_cpu and covered else sizes
+    return {
+        quant: size
+        for quant, size in offered.items()
+        if not any(quality(other) > quality(quant) and offered[other] < size for other in offered)
+    }
 
 
 def _usually_free(memory: int) -> int:

@@ -77,11 +77,6 @@ class PooledModel:
         return None if limit == inf else max(0, limit - idle)
 
 
-def _gpu_without(taken: int) -> machine.Gpu | None:
-    gpu = machine.find_gpu()
-    return gpu and replace(gpu, free=max(0, gpu.free - taken))
-
-
 class ModelPool:
     def __init__(
         self, settings: EngineSettings, idle_unload: float | None, folders: Sequence[Path] = ()
@@ -147,25 +142,32 @@ class ModelPool:
         with self._making_room:
             pooled = self.models[model]
             pooled.fit, pooled.footprint = None, file.footprint
-            self._make_room(needed)
+            gpu = self._make_room(needed)
             free, taken_on_gpu = self._free(), self._taken_on_gpu()
-            pooled.fit = file.fit(free, _gpu_without(taken_on_gpu))
+            pooled.fit = file.fit(free, gpu)
             return ChildWorker(partial(open_local, file, free, taken_on_gpu=taken_on_gpu))
 
-    def _make_room(self, file: ModelFile) -> None:
+    def _make_room(self, file: ModelFile) -> machine.Gpu | None:
+        """Unload idle models as needed, and return the GPU with the memory that is then free."""
         free, taken_on_gpu = self._free(), self._taken_on_gpu()
+        # With no model of ours on the GPU, nothing here depends on a fresh reading.
+        gpu = machine.probe_gpu() if taken_on_gpu else machine.find_gpu()
         idle = [
             (each, IdleModel(each.footprint, each.fit.in_main_memory, each.on_gpu))
             for each in sorted(self.models.values(), key=lambda each: each.supervisor.last_used)
             if each.fit and each.supervisor.is_idle
         ]
 
+        def gpu_with(freed: int) -> machine.Gpu | None:
+            return gpu and replace(gpu, free=gpu.beside(taken_on_gpu).free + freed)
+
         def plan(freed: int, freed_on_gpu: int) -> Fit:
-            return file.fit(free + freed, _gpu_without(taken_on_gpu - freed_on_gpu))
+            return file.fit(free + freed, gpu_with(freed_on_gpu))
 
         for index in models_to_unload(file.footprint, [sizes for _, sizes in idle], plan):
             if (other := idle[index][0]).unload():
                 log.info("Unloaded %s to make room for %s.", other.supervisor.info.name, file.name)
+        return gpu_with(taken_on_gpu - self._taken_on_gpu())
 
     def _free(self) -> int:
         """The system counts mapped weights as free, and can't know what a loading model takes."""
