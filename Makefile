@@ -8,7 +8,7 @@ ISOLATED := HF_HUB_OFFLINE=1 unshare --user --map-root-user --net
 
 .PHONY: serve test lint generate test-reference test-install test-memory test-vllm record-vllm test-cluster
 .PHONY: test-agents test-gpu test-slow test-models test-sanitizers soak bench bench-kernels bench-jobs bench-labels bench-extract bench-profile bench-quants bench-warm bench-images bench-adapters bench-vllm bench-cluster
-.PHONY: bench-limits bench-offload bench-drafts bench-start bench-openvino
+.PHONY: bench-match bench-themes bench-decisions bench-limits bench-offload bench-drafts bench-start bench-openvino
 
 serve:
 	@VENV=$(VENV) $(PYTHON) scripts/serve.py $(ARGS)
@@ -80,6 +80,15 @@ bench-labels: $(VENV)/installed-dev
 
 bench-extract: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.extract $(ARGS)
+
+bench-match: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.match $(ARGS)
+
+bench-themes: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.themes $(ARGS)
+
+bench-decisions: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.decisions $(ARGS)
 
 bench-kernels: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.kernels $(ARGS)

@@ -7,7 +7,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
-from makeway.jobs.options import BatchOptions, ExtractOptions
+from makeway.jobs.options import (
+    BatchOptions,
+    EmbedOptions,
+    ExtractOptions,
+    MatchOptions,
+    ThemesOptions,
+)
 from makeway.protocol.settings import EngineSettings, KVType
 
 ROOT = Path(__file__).parents[1]
@@ -30,23 +36,32 @@ _ACCEPTED_FOR["KVType"] = f"Literal{json.dumps(get_args(KVType))}"
 _ACCEPTED_FOR["draft: str"] = "draft: str | os.PathLike[str]"
 _ACCEPTED_IN_JOBS = {
     "schema": "dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None",
-    "choices": "Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None",
+    "choices": "Any",
     "examples": "Any",
     "method": 'Literal["auto", "model", "classifier"]',
     "embedder": "str | os.PathLike[str] | None",
     "reasoning_effort": "ReasoningEffort | None",
+    "where": "str | Sequence[str] | Mapping[str, Any] | None",
     "truth": "str | Sequence[str] | Mapping[str, str] | None",
 }
+_POSITIONAL = {
+    BatchOptions: "prompt",
+    ExtractOptions: "schema",
+    EmbedOptions: None,
+    MatchOptions: "on",
+    ThemesOptions: "column",
+}
+"""Each job's function takes this option as an argument of its own."""
 
 
 def keywords() -> str:
     text = "".join(f"    {each.name}: {each.type}\n" for each in fields(EngineSettings))
     for stored, accepted in _ACCEPTED_FOR.items():
         text = text.replace(stored, accepted)
-    for options, positional in ((BatchOptions, "prompt"), (ExtractOptions, "schema")):
+    for options, positional in _POSITIONAL.items():
         text += f"\n\nclass {options.kind.title()}Keywords(TypedDict, total=False):\n"
         for each in fields(options):
-            if each.metadata and each.name != positional:
+            if "help" in each.metadata and each.name != positional:
                 own = each.type.__name__ if isinstance(each.type, type) else each.type
                 text += f"    {each.name}: {_ACCEPTED_IN_JOBS.get(each.name, own)}\n"
     return _KEYWORDS + text.replace("'", '"')

@@ -14,12 +14,15 @@ from makeway.errors import (
 if TYPE_CHECKING:
     from makeway.api.asynchronous import AsyncEngine, AsyncStream
     from makeway.api.blocking import Engine, Stream
+    from makeway.api.comparing import compare
     from makeway.api.evaluation import evaluate
     from makeway.api.options import ToolCall
     from makeway.api.remote import connect
     from makeway.api.reranking import Ranked
     from makeway.api.results import Result
-    from makeway.api.tables import batch, extract
+    from makeway.api.sql import register
+    from makeway.api.tables import batch, embed, extract, match, themes
+    from makeway.jobs.checks.runs import Comparison
     from makeway.jobs.checks.summary import Report
     from makeway.protocol.events import Metrics
 
@@ -27,6 +30,7 @@ __version__ = "0.2.0"
 __all__ = [
     "AsyncEngine",
     "AsyncStream",
+    "Comparison",
     "ContextLengthError",
     "Engine",
     "MakewayError",
@@ -40,9 +44,14 @@ __all__ = [
     "Stream",
     "ToolCall",
     "batch",
+    "compare",
     "connect",
+    "embed",
     "evaluate",
     "extract",
+    "match",
+    "register",
+    "themes",
 ]
 _MODULES = {
     **dict.fromkeys(["AsyncEngine", "AsyncStream"], "api.asynchronous"),
@@ -52,7 +61,10 @@ _MODULES = {
     "Report": "jobs.checks.summary",
     "Result": "api.results",
     "ToolCall": "api.options",
-    **dict.fromkeys(["batch", "extract"], "api.tables"),
+    **dict.fromkeys(["batch", "embed", "extract", "match", "themes"], "api.tables"),
+    "Comparison": "jobs.checks.runs",
+    "compare": "api.comparing",
+    "register": "api.sql",
     "connect": "api.remote",
     "evaluate": "api.evaluation",
 }

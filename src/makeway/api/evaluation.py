@@ -11,20 +11,20 @@ from makeway.jobs.checks.list_tally import ListTally
 from makeway.jobs.checks.lists import as_list, items_of
 from makeway.jobs.checks.summary import Report
 from makeway.jobs.checks.tally import FieldReport, LabelNames, Tally
-from makeway.jobs.checks.values import NULL, meaning
 from makeway.tables.cells import Cell, is_blank, plain_name
 from makeway.tables.template import column_named
+from makeway.tables.values import NULL, meaning
 
 Truth = str | Sequence[str] | Mapping[str, str]
 
 
-def truth_list(truth: Truth | None) -> list[str]:
+def truth_list(truth: Truth | None, param: str = "truth") -> list[str]:
     if isinstance(truth, Mapping):
         return [f"{field}={column}" for field, column in truth.items()]
     if isinstance(truth, list | tuple | None):
         return list(map(str, truth or ()))
     if not isinstance(truth, str | int):
-        raise RequestError(f"truth is a column's name, not a {type(truth).__name__}.", "truth")
+        raise RequestError(f"{param} is a column's name, not a {type(truth).__name__}.", param)
     return [str(truth)]
 
 

@@ -3,7 +3,8 @@
 The user's own columns never leave their library, so they keep their types and the index.
 """
 
-from collections.abc import Iterator, Mapping
+import datetime
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,7 +13,7 @@ from narwhals.stable.v2.dtypes import DType
 
 from makeway.errors import RequestError
 from makeway.tables.assumptions import Assumptions
-from makeway.tables.cells import ABSENT, Cell, Row, Table, as_text, from_value
+from makeway.tables.cells import ABSENT, Cell, Row, Table, as_moment, as_text, from_value
 
 _PART_ROWS = 4096
 
@@ -62,29 +63,55 @@ class Frame:
             for value, is_null in zip(part.to_list(), part.is_null().to_list(), strict=True):
                 yield None if is_null else from_value(value)
 
-    def extended(self, positions: list[int], added: dict[str, list[Any]]) -> Any:
-        """The rows at `positions`, with these columns."""
+    def like(self, columns: dict[str, list[Any]]) -> Any:
+        """Return a new table of the same kind, with only these columns."""
+        if not isinstance(self._frame, nw.DataFrame):
+            rows = zip(*map(_as_python, columns.values()), strict=True)
+            return [dict(zip(columns, cells, strict=True)) for cells in rows]
+        series = {name: self._series(self._frame, name, own) for name, own in columns.items()}
+        return nw.from_dict(series, backend=self._frame.implementation).to_native()
+
+    def extended(
+        self, positions: list[int], added: dict[str, list[Any]], booleans: Collection[str] = ()
+    ) -> Any:
+        """The rows at `positions`, with these columns. `booleans` have that type even if empty."""
         if not isinstance(self._frame, nw.DataFrame):
             return [
                 {**self._records[position], **dict(zip(added, cells, strict=True))}
-                for position, *cells in zip(positions, *added.values(), strict=True)
+                for position, *cells in zip(
+                    positions, *map(_as_python, added.values()), strict=True
+                )
             ]
         frame = (
             self._frame if positions == list(range(len(self._frame))) else self._frame[positions]
         )
-        return frame.with_columns(self._series(frame, *each) for each in added.items()).to_native()
+        series = (self._series(frame, name, own, name in booleans) for name, own in added.items())
+        return frame.with_columns(series).to_native()
 
-    def _series(self, frame: Any, name: str, values: list[Any]) -> Any:
-        backend, kind = frame.implementation, _type_of(values)
+    def _series(self, frame: Any, name: str, cells: list[Any], is_boolean: bool = False) -> Any:
+        backend, values = frame.implementation, _as_python(cells)
+        kind = nw.Boolean() if is_boolean else _type_of(values)
         if backend.is_pandas_like():
-            if kind == nw.Int64 and None in values:  # Floats would round large numbers.
-                return nw.new_series(
-                    name, backend.to_native_namespace().array(values), backend=backend
-                )
+            # With a gap, pandas would make floats of integers, and objects of booleans.
+            nullable = "Int64" if kind == nw.Int64 else "boolean" if kind == nw.Boolean else None
+            if nullable and (None in values or not values):
+                array = backend.to_native_namespace().array(values, dtype=nullable)
+                return nw.new_series(name, array, backend=backend)
             return nw.new_series(name, values, backend=backend)
         if kind is None:
-            kind, values = nw.String(), [None if v is None else as_text(v) for v in values]
+            kind, values = nw.String(), [None if v is None else as_text(v) for v in cells]
         return nw.new_series(name, values, kind, backend=backend)
+
+
+def is_table(given: Any) -> bool:
+    if isinstance(given, list):
+        return bool(given) and all(isinstance(row, Mapping) for row in given)
+    return isinstance(nw.from_native(given, pass_through=True), nw.DataFrame)
+
+
+def _as_python(cells: list[Cell]) -> list[Any]:
+    """A master's dates are cells of their own kind, and go back as dates."""
+    return [as_moment(cell) or cell for cell in cells]
 
 
 def _type_of(values: list[Any]) -> DType | None:
@@ -101,6 +128,10 @@ def _type_of(values: list[Any]) -> DType | None:
         return nw.Struct(known) if known and len(known) == len(fields) else None
     if kinds == {int}:
         return nw.Int64() if all(-(2**63) <= value < 2**63 for value in present) else None
+    if kinds == {datetime.date}:
+        return nw.Date()
+    if kinds == {datetime.datetime} and not any(value.tzinfo for value in present):
+        return nw.Datetime()
     if kinds <= {str}:
         return nw.String()
     return nw.Boolean() if kinds == {bool} else nw.Float64() if kinds <= {int, float} else None

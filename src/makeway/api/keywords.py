@@ -39,9 +39,10 @@ class BatchKeywords(TypedDict, total=False):
     limit: int | None
     sample: int | None
     fresh: bool
+    where: str | Sequence[str] | Mapping[str, Any] | None
     system: str | None
     schema: dict[str, Any] | type[BaseModel] | str | os.PathLike[str] | None
-    choices: Mapping[str, str | None] | Sequence[str] | os.PathLike[str] | None
+    choices: Any
     examples: Any
     method: Literal["auto", "model", "classifier"]
     embedder: str | os.PathLike[str] | None
@@ -63,8 +64,36 @@ class ExtractKeywords(TypedDict, total=False):
     limit: int | None
     sample: int | None
     fresh: bool
+    where: str | Sequence[str] | Mapping[str, Any] | None
     column: str
     examples: Any
     locale: str | None
     confidence: bool
     truth: str | Sequence[str] | Mapping[str, str] | None
+
+
+class EmbedKeywords(TypedDict, total=False):
+    limit: int | None
+    sample: int | None
+    fresh: bool
+    where: str | Sequence[str] | Mapping[str, Any] | None
+    column: str
+    group: float | None
+    truncate: bool
+
+
+class MatchKeywords(TypedDict, total=False):
+    limit: int | None
+    sample: int | None
+    fresh: bool
+    where: str | Sequence[str] | Mapping[str, Any] | None
+    min_confidence: float
+
+
+class ThemesKeywords(TypedDict, total=False):
+    limit: int | None
+    sample: int | None
+    fresh: bool
+    where: str | Sequence[str] | Mapping[str, Any] | None
+    count: int | None
+    embedder: str | os.PathLike[str] | None

@@ -1,8 +1,8 @@
-"""`batch` and `extract`: durable jobs over a data frame."""
+"""`batch`, `extract`, `embed`, `match` and `themes`: durable jobs over a data frame."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -11,18 +11,30 @@ from pydantic import BaseModel
 from tqdm import tqdm
 
 from makeway.api.evaluation import truth_list
-from makeway.api.frames import Frame
-from makeway.api.keywords import BatchKeywords, ExtractKeywords
+from makeway.api.frames import Frame, is_table
+from makeway.api.keywords import (
+    BatchKeywords,
+    EmbedKeywords,
+    ExtractKeywords,
+    MatchKeywords,
+    ThemesKeywords,
+)
 from makeway.api.options import ModelArgument, say
 from makeway.client.jobs import Display, Progress, RemoteJob
 from makeway.client.shared_server import connect_for_job
+from makeway.errors import RequestError
 from makeway.jobs.inputs.files import read_batch_options, read_extract_options
-from makeway.jobs.inputs.table import ExampleSource, TableInput, prompt_for
-from makeway.jobs.options import ChatOptions
-from makeway.jobs.output import TableOutput
+from makeway.jobs.inputs.master import read_match_options
+from makeway.jobs.inputs.table import ExampleSource, TableInput, prompt_for, with_needed_columns
+from makeway.jobs.options import EmbedOptions, TableJobOptions, ThemesOptions
+from makeway.jobs.output import THEME_COLUMNS, TableOutput, ThemesOutput
+from makeway.jobs.rows import Answered
+from makeway.jobs.where import Where
 from makeway.protocol import Json
-from makeway.tables.cells import no_rows, plain_name
-from makeway.tables.output import report_file
+from makeway.protocol.validation import validated
+from makeway.tables.cells import from_value, label_text, plain_name
+from makeway.tables.history import own_error_column
+from makeway.tables.output import OutputFile, report_file
 from makeway.tables.template import RowTemplate
 
 AnyTable = TypeVar("AnyTable")
@@ -45,7 +57,8 @@ def batch(
     frame = Frame(table, "table")
     given = {"prompt": prompt, "prompt_file": prompt_file, "choice": choice, **options}
     wanted, examples = read_batch_options(_as_plain_values(given), say)
-    answered: AnyTable = _run(frame, wanted, examples, model, server, overwrite, report)
+    file = report_file(report, overwrite=overwrite)
+    answered: AnyTable = _run(frame, wanted, examples, model, server, file)
     return answered
 
 
@@ -62,41 +75,101 @@ def extract(
     """Return the table with the schema's values from each text, and their quotes and offsets."""
     frame = Frame(table, "table")
     wanted, examples = read_extract_options(_as_plain_values({"schema": schema, **options}), say)
-    answered: AnyTable = _run(frame, wanted, examples, model, server, overwrite, report)
+    file = report_file(report, overwrite=overwrite)
+    answered: AnyTable = _run(frame, wanted, examples, model, server, file)
     return answered
+
+
+def embed(
+    table: AnyTable,
+    *,
+    model: ModelArgument = None,
+    server: str | None = None,
+    **options: Unpack[EmbedKeywords],
+) -> AnyTable:
+    """Return the table with each text's embedding, or with its group of near-duplicates."""
+    wanted = validated(EmbedOptions, _as_plain_values(dict(options)))
+    answered: AnyTable = _run(Frame(table, "table"), wanted, None, model, server)
+    return answered
+
+
+def match(
+    table: AnyTable,
+    master: Any,
+    on: str | Sequence[str] | Mapping[str, str],
+    *,
+    model: ModelArgument = None,
+    server: str | None = None,
+    **options: Unpack[MatchKeywords],
+) -> AnyTable:
+    """Return the table with the columns of each row's match in `master`, and its confidence."""
+    given = _as_plain_values({"on": on, **options})
+    wanted, rows = read_match_options(given, "master", Frame(master, "master").table())
+    answered: AnyTable = _run(Frame(table, "table"), wanted, rows, model, server)
+    return answered
+
+
+def themes(
+    table: AnyTable,
+    column: str = "text",
+    *,
+    model: ModelArgument = None,
+    server: str | None = None,
+    **options: Unpack[ThemesKeywords],
+) -> AnyTable:
+    """Return a new table with a row for each theme, which `batch` takes as its `choices`."""
+    frame = Frame(table, "table")
+    wanted = validated(ThemesOptions, _as_plain_values({"column": column, **options}))
+    with _finished(_input(frame, wanted, None), model, server, None) as results:
+        rows = ThemesOutput().themes(results)
+    found: AnyTable = frame.like({n: [r[at] for r in rows] for at, n in enumerate(THEME_COLUMNS)})
+    return found
 
 
 def _run(
     frame: Frame,
-    wanted: ChatOptions,
+    wanted: TableJobOptions,
     examples: ExampleSource | None,
     model: ModelArgument,
     server: str | None,
-    overwrite: bool,
-    report: File | None,
+    report: OutputFile | None = None,
 ) -> Any:
-    if not frame.columns:
-        raise no_rows("The table")
-    rows = TableInput("The table", frame.table(_needed(frame, wanted)), wanted, examples=examples)
-    output, positions = TableOutput(rows.task), []
+    rows = _input(frame, wanted, examples)
+    output, form, positions = TableOutput(rows.task), rows.task.form, []
     added: dict[str, list[Any]] = {name: [] for name in output.added}
-    job = RemoteJob(
-        rows,
-        Display(say, _progress, "call"),
-        report_file(report and str(report), overwrite=overwrite),
-    )
-    name = f"Python table {rows.digest_of_all[:12]}"
-    with job.finished(partial(connect_for_job, server, model, say, rows.task), name) as results:
+    with _finished(rows, model, server, report) as results:
         for position, _, cells in output.rows(results):
             positions.append(rows.sample[position] if rows.sample else position)
             for column, cell in zip(added.values(), cells, strict=True):
                 column.append(cell)
-    return frame.extended(positions, added)
+    booleans = {
+        column
+        for name, column in zip(form.names, output.answers, strict=True)
+        if {type(label) for label in form.labels_of(name) if label is not None} == {bool}
+    }
+    return frame.extended(positions, added, booleans)
+
+
+def _input(frame: Frame, wanted: TableJobOptions, examples: ExampleSource | None) -> TableInput:
+    errors = own_error_column(frame.columns, frame.cells)
+    table = frame.table(_needed(frame, wanted, errors)) if frame.columns else frame.table()
+    table = with_needed_columns(table, wanted)
+    return TableInput("The table", table, wanted, examples=examples, error_column=errors)
+
+
+def _finished(
+    rows: TableInput, model: ModelArgument, server: str | None, report: OutputFile | None
+) -> AbstractContextManager[Iterable[Answered]]:
+    job = RemoteJob(rows, Display(say, _progress, "call"), report)
+    reach = partial(connect_for_job, server, model, say, rows.task)
+    return job.finished(reach, f"Python table {rows.digest_of_all[:12]}")
 
 
 def _as_plain_values(given: dict[str, Any]) -> dict[str, Any]:
     if isinstance(shape := given.get("schema"), type) and issubclass(shape, BaseModel):
         given["schema"] = shape.model_json_schema()
+    if is_table(given.get("choices")):
+        given["choices"] = Frame(given["choices"], "choices").table()
     for name in ("choice", "choices"):
         if hasattr(given.get(name), "__array__"):  # As from `unique()`.
             given[name] = np.asarray(given[name]).tolist()
@@ -106,17 +179,29 @@ def _as_plain_values(given: dict[str, Any]) -> dict[str, Any]:
         given["embedder"] = os.fspath(given["embedder"])
     if not isinstance(given.get("examples"), str | os.PathLike | None):
         given["examples"] = Frame(given["examples"], "examples").table()
-    return given | {"truth": truth_list(given.get("truth")) or None}
+    if isinstance(conditions := given.get("where"), Mapping):
+        given["where"] = [f"{name}={_as_condition(own)}" for name, own in conditions.items()]
+    lists = {"truth", "where", "on"} & given.keys()
+    return given | {name: truth_list(given[name], name) or None for name in lists}
 
 
-def _needed(frame: Frame, options: ChatOptions) -> set[int] | None:
+def _as_condition(value: Any) -> str:
+    cell = from_value(value)
+    if isinstance(cell, list):
+        raise RequestError('For several values, give where=["COLUMN=a", "COLUMN=b"].', "where")
+    return "" if cell is None else label_text(cell)
+
+
+def _needed(frame: Frame, options: TableJobOptions, errors: int | None) -> set[int] | None:
     """Return the columns that the job reads. The others are neither sent nor stored."""
     if (prompt := prompt_for(options.prompt, frame.columns)) is None:
         return None
-    names = [name for truth in options.truth or () for name in (truth, truth.partition("=")[2])]
+    truths = getattr(options, "truth", None) or ()
+    names = [name for truth in truths for name in (truth, truth.partition("=")[2])]
     image = options.image if options.kind == "batch" else None
     plain = set(map(plain_name, [*names, image] if image else names))
     named = {at for at, name in enumerate(frame.columns) if plain_name(name) in plain}
+    named.update(Where(options.where or [], frame.columns).columns, [errors] if errors else [])
     return named.union(RowTemplate(prompt, frame.columns, has_image=bool(image)).used)
 
 

@@ -1,4 +1,4 @@
-"""The commands that run a job over every row of a file: `batch`, `extract` and `embed`.
+"""The commands that run a job over every row of a file: `batch`, `extract`, `match` and more.
 
 The input and the output's path are checked before any model loads. Most imports wait until a
 command runs, so that `makeway --help` is quick.
@@ -14,7 +14,15 @@ import typer
 from makeway.cli import options
 from makeway.cli.flags import with_option_flags
 from makeway.cli.output import say
-from makeway.jobs.options import BatchOptions, EmbedOptions, ExtractOptions, TableJobOptions
+from makeway.errors import RequestError
+from makeway.jobs.options import (
+    BatchOptions,
+    EmbedOptions,
+    ExtractOptions,
+    MatchOptions,
+    TableJobOptions,
+    ThemesOptions,
+)
 from makeway.tables.assumptions import ReadOptions
 
 if TYPE_CHECKING:
@@ -24,7 +32,8 @@ Source = Annotated[
     Path,
     typer.Argument(
         metavar="INPUT",
-        help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, or a folder of documents or images.",
+        help="CSV, TSV, xlsx, JSON, JSONL, Parquet, lines, a folder of documents or images, "
+        "or - for a pipe.",
     ),
 ]
 ReportPath = Annotated[
@@ -98,6 +107,59 @@ def embed(
     _run(source, reading, validated(EmbedOptions, given), output, overwrite, model, server)
 
 
+@with_option_flags(MatchOptions, ReadOptions)
+def match(
+    source: Source,
+    master: Annotated[
+        Path, typer.Argument(metavar="MASTER", help="The table in which matches are looked for.")
+    ],
+    output: options.OutputPath,
+    overwrite: options.Overwrite = False,
+    model: options.Model = None,
+    server: options.Server = None,
+    **given: Any,
+) -> None:
+    """Join every row to the row of a master list that it means, though it is spelt differently.
+
+    -m names an embedding model. The options for reading a file apply to INPUT.
+    """
+    from makeway.jobs.inputs.master import master_names, read_match_options
+    from makeway.tables.cells import plain_name
+    from makeway.tables.pipes import PIPE, input_file
+    from makeway.tables.read import read_table
+
+    if source == master == PIPE:
+        raise RequestError("Only one of the two tables can come from a pipe.")
+    if not overwrite and output != PIPE and output.resolve() == master.resolve():
+        raise RequestError(f"{output} is the master. Choose another output, or add --overwrite.")
+    reading = _pop_read_options(given)
+    with input_file(master) as path:
+        table = read_table(path, set(map(plain_name, master_names(given["on"]))), ReadOptions())
+        wanted, rows = read_match_options(given, path, table)
+    if assumed := table.assumptions.sentence(with_options=False):
+        say(f"{master}: {assumed}")
+    _run(source, reading, wanted, output, overwrite, model, server, rows)
+
+
+@with_option_flags(ThemesOptions, ReadOptions)
+def themes(
+    source: Source,
+    output: options.OutputPath,
+    overwrite: options.Overwrite = False,
+    model: options.Model = None,
+    server: options.Server = None,
+    **given: Any,
+) -> None:
+    """Find what the rows of a file are about, and how often. `batch --choices` takes the result.
+
+    Ctrl-C pauses. The same command goes on where it stopped.
+    """
+    from makeway.protocol.validation import validated
+
+    reading = _pop_read_options(given)
+    _run(source, reading, validated(ThemesOptions, given), output, overwrite, model, server)
+
+
 def _pop_read_options(given: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**{each.name: given.pop(each.name) for each in fields(ReadOptions)})
 
@@ -116,30 +178,44 @@ def _run(
     from makeway.cli.progress import JobProgress
     from makeway.client.jobs import Display, RemoteJob
     from makeway.client.shared_server import connect_for_job
-    from makeway.jobs.inputs.table import TableInput, read_rows
-    from makeway.jobs.output import TableOutput
+    from makeway.jobs.inputs.table import (
+        TableInput,
+        other_columns,
+        read_rows,
+        wanted_names,
+        with_needed_columns,
+    )
+    from makeway.jobs.output import output_of
     from makeway.tables.cells import plain_name
-    from makeway.tables.output import OutputFile, report_file
+    from makeway.tables.history import note_job, own_error_column
+    from makeway.tables.output import report_file
+    from makeway.tables.pipes import PIPE, input_file, output_file
     from makeway.tables.write import check_output
 
-    check_output(output)
-    rows = read_rows(source, wanted.prompt, reading, getattr(wanted, "image", None))
-    table = TableInput(source, rows, wanted, examples=examples)
-    if assumed := table.assumptions.sentence(with_options=True):
-        say(assumed)
-    columns = TableOutput(table.task)
-    check_output(output, table.count, len(columns.columns))
-    file = OutputFile(output, overwrite=overwrite, source=source)
-    display = Display(say, JobProgress, "command")
-    job = RemoteJob(table, display, report_file(report, overwrite=overwrite, source=source))
-    name = str(source.resolve()) + (f" [{plain_name(reading.sheet)}]" if reading.sheet else "")
+    with input_file(source, wanted_names(wanted.prompt)) as path:
+        file = output_file(output, overwrite=overwrite, source=path)
+        rows = read_rows(path, wanted.prompt, reading, other_columns(wanted))
+        rows = with_needed_columns(rows, wanted)
+        errors = own_error_column(rows.columns, lambda at: (row[at] for _, row in rows.rows()))
+        table = TableInput(path, rows, wanted, examples=examples, error_column=errors)
+        if assumed := table.assumptions.sentence(with_options=True):
+            say(assumed)
+        columns = output_of(table.task)
+        if file.path:
+            check_output(output, table.count, len(columns.columns))
+        display = Display(say, JobProgress, "command")
+        job = RemoteJob(table, display, report_file(report, overwrite=overwrite, source=path))
+        name = f"Piped table {table.digest_of_all[:12]}" if source == PIPE else str(path.resolve())
+        name += f" [{plain_name(reading.sheet)}]" if reading.sheet else ""
 
-    reach = partial(connect_for_job, server, model, say, table.task)
-    with (
-        file.reserved(),
-        job.finished(reach, name, str(file.path)) as results,
-        file.writing() as draft,
-    ):
-        columns.write(draft, file.kind, results)
+        reach = partial(connect_for_job, server, model, say, table.task)
+        with (
+            file.reserved(),
+            job.finished(reach, name, str(file.path) if file.path else None) as results,
+            file.writing() as draft,
+        ):
+            columns.write(draft, file.kind, results)
+            if job.id:
+                note_job(draft, job.id)
     if job.failed:
         raise typer.Exit(options.SOME_ROWS_FAILED)

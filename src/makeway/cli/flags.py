@@ -32,7 +32,7 @@ def with_engine_flags(*, only_sizing: bool = False) -> Callable[[Command], Comma
 def with_option_flags(*kinds: type) -> Callable[[Command], Command]:
     """Give a command a flag for each option that these dataclasses declare."""
     flags = []
-    for each in (each for kind in kinds for each in fields(kind) if each.metadata):
+    for each in (each for kind in kinds for each in fields(kind) if "help" in each.metadata):
         about = each.metadata
         flag = typer.Option(
             f"--{each.name.replace('_', '-')}",

@@ -90,6 +90,7 @@ def cancel(job_id: JobId) -> None:
 def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwrite = False) -> None:
     """Write the rows that are finished so far."""
     from makeway.jobs.export import export as write
+    from makeway.tables.history import note_job
     from makeway.tables.output import OutputFile
     from makeway.tables.write import check_output
 
@@ -100,6 +101,7 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
     destination = OutputFile(output, overwrite=overwrite, source=Path(without_sheet))
     with destination.reserved(), destination.writing() as draft:
         write(store, job, draft, destination.kind)
+        note_job(draft, job.id)
     say(f"Wrote the finished rows of {job.id} to {output}.")
 
 

@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand
 
 from makeway import __version__
-from makeway.cli import batch, chat, fit, jobs, library, models, serve
+from makeway.cli import batch, chat, compare, fit, jobs, library, models, serve
 from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
 
@@ -42,6 +42,9 @@ for command in (
     batch.batch,
     batch.extract,
     batch.embed,
+    batch.match,
+    batch.themes,
+    compare.compare,
     models.pull,
     models.models,
     library.add,

@@ -12,7 +12,10 @@ FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OutputPath = Annotated[
-    Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx, .jsonl or .parquet.")
+    Path,
+    typer.Option(
+        "--output", "-o", help="A .csv, .tsv, .xlsx, .jsonl or .parquet, or - for a pipe."
+    ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output, whatever it is.")]
 Model = Annotated[

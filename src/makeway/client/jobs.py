@@ -6,16 +6,16 @@ However the caller ends, the finished rows stay in the server's store.
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, cast
 
 from makeway import __version__
 from makeway.client.http import Client
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.options import Example
-from makeway.jobs.rows import Answered
+from makeway.jobs.rows import SKIPPED, Answered
 from makeway.jobs.submit import NewRows, Submission, submit
 from makeway.machine.waiting import PATIENCE_SECONDS
 from makeway.protocol import Json
@@ -91,7 +91,12 @@ class RemoteJob:
         self._go_on = f"Finished rows are kept: run the same {display.command} to go on."
         self._failures: list[str] = []
         self._shortened = 0
-        self._job: Json = {"done": 0}
+        self._job: Json = {"done": 0, "failed": 0, "id": None, "model": None, "findings": {}}
+
+    @property
+    def id(self) -> str | None:
+        """A table with no row to run needs no job, and so has no id."""
+        return cast(str | None, self._job["id"])
 
     @property
     def failed(self) -> int:
@@ -108,23 +113,18 @@ class RemoteJob:
         with ExitStack() as stack:
             if self._report:
                 stack.enter_context(self._report.reserved())
-            client, checker = reach(), self._table.checker
-            stack.callback(client.close)
-            intake = RemoteIntake(client)
-            try:
-                self._job = submit(intake, self._table, name, target)
-                self._follow(client)
-                results = self._table.task.finished(self._results(client))
-                yield checker.counted(results) if checker else results
-            except KeyboardInterrupt:
-                with suppress(MakewayError):
-                    self._job = intake.pause(intake.job_id) if intake.job_id else self._job
-                self._display.say(
-                    f"Paused at {self._job['done']:,} of {self._table.count:,} rows. "
-                    f"Run the same {self._display.command} to go on."
-                )
-                raise
-            self._sum_up(f"Wrote {target}: " if target else "")
+            checker, opening = self._table.checker, f"Wrote {target}: " if target else ""
+            if self._table.has_nothing_to_do:
+                yield ((at, cells, SKIPPED) for at, cells in enumerate(self._table.rows()))
+                why = "No row meets the condition" if self._table.count else "The table has no rows"
+                self._display.say(f"{opening}{why}, so nothing was asked.")
+            else:
+                with closing(reach()) as client, self._paused_by_ctrl_c(client) as intake:
+                    self._job = submit(intake, self._table, name, target)
+                    self._follow(client)
+                    results = self._table.task.finished(self._results(client))
+                    yield checker.counted(results) if checker else results
+                self._sum_up(opening)
             if self._report and checker:
                 prompt = self._table.task.options.prompt
                 report = replace(checker.report(), model=self._job["model"], prompt=prompt)
@@ -133,17 +133,33 @@ class RemoteJob:
                 with self._report.writing() as draft:
                     draft.write_text(json.dumps(figures, indent=2) + "\n")
 
+    @contextmanager
+    def _paused_by_ctrl_c(self, client: Client) -> Iterator[RemoteIntake]:
+        intake = RemoteIntake(client)
+        try:
+            yield intake
+        except KeyboardInterrupt:
+            with suppress(MakewayError):
+                self._job = intake.pause(intake.job_id) if intake.job_id else self._job
+            self._display.say(
+                f"Paused at {self._job['done']:,} of {self._table.count:,} rows. "
+                f"Run the same {self._display.command} to go on."
+            )
+            raise
+
     def _sum_up(self, opening: str) -> None:
         job, say, checker = self._job, self._display.say, self._table.checker
-        skipped = f", {job['skipped']:,} skipped as empty" if job["skipped"] else ""
+        why = "" if self._table.task.options.where else " as empty"
+        skipped = f", {job['skipped']:,} skipped{why}" if job["skipped"] else ""
         done = job["done"] - job["skipped"]
         say(f"{opening}{done:,} rows done, {job['failed']:,} failed{skipped}.")
         if self._shortened:
             say(f"--truncate shortened {self._shortened:,} of them. Their `truncated` is true.")
-        embedder = f", and the embedding model {job['embedder']}" if job["embedder"] else ""
+        has_second_model = job["embedder"] not in (None, job["model"])
+        embedder = f", and the embedding model {job['embedder']}" if has_second_model else ""
         say(f"The model was {job['model']}{embedder}.")
-        if method := job["findings"].get("method"):
-            say(method)
+        for sentence in filter(None, [job["findings"].get("method"), self._table.task.summary]):
+            say(sentence)
         options = self._table.task.options
         if assumed := " ".join(self._table.task.assumed):
             may_choose = options.kind == "extract" and not options.locale

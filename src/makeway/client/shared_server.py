@@ -80,9 +80,9 @@ def connect_for_job(
 ) -> Client:
     """Also adds the embedding model that the job wants. Only the default may fail to be there."""
     from makeway.jobs.answer_form import wants_embedder
+    from makeway.jobs.options import model_kind_for
 
-    options = task.options
-    kind: ModelKind = "embedding" if options.kind == "embed" else "chat"
+    options, kind = task.options, model_kind_for(task.options)
     client, named = (
         connect(url, model, say, kind=kind, for_job=True),
         getattr(options, "embedder", None),

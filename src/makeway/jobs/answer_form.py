@@ -46,6 +46,12 @@ class AnswerForm:
             self._own_names = [options.column or "output"]
         elif isinstance(options, ExtractOptions):
             self.schema, self._own_names = options.schema or {}, []
+        elif options.kind == "match":
+            self._own_names = [
+                f"match_{n}" for n in [*(options.master_columns or ()), "confidence"]
+            ]
+        elif options.kind == "themes":
+            self._own_names = ["theme"]
         else:
             self._own_names = ["embedding"] if options.group is None else ["group", "similarity"]
 
@@ -213,7 +219,9 @@ def words_of(labels: list[Any]) -> list[str]:
 
 
 def wants_embedder(options: Options, layout: Layout) -> bool:
-    """Whether a job needs its rows' vectors, for a classifier or to find the nearest examples."""
+    """Whether a chat model's job needs vectors: for themes, a classifier or nearest examples."""
+    if options.kind == "themes":
+        return True
     if isinstance(options, ExtractOptions):
         return options.example_count > MOST_SHARED_QUOTING
     has_pictures = layout.image_column is not None and not layout.has_documents

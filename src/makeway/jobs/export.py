@@ -6,7 +6,7 @@ from pathlib import Path
 
 from makeway.errors import RequestError
 from makeway.jobs.options import ApiBatchOptions
-from makeway.jobs.output import TableOutput
+from makeway.jobs.output import output_of
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.corrections import Corrections
 from makeway.jobs.store.files import FileStore
@@ -18,7 +18,7 @@ from makeway.jobs.tasks.choose import table_task_of
 def export(store: JobStore, job: Job, draft: Path, kind: str) -> None:
     """Write the rows that are finished so far."""
     if not isinstance(job.options, ApiBatchOptions):
-        output = TableOutput(task := table_task_of(job), Corrections(store, job).all())
+        output = output_of(task := table_task_of(job), Corrections(store, job).all())
         output.write(draft, kind, task.finished(Answers(store, job)))
     elif kind == ".jsonl":
         with draft.open("wb") as file:

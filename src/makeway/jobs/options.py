@@ -7,7 +7,7 @@ pydantic, which would slow `makeway --help`.
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, get_args
 
 from makeway.declared import option
@@ -19,6 +19,8 @@ MOST_SHOWN = 200
 MOST_SHARED_QUOTING = 16
 """With more examples than this, extraction shows each row its nearest examples."""
 DEFAULT_MAX_TOKENS = 1024
+MOST_MATCHED_CHARACTERS = 20_000_000
+"""A table and its master may each have so many characters to compare."""
 
 Example = tuple[str, str]
 """A filled-in prompt, and its answer as the model would write it."""
@@ -33,6 +35,11 @@ class TableOptions:
     limit: int | None = option("Try only the first rows.", ge=1, lt=2**63)
     sample: int | None = option("Try only so many random rows.", ge=1)
     fresh: bool = option("Run every row, and reuse no answer.", False)
+    where: list[str] | None = option(
+        "Run only rows with this value, and keep the others unanswered.",
+        metavar="COLUMN=VALUE",
+        fail_fast=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +187,63 @@ class EmbedOptions(TableOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MatchOptions(TableOptions):
+    """The options of a job that joins each row to its likeliest row of a master list."""
+
+    kind: Literal["match"] = "match"
+    on: list[str] | None = option(
+        "Compare this column, with the master's of the same or the given name. Repeat it.",
+        metavar="COLUMN[=COLUMN]",
+        fail_fast=True,
+    )
+    min_confidence: float = option("Leave less likely matches out.", 0.5, ge=0, le=1)
+    master: tuple[int, str] | None = None
+    """The count and the digest of the master's rows, which are stored as the job's examples."""
+    master_columns: list[str] | None = field(default=None, metadata={"fail_fast": True})
+
+    is_random: ClassVar[bool] = False
+
+    @property
+    def prompt(self) -> str:
+        return " ".join(f"{{{name}}}" for name in text_columns(self))
+
+    @property
+    def question(self) -> str:
+        return json.dumps([self.kind, self.on])
+
+    @property
+    def purpose(self) -> str:
+        """A run with a changed master replaces the earlier run, and keeps only its vectors."""
+        return json.dumps([self.question, self.master_columns])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThemesOptions(TableOptions):
+    """The options of a job that finds and names the themes of a column of text."""
+
+    kind: Literal["themes"] = "themes"
+    column: str = option("The column with the text.", "text", "NAME")
+    count: int | None = option(
+        "How many themes to find. Default: from 2 to 30, as the rows suggest.", ge=1, le=MOST_LABELS
+    )
+    embedder: str | None = option("The embedding model that groups the rows.", metavar="MODEL")
+
+    is_random: ClassVar[bool] = False
+
+    @property
+    def prompt(self) -> str:
+        return f"{{{self.column}}}"
+
+    @property
+    def question(self) -> str:
+        return json.dumps([self.kind, self.count])
+
+    @property
+    def purpose(self) -> str:
+        return json.dumps([self.question, self.column])
+
+
+@dataclass(frozen=True, kw_only=True)
 class ApiBatchOptions:
     """The options of a batch of OpenAI's Batch API."""
 
@@ -196,8 +260,21 @@ class ApiBatchOptions:
 
 
 ChatOptions = BatchOptions | ExtractOptions
-TableJobOptions = ChatOptions | EmbedOptions
+TableJobOptions = ChatOptions | EmbedOptions | MatchOptions | ThemesOptions
 Options = TableJobOptions | ApiBatchOptions
+
+
+def text_columns(
+    options: ExtractOptions | EmbedOptions | MatchOptions | ThemesOptions,
+) -> list[str]:
+    """Name the columns of the input that a job without a prompt of the user's reads."""
+    if isinstance(options, MatchOptions):
+        return [pair.partition("=")[0] for pair in options.on or ()]
+    return [options.column]
+
+
+def model_kind_for(options: TableJobOptions) -> Literal["chat", "embedding"]:
+    return "embedding" if options.kind in ("embed", "match") else "chat"
 
 
 def summary_of(examples: list[Example]) -> tuple[int, str] | None:

@@ -1,5 +1,6 @@
 """Join a table job's rows with their results, and write them as a table."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -7,9 +8,13 @@ from makeway.jobs.options import BatchOptions, TableJobOptions
 from makeway.jobs.rows import Answered, has_answer
 from makeway.jobs.store.corrections import UserLabels
 from makeway.jobs.tasks.base import TableTask
-from makeway.tables.cells import Cell
+from makeway.protocol import Json
+from makeway.tables.cells import ABSENT, Cell, as_text
 from makeway.tables.hidden import HiddenPositions
+from makeway.tables.history import ErrorColumn
 from makeway.tables.write import distinct, write_table
+
+THEME_COLUMNS = ["label", "description", "rows", "examples"]
 
 
 class TableOutput:
@@ -23,8 +28,13 @@ class TableOutput:
             for field in self._authored
             for name in (("by", "model") if field in self._corrections else ("by",))
         ]
-        self.columns = distinct(task.layout.columns, [*task.added_columns, *authors, "error"])
-        self.added = self.columns[len(task.layout.columns) :]
+        own, earlier = task.layout.columns, task.layout.error_column
+        names = distinct(own, [*task.added_columns, *authors, "error"])
+        self.added = [*names[len(own) : -1], names[-1] if earlier is None else own[earlier]]
+        """The last of these columns has the errors, and may be a column of the input."""
+        self.columns = names if earlier is None else names[:-1]
+        self.answers = [self.added[task.added_columns.index(name)] for name in task.form.names]
+        """The columns of the answer's fields have these names."""
 
     def rows(self, answered: Iterable[Answered]) -> Iterator[tuple[int, list[Cell], list[Cell]]]:
         """Give positions, rows and added cells. A row whose exploded list is empty stays.
@@ -34,6 +44,7 @@ class TableOutput:
         task, names = self._task, self._task.form.names
         explode = task.options.explode if isinstance(task.options, BatchOptions) else None
         at = None if explode is None else names.index(explode)
+        errors = ErrorColumn(self.columns[: self.columns.index(self.added[-1]) + 1])
         for position, row, result in answered:
             cells = task.added_cells(result)
             for field in self._authored:
@@ -45,17 +56,35 @@ class TableOutput:
                 cells[column] = labels.get(position, given)
                 cells.append("user" if position in labels else author)
                 cells += [given] if field in self._corrections else []
-            cells.append(result.get("error"))
+            cells.append(self._error(row, result.get("error")))
+            errors.add(cells[-1])
             if at is None or not isinstance(cells[at], list):
                 yield position, row, cells
                 continue
             for item in cells[at] or [None]:
                 yield position, row, [*cells[:at], item, *cells[at + 1 :]]
+        errors.save()
+
+    def _error(self, row: list[Cell], error: str | None) -> Cell:
+        """In a column that several steps share, a later step's error names that step's answer."""
+        if (column := self._task.layout.error_column) is None:
+            return error
+        if error is None:
+            return None if row[column] == ABSENT else row[column]
+        return f"{as_text(row[column])} For {self.added[0]}: {error}".lstrip()
+
+    def whole_rows(self, answered: Iterable[Answered]) -> Iterator[tuple[int, list[Cell]]]:
+        """Give positions, and a cell for each of `columns`."""
+        at = self._task.layout.error_column
+        for position, row, added in self.rows(answered):
+            if at is not None:
+                row = [*row[:at], added.pop(), *row[at + 1 :]]
+            yield position, row + added
 
     def write(self, draft: Path, kind: str, answered: Iterable[Answered]) -> None:
         layout = self._task.layout
         hidden = HiddenPositions(layout.hidden_rows)
-        rows = (hidden.marked(at, row + added) for at, row, added in self.rows(answered))
+        rows = (hidden.marked(at, row) for at, row in self.whole_rows(answered))
         write_table(
             draft,
             kind,
@@ -66,3 +95,27 @@ class TableOutput:
             arrow_schema=layout.arrow_schema,
             hidden_columns=layout.hidden_columns,
         )
+
+
+class ThemesOutput:
+    """A job of themes gives a new table, with a row for each theme and the largest first."""
+
+    columns = THEME_COLUMNS
+
+    def themes(self, answered: Iterable[Answered]) -> list[list[Cell]]:
+        sizes, about = Counter[str](), dict[str, Json]()
+        for _, _, result in answered:
+            if has_answer(result):
+                sizes[result["text"]] += 1
+                about |= {result["text"]: result} if "examples" in result else {}
+        labels = sorted(about, key=lambda label: (-sizes[label], label))
+        return [[x, about[x]["description"], sizes[x], about[x]["examples"]] for x in labels]
+
+    def write(self, draft: Path, kind: str, answered: Iterable[Answered]) -> None:
+        write_table(draft, kind, self.columns, self.themes(answered), own=0, from_csv=False)
+
+
+def output_of(
+    task: TableTask[TableJobOptions], corrections: UserLabels | None = None
+) -> TableOutput | ThemesOutput:
+    return ThemesOutput() if task.options.kind == "themes" else TableOutput(task, corrections)

@@ -37,6 +37,8 @@ class Layout:
     """The indexes of the columns that a workbook hid."""
     hidden_rows: str | None = None
     """Which of the job's rows a workbook hid, as `makeway.tables.hidden` packs them."""
+    error_column: int | None = None
+    """An earlier job wrote this column of errors, and this job adds its own errors there."""
 
 
 class Row(NamedTuple):

@@ -27,7 +27,7 @@ from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.tables.cells import Cell
 
-_NO_EMBEDDER = "{method} classifier needs an embedding model. Run `makeway pull {starter}`."
+_AN_EMBEDDER = f"an embedding model. Run `makeway pull {EMBEDDING_STARTER}`."
 
 NewRows = Iterable[tuple[list[Cell], Images]]
 FindEmbedder = Callable[[str | None], ModelInfo | None]
@@ -111,10 +111,14 @@ class Intake:
         task.check()
         task.check_model(model)
         model, embedder = self.store.identify(model), None
-        if wants_embedder(options, layout):
+        if options.kind == "match":
+            embedder = self.model
+        elif wants_embedder(options, layout):
             embedder = self.find_embedder(getattr(options, "embedder", None))
+            if options.kind == "themes" and not embedder:
+                raise RequestError(f"Themes need {_AN_EMBEDDER}")
             if options.kind == "batch" and options.method == "classifier" and not embedder:
-                raise OptionError(_NO_EMBEDDER, starter=EMBEDDING_STARTER)
+                raise OptionError("{method} classifier needs {advice}", advice=_AN_EMBEDDER)
         return Job(
             name=submission.name,
             origin=self.origin,

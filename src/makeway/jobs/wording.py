@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 _WHICH_LABEL = "Which label fits best?"
-_PROBES = [
+PROBES = [
     *("N/A", "-", "...", "I have a question.", "Can you help me with this?", "There is a problem."),
     *("This is some text.", "The meeting was moved to the small room.", "ok sounds good"),
     *("How do I change my address?", "I love this, it works perfectly!", "Please call me back."),
@@ -93,7 +93,7 @@ def todays_wording(options: Options, layout: Layout) -> Wording:
     reads_text = prompt.used and (layout.has_documents or not has_image)
     thinks = options.reasoning_effort not in (None, "none")
     is_corrected = form.labels and reads_text and not (options.temperature or thinks)
-    return replace(wording, probes=_PROBES) if is_corrected else wording
+    return replace(wording, probes=PROBES) if is_corrected else wording
 
 
 def _for_extraction(options: ExtractOptions) -> Wording:

@@ -18,7 +18,7 @@ def nearest(vectors: Vectors, to: Vectors, count: int) -> Indexes:
 
 def centred(vectors: Vectors, centre: Matrix) -> Matrix:
     """Take away what all rows of a table have in common, so that their differences stand out."""
-    return _of_length_one(vectors - centre)
+    return of_length_one(vectors - centre)
 
 
 def smooth(vectors: Vectors, random: np.random.Generator, pause: Pause) -> Matrix:
@@ -31,11 +31,11 @@ def smooth(vectors: Vectors, random: np.random.Generator, pause: Pause) -> Matri
         pause()
         block = centred(vectors[start : start + _BLOCK], centre)
         near = np.argpartition(block @ others.T, -count, axis=1)[:, -count:]
-        vectors[start : start + _BLOCK] = _of_length_one(block + others[np.sort(near)].mean(axis=1))
+        vectors[start : start + _BLOCK] = of_length_one(block + others[np.sort(near)].mean(axis=1))
     return np.asarray(centre)
 
 
-def _of_length_one(vectors: Matrix) -> Matrix:
+def of_length_one(vectors: Matrix) -> Matrix:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9))
 
 

@@ -10,7 +10,16 @@ from makeway.server.http.body import BATCH_PREFIX
 from makeway.server.http.errors import handle_errors
 from makeway.server.http.request_log import RequestLog
 from makeway.server.http.state import App, ServerState
-from makeway.server.native import generate, infill, library, rerank, status, table_jobs, tokens
+from makeway.server.native import (
+    decisions,
+    generate,
+    infill,
+    library,
+    rerank,
+    status,
+    table_jobs,
+    tokens,
+)
 from makeway.server.ollama import chat as ollama_chat
 from makeway.server.ollama import embeddings as ollama_embeddings
 from makeway.server.ollama import models as ollama_models
@@ -30,6 +39,7 @@ def create_app(state: ServerState, access: Access) -> FastAPI:
         messages.router,
         embeddings.router,
         rerank.router,
+        decisions.router,
         models.router,
         files.router,
         batches.router,

@@ -13,10 +13,10 @@ _NEEDS = {
 }
 
 
-def require_extra(kind: str) -> None:
+def require_extra(kind: str, needed_by: str = "") -> None:
     if kind in _NEEDS and not find_spec(_NEEDS[kind][0]):
         extra = _NEEDS[kind][1]
         raise RequestError(
-            f"{kind} files need the extra makeway[{extra}]. "
+            f"{needed_by or f'{kind} files'} need the extra makeway[{extra}]. "
             f"In makeway's folder: .venv/bin/pip install -e '.[{extra}]'"
         )

@@ -16,7 +16,8 @@ from makeway.tables.read_text import read_text
 
 MAX_BYTES = 2 * 2**30
 WORKBOOKS = (".xlsx", ".xlsm")
-_JSON = (".json", ".jsonl", ".ndjson")
+_JSON_LINES = (".jsonl", ".ndjson")
+_JSON = (".json", *_JSON_LINES)
 _OTHER_TABLES = (".xls", ".xlsb", ".ods", ".numbers", ".doc", ".zip", ".zst", ".tar", ".7z")
 
 
@@ -70,7 +71,8 @@ def _check_file(path: Path, kind: str) -> None:
         raise RequestError(f"Only text is read compressed. Unpack {path} first.")
     if kind in _OTHER_TABLES:
         raise RequestError(f"makeway can't read {kind} files. Save {path} as xlsx, CSV or JSONL.")
-    if not (size := unpacked_size(path, MAX_BYTES)):
+    size = unpacked_size(path, MAX_BYTES)
+    if not size and kind not in _JSON_LINES:  # Those have no header, so no rows means no bytes.
         raise RequestError(f"{path} is empty.")
     if size > MAX_BYTES:
         raise RequestError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")

@@ -6,6 +6,7 @@ estimated before any row is unpacked, and a row is measured before it becomes Py
 
 import base64
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,10 +21,12 @@ from makeway.errors import RequestError
 from makeway.tables.assumptions import Assumptions
 from makeway.tables.cells import MAX_ROW_BYTES, Row, Table
 from makeway.tables.parquet_cells import CATEGORIES, cells_of
+from makeway.tables.write import distinct
 
 _PART_ROWS, _PART_BYTES = 1024, 8 * 2**20
 _DELTA_ROWS = 32
 """The rows of a part whose values repeat the start of the one before, at a size that is unknown."""
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _MOST_CATEGORIES = 10_000
 _VALUE_BYTES = 3
 """The least that an item of a list takes in a stored row, however well the file packs it."""
@@ -41,9 +44,21 @@ def read_parquet(path: Path, assumptions: Assumptions) -> Table:
 
     with _opened(path) as file:
         _check_sizes(path, file.metadata)
-        schema = _with_categories(file)
+        schema = _with_named_index(_with_categories(file))
     encoded = base64.b64encode(schema.serialize()).decode()
     return Table(schema.names, rows, assumptions, unit="row", arrow_schema=encoded)
+
+
+def _with_named_index(schema: pa.Schema) -> pa.Schema:
+    """pandas stores an index without a name as `__index_level_0__`. Call that column `index`."""
+    notes = dict(schema.metadata or {})
+    for at, name in enumerate(schema.names):
+        if _UNNAMED_INDEX.fullmatch(name):
+            readable = distinct(schema.names, ["index"])[-1]
+            schema = schema.set(at, schema.field(at).with_name(readable))
+            if b"pandas" in notes:  # With this, pandas still reads the column as its index.
+                notes[b"pandas"] = notes[b"pandas"].replace(name.encode(), readable.encode())
+    return schema.with_metadata(notes) if notes else schema
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field, fields
 
 from makeway.jobs.checks.thresholds import Confidences, step_of
-from makeway.jobs.checks.values import NULL
 from makeway.protocol import Json
+from makeway.tables.values import NULL
 
 Names = tuple[str, ...]
 """The one name of a value, or the sorted names of a list's items."""

@@ -3,8 +3,8 @@
 from makeway.jobs.checks.comparisons import Names
 from makeway.jobs.checks.lists import ListReader
 from makeway.jobs.checks.tally import Tally
-from makeway.jobs.checks.values import NULL, is_number
 from makeway.tables.cells import Cell, label_text, plain_name
+from makeway.tables.values import NULL, is_number
 
 
 class ListTally(Tally):

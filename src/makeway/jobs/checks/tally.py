@@ -12,9 +12,9 @@ from typing import ClassVar
 
 from makeway.jobs.checks.comparisons import Comparisons, Names
 from makeway.jobs.checks.thresholds import TARGETS, accepted, auroc
-from makeway.jobs.checks.values import NULL, is_number, meaning, number_text
 from makeway.protocol import Json
 from makeway.tables.cells import Cell, is_blank, label_text, plain_name
+from makeway.tables.values import NULL, is_number, meaning, number_text
 
 AUTHORS = ("model", "classifier", "user")
 _Z = 1.96

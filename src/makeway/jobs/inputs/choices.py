@@ -2,28 +2,48 @@
 
 import json
 import re
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from makeway.errors import RequestError
+from makeway.jobs.checks.lists import as_list
 from makeway.jobs.options import MOST_LABELS
+from makeway.jobs.output import THEME_COLUMNS
 from makeway.tables.assumptions import ReadOptions
-from makeway.tables.cells import Cell, Table, as_text, plain_name
+from makeway.tables.cells import Cell, Table, as_text, is_blank, plain_name
 from makeway.tables.encoding import detect_encoding, lines_of
 from makeway.tables.read import read_table
 
 _LARGEST_JSON, _TITLE_ROWS = 2**20, 10
 _LABEL = re.compile(r"(label|choice|categor|class|name|intent|topic|tag|option)(s|es|y|ies)?")
+_AS_A_TABLE = "Save the list as a .csv file, with any descriptions in a second column."
 _MAY_BE_A_LABEL = {"name", "topic", "tag", "option", "class"}
 _DESCRIPTION = re.compile(r"(descri|meaning|definition|explanation|beschreibung|detail|note)\w*")
 
 
-def read_choices(path: Path) -> tuple[dict[str, str], str]:
-    """Labels with their descriptions, and a sentence on how the file was read."""
-    rows, assumed = _choice_rows(path)
+class Choices(NamedTuple):
+    described: dict[str, str]
+    """This has each label's description, which may be empty."""
+    examples: dict[str, str]
+    """This has the label of each text that a table of themes gives as an example."""
+    how: str
+    """This sentence says how the file was read."""
+
+
+def read_choices(source: Path | Table) -> Choices:
+    if isinstance(source, Table):
+        path: Path | str = "choices"
+        rows, assumed = _rows_of_table(path, source, has_names=True)
+    else:
+        path, (rows, assumed) = source, _choice_rows(source)
     choices: dict[str, str] = {}
+    examples: dict[str, str] = {}
     for row in rows:
-        label, meaning, *more = (" ".join(as_text(cell).split()) for cell in [*row, ""])
+        cells, texts = (row.cells, row.examples) if isinstance(row, _WithExamples) else (row, [])
+        label, meaning, *more = (" ".join(as_text(cell).split()) for cell in [*cells, ""])
+        examples |= dict.fromkeys(texts, label)
         if any(more):
             raise RequestError(f"{path}: {label!r} has more cells than a label and a description.")
         if not label or label in choices:
@@ -34,10 +54,20 @@ def read_choices(path: Path) -> tuple[dict[str, str], str]:
         raise RequestError(f"{path} must have from 1 to {MOST_LABELS:,} labels.")
     described = sum(map(bool, choices.values()))
     read = f"{path} has {len(choices)} labels, {described} with a description"
-    return choices, f"{read}. The first is {next(iter(choices))!r}. {assumed}".rstrip()
+    read += f", and {len(examples):,} examples" * bool(examples)
+    how = f"{read}. The first is {next(iter(choices))!r}. {assumed}".rstrip()
+    return Choices(choices, examples, how)
 
 
-def _choice_rows(path: Path) -> tuple[list[list[Cell]], str]:
+class _WithExamples(NamedTuple):
+    cells: list[Cell]
+    examples: list[str]
+
+
+_Rows = Sequence[list[Cell] | _WithExamples]
+
+
+def _choice_rows(path: Path) -> tuple[_Rows, str]:
     kind = path.suffix.lower()
     if kind == ".json" and path.is_file() and path.stat().st_size < _LARGEST_JSON:
         try:
@@ -50,17 +80,34 @@ def _choice_rows(path: Path) -> tuple[list[list[Cell]], str]:
     is_keyed = kind in (".json", ".jsonl", ".ndjson", ".parquet")
     if not (is_grid or is_keyed) and path.is_file():
         lines = (line.strip() for line in lines_of(path, detect_encoding(path)))
-        wanted = islice(filter(None, lines), MOST_LABELS + 1)
-        return [re.split(r":\s|\t", line, maxsplit=1) for line in wanted], ""
+        return _rows_of_lines(path, list(islice(filter(None, lines), MOST_LABELS + 1)))
     table = read_table(path, set(), ReadOptions(header_row=0 if is_grid else None))
+    return _rows_of_table(path, table, has_names=not is_grid)
+
+
+def _rows_of_lines(path: Path, lines: list[str]) -> tuple[_Rows, str]:
+    """A colon begins a description only if every line has one. A tab always does."""
+    if any("\t" in line for line in lines):
+        return [line.split("\t", maxsplit=1) for line in lines], ""
+    rows = [re.split(r":\s", line, maxsplit=1) for line in lines]
+    if not (split := [line for line, row in zip(lines, rows, strict=True) if len(row) > 1]):
+        return rows, ""
+    if len(split) < len(rows) or len({row[0] for row in rows}) < len(rows):
+        raise RequestError(
+            f"{path}: {split[0]!r} may be one label, or a label and its description. {_AS_A_TABLE}"
+        )
+    return rows, f"Each line was split at its first colon. If that is wrong: {_AS_A_TABLE}"
+
+
+def _rows_of_table(path: Path | str, table: Table, *, has_names: bool) -> tuple[_Rows, str]:
     rows = [cells for _, cells in islice(table.rows(), _TITLE_ROWS + MOST_LABELS + 1)]
-    rows = _below_header(path, rows if is_grid else [table.columns, *rows], table, must=is_keyed)
-    return rows, table.assumptions.sentence(with_options=False) or ""
+    rows = [table.columns, *rows] if has_names else rows
+    return _below_header(path, rows, table, must=has_names), table.assumptions.sentence(
+        with_options=False
+    ) or ""
 
 
-def _below_header(
-    path: Path, rows: list[list[Cell]], table: Table, *, must: bool
-) -> list[list[Cell]]:
+def _below_header(path: Path | str, rows: list[list[Cell]], table: Table, *, must: bool) -> _Rows:
     """A header is known by its words, since a first label looks just like one."""
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         names = [plain_name(as_text(cell)) for cell in row]
@@ -69,6 +116,8 @@ def _below_header(
         is_described = len(names) == 2 and " " in names[1] and not (must and not at)
         if meanings and len(names) > 1 and not (meanings == [0] and is_described):
             label = [*labels, int(meanings[0] == 0)][0]
+            if set(names) == set(THEME_COLUMNS):
+                return [_theme(path, dict(zip(names, own, strict=True))) for own in rows[at + 1 :]]
             if at or len(names) > 2:
                 header = f"{row[label]!r} and {row[meanings[0]]!r}"
                 table.assumptions.add(f"that only the cells below {header} count")
@@ -80,3 +129,11 @@ def _below_header(
         if not at and (must or labels[:1] == [0]):
             return rows[1:]
     return rows
+
+
+def _theme(path: Path | str, row: dict[str, Cell]) -> _WithExamples:
+    texts = [] if is_blank(row["examples"]) else as_list(row["examples"])
+    if texts is None:
+        raise RequestError(f"{path}: the examples of {row['label']!r} must be a list in JSON.")
+    examples = [as_text(text) for text in texts if not is_blank(text)]
+    return _WithExamples([row["label"], row["description"]], examples)

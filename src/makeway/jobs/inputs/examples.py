@@ -52,6 +52,8 @@ class ExampleTable:
 def read_examples(
     source: Table | str | PathLike[str], say: Callable[[str], None], task: GenerateTask
 ) -> list[tuple[str, str]]:
+    if task.needs_vision:
+        raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
     if (template := task.options.prompt) is None:
         raise OptionError("Examples need a {prompt}. A batch file's lines have their own messages.")
     table, form, truths = ExampleTable(source, template, say), task.form, truth_columns(task)

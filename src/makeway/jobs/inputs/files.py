@@ -9,10 +9,12 @@ from makeway.errors import OptionError, RequestError
 from makeway.jobs.inputs.choices import read_choices
 from makeway.jobs.inputs.examples import read_examples
 from makeway.jobs.inputs.table import ExampleSource
-from makeway.jobs.options import BatchOptions, ExtractOptions
+from makeway.jobs.options import BatchOptions, Example, ExtractOptions
+from makeway.jobs.tasks.generate import GenerateTask
 from makeway.protocol import Json
 from makeway.protocol.constraint import ConstraintFields, read_schema, unwrapped
 from makeway.protocol.validation import validated
+from makeway.tables.cells import Table
 from makeway.tables.encoding import detect_encoding, lines_of
 
 Say = Callable[[str], None]
@@ -30,8 +32,11 @@ def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSour
     if "prompt_file" in values:
         values["prompt"] = _read_prompt(Path(str(values.pop("prompt_file"))), say)
     _read_schema_into(values)
-    if isinstance(values.get("choices"), str | PathLike):
-        values["choices"], how = read_choices(Path(values["choices"]))
+    of_choices: dict[str, str] = {}
+    if isinstance(listed := values.get("choices"), str | PathLike | Table):
+        values["choices"], of_choices, how = read_choices(
+            listed if isinstance(listed, Table) else Path(listed)
+        )
         say(how)
     choices = values.pop("choice", values.get("choices"))
     if isinstance(choices, dict):
@@ -41,8 +46,15 @@ def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSour
             validated(ConstraintFields, {"choice": choices}).choice or (), ""
         )
     examples = values.pop("examples", None)
-    source = None if examples is None else partial(read_examples, examples, say)
-    return validated(BatchOptions, values), source
+
+    def source(task: GenerateTask) -> list[Example]:
+        own = [] if examples is None else read_examples(examples, say, task)
+        if task.needs_vision or not task.prompt:
+            return own
+        frame = task.prompt.frame
+        return [*((text.join(frame), label) for text, label in of_choices.items()), *own]
+
+    return validated(BatchOptions, values), source if of_choices or examples is not None else None
 
 
 def read_extract_options(given: Json, say: Say) -> tuple[ExtractOptions, ExampleSource | None]:

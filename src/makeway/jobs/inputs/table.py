@@ -7,7 +7,8 @@ import hashlib
 import heapq
 import json
 import random
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,14 @@ from typing import Any
 from makeway.errors import OptionError, RequestError
 from makeway.jobs.checks.checker import Checker
 from makeway.jobs.inputs.images import ImageFiles, ImageSource
-from makeway.jobs.options import BatchOptions, EmbedOptions, Example, TableJobOptions, summary_of
+from makeway.jobs.options import (
+    BatchOptions,
+    EmbedOptions,
+    Example,
+    TableJobOptions,
+    summary_of,
+    text_columns,
+)
 from makeway.jobs.rows import Images, Layout
 from makeway.jobs.tasks.base import ChatTask, TableTask
 from makeway.jobs.tasks.choose import task_for
@@ -37,10 +45,29 @@ ExampleSource = Callable[[Any], list[Example]]
 
 
 def read_rows(
-    path: Path, prompt: str | None, options: ReadOptions, image: str | None = None
+    path: Path, prompt: str | None, options: ReadOptions, others: Iterable[str] = ()
 ) -> Table:
-    wanted = names_in(prompt) if prompt else {"text", "prompt"}
-    return read_table(path, wanted | {plain_name(image)} if image else wanted, options)
+    """The columns that the prompt and `others` name show which row is the header."""
+    return read_table(path, wanted_names(prompt) | set(map(plain_name, others)), options)
+
+
+def wanted_names(prompt: str | None) -> set[str]:
+    return names_in(prompt) if prompt else {"text", "prompt"}
+
+
+def other_columns(options: TableJobOptions) -> list[str]:
+    """Name the columns that the job reads, apart from those of its prompt and its truths."""
+    image = getattr(options, "image", None)
+    return [each.partition("=")[0] for each in options.where or ()] + ([image] if image else [])
+
+
+def with_needed_columns(table: Table, options: TableJobOptions) -> Table:
+    """An empty list of records has no columns, so give it those that the job would read."""
+    if table.columns or any(table.rows()):
+        return table
+    names = [*sorted(names_in(options.prompt or "{text}")), *other_columns(options)]
+    names += [truth.rpartition("=")[2] for truth in getattr(options, "truth", None) or ()]
+    return replace(table, columns=list(dict.fromkeys(names)))
 
 
 def prompt_for(prompt: str | None, columns: list[str]) -> str | None:
@@ -66,6 +93,7 @@ class TableInput:
         examples: ExampleSource | None = None,
         images: ImageSource | None = None,
         max_rows: int = MAX_ROWS,
+        error_column: int | None = None,
     ) -> None:
         """Without `images`, a row's images are read from the files that the row names."""
         self._name, self._table, self._max_rows = name, table, max_rows
@@ -73,6 +101,7 @@ class TableInput:
         if not table.columns:
             raise no_rows(name)
         options, layout = _fitted_to(table, options)
+        layout = replace(layout, error_column=error_column)
         check_form(options)
         self.task = _with_examples(task_for(options, layout), examples)
         self.task.check()
@@ -85,8 +114,10 @@ class TableInput:
         """The positions of the sample's rows in the table."""
         self._hidden = bytearray()
         """Whether each row within the limit is hidden."""
+        self._admitted = array("I")
+        """These are the positions of the rows within the limit that meet `--where`."""
         self.count, self.digest_of_all = self._check_rows()
-        if options.sample and options.sample < self.count:
+        if options.sample and options.sample < len(self._admitted):
             self._draw_sample(options.sample)
         self.digest = (
             self._digest_of_chosen() if self.sample or self._images else self.digest_of_all
@@ -99,8 +130,15 @@ class TableInput:
         ):
             message = "{group} takes up to {most:,} rows, not {count:,}."
             raise OptionError(message, most=MOST_GROUPED, count=self.count)
-        if self.checker:
+        if options.kind == "themes" and self.count > MOST_GROUPED:
+            message = "Themes take up to {most:,} rows, not {count:,}. Use {sample}."
+            raise OptionError(message, most=MOST_GROUPED, count=self.count)
+        if self.checker and self._admitted:
             self.checker.check_truths(self.rows)
+
+    @property
+    def has_nothing_to_do(self) -> bool:
+        return not self._admitted
 
     @property
     def _has_images(self) -> bool:
@@ -112,7 +150,7 @@ class TableInput:
     def example_groups(self) -> Iterator[list[Example]]:
         """Give the examples, as many at a time as suit one request or transaction."""
         group, size = list[Example](), 0
-        for example in self.task.examples if isinstance(self.task, ChatTask) else ():
+        for example in self.task.examples:
             group.append(example)
             size += sum(map(len, example))
             if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
@@ -147,7 +185,7 @@ class TableInput:
     def _draw_sample(self, size: int) -> None:
         """Rows are drawn by rank, so that a larger sample has all the rows of a smaller one."""
         draw = random.Random(getattr(self.task.options, "seed", None) or 0).random
-        self.sample = sorted(heapq.nsmallest(size, range(self.count), lambda _: draw()))
+        self.sample = sorted(heapq.nsmallest(size, self._admitted, lambda _: draw()))
         self.count, self._hidden = size, bytearray(self._hidden[at] for at in self.sample)
 
     def _digest_of_chosen(self) -> str:
@@ -170,8 +208,7 @@ class TableInput:
             if limit is None or count <= limit:
                 digest.update(encoded)
                 self._hidden.append(isinstance(cells, HiddenRow))
-        if not count:
-            raise no_rows(self._name)
+                self._admitted.extend([count - 1] * self.task.where.admits(cells))
         return min(count, limit or count), digest.hexdigest()
 
     def _stamped(self, cells: list[Cell]) -> bytes:
@@ -193,11 +230,10 @@ def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions,
         if options.image is not None:
             image_column = column_named(options.image, table.columns)
     else:
-        if {"{", "}"} & set(options.column):
-            raise OptionError(
-                "{column} takes a name without braces, unlike {name!r}.", name=options.column
-            )
-        column_named(options.column, table.columns)
+        for name in text_columns(options):
+            if {"{", "}"} & set(name):
+                raise RequestError(f"The column of text needs a name without braces, not {name!r}.")
+            column_named(name, table.columns)
     return options, Layout(
         table.columns,
         image_column,
@@ -213,11 +249,9 @@ def _with_examples(
 ) -> TableTask[TableJobOptions]:
     """Examples can call for another kind of task, and are read by the form of the task's answer."""
     if not (source and isinstance(task, ChatTask)):
+        task.examples = source(task) if source else []
         return task
-    if isinstance(task, GenerateTask) and task.needs_vision:
-        raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
     examples = source(task)
     taught = task_for(replace(task.options, examples=summary_of(examples)), task.layout)
-    assert isinstance(taught, ChatTask)
     taught.examples = examples
     return taught

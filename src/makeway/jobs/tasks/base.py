@@ -13,6 +13,7 @@ from makeway.jobs.options import ChatOptions, Example, TableJobOptions
 from makeway.jobs.rows import Answered, Images, Layout, Row
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.run import Run
+from makeway.jobs.where import Where
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 from makeway.protocol.backend import ModelInfo
@@ -78,6 +79,10 @@ class TableTask(Task, Generic[AnyOptions]):
         self.used_columns = self.prompt.used if self.prompt else []
         self.assumed: list[str] = []
         """Sentences on what `finished` had to assume, once it has given all rows."""
+        self.summary: str | None = None
+        """A sentence on the results, once `finished` has given all rows."""
+        self.examples: list[Example] = []
+        self.where = Where(options.where or [], layout.columns)
 
     def check(self) -> None:
         """Refuse options that don't suit each other or the table."""
@@ -87,6 +92,8 @@ class TableTask(Task, Generic[AnyOptions]):
 
     def input_fault(self, cells: list[Cell]) -> str | None:
         """Say why this row makes the whole input unusable."""
+        if not self.where.admits(cells):
+            return None
         missing = [self.layout.columns[at] for at in self.used_columns if cells[at] == ABSENT]
         return f"it has no {missing[0]!r}, which the prompt uses." if missing else None
 
@@ -98,6 +105,8 @@ class TableTask(Task, Generic[AnyOptions]):
         return self.prompt.fill(cells) if self.prompt else None
 
     def skips(self, cells: list[Cell]) -> bool:
+        if not self.where.admits(cells):
+            return True
         if self.layout.image_column is not None and not self.layout.has_documents:
             return is_blank(cells[self.layout.image_column])
         return bool(self.prompt and self.prompt.has_nothing_to_ask(cells))
@@ -157,7 +166,3 @@ class TableTask(Task, Generic[AnyOptions]):
 
 class ChatTask(TableTask[AnyChatOptions]):
     """A task whose answers a chat model writes. It can have examples, and be checked."""
-
-    def __init__(self, options: AnyChatOptions, layout: Layout) -> None:
-        super().__init__(options, layout)
-        self.examples: list[Example] = []

@@ -20,6 +20,14 @@ def task_for(options: TableJobOptions, layout: Layout) -> TableTask[TableJobOpti
         from makeway.jobs.tasks.extracting.task import ExtractTask  # Slow to import.
 
         return ExtractTask(options, layout)
+    if options.kind == "match":
+        from makeway.jobs.tasks.match import MatchTask  # scipy is slow to import.
+
+        return MatchTask(options, layout)
+    if options.kind == "themes":
+        from makeway.jobs.tasks.themes import ThemesTask
+
+        return ThemesTask(options, layout)
     if options.prompt is None:
         return BatchFileTask(options, layout)
     if wants_embedder(options, layout):

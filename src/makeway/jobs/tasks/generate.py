@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from makeway.errors import ContextLengthError, OptionError, RequestError
-from makeway.jobs.options import BatchOptions, EmbedOptions, Example, TableJobOptions
+from makeway.jobs.options import BatchOptions, ChatOptions, Example, TableJobOptions
 from makeway.jobs.rows import Answered, Images, Layout, Row
 from makeway.jobs.tasks.base import Attempt, ChatTask
 from makeway.jobs.tasks.preparation import Preparation
@@ -296,7 +296,7 @@ class GenerateTask(ChatTask[BatchOptions]):
 
 def check_form(options: TableJobOptions) -> None:
     """Refuse choices or a schema that no answer can have. Only then can a task be chosen."""
-    if isinstance(options, EmbedOptions):
+    if not isinstance(options, ChatOptions):
         return
     if options.kind == "extract" and options.schema is None:
         raise OptionError("Say what to extract with {schema}.")

@@ -9,13 +9,14 @@ from fastapi import Request, Response
 from pydantic import BaseModel, Field
 
 from makeway.errors import ModelError, RequestError
+from makeway.jobs.options import model_kind_for
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import NoSuchJob
 from makeway.jobs.submit import Intake, Submission, wording_remark
 from makeway.models.weights import exact_model, is_known, sampled
 from makeway.protocol import Json
-from makeway.protocol.backend import ModelInfo, ModelKind
+from makeway.protocol.backend import ModelInfo
 from makeway.protocol.owners import SERVER_USER
 from makeway.protocol.validation import Items
 from makeway.server.http.caller import caller_of, jobs_of
@@ -48,8 +49,7 @@ class Start(BaseModel):
 
 @router.post("")
 def open_job(body: NewJob, http: Request) -> Json:
-    kind: ModelKind = "embedding" if body.options.kind == "embed" else "chat"
-    model = state_of(http).catalog.find(body.model, kind).backend.info
+    model = state_of(http).catalog.find(body.model, model_kind_for(body.options)).backend.info
     find = state_of(http).catalog.embedder_for_job
     intake = replace(_intake(http, model), find_embedder=lambda name: find(body.embedder or name))
     job_id, wants_rows = intake.open(body)

@@ -102,9 +102,9 @@ def _in_words(name: str, value: Any) -> str:
     match name:
         case "choices":
             return "\n".join(f"{label}: {text}" if text else label for label, text in value.items())
-        case "examples":
+        case "examples" | "master":
             return f"{value[0]:,}"
-        case "truth":
+        case "truth" | "where" | "on" | "master_columns":
             return "\n".join(value)
         case "truncate" if value is not True:
             return f"Shorten {value}"

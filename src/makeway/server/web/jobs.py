@@ -17,6 +17,7 @@ from makeway.protocol.owners import SERVER_USER
 from makeway.server.web.form import Form
 from makeway.server.web.sources import MAX_ROWS, Preview, Source, StoredImages, opened, preview_of
 from makeway.server.web.uploads import Uploads, sweep
+from makeway.tables.cells import no_rows
 
 TRIAL_SECONDS = 24 * 3600
 
@@ -75,6 +76,8 @@ class PageJobs:
                 images=StoredImages(self.store, earlier) if earlier else None,
                 max_rows=MAX_ROWS,
             )
+            if not table.count:
+                raise no_rows(path)
             notes = form.model_dump(include={"fields", "examples"})
             notes |= {"upload": form.job or form.upload, "sample": table.sample}
             if not earlier:

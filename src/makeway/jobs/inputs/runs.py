@@ -1,0 +1,59 @@
+"""Read one side of a comparison: an output file, or a stored job."""
+
+import re
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+from makeway.home import home
+from makeway.jobs.checks.runs import Run
+from makeway.jobs.output import TableOutput
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.corrections import Corrections
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore, NoSuchJob
+from makeway.jobs.tasks.choose import table_task_of
+from makeway.tables.assumptions import Assumptions, ReadOptions
+from makeway.tables.cells import Table, too_many_rows
+from makeway.tables.history import job_of
+from makeway.tables.read import read_table
+
+MOST_COMPARED = 500_000
+_JOB_ID = re.compile(r"(job|batch)_[0-9a-f]+")
+_NOT_SETTINGS = ("kind", "truth", "fresh", "confidence", "master_columns")
+
+
+def read_run(source: Path, reading: ReadOptions) -> Run:
+    """A file's settings are known if a job that is still stored wrote that very content."""
+    store = JobStore(home())
+    if _JOB_ID.fullmatch(str(source)) and not source.exists():
+        job = store.get(str(source))
+        output = TableOutput(task := table_task_of(job), Corrections(store, job).all())
+        rows = (row for _, row in output.whole_rows(task.finished(Answers(store, job))))
+        table = Table(output.columns, lambda: enumerate(rows), Assumptions())
+        return _with_job(run_of(job.id, table), job)
+    run = run_of(source.name, read_table(source, set(), reading))
+    with suppress(NoSuchJob):
+        job = store.get(job_of(source) or "")
+        return run if job.options.kind == "themes" else _with_job(run, job)
+    return run
+
+
+def run_of(name: str, table: Table) -> Run:
+    if len(rows := [cells for _, cells in islice(table.rows(), MOST_COMPARED + 1)]) > MOST_COMPARED:
+        raise too_many_rows(name, MOST_COMPARED)
+    return Run(name, table.columns, rows)
+
+
+def _with_job(run: Run, job: Job) -> Run:
+    task = table_task_of(job)
+    options = {name: own for name, own in asdict(job.options).items() if name not in _NOT_SETTINGS}
+    for name in {"examples", "master"} & options.keys():
+        options[name] = (
+            options[name] and f"{options[name][0]:,} rows, digest {options[name][1][:8]}"
+        )
+    # A name may stand for other weights after a pull, which the fingerprint shows.
+    models = {"model": f"{job.model_name} ({job.model[:8]})", "embedding model": job.embedder_name}
+    answers = [name for name in TableOutput(task).answers if name != "match_confidence"]
+    return run._replace(answers=answers, settings=models | options)

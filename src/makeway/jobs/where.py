@@ -1,0 +1,38 @@
+"""Tell which rows meet a job's `--where` conditions."""
+
+from collections import defaultdict
+
+from makeway.errors import OptionError
+from makeway.tables.cells import Cell, is_blank
+from makeway.tables.template import column_named, find_column
+from makeway.tables.values import meaning
+
+
+class Where:
+    """A row must meet a condition on each column that has any. Case and spaces don't matter."""
+
+    def __init__(self, conditions: list[str], columns: list[str]) -> None:
+        self._allowed = defaultdict[int, set[object]](set)
+        for condition in conditions:
+            name, value = _split(condition, columns)
+            self._allowed[column_named(name, columns)].add(_key(value))
+
+    @property
+    def columns(self) -> list[int]:
+        return list(self._allowed)
+
+    def admits(self, cells: list[Cell]) -> bool:
+        return all(_key(cells[column]) in own for column, own in self._allowed.items())
+
+
+def _split(condition: str, columns: list[str]) -> tuple[str, str]:
+    """A column's name may itself hold an equals sign, and so may the value."""
+    parts = condition.split("=")
+    splits = [("=".join(parts[:at]), "=".join(parts[at:])) for at in range(1, len(parts))]
+    if not splits:
+        raise OptionError("{where} takes COLUMN=VALUE, not {given!r}.", given=condition)
+    return next((each for each in splits if find_column(each[0], columns) is not None), splits[0])
+
+
+def _key(cell: Cell) -> object:
+    return None if is_blank(cell) else meaning(cell)

@@ -1,0 +1,78 @@
+"""Remember what makeway wrote, so that a later command can tell which parts of a table are its own.
+
+Only digests and ids are kept, in `MAKEWAY_HOME/outputs`. They hold none of a table's text.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from makeway.home import home, write_private
+from makeway.tables.cells import Cell, as_text, is_blank
+
+_ERROR = re.compile(r"error(_\d+)?")
+_DIGEST_BYTES = 8
+
+
+class ErrorColumn:
+    """The record of a column of errors, under the names of all columns up to that one."""
+
+    def __init__(self, columns: list[str]) -> None:
+        name = hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:32]
+        self._path, self._new = home() / "outputs" / f"errors-{name}", set[bytes]()
+
+    def add(self, error: Cell) -> None:
+        if not is_blank(error):
+            self._new.add(_digest(error))
+
+    def save(self) -> None:
+        with suppress(OSError):  # Without the record, a later step adds a column of its own.
+            self._path.parent.mkdir(exist_ok=True)
+            new = self._new - (self._known() or set())
+            with self._path.open("ab") as record:
+                record.write(b"".join(new))
+
+    def has_written(self, errors: Callable[[], Iterable[Cell]]) -> bool:
+        known = self._known()
+        return known is not None and all(is_blank(e) or _digest(e) in known for e in errors())
+
+    def _known(self) -> set[bytes] | None:
+        if not self._path.exists():
+            return None
+        data = self._path.read_bytes()
+        return {data[at : at + _DIGEST_BYTES] for at in range(0, len(data), _DIGEST_BYTES)}
+
+
+def own_error_column(columns: list[str], cells: Callable[[int], Iterable[Cell]]) -> int | None:
+    """Return the last column of errors that makeway wrote with this header and these messages."""
+    for at in reversed(range(len(columns))):
+        record = _ERROR.fullmatch(columns[at]) and ErrorColumn(columns[: at + 1])
+        if record and record.has_written(partial(cells, at)):
+            return at
+    return None
+
+
+def note_job(output: Path, job_id: str) -> None:
+    """Note which job's results this file holds. The note follows the content, and not the name."""
+    with suppress(OSError):
+        write_private(_job_record(output), job_id)
+
+
+def job_of(output: Path) -> str | None:
+    with suppress(OSError):
+        return _job_record(output).read_text()
+    return None
+
+
+def _job_record(output: Path) -> Path:
+    with output.open("rb") as file:
+        return home() / "outputs" / f"job-{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"
+
+
+def _digest(error: Cell) -> bytes:
+    text = as_text(error).encode(errors="replace")
+    return hashlib.blake2b(text, digest_size=_DIGEST_BYTES).digest()

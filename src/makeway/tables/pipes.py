@@ -1,0 +1,87 @@
+"""Take a table from standard input, or give one to standard output, where its name is `-`.
+
+A table is read several times and appears only whole, so both pass through a temporary file.
+"""
+
+import codecs
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from makeway.errors import RequestError
+from makeway.tables.cells import plain_name
+from makeway.tables.compression import kind_of
+from makeway.tables.output import OutputFile
+from makeway.tables.read import MAX_BYTES
+from makeway.tables.write import check_output
+
+PIPE = Path("-")
+_KINDS_BY_OPENING = {b"{": ".jsonl", b"[": ".json", b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
+_OUTPUT_KINDS = {".json": ".jsonl", ".jsonl": ".jsonl", ".ndjson": ".jsonl", ".tsv": ".tsv"}
+_CHUNK = 2**20
+
+
+@contextmanager
+def input_file(path: Path, wanted: Collection[str] = ()) -> Iterator[Path]:
+    """Give the path itself, or a file that holds standard input and is named for its format.
+
+    `wanted` has the plain names of columns that the table should have, if any are known.
+    """
+    if path != PIPE:
+        yield path
+        return
+    if sys.stdin.isatty():
+        raise RequestError("The input is -, but nothing is piped in.")
+    with tempfile.TemporaryDirectory() as folder:
+        chunk = sys.stdin.buffer.read(_CHUNK)
+        with (copy := Path(folder, f"stdin{_kind_by(chunk, wanted)}")).open("wb") as file:
+            while chunk and file.tell() <= MAX_BYTES:  # The reader refuses a file that is larger.
+                file.write(chunk)
+                chunk = sys.stdin.buffer.read(_CHUNK)
+        yield copy
+
+
+def _kind_by(opening: bytes, wanted: Collection[str]) -> str:
+    """Text is a table if its first line names a wanted column. Otherwise the reader decides."""
+    start = opening.removeprefix(codecs.BOM_UTF8).lstrip()
+    known = (kind for mark, kind in _KINDS_BY_OPENING.items() if start.startswith(mark))
+    if kind := next(known, None if start else ".jsonl"):
+        return kind
+    first_line = start.partition(b"\n")[0].decode(errors="replace")
+    names = {plain_name(name.strip('" \r')) for name in re.split("[,;|\t]", first_line)}
+    if wanted and names.isdisjoint(wanted):
+        return ""
+    return ".tsv" if "\t" in first_line else ".csv"
+
+
+class StandardOutput:
+    """This stands in for an `OutputFile`. JSON and TSV go out as they came, and all else as CSV."""
+
+    path = None
+
+    def __init__(self, source: Path) -> None:
+        self.kind = _OUTPUT_KINDS.get(kind_of(source), ".csv")
+
+    def reserved(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            yield (draft := Path(folder, "stdout"))
+            with draft.open("rb") as file:
+                if file.read(3) != codecs.BOM_UTF8:  # Only spreadsheets want that mark.
+                    file.seek(0)
+                shutil.copyfileobj(file, sys.stdout.buffer)
+                sys.stdout.buffer.flush()
+
+
+def output_file(path: Path, *, overwrite: bool, source: Path) -> OutputFile | StandardOutput:
+    if path == PIPE:
+        return StandardOutput(source)
+    check_output(path)
+    return OutputFile(path, overwrite=overwrite, source=source)
