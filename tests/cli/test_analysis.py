@@ -72,6 +72,26 @@ def test_the_manuals_examples():
     assert sum(count for _, count in names["teams"]) == 40
 
 
+def test_the_settings_of_an_output_outlast_a_rerun_of_its_job(run):
+    ask = ["batch", "tickets.csv", "--choice", "x", "--choice", "y", "--limit"]
+    run(*ask, 3, "-o", "a.csv")
+    run(*ask, 3, "--system", "Be brief.", "--column", "team", "-o", "b.csv")
+    run(*ask, 2, "-o", "c.csv")
+    assert "system:\n  A: not set\n  B: Be brief." in run("compare", "a.csv", "b.csv")
+
+
+def test_a_masters_named_index_is_a_column_and_the_confidence_keeps_its_name():
+    master = pd.DataFrame({"sku": ["s1"], "name": ["Cola 1.5L"], "confidence": [3]}).set_index(
+        "sku"
+    )
+    (row,) = makeway.match([{"name": "cola 1,5 l"}], master, "name")
+    assert (row["match_sku"], row["match_confidence_2"]) == ("s1", 3) and row[
+        "match_confidence"
+    ] > 0.9
+    unmatched = makeway.match(pl.DataFrame({"name": ["Tomato ketchup"]}), master, "name")
+    assert (unmatched["match_sku"][0], unmatched.schema["match_confidence"]) == (None, pl.Float64)
+
+
 def test_a_match_follows_the_master_and_the_confidence(run):
     run(*MATCH, "-o", "o.csv")
     assert list(table("o.csv"))[2:] == [
@@ -163,6 +183,8 @@ def test_sql_functions(server):
     )
     makeway.register(connection)
     makeway.register(connection)
+    with pytest.raises(makeway.RequestError, match="another connection"):
+        makeway.register(connection.cursor())
     query = """SELECT llm(t), llm_choose(t, c), llm_json(t, $schema)->'big', llm_embed(t)
         FROM (VALUES
             ('What is the capital of France?', ['Paris', 'Rome']),
@@ -182,7 +204,7 @@ def test_sql_functions(server):
     assert (france[1], italy[1], peru[1], null) == ("Paris", None, "Lima", (None,) * 4)
     before = requests_so_far()
     assert connection.execute(query, {"schema": json.dumps(schema)}).fetchall() == rows
-    assert connection.sql("SELECT llm('What is the capital of Peru?')").fetchone() == peru[:1]
+    assert connection.sql("SELECT llm('What is the capital of Peru?')").fetchall() == [peru[:1]]
     assert requests_so_far() == before != []
     with pytest.raises(duckdb.Error, match="maximum context length"):
         connection.sql("SELECT llm(repeat('a b ', 3000))").fetchall()

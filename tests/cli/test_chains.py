@@ -58,7 +58,8 @@ def test_a_sample_is_drawn_from_the_rows_that_meet_the_condition(run):
         ('{"text": "Hi"}\n', '{"text": "Hi", "output": "a", "error": null}\n'),
         ("id,text\n", "id,text,output,error\n"),
         ("text\nHi\n", "text,output,error\nHi,a,\n"),
-        ("", ""),
+        ("\n", "\n"),
+        ("[urgent] Help\n", "text,output,error\n[urgent] Help,a,\n"),
     ],
 )
 def test_pipes(piped, expected):
@@ -86,6 +87,23 @@ def test_an_empty_table_gives_the_new_columns(run, command, added):
     source = saved(Path(), "e.csv", "text,kind\n")
     assert "no rows" in run(command[0], source, *command[1:], "-o", "o.parquet")
     assert pq.read_table("o.parquet").column_names == ["text", "kind", *added, "error"]
+
+
+@pytest.mark.parametrize(
+    ("piped", "cause"),
+    [("", "piped input is empty"), ("id,body\n1,Hi\n2,Bye\n", "Say what to ask")],
+)
+def test_a_pipe_that_is_empty_or_lacks_the_column_replaces_nothing(run, piped, cause):
+    run("batch", "tickets.csv", *CHOOSE, "--limit", 2, "-o", "o.csv")
+    refused = processes.makeway("batch", "-", *CHOOSE, "-o", "o.csv", stdin=piped)
+    assert (refused.returncode, cause in refused.stderr, len(table("o.csv"))) == (2, True, 2)
+
+
+def test_records_with_uneven_keys_share_their_errors(run):
+    saved(Path(), "t.jsonl", '{"text": "Hi"}\n{"text": "Bye", "extra": 1}\n')
+    run("batch", "t.jsonl", *CHOOSE, "-o", "one.jsonl")
+    run("batch", "one.jsonl", *CHOOSE, "--column", "next", "-o", "two.csv")
+    assert "error_2" not in table("two.csv")
 
 
 def test_empty_data_frames():

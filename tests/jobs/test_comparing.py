@@ -48,7 +48,7 @@ def test_the_kind_of_file_changes_no_answer(tmp_path):
 def test_fields_of_unknown_jobs_are_found_by_differing():
     a = pd.DataFrame({"text": ["p", "q"], "tags": [["x", "y"], []], "size": [1, 2]})
     b = a.assign(tags=[["y", "x"], ["z"]], size=[1.0, 3.0])
-    assert {n: own.changed for n, own in makeway.compare(a, b).fields.items()} == {
+    assert {n: own.changed for n, own in makeway.compare(a, b[::-1]).fields.items()} == {
         "tags": 1,
         "size": 1,
     }

@@ -116,7 +116,11 @@ def test_unusual_criteria(http, question):
         ({"state": None}, 400, "only if there are images"),
         ({"state": "a b " * 3000}, 400, "maximum context length"),
         ({"stream": True}, 400, "stream"),
-        ({"images": ["data:image/png;base64,AAAA"]}, 501, "can't see images"),
+        (
+            {"images": [f"data:image/png;base64,{base64.b64encode(noise(1)).decode()}"]},
+            501,
+            "can't see images",
+        ),
     ],
 )
 def test_refusals(http, changes, status, cause):

@@ -28,5 +28,5 @@ def test_a_sample_reads_only_its_own_images(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageFiles, "stamp", lambda _, cells: stamped.append(cells) or [])
     path = saved(tmp_path, "a.csv", "photo\n" + "".join(f"{n}.png\n" for n in range(20)))
     options = BatchOptions(prompt="Look", image="photo", sample=2)
-    table = TableInput(path, read_rows(path, "Look", ReadOptions(), "photo"), options)
+    table = TableInput(path, read_rows(path, "Look", ReadOptions(), ["photo"]), options)
     assert len(stamped) == 2 and stamped == list(table.rows())

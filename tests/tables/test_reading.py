@@ -82,7 +82,6 @@ def test_a_json_array_larger_than_the_window(tmp_path):
         ("a.csv", "id,text\n1,a\n2,b, and c\n", "line 3 has 3 cells"),
         ("a.csv", "id,txet\n1,a\n", "The columns are: id, txet. Did you mean"),
         ("a.csv", "Text,TEXT\n1,a\n", "Columns 1 and 2"),
-        ("a.csv", "id,text\n", "no rows"),
         ("a.csv", "\n \n", "no rows"),
         (
             "a.csv",

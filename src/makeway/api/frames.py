@@ -4,7 +4,7 @@ The user's own columns never leave their library, so they keep their types and t
 """
 
 import datetime
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -72,9 +72,9 @@ class Frame:
         return nw.from_dict(series, backend=self._frame.implementation).to_native()
 
     def extended(
-        self, positions: list[int], added: dict[str, list[Any]], booleans: Collection[str] = ()
+        self, positions: list[int], added: dict[str, list[Any]], types: Mapping[str, type]
     ) -> Any:
-        """The rows at `positions`, with these columns. `booleans` have that type even if empty."""
+        """The rows at `positions`, with these columns. `types` hold even for empty columns."""
         if not isinstance(self._frame, nw.DataFrame):
             return [
                 {**self._records[position], **dict(zip(added, cells, strict=True))}
@@ -85,19 +85,19 @@ class Frame:
         frame = (
             self._frame if positions == list(range(len(self._frame))) else self._frame[positions]
         )
-        series = (self._series(frame, name, own, name in booleans) for name, own in added.items())
+        series = (self._series(frame, name, own, types.get(name)) for name, own in added.items())
         return frame.with_columns(series).to_native()
 
-    def _series(self, frame: Any, name: str, cells: list[Any], is_boolean: bool = False) -> Any:
+    def _series(self, frame: Any, name: str, cells: list[Any], known: type | None = None) -> Any:
         backend, values = frame.implementation, _as_python(cells)
-        kind = nw.Boolean() if is_boolean else _type_of(values)
+        kind = _type_of([known()] if known else values)
         if backend.is_pandas_like():
             # With a gap, pandas would make floats of integers, and objects of booleans.
             nullable = "Int64" if kind == nw.Int64 else "boolean" if kind == nw.Boolean else None
             if nullable and (None in values or not values):
                 array = backend.to_native_namespace().array(values, dtype=nullable)
                 return nw.new_series(name, array, backend=backend)
-            return nw.new_series(name, values, backend=backend)
+            return nw.new_series(name, values, kind if known else None, backend=backend)
         if kind is None:
             kind, values = nw.String(), [None if v is None else as_text(v) for v in cells]
         return nw.new_series(name, values, kind, backend=backend)
@@ -107,6 +107,14 @@ def is_table(given: Any) -> bool:
     if isinstance(given, list):
         return bool(given) and all(isinstance(row, Mapping) for row in given)
     return isinstance(nw.from_native(given, pass_through=True), nw.DataFrame)
+
+
+def with_index_as_columns(given: Any) -> Any:
+    """A pandas index that has a name, such as a product's code, is a part of each row."""
+    if not nw.dependencies.is_pandas_like_dataframe(given):
+        return given
+    named = [name for name in given.index.names if name is not None and name not in given.columns]
+    return given.reset_index(named) if named else given
 
 
 def _as_python(cells: list[Cell]) -> list[Any]:

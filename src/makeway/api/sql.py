@@ -46,7 +46,11 @@ def register(
     known = connection.execute("SELECT DISTINCT function_name FROM duckdb_functions()").fetchall()
     for name, (function, parameters, result, arrow_type) in functions.items():
         if (name,) in known:
-            connection.remove_function(name)
+            try:
+                connection.remove_function(name)
+            except Exception:  # DuckDB's own class of error needs an import of DuckDB.
+                message = f"This database has {name} already, from another connection or a macro."
+                raise RequestError(message) from None
         connection.create_function(
             name,
             _on_arrow(function, arrow_type),

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tqdm import tqdm
 
 from makeway.api.evaluation import truth_list
-from makeway.api.frames import Frame, is_table
+from makeway.api.frames import Frame, is_table, with_index_as_columns
 from makeway.api.keywords import (
     BatchKeywords,
     EmbedKeywords,
@@ -23,6 +23,7 @@ from makeway.api.options import ModelArgument, say
 from makeway.client.jobs import Display, Progress, RemoteJob
 from makeway.client.shared_server import connect_for_job
 from makeway.errors import RequestError
+from makeway.jobs.answer_form import MATCH_CONFIDENCE
 from makeway.jobs.inputs.files import read_batch_options, read_extract_options
 from makeway.jobs.inputs.master import read_match_options
 from makeway.jobs.inputs.table import ExampleSource, TableInput, prompt_for, with_needed_columns
@@ -104,7 +105,9 @@ def match(
 ) -> AnyTable:
     """Return the table with the columns of each row's match in `master`, and its confidence."""
     given = _as_plain_values({"on": on, **options})
-    wanted, rows = read_match_options(given, "master", Frame(master, "master").table())
+    wanted, rows = read_match_options(
+        given, "master", Frame(with_index_as_columns(master), "master").table()
+    )
     answered: AnyTable = _run(Frame(table, "table"), wanted, rows, model, server)
     return answered
 
@@ -142,12 +145,12 @@ def _run(
             positions.append(rows.sample[position] if rows.sample else position)
             for column, cell in zip(added.values(), cells, strict=True):
                 column.append(cell)
-    booleans = {
-        column
-        for name, column in zip(form.names, output.answers, strict=True)
-        if {type(label) for label in form.labels_of(name) if label is not None} == {bool}
-    }
-    return frame.extended(positions, added, booleans)
+    types: dict[str, type] = {}
+    for name, title in zip(form.names, output.answers, strict=True):
+        is_boolean = {type(label) for label in form.labels_of(name) if label is not None} == {bool}
+        if is_boolean or name == MATCH_CONFIDENCE:
+            types[title] = bool if is_boolean else float
+    return frame.extended(positions, added, types)
 
 
 def _input(frame: Frame, wanted: TableJobOptions, examples: ExampleSource | None) -> TableInput:

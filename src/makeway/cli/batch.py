@@ -187,7 +187,7 @@ def _run(
     )
     from makeway.jobs.output import output_of
     from makeway.tables.cells import plain_name
-    from makeway.tables.history import note_job, own_error_column
+    from makeway.tables.history import own_error_column
     from makeway.tables.output import report_file
     from makeway.tables.pipes import PIPE, input_file, output_file
     from makeway.tables.write import check_output
@@ -198,6 +198,8 @@ def _run(
         rows = with_needed_columns(rows, wanted)
         errors = own_error_column(rows.columns, lambda at: (row[at] for _, row in rows.rows()))
         table = TableInput(path, rows, wanted, examples=examples, error_column=errors)
+        if source == PIPE and not (path.suffix or rows.delimited):
+            say("Assumed: each line of the piped input is a text, and there is no header.")
         if assumed := table.assumptions.sentence(with_options=True):
             say(assumed)
         columns = output_of(table.task)
@@ -215,7 +217,6 @@ def _run(
             file.writing() as draft,
         ):
             columns.write(draft, file.kind, results)
-            if job.id:
-                note_job(draft, job.id)
+            job.note_as_author_of(draft)
     if job.failed:
         raise typer.Exit(options.SOME_ROWS_FAILED)

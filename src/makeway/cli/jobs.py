@@ -101,7 +101,7 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
     destination = OutputFile(output, overwrite=overwrite, source=Path(without_sheet))
     with destination.reserved(), destination.writing() as draft:
         write(store, job, draft, destination.kind)
-        note_job(draft, job.id)
+        note_job(draft, job.id, job.lineage)
     say(f"Wrote the finished rows of {job.id} to {output}.")
 
 

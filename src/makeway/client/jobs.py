@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Protocol, cast
+from pathlib import Path
+from typing import Protocol
 
 from makeway import __version__
 from makeway.client.http import Client
@@ -20,6 +21,7 @@ from makeway.jobs.submit import NewRows, Submission, submit
 from makeway.machine.waiting import PATIENCE_SECONDS
 from makeway.protocol import Json
 from makeway.tables.cells import Cell, as_text
+from makeway.tables.history import note_job
 from makeway.tables.output import OutputFile
 
 _JOBS = "/internal/jobs"
@@ -91,12 +93,11 @@ class RemoteJob:
         self._go_on = f"Finished rows are kept: run the same {display.command} to go on."
         self._failures: list[str] = []
         self._shortened = 0
-        self._job: Json = {"done": 0, "failed": 0, "id": None, "model": None, "findings": {}}
+        self._job: Json = {"done": 0, "failed": 0, "model": None, "findings": {}}
 
-    @property
-    def id(self) -> str | None:
-        """A table with no row to run needs no job, and so has no id."""
-        return cast(str | None, self._job["id"])
+    def note_as_author_of(self, output: Path) -> None:
+        if not self._table.has_nothing_to_do:
+            note_job(output, self._job["id"], self._job["lineage"])
 
     @property
     def failed(self) -> int:

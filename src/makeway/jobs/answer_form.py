@@ -18,6 +18,7 @@ from makeway.jobs.rows import Layout
 from makeway.protocol import Json
 from makeway.protocol.constraint import WHOLE_ANSWER, Labels, Schema
 from makeway.tables.cells import Cell, label_text
+from makeway.tables.write import distinct
 
 _LABELS_OF_TYPES: Labels = {"boolean": [True, False], "null": [None]}
 _HIDE_FIELDS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
@@ -33,6 +34,7 @@ _TIE_FIELDS = {
 }
 _YES, _NO = ("yes", "true", "y"), ("no", "false", "n")
 _MOST_BESIDE_YES_AND_NO = 2
+MATCH_CONFIDENCE = "match_confidence"
 MANY_LABELS = 10
 """From so many labels on, their names alone teach a classifier enough to help the model."""
 
@@ -47,9 +49,8 @@ class AnswerForm:
         elif isinstance(options, ExtractOptions):
             self.schema, self._own_names = options.schema or {}, []
         elif options.kind == "match":
-            self._own_names = [
-                f"match_{n}" for n in [*(options.master_columns or ()), "confidence"]
-            ]
+            of_master = [f"match_{name}" for name in options.master_columns or ()]
+            self._own_names = [*distinct([MATCH_CONFIDENCE], of_master)[1:], MATCH_CONFIDENCE]
         elif options.kind == "themes":
             self._own_names = ["theme"]
         else:

@@ -44,8 +44,12 @@ class TableOutput:
         task, names = self._task, self._task.form.names
         explode = task.options.explode if isinstance(task.options, BatchOptions) else None
         at = None if explode is None else names.index(explode)
-        errors = ErrorColumn(self.columns[: self.columns.index(self.added[-1]) + 1])
+        header = self.columns[: self.columns.index(self.added[-1]) + 1]
+        errors = ErrorColumn(header)
         for position, row, result in answered:
+            if position == 0 and ABSENT in row:  # In JSON, later records' keys are read last.
+                absent = {name for name, cell in zip(header, row, strict=False) if cell == ABSENT}
+                errors.also_under([name for name in header if name not in absent])
             cells = task.added_cells(result)
             for field in self._authored:
                 given, labels = (

@@ -15,6 +15,10 @@ class Where:
         self._allowed = defaultdict[int, set[object]](set)
         for condition in conditions:
             name, value = _split(condition, columns)
+            if name.endswith(("!", "<", ">")) and find_column(name, columns) is None:
+                raise OptionError(
+                    "{where} compares only with =, unlike {given!r}.", given=condition
+                )
             self._allowed[column_named(name, columns)].add(_key(value))
 
     @property

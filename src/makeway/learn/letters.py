@@ -15,7 +15,7 @@ _BLOCK = 512
 _MOST_POSTINGS = 12_000
 """A text is looked up by its rarest n-grams, until they have led to so many of the other texts."""
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_WITHIN_WORD = re.compile(r"(?<=\w)[-./'’](?=\w)")
+_WITHIN_WORD = re.compile(r"(?<=\w)[-./'’](?=\w)|(?<=\d),(?=\d)")
 _DIGITS = re.compile(r"\d+")
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 

@@ -20,6 +20,9 @@ _BY_LETTERS, _BY_MEANING = 12, 4
 _PRIOR = np.array([5, 10, 2, 3, 1, 2, 4, -4.5])
 """A small table keeps these weights. They are for the similarity and the lead in letters, in
 meaning and in numbers, for the lead over other texts that want the candidate, and a constant."""
+_BACKGROUND = 0.2, 0.4, 0.2
+"""Unrelated texts can be so alike in letters, meaning and numbers. A lead counts only from there,
+or else a poor match would stand out in a short list."""
 _PRIOR_ODDS, _PRIOR_ROWS, _PRIOR_STRENGTH = 3, 100, 0.7
 """Before a table is seen, three texts have a match for each text without."""
 _ROUNDS, _NEWTON_STEPS, _STEP_LENGTH = 8, 3, 0.7
@@ -50,7 +53,11 @@ class _Shortlists(NamedTuple):
     def best(self, weights: Matrix) -> tuple[Indexes, Matrix]:
         """Return the column of each text's best candidate, and that candidate's features."""
         own = [np.where(self.is_there, each, 0) for each in self.similarities]
-        parts = [part for each in own for part in (each, _lead_within_row(each))]
+        parts = [
+            part
+            for each, usual in zip(own, _BACKGROUND, strict=True)
+            for part in (each, _lead_within_row(each, usual))
+        ]
         rivals = np.where(self.is_there, self.lead_over_rivals, 0)
         features = np.stack([*parts, rivals, np.ones_like(rivals)], axis=-1)
         columns = np.where(self.is_there, features @ weights, -np.inf).argmax(axis=1)
@@ -125,15 +132,15 @@ def _with_nearest(
     return np.vstack(wider), np.vstack(cosines).astype(float)
 
 
-def _lead_within_row(scores: Matrix) -> Matrix:
+def _lead_within_row(scores: Matrix, background: float) -> Matrix:
     """Return each score minus the best of the others in its row."""
     second, first = np.hsplit(np.sort(scores, axis=1)[:, -2:], 2)
-    return np.asarray(scores - np.where(scores >= first, second, first))
+    return np.asarray(scores - np.maximum(np.where(scores >= first, second, first), background))
 
 
 def _lead_over_rivals(scores: Matrix, candidates: Indexes) -> Matrix:
     """Return each score minus the best that another text has for the same candidate."""
-    first, second = np.zeros((2, candidates.max() + 2))  # The last place is for -1.
+    first, second = np.full((2, candidates.max() + 2), _BACKGROUND[0])  # The last place is for -1.
     np.maximum.at(first, candidates, scores)
     is_first = scores >= first[candidates]
     np.maximum.at(second, candidates[~is_first], scores[~is_first])

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from makeway.errors import ModelError
@@ -34,10 +35,16 @@ def model_or_starter(
         return ModelName(str(entry.path), alias=entry.name) if entry else ModelName.parse(text)
 
     if not store.find(STARTER, None) and (own := _smallest_chat_model(folders)):
-        print(f"No model was named, so this is {own}: the smallest of yours.", file=sys.stderr)
+        _say_once(f"No model was named, so this is {own}: the smallest of yours.")
         return own
-    print(f"No model was named, so this is {STARTER}: a small one, to start with.", file=sys.stderr)
+    _say_once(f"No model was named, so this is {STARTER}: a small one, to start with.")
     return ModelName(STARTER)
+
+
+@cache
+def _say_once(message: str) -> None:
+    """A program may run many small jobs, as a SQL query does."""
+    print(message, file=sys.stderr)
 
 
 def folders_or_default(folders: Sequence[Path]) -> Sequence[Path]:

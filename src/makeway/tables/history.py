@@ -22,8 +22,12 @@ class ErrorColumn:
     """The record of a column of errors, under the names of all columns up to that one."""
 
     def __init__(self, columns: list[str]) -> None:
+        self._paths, self._new = list[Path](), set[bytes]()
+        self.also_under(columns)
+
+    def also_under(self, columns: list[str]) -> None:
         name = hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:32]
-        self._path, self._new = home() / "outputs" / f"errors-{name}", set[bytes]()
+        self._paths.append(home() / "outputs" / f"errors-{name}")
 
     def add(self, error: Cell) -> None:
         if not is_blank(error):
@@ -31,20 +35,21 @@ class ErrorColumn:
 
     def save(self) -> None:
         with suppress(OSError):  # Without the record, a later step adds a column of its own.
-            self._path.parent.mkdir(exist_ok=True)
-            new = self._new - (self._known() or set())
-            with self._path.open("ab") as record:
-                record.write(b"".join(new))
+            for path in self._paths:
+                path.parent.mkdir(exist_ok=True)
+                with path.open("ab") as record:
+                    record.write(b"".join(self._new - _digests_in(path)))
 
     def has_written(self, errors: Callable[[], Iterable[Cell]]) -> bool:
-        known = self._known()
-        return known is not None and all(is_blank(e) or _digest(e) in known for e in errors())
+        if not self._paths[0].exists():
+            return False
+        known = _digests_in(self._paths[0])
+        return all(is_blank(error) or _digest(error) in known for error in errors())
 
-    def _known(self) -> set[bytes] | None:
-        if not self._path.exists():
-            return None
-        data = self._path.read_bytes()
-        return {data[at : at + _DIGEST_BYTES] for at in range(0, len(data), _DIGEST_BYTES)}
+
+def _digests_in(path: Path) -> set[bytes]:
+    data = path.read_bytes()
+    return {data[at : at + _DIGEST_BYTES] for at in range(0, len(data), _DIGEST_BYTES)}
 
 
 def own_error_column(columns: list[str], cells: Callable[[int], Iterable[Cell]]) -> int | None:
@@ -56,16 +61,17 @@ def own_error_column(columns: list[str], cells: Callable[[int], Iterable[Cell]])
     return None
 
 
-def note_job(output: Path, job_id: str) -> None:
+def note_job(output: Path, job_id: str, lineage: str) -> None:
     """Note which job's results this file holds. The note follows the content, and not the name."""
     with suppress(OSError):
-        write_private(_job_record(output), job_id)
+        write_private(_job_record(output), f"{job_id} {lineage}")
 
 
-def job_of(output: Path) -> str | None:
+def job_of(output: Path) -> list[str]:
+    """Return the id and the lineage of the job that wrote this file, or nothing."""
     with suppress(OSError):
-        return _job_record(output).read_text()
-    return None
+        return _job_record(output).read_text().split()
+    return []
 
 
 def _job_record(output: Path) -> Path:

@@ -13,14 +13,20 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from makeway.errors import RequestError
+from makeway.tables.assumptions import ReadOptions
 from makeway.tables.cells import plain_name
 from makeway.tables.compression import kind_of
 from makeway.tables.output import OutputFile
-from makeway.tables.read import MAX_BYTES
+from makeway.tables.read import MAX_BYTES, read_table
 from makeway.tables.write import check_output
 
 PIPE = Path("-")
-_KINDS_BY_OPENING = {b"{": ".jsonl", b"[": ".json", b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
+_KINDS_BY_OPENING = {
+    rb'\{\s*["}]': ".jsonl",
+    rb'\[\s*[\]{"]': ".json",
+    rb"PAR1": ".parquet",
+    rb"PK\x03\x04": ".xlsx",
+}
 _OUTPUT_KINDS = {".json": ".jsonl", ".jsonl": ".jsonl", ".ndjson": ".jsonl", ".tsv": ".tsv"}
 _CHUNK = 2**20
 
@@ -37,18 +43,20 @@ def input_file(path: Path, wanted: Collection[str] = ()) -> Iterator[Path]:
     if sys.stdin.isatty():
         raise RequestError("The input is -, but nothing is piped in.")
     with tempfile.TemporaryDirectory() as folder:
-        chunk = sys.stdin.buffer.read(_CHUNK)
+        if not (chunk := sys.stdin.buffer.read(_CHUNK)):
+            raise RequestError("The piped input is empty. Did the command before this one fail?")
         with (copy := Path(folder, f"stdin{_kind_by(chunk, wanted)}")).open("wb") as file:
             while chunk and file.tell() <= MAX_BYTES:  # The reader refuses a file that is larger.
                 file.write(chunk)
                 chunk = sys.stdin.buffer.read(_CHUNK)
-        yield copy
+        is_table = not copy.suffix and read_table(copy, set(), ReadOptions()).delimited
+        yield copy.rename(copy.with_suffix(".csv")) if is_table else copy
 
 
 def _kind_by(opening: bytes, wanted: Collection[str]) -> str:
     """Text is a table if its first line names a wanted column. Otherwise the reader decides."""
     start = opening.removeprefix(codecs.BOM_UTF8).lstrip()
-    known = (kind for mark, kind in _KINDS_BY_OPENING.items() if start.startswith(mark))
+    known = (kind for mark, kind in _KINDS_BY_OPENING.items() if re.match(mark, start))
     if kind := next(known, None if start else ".jsonl"):
         return kind
     first_line = start.partition(b"\n")[0].decode(errors="replace")
@@ -73,6 +81,8 @@ class StandardOutput:
     def writing(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield (draft := Path(folder, "stdout"))
+            if not draft.stat().st_size:  # The next command takes no bytes at all for a failure.
+                draft.write_bytes(b"\n")
             with draft.open("rb") as file:
                 if file.read(3) != codecs.BOM_UTF8:  # Only spreadsheets want that mark.
                     file.seek(0)

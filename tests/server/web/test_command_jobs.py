@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from makeway.errors import RequestError
 from makeway.jobs.inputs.files import read_batch_options
-from makeway.jobs.inputs.table import TableInput, read_rows
+from makeway.jobs.inputs.table import TableInput, other_columns, read_rows
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import Intake, submit
@@ -36,7 +36,7 @@ def jobs(tmp_path):
 
 def from_the_command(jobs, path, **given):
     options, examples = read_batch_options(given, print)
-    rows = read_rows(path, options.prompt, ReadOptions(), options.image)
+    rows = read_rows(path, options.prompt, ReadOptions(), other_columns(options))
     table = TableInput(path, rows, options, examples=examples)
     return submit(Intake(jobs.store, "command", SERVER_USER, SEEING), table, str(path))
 

@@ -56,7 +56,7 @@ class FieldChanges:
 @dataclass(frozen=True)
 class Comparison:
     rows: int
-    """So many rows are in both runs."""
+    """This is the count of the rows that are in both runs."""
     only_in_a: int
     only_in_b: int
     settings: dict[str, list[Cell]] | None
@@ -81,7 +81,7 @@ class Comparison:
         if not self.settings:
             why = "The settings are the same." if self.settings == {} else None
             lines.append(
-                why or "The settings are unknown, since a table is no stored job's output."
+                why or "The settings are unknown, because the job of A or B is not stored."
             )
         for name, (a, b) in (self.settings or {}).items():
             lines += [f"{name}:", f"  A: {_in_words(a)}", f"  B: {_in_words(b)}"]
@@ -95,6 +95,8 @@ class Comparison:
 
 def compare_runs(a: Run, b: Run, truths: list[str]) -> Comparison:
     """Rows are paired by the columns before the answers, so their order doesn't matter."""
+    if a.answers and b.answers and len(a.answers) == len(b.answers) == 1:
+        b = _with_answer_called(b, b.answers[0], a.answers[0])
     names = _answer_columns(a, b)
     first = min(a.columns.index(name) for name in names)
     inputs = [name for name in a.columns[:first] if name in b.columns]
@@ -130,6 +132,14 @@ def compare_runs(a: Run, b: Run, truths: list[str]) -> Comparison:
     )
 
 
+def _with_answer_called(run: Run, own: str, name: str) -> Run:
+    """Two jobs with one answer each are compared, whatever they call that answer."""
+    if name in run.columns:
+        return run
+    renamed = {own: name, f"{own}_by": f"{name}_by"}
+    return run._replace(columns=[renamed.get(each, each) for each in run.columns], answers=[name])
+
+
 def _answer_columns(a: Run, b: Run) -> list[str]:
     """Without a job, answers are told by the names of their neighbours, or else by differing."""
     common = [name for name in a.columns if name in b.columns]
@@ -142,7 +152,7 @@ def _answer_columns(a: Run, b: Run) -> list[str]:
         names = [
             name
             for at, name in enumerate(others)
-            if name in described or (at and _differs_in_place(a, b, others[0], name))
+            if name in described or (at and _differs_between(a, b, others[0], name))
         ]
         names = names or others[-1:] * (len(others) > 1 and common[-1].startswith("error"))
     if not names:
@@ -158,14 +168,19 @@ def _is_about_an_answer(name: str, run: Run) -> bool:
     return bool(found and (found[1] is None or found[1] in ["match", *run.columns]))
 
 
-def _differs_in_place(a: Run, b: Run, first: str, name: str) -> bool:
-    """Say whether a column differs between two tables that have their rows in the same order."""
+def _differs_between(a: Run, b: Run, first: str, name: str) -> bool:
+    """Say whether a column differs among the rows that are alike in the `first` column."""
 
-    def column(run: Run, wanted: str) -> list[object]:
-        at = run.columns.index(wanted)
-        return [_key(row[at]) for row in run.rows]
+    def by_first(run: Run) -> dict[object, Counter[object]]:
+        key, at = run.columns.index(first), run.columns.index(name)
+        values = defaultdict[object, Counter[object]](Counter)
+        for row in run.rows:
+            values[_key(row[key])][_key(row[at])] += 1
+        return values
 
-    return column(a, first) == column(b, first) and column(a, name) != column(b, name)
+    ours, theirs = by_first(a), by_first(b)
+    alike = ((ours[key], theirs[key]) for key in ours.keys() & theirs.keys())
+    return any(x != y and x.total() == y.total() for x, y in alike)
 
 
 def _true_columns(truths: list[str], names: list[str], run: Run) -> dict[str, str]:

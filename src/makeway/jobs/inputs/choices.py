@@ -116,7 +116,7 @@ def _below_header(path: Path | str, rows: list[list[Cell]], table: Table, *, mus
         is_described = len(names) == 2 and " " in names[1] and not (must and not at)
         if meanings and len(names) > 1 and not (meanings == [0] and is_described):
             label = [*labels, int(meanings[0] == 0)][0]
-            if set(names) == set(THEME_COLUMNS):
+            if set(names) >= set(THEME_COLUMNS):
                 return [_theme(path, dict(zip(names, own, strict=True))) for own in rows[at + 1 :]]
             if at or len(names) > 2:
                 header = f"{row[label]!r} and {row[meanings[0]]!r}"

@@ -1,18 +1,18 @@
 """Read one side of a comparison: an output file, or a stored job."""
 
 import re
-from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
 from makeway.home import home
+from makeway.jobs.answer_form import MATCH_CONFIDENCE
 from makeway.jobs.checks.runs import Run
 from makeway.jobs.output import TableOutput
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.corrections import Corrections
 from makeway.jobs.store.job import Job
-from makeway.jobs.store.jobs import JobStore, NoSuchJob
+from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.choose import table_task_of
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import Table, too_many_rows
@@ -21,11 +21,20 @@ from makeway.tables.read import read_table
 
 MOST_COMPARED = 500_000
 _JOB_ID = re.compile(r"(job|batch)_[0-9a-f]+")
-_NOT_SETTINGS = ("kind", "truth", "fresh", "confidence", "master_columns")
+_NOT_SETTINGS = (
+    "kind",
+    "truth",
+    "fresh",
+    "confidence",
+    "limit",
+    "sample",
+    "where",
+    "master_columns",
+)
 
 
 def read_run(source: Path, reading: ReadOptions) -> Run:
-    """A file's settings are known if a job that is still stored wrote that very content."""
+    """A file's settings are known if its job, or a later run of that job, is still stored."""
     store = JobStore(home())
     if _JOB_ID.fullmatch(str(source)) and not source.exists():
         job = store.get(str(source))
@@ -34,10 +43,11 @@ def read_run(source: Path, reading: ReadOptions) -> Run:
         table = Table(output.columns, lambda: enumerate(rows), Assumptions())
         return _with_job(run_of(job.id, table), job)
     run = run_of(source.name, read_table(source, set(), reading))
-    with suppress(NoSuchJob):
-        job = store.get(job_of(source) or "")
-        return run if job.options.kind == "themes" else _with_job(run, job)
-    return run
+    noted = job_of(source)
+    kin = [job for job in (store.listed() if noted else ()) if job.lineage in noted]
+    if not kin or kin[0].options.kind == "themes":
+        return run
+    return _with_job(run, max(kin, key=lambda job: job.id in noted))
 
 
 def run_of(name: str, table: Table) -> Run:
@@ -55,5 +65,5 @@ def _with_job(run: Run, job: Job) -> Run:
         )
     # A name may stand for other weights after a pull, which the fingerprint shows.
     models = {"model": f"{job.model_name} ({job.model[:8]})", "embedding model": job.embedder_name}
-    answers = [name for name in TableOutput(task).answers if name != "match_confidence"]
+    answers = [name for name in TableOutput(task).answers if name != MATCH_CONFIDENCE]
     return run._replace(answers=answers, settings=models | options)

@@ -1,5 +1,6 @@
 """A stored job, and the rules for which other jobs it replaces and takes answers from."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple
@@ -101,6 +102,12 @@ class Job:
     @property
     def _models(self) -> tuple[str | None, ...]:
         return self.model, self.projector, self.embedder
+
+    @property
+    def lineage(self) -> str:
+        """Return a digest of the models and the question, which any replacing job shares."""
+        purpose = getattr(self.options, "purpose", self.id), self.options.prompt
+        return hashlib.sha256(json.dumps([self._models, purpose]).encode()).hexdigest()[:32]
 
     def continues_as(self, new: "Job") -> bool:
         """Whether `new` has the same rows and asks the same, so that this job can stand for it."""

@@ -42,7 +42,7 @@ class MatchTask(WholeTableTask[MatchOptions]):
         found = match(texts, entries, vectors, work.make_way)
         remarks = ["The tables are large, so only their spelling was compared."] * (not vectors)
         if repeats := len(examples) - len(entries):
-            remarks.append(f"{repeats:,} rows of the master repeat an earlier row, which counts.")
+            remarks.append(f"{repeats:,} rows of the master repeat a text. The first is used.")
         work.run.store.note_findings(work.run.job, {"method": " ".join(remarks)})
         return [
             {"match": master[text], "confidence": 1.0}

@@ -59,7 +59,9 @@ def _listed(described: Iterable[tuple[str, Any]]) -> str:
 class Choice(BaseModel):
     type: Literal["choice"]
     instructions: Content
-    criteria: dict[Option, Content | None] = Field(min_length=1, max_length=MOST_OPTIONS)
+    criteria: dict[Option, Content | None] = Field(
+        min_length=1, max_length=MOST_OPTIONS, fail_fast=True
+    )
 
     def worded(self) -> tuple[str, list[str]]:
         """Return the question, and what the model would write for each answer."""
@@ -82,11 +84,10 @@ class Score(BaseModel):
     def worded(self) -> tuple[str, list[str]]:
         """Small models choose better among the levels' own words than among their numbers."""
         levels = list(map(_text, self.criteria))
-        if len(set(levels)) < len(levels):
+        if len(set(filter(None, levels))) < len(levels):
             levels = [f"{number}. {level}" for number, level in enumerate(levels, 1)]
-        listed = _listed((level, None) for level in levels)
-        question = f"Levels, from lowest to highest:\n{listed}\n\n{_text(self.instructions)}"
-        return f"{question} Which level fits best?", [f'The level is "{x}".' for x in levels]
+        question = f"Based on the text: {_text(self.instructions)}"
+        return f"{question}\nAnswer with one of: {', '.join(levels)}.", levels
 
     def answer(self, chances: list[float]) -> Json:
         """The confidence compares the spread around the likeliest level with an even spread."""
@@ -104,7 +105,7 @@ class Score(BaseModel):
 class YesOrNo(BaseModel):
     type: Literal["noul"]
     instructions: Content
-    criteria: dict[Literal["true", "false"], Content | None] | None = None
+    criteria: dict[Literal["true", "false"], Content | None] | None = Field(None, fail_fast=True)
 
     def worded(self) -> tuple[str, list[str]]:
         about = self.criteria or {}
@@ -122,7 +123,7 @@ Question = Annotated[Choice | Score | YesOrNo, Field(discriminator="type")]
 
 class DecisionBody(Body):
     state: Content | None
-    questions: dict[str, Question] = Field(min_length=1, max_length=MOST_QUESTIONS)
+    questions: dict[str, Question] = Field(min_length=1, max_length=MOST_QUESTIONS, fail_fast=True)
     files: Items[str] | None = None
     images: Items[str] | None = None
     stream: Literal[False] | None = None
@@ -138,13 +139,14 @@ class DecisionReply(Reply):
         state, parts = _without_images(body.state)
         urls = [*(body.files or ()), *(body.images or ())]
         parts = [*({"type": "image_url", "image_url": {"url": url}} for url in urls), *parts]
-        if parts and not model.projector:
+        images = list(map(_image, parts))
+        if images and not model.projector:
             raise HTTPException(501, f"{model.name} can't see images, because it has no projector.")
         if state is None and not parts:
             raise RequestError("state may be null only if there are images.", "state")
         check_scoring(model)
         opening: list[str | Image] = [
-            *map(_image, parts),
+            *images,
             "" if state is None else _quoted(state),
         ]
         requests = [_request(opening, *each.worded(), lane) for each in body.questions.values()]

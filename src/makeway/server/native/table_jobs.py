@@ -117,6 +117,7 @@ def progress_of(job: Job, http: Request) -> Json:
     counts = {"total": job.total, "done": job.done, "failed": job.failed, "skipped": job.skipped}
     about: Json = {"id": job.id, "status": job.status, "model": job.model_name} | counts
     about |= {"embedder": job.embedder_name, "findings": job.findings, "stage": None}
+    about["lineage"] = job.lineage
     catalog = state_of(http).catalog
     for served in catalog.models + catalog.retired:
         info = served.backend.info
