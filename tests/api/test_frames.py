@@ -23,13 +23,13 @@ from makeway.api.frames import Frame
     ],
 )
 def test_a_column_gets_the_type_that_fits_every_answer(kind, answers, expected):
-    table = Frame(kind({"id": [1, 2, 3]}), "table").extended([0, 1, 2], {"answer": answers})
+    table = Frame(kind({"id": [1, 2, 3]}), "table").extended([0, 1, 2], {"answer": answers}, {})
     assert pl.DataFrame(table)["answer"].to_list() == (expected or answers)
 
 
 def test_whole_numbers_with_gaps_stay_whole_in_pandas():
     frame = Frame(pd.DataFrame({"id": [1, 2]}, index=[5, 5]), "table")
-    numbers = frame.extended([0, 1], {"n": [2**60 + 1, None]})["n"]
+    numbers = frame.extended([0, 1], {"n": [2**60 + 1, None]}, {})["n"]
     assert numbers.iloc[0] == 2**60 + 1 and numbers.isna().iloc[1]
 
 

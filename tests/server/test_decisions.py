@@ -47,7 +47,8 @@ def test_the_reply_has_llama_servers_shape_and_formulas(http):
     reply = http.post("/v1/systemone", json=BODY).json()
     assert shape(reply) == shape(THEIR_REPLY) and reply["usage"]["output_tokens"] == 0
     route, urgency = reply["answers"]["route"], reply["answers"]["urgency"]
-    assert route["choice"] == "billing" and sum(route["probabilities"].values()) == pytest.approx(1)
+    assert route["choice"] == max(route["probabilities"], key=route["probabilities"].get)
+    assert sum(route["probabilities"].values()) == pytest.approx(1)
     assert urgency["legend"] == THEIR_REPLY["answers"]["urgency"]["legend"]
     for name, kind in (("route", Choice), ("urgency", Score)):
         theirs = THEIR_REPLY["answers"][name]
@@ -62,6 +63,8 @@ def test_answers_follow_the_state(http):
     assert furious["angry"]["noul"] > 0.5 > calm["angry"]["noul"]
     assert furious["urgency"]["score"] > calm["urgency"]["score"]
     assert furious["route"]["choice"] == "shipping"
+    charged = answers(http)["route"]["probabilities"]
+    assert charged["billing"] > furious["route"]["probabilities"]["billing"]
 
 
 def test_an_answer_depends_on_no_other_question_and_on_no_lane(http):

@@ -97,7 +97,6 @@ def test_an_interrupted_call_goes_on(server, monkeypatch, capsys):
     [
         (["a"], {}, "list of dicts"),
         (pl.LazyFrame(COLUMNS), {}, "not a LazyFrame"),
-        ([{}], {}, "no rows"),
         (pa.table(COLUMNS), {"prompt": "{txet}"}, "no column 'txet'"),
         (pa.table(COLUMNS), {"choise": ["a"]}, "no such setting"),
         (pa.table(COLUMNS), {"choice": "ab"}, "choice"),

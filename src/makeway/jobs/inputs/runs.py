@@ -66,4 +66,8 @@ def _with_job(run: Run, job: Job) -> Run:
     # A name may stand for other weights after a pull, which the fingerprint shows.
     models = {"model": f"{job.model_name} ({job.model[:8]})", "embedding model": job.embedder_name}
     answers = [name for name in TableOutput(task).answers if name != MATCH_CONFIDENCE]
+    if not set(answers) <= set(run.columns):
+        # A later run of the file's job gave the answers' column another name.
+        options.pop("column", None)
+        return run._replace(settings=models | options)
     return run._replace(answers=answers, settings=models | options)

@@ -1,8 +1,8 @@
 """`/v1/systemone`: typed questions about a state, answered with probabilities, as in llama-server.
 
 Each question is a request whose labels are scored. All requests begin with the same state, so the
-model reads the state once. A small model leans to one answer of a yes/no question whatever it
-reads. So a new question of that type is also asked about a few probes, as in a job.
+model reads the state once. A small model leans to some answers whatever it reads. So a new choice
+or yes/no question is also asked about a few probes, as in a job.
 """
 
 import json
@@ -65,9 +65,9 @@ class Choice(BaseModel):
 
     def worded(self) -> tuple[str, list[str]]:
         """Return the question, and what the model would write for each answer."""
-        question = f"Labels:\n{_listed(self.criteria.items())}\n\n{_text(self.instructions)}"
-        answers = [f'The best label is "{option}".' for option in self.criteria]
-        return f"{question} Which label fits best?", answers
+        meanings = f"\n{_listed(self.criteria.items())}" if any(self.criteria.values()) else ""
+        question = f"Based on the text: {_text(self.instructions)}{meanings}"
+        return f"{question}\nAnswer with one of: {', '.join(self.criteria)}.", list(self.criteria)
 
     def answer(self, chances: list[float]) -> Json:
         by_option, even = dict(zip(self.criteria, chances, strict=True)), 1 / len(chances)
@@ -157,7 +157,7 @@ class DecisionReply(Reply):
                 owner, body.cache_salt, model.name, model.fingerprint, model.files, own.worded()
             )
             for name, own in body.questions.items()
-            if own.type == "noul" and not parts
+            if own.type != "score" and not parts
         }
         self._biases = {name: _known_biases.get(key) for name, key in self._keys.items()}
         for name in (name for name, bias in self._biases.items() if bias is None):
@@ -173,9 +173,8 @@ class DecisionReply(Reply):
             if name in self._keys:
                 if (bias := self._biases[name]) is None:
                     probed = [_scores(next(on_probes), name) for _ in _PROBES]
-                    bias = _remembered(
-                        self._keys[name], bias_of(probed, {WHOLE_ANSWER: _YES_AND_NO})
-                    )
+                    labels = {WHOLE_ANSWER: question.worded()[1]}
+                    bias = _remembered(self._keys[name], bias_of(probed, labels))
                 scores = without_bias(scores, bias)
             answers[name] = {"type": question.type} | question.answer(scores[WHOLE_ANSWER])
         tokens = sum(answer.done.metrics.prompt_tokens for answer in asked)
