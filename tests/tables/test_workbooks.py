@@ -161,7 +161,7 @@ def test_an_empty_formatted_cell_far_away_makes_no_row_longer(tmp_path):
 
 def test_the_sheet_with_rows_is_chosen(tmp_path):
     path = workbook(tmp_path, Empty=[], Cover=[["Reviews"]], Data=ROWS)
-    assert (read(path)[0], sheets_with_rows(path)) == (TABLE, ["Data", "Cover"])
+    assert (read(path)[0], sheets_with_rows(path, set())) == (TABLE, (["Cover", "Data"], "Data"))
 
 
 def test_sheets_that_cannot_be_read_say_why(tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -29,7 +29,7 @@ from makeway.jobs.inputs.master import read_match_options
 from makeway.jobs.inputs.table import ExampleSource, TableInput, prompt_for, with_needed_columns
 from makeway.jobs.options import EmbedOptions, TableJobOptions, ThemesOptions
 from makeway.jobs.output import THEME_COLUMNS, TableOutput, ThemesOutput
-from makeway.jobs.rows import Answered
+from makeway.jobs.rows import Answered, CorrectionsByField
 from makeway.jobs.where import Where
 from makeway.protocol import Json
 from makeway.protocol.validation import validated
@@ -123,7 +123,7 @@ def themes(
     """Return a new table with a row for each theme, which `batch` takes as its `choices`."""
     frame = Frame(table, "table")
     wanted = validated(ThemesOptions, _as_plain_values({"column": column, **options}))
-    with _finished(_input(frame, wanted, None), model, server, None) as results:
+    with _finished(_input(frame, wanted, None), model, server, None) as (results, _):
         rows = ThemesOutput().themes(results)
     found: AnyTable = frame.like({n: [r[at] for r in rows] for at, n in enumerate(THEME_COLUMNS)})
     return found
@@ -138,9 +138,10 @@ def _run(
     report: OutputFile | None = None,
 ) -> Any:
     rows = _input(frame, wanted, examples)
-    output, form, positions = TableOutput(rows.task), rows.task.form, []
-    added: dict[str, list[Any]] = {name: [] for name in output.added}
-    with _finished(rows, model, server, report) as results:
+    form, positions = rows.task.form, []
+    with _finished(rows, model, server, report) as (results, corrections):
+        output = TableOutput(rows.task, corrections)
+        added: dict[str, list[Any]] = {name: [] for name in output.added}
         for position, _, cells in output.rows(results):
             positions.append(rows.sample[position] if rows.sample else position)
             for column, cell in zip(added.values(), cells, strict=True):
@@ -160,12 +161,14 @@ def _input(frame: Frame, wanted: TableJobOptions, examples: ExampleSource | None
     return TableInput("The table", table, wanted, examples=examples, error_column=errors)
 
 
+@contextmanager
 def _finished(
     rows: TableInput, model: ModelArgument, server: str | None, report: OutputFile | None
-) -> AbstractContextManager[Iterable[Answered]]:
+) -> Iterator[tuple[Iterable[Answered], CorrectionsByField]]:
     job = RemoteJob(rows, Display(say, _progress, "call"), report)
     reach = partial(connect_for_job, server, model, say, rows.task)
-    return job.finished(reach, f"Python table {rows.digest_of_all[:12]}")
+    with job.finished(reach, f"Python table {rows.digest_of_all[:12]}") as results:
+        yield results, job.corrections
 
 
 def _as_plain_values(given: dict[str, Any]) -> dict[str, Any]:

@@ -202,9 +202,8 @@ def _run(
             say("Assumed: each line of the piped input is a text, and there is no header.")
         if assumed := table.assumptions.sentence(with_options=True):
             say(assumed)
-        columns = output_of(table.task)
         if file.path:
-            check_output(output, table.count, len(columns.columns))
+            check_output(output, table.count, len(output_of(table.task).columns))
         display = Display(say, JobProgress, "command")
         job = RemoteJob(table, display, report_file(report, overwrite=overwrite, source=path))
         name = f"Piped table {table.digest_of_all[:12]}" if source == PIPE else str(path.resolve())
@@ -216,7 +215,7 @@ def _run(
             job.finished(reach, name, str(file.path) if file.path else None) as results,
             file.writing() as draft,
         ):
-            columns.write(draft, file.kind, results)
+            output_of(table.task, job.corrections).write(draft, file.kind, results)
             job.note_as_author_of(draft)
     if job.failed:
         raise typer.Exit(options.SOME_ROWS_FAILED)

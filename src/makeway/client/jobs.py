@@ -16,7 +16,7 @@ from makeway.client.http import Client
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.options import Example
-from makeway.jobs.rows import SKIPPED, Answered
+from makeway.jobs.rows import SKIPPED, Answered, Correction, CorrectionsByField
 from makeway.jobs.submit import NewRows, Submission, submit
 from makeway.machine.waiting import PATIENCE_SECONDS
 from makeway.protocol import Json
@@ -93,6 +93,8 @@ class RemoteJob:
         self._go_on = f"Finished rows are kept: run the same {display.command} to go on."
         self._failures: list[str] = []
         self._shortened = 0
+        self.corrections: CorrectionsByField = {}
+        """The user made these corrections on the web page. They are fetched when the job ends."""
         self._job: Json = {"done": 0, "failed": 0, "model": None, "findings": {}}
 
     def note_as_author_of(self, output: Path) -> None:
@@ -123,6 +125,7 @@ class RemoteJob:
                 with closing(reach()) as client, self._paused_by_ctrl_c(client) as intake:
                     self._job = submit(intake, self._table, name, target)
                     self._follow(client)
+                    self._fetch_corrections(client)
                     results = self._table.task.finished(self._results(client))
                     yield checker.counted(results) if checker else results
                 self._sum_up(opening)
@@ -154,6 +157,10 @@ class RemoteJob:
         skipped = f", {job['skipped']:,} skipped{why}" if job["skipped"] else ""
         done = job["done"] - job["skipped"]
         say(f"{opening}{done:,} rows done, {job['failed']:,} failed{skipped}.")
+        if corrected := sum(map(len, self.corrections.values())):
+            say(
+                f"Values that you reviewed on the web page, and that the output has: {corrected:,}."
+            )
         if self._shortened:
             say(f"--truncate shortened {self._shortened:,} of them. Their `truncated` is true.")
         has_second_model = job["embedder"] not in (None, job["model"])
@@ -207,6 +214,11 @@ class RemoteJob:
                     raise MakewayError(f"{job['problem']} {self._go_on}")
         if job["status"] != "completed":
             raise MakewayError(f"Job {job['id']} is now {job['status']}. {self._go_on}")
+
+    def _fetch_corrections(self, client: Client) -> None:
+        listed = client.get(f"{_JOBS}/{self._job['id']}/corrections")["corrections"]
+        for name, position, *correction in listed:
+            self.corrections.setdefault(name, {})[position] = Correction(*correction)
 
     def _results(self, client: Client) -> Iterator[Answered]:
         expected, sample = 0, self._table.sample

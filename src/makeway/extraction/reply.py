@@ -54,7 +54,7 @@ def findings_of(fields: list[Field], runs: Runs, answer: Answer) -> Json:
     findings = reader.members(fields, json.loads(answer.text), quotes)
     reader.place(quotes)
     for quote in [each for each in quotes if _is_borrowed(each, quotes)]:
-        quote.findings[:] = _unstated(quote.field, 1 - quote.confidence)
+        quote.findings[:] = unstated(quote.field, 1 - quote.confidence)
     return findings
 
 
@@ -80,7 +80,7 @@ class _Reader:
         """Add the values that still need a place to `quotes`."""
         if values is None:
             confidence = self._confidence_of(None)
-            return {field.name: _unstated(field, confidence) for field in fields}
+            return {field.name: unstated(field, confidence) for field in fields}
         members = {}
         for field in fields:
             self._pass(field.name)
@@ -93,7 +93,7 @@ class _Reader:
         if field.kind == "list":
             return list(self._items(field.parts[0], value))
         if value is None:
-            return _unstated(field, self._confidence_of(None))
+            return unstated(field, self._confidence_of(None))
         if field.kind == "label":
             self._pass("value")
             label, confidence = value["value"], self._confidence_of(value["value"])
@@ -156,9 +156,9 @@ class _Reader:
         return float(f"{math.exp(sum(self._logprobs[first : last + 1])):.4g}")
 
 
-def _unstated(field: Field, confidence: float) -> Any:
+def unstated(field: Field, confidence: float) -> Any:
     if field.kind == "object":
-        return {part.name: _unstated(part, confidence) for part in field.parts}
+        return {part.name: unstated(part, confidence) for part in field.parts}
     return [] if field.kind == "list" else [Finding(0, 0, confidence)]
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from makeway.jobs.options import BatchOptions, TableJobOptions
-from makeway.jobs.rows import Answered, has_answer
-from makeway.jobs.store.corrections import UserLabels
-from makeway.jobs.tasks.base import TableTask
+from makeway.jobs.rows import Answered, CorrectionsByField, has_answer
+from makeway.jobs.tasks.base import ChatTask, TableTask
 from makeway.protocol import Json
 from makeway.tables.cells import ABSENT, Cell, as_text
 from makeway.tables.hidden import HiddenPositions
@@ -15,21 +14,25 @@ from makeway.tables.history import ErrorColumn
 from makeway.tables.write import distinct, write_table
 
 THEME_COLUMNS = ["label", "description", "rows", "examples"]
+_COMPANIONS = ("confidence", "runner_up", "by", "model", "quote", "start", "page")
+"""A field can have a column with each of these endings."""
 
 
 class TableOutput:
     def __init__(
-        self, task: TableTask[TableJobOptions], corrections: UserLabels | None = None
+        self, task: TableTask[TableJobOptions], corrections: CorrectionsByField | None = None
     ) -> None:
         self._task, self._corrections = task, corrections or {}
-        self._authored = list(dict.fromkeys([*task.learnt_names, *self._corrections]))
+        has_author = {*task.learnt_names, *self._corrections}
+        self._authored = [name for name in task.form.names if name in has_author]
         authors = [
             f"{field}_{name}"
             for field in self._authored
             for name in (("by", "model") if field in self._corrections else ("by",))
         ]
         own, earlier = task.layout.columns, task.layout.error_column
-        names = distinct(own, [*task.added_columns, *authors, "error"])
+        wanted = _following_their_fields([*task.added_columns, *authors], task.form.names, own)
+        names = distinct(own, [*wanted, "error"])
         self.added = [*names[len(own) : -1], names[-1] if earlier is None else own[earlier]]
         """The last of these columns has the errors, and may be a column of the input."""
         self.columns = names if earlier is None else names[:-1]
@@ -50,16 +53,7 @@ class TableOutput:
             if position == 0 and ABSENT in row:  # In JSON, later records' keys are read last.
                 absent = {name for name, cell in zip(header, row, strict=False) if cell == ABSENT}
                 errors.also_under([name for name in header if name not in absent])
-            cells = task.added_cells(result)
-            for field in self._authored:
-                given, labels = (
-                    cells[column := names.index(field)],
-                    self._corrections.get(field, {}),
-                )
-                author = result.get("by", {}).get(field, "model") if has_answer(result) else None
-                cells[column] = labels.get(position, given)
-                cells.append("user" if position in labels else author)
-                cells += [given] if field in self._corrections else []
+            cells = self._cells(position, result)
             cells.append(self._error(row, result.get("error")))
             errors.add(cells[-1])
             if at is None or not isinstance(cells[at], list):
@@ -68,6 +62,18 @@ class TableOutput:
             for item in cells[at] or [None]:
                 yield position, row, [*cells[:at], item, *cells[at + 1 :]]
         errors.save()
+
+    def _cells(self, position: int, result: Json) -> list[Cell]:
+        task, corrected, authors = self._task, result, list[Cell]()
+        for field in self._authored:
+            author = result.get("by", {}).get(field, "model") if has_answer(result) else None
+            if correction := self._corrections.get(field, {}).get(position):
+                assert isinstance(task, ChatTask)
+                corrected, author = task.corrected(corrected, field, correction), "user"
+            authors.append(author)
+            if field in self._corrections:
+                authors.append(task.form.values(result)[field])
+        return task.added_cells(corrected) + authors
 
     def _error(self, row: list[Cell], error: str | None) -> Cell:
         """In a column that several steps share, a later step's error names that step's answer."""
@@ -101,6 +107,13 @@ class TableOutput:
         )
 
 
+def _following_their_fields(added: list[str], fields: list[str], taken: list[str]) -> list[str]:
+    """If the field `category` must be called `category_2`, its author is `category_2_by`."""
+    titles = zip(fields, distinct(taken, fields)[len(taken) :], strict=True)
+    renamed = {f"{name}_{end}": f"{title}_{end}" for name, title in titles for end in _COMPANIONS}
+    return [name if name in fields else renamed.get(name, name) for name in added]
+
+
 class ThemesOutput:
     """A job of themes gives a new table, with a row for each theme and the largest first."""
 
@@ -120,6 +133,6 @@ class ThemesOutput:
 
 
 def output_of(
-    task: TableTask[TableJobOptions], corrections: UserLabels | None = None
+    task: TableTask[TableJobOptions], corrections: CorrectionsByField | None = None
 ) -> TableOutput | ThemesOutput:
     return ThemesOutput() if task.options.kind == "themes" else TableOutput(task, corrections)

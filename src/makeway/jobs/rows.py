@@ -50,6 +50,20 @@ class Row(NamedTuple):
     images: Images = None
 
 
+class Correction(NamedTuple):
+    """A user gave or confirmed this value for one field of one row."""
+
+    value: Any
+    place: Json | None = None
+    """An extracted value has a `quote`, its `start` and its `page`, if the row's text states it."""
+    in_sample: bool = False
+    """Whether the row was reviewed as part of the random sample, which never teaches the job."""
+
+
+CorrectionsByField = dict[str, dict[int, Correction]]
+"""A job's corrections are keyed by the field, and then by the row's position."""
+
+
 def has_answer(result: Json) -> bool:
     return "error" not in result and "skipped" not in result
 

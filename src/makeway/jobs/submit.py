@@ -160,7 +160,7 @@ class Intake:
 
 def wording_remark(store: JobStore, job: Job) -> str | None:
     """Say where a job's answers were not asked in today's words."""
-    counts = Answers(store, job).provenances()
+    counts = {} if "lessons" in job.notes else Answers(store, job).provenances()
     if earlier := sum(n for given, n in counts.items() if given != job.provenance_of(given.author)):
         return (
             f"An earlier makeway asked {earlier:,} of this job's rows in other words. "

@@ -14,11 +14,11 @@ from makeway.tables.sheet_columns import SheetColumns, letters
 from makeway.tables.workbook import UNCALCULATED, Merge, SheetRow, Workbook
 
 
-def sheets_with_rows(path: Path) -> list[str]:
-    """The visible ones. Those that have only a title or a header come last."""
+def sheets_with_rows(path: Path, wanted: set[str]) -> tuple[list[str], str | None]:
+    """Return the visible sheets with rows, and the first of the sheets that suit `wanted` best."""
     book = Workbook(path)
-    sizes = {name: len(_top(book, name)) for name, visible in book.visible.items() if visible}
-    return sorted(filter(sizes.get, sizes), key=lambda name: sizes[name] < 2)
+    scores = _scores(book, [name for name, visible in book.visible.items() if visible], wanted)
+    return list(scores), max(scores, key=scores.__getitem__, default=None)
 
 
 def read_xlsx(
@@ -108,11 +108,7 @@ def _choose_sheet(book: Workbook, wanted: set[str], given: str | None) -> str:
         raise RequestError(
             f"{book.path} has no sheet {given!r}. It has: {', '.join(book.visible)}."
         )
-    scores = {
-        name: (headers.matches(top[headers.find_header(top, wanted)][1], wanted), len(top) > 1)
-        for name in names
-        if (top := _top(book, name))
-    }
+    scores = _scores(book, names, wanted)
     fitting = [name for name, score in scores.items() if score == max(scores.values())]
     if not fitting:
         raise no_rows(book.path)
@@ -120,6 +116,15 @@ def _choose_sheet(book: Workbook, wanted: set[str], given: str | None) -> str:
         message = "{path} has several sheets. Choose one with {sheet}: {names}."
         raise OptionError(message, path=book.path, names=", ".join(fitting))
     return fitting[0]
+
+
+def _scores(book: Workbook, names: list[str], wanted: set[str]) -> dict[str, tuple[int, bool]]:
+    """Score each sheet by the wanted columns that it has, and by whether rows follow its header."""
+    return {
+        name: (headers.matches(top[headers.find_header(top, wanted)][1], wanted), len(top) > 1)
+        for name in names
+        if (top := _top(book, name))
+    }
 
 
 def _top(book: Workbook, sheet: str) -> list[Row]:

@@ -69,7 +69,7 @@ def test_stop_ends_the_request_and_keeps_the_text(page, http):
 
 def test_markdown_grows_with_the_stream_and_is_offered_plain(page):
     text = (
-        "# Plan 🙂\r\n\r\n**Bold *and* `a*b`**, a**3 + b**3, [site](http://127.0.0.1/a_(b)).\n\n"
+        "# Plan 🙂\r\n\r\n**Bold *and* `a*b`**, $a**3 + b**3$, [site](http://127.0.0.1/a_(b)).\n\n"
         "3. three\n\t- inner\n\n4. four\n\n> quoted\n\n| a | b |\n|---|:-:|\n| 1 | x\\|y |\n\n"
         "```python\nif a < b:\n    print('**no**')"
     )
@@ -88,7 +88,7 @@ def test_markdown_grows_with_the_stream_and_is_offered_plain(page):
     for selector, texts in {
         "h2": ["Plan 🙂"],
         "strong > em, strong > code": ["and", "a*b"],
-        "> p": ["Bold and a*b, a**3 + b**3, site."],
+        "> p": ["Bold and a*b, $a**3 + b**3$, site."],
         "a[href='http://127.0.0.1/a_(b)']": ["site"],
         "ol[start='3'] > li > p": ["three", "four"],
         "ol ul > li": ["inner"],
@@ -141,9 +141,11 @@ def test_a_conversation_that_outgrew_the_context_goes_on_without_its_oldest_turn
     expect(page.locator(".note")).to_have_text(["Left out of later turns", "", ""])
     press(page, "Include again")
     send(page, "word " * 600)
-    press(page, "Leave out the oldest turns")
-    expect(problem).to_contain_text("Shorten the prompt")
-    expect(page.locator(".left-out")).to_have_count(0)
+    expect(problem).to_contain_text("This message is too long for the model's context")
+    set_up_chat(page, system="word " * 600)
+    send(page, "Hi")
+    expect(problem).to_contain_text("The system prompt in Settings is too long")
+    expect(page.get_by_role("button", name="Leave out the oldest turns")).to_have_count(0)
 
     press(page, "New chat")
     set_up_chat(page, max_tokens="", schema=ENDLESS)
@@ -159,6 +161,7 @@ def test_on_a_phone_the_conversation_keeps_its_room(page):
         return page.locator("#transcript").bounding_box()["height"]
 
     assert room() > 400
+    assert page.locator("#model-name").bounding_box()["width"] > 300
     page.locator("#live summary").click()
     assert room() > 300
     set_up_chat(page, temperature=0)

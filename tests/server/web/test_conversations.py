@@ -38,7 +38,7 @@ def test_a_retry_never_destroys_an_answer(page, model):
 
 def test_a_refused_message_can_be_edited_and_an_answered_one_is_edited_in_a_copy(page):
     send(page, "word " * 600)
-    expect(page.locator("#exchanges .problem")).to_contain_text("Shorten the prompt")
+    expect(page.locator("#exchanges .problem")).to_contain_text("This message is too long")
     expect(page.locator(".note")).to_have_text("Refused, so later turns leave it out")
     page.get_by_label("Message").fill("typed meanwhile")
     press(page, "Edit")
@@ -135,6 +135,54 @@ def test_two_tabs_that_answer_in_one_conversation_both_keep_their_answer(page, m
         titles(page).nth(at).click()
         endings.add(page.locator(".answer").last.text_content())
     assert endings == {"L", "R"}
+
+
+def test_the_system_prompt_and_the_schema_stay_with_their_conversation(page, model):
+    set_up_chat(page, system="Be a cat.", schema='{"type": "string"}', temperature=0)
+    model.answer("Cats?", '"Meow"')
+    press(page, "New chat")
+    model.answer("Dogs?", "Woof.")
+    assert model.last_turns == ["Dogs?"]
+    assert page.evaluate("[asked.at(-1).response_format, asked.at(-1).temperature]") == [None, 0]
+    page.reload()
+    titles(page).last.click()
+    model = ScriptedModel(page)
+    model.answer("More?", '"No"')
+    assert model.last_turns[0] == "Be a cat." and page.evaluate("asked[0].response_format")
+
+
+def test_a_stored_conversation_gets_the_system_prompt_that_its_tab_had(page, model):
+    model.answer("Cats?", "Meow.")
+    press(page, "New chat")
+    model.answer("Dogs?", "Woof.")
+    old = json.dumps({"system": "Be a dog.", "schema": "", "seed": "7"})
+    page.evaluate("old => sessionStorage.setItem('makeway.settings', old)", old)
+    system = page.locator("#settings [name=system]")
+    page.reload()
+    expect(system).to_have_value("Be a dog.")
+    expect(page.locator("#settings [name=seed]")).to_have_value("7")
+    titles(page).last.click()
+    page.reload()
+    expect(page.locator(".answer")).to_have_text("Meow.")
+    expect(system).to_have_value("")
+    titles(page).first.click()
+    expect(system).to_have_value("Be a dog.")
+
+
+def test_the_focus_stays_in_the_chat_and_escape_stops_from_anywhere(page, model):
+    model.answer("Why `a*b`, **not**?", "So.")
+    expect(page.locator(".question")).to_have_text("Why a*b, **not**?")
+    expect(page.locator(".question code")).to_have_text("a*b")
+    for elsewhere in ("document.activeElement.blur()", "document.querySelector('.title').focus()"):
+        press(page, "Retry")
+        model.write("More")
+        page.evaluate(elsewhere)
+        page.keyboard.press("Escape")
+        expect(page.locator(".figures")).to_contain_text("Stopped")
+        page.evaluate("stream = null")
+    accept(page)
+    press(page, "Delete")
+    expect(page.get_by_label("Message")).to_be_focused()
 
 
 def test_the_conversation_of_the_first_release_is_taken_over(page):

@@ -145,11 +145,11 @@ def test_labels_are_charted_checked_corrected_and_taught(page):
 
     press(page, "Review labels")
     lines = page.locator("#review-rows tr")
-    expect(lines.first).to_be_focused()
+    expect(page.locator(".reviewed").first).to_be_focused()
     page.route("**/corrections", lambda route: route.abort())
-    page.keyboard.press("Backspace")
+    page.keyboard.press("3")
     expect(page.locator("#review-unsaved")).to_contain_text("saved when it is back")
-    for key in ["3", "Enter", "3", "ArrowUp", "Backspace", *["ArrowDown"] * 14]:
+    for key in ["Enter", "3", "ArrowUp", "Backspace", *["ArrowDown"] * 14]:
         page.keyboard.press(key)
     page.unroute("**/corrections")
     expect(lines).to_have_count(30)
@@ -161,7 +161,7 @@ def test_labels_are_charted_checked_corrected_and_taught(page):
     page.reload()
     rows = downloaded_rows(page)
     ranked = [rows[number - 1] for number in numbers]
-    assert ranked == sorted(rows, key=lambda row: float(row["confidence"]))
+    assert ranked[2:] == sorted(rows, key=lambda row: float(row["confidence"]))[:-2]
     assert [(row["city"] == row["city_model"], row["city_by"]) for row in ranked[:3]] == [
         (False, "user"),
         (True, "user"),
@@ -169,12 +169,10 @@ def test_labels_are_charted_checked_corrected_and_taught(page):
     ]
 
     press(page, "Review labels")
-    press(page, "Use as examples")
-    examples = [ranked[0]["text"] + "Oslo✕", ranked[1]["text"] + ranked[1]["city"] + "✕"]
-    expect(page.locator("#example-list li")).to_have_text(examples)
-    press(page, "Start 30 rows")
-    expect(page.locator(".job .badge")).to_have_text(["Finished", "Finished"])
-    expect(page.locator(".job").first.locator(".accuracy")).to_contain_text("of 28 rows")
+    press(page, "Relabel from my corrections")
+    expect(page.locator("#review-outcome")).to_contain_text("Relabelling from 2 rows")
+    press(page, "Close")
+    expect(page.locator(".job .accuracy")).to_contain_text("of 28 rows")
 
 
 @pytest.mark.slow

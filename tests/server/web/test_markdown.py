@@ -2,8 +2,9 @@ import random
 import re
 
 import pytest
+from markdown_it import MarkdownIt
 
-from makeway.server.web.markdown import parsed
+from makeway.server.web.markdown import parsed, with_code_only
 
 
 def spelt(node):
@@ -21,28 +22,23 @@ def shown(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "a**3 + b**3",
-        "2*3*4 and (a+b)*(c+d)*e",
-        "x**-1 * y**-2, 2*π*r",
-        "f(*args, **kwargs), *.txt",
+        "$a**3 + b**3$ and $$2*3*4$$ and 2 * 3 * 4",
+        "$$ a*b*c $$ follows",
+        r"\[ a \] is followed by text",
         r"C:\Users\me\.ssh",
         r"C:\Program Files\_old\#1\ and \\server\share\$data",
         r"%APPDATA%\.cache, .\venv\_x or src\.env",
         r"$a_1 * b_1 * c$ and \(x^*_i \{y\}^*\) and \[a \\ b\]",
         "$$\na\n=\n- b * c *\n$$",
-        "__init__.py and snake_case_name",
+        "snake_case_name",
         "def f():\n    return 1",
         "curl \\\n  -v",
         "<b>x</b> <script>alert(1)</script> [a](JavaScript:alert(1)) [b](/etc)",
         "![c](data:image/png,)",
         "[Note]: important",
         "app.py or example.com",
-        "def f(*args, **kwargs): return x**2 + a*b",
-        "src/**/*.py and tests/**/*.py, or **/*.md and **/*.txt",
-        "数量*单价*税率 and |a|*|b|*|c|",
         r"My Docs\_old\(1)",
         r"dir\*.txt",
-        "__FILE__",
     ],
 )
 def test_what_is_no_markup_stays_as_it_was_written(text):
@@ -53,7 +49,8 @@ def test_what_is_no_markup_stays_as_it_was_written(text):
     ("text", "expected"),
     [
         ("**bold**ness, *a* ~~b~~", "<p><strong>bold</>ness, <em>a</> <s>b</></>"),
-        ("**x = 2*3*4** 这是**重点**吗", "<p><strong>x = 2*3*4</> 这是<strong>重点</>吗</>"),
+        ("这是**重点**吗", "<p>这是<strong>重点</>吗</>"),
+        ("Yes, **Paris, France** is (*it*)", "<p>Yes, <strong>Paris, France</> is (<em>it</>)</>"),
         ("**$5** or **$10**, 1\\. \\*a\\*", "<p><strong>$5</> or <strong>$10</>, 1. *a*</>"),
         ("**C:\\Users\\**", "<p><strong>C:\\Users\\</></>"),
         ("Code:\n\n    if a:\n        b", "<p>Code:</><pre>if a:\n    b</>"),
@@ -65,12 +62,31 @@ def test_what_is_no_markup_stays_as_it_was_written(text):
         ),
         ("```py\n\nif 'a':\n```", "<pre py>\n<span keyword>if</> <span string>'a'</>:</>"),
         ("```nonsense\nif", "<pre nonsense>if</>"),
-        ("**Cubes: a**3 + b**3** *so 2*3*", "<p><strong>Cubes: a**3 + b**3</> <em>so 2*3</></>"),
+        ("**Cubes: $a**3$** __so__", "<p><strong>Cubes: $a**3$</> <strong>so</></>"),
         ("|a|\n|-:|", "<table><thead><tr><th align-right>a</></></></>"),
     ],
 )
 def test_markup(text, expected):
     assert shown(text) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_emphasis_is_commonmarks(seed):
+    draw = random.Random(seed)
+    for _ in range(200):
+        text = (
+            "x "
+            + "".join(draw.choices(["*", "**", "_", "__", "a", "2", ", ", "(", ")"], k=12))
+            + "."
+        )
+        assert shown(text) == re.sub(r"</\w+>", "</>", MarkdownIt().render(text).strip())
+
+
+def test_a_question_keeps_all_but_the_marks_of_its_code():
+    text = "  # Why **not** `a*b`?\n\n\n- C:\\_x &amp;\n```py\nx\n```\n  1. [a](http://b.org)"
+    assert "".join(map(spelt, with_code_only(text))) == (
+        "  # Why **not** <code>a*b</>?\n\n\n- C:\\_x &amp;<pre py>x</>  1. [a](http://b.org)"
+    )
 
 
 @pytest.mark.parametrize(

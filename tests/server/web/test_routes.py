@@ -17,7 +17,6 @@ from makeway.server.web.form import Form
 from makeway.server.web.jobs import PageJobs, clear_expired
 from makeway.server.web.sources import Source
 from tests.server.web.orders import MODEL, MOOD, answer, start, uploaded
-from tests.support.jobs import submitted
 from tests.support.processes import eventually, serving
 
 
@@ -56,12 +55,11 @@ def test_a_download_is_text_and_leaves_nothing_behind(http, server):
     assert "is completed" in http.post(f"{path}/cancel").json()["error"]["message"]
     folder = server.home / "jobs" / "uploads"
     eventually(lambda: not list(folder.glob("*.partial")))
-    assert not list(folder.glob(f"*{upload['upload']}"))
 
 
 def test_an_upload_may_be_larger_than_other_bodies(http):
     upload = http.post("/internal/page/uploads", files={"file": ("big.txt", bytes(33 * 2**20))})
-    assert http.delete(f"/internal/page/uploads/{upload.json()['upload']}").status_code == 200
+    assert upload.json()["upload"].endswith(".txt")
 
 
 def test_the_full_run_keeps_the_last_trial_and_no_trial_replaces_it(jobs):
@@ -102,11 +100,6 @@ def test_another_file_of_the_same_name_replaces_nothing(jobs):
     ]
 
 
-def test_a_job_of_the_command_is_not_changed_on_the_page(jobs):
-    with pytest.raises(RequestError, match="started on this page"):
-        jobs.own(submitted(jobs.store, "own.csv", ["a"]).id)
-
-
 @pytest.mark.parametrize(
     ("order", "cause"),
     [
@@ -121,7 +114,7 @@ def test_a_job_of_the_command_is_not_changed_on_the_page(jobs):
         ({"fields": [MOOD | {"truth": "text"}]}, "can't be the truth"),
         ({"content": "id,text\n1,a\n", "fields": [MOOD | {"truth": "id"}]}, "none of the labels"),
         (
-            {"fields": [MOOD], "examples": [{"cells": {"text": "a"}, "answer": {"mood": "x"}}]},
+            {"fields": [MOOD], "examples": [{"cells": {"txt": "a"}, "answer": {"mood": "good"}}]},
             "Example 1",
         ),
         ({"content": "id,text\n1,a\n", "truncate": "id"}, "doesn't use it"),

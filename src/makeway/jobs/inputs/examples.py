@@ -95,11 +95,11 @@ def answer_text(form: AnswerForm, cells: dict[str, Cell]) -> str:
     from makeway.structure.schema import compiled  # Slow to import.
 
     answer: Any = {
-        name: _typed(cell, form, name)
+        name: typed_value(cell, form, name)
         for name, cell in (cells.items() if form.fields else ())
         if cell != ABSENT and (not is_blank(cell) or name in form.root.get("required", ()))
     }
-    answer = answer if form.fields else _typed(first, form, form.names[0])
+    answer = answer if form.fields else typed_value(first, form, form.names[0])
     if fault := compiled(form.schema).fault(text := json.dumps(answer, ensure_ascii=False)):
         raise RequestError(f"its answer doesn't fit the schema: {fault}.")
     return text
@@ -112,7 +112,7 @@ def label_for(cell: Cell, labels: list[Any]) -> Any:
     return labels[names.exact.index(found)]
 
 
-def _typed(cell: Cell, form: AnswerForm, name: str) -> Any:
+def typed_value(cell: Cell, form: AnswerForm, name: str) -> Any:
     """In a CSV file, numbers and lists are text."""
     if labels := form.labels_of(name):
         return label_for(cell, labels)

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ _PAGE_ROWS, _PAGE_BYTES = 2048, 8 * 2**20
 _ROWS = "SELECT position, digest, content, images FROM rows"
 _FINISHED = """SELECT position, rows.content, answers.content, answers.rowid
 FROM answers CROSS JOIN rows USING (job, position)"""
+
+_EARLIER = """SELECT position, rows.content, earlier_answers.content
+FROM earlier_answers CROSS JOIN rows USING (job, position)"""
 
 
 class Finished(NamedTuple):
@@ -36,8 +39,11 @@ class Answers:
         """Commit results together with the job's counts, so that none is lost or counted twice."""
         number, counts = self._job.number, Counter[str]()
         with self._database.transaction() as db:
-            wanted = "SELECT 1 FROM jobs WHERE number = ? AND status IN ('in_progress', 'paused')"
-            if not db.execute(wanted, (number,)).fetchone():
+            # A job that was relabelled has other examples, and wants no answers from before.
+            wanted = """SELECT 1 FROM jobs WHERE number = ? AND status IN ('in_progress', 'paused')
+                AND json_extract(options, '$.examples[1]') IS ?"""
+            _, examples = getattr(self._job.options, "examples", None) or (0, None)
+            if not db.execute(wanted, (number, examples)).fetchone():
                 return
             provenance_of = cache(partial(reuse.provenance_number, db, self._job))
             for row, failed, result in finished:
@@ -98,7 +104,9 @@ class Answers:
         return map(_row, self._all(_ROWS))
 
     def row(self, position: int) -> Row:
-        return _row(self._page(f"{_ROWS} WHERE job = ? AND position = ?", position)[0])
+        for row in self._page(f"{_ROWS} WHERE job = ? AND position = ?", position):
+            return _row(row)
+        raise RequestError(f"The job has no row {position + 1}.")
 
     def __iter__(self) -> Iterator[Answered]:
         return map(_answered, self._all(_FINISHED))
@@ -107,9 +115,18 @@ class Answers:
         return list(map(_answered, self._page_after(_FINISHED, after)))
 
     def at(self, position: int) -> Answered:
+        """A row that is still open is returned as if it had been skipped."""
         for row in self._page(f"{_FINISHED} WHERE job = ? AND position = ?", position):
             return _answered(row)
-        raise RequestError(f"Row {position + 1} has no answer yet.")
+        return position, self.row(position).content, dict(SKIPPED)
+
+    def earlier(self) -> Iterator[Answered]:
+        """Give the answers that the rows had when the job was last relabelled."""
+        return map(_answered, self._all(_EARLIER))
+
+    def earlier_at(self, positions: Iterable[int]) -> list[Answered]:
+        select = f"{_EARLIER} WHERE job = ? AND position = ?"
+        return [_answered(row) for position in positions for row in self._page(select, position)]
 
     def arrivals(self, mark: int | None) -> tuple[list[Answered], int | None]:
         """Return the next results in the order of their storing, and the mark to go on from."""

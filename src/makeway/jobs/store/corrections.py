@@ -1,84 +1,134 @@
-"""The labels that a user gave a job's rows. They are kept beside the model's, never over them."""
+"""Store the values that a user gave a job's rows, beside the job's answers and never over them.
+
+A correction that is taken back leaves a record with its time. So a stale write can be refused, and
+an older copy of the correction in another job can't bring the correction back.
+"""
 
 import json
 import time
+from collections.abc import Iterable
 
 from makeway.errors import RequestError
-from makeway.jobs.answer_form import AnswerForm
-from makeway.jobs.options import BatchOptions
-from makeway.jobs.rows import SKIPPED
-from makeway.jobs.store.answers import Answers
+from makeway.jobs.rows import SKIPPED, Correction, CorrectionsByField
+from makeway.jobs.store.inheritance import KEEP_NEWER, TAKEN_BACK
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.constraint import WHOLE_ANSWER
-from makeway.tables.cells import Cell, label_text
 
-UserLabels = dict[str, dict[int, Cell]]
-"""The user's labels, by field and by the row's position."""
-_PAGE_ROWS = 25
+Record = tuple[str, int, Correction | None, float]
+"""A record has a field, a row's position, a correction unless that was taken back, and a time."""
+_VALUES = "VALUES (?, ?, ?, ?, ?, ?, ?)"
+_PRIME = 2**31 - 1
+_SCRAMBLED = f"((position * 1103515245 + 12345) % {_PRIME})"
+_RANDOM_RANK = f"{_SCRAMBLED} * {_SCRAMBLED} % {_PRIME}"
+
+
+class StaleCorrectionError(RequestError):
+    """The stored correction is newer than the correction that the writer saw."""
 
 
 class Corrections:
     def __init__(self, store: JobStore, job: Job) -> None:
-        self._store, self._job = store, job
-        self._form = AnswerForm(
-            job.options if isinstance(job.options, BatchOptions) else BatchOptions()
+        self._store, self._database, self._job = store, store.database, job
+
+    def records(self) -> list[Record]:
+        """Return the job's records, the oldest first."""
+        rows = self._database.query(
+            """SELECT field, position, label, place, in_sample, time FROM corrections
+            WHERE job = ? ORDER BY time""",
+            self._job.number,
         )
+        return [(row[0], row[1], _correction(*row[2:5]), row[5]) for row in rows]
 
-    def labels(self, field: str) -> dict[str, Cell]:
-        """Return the labels that a field can have, by their text."""
-        if field not in self._form.labelled:
-            raise RequestError(f"This job has no field {field!r} with labels.")
-        return {label_text(label): label for label in self._form.labels_of(field)}
-
-    def all(self) -> UserLabels:
-        found: UserLabels = {}
-        for field, position, label in self._store.database.query(
-            "SELECT field, position, label FROM corrections WHERE job = ?", self._job.number
-        ):
-            found.setdefault(field, {})[position] = json.loads(label)
+    def own(self) -> CorrectionsByField:
+        """Return the corrections of the very rows that the user reviewed."""
+        found: CorrectionsByField = {}
+        for field, position, correction, _ in self.records():
+            if correction:
+                found.setdefault(field, {})[position] = correction
         return found
 
-    def set(self, field: str, position: int, text: str | None) -> None:
-        """`None` takes a correction back."""
-        labels, row = self.labels(field), (self._job.number, field, position)
-        if text is not None and text not in labels:
-            raise RequestError(f"{text!r} is none of the labels of {field!r}.")
-        with self._store.database.transaction() as db:
-            Answers(self._store, self._store.get(self._job.id)).at(position)
-            db.execute("DELETE FROM corrections WHERE job = ? AND field = ? AND position = ?", row)
-            if text is not None:
-                values = *row, json.dumps(labels[text]), time.time()
-                db.execute("INSERT INTO corrections VALUES (?, ?, ?, ?, ?)", values)
+    def all(self) -> CorrectionsByField:
+        """Once a job has learnt from a row, the rows with the same text share its corrections."""
+        found = self.own()
+        if not self._job.lesson_count:
+            return found
+        twins = self._database.query(
+            """WITH taught AS MATERIALIZED (
+                SELECT field, digest, position AS original, max(time)
+                FROM corrections JOIN rows USING (job, position)
+                WHERE job = ?1 AND label != ?2 AND NOT in_sample GROUP BY field, digest
+            )
+            SELECT field, position, original FROM rows CROSS JOIN taught USING (digest)
+            WHERE job = ?1 AND (field, position) NOT IN (
+                SELECT field, position FROM corrections WHERE job = ?1
+            )""",
+            *(self._job.number, TAKEN_BACK),
+        )
+        for field, position, original in twins:
+            if correction := found.get(field, {}).get(original):
+                found[field][position] = correction
+        return found
 
-    def copy_from(self, source: Job) -> None:
-        """Take a job's corrections of the same rows, where their labels fit. The newer one wins."""
-        with self._store.database.transaction() as db:
-            for field in self._form.labelled:
-                labels = json.dumps([json.dumps(label) for label in self._form.labels_of(field)])
-                db.execute(
-                    """INSERT INTO corrections SELECT ?, field, position, label, time
-                    FROM corrections WHERE job = ? AND field = ?
-                    AND label IN (SELECT value FROM json_each(?))
-                    ON CONFLICT DO UPDATE SET label = excluded.label, time = excluded.time
-                    WHERE excluded.time > time""",
-                    (self._job.number, source.number, field, labels),
-                )
+    def set(self, field: str, position: int, correction: Correction | None, seen: float) -> None:
+        """`None` takes a correction back. `seen` is the time of the record that the user saw."""
+        with self._database.transaction() as db:
+            key = self._store.get(self._job.id).number, field, position
+            stored = "SELECT time FROM corrections WHERE (job, field, position) = (?, ?, ?)"
+            if (db.execute(stored, key).fetchone() or [0])[0] != seen:
+                raise StaleCorrectionError(f"Row {position + 1} was changed in another tab.")
+            later = max(time.time(), seen + 0.001)
+            record = field, position, correction, later
+            db.execute(f"INSERT OR REPLACE INTO corrections {_VALUES}", self._columns(record))
+
+    def add(self, records: Iterable[Record]) -> None:
+        """Add another job's records of the same rows. Of two records for a row, the newer wins."""
+        with self._database.transaction() as db:
+            db.executemany(
+                f"INSERT INTO corrections {_VALUES} {KEEP_NEWER}", map(self._columns, records)
+            )
+
+    def _columns(self, record: Record) -> tuple[object, ...]:
+        field, position, correction, moment = record
+        value, place, in_sample = correction or Correction(None)
+        label = json.dumps(value) if correction else TAKEN_BACK
+        return self._job.number, field, position, label, moment, json.dumps(place), in_sample
 
     def least_confident(
-        self, field: str, after: tuple[float, int], *, reviewed: bool
-    ) -> list[tuple[int, float]]:
-        """Return the next positions and confidences of the rows with a user's label, or without."""
-        is_whole = WHOLE_ANSWER in self._form.labels
-        rows = self._store.database.query(
-            """SELECT position, coalesce((
-                SELECT json_extract(value, '$[0]') FROM json_each(content, '$.scores')
-                WHERE ?3 OR key = ?2
-            ), 1) AS confidence
-            FROM answers WHERE job = ?1 AND NOT failed AND content != ?4
-            AND ?5 = (position IN (SELECT position FROM corrections WHERE job = ?1 AND field = ?2))
-            AND (confidence, position) > (?6, ?7)
-            ORDER BY confidence, position LIMIT ?8""",
-            *(self._job.number, field, is_whole, json.dumps(SKIPPED), reviewed, *after, _PAGE_ROWS),
+        self, key: str, left_out: Iterable[int], first: Iterable[int], count: int
+    ) -> list[int]:
+        """Return answered rows by the confidence under `key`, with no text twice."""
+        is_extracted = self._job.options.kind == "extract"
+        part, path = ("$.findings", "$[0][2]") if is_extracted else ("$.scores", "$[0]")
+        return self._positions(
+            """GROUP BY digest
+            ORDER BY position NOT IN (SELECT value FROM json_each(?5)), coalesce((
+                SELECT json_extract(value, ?7) FROM json_each(content, ?6)
+                WHERE (?8 OR key = ?9) AND json_type(value, ?7) IN ('real', 'integer')
+            ), 1), position""",
+            *(left_out, count, json.dumps(list(first)), part, path, key == WHOLE_ANSWER, key),
         )
-        return [(position, confidence) for position, confidence in rows]
+
+    def at_random(self, left_out: Iterable[int], count: int) -> list[int]:
+        """Return answered rows in a fixed random order, without the rows that are examples."""
+        return self._positions(
+            f"""AND 'user' NOT IN (SELECT value FROM json_each(content, '$.by'))
+            ORDER BY {_RANDOM_RANK}, position""",
+            *(left_out, count),
+        )
+
+    def _positions(
+        self, order: str, left_out: Iterable[int], count: int, *more: object
+    ) -> list[int]:
+        rows = self._database.query(
+            f"""SELECT position FROM answers WHERE job = ?1 AND NOT failed AND content != ?2
+            AND position NOT IN (SELECT value FROM json_each(?3)) {order} LIMIT ?4""",
+            *(self._job.number, json.dumps(SKIPPED), json.dumps(list(left_out)), count, *more),
+        )
+        return [position for (position,) in rows]
+
+
+def _correction(label: str, place: str, in_sample: int) -> Correction | None:
+    if label == TAKEN_BACK:
+        return None
+    return Correction(json.loads(label), json.loads(place), bool(in_sample))

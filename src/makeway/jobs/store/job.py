@@ -100,6 +100,11 @@ class Job:
         return Provenance(author, (author == "classifier" and self.embedder) or "", "")
 
     @property
+    def lesson_count(self) -> int:
+        """So many of the job's examples, at their end, were made from its corrections."""
+        return int(self.notes.get("lessons", 0))
+
+    @property
     def _models(self) -> tuple[str | None, ...]:
         return self.model, self.projector, self.embedder
 
@@ -127,10 +132,18 @@ class Job:
             and ours.purpose == theirs.purpose
         )
 
+    def shares_corrections_with(self, other: "Job") -> bool:
+        """Whether both put one question to one file, by whatever model, method and examples."""
+        names = ("kind", "prompt", "system", "schema", "choices")
+        ours, theirs = ([getattr(job.options, n, None) for n in names] for job in (self, other))
+        sources = {(job.origin, job.owner, job.name) for job in (self, other)}
+        return ours == theirs and len(sources) == 1
+
     def can_reuse(self, other: "Job") -> bool:
         """Whether a row that is equal in both jobs gets the same answer, given the same wording.
 
         A classifier's answer can depend on other rows, so jobs with an embedder share only memos.
+        So does a job with lessons, since the rows that taught it keep their earlier answers.
         """
         ours, theirs = self.options, other.options
         if isinstance(ours, ApiBatchOptions) or isinstance(theirs, ApiBatchOptions):
@@ -138,7 +151,7 @@ class Job:
         return (
             not (ours.fresh or ours.is_random or self.layout.has_random_lines)
             and self._models == other._models
-            and (self.embedder is None or self.id == other.id)
+            and (self.id == other.id or not (self.embedder or other.lesson_count))
             and ours.question == theirs.question
         )
 

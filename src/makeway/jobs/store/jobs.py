@@ -19,6 +19,7 @@ from makeway.jobs.options import Example
 from makeway.jobs.rows import SKIPPED, Images
 from makeway.jobs.store import reuse
 from makeway.jobs.store.database import Database, StoreError, sortable_id
+from makeway.jobs.store.inheritance import has_corrections_beyond, inherit_corrections
 from makeway.jobs.store.job import Job, Status
 from makeway.models.weights import exact_model
 from makeway.protocol import Json
@@ -28,7 +29,10 @@ _ABANDONED_SECONDS = 24 * 3600
 _RESERVE = 2 * 2**20
 """The bytes that an upload leaves free, so that the upload can be deleted again."""
 _ROW_OVERHEAD = 64
-_TABLES = ("corrections", "answers", "spare_answers", "provenances", "memos", "examples", "rows")
+_TABLES = (
+    *("corrections", "answers", "earlier_answers", "spare_answers"),
+    *("provenances", "memos", "examples", "rows"),
+)
 
 
 class NoSuchJob(RequestError):
@@ -135,31 +139,39 @@ class JobStore:
         with self.database.transaction() as db:
             job = self.get(job.id)
             others = [other for other in self.listed() if other.id != job.id]
+            for other in filter(job.shares_corrections_with, others):
+                inherit_corrections(db, other, job)
             earlier = next(filter(job.replaces, others), None)
             if earlier and job.status == "uploading":
                 _take_place_of(db, earlier, job, target)
-            # Whatever was on its way to this output is no longer wanted first.
-            db.execute(
-                """UPDATE jobs SET status = 'paused'
-                WHERE target = ? AND owner = ? AND status = 'in_progress'""",
-                (target, job.owner),
-            )
-            if job.failed:
-                db.execute("DELETE FROM answers WHERE job = ? AND failed", (job.number,))
-            if job.can_reuse(job):
-                reuse.copy_answers(db, job, [job, *filter(job.can_reuse, others)])
-                reuse.link_equal_rows(db, job)
-            db.execute(
-                """UPDATE jobs SET run = run + 1, failed = 0, target = :target,
-                done = (SELECT count(*) FROM answers WHERE job = :job),
-                skipped = (SELECT count(*) FROM answers WHERE job = :job AND content = :skipped)
-                WHERE number = :job""",
-                {"job": job.number, "target": target, "skipped": json.dumps(SKIPPED)},
-            )
-            _set_status(db, job.number, "in_progress")
-            notice_completion(db, job.number)
+            self.begin_run(db, job, target, others)
         self._purge()
         return self.get(job.id)
+
+    def begin_run(
+        self, db: sqlite3.Connection, job: Job, target: str | None, others: Iterable[Job] = ()
+    ) -> None:
+        """Within a transaction, start a job with the answers that it can reuse from `others`."""
+        # Whatever was on its way to this output is no longer wanted first.
+        db.execute(
+            """UPDATE jobs SET status = 'paused'
+            WHERE target = ? AND owner = ? AND status = 'in_progress'""",
+            (target, job.owner),
+        )
+        if job.failed:
+            db.execute("DELETE FROM answers WHERE job = ? AND failed", (job.number,))
+        if job.can_reuse(job):
+            reuse.copy_answers(db, job, [job, *filter(job.can_reuse, others)])
+            reuse.link_equal_rows(db, job)
+        db.execute(
+            """UPDATE jobs SET run = run + 1, failed = 0, target = :target,
+            done = (SELECT count(*) FROM answers WHERE job = :job),
+            skipped = (SELECT count(*) FROM answers WHERE job = :job AND content = :skipped)
+            WHERE number = :job""",
+            {"job": job.number, "target": target, "skipped": json.dumps(SKIPPED)},
+        )
+        _set_status(db, job.number, "in_progress")
+        notice_completion(db, job.number)
 
     def change(self, job: Job, status: Status, *, only_from: Iterable[Status]) -> Job:
         with self.database.transaction() as db:
@@ -176,6 +188,16 @@ class JobStore:
                 job.columns(),
             )
         return self.get(job.id)
+
+    def set_aside(self, job: Job) -> None:
+        """Make a job a trial without corrections, which lends its rows until the trial expires."""
+        with self.database.transaction() as db:
+            db.execute("DELETE FROM corrections WHERE job = ?", (job.number,))
+            db.execute(
+                """UPDATE jobs SET origin = 'trial', notes = json_set(notes, '$.upload', id),
+                times = json_set(times, '$.created', ?) WHERE number = ?""",
+                (int(time.time()), job.number),
+            )
 
     def note_findings(self, job: Job, findings: Json) -> None:
         with self.database.transaction() as db:
@@ -226,7 +248,8 @@ def _take_place_of(db: sqlite3.Connection, earlier: Job, job: Job, target: str |
         db.execute("UPDATE memos SET job = ? WHERE job = ?", (job.number, earlier.number))
         if job.embedder is None:
             reuse.take_over(db, earlier, job)
-    _set_status(db, earlier.number, "deleting")
+    if not has_corrections_beyond(db, earlier, job):
+        _set_status(db, earlier.number, "deleting")
 
 
 def _set_status(db: sqlite3.Connection, number: int, status: Status) -> None:

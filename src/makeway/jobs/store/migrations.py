@@ -133,6 +133,14 @@ MIGRATIONS: dict[str, list[Step]] = {
             UNIQUE (key, job)
         )""",
         "CREATE INDEX memos_by_job ON memos (job)",
+        """CREATE TABLE earlier_answers (
+            job INTEGER NOT NULL,
+            position INTEGER NOT NULL,
+            content TEXT NOT NULL,
+            PRIMARY KEY (job, position)
+        )""",
+        "ALTER TABLE corrections ADD COLUMN place TEXT NOT NULL DEFAULT 'null'",
+        "ALTER TABLE corrections ADD COLUMN in_sample INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE rows ADD COLUMN images TEXT",
         "ALTER TABLE files ADD COLUMN owner TEXT NOT NULL DEFAULT 'key'",
         convert_jobs,

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from makeway.errors import MakewayError, RequestError
 from makeway.jobs.answer_form import AnswerForm
 from makeway.jobs.options import ChatOptions, Example, TableJobOptions
-from makeway.jobs.rows import Answered, Images, Layout, Row
+from makeway.jobs.rows import Answered, Correction, Images, Layout, Row
 from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.run import Run
 from makeway.jobs.where import Where
@@ -166,3 +166,13 @@ class TableTask(Task, Generic[AnyOptions]):
 
 class ChatTask(TableTask[AnyChatOptions]):
     """A task whose answers a chat model writes. It can have examples, and be checked."""
+
+    def as_correction(self, result: Json, name: str) -> Correction:
+        """Return the correction that confirms one field of a finished result."""
+        return Correction(self.form.values(result)[name])
+
+    def corrected(self, result: Json, name: str, correction: Correction) -> Json:
+        """Return a finished result with the user's value, which is certain and has no runner-up."""
+        values = self.form.result_of(self.form.values(result) | {name: correction.value})
+        scores = result.get("scores", {}) | {self.form.labelled.get(name, name): [1.0, None]}
+        return result | values | {"scores": scores}

@@ -46,7 +46,7 @@ def table_task_of(job: Job) -> TableTask[TableJobOptions]:
 
 def chat_task_of(job: Job) -> GenerateTask:
     if not isinstance(task := table_task_of(job), GenerateTask):
-        raise RequestError(f"{job.id} was not made by `batch`, so it has no labels to review.")
+        raise RequestError(f"{job.id} was not made by `batch`.")
     return task
 
 

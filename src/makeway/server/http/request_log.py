@@ -18,7 +18,7 @@ from makeway.server.http.errors import error_body
 from makeway.server.http.replies import Reply
 
 _POLLED = ("/health", "/metrics", "/internal/page/models", "/internal/page/jobs")
-_QUIET_POSTS = ("/internal/page/markdown", "/checks")
+_QUIET_POSTS = ("/internal/page/markdown", "/checks", "/review")
 _QUIET = ("/internal/", "/page/")
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|.)*?(?:\1|$)""", re.DOTALL)
 _END_OF_CLAUSE = re.compile(r"[:.]\s|\{")

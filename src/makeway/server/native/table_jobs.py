@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from makeway.errors import ModelError, RequestError
 from makeway.jobs.options import model_kind_for
 from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.corrections import Corrections
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import NoSuchJob
 from makeway.jobs.submit import Intake, Submission, wording_remark
@@ -98,6 +99,13 @@ def progress(job_id: str, http: Request) -> Json:
 @router.get("/{job_id}/results")
 def results(job_id: str, after: int, http: Request) -> Response:
     return json_response({"results": Answers(jobs_of(http), _job(job_id, http)).page(after)})
+
+
+@router.get("/{job_id}/corrections")
+def corrections(job_id: str, http: Request) -> Response:
+    by_field = Corrections(jobs_of(http), _job(job_id, http)).all()
+    listed = [[name, at, *own[at]] for name, own in by_field.items() for at in own]
+    return json_response({"corrections": listed})
 
 
 def _intake(http: Request, model: ModelInfo | None = None) -> Intake:

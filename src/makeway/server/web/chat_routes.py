@@ -18,17 +18,20 @@ router = json_router(prefix="/internal/page", include_in_schema=False)
 
 class Markdown(BaseModel):
     text: str = Field(max_length=MAX_MARKDOWN)
+    is_question: bool = False
 
 
 @router.post("/markdown")
 async def markdown(body: Markdown) -> Response:
-    return await on_thread("markdown", partial(_parsed, body.text))
+    return await on_thread("markdown", partial(_parsed, body))
 
 
-def _parsed(text: str) -> Response:
-    from makeway.server.web.markdown import parsed  # Slow to import.
+def _parsed(body: Markdown) -> Response:
+    from makeway.server.web.markdown import parsed, with_code_only  # Slow to import.
 
-    return json_response(parsed(text))
+    return json_response(
+        {"nodes": with_code_only(body.text)} if body.is_question else parsed(body.text)
+    )
 
 
 @router.get("/models")

@@ -13,7 +13,8 @@ from makeway.jobs.checks.checker import Checker
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
-from makeway.jobs.tasks.choose import chat_task_of
+from makeway.jobs.tasks.base import ChatTask
+from makeway.jobs.tasks.choose import table_task_of
 from makeway.protocol import Json
 
 _MOST_STRAYS = 200
@@ -36,11 +37,15 @@ def checks_of(store: JobStore, job: Job, truths: dict[str, str]) -> Json:
     count = _count(store.database.path, job.id, job.run, tuple(sorted(truths.items())))
     with count.lock:
         if not (checker := count.checker):
-            task = chat_task_of(job)
+            if not isinstance(task := table_task_of(job), ChatTask):
+                raise RequestError(f"{job.id} has no labels to count.")
             task.examples = store.examples(job)
             checker = count.checker = Checker(task, truths)
         arrivals, count.mark = Answers(store, job).arrivals(count.mark)
-        for _ in checker.counted(arrivals):
+        is_extracted = job.options.kind == "extract"
+        for _ in checker.counted(
+            table_task_of(job).finished(arrivals) if is_extracted else arrivals
+        ):
             pass
         report = checker.report()
         for name, each in report.fields.items():

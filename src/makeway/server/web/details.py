@@ -9,6 +9,7 @@ from typing import Any
 from makeway.errors import ContextLengthError
 from makeway.jobs.options import ApiBatchOptions, BatchOptions, TableJobOptions
 from makeway.jobs.output import TableOutput
+from makeway.jobs.review.reviewing import can_be_reviewed
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
@@ -18,11 +19,14 @@ from makeway.jobs.tasks.choose import table_task_of
 from makeway.jobs.tasks.generate import MAX_TOKENS_REACHED
 from makeway.protocol import Json
 from makeway.server.web.form import MOST_TRIED, form_of
-from makeway.server.web.sources import label_of, shown
+from makeway.server.web.jobs import shortened_columns
+from makeway.server.web.option_names import label_of
+from makeway.server.web.sources import shown
 from makeway.tables.cells import as_text
 
 _FIRST_ROWS = 3
 _MORE_TOKENS = 4
+_LONG_BESIDE_THE_LONGEST = 0.1
 _ROWS_THAT_SETTLE_DATES = 200
 """The first rows' dates are read in the order that so many rows show."""
 
@@ -55,13 +59,17 @@ def details_of(store: JobStore, job: Job) -> Json:
         "form": form_of(job),
         "columns": [column for column in job.layout.columns if column and column not in inputs],
         "labelled": list(task.form.labelled),
+        "reviewable": task.form.names if can_be_reviewed(job) else [],
         "sample": {"inputs": inputs, "answers": TableOutput(task).added[:-1], "rows": rows},
-        "failures": _causes(task, answers, failures),
+        "failures": _causes(job, task, answers, failures),
     }
 
 
 def _causes(
-    task: TableTask[TableJobOptions], answers: Answers, failures: dict[str | None, tuple[int, int]]
+    job: Job,
+    task: TableTask[TableJobOptions],
+    answers: Answers,
+    failures: dict[str | None, tuple[int, int]],
 ) -> Json:
     """Count the failures that the page can mend, and say with which column or limit."""
     too_long, position = failures.get(ContextLengthError.code, (0, 0))
@@ -70,17 +78,14 @@ def _causes(
     causes: Json = {"too_long": too_long, "cut_off": cut_off, "other": other}
     if not isinstance(options := task.options, BatchOptions):
         return causes
-    longest = None
-    if too_long and task.used_columns:
-        cells = answers.at(position)[1]
-        longest = task.layout.columns[
-            max(task.used_columns, key=lambda at: len(as_text(cells[at])))
-        ]
+    cells, shortened = answers.at(position)[1] if too_long else [], shortened_columns(job)
+    lengths = {job.layout.columns[at]: len(as_text(cells[at])) for at in task.used_columns if cells}
+    least = _LONG_BESIDE_THE_LONGEST * max(lengths.values(), default=0)
+    untried = [name for name in lengths if name not in shortened and lengths[name] >= least]
     return causes | {
         "max_tokens": options.token_limit,
         "more_tokens": _MORE_TOKENS * options.token_limit,
-        "shorten": None if longest == options.truncate else longest,
-        "shortened": options.truncate,
+        "shorten": max(untried, key=lengths.__getitem__, default=None),
     }
 
 
@@ -88,6 +93,7 @@ def _settings(job: Job, task: TableTask[TableJobOptions]) -> Iterator[tuple[str,
     """List every option that the job has, so that a new option needs no code here."""
     notes, options = job.notes, asdict(task.options)
     yield from {"Output": job.target, "File": notes.get("assumed")}.items()
+    yield "File of examples", " ".join(notes.get("remarks", ()))
     if task.form.fields:
         options.pop("schema")
     reading = notes.get("reading", {}) | {"sheet": notes.get("sheet")}

@@ -12,11 +12,15 @@ from makeway.tables.cells import plain_name
 
 MOST_FIELDS = 100
 _PLAIN_KINDS = ("string", "boolean", "integer", "number")
+_SCHEMAS: dict[str, Json] = {
+    "list": {"type": "array", "items": {"type": "string"}},
+    "date": {"type": "string", "format": "date"},
+}
 
 
 class WantedField(BaseModel):
     name: str
-    kind: Literal["string", "choice", "boolean", "integer", "number", "list"] = "string"
+    kind: Literal["string", "choice", "boolean", "integer", "number", "date", "list"] = "string"
     choices: Items[str] = Field([], max_length=MOST_LABELS)
     meanings: Annotated[dict[str, str], Field(fail_fast=True)] = {}
     description: str = ""
@@ -31,20 +35,23 @@ class WantedField(BaseModel):
             )
         return {choice: " ".join(self.meanings.get(choice, "").split()) for choice in choices}
 
-    def value_schema(self) -> Json:
+    def value_schema(self, *, may_be_null: bool = False) -> Json:
         if self.kind == "choice":
             choices = self.described_choices()
-            schema: Json = {"enum": list(choices)}
+            schema: Json = {"enum": [*choices, *[None] * may_be_null]}
             about = "; ".join(f"{choice}: {text}" for choice, text in choices.items() if text)
         else:
-            items = {"type": "array", "items": {"type": "string"}}
-            schema = items if self.kind == "list" else {"type": self.kind}
-            about = self.description.strip()
+            schema, about = _SCHEMAS.get(self.kind, {"type": self.kind}), self.description.strip()
+            if may_be_null and self.kind != "list":
+                schema = schema | {"type": [schema["type"], "null"]}
         return schema | ({"description": about} if about else {})
 
 
-def options_of(fields: list[WantedField]) -> Json:
-    """A lone choice becomes `choices`, whose wording is better than a schema's."""
+def options_of(fields: list[WantedField], *, are_extracted: bool = False) -> Json:
+    """A lone choice becomes `choices`, whose wording is better than a schema's.
+
+    A text need not state an extracted field, so such a field may be null.
+    """
     properties: Json = {}
     for number, field in enumerate(fields, 1):
         name = field.name.strip()
@@ -52,10 +59,10 @@ def options_of(fields: list[WantedField]) -> Json:
             raise RequestError(f"Field {number} needs a name.")
         if plain_name(name) in map(plain_name, properties):
             raise RequestError(f"Two fields are called {name!r}. Rename one.")
-        properties[name] = field.value_schema()
+        properties[name] = field.value_schema(may_be_null=are_extracted)
     truths = [f"{field.name.strip()}={field.truth}" for field in fields if field.truth]
     checks = {"truth": truths} if truths else {}
-    if [field.kind for field in fields] == ["choice"]:
+    if [field.kind for field in fields] == ["choice"] and not are_extracted:
         return checks | {"choices": fields[0].described_choices(), "column": name}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     return checks | {"schema": schema} if fields else {}
@@ -96,6 +103,8 @@ def _field(name: str, schema: object) -> WantedField:
     match schema:
         case {"enum": list(values)} if len({str(value).strip() for value in values} - {""}) > 1:
             field.kind, field.choices = "choice", list(map(str, values))
+        case {"format": "date"}:
+            field.kind = "date"
         case {"type": "array"}:
             field.kind = "list"
         case {"type": kind} if kind in _PLAIN_KINDS:

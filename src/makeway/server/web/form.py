@@ -5,53 +5,64 @@ control in the form is carried along as it is.
 """
 
 from dataclasses import asdict, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from makeway.errors import RequestError
 from makeway.jobs.answer_form import AnswerForm
 from makeway.jobs.checks.checker import truth_columns
-from makeway.jobs.inputs.examples import answer_text
-from makeway.jobs.options import BatchOptions
+from makeway.jobs.options import BatchOptions, ChatOptions, ExtractOptions
+from makeway.jobs.review.reviewing import can_be_reviewed
 from makeway.jobs.store.job import Job
 from makeway.jobs.tasks.choose import chat_task_of
-from makeway.jobs.tasks.generate import GenerateTask, check_form
+from makeway.jobs.tasks.generate import check_form
 from makeway.protocol import Json
 from makeway.protocol.validation import Items, validated
 from makeway.server.web.fields import MOST_FIELDS, WantedField, fields_of, options_of
 from makeway.server.web.sources import Source
-from makeway.tables.template import RowTemplate
+from makeway.server.web.uploads import UploadedFile
 
-MOST_TRIED, MOST_CORRECTIONS = 200, 2000
-_CONTROLS = ("prompt", "system", "max_tokens", "truncate", "confidence", "votes")
+MOST_TRIED, MOST_LISTED_EXAMPLES = 200, 2000
+_CONTROLS = {
+    "batch": ("prompt", "system", "max_tokens", "truncate", "confidence", "votes"),
+    "extract": ("column", "locale", "confidence"),
+}
 _NOT_CARRIED = ("kind", "limit", "sample", "fresh")
 """A new job has the rows that the earlier job chose, and reuses what answers it can."""
 
 
-class Example(BaseModel):
-    cells: Annotated[dict[str, str], Field(fail_fast=True)]
+class FormExample(BaseModel):
+    cells: Annotated[dict[str, str], Field(fail_fast=True)] = {}
+    text: str | None = None
+    """This text stands for all the prompt's columns, in place of `cells`."""
     answer: Json
 
 
 class Form(Source):
-    """Its further fields are those of `BatchOptions`. With a `sample`, the job is a trial."""
+    """Its further fields are those of the task's options. With a `sample`, the job is a trial."""
 
+    task: Literal["batch", "extract"] = "batch"
     fields: Items[WantedField] = Field([], max_length=MOST_FIELDS)
-    examples: Items[Example] = Field([], max_length=MOST_CORRECTIONS)
+    examples: Items[FormExample] = Field([], max_length=MOST_LISTED_EXAMPLES)
+    example_file: UploadedFile | None = None
     carried: Json = Field({})
+    renames: dict[str, str | None] = Field({}, fail_fast=True)
     model: str | None = None
     sample: int | None = Field(None, le=MOST_TRIED)
 
-    def options(self, *, scores_labels: bool) -> BatchOptions:
+    def options(self, *, scores_labels: bool) -> ChatOptions:
         """The form asks for confidence and votes wherever they are possible."""
-        own = options_of(self.fields)
+        own = options_of(self.fields, are_extracted=self.task == "extract")
         if both := sorted(own.keys() & self.carried.keys()):
             raise RequestError(f"Remove the fields, or the earlier job's {both[0]}.")
-        values = (
-            self.carried | self.job_options | own | {"prompt": self.prompt, "sample": self.sample}
-        )
-        check_form(options := validated(BatchOptions, values | {"examples": None}))
+        values = self.carried | self.job_options | own | {"sample": self.sample, "examples": None}
+        if self.task == "extract":
+            if "schema" not in values:
+                raise RequestError("Add a field for each value that you want from the text.")
+            check_form(extracting := validated(ExtractOptions, values))
+            return extracting
+        check_form(options := validated(BatchOptions, values | {"prompt": self.prompt}))
         if scores_labels and AnswerForm(options).labels:
             return options
         return replace(options, confidence=False, votes=1)
@@ -62,42 +73,28 @@ class Form(Source):
         count = self.carried.get("examples", 0)
         return count if isinstance(count, int) else 0
 
-    def examples_for(
-        self, carried: list[tuple[str, str]], task: GenerateTask
-    ) -> list[tuple[str, str]]:
-        examples, names = carried[:], task.form.names
-        try:
-            for answer in {answer for _, answer in carried}:
-                answer_text(task.form, task.form.values_of_example(answer))
-        except (RequestError, ValueError, TypeError, KeyError):
-            raise RequestError(
-                "The earlier job's examples don't fit the form. Remove them."
-            ) from None
-        for number, example in enumerate(self.examples, 1):
-            try:
-                if missing := [name for name in names if name not in example.answer]:
-                    raise RequestError(f"It has no answer for {missing[0]!r}.")
-                prompt = RowTemplate(self.prompt, list(example.cells))
-                answer = answer_text(task.form, {name: example.answer[name] for name in names})
-            except RequestError as error:
-                message = f"Example {number} doesn't fit the form. Remove it. {error}"
-                raise RequestError(message) from None
-            examples.append((prompt.fill(list(example.cells.values())), answer))
-        return examples
+
+class ThemesForm(Source):
+    """Its further fields are those of `ThemesOptions`."""
+
+    model: str | None = None
 
 
 def form_of(job: Job) -> Json | None:
-    """Return `None` for a job without a prompt for a chat model, which the form can't start."""
-    if not isinstance(job.options, BatchOptions) or job.options.prompt is None:
+    """Return `None` for a job that the form can't start, such as one that embeds its rows."""
+    if not (isinstance(options := job.options, ChatOptions) and can_be_reviewed(job)):
         return None
-    task, examples = chat_task_of(job), job.notes.get("examples", [])
-    wanted = job.notes.get("fields") or fields_of(task.options, truth_columns(task))
-    shown = {*_CONTROLS, *_NOT_CARRIED, *options_of([WantedField(**each) for each in wanted])}
-    values = asdict(task.options)
-    values["examples"] = task.options.example_count - len(examples) or None
-    values["method"] = None if task.options.method == "auto" else task.options.method
+    examples, wanted = job.notes.get("examples", []), job.notes.get("fields", [])
+    if isinstance(options, BatchOptions) and not wanted:
+        wanted = fields_of(options, truth_columns(chat_task_of(job)))
+    fields = [WantedField(**each) for each in wanted]
+    of_fields = options_of(fields, are_extracted=options.kind == "extract")
+    shown, values = {*_CONTROLS[options.kind], *_NOT_CARRIED, *of_fields}, asdict(options)
+    values["examples"] = options.example_count - job.lesson_count - len(examples) or None
+    if values.get("method") == "auto":
+        del values["method"]
     carried = {
         name: value for name, value in values.items() if name not in shown and value is not None
     }
-    controls = {name: values[name] for name in _CONTROLS}
+    controls = {name: values[name] for name in _CONTROLS[options.kind]} | {"task": options.kind}
     return controls | {"fields": wanted, "examples": examples, "carried": carried}

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from fastapi import Query, Request, Response, UploadFile
+from fastapi import Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
+from makeway.errors import RequestError
 from makeway.jobs import export
-from makeway.jobs.store.corrections import Corrections
 from makeway.jobs.store.job import Job
 from makeway.jobs.tasks.choose import table_task_of
 from makeway.protocol import Json
@@ -20,10 +20,12 @@ from makeway.server.http.state import state_of
 from makeway.server.native.table_jobs import progress_of
 from makeway.server.web.checks import checks_of
 from makeway.server.web.details import details_of
-from makeway.server.web.form import Form
+from makeway.server.web.form import Form, ThemesForm
 from makeway.server.web.jobs import PageJobs
-from makeway.server.web.review import examples_of, review_page
-from makeway.server.web.sources import MAX_ROWS, Source
+from makeway.server.web.labels import labels_in_file, labels_of_themes
+from makeway.server.web.renames import OpenQuestions
+from makeway.server.web.sources import Source
+from makeway.server.web.uploads import UploadedFile
 from makeway.tables.write import check_output
 
 _SHOWN_PROMPT = 300
@@ -42,21 +44,29 @@ class Truths(BaseModel):
     truths: Annotated[dict[str, str], Field(fail_fast=True)] = {}
 
 
-class Correction(BaseModel):
-    field: str
-    position: int = Field(ge=0, lt=MAX_ROWS)
-    label: str | None
-
-
 @router.post("/uploads")
 def upload(file: UploadFile, http: Request) -> Response:
     return json_response({"upload": _jobs(http).uploads.add(file.file, file.filename or "")})
 
 
-@router.delete("/uploads/{upload_id}")
-def remove_upload(upload_id: str, http: Request) -> Response:
-    _jobs(http).uploads.remove(upload_id)
-    return json_response({})
+@router.post("/labels")
+def labels(file: UploadedFile, http: Request) -> Response:
+    return json_response(labels_in_file(_jobs(http).uploads, file))
+
+
+@router.post("/themes")
+def find_themes(form: ThemesForm, http: Request) -> Response:
+    catalog = state_of(http).catalog
+    model = catalog.find(form.model, "chat").backend.info
+    return _changed(_jobs(http).find_themes(form, model, catalog.embedder_for_job), http)
+
+
+@router.get("/jobs/{job_id}/themes")
+def themes(job_id: str, http: Request) -> Response:
+    jobs = _jobs(http)
+    if (job := jobs.get(job_id)).options.kind != "themes":
+        raise RequestError(f"{job.id} finds no themes.")
+    return json_response(labels_of_themes(jobs.store, job))
 
 
 @router.post("/preview")
@@ -68,7 +78,10 @@ def preview(source: Source, http: Request) -> Response:
 def start(form: Form, http: Request) -> Response:
     catalog = state_of(http).catalog
     model = catalog.find(form.model, "chat").backend.info
-    return _changed(_jobs(http).start(form, model, catalog.embedder_for_job), http)
+    try:
+        return _changed(_jobs(http).start(form, model, catalog.embedder_for_job), http)
+    except OpenQuestions as asked:
+        return json_response({"questions": asked.questions})
 
 
 @router.get("/jobs")
@@ -93,32 +106,6 @@ def checks(job_id: str, body: Truths, http: Request) -> Response:
     return json_response(checks_of(jobs.store, jobs.get(job_id), body.truths))
 
 
-@router.get("/jobs/{job_id}/review")
-def review(
-    job_id: str,
-    field: str,
-    http: Request,
-    reviewed: bool = False,
-    rank: float = -1,
-    position: Annotated[int, Query(ge=0, lt=MAX_ROWS)] = 0,
-) -> Response:
-    jobs, after = _jobs(http), (rank, position)
-    return json_response(review_page(jobs.store, jobs.own(job_id), field, after, reviewed=reviewed))
-
-
-@router.post("/jobs/{job_id}/corrections")
-def correct(job_id: str, body: Correction, http: Request) -> Response:
-    jobs = _jobs(http)
-    Corrections(jobs.store, jobs.own(job_id)).set(body.field, body.position, body.label)
-    return json_response({})
-
-
-@router.get("/jobs/{job_id}/examples")
-def examples(job_id: str, http: Request) -> Response:
-    jobs = _jobs(http)
-    return json_response({"examples": examples_of(jobs.store, jobs.own(job_id))})
-
-
 @router.post("/jobs/{job_id}/cancel")
 def cancel(job_id: str, http: Request) -> Response:
     jobs = _jobs(http)
@@ -131,16 +118,17 @@ def resume(job_id: str, retry: Retry, http: Request) -> Response:
     table_task_of(job := jobs.get(job_id))  # A batch of the API can't be resumed.
     if retry.truncate or retry.max_tokens:
         ctx = catalog.find(job.model_name, "chat").backend.info.ctx
-        job = jobs.amend(jobs.own(job_id), ctx, retry.truncate, retry.max_tokens)
+        job = jobs.amend(job, ctx, retry.truncate, retry.max_tokens)
     job = jobs.store.start(job, job.target)
     catalog.add_models_of_jobs()
     return _changed(job, http)
 
 
 @router.delete("/jobs/{job_id}")
-def delete(job_id: str, http: Request) -> Response:
+def delete(job_id: str, http: Request, keep_rows: bool = False) -> Response:
+    """With `keep_rows`, the job leaves the list, but the form can go on using its rows."""
     jobs = _jobs(http)
-    jobs.store.delete(jobs.get(job_id))
+    (jobs.store.set_aside if keep_rows else jobs.store.delete)(jobs.get(job_id))
     state_of(http).catalog.wake_runners()
     return json_response({})
 
@@ -175,6 +163,7 @@ def _describe(job: Job, http: Request) -> Json:
     return progress_of(job, http) | {
         "name": job.name,
         "origin": job.origin,
+        "task": job.options.kind,
         "sheet": job.notes.get("sheet"),
         "prompt": (job.options.prompt or "")[:_SHOWN_PROMPT],
         "created": job.times["created"],

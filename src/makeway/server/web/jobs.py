@@ -1,24 +1,33 @@
 """Start the web page's jobs and trials, and clear away what has expired."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from makeway.errors import RequestError
-from makeway.jobs.inputs.table import TableInput
-from makeway.jobs.store.corrections import Corrections
+from makeway.jobs.answer_form import AnswerForm
+from makeway.jobs.inputs.table import ExampleSource, TableInput
+from makeway.jobs.options import ChatOptions, TableJobOptions, ThemesOptions
+from makeway.jobs.store.corrections import Corrections, Record
 from makeway.jobs.store.files import FileStore
 from makeway.jobs.store.job import Job, Origin
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.submit import FindEmbedder, Intake, submit
-from makeway.jobs.tasks.choose import chat_task_of, task_for
+from makeway.jobs.tasks.choose import chat_task_of, table_task_of, task_for
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.owners import SERVER_USER
-from makeway.server.web.form import Form
+from makeway.protocol.validation import validated
+from makeway.server.web.form import Form, ThemesForm
+from makeway.server.web.form_examples import FormExamples
+from makeway.server.web.option_names import in_pages_words
+from makeway.server.web.renames import Renames
 from makeway.server.web.sources import MAX_ROWS, Preview, Source, StoredImages, opened, preview_of
 from makeway.server.web.uploads import Uploads, sweep
 from makeway.tables.cells import no_rows
 
+ROWS_FOR_THEMES = 5000
 TRIAL_SECONDS = 24 * 3600
 
 
@@ -44,12 +53,6 @@ class PageJobs:
     def get(self, job_id: str) -> Job:
         return self.store.get(job_id)
 
-    def own(self, job_id: str) -> Job:
-        """The command replaces its jobs when their files change, and knows only their settings."""
-        if (job := self.get(job_id)).origin not in ("page", "trial"):
-            raise RequestError("Only a job that was started on this page can be changed here.")
-        return job
-
     def listed(self) -> list[Job]:
         return [job for job in self.store.listed() if job.origin != "trial"]
 
@@ -61,54 +64,100 @@ class PageJobs:
     def start(
         self, form: Form, model: ModelInfo, find_embedder: FindEmbedder = lambda _: None
     ) -> Job:
-        earlier, preview = self.get(form.job) if form.job else None, Preview()
-        with opened(self.store, self.uploads, form, earlier, preview) as (path, rows):
+        """Raise `OpenQuestions` if the form lacks names that corrections or examples have."""
+        earlier = self.get(form.job) if form.job else None
+        try:
             options = form.options(scores_labels=model.scores_labels)
-            # Paths in a visitor's table must never open the server's files.
-            if options.image not in (None, earlier and getattr(earlier.options, "image", None)):
-                raise RequestError("Only the command can take images from a column of paths.")
-            carried = self.store.examples(earlier)[: form.carried_examples] if earlier else []
+        except RequestError as error:
+            raise RequestError(in_pages_words(error), error.param) from None
+        # Paths in a visitor's table must never open the server's files.
+        if getattr(options, "image", None) not in (
+            None,
+            earlier and getattr(earlier.options, "image", None),
+        ):
+            raise RequestError("Only the command can take images from a column of paths.")
+        renames = Renames(
+            AnswerForm(options), table_task_of(earlier).form if earlier else None, form.renames
+        )
+        examples = FormExamples(form, renames, self.store, earlier)
+        records = (
+            list(self._carried(earlier, options, renames)) if earlier and not form.sample else []
+        )
+        renames.check()
+        notes = form.model_dump(include={"fields"}) | {"remarks": examples.remarks}
+        notes["examples"] = [each.model_dump() for each in examples.listed]
+        origin: Origin = "trial" if form.sample else "page"
+        intake = Intake(self.store, origin, self.owner, model, notes, find_embedder)
+        job = self._submit(form, options, intake, partial(examples.read, self.uploads))
+        if records:
+            Corrections(self.store, job).add(records)
+        return job
+
+    def find_themes(self, form: ThemesForm, model: ModelInfo, find_embedder: FindEmbedder) -> Job:
+        """Start a trial that finds the themes of a random sample of the rows."""
+        options = validated(ThemesOptions, form.job_options | {"sample": ROWS_FOR_THEMES})
+        return self._submit(
+            form, options, Intake(self.store, "trial", self.owner, model, {}, find_embedder)
+        )
+
+    def _carried(self, earlier: Job, options: ChatOptions, renames: Renames) -> Iterator[Record]:
+        """A quote's offset holds only in the text that the quote was taken from."""
+        has_same_text = options.prompt == earlier.options.prompt
+        for name, position, correction, moment in Corrections(self.store, earlier).records():
+            if correction is None:
+                yield name, position, None, moment
+            elif moved := renames.moved(name, correction.value):
+                place = correction.place if has_same_text else None
+                yield moved[0], position, correction._replace(value=moved[1], place=place), moment
+
+    def _submit(
+        self,
+        source: Source,
+        options: TableJobOptions,
+        intake: Intake,
+        examples: ExampleSource | None = None,
+    ) -> Job:
+        earlier, preview = self.get(source.job) if source.job else None, Preview()
+        with opened(self.store, self.uploads, source, earlier, preview) as (path, rows):
+            images = StoredImages(self.store, earlier) if earlier else None
             table = TableInput(
-                path,
-                rows,
-                options,
-                examples=partial(form.examples_for, carried) if carried or form.examples else None,
-                images=StoredImages(self.store, earlier) if earlier else None,
-                max_rows=MAX_ROWS,
+                path, rows, options, examples=examples, images=images, max_rows=MAX_ROWS
             )
             if not table.count:
                 raise no_rows(path)
-            notes = form.model_dump(include={"fields", "examples"})
-            notes |= {"upload": form.job or form.upload, "sample": table.sample}
+            notes: Json = {"upload": source.job or source.upload, "sample": table.sample}
             if not earlier:
-                notes["sheet"], notes["reading"] = preview.sheet, asdict(form.read_options)
+                notes["sheet"], notes["reading"] = preview.sheet, asdict(source.read_options)
                 notes["assumed"] = table.assumptions.sentence(with_options=False)
             # A copy of a private job stays private, also on a server with a key.
             owner = SERVER_USER if earlier and earlier.owner == SERVER_USER else self.owner
-            origin: Origin = "trial" if form.sample else "page"
-            intake = Intake(self.store, origin, owner, model, notes, find_embedder)
-            job = submit(intake, table, form.name)
-        if earlier and earlier.id != job.id and not form.sample:
-            Corrections(self.store, job).copy_from(earlier)
+            job = submit(
+                replace(intake, owner=owner, notes=intake.notes | notes), table, source.name
+            )
+        # A trial may go on lending its rows to the form, until the full job starts.
+        needed = (job.id, source.job) if job.origin == "trial" else ()
         for other in self.store.listed():
-            if (
-                other.origin == "trial"
-                and other.id != job.id
-                and other.notes["upload"] == notes["upload"]
-            ):
+            is_tried_before = other.origin == "trial" and other.notes["upload"] == notes["upload"]
+            if is_tried_before and other.id not in needed:
                 self.store.delete(other)
-        if not (form.sample or earlier):
-            self.uploads.remove(form.upload)  # The job has its own copy of the rows.
         return job
 
     def amend(self, job: Job, ctx: int, truncate: str | None, max_tokens: int | None) -> Job:
         """Change a job only in ways that leave its finished answers true."""
         options = chat_task_of(job).options
         if truncate and truncate != options.truncate:
-            if options.truncate:
-                raise RequestError(f"This job already shortens {options.truncate!r}.")
-            options, job = replace(options, truncate=truncate), replace(job, truncated_for=ctx)
+            notes = job.notes | {"shortened": [*shortened_columns(job), truncate]}
+            # A job that has shortened two columns lends no shortened row to any other job.
+            job = replace(job, notes=notes, truncated_for=None if options.truncate else ctx)
+            options = replace(options, truncate=truncate)
         if max_tokens:
             options = replace(options, max_tokens=max(max_tokens, options.token_limit))
         task_for(options, job.layout).check()
         return self.store.amend(replace(job, options=options))
+
+
+def shortened_columns(job: Job) -> list[str]:
+    """Name the columns that the job has shortened so far."""
+    own = getattr(job.options, "truncate", None)
+    columns: list[str] = job.notes.get("shortened", [own] if own else [])
+    return columns

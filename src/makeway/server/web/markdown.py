@@ -24,6 +24,7 @@ _MOST_COLOURED, _LONGEST_COLOURED_LINE = 40_000, 1000
 """Some lexers take time by the square of their input."""
 _OPEN_BLOCKS = 2
 """The last may yet turn out to belong to the one before, as a list's next item does."""
+_FORMULA_ENDS = {"\\(": "\\)"}
 _COLOURS = {
     "comment": (kinds.Comment,),
     "keyword": (kinds.Keyword, kinds.Operator.Word, kinds.Name.Tag, kinds.Generic.Deleted),
@@ -67,6 +68,22 @@ def parsed(text: str) -> Json:
     return {"blocks": root, "settled_blocks": settled, "settled_lines": settled and starts[settled]}
 
 
+def with_code_only(text: str) -> list[Node]:
+    """Return a question's nodes. Apart from its code, every character stays as it was typed."""
+    parser, nodes, taken = MarkdownIt("zero").enable(["fence", "backticks"]), [], 0
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+    def prose(own: list[str]) -> Iterator[Node]:
+        for inline in parser.parseInline("\n".join(own)):
+            yield from map(_leaf, inline.children or ())
+
+    for token in parser.parse(text):
+        if token.type == "fence" and token.map:
+            nodes += [*prose(lines[taken : token.map[0]]), _leaf(token)]
+            taken = token.map[1]
+    return [*nodes, *prose(lines[taken:])]
+
+
 def _build(tokens: list[Token], path: list[Node]) -> None:
     for token in tokens:
         if token.nesting > 0:
@@ -99,6 +116,8 @@ def _leaf(token: Token) -> Node:
             return ["code", {}, token.content]
         case "formula":
             return ["p", {}, token.content]
+        case "math_inline" | "math_inline_double":
+            return token.markup + token.content + _FORMULA_ENDS.get(token.markup, token.markup)
         case "hr":
             return ["hr", {}]
         case "image":  # Loading it would tell its host what the model wrote in the address.

@@ -1,4 +1,4 @@
-"""Rules that keep formulas, paths and Python's names as they were written.
+"""Rules that keep formulas, a path's backslashes and a table's cells as they were written.
 
 Models write these without backticks, and CommonMark alone would take their marks for its own.
 """
@@ -9,24 +9,18 @@ from itertools import groupby
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+from mdit_py_plugins.texmath import texmath_plugin
 
-_LITERAL = re.compile(
+_KEPT_BACKSLASHES = re.compile(
     r"""
-    \$\$[^$`]{1,2000}\$\$
-    | \$(?=\S)[^$`\n]{1,500}(?<=\S)\$(?!\w)  # Not two prices.
-    | \\\([^`]{1,500}?\\\)
-    | \\\[[^`]{1,500}?\\\]
-    | \\(?=\n)  # As in a shell's command.
-    | __(?:[a-z0-9_]{1,60}?|[A-Z0-9_]{1,60}?)__
-    | (?:(?<=\()|(?<=,[ ]))\*{1,2}\w{1,60}(?=[,):])  # Python's arguments.
-    | (?<=/)\*{1,2}(?=/|\.\w) | (?<!\S)\*\*(?=/\*)  # Patterns of files.
-    | (?<=[\w)\]|])\*(?=[-.]?[\w(\[√|])  # A product.
-    | (?<=[^\W\d])\\(?=[.\#(]\w|\*\.|_\S{0,200}\\[^_])  # Within a relative path.
-    | \\\\(?=[\w.$?-]{1,60}\\)  # A network path.
+    \\(?=\n)  # This continues a shell's command.
+    | (?<=[^\W\d])\\(?=[.\#(]\w|\*\.|_\S{0,200}\\[^_])  # This is within a relative path.
+    | \\\\(?=[\w.$?-]{1,60}\\)  # This begins a network path.
+    | \\\[[^`]{1,500}?\\\]  # The plug-ins know this formula only as a block.
     """,
     re.VERBOSE,
 )
-_POWER = re.compile(r"(?<=[A-Za-z0-9α-ωΑ-Ω)\]])\*\*(?=(?P<number>[-.]?\d)|-?[A-Za-zα-ωΑ-Ω(\[])")
 _CELL = re.compile(r"(?:\\\||`[^`]{0,200}`|[^|])*+\|")
 _IN_A_PATH = re.compile(r"(?:\b[A-Za-z]:|%\w+%|(?<!\S)[~.]{1,2})\\|\\\.?[A-Za-z]")
 _LONGEST_PATH = 260
@@ -35,35 +29,35 @@ _MOST_FORMULA_LINES = 50
 
 
 def keep_literals(parser: MarkdownIt) -> None:
-    parser.inline.ruler.before("escape", "literal", _literal)
+    block_rules = parser.block.ruler.get_active_rules()
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
+    parser.use(texmath_plugin, delimiters="brackets")
+    # The plug-ins' rules for blocks can't interrupt a paragraph, and drop text after a formula.
+    parser.block.ruler.enableOnly(block_rules)
+    parser.inline.ruler.before("escape", "backslash", _backslash)
     parser.block.ruler.before("fence", "formula", _formula, {"alt": ["paragraph"]})
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
 
 
-def _literal(state: StateInline, silent: bool) -> bool:
-    text = _literal_at(state)
+def _backslash(state: StateInline, silent: bool) -> bool:
+    text = _backslashes_at(state)
     if text and not silent:
         state.pending += text
     state.pos += len(text)
     return bool(text)
 
 
-def _literal_at(state: StateInline) -> str:
+def _backslashes_at(state: StateInline) -> str:
     source, at = state.src, state.pos
-    if source[at] not in "$\\_*":
+    if source[at] != "\\":
         return ""
-    if found := _LITERAL.match(source, at, state.posMax):
+    if found := _KEPT_BACKSLASHES.match(source, at, state.posMax):
         return found[0]
-    if power := _POWER.match(source, at, state.posMax):
-        last = state.delimiters[-1] if state.delimiters else None
-        # Between two operands stars open nothing, but they may close: **bold**ness.
-        closes = last and last.open and not last.close and last.length == 2
-        return "" if closes and not power["number"] else "**"
-    if source[at] == "\\" and at and not source[at - 1].isspace():
-        start = max(0, at - _LONGEST_PATH)
-        start = max(start, source.rfind("\n", start, at))
-        return "\\" * bool(_IN_A_PATH.search(source, start, at + 3))
-    return ""
+    if not at or source[at - 1].isspace():
+        return ""
+    start = max(0, at - _LONGEST_PATH)
+    start = max(start, source.rfind("\n", start, at))
+    return "\\" * bool(_IN_A_PATH.search(source, start, at + 3))
 
 
 def _formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from fastapi import APIRouter, FastAPI, Response
 
 from makeway.server.http.errors import Refusal
-from makeway.server.web import chat_routes, job_routes
+from makeway.server.web import chat_routes, job_routes, review_routes
 
 # Not left to `mimetypes`: Windows may call a script plain text, which browsers refuse to run.
 _MEDIA_TYPES = {
@@ -47,7 +47,7 @@ router = APIRouter(include_in_schema=False)
 
 
 def add_to(app: FastAPI) -> None:
-    for each in (router, chat_routes.router, job_routes.router):
+    for each in (router, chat_routes.router, job_routes.router, review_routes.router):
         app.include_router(each)
 
 

@@ -1,66 +1,115 @@
-"""The rows of the page's review table, and the examples that its corrections make."""
+"""Describe a job's rows for the page's review, and store the corrections that are made there."""
 
-from makeway.errors import RequestError
-from makeway.jobs.store.answers import Answers
-from makeway.jobs.store.corrections import Corrections
-from makeway.jobs.store.job import Job
-from makeway.jobs.store.jobs import JobStore
-from makeway.jobs.tasks.choose import chat_task_of
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from makeway.jobs.review.outcome import author_of
+from makeway.jobs.review.reviewing import Listing, Review
+from makeway.jobs.rows import Correction, has_answer
+from makeway.jobs.store.corrections import StaleCorrectionError
 from makeway.protocol import Json
-from makeway.server.web.form import MOST_CORRECTIONS
-from makeway.server.web.sources import shown
-from makeway.tables.cells import as_text, label_text
+from makeway.protocol.validation import Items
+from makeway.server.web.sources import MAX_ROWS, shown
 
-_MOST_WITHOUT_CLASSIFIER = 20
-"""The most examples of a job whose every prompt has them all. They must leave the row room."""
+_PAGE_ROWS = 25
+_LONGEST_VALUE = 100_000
+
+Position = Annotated[int, Field(ge=0, lt=MAX_ROWS * 2)]
 
 
-def review_page(
-    store: JobStore, job: Job, field: str, after: tuple[float, int], *, reviewed: bool
-) -> Json:
-    task, corrections = chat_task_of(job), Corrections(store, job)
-    labels, own = corrections.labels(field), corrections.all().get(field, {})
-    answers, used = Answers(store, job), task.used_columns
-    rows = []
-    for position, confidence in corrections.least_confident(field, after, reviewed=reviewed):
-        _, cells, result = answers.at(position)
-        scores = result.get("scores", {}).get(task.form.labelled[field])
-        rows.append(
-            {
-                "position": position,
-                "cells": shown([cells[i] for i in used]),
-                "label": label_text(task.form.values(result)[field]),
-                "confidence": scores and scores[0],
-                "rank": confidence,
-                "correction": label_text(own[position]) if position in own else None,
-            }
+class WantedRows(BaseModel):
+    field: str
+    listing: Listing = "doubtful"
+    shown: Items[Position] = []
+
+
+class Change(BaseModel):
+    field: str
+    position: Position
+    text: str | None = Field(None, max_length=_LONGEST_VALUE)
+    """This is the value as the user chose or typed it. `None` takes the correction back."""
+    start: int | None = Field(None, ge=0)
+    in_sample: bool = False
+    seen: float = 0
+    """This is the `time` of the answer that the page showed."""
+
+
+def review_page(review: Review, wanted: WantedRows) -> Json:
+    job, names = review.job, review.task.form.names
+    positions = review.next_positions(wanted.listing, wanted.field, set(wanted.shown), _PAGE_ROWS)
+    return {
+        "inputs": [job.layout.columns[at] for at in review.task.used_columns],
+        "labels": [list(review.labels(name)) for name in names],
+        "rows": _rows(review, positions),
+        "is_last": len(positions) < _PAGE_ROWS,
+        "is_running": job.status == "in_progress",
+    }
+
+
+def apply_change(review: Review, change: Change) -> Json:
+    """Return whether the change was saved, and the answer as the store now has it."""
+    field, position, is_saved = change.field, change.position, True
+    stored, correction = review.corrections.own().get(field, {}).get(position), None
+    review.check_field(field)
+    review.answers.row(position)
+    if change.text is not None:
+        in_sample = stored.in_sample if stored else change.in_sample
+        correction = review.correction_for(field, position, change.text, change.start)
+        correction = correction._replace(in_sample=in_sample)
+    try:
+        review.corrections.set(field, position, correction, change.seen)
+    except StaleCorrectionError:
+        is_saved = stored == correction  # The page sends a change again if the reply was lost.
+    (row,) = _rows(review, [position])
+    return {"is_saved": is_saved, "answer": row["answers"][review.task.form.names.index(field)]}
+
+
+def _rows(review: Review, positions: list[int]) -> list[Json]:
+    task, corrections = review.task, review.corrections.all()
+    times = {(field, at): time for field, at, _, time in review.corrections.records()}
+    earlier = {at: own for at, _, own in review.finished(review.answers.earlier_at(positions))}
+
+    def answer(position: int, result: Json, name: str) -> Json:
+        given, correction = (
+            task.as_correction(result, name),
+            corrections.get(name, {}).get(position),
         )
-    inputs = [job.layout.columns[i] for i in used]
-    return {"inputs": inputs, "labels": list(labels), "rows": rows, "reviewed": len(own)}
+        before = task.form.values(earlier.get(position, result))[name]
+        score = result.get("scores", {}).get(task.form.labelled.get(name, name))
+        score = score or result.get("scores", {}).get(name)
+        return {
+            "given": review.text_of(name, given.value) if has_answer(result) else None,
+            "author": author_of(result, name),
+            "confidence": score[0] if isinstance(score, list) else score,
+            "before": None if before == given.value else review.text_of(name, before),
+            "correction": correction and review.text_of(name, correction.value),
+            "in_sample": bool(correction and correction.in_sample),
+            "time": times.get((name, position), 0),
+            "quotes": _quotes(correction or given),
+        }
+
+    return [
+        {
+            "position": position,
+            "cells": shown([cells[at] for at in task.used_columns]),
+            "answers": [answer(position, result, name) for name in task.form.names],
+        }
+        for position, cells, result in review.rows_at(positions)
+    ]
 
 
-def examples_of(store: JobStore, job: Job) -> list[Json]:
-    """Rows whose label the user changed come before those whose label they confirmed."""
-    task, corrections = chat_task_of(job), Corrections(store, job).all()
-    answers, used = Answers(store, job), task.used_columns
-    most = (
-        MOST_CORRECTIONS
-        if task.form.learnable and task.options.method != "model"
-        else _MOST_WITHOUT_CLASSIFIER
-    )
-    changed: dict[str, Json] = {}
-    confirmed: dict[str, Json] = {}
-    for position in sorted({position for labels in corrections.values() for position in labels}):
-        try:
-            _, row, result = answers.at(position)
-        except RequestError:  # Its label came from an earlier job, and the model isn't there yet.
-            continue
-        given = task.form.values(result)
-        own = {field: each[position] for field, each in corrections.items() if position in each}
-        cells = {job.layout.columns[i]: as_text(row[i]) for i in used}
-        example = {"cells": cells, "answer": given | own}
-        (confirmed if given | own == given else changed)[repr(cells)] = example
-        if len(changed) == most:
-            break
-    unchanged = [example for key, example in confirmed.items() if key not in changed]
-    return [*changed.values(), *unchanged][:most]
+def _quotes(correction: Correction) -> list[Json]:
+    """Return each quote of an extracted value with its offset. A list or an object has several."""
+    place = correction.place or {}
+    pairs = zip(_leaves(place.get("quote")), _leaves(place.get("start")), strict=True)
+    return [{"text": quote, "start": start} for quote, start in pairs if quote]
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if not isinstance(value, dict | list):
+        yield value
+        return
+    for each in value.values() if isinstance(value, dict) else value:
+        yield from _leaves(each)

@@ -12,8 +12,8 @@ from zipfile import is_zipfile
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from makeway.errors import OptionError, RequestError
-from makeway.jobs.inputs.table import read_rows
+from makeway.errors import RequestError
+from makeway.jobs.inputs.table import read_rows, wanted_names
 from makeway.jobs.rows import Images
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job
@@ -21,6 +21,7 @@ from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.choose import table_task_of
 from makeway.protocol import Json
 from makeway.protocol.validation import validated
+from makeway.server.web.option_names import in_pages_words
 from makeway.server.web.uploads import Uploads
 from makeway.tables.assumptions import Assumptions, ReadOptions
 from makeway.tables.cells import Cell, Row, Table, as_text, no_rows, too_many_rows
@@ -68,10 +69,6 @@ class StoredImages:
         return self._answers.row(position).images
 
 
-def label_of(option: str) -> str:
-    return option.replace("_", " ").capitalize()
-
-
 class Preview(BaseModel):
     """As much as could be read. With a problem, other options or another prompt may still work."""
 
@@ -94,27 +91,21 @@ def opened(
 
     Errors from the block call the file and the options by the names that the page shows.
     """
-    path = Path(source.name)
     try:
         reading = source.read_options
         if earlier:
-            yield path, _table_of(store, earlier)
+            yield Path(source.name), _table_of(store, earlier)
             return
         with uploads.reading(source.upload, source.name) as path:
             preview.options = list(options_for(path))
             if path.suffix in WORKBOOKS and is_zipfile(path):
                 from makeway.tables.read_xlsx import sheets_with_rows  # Slow to import.
 
-                preview.sheets = sheets_with_rows(path)
-                preview.sheet = reading.sheet or next(iter(preview.sheets), None)
+                preview.sheets, best = sheets_with_rows(path, wanted_names(source.prompt))
+                preview.sheet = reading.sheet or best
             yield path, read_rows(path, source.prompt, replace(reading, sheet=preview.sheet))
     except RequestError as error:
-        message = (
-            error.worded(lambda option: f"“{label_of(option)}”")
-            if isinstance(error, OptionError)
-            else str(error)
-        )
-        raise RequestError(message.replace(str(path), source.name), error.param) from None
+        raise RequestError(in_pages_words(error), error.param) from None
 
 
 def preview_of(store: JobStore, uploads: Uploads, source: Source, earlier: Job | None) -> Preview:

@@ -1,6 +1,6 @@
 """Hold the files that are on their way from the web page to a job, or back.
 
-Only a few are kept, and none for long.
+Only a few are kept, and none for long. Several tabs may use one upload, so only expiry removes it.
 """
 
 import hashlib
@@ -11,23 +11,35 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from pydantic import BaseModel, Field
+
 from makeway.errors import RequestError
 from makeway.jobs.store.database import StoreError
+from makeway.server.web.option_names import in_pages_words
 from makeway.tables.read import WORKBOOKS
+from makeway.tables.read_documents import DOCUMENTS
 
 KEPT_FILES, KEPT_SECONDS = 8, 3600
 MAX_UNPACKED_BYTES = 2**30
 _SUFFIX = r"\.[a-z0-9]{1,10}(?:\.gz|\.bz2|\.xz)?"
 _UPLOAD_ID = re.compile(rf"[0-9a-f]{{64}}({_SUFFIX})?")
 
+_NOT_IN_A_NAME = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
+_LONGEST_STEM_BYTES = 200
+
+
+class UploadedFile(BaseModel):
+    upload: str
+    name: str = Field(min_length=1, max_length=4096)
+
 
 class UploadGone(RequestError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"The server no longer has {name}. Choose the file again.", "upload")
+    def __init__(self, name: str, param: str = "upload") -> None:
+        super().__init__(f"The server no longer has {name}. Choose the file again.", param)
 
 
 class Uploads:
@@ -72,22 +84,37 @@ class Uploads:
             raise StoreError(f"Can't store {name}: {error.strerror or error}.") from None
 
     @contextmanager
-    def reading(self, upload: str, name: str) -> Iterator[Path]:
+    def reading(self, upload: str, name: str, param: str = "upload") -> Iterator[Path]:
+        """Errors from the block call the file by its name. `param` says which file is gone."""
         path = self._path(upload, name)
         try:
             os.utime(path)
-            yield path
+            with (
+                _under_its_name(path, name)
+                if path.suffix in DOCUMENTS
+                else nullcontext(path) as path
+            ):
+                yield path
         except FileNotFoundError:
-            raise UploadGone(name) from None
-
-    def remove(self, upload: str) -> None:
-        with suppress(OSError):  # Windows can't while it is being read. A sweep will.
-            self._path(upload, upload).unlink()
+            raise UploadGone(name, param) from None
+        except RequestError as error:
+            raise RequestError(
+                in_pages_words(error).replace(str(path), name), error.param
+            ) from None
 
     def _path(self, upload: str, name: str) -> Path:
         if not _UPLOAD_ID.fullmatch(upload):
             raise UploadGone(name)
         return self._folder / (self._prefix + upload)
+
+
+@contextmanager
+def _under_its_name(document: Path, name: str) -> Iterator[Path]:
+    """A document's row has the name of its file, so the document is read from a copy."""
+    stem = _NOT_IN_A_NAME.sub("_", name).encode(errors="replace").rpartition(b".")[0]
+    short = stem[:_LONGEST_STEM_BYTES].decode(errors="ignore") or "document"
+    with tempfile.TemporaryDirectory() as folder:
+        yield shutil.copyfile(document, Path(folder, short + document.suffix))
 
 
 def sweep(jobs_folder: Path) -> None:

@@ -11,8 +11,9 @@ from makeway.errors import RequestError
 from makeway.extraction.fields import fields_of
 from makeway.extraction.readings import Conventions
 from makeway.extraction.record import PAGE_BREAK, Record
+from makeway.extraction.reply import Finding, unstated
 from makeway.jobs.options import ExtractOptions
-from makeway.jobs.rows import Answered, Layout, Row
+from makeway.jobs.rows import Answered, Correction, Layout, Row
 from makeway.jobs.tasks.base import Attempt, ChatTask
 from makeway.jobs.tasks.extracting.examples import ExampleChooser
 from makeway.jobs.tasks.extracting.judging import Judge
@@ -23,6 +24,8 @@ from makeway.jobs.tasks.run import Run
 from makeway.jobs.tasks.two_passes import after_a_first_pass
 from makeway.protocol import Json
 from makeway.tables.cells import Cell, as_text
+
+_PLACE = ("quote", "start", "page")
 
 
 class ExtractTask(ChatTask[ExtractOptions]):
@@ -99,8 +102,27 @@ class ExtractTask(ChatTask[ExtractOptions]):
             "data": {name: own["value"] for name, own in parts.items()},
             "scores": {name: own for name, own in confidences.items() if isinstance(own, float)},
             "parts": parts,
-            "notes": " ".join(record.notes) or None,
+            "notes": record.notes,
         }
+
+    def result_quoting(self, name: str, start: int, end: int) -> Json:
+        """Return a result as it is stored, in which only this field has a quote."""
+        findings = {field.name: unstated(field, 1) for field in self.fields}
+        return {"findings": findings | {name: [Finding(start, end, 1)]}}
+
+    def notes_on(self, result: Json, name: str) -> list[str]:
+        openings = tuple(name + mark for mark in ":.[")
+        return [note for note in result.get("notes", ()) if note.startswith(openings)]
+
+    def as_correction(self, result: Json, name: str) -> Correction:
+        parts = result.get("parts", {}).get(name, {})
+        return Correction(parts.get("value"), {part: parts.get(part) for part in _PLACE})
+
+    def corrected(self, result: Json, name: str, correction: Correction) -> Json:
+        own = (correction.place or {}) | {"value": correction.value, "confidence": 1.0}
+        outdated = self.notes_on(result, name)
+        notes = [note for note in result.get("notes", ()) if note not in outdated]
+        return result | {"parts": result.get("parts", {}) | {name: own}, "notes": notes}
 
     @property
     def _parts(self) -> list[str]:
@@ -116,4 +138,4 @@ class ExtractTask(ChatTask[ExtractOptions]):
     def added_cells(self, result: Json) -> list[Cell]:
         of_fields = (result.get("parts", {}).get(name, {}) for name in self.form.names)
         cells = [own.get(part) for own in of_fields for part in ("value", *self._parts)]
-        return [*cells, result.get("notes")]
+        return [*cells, " ".join(result.get("notes", ())) or None]

@@ -4,7 +4,7 @@ import { attach } from "./chat-composer.js";
 import { isImage } from "./chat-images.js";
 import { redrawChat, startChat } from "./chat.js";
 import { byId } from "./dom.js";
-import { chooseFile, readIfUnread } from "./job-file.js";
+import { chooseFile, readIfUnread, usesRowsOf } from "./job-file.js";
 import { fillForm, startJobForm } from "./job-form.js";
 import { followJobs, refreshJobs, startJobList } from "./job-list.js";
 import { watchServer } from "./live.js";
@@ -34,9 +34,10 @@ function acceptDrops() {
     event.preventDefault();
     document.body.classList.remove("dragging");
     const files = [...event.dataTransfer.files];
-    const areImages = files.length > 0 && files.every(isImage);
-    location.hash = areImages ? "#chat" : "#jobs";
-    (areImages ? attach : chooseFile)(files);
+    const isForChat = showView() === "chat" && files.length > 0 && files.every(isImage);
+    location.hash = isForChat ? "#chat" : "#jobs";
+    showView();
+    (isForChat ? attach : chooseFile)(files);
   });
 }
 
@@ -50,7 +51,7 @@ addEventListener("focus", () => loadModels().catch(() => {}));
 if (showView() === "chat" && matchMedia("(pointer: fine)").matches) byId("message").focus();
 startChat();
 startJobForm();
-startJobList({ startFrom: fillForm });
+startJobList({ startFrom: fillForm, usesRowsOf });
 acceptDrops();
 watchServer({
   onNewServer: () => Promise.all([loadModels(), refreshJobs(), readIfUnread(), redrawChat()]),

@@ -2,7 +2,7 @@
 //
 // An exchange has a `question`, its `images`, every answer that it got, and which is `shown`.
 
-import { events, request } from "./api.js";
+import { call, events, request } from "./api.js";
 import { imageOf } from "./conversations.js";
 import { number } from "./format.js";
 
@@ -37,17 +37,22 @@ export async function answerLast(conversation, { system, fields }, model, { sign
   exchange.shown = exchange.answers.push(answer) - 1;
   onChange();
   const turns = turnsOf(conversation);
+  const messages = system ? [{ role: "system", content: system }] : [];
   try {
-    const messages = [...(system ? [{ role: "system", content: system }] : [])];
     for (const turn of turns) messages.push(...(await messagesOf(turn)));
     settle(
       exchange,
       await stream(answer, { ...fields, model: model.name, messages }, signal, onChange),
     );
   } catch (error) {
-    const hasEarlier = turns.length > 1 || turns[0].asked.length > 1;
+    const sent = {
+      system,
+      fields,
+      exchange,
+      hasEarlier: turns.length > 1 || turns[0].asked.length > 1,
+    };
     if (signal.aborted) settle(exchange, "stopped");
-    else settle(exchange, "broken", problemOf(error, hasEarlier, model));
+    else settle(exchange, "broken", await problemOf(error, sent, model));
   }
 }
 
@@ -111,17 +116,35 @@ function settle(exchange, ending, problem = null) {
   exchange.problem = problem && { ...problem, message: problem.message + kept };
 }
 
-function problemOf(error, hasEarlier, { context }) {
+async function problemOf(error, sent, model) {
   if (isLeaving) return { message: LEFT };
   const isRefusal = error.status === 400 || error.status === 413;
   const outgrown =
     error.code === "context_length_exceeded"
-      ? `the model's context of ${number(context ?? 0)} tokens`
+      ? `the model's context of ${number(model.context ?? 0)} tokens`
       : error.status === 413 && "the size that one request may have";
-  if (!(outgrown && hasEarlier)) return { message: error.message, isRefusal };
-  const advice =
-    "Leave out its oldest turns, or start a new chat. If this message is long, edit it.";
+  if (!outgrown) return { message: error.message, isRefusal };
+  const culprit = await tooLongAlone(sent, model);
+  if (culprit) return { message: `${culprit} is too long for ${outgrown}. Shorten it.`, isRefusal };
+  const advice = "Leave out its oldest turns, or start a new chat.";
   return { message: `This conversation has outgrown ${outgrown}. ${advice}`, isRefusal, outgrown };
+}
+
+/** Names what would be too long even without the earlier turns, if anything would. */
+async function tooLongAlone({ system, fields, exchange, hasEarlier }, model) {
+  const isTooLong = (messages) =>
+    call("POST", "tokenize", { ...fields, model: model.name, messages }).then(
+      ({ count, max_model_len: context }) => count >= context,
+      ({ status, code }) => status === 413 || code === "context_length_exceeded",
+    );
+  const opening = system ? [{ role: "system", content: system }] : [];
+  const hasInstructions = system || fields.response_format;
+  const instructions = system ? "system prompt" : "schema";
+  if (hasInstructions && (await isTooLong([...opening, { role: "user", content: "Hi" }])))
+    return `The ${instructions} in Settings`;
+  const question = await messagesOf({ asked: [exchange] }).catch(() => []);
+  if (hasEarlier && !(await isTooLong([...opening, ...question]))) return null;
+  return hasInstructions ? `With the ${instructions}, this message` : "This message";
 }
 
 /** Which limit ended an answer, and what to do about it. */

@@ -4,7 +4,7 @@ import { cutOffNote, shownAnswer } from "./chat-answer.js";
 import { thumbnail } from "./chat-images.js";
 import { button, copyButton, element, setText } from "./dom.js";
 import { counted, latency } from "./format.js";
-import { MarkdownView, codeBlock } from "./markdown.js";
+import { MarkdownView, codeBlock, questionNode } from "./markdown.js";
 
 const ENDINGS = { stopped: "Stopped", broken: "Unfinished" };
 const SMALL = { class: "plain small" };
@@ -59,11 +59,7 @@ export class ExchangeView {
       {},
       exchange.images.length > 0 &&
         element("div", { class: "images" }, exchange.images.map(thumbnail)),
-      element(
-        "p",
-        { class: "question", dir: "auto", hidden: !exchange.question },
-        exchange.question,
-      ),
+      questionNode(exchange.question),
       element("div", { class: "actions asked" }, this.#note, own),
       [this.#reasoning, this.#body, this.#limit, this.#problem, this.#foot],
     );

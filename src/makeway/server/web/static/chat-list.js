@@ -24,7 +24,8 @@ export function startList(ownChat) {
   };
   byId("close-chats").addEventListener("click", close);
   byId("chats").addEventListener("keydown", (event) => {
-    if (event.key !== "Escape") return;
+    const isOverlay = byId("close-chats").checkVisibility();
+    if (event.key !== "Escape" || !isOverlay) return;
     event.stopPropagation();
     close();
   });
@@ -44,12 +45,12 @@ export function showList() {
 }
 
 export function titleOf({ title, exchanges, draft }) {
-  const { question } = exchanges[0] ?? draft;
+  const { question, images } = exchanges[0] ?? draft;
   const words =
     question
       .slice(0, 4 * LONGEST_TITLE)
       .trim()
-      .replace(/\s+/g, " ") || "An image";
+      .replace(/\s+/g, " ") || (images.length ? "An image" : "Settings");
   return (
     title ?? `${exchanges.length ? "" : "Draft: "}${[...words].slice(0, LONGEST_TITLE).join("")}`
   );
@@ -69,6 +70,7 @@ function item(listedOne) {
   const open = () => {
     unfold(false);
     chat.open(own());
+    if (!byId("chats").checkVisibility()) toggle.focus();
   };
   const rename = () => {
     const name = prompt("Name of the conversation", title)?.trim();

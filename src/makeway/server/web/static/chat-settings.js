@@ -1,14 +1,27 @@
 // The chat's settings, as fields of a request.
+//
+// The system prompt and the schema belong to a conversation, and the others to the tab.
 
 import { byId, isSmallScreen } from "./dom.js";
-import { rememberControls } from "./saved.js";
+import { fillControls, load, save } from "./saved.js";
 
 const panel = byId("settings");
 const toggle = byId("show-settings");
 const controls = panel.elements;
 
-export function startSettings() {
-  rememberControls("settings", panel);
+const OF_CONVERSATION = ["system", "schema"];
+const OF_TAB = ["temperature", "top_p", "max_tokens", "seed", "reasoning_effort"];
+
+const valuesOf = (names) => Object.fromEntries(names.map((name) => [name, controls[name].value]));
+
+/** `onInstructions` gets the system prompt and the schema whenever the user changes either. */
+export function startSettings(onInstructions) {
+  const { system, schema, ...ofTab } = load("settings", {});
+  fillControls(panel, ofTab);
+  panel.addEventListener("input", ({ target }) => {
+    if (OF_CONVERSATION.includes(target.name)) onInstructions(valuesOf(OF_CONVERSATION));
+    else save("settings", valuesOf(OF_TAB));
+  });
   toggle.addEventListener("click", () => {
     show(panel.hidden);
     if (!panel.hidden && !isSmallScreen()) controls.system.focus();
@@ -22,6 +35,22 @@ export function startSettings() {
   });
   byId("live").addEventListener("toggle", ({ target }) => target.open && foldSettingsOnPhone());
   markChanged();
+}
+
+export function showInstructions(conversation) {
+  for (const name of OF_CONVERSATION) {
+    const text = conversation[name] ?? "";
+    if (controls[name].value !== text) controls[name].value = text;
+  }
+  markChanged();
+}
+
+/** Version 0.1.0 kept a system prompt and a schema among the tab's settings. This moves them out. */
+export function takeTabsInstructions() {
+  const { system = "", schema = "", ...ofTab } = load("settings", {});
+  if (!system && !schema) return null;
+  save("settings", ofTab);
+  return { system, schema };
 }
 
 export function foldSettingsOnPhone() {

@@ -4,7 +4,13 @@ import { answerLast, mend, shownAnswer } from "./chat-answer.js";
 import { showDraft, showWriting, startComposer } from "./chat-composer.js";
 import { ExchangeView } from "./chat-exchange.js";
 import { showList, startList, titleOf } from "./chat-list.js";
-import { foldSettingsOnPhone, readSettings, startSettings } from "./chat-settings.js";
+import {
+  foldSettingsOnPhone,
+  readSettings,
+  showInstructions,
+  startSettings,
+  takeTabsInstructions,
+} from "./chat-settings.js";
 import {
   conversations,
   newConversation,
@@ -20,6 +26,7 @@ const FOLLOW_PIXELS = 48;
 /** Each drawing takes time from the cores that the model runs on. */
 const DRAW_MILLISECONDS = 80;
 const STORE_MILLISECONDS = 1000;
+const STORAGE_FAULT = "The browser can't keep this conversation.";
 
 const transcript = byId("transcript");
 /** For each conversation whose answer is being written, what ends that. */
@@ -29,10 +36,21 @@ let views = [];
 let follows = true;
 
 export async function startChat() {
-  startSettings();
+  startSettings((instructions) => {
+    Object.assign(current, instructions);
+    onDraft();
+  });
   startList({ current: () => current, open, remove: removeConversation });
   startComposer({ draft: () => current.draft, onDraft, send, stop });
-  byId("chat-view").addEventListener("keydown", (event) => event.key === "Escape" && stop());
+  addEventListener("keydown", ({ key }) => {
+    const isInFront = !byId("chat-view").hidden && !document.querySelector("dialog[open]");
+    if (key === "Escape" && isInFront) stop();
+  });
+  for (const [id, name] of [
+    ["composer", "input"],
+    ["model", "change"],
+  ])
+    byId(id).addEventListener(name, clearProblem);
   byId("new-chat").addEventListener("click", () => {
     open(newConversation());
     byId("message").focus();
@@ -40,8 +58,37 @@ export async function startChat() {
   followAnswers();
   const isWriting = (conversation) => writing.has(conversation);
   await openConversations({ isWriting, mend, onChange, onFault }).catch(onFault);
+  migrateInstructions();
   // One may have begun to type meanwhile.
   open(conversations.has(current.id) ? current : (conversations.get(load("open")) ?? current));
+}
+
+/** The tab's settings were last used for its open conversation, or else for the latest one. */
+function migrateInstructions() {
+  const instructions = takeTabsInstructions();
+  if (!instructions) return;
+  const byUse = (a, b) => (b.used ?? b.changed) - (a.used ?? a.changed);
+  const [latest] = [...conversations.values()].sort(byUse);
+  const owner = conversations.get(load("open")) ?? latest ?? current;
+  store(Object.assign(owner, { used: owner.used ?? owner.changed }, instructions));
+}
+
+/** A fault of the browser's storage stays, since typing doesn't end it. */
+function clearProblem() {
+  if (!byId("chat-problem").textContent.startsWith(STORAGE_FAULT))
+    byId("chat-problem").replaceChildren();
+}
+
+/** If `change` removes or hides the control that has the focus, the focus stays in the chat. */
+function keepingFocus(change) {
+  const focused = document.activeElement;
+  const isOurs = byId("chat-view").contains(focused);
+  change();
+  const isLost =
+    [document.body, focused].includes(document.activeElement) && !focused.checkVisibility();
+  // On a phone, a focused field would bring up the keyboard.
+  const successor = matchMedia("(pointer: fine)").matches ? byId("message") : transcript;
+  if (isOurs && isLost) successor.focus({ preventScroll: true });
 }
 
 /** Answers that were left plain for want of a server get another try. */
@@ -51,13 +98,18 @@ function open(conversation) {
   current = conversation;
   views = [];
   follows = true;
-  byId("exchanges").replaceChildren();
+  keepingFocus(() => byId("exchanges").replaceChildren());
   byId("chat-problem").textContent = byId("chat-note").textContent = "";
   showDraft();
   draw();
 }
 
 function draw() {
+  keepingFocus(drawExchanges);
+  showInstructions(current);
+}
+
+function drawExchanges() {
   const { exchanges, first } = current;
   views.splice(exchanges.length).forEach((view) => view.node.remove());
   for (const exchange of exchanges.slice(views.length)) {
@@ -81,8 +133,8 @@ function changed() {
 }
 
 function onDraft() {
-  const { exchanges, draft } = current;
-  if (exchanges.length || draft.question || draft.images.length) store(current);
+  const { exchanges, draft, system, schema } = current;
+  if (exchanges.length || draft.question || draft.images.length || system || schema) store(current);
   else remove(current);
   showList();
 }
@@ -101,7 +153,7 @@ function onChange() {
 function onFault(error) {
   const cause = error?.name === "QuotaExceededError" ? "Its storage is full" : "It refuses storage";
   byId("chat-problem").textContent =
-    `The browser can't keep this conversation. ${cause}. Copy what you need before you leave.`;
+    `${STORAGE_FAULT} ${cause}. Copy what you need before you leave.`;
 }
 
 function removeConversation(conversation) {
@@ -141,7 +193,7 @@ async function leaveOut() {
     current.first += Math.ceil((current.exchanges.length - 1 - current.first) / 2);
     await ask(settings);
   }
-  // The message alone is too long, so the turns were not at fault.
+  // A refusal for another reason shows that the turns were not at fault.
   if (conversation === current && exchange.problem?.isRefusal) includeFrom(first);
 }
 
@@ -166,6 +218,8 @@ function edit(exchange) {
     const copy = newConversation({
       ...structuredClone(content),
       first: Math.min(first, at),
+      system: current.system,
+      schema: current.schema,
       title,
     });
     store(copy);

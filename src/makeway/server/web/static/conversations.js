@@ -6,7 +6,7 @@ import { load, save } from "./saved.js";
 
 const UNSAVED = "makeway.unsaved.";
 
-/** Each has an `id`, a `draft`, its `exchanges` and when it was last `changed`. */
+/** Each has an `id`, a `draft`, its `exchanges`, when it was last `changed`, and perhaps a `system` prompt and a `schema`. */
 export const conversations = new Map();
 /** For each conversation, the `changed` that the database had when this tab last saw it. */
 const known = new WeakMap();

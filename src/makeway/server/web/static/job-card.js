@@ -5,6 +5,7 @@ import { button, element, setText, whileBusy } from "./dom.js";
 import { counted, duration, moment, number } from "./format.js";
 import { Checks } from "./job-checks.js";
 import { curesFor } from "./job-cures.js";
+import { hasReviews, outcomeNodes, reviewCount } from "./job-outcome.js";
 import { Pace } from "./job-pace.js";
 import { openReview } from "./job-review.js";
 import { answerTable } from "./job-tables.js";
@@ -36,12 +37,15 @@ export class JobCard {
   #holdUp = element("p", { class: "problem", role: "alert" });
   #problem = element("p", { class: "problem", role: "alert" });
   #cures = element("ul", { class: "cures" });
+  #outcome = element("div", { class: "outcome", role: "status" });
   #labels = section("Labels");
   #answers = section("", element("div"));
   #settings = section("Settings", element("dl"));
   #format = element("select", { "aria-label": "Format" });
   #download = this.#action("Download", () => this.#save());
-  #review = button("Review labels", () => this.#openReview());
+  #review = button("", () =>
+    openReview(this.job, this.#details.reviewable, () => this.#reviewed()),
+  );
   #cancel = this.#action("Cancel", () => this.#change("cancel"));
   #resume = this.#action("Resume", () => this.#change("resume", {}));
   #reuse = button("New job from this", () => this.#list.startFrom(this.job, this.#details.form));
@@ -53,7 +57,7 @@ export class JobCard {
   #isCurrent = true;
   #list;
 
-  /** `list` can `refresh`, and `startFrom(job, form)`. */
+  /** `list` can `refresh` and `startFrom(job, form)`, and tells whether the form `usesRowsOf(job)`. */
   constructor(job, list, { isUnfolded }) {
     this.#list = list;
     const formats = job.origin === "api" ? ["jsonl"] : Object.keys(FORMATS);
@@ -65,7 +69,7 @@ export class JobCard {
     this.#labels.open = isUnfolded;
     this.#labels.addEventListener("toggle", () => this.#showChecks());
     const about = [job.sheet, job.model, ORIGINS[job.origin], moment(job.created)];
-    const controls = [this.#download, this.#format, this.#review, this.#cancel, this.#resume];
+    const controls = [this.#cancel, this.#download, this.#format, this.#review, this.#resume];
     this.node = element(
       "li",
       { class: "card job", tabindex: -1 },
@@ -78,7 +82,7 @@ export class JobCard {
       ),
       element("p", { class: "prompt quiet", dir: "auto" }, job.prompt),
       [this.#bar, this.#counts, this.#method, this.#holdUp, this.#cures, this.#problem],
-      [this.#labels, this.#answers, this.#settings],
+      [this.#outcome, this.#labels, this.#answers, this.#settings],
       element("div", { class: "actions" }, controls, this.#reuse, this.#delete),
     );
   }
@@ -103,6 +107,7 @@ export class JobCard {
   }
 
   update(job, { isSeen }) {
+    if (job.status !== this.job?.status || job.run !== this.job.run) setText(this.#problem, "");
     this.job = job;
     this.#isCurrent = true;
     if (this.isRunning) this.#pace.add(Date.now() / 1000, job.done + job.failed);
@@ -133,7 +138,7 @@ export class JobCard {
   #show() {
     const { done, failed, total, problem, origin } = this.job;
     const [finished, state] = [done + failed, this.#state];
-    const { labelled = [], form, sample } = this.#details ?? {};
+    const { labelled = [], reviewable = [], form, sample } = this.#details ?? {};
     this.node.dataset.state = state;
     Object.assign(this.#bar, { max: total || 1, value: finished });
     setText(this.#badge, STATES[state] ?? state);
@@ -150,13 +155,19 @@ export class JobCard {
     this.#download.hidden = this.#format.hidden = !finished;
     this.#answers.hidden = !sample?.rows.length;
     this.#labels.hidden = !labelled.length;
-    this.#review.hidden = !labelled.length || !done || origin !== "page";
+    setText(
+      this.#review,
+      labelled.length && this.job.task === "batch" ? "Review labels" : "Review values",
+    );
+    this.#review.hidden = !reviewable.length || !done;
     this.#cures.hidden = this.isRunning || !failed;
-    this.#cancel.hidden = !this.isRunning;
+    // Cancel keeps its place, so that the second click of a double click hits no other button.
+    this.#cancel.hidden = !this.isRunning && !state.startsWith("cancel");
+    this.#cancel.disabled = !this.isRunning;
     this.#resume.hidden = this.isRunning || done === total || origin === "api";
     this.#reuse.hidden = !form;
     this.#delete.hidden = this.isRunning;
-    if (focused.closest("[hidden]") && this.node.contains(focused)) this.node.focus();
+    if (focused.closest("[hidden], :disabled") && this.node.contains(focused)) this.node.focus();
   }
 
   async #loadDetails() {
@@ -185,7 +196,7 @@ export class JobCard {
     ]);
     this.#settings.lastChild.replaceChildren(...terms);
     this.#answers.lastChild.replaceChildren(sample ? answerTable(sample) : "");
-    const cures = curesFor(this.job, failures ?? {}).map(({ text, label, cure }) => {
+    const cures = curesFor(failures ?? {}).map(({ text, label, cure }) => {
       const control = cure && this.#action(label, () => this.#change("resume", cure), "primary");
       return element("li", { class: "actions" }, element("span", {}, text), control);
     });
@@ -196,20 +207,23 @@ export class JobCard {
     }
     this.#show();
     this.#showChecks();
+    if (details.reviewable?.length) this.#showOutcome();
+  }
+
+  async #showOutcome() {
+    const outcome = await call("GET", `${this.#path}/outcome`).catch(() => null);
+    if (!outcome) return;
+    const count = hasReviews(outcome) ? [element("p", {}, reviewCount(outcome))] : [];
+    this.#outcome.replaceChildren(...count, ...outcomeNodes(outcome));
   }
 
   #showChecks() {
     if (this.#labels.open) this.#checks?.update(this.job);
   }
 
-  #openReview() {
-    const { labelled, form } = this.#details;
-    const useExamples = (examples) => {
-      const texts = new Set(examples.map(({ cells }) => JSON.stringify(cells)));
-      const earlier = form.examples.filter(({ cells }) => !texts.has(JSON.stringify(cells)));
-      this.#list.startFrom(this.job, { ...form, examples: [...earlier, ...examples] });
-    };
-    openReview(this.job, labelled, form && useExamples);
+  #reviewed() {
+    this.#showOutcome();
+    this.#list.refresh();
   }
 
   #action(label, run, style) {
@@ -234,7 +248,8 @@ export class JobCard {
 
   async #remove() {
     if (!confirm(`Delete the job on ${this.job.name}, with its answers and corrections?`)) return;
-    await call("DELETE", this.#path).finally(this.#list.refresh);
+    const keepsRows = this.#list.usesRowsOf(this.job, { isDeleted: true });
+    await call("DELETE", `${this.#path}?keep_rows=${keepsRows}`).finally(this.#list.refresh);
   }
 
   /** Fetched and then saved, because a plain link can't carry the key in a header. */

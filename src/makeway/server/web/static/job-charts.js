@@ -4,7 +4,8 @@ import { element } from "./dom.js";
 import { counted, number, percent } from "./format.js";
 
 const MOST_BARS = 20;
-const MOST_IN_MATRIX = 12;
+const MOST_IN_MATRIX = 8;
+const MOST_LISTED = 12;
 
 export const truthsOf = (fields) =>
   Object.fromEntries(
@@ -21,7 +22,7 @@ export function chart(name, field, examples) {
     { class: "chart" },
     element("figcaption", {}, name),
     bars(field),
-    isChecked && [accuracy(field), field.is_list ? labelTable(field) : matrix(field)],
+    isChecked && [accuracy(field), field.is_list ? labelTable(field) : confusionsOf(field)],
     field.baseline === 1 && element("p", { class: "problem" }, oneLabel(field)),
     notes(field, examples).map((note) => element("p", { class: "quiet" }, note)),
   );
@@ -76,17 +77,30 @@ function labelTable({ labels }) {
   const share = (value) => element("td", {}, value == null ? "" : percent(value));
   const rows = Object.entries(labels)
     .sort((a, b) => b[1].support - a[1].support)
-    .slice(0, MOST_IN_MATRIX)
+    .slice(0, MOST_LISTED)
     .map(([label, { precision, recall }]) =>
       element("tr", {}, element("th", { scope: "row" }, label), share(precision), share(recall)),
     );
   return table("Precision and recall", ["Label", "Right when given", "Found"], rows);
 }
 
+const confusionsOf = (field) =>
+  Object.keys(field.labels).length > MOST_IN_MATRIX ? commonestConfusions(field) : matrix(field);
+
+function commonestConfusions({ confusions }) {
+  const rows = confusions.slice(0, MOST_LISTED).map(({ truth, answer, count }) =>
+    element(
+      "tr",
+      {},
+      [truth, answer, number(count)].map((text) => element("td", { dir: "auto" }, text)),
+    ),
+  );
+  const heads = ["True label", "Answer", "Rows"];
+  return rows.length > 0 && table("Commonest confusions", heads, rows, "confusions");
+}
+
 function matrix({ labels, confusions }) {
-  const bySupport = Object.keys(labels).sort((a, b) => labels[b].support - labels[a].support);
-  const names = bySupport.slice(0, MOST_IN_MATRIX);
-  const hasRest = bySupport.length > names.length;
+  const names = Object.keys(labels).sort((a, b) => labels[b].support - labels[a].support);
   const rows = names
     .filter((truth) => labels[truth].support)
     .map((truth) => {
@@ -97,7 +111,6 @@ function matrix({ labels, confusions }) {
       const counts = names.map((name) =>
         name === truth ? Math.round(recall * support) : (wrong.get(name) ?? 0),
       );
-      if (hasRest) counts.push(support - counts.reduce((sum, count) => sum + count));
       const cells = counts.map((count, at) =>
         styled(
           element(
@@ -118,11 +131,11 @@ function matrix({ labels, confusions }) {
         element("td", {}, percent(recall)),
       );
     });
-  const heads = ["True ↓  Answer →", ...names, ...(hasRest ? ["Others"] : []), "Found"];
+  const heads = ["True ↓  Answer →", ...names, "Found"];
   return table("Confusion matrix", heads, rows);
 }
 
-function table(title, heads, rows) {
+function table(title, heads, rows, kind = "matrix") {
   const head = element(
     "tr",
     {},
@@ -130,7 +143,7 @@ function table(title, heads, rows) {
   );
   return element(
     "div",
-    { class: "table matrix", role: "region", "aria-label": title, tabindex: 0 },
+    { class: `table ${kind}`, role: "region", "aria-label": title, tabindex: 0 },
     element("table", {}, element("thead", {}, head), element("tbody", {}, rows)),
   );
 }
@@ -141,18 +154,17 @@ function notes(field, examples) {
   const authors = Object.entries(field.answered_by);
   return [
     checked === 0 && "No answered row has a true label.",
-    Object.keys(labels).length > MOST_IN_MATRIX &&
-      `The table has the ${MOST_IN_MATRIX} commonest true labels.`,
+    field.is_list &&
+      Object.keys(labels).length > MOST_LISTED &&
+      `The table has the ${MOST_LISTED} commonest true labels.`,
     strays.length &&
       `True labels that are no choice count as wrong: ${strays.slice(0, 5).join(", ")}.`,
-    checked &&
-      examples &&
-      `${counted(examples, "row")} among the examples went unchecked.`,
+    checked && examples && `${counted(examples, "row")} among the examples went unchecked.`,
     invented != null &&
       `${counted(invented, "value")} invented where the truth has none, and ${number(missed)} missed.`,
     blanks && `${counted(blanks.null + blanks.unchecked, "blank truth")}. ${blanks.assumed}`,
     authors.some(([author]) => author !== "model") &&
-      `Answered by: ${authors.map(([author, count]) => `${author} ${number(count)}`).join(", ")}.`,
+      `Answered by: ${authors.map(([author, count]) => `${author === "user" ? "examples" : author} ${number(count)}`).join(", ")}.`,
     ...accept.filter((level) => level.rows).map(promise),
     accept[0]?.rows === 0 &&
       !accept[1].rows &&

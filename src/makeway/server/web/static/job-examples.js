@@ -1,33 +1,106 @@
-// The solved rows that a new job shows the model.
+// The solved rows that a new job learns from: those that the form lists, and those of a file.
 
-import { button, byId, element } from "./dom.js";
+import { button, byId, element, setText } from "./dom.js";
+import { counted } from "./format.js";
+import { uploadOne } from "./job-file.js";
 import { load, save } from "./saved.js";
 
 let examples = [];
+let file = null;
 
-export const readExamples = () => examples;
+export const readExamples = () => ({ examples, example_file: file });
 
-export const startExamples = () => fillExamples(load("examples", []));
-
-export function fillExamples(given) {
-  examples = given;
-  save("examples", examples);
-  byId("examples").hidden = !examples.length;
-  byId("example-list").replaceChildren(...examples.map(item));
+/** `form` gives the prompt's `columns()` and the `fields()`, and is told of a `fault(message)`. */
+export function startExamples(form) {
+  fillExamples(load("examples", []), load("exampleFile", null));
+  byId("add-example-file").addEventListener("click", () =>
+    uploadOne((uploaded) => change(examples, uploaded)).catch((error) => form.fault(error.message)),
+  );
+  byId("add-example").addEventListener("click", () => openEditor(form));
+  byId("remove-examples").addEventListener("click", () => change([], null));
 }
 
-function item(example) {
-  const remove = () => {
-    fillExamples(examples.filter((each) => each !== example));
-    byId("example-list").dispatchEvent(new Event("input", { bubbles: true }));
-    byId("add-field").focus();
-  };
-  const text = Object.values(example.cells).join(" · ");
-  return element(
+export function fillExamples(listed, uploaded = null) {
+  [examples, file] = [listed, uploaded];
+  save("examples", examples);
+  save("exampleFile", file);
+  const items = examples.map((example) => {
+    const text = example.text ?? Object.values(example.cells).join(" · ");
+    const remove = () =>
+      change(
+        examples.filter((each) => each !== example),
+        file,
+      );
+    return item(text, Object.values(example.answer).join(" · "), "Remove the example", remove);
+  });
+  const ofFile =
+    file && item(file.name, "file", "Remove the file of examples", () => change(examples, null));
+  byId("example-list").replaceChildren(...(ofFile ? [ofFile] : []), ...items);
+  setText(byId("remove-examples"), `Remove ${counted(examples.length, "example")}`);
+  byId("remove-examples").hidden = examples.length < 2;
+}
+
+/** Takes the examples that come with a field's labels, in place of any that came with labels before. */
+export function replaceThemeExamples(field, pairs) {
+  const own = pairs.map(([text, label]) => ({ text, answer: { [field]: label } }));
+  fillExamples([...own, ...examples.filter((example) => example.text == null)], file);
+}
+
+function change(listed, uploaded) {
+  fillExamples(listed, uploaded);
+  byId("example-list").dispatchEvent(new Event("input", { bubbles: true }));
+  byId("add-example-file").focus();
+}
+
+const item = (text, answer, action, remove) =>
+  element(
     "li",
     {},
     element("span", { dir: "auto", title: text }, text),
-    element("strong", {}, Object.values(example.answer).join(" · ")),
-    button("✕", remove, { class: "plain small", "aria-label": "Remove the example" }),
+    element("strong", {}, answer),
+    button("✕", remove, { class: "plain small", "aria-label": action }),
   );
+
+function openEditor(form) {
+  const editor = byId("example-editor");
+  const [columns, fields] = [form.columns(), form.fields()];
+  if (!columns.length) return form.fault("Put a {column} in the prompt first.");
+  const cells = columns.map((name) => [name, element("input", { dir: "auto" })]);
+  const answers = (fields.length ? fields : [{ name: "output" }]).map(({ name, kind, choices }) => {
+    const labels = kind === "boolean" ? ["true", "false"] : choices;
+    const options = labels?.map((label) => new Option(label, label));
+    return [
+      name.trim(),
+      labels ? element("select", {}, options) : element("input", { dir: "auto" }),
+    ];
+  });
+  const valuesOf = (pairs) => Object.fromEntries(pairs.map(([name, { value }]) => [name, value]));
+  const [[, first]] = cells;
+  const add = () => {
+    if (cells.some(([, { value }]) => value.trim()))
+      change([...examples, { cells: valuesOf(cells), answer: valuesOf(answers) }], file);
+    cells.forEach(([, input]) => (input.value = ""));
+    first.focus();
+  };
+  const close = () => {
+    editor.replaceChildren();
+    byId("add-example").focus();
+  };
+  editor.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.isComposing || event.target.matches("button")) return;
+    event.preventDefault();
+    add();
+  };
+  editor.replaceChildren(
+    ...[...cells, ...answers].map(([name, control]) =>
+      element("label", {}, `Example's ${name}`, control),
+    ),
+    element(
+      "div",
+      { class: "actions wide" },
+      button("Add", add),
+      button("Done", close, { class: "plain" }),
+    ),
+  );
+  first.focus();
 }

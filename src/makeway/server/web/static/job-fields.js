@@ -1,6 +1,6 @@
 // The list of fields that each answer should have.
 
-import { button, byId, columnPicker, element, offerColumns } from "./dom.js";
+import { button, byId, columnPicker, element, offerColumns, setText } from "./dom.js";
 import { load, save } from "./saved.js";
 
 const KINDS = {
@@ -9,15 +9,20 @@ const KINDS = {
   boolean: "Yes or no",
   integer: "Whole number",
   number: "Number",
+  date: "Date",
   list: "List of texts",
 };
 
 const list = byId("fields");
-/** For each row, what reads it. */
-const readers = new WeakMap();
+/** For each row, this has the functions that `read` the row and give the row its `labels`. */
+const rows = new WeakMap();
 let columns = [];
+let longestColumn = "";
+let sources;
 
-export function startFields() {
+/** `ownSources` has `fromFile(index)` and `fromThemes(index, options)`, which find a field's labels. */
+export function startFields(ownSources) {
+  sources = ownSources;
   load("fields", []).forEach(addField);
   list.addEventListener("input", () => save("fields", typed()));
   byId("add-field").addEventListener("click", () => addField({}).querySelector("input").focus());
@@ -26,32 +31,48 @@ export function startFields() {
 export const hasLabels = ({ kind }) => kind === "choice" || kind === "boolean";
 
 export function readFields() {
-  return typed()
-    .filter(({ name, detail }) => name.trim() || detail.trim())
-    .map(({ name, kind, detail, meanings, truth }) => ({
-      name,
-      kind,
-      truth: (hasLabels({ kind }) && truth) || null,
-      ...(kind === "choice" ? { choices: choicesIn(detail), meanings } : { description: detail }),
-    }));
+  return typed().map(({ name, kind, detail, meanings, truth }) => ({
+    name,
+    kind,
+    truth: (hasLabels({ kind }) && truth) || null,
+    ...(kind === "choice" ? { choices: choicesIn(detail), meanings } : { description: detail }),
+  }));
 }
 
 export function fillFields(fields) {
   list.replaceChildren();
   for (const { choices, description, ...field } of fields)
-    addField({ ...field, detail: field.kind === "choice" ? choices.join(", ") : description });
+    addField({ ...field, detail: field.kind === "choice" ? spelt(choices) : description });
   save("fields", typed());
 }
 
-export function offerTruths(names) {
-  columns = names;
-  for (const picker of list.querySelectorAll(".truth select")) offerColumns(picker, columns);
+/** Gives a field these pairs of a label and its description. Returns the field's name. */
+export function fillLabels(index, labels, remark) {
+  return rows.get(list.children[index] ?? addField({})).labels(labels, remark);
 }
 
-const choicesIn = (detail) =>
-  [...new Set(detail.split(",").map((each) => each.trim()))].filter(Boolean);
+/** The column with the `longest` texts is the first guess for finding themes. */
+export function offerFieldColumns(names, longest) {
+  [columns, longestColumn] = [names, longest];
+  for (const picker of list.querySelectorAll(".truth select")) offerColumns(picker, columns);
+  list.querySelectorAll(".sources select").forEach(offerTexts);
+}
 
-const typed = () => [...list.children].map((row) => readers.get(row)());
+function offerTexts(picker) {
+  const chosen = columns.includes(picker.value) ? picker.value : longestColumn;
+  picker.replaceChildren(...columns.map((name) => new Option(`in ${name}`, name)));
+  picker.value = chosen;
+}
+
+/** Choices have commas between them, unless they stand on lines of their own. */
+function choicesIn(detail) {
+  const parts = detail.trim().split(detail.trim().includes("\n") ? "\n" : ",");
+  return [...new Set(parts.map((each) => each.trim()))].filter(Boolean);
+}
+
+const spelt = (choices) => choices.join(choices.some((each) => each.includes(",")) ? "\n" : ", ");
+
+const typed = () => [...list.children].map((row) => rows.get(row).read());
 
 function addField(field) {
   const meanings = new Map(Object.entries(field.meanings ?? {}));
@@ -64,7 +85,7 @@ function addField(field) {
     ([value, label]) => new Option(label, value, false, value === field.kind),
   );
   const kind = element("select", { "aria-label": "Kind", oninput: explain }, options);
-  const detail = element("input", { class: "detail", value: field.detail, oninput: explain });
+  const detail = element("textarea", { class: "detail", rows: 1, oninput: explain }, field.detail);
   const remove = button("✕", removeField, { class: "plain", "aria-label": "Remove the field" });
   const descriptions = element("div", { class: "meanings" });
   const title = element("summary", {}, "Describe the choices");
@@ -76,13 +97,16 @@ function addField(field) {
   );
   const picker = columnPicker(columns, field.truth);
   const truth = element("label", { class: "truth wide" }, "Column with the true labels", picker);
-  const row = element("li", {}, name, kind, detail, remove, describing, truth);
+  const remark = element("p", { class: "quiet wide", role: "status", hidden: true });
+  const finders = labelSources(() => [...list.children].indexOf(row));
+  const row = element("li", {}, name, kind, detail, remove, finders, remark, describing, truth);
 
   function explain() {
     const isChoice = kind.value === "choice";
     const choices = isChoice ? choicesIn(detail.value) : [];
     detail.ariaLabel = isChoice ? "Choices" : "Description";
     detail.placeholder = isChoice ? "Choices, with commas between" : "What it means (optional)";
+    finders.hidden = !isChoice;
     describing.hidden = !choices.length;
     truth.hidden = !hasLabels({ kind: kind.value });
     descriptions.replaceChildren(...choices.map(meaningOf));
@@ -100,14 +124,53 @@ function addField(field) {
     byId("add-field").focus();
   }
 
-  readers.set(row, () => ({
+  function labels(pairs, text) {
+    meanings.clear();
+    pairs.forEach(([label, meaning]) => meanings.set(label, meaning));
+    name.value = name.value.trim() || "label";
+    kind.value = "choice";
+    detail.value = spelt([...meanings.keys()]);
+    setText(remark, text);
+    remark.hidden = false;
+    detail.dispatchEvent(new Event("input", { bubbles: true }));
+    return name.value;
+  }
+
+  const read = () => ({
     name: name.value,
     kind: kind.value,
     detail: detail.value,
     meanings: Object.fromEntries(meanings),
     truth: picker.value,
-  }));
+  });
+  rows.set(row, { read, labels });
   explain();
   list.append(row);
   return row;
+}
+
+function labelSources(indexOfField) {
+  const column = element("select", { "aria-label": "Column to find themes in" });
+  const count = element("input", {
+    type: "number",
+    min: 2,
+    max: 1000,
+    "aria-label": "Number of themes",
+    placeholder: "How many",
+  });
+  const findThemes = () =>
+    count.reportValidity() &&
+    sources.fromThemes(indexOfField(), {
+      column: column.value,
+      count: count.valueAsNumber || null,
+    });
+  offerTexts(column);
+  return element(
+    "div",
+    { class: "actions sources wide" },
+    button("Labels from a file", () => sources.fromFile(indexOfField()), { class: "small" }),
+    button("Find themes", findThemes, { class: "small" }),
+    column,
+    count,
+  );
 }

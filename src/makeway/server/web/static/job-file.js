@@ -8,6 +8,8 @@ import { fillControls, load, save } from "./saved.js";
 
 /** The server's limit, less room for the form around the file. */
 const LARGEST_BYTES = 256 * 2 ** 20 - 4096;
+const JOB_GONE =
+  "The job whose rows the form used has been deleted. Choose a file: your form is kept.";
 const NO_OPTIONS = { encoding: null, separator: null, header_row: null };
 
 const reading = byId("reading");
@@ -31,7 +33,10 @@ export function startFile(jobForm) {
     closeFile();
     byId("drop-zone").focus();
   });
-  byId("sheet").addEventListener("change", ({ target }) => change({ sheet: target.value }));
+  byId("sheet").addEventListener("change", ({ target }) => {
+    fillControls(reading, { header_row: null });
+    change({ sheet: target.value, header_row: null });
+  });
   reading.addEventListener("change", ({ target }) => {
     if (!target.reportValidity()) return;
     const value = target.type === "number" ? target.valueAsNumber : target.value;
@@ -43,6 +48,7 @@ export function startFile(jobForm) {
 
 export function chooseFile(files) {
   if (!files.length) return;
+  byId("new-job").scrollIntoView({ block: "start" });
   const [chosen] = files;
   const tooLarge =
     chosen.size > LARGEST_BYTES &&
@@ -50,6 +56,9 @@ export function chooseFile(files) {
   const problem = files.length > 1 ? "A job has one file. Drop one at a time." : tooLarge;
   if (problem) {
     byId("file-problem").textContent = problem;
+    const clear = () =>
+      byId("file-problem").textContent === problem && byId("file-problem").replaceChildren();
+    byId("new-job").addEventListener("input", clear, { once: true });
     return;
   }
   openSource({ name: chosen.name }, chosen).then(() => file === chosen && form.onChosen());
@@ -62,9 +71,31 @@ export function openSource(chosen, chosenFile = null) {
 }
 
 export function closeFile() {
-  // If this fails, the server removes the upload later by itself.
-  if (source?.upload) call("DELETE", `internal/page/uploads/${source.upload}`).catch(() => {});
+  // A job that was deleted while the form used its rows has stayed as a trial until now.
+  if (source?.isDeleted) call("DELETE", `internal/page/jobs/${source.job}`).catch(() => {});
   setSource(null, null);
+}
+
+/** With `isDeleted`, the form notes that it is the last user of the job's rows. */
+export function usesRowsOf(job, { isDeleted = false } = {}) {
+  if (source?.job !== job.id) return false;
+  if (isDeleted) save("source", Object.assign(source, { isDeleted }));
+  return true;
+}
+
+/** These options change the rows that a job gets from the file. */
+export const readingOptions = () =>
+  ["sheet", ...Object.keys(NO_OPTIONS)].map((name) => source?.[name] ?? null);
+
+/** Lets the user choose a further file, and calls `take` with its `upload` and its `name`. */
+export function uploadOne(take) {
+  const picker = byId("further-file");
+  picker.value = "";
+  picker.click();
+  return new Promise((resolve) => (picker.onchange = resolve)).then(async () => {
+    const [chosen] = picker.files;
+    if (chosen) await take({ upload: await upload(chosen), name: chosen.name });
+  });
 }
 
 /** The columns that the prompt names decide the header too. Resolves once the preview is shown. */
@@ -86,7 +117,7 @@ export async function postWithFile(path, fields) {
     own.upload = await upload(ownFile);
     if (own === source) save("source", source);
   };
-  const post = () => call("POST", path, { ...own, ...fields });
+  const post = () => call("POST", path, { ...own, isDeleted: undefined, ...fields });
   if (!own.upload && !own.job) await send();
   try {
     return await post();
@@ -110,12 +141,13 @@ async function read(own) {
     if (preview === own) show(table);
   } catch (error) {
     if (preview !== own) return;
+    const isJobGone = error.status === 404 && source.job;
     // A server that is away may come back, and still has the upload then.
     if (error.isUnreachable) preview = null;
     else if (error.param === "upload" || error.status === 404 || !(source.upload ?? source.job))
       setSource(null, null);
     byId("file-size").textContent = "";
-    byId("file-problem").textContent = error.message;
+    byId("file-problem").textContent = isJobGone ? JOB_GONE : error.message;
   }
 }
 

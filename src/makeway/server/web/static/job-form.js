@@ -1,13 +1,30 @@
 // What to ask about each row: write it, try it and start it.
 
+import { call } from "./api.js";
 import { button, byId, offerColumns, setText, whileBusy } from "./dom.js";
 import { counted } from "./format.js";
 import { fillCarried, readCarried, startCarried } from "./job-carried.js";
-import { fillExamples, readExamples, startExamples } from "./job-examples.js";
-import { fillFields, hasLabels, offerTruths, readFields, startFields } from "./job-fields.js";
-import { closeFile, openSource, postWithFile, readIfUnread, startFile } from "./job-file.js";
+import { fillExamples, readExamples, replaceThemeExamples, startExamples } from "./job-examples.js";
+import {
+  fillFields,
+  fillLabels,
+  hasLabels,
+  offerFieldColumns,
+  readFields,
+  startFields,
+} from "./job-fields.js";
+import {
+  closeFile,
+  openSource,
+  postWithFile,
+  readIfUnread,
+  readingOptions,
+  startFile,
+  uploadOne,
+} from "./job-file.js";
 import { refreshJobs, revealJob } from "./job-list.js";
-import { forgetTrial, markIfStale, startTrial } from "./job-trial.js";
+import { askAboutRenames, forgetRenames, readRenames } from "./job-renames.js";
+import { forgetTrial, markIfStale, resumeTrial, runTrial, startTrials } from "./job-trial.js";
 import { chooseModel, chosenModel } from "./models.js";
 import { fillControls, load, rememberControls, save } from "./saved.js";
 
@@ -15,6 +32,9 @@ const TYPING_MILLISECONDS = 400;
 
 const form = byId("job-form");
 const {
+  task,
+  column,
+  locale,
   prompt,
   system,
   max_tokens: maxTokens,
@@ -24,26 +44,37 @@ const {
   sample,
 } = form.elements;
 let table = null;
+let columns = [];
+
+const isExtracting = () => task.value === "extract";
+const showFault = (message) => setText(byId("job-problem"), message);
 
 export function startJobForm() {
   rememberControls("job", form);
-  startFields();
-  startExamples();
+  startFields({ fromFile: labelsFromFile, fromThemes: findThemes });
+  startExamples({ columns: columnsInPrompt, fields: readFields, fault: showFault });
+  startTrials((index, found) =>
+    takeLabels(index, found, `Found ${counted(found.labels.length, "theme")}.`),
+  );
   startCarried();
   startFile({
-    prompt: () => prompt.value,
+    prompt: template,
     onPreview,
     onChosen: () => prompt.focus({ preventScroll: true }),
   });
   let typing = null;
   form.addEventListener("input", () => {
     save("unstarted", true);
+    showFault("");
     clearTimeout(typing);
     typing = setTimeout(readIfUnread, TYPING_MILLISECONDS);
     onEdit();
   });
   form.addEventListener("shown", onEdit);
-  byId("model").addEventListener("change", onEdit);
+  byId("model").addEventListener("change", () => {
+    showFault("");
+    onEdit();
+  });
   // A control that is folded away can't show what is wrong with it.
   byId("job-options").addEventListener("invalid", () => (byId("job-options").open = true), true);
   form.addEventListener("submit", (event) => {
@@ -57,7 +88,7 @@ export function startJobForm() {
 export function fillForm(job, settings) {
   const wouldLose = load("unstarted", false) && prompt.value.trim();
   if (wouldLose && !confirm("Replace the job that you are writing?")) return;
-  fillControls(form, settings);
+  fillControls(form, { prompt: "", system: null, max_tokens: null, truncate: null, ...settings });
   fillFields(settings.fields);
   fillExamples(settings.examples);
   fillCarried(settings.carried);
@@ -65,15 +96,30 @@ export function fillForm(job, settings) {
   form.dispatchEvent(new Event("input"));
   save("unstarted", false);
   byId("job-options").open = Boolean(settings.system || settings.truncate || settings.max_tokens);
-  openSource({ job: job.id, name: job.name }).then(() => prompt.focus());
+  openSource({ job: job.id, name: job.name }).then(() =>
+    (isExtracting() ? column : prompt).focus(),
+  );
 }
 
 function onEdit() {
   const order = readOrder();
-  const mayHaveLabels = order.fields.some(hasLabels) || order.carried.schema || order.carried.choices;
-  for (const control of [confidence, votes]) control.closest("label").hidden = !mayHaveLabels;
-  markIfStale(order);
+  for (const part of form.querySelectorAll("[data-task]"))
+    part.hidden = part.dataset.task !== task.value;
+  prompt.required = !isExtracting();
+  const mayHaveLabels =
+    order.fields.some(hasLabels) || order.carried.schema || order.carried.choices;
+  confidence.closest("label").hidden = !mayHaveLabels && !isExtracting();
+  votes.closest("label").hidden ||= !mayHaveLabels;
+  markIfStale(triedAs(order));
 }
+
+/** A trial's answers are current only while the order and the reading of the file stay the same. */
+const triedAs = (order) => ({ ...order, reading: readingOptions() });
+
+const template = () => (isExtracting() ? column.value && `{${column.value}}` : prompt.value);
+
+const columnsInPrompt = () =>
+  columns.filter((name) => prompt.value.toLowerCase().includes(`{${name.toLowerCase()}}`));
 
 const contentOf = (preview) => JSON.stringify([preview?.columns, preview?.rows, preview?.count]);
 
@@ -82,9 +128,11 @@ function onPreview(preview) {
   table = preview;
   form.hidden = !preview;
   setText(byId("start"), preview?.count ? `Start ${counted(preview.count, "row")}` : "Start");
-  if (isSame) return;
+  if (!preview) forgetRenames();
+  if (isSame) return onEdit();
   forgetTrial();
-  const columns = (preview?.columns ?? [])
+  if (preview) resumeTrial();
+  columns = (preview?.columns ?? [])
     .map((name) => name.trim().replace(/\s+/g, " "))
     .filter(Boolean);
   const chips = columns.map((name) =>
@@ -94,7 +142,14 @@ function onPreview(preview) {
   prompt.placeholder = columns.length ? `Is this a complaint? {${columns.at(-1)}}` : "";
   if (!preview?.count) return;
   offerColumns(truncate, columns, (name) => `Shorten ${name}`);
-  offerTruths(columns);
+  const lengthAt = (at) => preview.rows.map((cells) => cells[at]).join("").length;
+  const lengths = preview.columns.map((name, at) => (name.trim() ? lengthAt(at) : -1));
+  const longest = preview.columns[lengths.indexOf(Math.max(...lengths))]
+    .trim()
+    .replace(/\s+/g, " ");
+  const chosen = columns.includes(column.value) ? column.value : longest;
+  column.replaceChildren(...columns.map((name) => new Option(name, name, false, name === chosen)));
+  offerFieldColumns(columns, longest);
 }
 
 function insert(text) {
@@ -104,40 +159,91 @@ function insert(text) {
 }
 
 function readOrder() {
+  const ofTask = isExtracting()
+    ? { column: column.value, locale: locale.value.trim() || null }
+    : {
+        system: system.value.trim() || null,
+        max_tokens: maxTokens.value ? maxTokens.valueAsNumber : null,
+        truncate: truncate.value || null,
+        votes: Number(votes.value),
+      };
   return {
-    prompt: prompt.value,
+    task: task.value,
+    prompt: template(),
     fields: readFields(),
-    examples: readExamples(),
+    ...readExamples(),
     carried: readCarried(),
-    system: system.value.trim() || null,
-    max_tokens: maxTokens.value ? maxTokens.valueAsNumber : null,
-    truncate: truncate.value || null,
+    renames: readRenames(),
     confidence: confidence.checked,
-    votes: Number(votes.value),
     model: chosenModel().name,
+    ...ofTask,
   };
 }
 
-async function submit(isStart) {
-  byId("job-problem").textContent = "";
+async function reporting(action) {
+  showFault("");
   try {
-    const [seen, asked] = [contentOf(table), prompt.value];
-    await readIfUnread();
-    if (!table) return;
-    if (isStart && (contentOf(table) !== seen || prompt.value !== asked))
-      throw new Error(
-        "The prompt changed how the file is read. Check the table, then start again.",
-      );
-    await (isStart ? start() : startTrial(readOrder(), sample.valueAsNumber));
+    await action();
   } catch (error) {
     byId("job-status").textContent = "";
-    byId("job-problem").textContent = error.message;
+    showFault(error.message);
+    byId("job-problem").scrollIntoView({ block: "nearest" });
   }
 }
 
-async function start() {
+function labelsFromFile(index) {
+  const read = async (file) => {
+    const found = await call("POST", "internal/page/labels", file);
+    takeLabels(index, found, found.how);
+  };
+  reporting(() => uploadOne(read));
+}
+
+function findThemes(index, options) {
+  const order = { ...options, prompt: `{${options.column}}`, model: chosenModel().name };
+  const running = () =>
+    runTrial({ field: index }, () => postWithFile("internal/page/themes", order));
+  reporting(running).then(() => byId("job-status").scrollIntoView({ block: "nearest" }));
+}
+
+/** The examples that come with labels answer only that field, so they suit no form with others. */
+function takeLabels(index, { labels, examples }, remark) {
+  const name = fillLabels(index, labels, remark);
+  const canTeach = readFields().length === 1 && !isExtracting();
+  replaceThemeExamples(name, canTeach ? examples : []);
+  onEdit();
+}
+
+function submit(isStart) {
+  return reporting(async () => {
+    const [seen, asked] = [contentOf(table), template()];
+    await readIfUnread();
+    if (!table) return;
+    if (isStart && (contentOf(table) !== seen || template() !== asked))
+      throw new Error(
+        "The prompt changed how the file is read. Check the table, then start again.",
+      );
+    const order = readOrder();
+    if (isStart) return start(order);
+    await runTrial({ order: triedAs(order) }, () =>
+      post({ ...order, sample: sample.valueAsNumber }),
+    );
+  });
+}
+
+/** Resolves to the job, or to null if the user must first say what was renamed. */
+async function post(order) {
+  const reply = await postWithFile("internal/page/jobs", order);
+  if (!reply.questions) return reply;
+  byId("job-status").textContent = "";
+  askAboutRenames(reply.questions);
+  return null;
+}
+
+async function start(order) {
   byId("job-status").textContent = "Checking the file…";
-  const job = await postWithFile("internal/page/jobs", readOrder());
+  const job = await post(order);
+  if (!job) return;
   save("unstarted", false);
   fillCarried({});
   closeFile();

@@ -14,7 +14,8 @@ let latest = 0;
 let askedAt = 0;
 let unanswered = 0;
 
-export const startJobList = ({ startFrom }) => Object.assign(actions, { startFrom });
+/** `ofForm` can `startFrom(job, form)`, and tells whether the form `usesRowsOf(job)`. */
+export const startJobList = (ofForm) => Object.assign(actions, ofForm);
 
 export async function refreshJobs() {
   const own = (latest += 1);

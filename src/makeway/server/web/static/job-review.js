@@ -1,186 +1,114 @@
-// The table in which a person checks a job's labels, the least confident first.
+// The dialog in which a person reviews a job's answers, and has the job learn from that.
 
 import { call } from "./api.js";
-import { button, byId, element, pause, setText } from "./dom.js";
-import { counted, number, percent } from "./format.js";
+import { byId, pause, setText, whileBusy } from "./dom.js";
+import { number } from "./format.js";
+import { outcomeNodes, reviewCount } from "./job-outcome.js";
+import { ReviewList } from "./review-list.js";
+import { allSaved, warn } from "./review-saving.js";
 
-const ROWS_AHEAD = 10;
-const RETRY_MILLISECONDS = 1000;
-const NUMBERED = 9;
+const POLL_MILLISECONDS = 700;
+const ABOUT = {
+  doubtful: "These rows teach the job most. Correct or confirm some, and then relabel.",
+  sample:
+    "Review these rows in their order. They teach nothing, and so show how accurate the job is.",
+  reviewed: "These are the rows that you have reviewed, the latest first.",
+};
 
 const dialog = byId("review");
 const body = byId("review-rows");
 const [fieldPicker, filter] = [byId("review-field"), byId("review-filter")];
-/** For each line, what marks it with a label, or with null takes that back. */
-const markers = new WeakMap();
-/** What is listed. Its identity tells a late answer whether it is still wanted. */
-let listing = null;
-/** One after another, so that the last key counts. */
-let saving = Promise.resolve();
-let unsaved = 0;
-let refusal = "";
-let onExamples;
-let path;
+/** This is the open review. Its identity tells a late reply whether the reply is still wanted. */
+let review = null;
+let list = null;
 
-[fieldPicker, filter].forEach((picker) => picker.addEventListener("change", list));
+[fieldPicker, filter].forEach((picker) => picker.addEventListener("change", showList));
 byId("close-review").addEventListener("click", () => dialog.close());
-byId("review-more").addEventListener("click", more);
-byId("use-examples").addEventListener("click", () =>
-  reporting(async () => {
-    await saving;
-    const { examples } = await call("GET", `${path}/examples`);
-    if (!examples.length) throw new Error("Correct or confirm a row first.");
-    dialog.close();
-    onExamples(examples);
-  }),
-);
-addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-body.addEventListener("keydown", onKey);
-body.addEventListener("focusin", ({ target }) => {
-  if (body.children.length - target.closest("tr").sectionRowIndex <= ROWS_AHEAD) more();
+byId("review-more").addEventListener("click", () => list.more());
+byId("review-undo").addEventListener("click", () => list.undo());
+byId("relabel").addEventListener("click", ({ target }) => whileBusy([target], relabel));
+body.addEventListener("keydown", (event) => list.onKey(event));
+body.addEventListener("focusin", ({ target }) => list.onFocus(target));
+// Safari gives a button no focus when the button is pressed.
+body.addEventListener("click", ({ target }) => list.onFocus(target), true);
+document.addEventListener("selectionchange", () => dialog.open && list.onSelection());
+dialog.addEventListener("close", () => {
+  if (dialog.open) return;
+  allSaved().then(review.onClose);
+  list.close();
+  review = null;
 });
 
-/** `useExamples` is null if the form can't ask what this job asks. */
-export function openReview(job, fields, useExamples) {
-  [path, onExamples] = [`internal/page/jobs/${job.id}`, useExamples];
-  setText(byId("review-title"), `Review ${job.name}`);
-  fieldPicker.replaceChildren(...fields.map((name) => new Option(name, name)));
+export function openReview(job, fields, onClose) {
+  const path = `internal/page/jobs/${job.id}`;
+  const own = (review = { path, fields, isExtracted: job.task === "extract", onClose });
+  Object.assign(own, { isRunning: job.status === "in_progress", isOutdated: true });
+  setText(byId("review-title"), `Review ${job.name.replace(/^.*[\\/]/, "")}`);
+  fieldPicker.replaceChildren(...fields.map((name) => new Option(`by ${name}`, name)));
   fieldPicker.hidden = fields.length < 2;
-  byId("use-examples").hidden = !useExamples;
-  filter.value = "false";
-  setText(byId("review-unsaved"), (refusal = ""));
+  filter.value = "doubtful";
+  warn("");
+  for (const id of ["review-count", "review-outcome", "review-progress"])
+    byId(id).replaceChildren();
   dialog.showModal();
-  list().then(() => body.firstChild?.focus());
+  showList().then(() => list.focusFirst());
+  follow(own);
 }
 
-function list() {
-  listing = { path, field: fieldPicker.value, reviewed: filter.value, after: {}, hasMore: true };
-  body.replaceChildren();
-  return more();
+function showList() {
+  const own = review;
+  const onChange = () => (own.isOutdated = true);
+  list?.close();
+  list = new ReviewList({ ...own, field: fieldPicker.value, listing: filter.value, onChange });
+  setText(byId("review-about"), ABOUT[filter.value]);
+  return list.more();
 }
 
-async function more() {
-  const own = listing;
-  if (own.isLoading || !own.hasMore) return;
-  own.isLoading = true;
-  await reporting(async () => {
-    await saving;
-    const query = new URLSearchParams({ field: own.field, reviewed: own.reviewed, ...own.after });
-    const page = await call("GET", `${own.path}/review?${query}`);
-    if (listing === own) show(own, page);
-  });
-  own.isLoading = false;
-}
-
-function show(own, { inputs, labels, rows, reviewed }) {
-  own.count ??= reviewed;
-  own.labels = labels;
-  own.hasMore = rows.length > 0;
-  if (rows.length) own.after = { rank: rows.at(-1).rank, position: rows.at(-1).position };
-  const heads = ["Row", inputs.join(" · "), "Confidence", "Label"];
-  byId("review-head").replaceChildren(...heads.map((name) => element("th", {}, name)));
-  const keys = labels
-    .slice(0, NUMBERED)
-    .map((label, at) => element("span", {}, element("kbd", {}, `${at + 1}`), label));
-  byId("review-keys").replaceChildren(...keys);
-  body.append(...rows.map((row) => line(own, row)));
-  byId("review-more").hidden = !own.hasMore;
-  showCount(own);
-}
-
-function showCount(own) {
-  const nothing = body.children.length ? "" : " No row is in this list.";
-  setText(byId("review-count"), `You have reviewed ${counted(own.count, "row")}.${nothing}`);
-}
-
-function line(own, row) {
-  const options = own.labels.map((label) => new Option(label, label));
-  const onchange = () => mark(picker.value);
-  const picker = element("select", { "aria-label": "Label", tabindex: -1, onchange }, options);
-  const state = element("span", { class: "state quiet" });
-  const confirm = button("✓", () => mark(picker.value), { "aria-label": "Confirm", tabindex: -1 });
-  const node = element(
-    "tr",
-    { tabindex: 0 },
-    element("td", {}, number(row.position + 1)),
-    element(
-      "td",
-      { class: "text" },
-      row.cells.map((text) => element("div", { dir: "auto" }, text)),
-    ),
-    element("td", {}, row.confidence == null ? "" : percent(row.confidence)),
-    element("td", { class: "label" }, element("div", { class: "actions" }, picker, confirm), state),
-  );
-
-  function showMark(label, isSaved) {
-    picker.value = label ?? row.label;
-    const kind = label == null ? "" : label === row.label ? "confirmed" : "corrected";
-    node.className = isSaved ? kind : "";
-    const words = { confirmed: "Confirmed", corrected: `Corrected from ${row.label}` };
-    setText(state, isSaved ? (words[kind] ?? "") : "Saving…");
-  }
-
-  function mark(label) {
-    showMark(label, false);
-    unsaved += 1;
-    saving = saving.then(async () => {
-      if (await saved(own.path, { field: own.field, position: row.position, label })) {
-        own.count += (label != null) - (row.correction != null);
-        row.correction = label;
-      }
-      unsaved -= 1;
-      showMark(row.correction, true);
-      if (row.correction !== label) setText(state, "Not saved");
-      if (listing === own) showCount(own);
-    });
-  }
-
-  markers.set(node, { mark, picker });
-  showMark(row.correction, true);
-  return node;
-}
-
-/** While the server is away, this label and those after it wait. */
-async function saved(jobPath, correction) {
-  for (;;) {
-    try {
-      await call("POST", `${jobPath}/corrections`, correction);
-      setText(byId("review-unsaved"), refusal);
-      return true;
-    } catch (error) {
-      if (!error.isUnreachable)
-        refusal = `Row ${number(correction.position + 1)} was not saved. ${error.message}`;
-      const waiting =
-        "The server doesn't answer. Keep this tab open: your labels are saved when it is back.";
-      setText(byId("review-unsaved"), error.isUnreachable ? waiting : refusal);
-      if (!error.isUnreachable) return false;
-      await pause(RETRY_MILLISECONDS);
-    }
-  }
-}
-
-function onKey(event) {
-  const { key, target } = event;
-  const node = target.closest("tr");
-  const { mark, picker } = markers.get(node);
-  if (event.ctrlKey || event.metaKey || event.altKey || (target !== node && key !== "Enter"))
-    return;
-  const label =
-    key === "Enter" ? picker.value : /^[1-9]$/.test(key) ? listing.labels[key - 1] : null;
-  if (label != null) mark(label);
-  if (label != null || key === "ArrowDown" || key === "j") (node.nextSibling ?? node).focus();
-  else if (key === "ArrowUp" || key === "k") node.previousSibling?.focus();
-  else if (key === "Backspace" || key === "Delete") mark(null);
-  else if (key === " ") picker.focus();
-  else return;
-  event.preventDefault();
-}
-
-async function reporting(action) {
+async function relabel() {
+  const own = review;
+  warn("");
   try {
-    await action();
-    setText(byId("review-problem"), "");
+    await allSaved();
+    setText(byId("review-progress"), "Relabelling…");
+    await call("POST", `${own.path}/relabel`);
+    Object.assign(own, { isRunning: true, isRelabelling: true, isOutdated: true });
+    if (review === own) await showList();
   } catch (error) {
-    setText(byId("review-problem"), error.message);
+    setText(byId("review-progress"), "");
+    warn(error.message);
   }
+}
+
+async function follow(own) {
+  while (review === own) {
+    try {
+      if (own.isRunning) await showProgress(own);
+      if (own.isOutdated) await showOutcome(own);
+    } catch (error) {
+      own.isOutdated = Boolean(error.isUnreachable);
+    }
+    await pause(POLL_MILLISECONDS);
+  }
+}
+
+async function showProgress(own) {
+  const { status, stage, problem, done, failed, total } = await call("GET", own.path);
+  if (review !== own) return;
+  own.isRunning = status === "in_progress";
+  const progress =
+    problem ?? (stage ? `Now ${stage}…` : `${number(done + failed)} of ${number(total)} rows`);
+  setText(byId("review-progress"), own.isRunning ? progress : "");
+  own.isOutdated ||= !own.isRunning;
+  // Unless the user has gone on reviewing, the list is sorted anew once all rows are relabelled.
+  if (own.isRelabelling && !own.isRunning && !list.isInUse) await showList();
+  else await list.catchUp();
+  own.isRelabelling &&= own.isRunning;
+}
+
+async function showOutcome(own) {
+  own.isOutdated = false;
+  const outcome = await call("GET", `${own.path}/outcome`);
+  if (review !== own) return;
+  setText(byId("review-count"), reviewCount(outcome));
+  byId("review-outcome").replaceChildren(...outcomeNodes(outcome));
 }

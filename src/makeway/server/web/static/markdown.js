@@ -80,6 +80,16 @@ export class MarkdownView {
   }
 }
 
+/** Shows a question as it was typed, and formats its code once the server has found the code. */
+export function questionNode(text) {
+  const node = element("div", { class: "question", dir: "auto", hidden: !text }, text);
+  if (/`|~~~/.test(text))
+    call("POST", "internal/page/markdown", { text, is_question: true })
+      .then(({ nodes }) => node.replaceChildren(...nodes.map(build)))
+      .catch(() => {}); // The question stays plain.
+  return node;
+}
+
 export function codeBlock(pieces, language, { wrapped = false } = {}) {
   const code = element("code", {}, pieces);
   const copy = copyButton(() => code.textContent);

@@ -1,0 +1,89 @@
+"""Say where a review stands: who gave the answers, what relabelling changed, and the accuracy."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from makeway.jobs.checks.tally import wilson
+from makeway.jobs.review.relabelling import reviewed_rows
+from makeway.jobs.review.reviewing import Review
+from makeway.jobs.rows import Correction, has_answer
+from makeway.protocol import Json
+
+
+@dataclass
+class _Count:
+    """This counts a job's own answers, before any correction, for each field."""
+
+    authors: dict[str, Counter[str]] = field(default_factory=dict)
+    changed: dict[str, set[int]] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def author_of(result: Json, name: str) -> str:
+    """A row that the job calls the user's is one of the examples, and not a correction."""
+    author: str = result.get("by", {}).get(name, "model")
+    return "example" if author == "user" else author
+
+
+def outcome_of(review: Review) -> Json:
+    job, names, corrections = review.job, review.task.form.names, review.corrections.all()
+    rows = reviewed_rows(names, review.corrections.own())
+    outcome: Json = {name: len(positions) for name, positions in rows._asdict().items()}
+    outcome |= {"lessons": job.notes.get("lessons"), "fields": {}}
+    if job.status == "in_progress" or not (corrections or "lessons" in job.notes):
+        return outcome
+    count = _counted(review)
+    for name in names:
+        own, authors = corrections.get(name, {}), count.authors[name].copy()
+        for _, _, result in map(review.answers.at, own):
+            authors[author_of(result, name)] -= has_answer(result)
+        outcome["fields"][name] = {
+            "authors": +(authors + Counter(user=len(own))),
+            "changed": len(count.changed[name] - own.keys()),
+            "sample": _accuracy(review, name, {at: c for at, c in own.items() if c.in_sample}),
+        }
+    return outcome
+
+
+def _accuracy(review: Review, name: str, sample: dict[int, Correction]) -> Json | None:
+    now = [row for row in review.rows_at(sample) if has_answer(row[2])]
+    before = review.finished(review.answers.earlier_at(position for position, *_ in now))
+    right, right_before = (
+        sum(review.task.form.values(result)[name] == sample[at].value for at, _, result in rows)
+        for rows in (now, before)
+    )
+    if not now:
+        return None
+    estimate = {"checked": len(now), "right": right, "interval": wilson(right, len(now))}
+    return estimate | {"right_before": right_before if len(before) == len(now) else None}
+
+
+@lru_cache(8)
+def _count_for(store: Path, job: str, run: int, done: int) -> _Count:
+    return _Count()
+
+
+def _counted(review: Review) -> _Count:
+    """Read all answers once for each run of the job."""
+    job, task = review.job, review.task
+    count = _count_for(review.store.database.path, job.id, job.run, job.done)
+    with count.lock:
+        if count.authors:
+            return count
+        authors = {name: Counter[str]() for name in task.form.names}
+        changed = {name: set[int]() for name in task.form.names}
+        earlier = iter(task.finished(review.answers.earlier()))
+        before = next(earlier, None)
+        for position, _, result in task.finished(review.answers):
+            while before and before[0] < position:
+                before = next(earlier, None)
+            was = task.form.values(before[2]) if before and before[0] == position else {}
+            for name, value in task.form.values(result).items() if has_answer(result) else ():
+                authors[name][author_of(result, name)] += 1
+                if was.get(name, value) != value:
+                    changed[name].add(position)
+        count.authors, count.changed = authors, changed
+    return count

@@ -1,0 +1,116 @@
+"""Make examples of a job's reviewed rows, and have the same job answer its other rows again.
+
+The examples that come from corrections are called lessons. They follow the job's other examples,
+and are made anew each time, so a correction that was taken back teaches nothing any more.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from makeway.errors import RequestError
+from makeway.jobs.answer_form import wants_embedder
+from makeway.jobs.inputs.examples import answer_text
+from makeway.jobs.options import MOST_EXAMPLES, MOST_SHOWN, ChatOptions, Example, summary_of
+from makeway.jobs.review.reviewing import Review
+from makeway.jobs.rows import Correction, CorrectionsByField
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.relabelling import restart_with
+from makeway.jobs.submit import FindEmbedder
+from makeway.jobs.tasks.choose import task_for
+from makeway.jobs.tasks.generate import GenerateTask
+from makeway.jobs.tasks.shown_examples import fitting
+from makeway.jobs.wording import todays_wording
+from makeway.models.weights import exact_model
+
+
+class ReviewedRows(NamedTuple):
+    """These are the positions of the rows with a correction, by what each row is good for."""
+
+    whole: list[int]
+    partial: list[int]
+    sampled: list[int]
+
+
+def reviewed_rows(names: list[str], corrections: CorrectionsByField) -> ReviewedRows:
+    rows = ReviewedRows([], [], [])
+    for position in sorted({at for own in corrections.values() for at in own}):
+        own = [
+            corrections[name][position] for name in names if position in corrections.get(name, {})
+        ]
+        if any(correction.in_sample for correction in own):
+            rows.sampled.append(position)
+        else:
+            (rows.whole if len(own) == len(names) else rows.partial).append(position)
+    return rows
+
+
+def relabel(review: Review, ctx: int, find_embedder: FindEmbedder) -> Job:
+    job, task = review.job, review.task
+    if isinstance(task, GenerateTask) and task.needs_vision:
+        raise RequestError("A job can't learn from images. Your corrections are in its download.")
+    if job.origin == "command" and job.status == "in_progress":
+        raise RequestError("The command is still running this job. Relabel once it has ended.")
+    given = review.store.examples(job)[: task.options.example_count - job.lesson_count]
+    lessons = _lessons(review)
+    options = _with_examples(task.options, [*given, *lessons.values()])
+    if options.kind == "batch" and not wants_embedder(options, job.layout):
+        lessons = _fitting_every_prompt(given, lessons, ctx)
+        options = _with_examples(options, [*given, *lessons.values()])
+    if options.example_count > MOST_EXAMPLES:
+        raise RequestError(f"A job learns from up to {MOST_EXAMPLES:,} examples and corrections.")
+    taught = replace(
+        job,
+        options=options,
+        wording=todays_wording(options, job.layout),
+        notes=job.notes | {"lessons": len(lessons)},
+    )
+    wants_one = job.embedder is None and wants_embedder(options, job.layout)
+    if wants_one and (embedder := find_embedder(getattr(options, "embedder", None))):
+        fingerprint = exact_model(embedder).fingerprint
+        taught = replace(taught, embedder=fingerprint, embedder_name=embedder.name)
+    elif list(options.examples or ()) == list(task.options.examples or ()):
+        raise RequestError(
+            "There is nothing new to learn. Review whole rows outside the random sample."
+        )
+    task_for(options, job.layout).check()
+    return restart_with(review.store, taught, [*given, *lessons.values()], list(lessons))
+
+
+def _with_examples(options: ChatOptions, examples: list[Example]) -> ChatOptions:
+    return replace(options, examples=summary_of(examples))
+
+
+def _lessons(review: Review) -> dict[int, Example]:
+    """Return an example for each reviewed row by its position, in the order of their review."""
+    task, corrections = review.task, review.corrections.own()
+    whole, lessons = set(reviewed_rows(task.form.names, corrections).whole), {}
+    for position in corrections.get(task.form.names[0], {}):
+        if position in whole:
+            asked = task.asked(review.answers.row(position).content)
+            own = {name: corrections[name][position] for name in task.form.names}
+            with suppress(RequestError):  # No model could write this answer, so it can't teach.
+                lessons[position] = asked, _answer(review, asked, own)
+    return lessons
+
+
+def _answer(review: Review, asked: str, corrections: dict[str, Correction]) -> str:
+    values = {name: correction.value for name, correction in corrections.items()}
+    if review.job.options.kind != "extract":
+        return answer_text(review.task.form, values)
+
+    from makeway.extraction.examples import answer_for  # These are slow to import.
+    from makeway.extraction.fields import fields_of
+
+    quotes = {name: (own.place or {}).get("quote") for name, own in corrections.items()}
+    return answer_for(fields_of(review.task.form.schema), asked, values, quotes)
+
+
+def _fitting_every_prompt(
+    given: list[Example], lessons: dict[int, Example], ctx: int
+) -> dict[int, Example]:
+    """Where every row is shown all examples, keep the latest lessons that leave the row room."""
+    examples, positions = [*given, *lessons.values()], list(lessons)
+    wanted = [*range(len(given)), *reversed(range(len(given), len(examples)))]
+    kept = sorted(at - len(given) for at in fitting(examples, wanted, MOST_SHOWN, ctx))
+    return {positions[at]: lessons[positions[at]] for at in kept if at >= 0}

@@ -1,0 +1,141 @@
+"""List a job's rows for review, and turn what the user types into corrections."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+from makeway.errors import RequestError
+from makeway.jobs.inputs.examples import typed_value
+from makeway.jobs.options import ChatOptions
+from makeway.jobs.rows import Answered, Correction, has_answer
+from makeway.jobs.store.answers import Answers
+from makeway.jobs.store.corrections import Corrections
+from makeway.jobs.store.job import Job
+from makeway.jobs.store.jobs import JobStore
+from makeway.jobs.tasks.base import ChatTask
+from makeway.jobs.tasks.choose import table_task_of
+from makeway.protocol import Json
+from makeway.tables.cells import Cell, as_text, label_text
+
+Listing = Literal["doubtful", "sample", "reviewed"]
+_ROWS_THAT_SETTLE_DATES = 200
+_CONTAINERS: dict[str, type] = {"list": list, "object": dict}
+
+
+def can_be_reviewed(job: Job) -> bool:
+    return isinstance(job.options, ChatOptions) and job.options.prompt is not None
+
+
+class Review:
+    def __init__(self, store: JobStore, job: Job) -> None:
+        if not (isinstance(task := table_task_of(job), ChatTask) and can_be_reviewed(job)):
+            raise RequestError(
+                "Only the answers to a prompt, or extracted values, can be reviewed."
+            )
+        self.store, self.job = store, job
+        self.task: ChatTask[ChatOptions] = task
+        self.answers, self.corrections = Answers(store, job), Corrections(store, job)
+
+    def next_positions(
+        self, listing: Listing, field: str, shown: set[int], count: int
+    ) -> list[int]:
+        """Return the next rows of a list, apart from the rows that are `shown` already."""
+        self.check_field(field)
+        if listing == "reviewed":
+            newest_first = reversed(self.corrections.own().get(field, {}))
+            return list(islice((at for at in newest_first if at not in shown), count))
+        corrections = self.corrections.all()
+        left_out = shown | corrections.get(field, {}).keys()
+        if listing == "sample":
+            return self.corrections.at_random(left_out, count)
+        begun = {at for own in corrections.values() for at in own if not own[at].in_sample}
+        key = self.task.form.labelled.get(field, field)
+        return self.corrections.least_confident(key, left_out, begun, count)
+
+    def rows_at(self, positions: Iterable[int]) -> list[Answered]:
+        """Return these rows with their results as a download would have them."""
+        return self.finished([self.answers.at(at) for at in positions])
+
+    def finished(self, rows: list[Answered]) -> list[Answered]:
+        """Convert these rows' numbers and dates by the conventions of the table's first rows."""
+        others = self._first_rows if self.task.form.schema else []
+        return list(islice(self.task.finished([*rows, *others]), len(rows)))
+
+    @cached_property
+    def _first_rows(self) -> list[Answered]:
+        return self.answers.page(-1)[:_ROWS_THAT_SETTLE_DATES]
+
+    def labels(self, field: str) -> dict[str, Cell]:
+        """Return the labels that a field can have, by their text."""
+        return {label_text(label): label for label in self.task.form.labels_of(field)}
+
+    def text_of(self, field: str, value: Cell) -> str:
+        return label_text(value) if field in self.task.form.labelled else as_text(value)
+
+    def correction_for(self, field: str, position: int, text: str, start: int | None) -> Correction:
+        """In an extraction, `start` says where in the row's text the user selected `text`."""
+        self.check_field(field)
+        ((_, cells, result),) = self.rows_at([position])
+        known = [self.corrections.own().get(field, {}).get(position)]
+        known += [self.task.as_correction(result, field)] if has_answer(result) else []
+        for unchanged in filter(None, known if start is None else ()):
+            if self.text_of(field, unchanged.value) == text:
+                return unchanged
+        if labels := self.labels(field):
+            if text not in labels:
+                raise RequestError(f"{text!r} is none of the labels of {field!r}.")
+            return Correction(labels[text])
+        if self.job.options.kind == "extract":
+            return self._quoted(field, (position, cells, result), text, start)
+        return Correction(self._written(field, result, text))
+
+    def check_field(self, field: str) -> None:
+        if field not in self.task.form.names:
+            raise RequestError(f"This job has no field {field!r}.")
+
+    def _written(self, field: str, result: Json, text: str) -> Cell:
+        from makeway.structure.schema import compiled  # Slow to import.
+
+        if not (form := self.task.form).schema:
+            return text
+        if not has_answer(result):
+            raise RequestError("This row has no answer yet.")
+        value: Cell = typed_value(text, form, field)
+        answer = form.result_of(form.given(result) | {field: value})["data"]
+        if fault := compiled(form.schema).fault(json.dumps(answer)):
+            raise RequestError(f"That doesn't fit the schema: {fault}.")
+        return value
+
+    def _quoted(self, field: str, row: Answered, text: str, start: int | None) -> Correction:
+        """A value that the row's text doesn't have is kept too, but has no quote."""
+        from makeway.jobs.tasks.extracting.task import ExtractTask  # Slow to import.
+
+        task = self.task
+        assert isinstance(task, ExtractTask)
+        (position, cells, _), quote = row, text.strip()
+        if (kind := next(each.kind for each in task.fields if each.name == field)) in _CONTAINERS:
+            return Correction(_container(kind, quote))
+        if not quote:
+            return Correction(None)
+        whole = task.asked(cells)
+        at = whole.find(quote, start or 0)
+        if at < 0:
+            cells = [quote if i == task.used_columns[0] else cell for i, cell in enumerate(cells)]
+        found = task.result_quoting(field, max(at, 0), max(at, 0) + len(quote))
+        ((_, _, result),) = self.finished([(position, cells, found)])
+        if (correction := task.as_correction(result, field)).value is None:
+            raise RequestError(" ".join(task.notes_on(result, field)))
+        return correction if at >= 0 else Correction(correction.value)
+
+
+def _container(kind: str, text: str) -> Cell:
+    with suppress(ValueError, RecursionError):
+        value: Cell = json.loads(text or ("[]" if kind == "list" else "{}"))
+        json.dumps(value, allow_nan=False)
+        if isinstance(value, _CONTAINERS[kind]):
+            return value
+    example = '["a", "b"]' if kind == "list" else '{"name": "a"}'
+    raise RequestError(f"Write the {kind} in JSON, as in {example}.")
