@@ -41,13 +41,13 @@ function bars({ counts, answered_by: authors }) {
   const rest = all.slice(MOST_BARS).reduce((sum, [, count]) => sum + count, 0);
   const shown = all.slice(0, MOST_BARS);
   if (all.length > MOST_BARS) shown.push([`${all.length - MOST_BARS} more labels`, rest]);
-  const most = Math.max(1, all[0]?.[1] ?? 0, rest);
+  const most = Math.max(1, all[0]?.[1] ?? 0);
   const rows = shown.map(([label, count]) =>
     element(
       "li",
       {},
       element("span", { dir: "auto", title: label }, label),
-      styled(element("span", { class: "bar" }), { share: count / most }),
+      styled(element("span", { class: "bar" }), { share: Math.min(1, count / most) }),
       element("span", { class: "quiet" }, `${number(count)} · ${percent(count / (total || 1))}`),
     ),
   );

@@ -156,7 +156,7 @@ function labelSources(indexOfField) {
     min: 2,
     max: 1000,
     "aria-label": "Number of themes",
-    placeholder: "How many",
+    placeholder: "Count",
   });
   const findThemes = () =>
     count.reportValidity() &&
