@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from makeway.api.comparing import compare
     from makeway.api.evaluation import evaluate
     from makeway.api.options import ToolCall
-    from makeway.api.remote import connect
+    from makeway.api.remote import connect, connect_async
     from makeway.api.reranking import Ranked
     from makeway.api.results import Result
     from makeway.api.sql import register
@@ -46,6 +46,7 @@ __all__ = [
     "batch",
     "compare",
     "connect",
+    "connect_async",
     "embed",
     "evaluate",
     "extract",
@@ -65,7 +66,7 @@ _MODULES = {
     "Comparison": "jobs.checks.runs",
     "compare": "api.comparing",
     "register": "api.sql",
-    "connect": "api.remote",
+    **dict.fromkeys(["connect", "connect_async"], "api.remote"),
     "evaluate": "api.evaluation",
 }
 

@@ -164,7 +164,7 @@ def test_mistakes_get_a_line_and_an_exit_status(tiny_model, tmp_path):
 def test_each_setting_is_a_flag_and_a_variable(tmp_path, monkeypatch):
     served = []
     monkeypatch.setattr("makeway.server.run.serve", lambda _, engine, __: served.append(engine))
-    monkeypatch.setattr("makeway.cli.log.start_log", lambda _: None)
+    monkeypatch.setattr("makeway.cli.log.start_log", lambda *_, **__: None)
     local = {"ctx": 64, "kv_tokens": 128, "max_seqs": 3, "threads": 5, "gpu_layers": -1}
     local |= {"no_mmap": True, "kernels": "off", "chat_template": tmp_path, "batch_wait": 2.5}
     local |= {"kv_type": "q8_0", "cpu_moe": True, "cache_dir": tmp_path, "cache_size": "1GB"}

@@ -87,7 +87,7 @@ def test_every_model_is_listed_and_loads_by_its_name(tmp_path, home, tiny_model)
         assert "Unloaded mine" in makeway("unload", "mine").stderr
         assert "Loaded one-Q8_0" in makeway("load", "one-Q8_0").stderr
         assert loaded() == ["own", "org/pulled", "terse:latest", "one-Q8_0"]
-        assert "context" in makeway("ps").stdout and "no model 'x'" in makeway("unload", "x").stderr
+        assert "CONTEXT" in makeway("ps").stdout and "no model 'x'" in makeway("unload", "x").stderr
         assert "terse:latest" in makeway("show", "terse").stdout
         assert makeway("load", "mine").returncode == 0
         assert makeway("rm", "mine").returncode == 0 and (tmp_path / "m.gguf").exists()

@@ -1,6 +1,8 @@
 """Ollama's clients, editors, reranking and continued messages, with real models."""
 
+import asyncio
 import json
+import shutil
 import socket
 
 import anthropic
@@ -13,13 +15,18 @@ import pytest
 from langchain_ollama import ChatOllama, OllamaEmbeddings
 
 import makeway
+from makeway.machine import Gpu
+from makeway.models.model_file import ModelFile
 from makeway.models.starter import STARTER
 from makeway.protocol.image import NO_IMAGE
+from makeway.protocol.settings import EngineSettings
 from makeway.server.http import history
+from makeway.server.ollama.chat import OllamaChat
 from tests.conftest import RERANKER, converted
 from tests.support.processes import eventually, serving
 from tests.support.wire import user
 
+MAC = Gpu("Apple M2", 10 * 2**30, 10 * 2**30, shares_memory=True, displaces_programs=True)
 GREEDY = {"temperature": 0, "num_predict": 60}
 WEATHER = user("What is the weather in Lisbon?")
 BEGUN = [*user("Count from one to five."), {"role": "assistant", "content": "One, two,"}]
@@ -101,6 +108,97 @@ def test_ollama_embeds_lists_and_shows(llama, client):
     )
     assert shown.modelinfo[f"{first.details.family}.context_length"] == 8192
     assert llama.show("mini").capabilities == ["embedding"]
+    assert ".Suffix" in shown.template and ".Suffix" not in llama.show("tiny").template
+
+
+def test_what_ollamas_command_and_continue_send(llama, http):
+    shown = http.post("/api/show", json={"model": "", "name": "mini"}).json()
+    assert shown["capabilities"] == ["embedding"]
+    assert http.post("/api/show", json={"model": ""}).status_code == 400
+    assert llama.pull("tiny").status == "success"
+    assert [part.status for part in llama.pull("tiny:latest", stream=True)] == ["success"]
+    assert http.get("/").text.endswith("Ollama is running") and http.head("/").status_code == 200
+    cat, empty = llama.embed("mini", ["A cat.", ""]).embeddings
+    assert cat == llama.embed("mini", "A cat.").embeddings[0] != empty
+    assert np.linalg.norm(empty) == pytest.approx(1, abs=1e-3)
+    answer = {"role": "assistant", "content": "Sunny."}
+    apart = [*WEATHER, {"role": "thinking", "content": "Hm."}, answer, *user("Sure?")]
+    within = [*WEATHER, answer | {"thinking": "Hm."}, *user("Sure?")]
+    chats = [OllamaChat(messages=turns).request("interactive").prompt for turns in (apart, within)]
+    assert chats[0] == chats[1] and llama.chat("tiny", apart, options=GREEDY).eval_count
+
+
+@pytest.mark.parametrize(("layers", "is_whole"), [(None, True), (1, False)])
+def test_a_macs_gpu_has_its_share_of_the_size(tiny_model, layers, is_whole):
+    file = ModelFile("tiny", tiny_model, EngineSettings(gpu_layers=layers))
+    info = file.info(file.fit(8 * 2**30, MAC))
+    assert info.gpu_bytes > 0 and (info.cpu_bytes == 0) == is_whole
+
+
+def test_anthropics_documents_of_text_are_read(server):
+    def answer(source):
+        document = {"type": "document", "title": "Pets", "source": source}
+        question = {"type": "text", "text": "What is the dog called?"}
+        messages = [{"role": "user", "content": [document, question]}]
+        client = anthropic.Anthropic(base_url=server.url, api_key="none")
+        options = {"max_tokens": 30, "extra_body": {"temperature": 0}}
+        return client.messages.create(model="granite", messages=messages, **options).content[0].text
+
+    text = "The dog is called Biscuit."
+    assert "Biscuit" in answer({"type": "text", "media_type": "text/plain", "data": text})
+    assert "Biscuit" in answer({"type": "content", "content": [{"type": "text", "text": text}]})
+    with pytest.raises(anthropic.BadRequestError, match="must be plain text"):
+        answer({"type": "base64", "media_type": "application/pdf", "data": "AA=="})
+
+
+def test_each_of_llama_servers_routes_works_or_says_what_to_use(http):
+    asked = {"query": "How many people live in Berlin?", "documents": DOCUMENTS}
+    results = http.post("/v1/rerank", json=asked).json()["results"]
+    for path in ("/rerank", "/reranking", "/v1/reranking"):
+        assert http.post(path, json=asked).json()["results"] == results
+    tei = {"query": asked["query"], "texts": DOCUMENTS, "return_text": True}
+    best = {"index": 2, "score": results[0]["relevance_score"], "text": DOCUMENTS[2]}
+    assert http.post("/rerank", json=tei).json()[0] == best
+    for path, advice in {
+        "/completion": "/v1/completions",
+        "/props": "/v1/models",
+        "/slots/0": "--cache-dir",
+    }.items():
+        reply = http.post(path, json={})
+        assert reply.status_code == 404 and advice in reply.json()["error"]["message"]
+
+
+def test_a_service_awaits_the_running_server_with_settings_for_each_prompt(server):
+    async def main():
+        async with makeway.connect_async("tiny", server=server.url) as model:
+            prompts = ["a", {"prompt": "b", "max_tokens": 2}, {"prompt": "c", "n_predict": 1}, {}]
+            results = await model.generate_batch(prompts, max_tokens=5, ignore_eos=True)
+            vectors, ranked = await asyncio.gather(model.embed("A cat."), model.rerank("a", ["b"]))
+        awaited = await makeway.connect_async(server=server.url)
+        pieces = [piece async for piece in awaited.stream("Say hello.", max_tokens=3)]
+        await awaited.close()
+        return results, vectors, ranked, pieces
+
+    results, vectors, ranked, pieces = asyncio.run(main())
+    assert [each.metrics.tokens for each in results[:2]] == [5, 2]
+    assert "Did you mean max_tokens?" in str(results[2].error) and "prompt" in str(results[3].error)
+    assert vectors.shape == (1, 384) and len(ranked) == 1 and pieces
+    with pytest.raises(makeway.RequestError, match=r"n_ctx: .* Did you mean ctx\?"):
+        makeway.Engine(n_ctx=512)
+
+
+@pytest.mark.parametrize("strict", [[], ["--strict-names"]])
+def test_the_machines_only_embedder_stands_in(home, tmp_path, tiny_model, embedding_model, strict):
+    def status(**model):
+        body = {"input": "A cat.", **model}
+        return httpx2.post(f"{server.url}/v1/embeddings", json=body, timeout=60).status_code
+
+    shutil.copy(embedding_model, tmp_path / "only.gguf")
+    with serving(home, tiny_model, "--models-dir", tmp_path, *strict) as server:
+        assert {status(), status(model="text-embedding-ada-002")} == {404 if strict else 200}
+        assert status(model="nomic-embed-text") == 404
+        shutil.copy(embedding_model, tmp_path / "second.gguf")
+        assert (status(), status(model="only")) == (404, 200)
 
 
 def test_keep_alive(llama, server):

@@ -15,6 +15,7 @@ from makeway.api.embedding import Embedding, EmbedOptions, Matrix
 from makeway.api.keywords import Settings
 from makeway.api.options import (
     RETRY_SECONDS,
+    BatchItem,
     CallOptions,
     ModelArgument,
     Options,
@@ -28,7 +29,7 @@ from makeway.api.options import (
 from makeway.api.reranking import Ranked, RerankOptions, ranked
 from makeway.api.results import Collector, OnResult, OnText, Result, StreamState
 from makeway.errors import ClosedError, OverloadedError, RequestError
-from makeway.protocol.backend import Backend, ModelInfo
+from makeway.protocol.backend import Backend, ModelInfo, ModelKind
 from makeway.protocol.events import Done
 from makeway.protocol.exchange import Exchange
 from makeway.protocol.request import Request
@@ -58,23 +59,20 @@ class AsyncEngine:
 
     async def generate_batch(
         self,
-        prompts: Iterable[Prompt],
+        prompts: Iterable[BatchItem],
         *,
         on_text: OnText | None = None,
         on_result: OnResult | None = None,
         **options: Unpack[Options],
     ) -> list[Result]:
         """One result for each prompt, in order. Callbacks run on the event loop."""
-        call = CallOptions.of(options, "batch")
-        await asyncio.to_thread(check_constraint, call.form)
-        collector = Collector(call, on_text, on_result)
+        collector = Collector(options, on_text, on_result)
+        await asyncio.to_thread(check_constraint, collector.call.form)
         exchange = await self._exchange()
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    await _submit_patiently(
-                        exchange, index, call.request(prompt, streamed=bool(on_text))
-                    )
+                    await _submit_patiently(exchange, index, collector.request(index, prompt))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
                 while len(exchange) >= batch_window(exchange.backend.info) or exchange.ready:
@@ -87,17 +85,17 @@ class AsyncEngine:
 
     async def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
         """A unit vector for each text, in order."""
-        return await self._computed(partial(Embedding, texts, options))
+        return await self._computed(partial(Embedding, texts, options), "embedding")
 
     async def rerank(
         self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
     ) -> list[Ranked]:
         """Each document's index and score, best first."""
         prepare = partial(Embedding, documents, {**options, "query": query}, ranks=True)
-        return ranked(await self._computed(prepare), options.get("top_n"))
+        return ranked(await self._computed(prepare, "reranking"), options.get("top_n"))
 
-    async def _computed(self, prepare: Callable[[ModelInfo], Embedding]) -> Matrix:
-        exchange = await self._exchange()
+    async def _computed(self, prepare: Callable[[ModelInfo], Embedding], kind: ModelKind) -> Matrix:
+        exchange = await self._exchange_for(kind)
         embedding = await asyncio.to_thread(prepare, exchange.backend.info)
         try:
             for index, request in enumerate(embedding.requests):
@@ -127,12 +125,19 @@ class AsyncEngine:
     async def _exchange(self) -> Exchange:
         return Exchange(self._backend or await asyncio.to_thread(self._load))
 
+    async def _exchange_for(self, kind: ModelKind) -> Exchange:
+        return await self._exchange()
+
+    def _open(self) -> tuple[Backend, Callable[[], object]]:
+        """Return the back end, and the function that closes the back end."""
+        return open_model(self, self._model, self._settings)
+
     def _load(self) -> Backend:
         with self._loading:
             if self._closed:
                 raise ClosedError()
             if self._backend is None:
-                self._backend, self._close = open_model(self, self._model, self._settings)
+                self._backend, self._close = self._open()
             return self._backend
 
     def _unload(self) -> None:

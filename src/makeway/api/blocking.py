@@ -14,6 +14,7 @@ from makeway.api.embedding import Embedding, EmbedOptions, Matrix
 from makeway.api.keywords import Settings
 from makeway.api.options import (
     RETRY_SECONDS,
+    BatchItem,
     CallOptions,
     ModelArgument,
     Options,
@@ -52,21 +53,20 @@ class Engine:
 
     def generate_batch(
         self,
-        prompts: Iterable[Prompt],
+        prompts: Iterable[BatchItem],
         *,
         on_text: OnText | None = None,
         on_result: OnResult | None = None,
         **options: Unpack[Options],
     ) -> list[Result]:
         """One result for each prompt, in order. Callbacks run on the calling thread."""
-        call = CallOptions.of(options, "batch")
-        check_constraint(call.form)
-        collector = Collector(call, on_text, on_result)
+        collector = Collector(options, on_text, on_result)
+        check_constraint(collector.call.form)
         exchange = _BlockingExchange(self._backend)
         try:
             for index, prompt in enumerate(check_many(prompts)):
                 try:
-                    exchange.submit_patiently(index, call.request(prompt, streamed=bool(on_text)))
+                    exchange.submit_patiently(index, collector.request(index, prompt))
                 except RequestError as error:
                     collector.add(index, Done("error", error=error))
                 while len(exchange.open) >= batch_window(self._backend.info) or exchange.ready:

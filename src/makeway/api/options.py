@@ -32,6 +32,8 @@ RETRY_SECONDS = 0.05
 
 ModelArgument = str | os.PathLike[str] | None
 Prompt = str | Sequence[Mapping[str, Any]]
+BatchItem = Prompt | Mapping[str, Any]
+"""A mapping has a `prompt`, and options that hold for this prompt alone."""
 
 
 class Options(TypedDict, total=False):
@@ -214,7 +216,7 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def check_many(prompts: Iterable[Prompt]) -> Iterable[Prompt]:
+def check_many(prompts: Iterable[BatchItem]) -> Iterable[BatchItem]:
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
         kind = type(prompts).__name__
         raise RequestError(f"generate_batch takes many prompts, not one {kind}.", "prompts")

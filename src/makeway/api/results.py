@@ -3,16 +3,17 @@
 In a batch, a prompt that fails gets a result with its error, and the others go on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
-from makeway.api.options import CallOptions, ToolCall
-from makeway.errors import MakewayError, ModelError
+from makeway.api.options import BatchItem, CallOptions, Options, Prompt, ToolCall
+from makeway.errors import MakewayError, ModelError, RequestError
 from makeway.protocol.answer import Answer
 from makeway.protocol.constraint import parse_answer
 from makeway.protocol.events import Done, Event, FinishReason, Logprob, Metrics, Text
+from makeway.protocol.request import Request
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,13 @@ class StreamState:
 
 
 class Collector:
-    """Gathers a batch's events into results, in the order of the inputs."""
+    """Makes a batch's requests, and gathers their events into results in the inputs' order."""
 
     def __init__(
-        self, call: CallOptions, on_text: OnText | None, on_result: OnResult | None
+        self, options: Options, on_text: OnText | None, on_result: OnResult | None
     ) -> None:
-        self._call = call
+        self._options, self.call = options, CallOptions.of(options, "batch")
+        self._own_calls: dict[int, CallOptions] = {}
         self._on_text = on_text
         self._on_result = on_result
         self._answers: dict[int, Answer] = {}
@@ -97,10 +99,23 @@ class Collector:
     def results(self) -> list[Result]:
         return [self._results[index] for index in range(len(self._results))]
 
+    def request(self, index: int, item: BatchItem) -> Request:
+        call, prompt = self.call, item
+        if isinstance(item, Mapping):
+            if "prompt" not in item:
+                raise RequestError('A dict needs a "prompt", beside its own options.', "prompt")
+            own = {name: value for name, value in item.items() if name != "prompt"}
+            call = self._own_calls[index] = CallOptions.of(
+                cast(Options, {**self._options, **own}), "batch"
+            )
+            prompt = item["prompt"]
+        return call.request(cast(Prompt, prompt), streamed=bool(self._on_text))
+
     def add(self, index: int, event: Event) -> None:
         self._answers.setdefault(index, Answer()).add(event)
         if isinstance(event, Done):
-            self._results[index] = result_of(self._answers.pop(index), self._call)
+            call = self._own_calls.pop(index, self.call)
+            self._results[index] = result_of(self._answers.pop(index), call)
             if self._on_result:
                 self._on_result(index, self._results[index])
         elif isinstance(event, Text) and event.text and self._on_text:

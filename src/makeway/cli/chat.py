@@ -1,31 +1,18 @@
-"""The `run` and `chat` commands: stream answers from the shared server to the terminal.
-
-Only the answer goes to stdout.
-"""
+"""The `run` and `chat` commands: stream answers from the shared server to the terminal."""
 
 import json
-import re
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from makeway.cli import options
-from makeway.cli.output import printable, say
-from makeway.errors import MakewayError, RequestError
-from makeway.machine import readable_size
+from makeway.cli.model_argument import model_and_prompt
+from makeway.errors import RequestError
 
 if TYPE_CHECKING:
-    from makeway.client.http import Client
-
-_HELP = """/clear   start a new conversation
-/help    show this
-/exit    leave, as with /quit, /bye or Ctrl-D
-/image   show FILE with the next message
-Ctrl-C   stop an answer"""
+    from makeway.cli.conversation import Conversation
 
 Images = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="Show the model this image. Repeat it.")
@@ -33,7 +20,13 @@ Images = Annotated[
 
 
 def run(
-    prompt: Annotated[str, typer.Argument(help="Piped input is appended.")] = "",
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL] PROMPT",
+            help="MODEL is a model on this machine. Piped input is appended to the prompt.",
+        ),
+    ] = None,
     model: options.Model = None,
     server: options.Server = None,
     system: options.System = None,
@@ -45,18 +38,23 @@ def run(
     reasoning_effort: options.Effort = None,
     image: Images = None,
 ) -> None:
-    """Stream one answer."""
-    settings = options.request_fields(locals())
-    from makeway.client.shared_server import connect
-
+    """Stream one answer. With a MODEL and no prompt, begin a chat."""
+    given = dict(locals())
+    named, prompt = model_and_prompt(words or [], model, server)
+    conversation = _conversation(given, named or model)
     text = "\n\n".join(part for part in (prompt, _piped_text()) if part.strip())
-    if not (text or image):
+    if text or image:
+        conversation.ask(text)
+    elif named and sys.stdin and sys.stdin.isatty():
+        _talk(conversation)
+    else:
         raise RequestError("The prompt is empty. Give it as an argument, or pipe it in.")
-    messages = [*_opening(system), _question(text, _read(image or []))]
-    _answer(connect(server, model, say), {"messages": messages, **settings}, [])
 
 
 def chat(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="The model, as with -m.")
+    ] = None,
     model: options.Model = None,
     server: options.Server = None,
     system: options.System = None,
@@ -69,60 +67,24 @@ def chat(
     image: Images = None,
 ) -> None:
     """Have a conversation in the terminal."""
-    settings = options.request_fields(locals())
-    from makeway.client.shared_server import connect
-
-    images = _read(image or [])
-    # Kept, so that a server that ended during a long silence comes back with the same model.
-    earlier = connect(server, model, say).first_model
-    say("/help lists the commands. Ctrl-C stops an answer, and /exit or Ctrl-D leaves.")
-    messages = _opening(system)
-    while (line := _read_line()) not in (None, "/exit", "/quit", "/bye"):
-        if line == "/clear":
-            messages = _opening(system)
-        elif line.startswith("/image "):
-            try:
-                images += _read([Path(line.removeprefix("/image ").strip(" '\"")).expanduser()])
-            except RequestError as error:
-                say(f"makeway: {error}")
-        elif re.fullmatch(r"/[a-z?]+", line):  # A misspelt command is no question for the model.
-            say(
-                _HELP
-                if line in ("/help", "/?", "/image")
-                else f"There is no command {line}. See /help."
-            )
-        elif line:
-            asked, images = [*messages, _question(line, images)], []
-            pieces: list[str] = []
-            try:
-                _answer(
-                    connect(server, model, say, earlier), {"messages": asked, **settings}, pieces
-                )
-            except KeyboardInterrupt:
-                say("Stopped.")
-            except MakewayError as error:
-                say(f"makeway: {error}")
-            if pieces:
-                messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
+    if name and model:
+        raise RequestError(f"Both {name} and -m name a model. Leave one out.")
+    _talk(_conversation(dict(locals()), name or model))
 
 
-def _read(paths: list[Path]) -> list[dict[str, Any]]:
-    if not paths:
-        return []
-    from makeway.prompt.image_files import read_image  # Pillow is slow to import.
+def _conversation(given: dict[str, Any], model: str | None) -> "Conversation":
+    from makeway.cli.conversation import Conversation  # Its client is slow to import.
 
-    return [read_image(path).as_part() for path in paths]
-
-
-def _question(text: str, images: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        "role": "user",
-        "content": [*images, {"type": "text", "text": text}] if images else text,
-    }
+    settings = options.request_fields(given)
+    conversation = Conversation(given["server"], model, given["system"], settings)
+    conversation.attach(given["image"] or [])
+    return conversation
 
 
-def _opening(system: str | None) -> list[dict[str, Any]]:
-    return [] if system is None else [{"role": "system", "content": system}]
+def _talk(conversation: "Conversation") -> None:
+    from makeway.cli.chat_commands import talk  # prompt_toolkit is slow to import.
+
+    talk(conversation)
 
 
 def _piped_text() -> str:
@@ -133,46 +95,3 @@ def _piped_text() -> str:
         return data.decode(json.detect_encoding(data))  # It knows the byte order marks.
     except UnicodeDecodeError as error:
         raise RequestError(f"The piped input is not UTF-8 text: see byte {error.start}.") from None
-
-
-def _read_line() -> str | None:
-    interactive = sys.stdin.isatty()
-    if interactive:
-        with suppress(ImportError):
-            import readline  # noqa: F401  Gives `input` editing and history.
-    try:
-        return input("> " if interactive else "").strip()
-    except EOFError:
-        return None
-
-
-def _show(text: str, file: TextIO) -> None:
-    print(printable(text) if file.isatty() else text, end="", file=file, flush=True)
-
-
-def _answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:
-    """Print an answer as it comes. `pieces` keeps what came, even if it is interrupted."""
-    started, ending, metrics, thinking = time.perf_counter(), "", None, False
-    try:
-        for chunk in client.chat(body):
-            metrics = chunk.get("metrics")
-            for choice in chunk["choices"]:
-                if choice["finish_reason"] == "length":
-                    ending = f" (cut off: {choice.get('stop_reason') or 'token limit'})"
-                if thought := choice["delta"].get("reasoning_content"):
-                    _show(thought, sys.stderr)
-                    thinking = True
-                if text := choice["delta"].get("content"):
-                    if thinking and not pieces:
-                        say("\n")
-                    pieces.append(text)
-                    _show(text, sys.stdout)
-    finally:
-        if pieces and not pieces[-1].endswith("\n"):
-            print(flush=True)
-    if metrics:
-        say(
-            f"{metrics['tokens']} tokens, {metrics['tps']:.1f} tokens/s, "
-            f"{time.perf_counter() - started:.2f} s elapsed, "
-            f"peak memory {readable_size(metrics['peak_rss_bytes'])}" + ending
-        )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from makeway.cli import options
-from makeway.cli.output import printable, say
+from makeway.cli.output import print_table, printable, say
 from makeway.errors import MakewayError
 from makeway.machine import readable_size
 from makeway.models.starter import model_or_starter
@@ -67,6 +67,7 @@ def show(model: Model, as_json: options.AsJson = False, server: options.Server =
 
 
 def _facts_on_this_machine(model: str) -> dict[str, Any]:
+    from makeway.client.shared_server import model_folders
     from makeway.engine.description import describe
     from makeway.engine.local import fit_here
     from makeway.machine import available_memory
@@ -74,7 +75,7 @@ def _facts_on_this_machine(model: str) -> dict[str, Any]:
     from makeway.models.resolve import resolve
     from makeway.protocol.settings import EngineSettings
 
-    name = model_or_starter(model)
+    name = model_or_starter(model, folders=model_folders())
     file = ModelFile(name.label, resolve(name), EngineSettings())
     return describe(file, file.info_as_loaded(fit_here(file, available_memory())))
 
@@ -86,19 +87,24 @@ def ps(as_json: options.AsJson = False, server: options.Server = None) -> None:
     if as_json:
         print(json.dumps(loaded, indent=2))
         return
-    if not loaded:
-        say("No model is loaded." if client else "No server is running.")
-    width = max((len(each["name"]) for each in loaded), default=0)
-    for each in loaded:
-        seconds = each["unloads_in"]
-        work = f"{each['requests']} requests"
-        work += "" if seconds is None else f"  unloads in {seconds:.0f} s"
-        print(
-            printable(
-                f"{each['name']:{width}}  {each['state']}  {readable_size(each['memory_bytes'])}  "
-                f"{each['device']}  context {each['context']:,}  {work}"
-            )
+    if not (client and loaded):
+        say(
+            f"No model is loaded in the server at {client.url}."
+            if client
+            else "No server is running."
         )
+        return
+    header = ["NAME", "STATE", "MEMORY", "DEVICE", "CONTEXT", "REQUESTS", "UNLOADS IN", "ADDRESS"]
+    print_table([header, *([*_status_cells(each), client.url] for each in loaded)])
+
+
+def _status_cells(model: dict[str, Any]) -> list[str]:
+    seconds = model["unloads_in"]
+    return [
+        *(model["name"], model["state"], readable_size(model["memory_bytes"]), model["device"]),
+        *(f"{model['context']:,}", str(model["requests"])),
+        "-" if seconds is None else f"{seconds:.0f} s",
+    ]
 
 
 def load(model: Model, server: options.Server = None) -> None:

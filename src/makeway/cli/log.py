@@ -1,17 +1,48 @@
-"""Set up a server's log. A log that can't be written never stops the server."""
+"""Write a server's log, and show it. A log that can't be written never stops the server."""
 
 import logging
+import os
 import sys
+import time
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from typing import Annotated
 
-from makeway.cli.output import say
-from makeway.errors import RequestError
+import typer
+
+from makeway.cli.output import printable, say
+from makeway.errors import MakewayError, RequestError
 
 _LOG_BYTES = 32 * 2**20
+_FOLLOW_SECONDS = 0.2
 
 
-def start_log(file: Path | None) -> None:
+def logs(
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more lines.")] = False,
+) -> None:
+    """Show the log of the server that runs, or last ran, with this MAKEWAY_HOME."""
+    from makeway.server.record import log_path
+
+    if not ((path := log_path()).exists() or follow):
+        raise MakewayError("No server has run with this MAKEWAY_HOME yet, so there is no log.")
+    identity, shown = None, 0
+    while True:
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            is_new = status.st_ino != identity or status.st_size < shown
+            file.seek(0 if is_new else shown)
+            print(printable(file.read().decode(errors="replace")), end="", flush=True)
+            identity, shown = status.st_ino, file.tell()
+        if not follow:
+            return
+        time.sleep(_FOLLOW_SECONDS)
+
+
+def start_log(file: Path | None, *, is_background: bool) -> None:
+    """A background server's stderr is the shared log already."""
+    from makeway.server.record import log_path, running_server
+
     handlers: list[logging.Handler] = [logging.StreamHandler()]
     if file:
         try:
@@ -19,8 +50,19 @@ def start_log(file: Path | None) -> None:
         except OSError as error:
             raise RequestError(f"Can't write the log {file}: {error.strerror}.") from None
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(format="%(message)s", handlers=handlers)
+    if not (is_background or running_server() or (file and file.absolute() == log_path())):
+        with suppress(OSError):
+            log_path().touch(0o600)
+            handlers.append(_SharedLog(log_path(), "a", _LOG_BYTES, 1, "utf-8"))
+    logging.basicConfig(
+        format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=handlers
+    )
     logging.getLogger("makeway").setLevel(logging.INFO)
+
+
+class _SharedLog(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """This file only repeats stderr for `makeway logs`, so its faults go unmentioned."""
 
 
 class _LogFile(RotatingFileHandler):

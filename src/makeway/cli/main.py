@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand
 
 from makeway import __version__
-from makeway.cli import batch, chat, compare, fit, jobs, library, models, serve
+from makeway.cli import batch, chat, compare, fit, jobs, library, log, models, serve
 from makeway.cli.options import FAILED, INTERRUPTED, USAGE
 from makeway.errors import ContextLengthError, MakewayError, RequestError
 
@@ -54,9 +54,12 @@ for command in (
     library.load,
     library.unload,
     fit.fit,
+    log.logs,
     serve.stop,
 ):
     app.command(cls=_Command)(command)
+for ollamas_name in ("list", "ls"):
+    app.command(ollamas_name, cls=_Command, hidden=True)(models.models)
 app.add_typer(jobs.app, name="jobs")
 
 

@@ -25,16 +25,30 @@ def pull(
 
 
 def models(as_json: AsJson = False) -> None:
-    """List the models that were pulled or added."""
+    """List the models that were pulled or added, and those in the server's --models-dir."""
+    from makeway.client.shared_server import model_folders
     from makeway.models import library, store
+    from makeway.models.header import read_header
+    from makeway.models.ollama_files import check_not_ollamas_own
 
     rows: list[dict[str, Any]] = [
         {"name": f"{record.source}:{record.quant}", "bytes": record.size, "path": str(record.path)}
         for record in store.records()
     ]
-    for entry in (entry for entry in library.entries() if entry.name in library.added()):
+    added, left_out = library.added(), []
+    entries = [entry for entry in library.entries() if entry.name in added]
+    in_folders = {entry.name: entry for entry in reversed(library.in_folders(model_folders()))}
+    entries += [in_folders[name] for name in sorted(in_folders) if name not in added]
+    for entry in entries:
+        try:
+            check_not_ollamas_own(entry.name, read_header(entry.path))
+        except ModelError as error:
+            left_out.append(str(error))
+            continue
         size = sum(part.stat().st_size for part in part_paths(entry.path))
         rows.append({"name": entry.name, "bytes": size, "path": str(entry.path)})
+    for reason in left_out:
+        say(f"Left out: {reason}")
     if as_json:
         print(json.dumps(rows, indent=2))
         return

@@ -1,4 +1,4 @@
-"""Write messages for the user to stderr, so that stdout holds only results."""
+"""Write for the user: messages go to stderr, so that stdout holds only results."""
 
 import re
 import sys
@@ -9,6 +9,12 @@ _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def printable(text: str) -> str:
     """A model's or a file's text must not drive the terminal."""
     return _TERMINAL_CONTROLS.sub("", text)
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
 
 
 def say(message: str) -> None:

@@ -13,6 +13,7 @@ import typer
 from makeway.cli.config_file import apply_config, read_config
 from makeway.cli.flags import engine_settings, with_engine_flags
 from makeway.cli.flags import serve_flag as _flag
+from makeway.cli.library import unload
 from makeway.cli.output import say
 from makeway.errors import MakewayError, RequestError
 from makeway.workers.launch import launched_ahead
@@ -61,7 +62,8 @@ def serve(
         list[str] | None,
         _flag(
             "allow-host",
-            "Accept this Host header, besides addresses, localhost and the machine's name. "
+            "Accept this Host header, besides addresses, localhost, the machine's name and "
+            "Docker's names for it. "
             "Repeat it, or give *.",
         ),
     ] = None,
@@ -110,7 +112,7 @@ def serve(
 
     if not (is_loopback(host) or api_key or no_auth):
         raise RequestError(f"--host {host} opens the model to others. Add --api-key or --no-auth.")
-    start_log(log_file)
+    start_log(log_file, is_background=only_if_first)
     access = Access(api_key, (host, *(allow_host or ())), tuple(allow_origin or ()))
     folders = [folder.expanduser().absolute() for folder in models_dir or ()]
     for folder in folders:
@@ -144,8 +146,15 @@ def _variables(context: typer.Context) -> dict[str, list[str | None]]:
     }
 
 
-def stop() -> None:
-    """Stop the server that runs with this MAKEWAY_HOME."""
+def stop(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="Only unload this model.")
+    ] = None,
+) -> None:
+    """Stop the server that runs with this MAKEWAY_HOME, or unload one of its models."""
+    if model is not None:
+        unload(model)
+        return
     import time
     from contextlib import suppress
 

@@ -216,8 +216,13 @@ class RemoteJob:
             raise MakewayError(f"Job {job['id']} is now {job['status']}. {self._go_on}")
 
     def _fetch_corrections(self, client: Client) -> None:
-        listed = client.get(f"{_JOBS}/{self._job['id']}/corrections")["corrections"]
-        for name, position, *correction in listed:
+        reply = client.get(f"{_JOBS}/{self._job['id']}/corrections")
+        for other in reply["elsewhere"]:
+            self._display.say(
+                f"Your corrections in {other} are for other labels or fields, so this output lacks "
+                "them. To carry them over, press New job from this on the web page."
+            )
+        for name, position, *correction in reply["corrections"]:
             self.corrections.setdefault(name, {})[position] = Correction(*correction)
 
     def _results(self, client: Client) -> Iterator[Answered]:

@@ -4,6 +4,7 @@ Commands that start at the same moment get one server between them.
 """
 
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -21,8 +22,13 @@ from makeway.home import home
 from makeway.machine.processes import WITHOUT_CONSOLE, how_it_ended
 from makeway.machine.waiting import MAY_BE_SUSPENDED, locked, remark_if_slow
 from makeway.models.names import ModelName
-from makeway.models.starter import EMBEDDING_STARTER, RERANKING_STARTER, model_or_starter
-from makeway.server.record import ServerRecord, running_server
+from makeway.models.starter import (
+    EMBEDDING_STARTER,
+    RERANKING_STARTER,
+    folders_or_default,
+    model_or_starter,
+)
+from makeway.server.record import ServerRecord, log_path, running_server
 
 if TYPE_CHECKING:
     from makeway.jobs.options import TableJobOptions
@@ -31,6 +37,7 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 300
 _POLL_SECONDS = 0.02
+_LOGGED_WARNING = re.compile(r"[\d :-]*(Warning: .*)")
 
 _STARTERS: dict[str | None, str] = {"embedding": EMBEDDING_STARTER, "reranking": RERANKING_STARTER}
 
@@ -101,21 +108,23 @@ def connect_for_job(
     return client
 
 
-def _log_path() -> Path:
-    return home() / "server.log"
+def model_folders() -> list[Path]:
+    """Return the folders of models that the environment and the running server name."""
+    record = running_server()
+    return [*folders_or_default(()), *map(Path, record.folders if record else ())]
 
 
 def _log_size() -> int:
-    return _log_path().stat().st_size if _log_path().exists() else 0
+    return log_path().stat().st_size if log_path().exists() else 0
 
 
 def _pass_on_warnings(offset: int, say: Say) -> None:
     """Repeat what a background server has logged about a faulty model file since `offset`."""
-    with suppress(OSError), _log_path().open(errors="replace") as log:
+    with suppress(OSError), log_path().open(errors="replace") as log:
         log.seek(offset)
         for line in log:
-            if line.startswith("Warning: "):
-                say(line.rstrip())
+            if warning := _LOGGED_WARNING.match(line):
+                say(warning[1])
 
 
 def running_client(url: str | None) -> Client | None:
@@ -177,12 +186,16 @@ def _served_name(
     from makeway.protocol.backend import wrong_kind
 
     listed = {each["id"]: each for each in served}
+    folders = model_folders() if model else []
     attached = not (model or starter) and bool(os.environ.get("MAKEWAY_BACKEND_URL"))
     if found := next((listed[s] for s in library.spellings(model or "") if s in listed), None):
         name, kind = found["id"], found["kind"]
         if found not in own and wanted_kind in (None, kind):  # Only its owner hears why it fails.
             client.post("/internal/models/load", {"name": name}, waiting=f"Loading {name}.")
-    elif str(wanted := model_or_starter(model or starter, attached=attached)) == record.model:
+    elif (
+        str(wanted := model_or_starter(model or starter, attached=attached, folders=folders))
+        == record.model
+    ):
         name, kind = served[0]["id"], served[0]["kind"]  # It may be on vLLM, and have no GGUF file.
     else:
         body = {"name": wanted.label, "path": str(resolve(wanted))}
@@ -222,9 +235,8 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
     command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]
     environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
     environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)  # Arguments are public.
-    log_path = _log_path()
-    log_path.write_text("\n")  # On a full disk this fails, and the server couldn't say why.
-    with log_path.open("ab") as log:
+    log_path().write_text("\n")  # On a full disk this fails, and the server couldn't say why.
+    with log_path().open("ab") as log:
         server = subprocess.Popen(
             command,
             env=environment,
@@ -241,7 +253,7 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
         time.sleep(_POLL_SECONDS)
     if not server.returncode:  # Another was first, and may have ended since.
         return _ready_server() or _start(model, say)
-    last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+    last_line = log_path().read_text(errors="replace").strip().rpartition("\n")[2]
     if server.returncode < 0 or not last_line:
         raise MakewayError(f"The server {how_it_ended(server.returncode)} while it started.")
     raise MakewayError(last_line.removeprefix("makeway: "))

@@ -19,7 +19,7 @@ def export(store: JobStore, job: Job, draft: Path, kind: str) -> None:
     """Write the rows that are finished so far."""
     if not isinstance(job.options, ApiBatchOptions):
         output = output_of(task := table_task_of(job), Corrections(store, job).all())
-        output.write(draft, kind, task.finished(Answers(store, job)))
+        output.write(draft, kind, task.finished(Answers(store, job).latest()))
     elif kind == ".jsonl":
         with draft.open("wb") as file:
             file.writelines(_api_lines(store, job))

@@ -33,8 +33,7 @@ class Model:
         with notices.loading(path):
             self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
-            advice = "If the file is truncated or damaged, download it again."
-            raise library.failure(f"Can't load {path}", advice)
+            raise library.failure(f"Can't load {path}", _advice_on(path))
         self.adapters: dict[str, Any] = {}
         self.on_cpu = not gpu_layers
         self.kernels = kernels if self.on_cpu else None
@@ -76,3 +75,12 @@ class Model:
             or api.llama_model_is_diffusion(self.handle)
             or self.metadata(f"{self.architecture}.attention.causal") == "false"
         )
+
+
+def _advice_on(unreadable: Path) -> str:
+    if unreadable.parent.name == "blobs" and unreadable.name.startswith("sha256-"):
+        return (
+            "Some of Ollama's files need its own patches to llama.cpp. If Ollama runs this file, "
+            "get the model's GGUF repo from huggingface.co, with `makeway pull org/repo`."
+        )
+    return "If the file is truncated or damaged, download it again."

@@ -11,6 +11,7 @@ from makeway.models.file_watch import stamps_of
 from makeway.models.fit import LLAMA_CPP, Fit, fit, fit_with_draft_model
 from makeway.models.footprint import Footprint
 from makeway.models.header import fingerprint, read_header
+from makeway.models.ollama_files import check_not_ollamas_own
 from makeway.models.repeatability import obstacle_in_files, obstacle_on_machine
 from makeway.models.weights import version_of
 from makeway.protocol.backend import ModelInfo
@@ -35,6 +36,7 @@ class ModelFile:
         header = read_header(path)
         if other := header.other_purpose:
             raise ModelError(f"{path} is {other}.")
+        check_not_ollamas_own(name, header)
         self.projector = projector_of(path, header, settings.mmproj)
         self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
         self._projector_versions = (version_of(self.projector.path),) if self.projector else ()
@@ -58,6 +60,7 @@ class ModelFile:
         """Describe the model as far as that is possible without asking llama.cpp for devices."""
         kind, max_seqs = self.footprint.kind, self.settings.seqs_in_step
         dimensions = self.footprint.dimensions if kind == "embedding" else 0
+        is_all_on_gpu = fit.gpu_layers > len(self.footprint.layers) and not fit.cpu_expert_layers
         info = ModelInfo(
             self.name,
             fit.device,
@@ -70,6 +73,7 @@ class ModelFile:
             adapters=tuple((name, each.fingerprint) for name, each in self.adapters.items()),
             mapped_bytes=fit.mapped,
             gpu_bytes=fit.on_gpu,
+            cpu_bytes=0 if is_all_on_gpu else max(0, fit.total - fit.on_gpu),
             files=self._versions,
             projector_files=self._projector_versions,
             adapter_files=self._adapter_versions,

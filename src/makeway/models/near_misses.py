@@ -7,7 +7,6 @@ _PLACEHOLDER = re.compile(r"(any|my|the|local|default|auto|test|dummy|none|model
 _HOSTED = re.compile(
     r"(?<![a-z])(gpt-?[3-9]|chatgpt|o[1-9]\b|codex|davinci|babbage|text-embedding|ada-|claude|"
     r"opus|sonnet|haiku|gemini|grok|sonar|nova-|titan-|voyage|(embed|rerank)-(eng|multi|v\d)|"
-    r""
     r"deepseek-(chat|reasoner|coder)$|qwen[\d.]*-(\w+-)?(max|plus|turbo|flash)|[a-z]+stral-.*latest)"
 )
 _SIZE_OR_FILE = re.compile(
@@ -32,9 +31,12 @@ def why_not_answered(name: str, known: list[str]) -> str | None:
     beginnings = [each for each in short_names if len(short) > 4 and each.startswith(short)]
     if close := get_close_matches(short, short_names, 1, cutoff=0.8) or beginnings:
         return f"Did you mean {short_names[close[0]]}?"
-    if is_open or _OPEN_FAMILY.search(asked):
-        return "The server's user can get it with `makeway pull`."
-    return None
+    return "The server's user can get it with `makeway pull`." if is_open_model(asked) else None
+
+
+def is_open_model(name: str) -> bool:
+    """Say whether a name has a model's size, a file's type, or the name of a family of models."""
+    return bool(_SIZE_OR_FILE.search(name.lower()) or _OPEN_FAMILY.search(name.lower()))
 
 
 def _short(name: str) -> str:

@@ -58,6 +58,8 @@ class ModelInfo:
     """The name of the model that this one is an adapter of."""
     mapped_bytes: int = 0
     """These weights are used from the mapped file. It is an estimate until the model is loaded."""
+    cpu_bytes: int = 0
+    """The plan leaves this much to the CPU. It is 0 if a GPU computes every layer."""
     gpu_bytes: int = 0
     """The GPU holds this much, in its own memory or in main memory."""
     repeatable: bool | None = None

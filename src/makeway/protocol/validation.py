@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from makeway.errors import RequestError
+from makeway.protocol.suggestions import meant_by
 
 Model = TypeVar("Model")
 Item = TypeVar("Item")
@@ -22,18 +23,26 @@ def validated(kind: type[Model], fields: Mapping[str, Any]) -> Model:
             return kind.model_validate(fields)
         return TypeAdapter(kind).validate_python(fields)
     except ValidationError as error:
-        raise describe(error.errors(include_url=False, include_input=False)) from None
+        findings = error.errors(include_url=False, include_input=False)
+        raise describe(findings, _names_of(kind)) from None
 
 
-def describe(findings: Sequence[Mapping[str, Any]]) -> RequestError:
+def _names_of(kind: type) -> list[str]:
+    if issubclass(kind, BaseModel):
+        return [field.alias or name for name, field in kind.model_fields.items()]
+    return list(getattr(kind, "__dataclass_fields__", ()))
+
+
+def describe(findings: Sequence[Mapping[str, Any]], known: Sequence[str] = ()) -> RequestError:
+    """`known` has the valid names, of which one is suggested for a name that is unknown."""
     # Of the ways in which a union failed, the deepest is the one that the caller meant.
     finding = max(findings, key=lambda finding: len(finding["loc"]))
     param = ".".join(str(part) for part in finding["loc"] if _is_field(part))
-    problem = finding["msg"].removeprefix("Value error, ")
+    problem, meant = finding["msg"].removeprefix("Value error, "), None
     if finding["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        problem = "There is no such setting"
-    message = f"{param}: {problem}" if param else problem
-    return RequestError(message.rstrip(".") + ".", param or None)
+        problem, meant = "There is no such setting", meant_by(param, known)
+    message = (f"{param}: {problem}" if param else problem).rstrip(".") + "."
+    return RequestError(f"{message} Did you mean {meant}?" if meant else message, param or None)
 
 
 def levels_of(value: Any) -> Iterator[list[Any]]:

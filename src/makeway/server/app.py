@@ -51,6 +51,7 @@ def create_app(state: ServerState, access: Access) -> FastAPI:
         tokens.router,
         status.router,
         infill.router,
+        rerank.router,
         table_jobs.router,
         library.router,
     ):

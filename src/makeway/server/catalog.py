@@ -22,6 +22,7 @@ from makeway.machine import available_memory, find_gpu
 from makeway.models import gguf_files, library
 from makeway.models.model_file import ModelFile
 from makeway.models.near_misses import why_not_answered
+from makeway.models.ollama_files import OllamaOnlyError
 from makeway.models.starter import EMBEDDING_STARTER
 from makeway.models.weights import version_of, was_replaced
 from makeway.protocol import Json
@@ -217,8 +218,7 @@ class Catalog:
             return None
         if not (entry := library.find(name, self._folders)):
             return None
-        if not (listed := self._described(entry)):
-            raise ModelError(f"{entry.name} can't be used. See the server's log.")
+        listed = self._usable(entry)
         if kind not in (None, listed.info.kind):
             return None
         with self._adding:
@@ -244,7 +244,14 @@ class Catalog:
         if len(usual) == 1 and name and not (advice or strict or self._strict):
             self._note_unknown(name, usual[0])
             return self._current(usual[0])
-        names = ", ".join(each.info.name for each in self.listed() if each.info.kind == kind)
+        of_kind = [each for each in self.listed() if each.info.kind == kind]
+        is_the_only_helper = kind != "chat" and len({each.path for each in of_kind}) == 1
+        may_stand_in = is_the_only_helper and not (models or advice or strict or self._strict)
+        if may_stand_in and (served := self.named(of_kind[0].info.name, kind)):
+            if name:
+                self._note_unknown(name, served)
+            return served
+        names = ", ".join(each.info.name for each in of_kind)
         wanted = f"There is no {kind} model {name!r} here." if name else f"Name a model for {kind}."
         wanted += f" {advice}" if advice else ""
         missing = f"This server has no {kind} model. Its owner can `makeway pull` one."
@@ -289,21 +296,35 @@ class Catalog:
             self._current(own)
         listed = {each.info.name: each for each in self.listed()}
         found = self.own(name, None) or library.find(name, self._folders)
+        if isinstance(found, library.Entry) and found.name not in listed:
+            self._usable(found)
         if not (found and found.name in listed):
             raise ModelNotFound(
                 f"There is no model {name!r} here. This server has: {', '.join(listed)}."
             )
         return listed[found.name]
 
-    def _described(self, entry: library.Entry) -> Listed | None:
-        settings = replace(self._pool.settings_for_others, mmproj=entry.projector)
+    def _usable(self, entry: library.Entry) -> Listed:
+        """Other causes than Ollama's format may have the owner's paths, and stay in the log."""
         try:
-            info = _info(entry.name, entry.path, settings, _versions(entry.path))
-            defaults = Defaults.of(entry)
+            return self._listing(entry)
+        except OllamaOnlyError as error:
+            raise RequestError(str(error), "model") from None
+        except (MakewayError, OSError) as error:
+            _leave_out(entry.name, str(error))
+            raise ModelError(f"{entry.name} can't be used. See the server's log.") from None
+
+    def _described(self, entry: library.Entry) -> Listed | None:
+        try:
+            return self._listing(entry)
         except (MakewayError, OSError) as error:
             _leave_out(entry.name, str(error))
             return None
-        return Listed(info, entry.path, settings, defaults, False)
+
+    def _listing(self, entry: library.Entry) -> Listed:
+        settings = replace(self._pool.settings_for_others, mmproj=entry.projector)
+        info = _info(entry.name, entry.path, settings, _versions(entry.path))
+        return Listed(info, entry.path, settings, Defaults.of(entry), False)
 
     def _with_file(self, path: Path, defaults: Defaults | None) -> Served | None:
         """So that one file is loaded once, whatever its names."""

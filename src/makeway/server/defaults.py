@@ -10,7 +10,7 @@ from makeway.protocol.conversation import Conversation, Message
 from makeway.protocol.request import Request, Sampling
 from makeway.protocol.validation import validated
 
-_OLLAMA_NAMES = {"num_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
+OLLAMA_NAMES = {"num_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ NO_DEFAULTS = Defaults()
 
 def from_ollama(options: dict[str, Any]) -> dict[str, Any]:
     """The sampling fields among Ollama's options. Its negative numbers mean no limit or no seed."""
-    fields = {_OLLAMA_NAMES.get(name, name): value for name, value in options.items()}
+    fields = {OLLAMA_NAMES.get(name, name): value for name, value in options.items()}
     for name in ("max_tokens", "seed"):
         if isinstance(fields.get(name), int) and fields[name] < (name == "max_tokens"):
             del fields[name]

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -29,6 +30,12 @@ class ServerRecord:
     """The models that the server was started with."""
     variables: dict[str, list[str | None]] = field(default_factory=dict)
     """For each flag's variable, the values that agree with the server's setting."""
+    folders: list[str] = field(default_factory=list)
+    """The server also offers the models in these folders."""
+
+
+def log_path() -> Path:
+    return home() / "server.log"
 
 
 def running_server() -> ServerRecord | None:

@@ -48,6 +48,7 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
             settings.only_if_first,
             list(models),
             settings.variables,
+            list(map(str, settings.folders)),
         )
         if not stack.enter_context(announced(record)):
             log.warning("Another server was here first; `run` and `chat` will use that one.")

@@ -195,6 +195,27 @@ def test_a_key_and_allowed_sites(home, tiny_model):
         response = http.get("/v1/models", headers=headers)
         assert response.status_code == 200
         assert response.headers["access-control-allow-origin"] == "http://app.example"
+        for name in ("makeway:8000", "host.docker.internal"):
+            stranger, holder = {"Host": name}, {"Host": name, "Authorization": "Bearer secret"}
+            assert http.get("/health", headers=stranger).json() == {"status": "ok"}
+            assert http.get("/v1/models", headers=stranger).status_code == 401
+            assert http.get("/health", headers=holder).json()["models"]
+            assert http.get("/v1/models", headers=holder).status_code == 200
+            foreign = holder | {"Origin": "http://other.example"}
+            assert http.get("/v1/models", headers=foreign).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [
+        ("host.docker.internal", 200),
+        ("host.containers.internal", 200),
+        ("makeway", 403),
+        ("host.docker.internal.example", 403),
+    ],
+)
+def test_without_a_key_only_a_containers_name_for_the_host_is_accepted(http, name, status):
+    assert http.get("/api/tags", headers={"Host": f"{name}:11434"}).status_code == status
 
 
 def test_a_stream_that_outlasts_the_shutdown_ends_with_an_error(home, real_model):

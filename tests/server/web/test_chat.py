@@ -35,6 +35,18 @@ def test_the_key_is_asked_for_by_keyboard_and_kept_only_by_the_tab(tab, server):
     assert "sesame" not in tab.evaluate("JSON.stringify(localStorage)")
 
 
+def test_the_page_works_under_a_name_that_only_the_key_admits(tab, server):
+    def without_details(route):
+        has_key = "authorization" in route.request.headers
+        route.continue_() if has_key else route.fulfill(json={"status": "ok"})
+
+    tab.route("**/health", without_details)
+    tab.goto(server.url)
+    expect(tab.get_by_label("API key", exact=True)).to_be_focused()
+    tab.keyboard.type(f"{KEY}\n")
+    expect(tab.locator("#server-state")).to_contain_text("Ready")
+
+
 def test_a_conversation_with_settings_a_schema_and_a_retry(page):
     set_up_chat(page, system="Be brief.", temperature=0, max_tokens=6)
     send(page, "What is the capital of France? Explain.")

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from makeway.errors import RequestError
+from makeway.jobs.export import cancel
 from makeway.jobs.options import BatchOptions
 from makeway.jobs.review.outcome import outcome_of
 from makeway.jobs.review.relabelling import relabel
@@ -23,6 +24,7 @@ from tests.server.web.orders import MODEL, MOOD, answer, start
 from tests.support.jobs import submitted
 from tests.support.processes import makeway
 
+STILL_HOLD = {'{"prompt": true}': "kept"}
 ODD = 'is "it" $.odd'
 
 
@@ -176,6 +178,32 @@ def test_a_label_that_was_taken_back_is_gone_from_everything(jobs, tmp_path):
     assert jobs.store.examples(relabelled(jobs, job)) == [("b", "bad")]
 
 
+def test_a_text_is_listed_once_and_a_text_of_the_sample_never_teaches(jobs, monkeypatch):
+    monkeypatch.setattr("makeway.server.web.review._PAGE_ROWS", 2)
+    answer(jobs, job := start(jobs, "text\n" + "a\nb\nc\n" * 3, fields=[MOOD]), {"text": "good"})
+    assert listed(jobs, job, "mood") == [0, 1, 2]
+    correct(jobs, job, "mood", 3, "bad", in_sample=True)
+    assert (listed(jobs, job, "mood"), values(jobs, job)) == (
+        [1, 2],
+        {"mood": dict.fromkeys([0, 3, 6], "bad")},
+    )
+    for position in (0, 1):
+        correct(jobs, job, "mood", position, "bad")
+    assert jobs.store.examples(relabelled(jobs, job)) == [("b", "bad")]
+    cancel(jobs.store, jobs.get(job.id))
+    assert outcome_of(review(jobs, job))["fields"]["mood"]["sample"]["checked"] == 1
+
+
+def test_a_cancelled_relabelling_takes_no_row_out_of_the_download(jobs, tmp_path):
+    answer(jobs, job := start(jobs, fields=[MOOD]), {"text": "good"})
+    correct(jobs, job, "mood", 0, "bad")
+    correct(jobs, job, "mood", 3, "bad", in_sample=True)
+    cancel(jobs.store, relabelled(jobs, job))
+    moods = [row["mood"] for row in exported(job, tmp_path / "out.jsonl")]
+    assert moods == ["bad", "good", "good", "bad", "good"]
+    assert relabelled(jobs, job).status == "in_progress"
+
+
 def test_answers_that_were_on_their_way_before_relabelling_are_dropped(jobs):
     answers = Answers(jobs.store, job := start(jobs, fields=[MOOD]))
     first, *late = (Finished(row, False, {"text": "good"}) for row in answers.rows())
@@ -204,11 +232,18 @@ def test_a_new_job_asks_about_names_that_its_corrections_lack(jobs, job):
     assert (label["label"], label["count"], field["field"]) == ("good", 1, ODD)
     other = jobs.start(Form(**form, renames={label["key"]: "so-so", field["key"]: None}), MODEL)
     assert values(jobs, other) == {"mood": {0: "so-so", 4: "Bad"}}
+    with pytest.raises(OpenQuestions) as asked:
+        jobs.start(
+            Form(**form_of(job) | {"prompt": "French? {text}"}, job=job.id, name="in"), MODEL
+        )
+    assert [(each["key"], each["count"]) for each in asked.value.questions] == [(*STILL_HOLD, 3)]
 
 
 def test_of_two_corrections_the_newer_one_counts_also_if_it_takes_back(jobs):
     def remake(job, prompt):
-        form = Form(**form_of(job) | {"prompt": prompt}, job=job.id, name=job.name)
+        form = Form(
+            **form_of(job) | {"prompt": prompt}, job=job.id, name=job.name, renames=STILL_HOLD
+        )
         answer(jobs, made := jobs.start(form, MODEL), {"text": "good"})
         return made
 
@@ -235,6 +270,15 @@ def test_a_command_that_runs_on_changed_rows_loses_no_correction(jobs):
     assert (values(jobs, moved), len(jobs.listed())) == ({"mood": {0: "bad"}}, 1)
     correct(jobs, run("ab"), "output", 0, "bad")
     assert values(jobs, run("abc")) == {"output": {0: "bad", 2: "bad"}}
+    twins = run("yzyz")
+    for position, label in [(0, "bad"), (1, "bad"), (3, "good"), (2, "bad"), (2, None)]:
+        correct(jobs, twins, "output", position, label)
+    assert values(jobs, run("xyzyz")) == {"output": {1: "bad", 2: "bad", 4: "good"}}
+    for labels, expected in (
+        (["good", "bad", "unsure"], {"output": {0: "bad"}}),
+        (["bad", "worse"], {}),
+    ):
+        assert values(jobs, submitted(jobs.store, "own.csv", ["y"], choice=labels)) == expected
 
 
 @pytest.mark.parametrize(
@@ -250,6 +294,23 @@ def test_a_typed_value_is_converted_and_has_a_quote_if_the_text_has_it(jobs, tex
     correct(jobs, job, "day", 0, text)
     value, place, _ = review(jobs, job).corrections.own()["day"][0]
     assert (value, (place or {}).get("start")) == expected
+
+
+def test_typed_numbers_and_lists_are_neither_misplaced_nor_misread(jobs):
+    fields = [{"name": "n", "kind": "number"}, {"name": "tags", "kind": "list"}]
+    form = {"task": "extract", "column": "text", "fields": fields, "locale": "de-DE"}
+    job = start(jobs, "text\nNr 2025 hat 2 Tische zu 1.250\n", **form)
+    answer(jobs, job, {"findings": {"n": [[3, 7, 0.5, None]], "tags": []}})
+    for text, expected in {"2": (2, 12), "1.250": (1250, 24), "12.505": (12.505, None)}.items():
+        correct(jobs, job, "n", 0, text)
+        value, place, _ = review(jobs, job).corrections.own()["n"][0]
+        assert (value, (place or {}).get("start")) == expected
+    for text, cause in {'[1, {"a": 2}]': "types", "a, b": "in JSON"}.items():
+        with pytest.raises(RequestError, match=cause):
+            correct(jobs, job, "tags", 0, text)
+    correct(jobs, job, "tags", 0, '["Tische"]')
+    with pytest.raises(RequestError, match="can't be examples: 1"):
+        relabelled(jobs, job)
 
 
 def test_each_long_column_is_offered_for_shortening_once(jobs):

@@ -103,6 +103,16 @@ def test_undo_by_key_and_by_touch(jobs, open_page):
     assert stored(page, jobs, job) == {0: "3", 1: "0"}
 
 
+def test_undo_leaves_a_row_in_the_sample(jobs, open_page):
+    _, page = labelled(jobs, ["good", "bad"]), reviewing(open_page)
+    for listing, pressed in (("Random sample", ["Enter"]), ("Reviewed", ["Backspace"] * 2)):
+        with page.expect_response("**/review"):
+            page.get_by_label("Rows to list").select_option(listing)
+        page.locator(".reviewed").first.focus()
+        keys(page, *pressed)
+        expect(page.locator(".state").first).to_have_text("Confirmed · in the sample")
+
+
 def test_a_review_that_is_opened_during_a_run_gets_the_later_rows(jobs, open_page):
     answers = Answers(jobs.store, start(jobs, fields=[MOOD]))
     finished = [Finished(row, False, {"text": "good"}) for row in answers.rows()]
@@ -140,7 +150,8 @@ def test_choosing_an_extracted_value_shows_its_quote_and_a_selection_corrects_it
     expect(page.locator("mark")).to_have_text("$5")
     page.evaluate(_SELECT, "$1,200")
     expect(page.get_by_label("Value", exact=True)).to_have_value("$1,200")
-    press(page, "Save")
+    page.locator("#review").focus()  # As after a selection with the mouse.
+    keys(page, "Enter")
     expect(page.locator("mark")).to_have_text("$1,200")
     expect(page.locator("mark")).to_be_in_viewport()
     page.locator(".value").first.click()

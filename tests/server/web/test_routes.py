@@ -26,7 +26,7 @@ def jobs(tmp_path):
 
 
 def test_only_the_page_itself_needs_no_key(server):
-    page = httpx2.get(server.url)
+    page = httpx2.get(server.url, headers={"Accept": "text/html"})
     assert page.headers["content-type"] == "text/html; charset=utf-8"
     assert page.headers["content-security-policy"].startswith("default-src 'none'; ")
     assert "unsafe" not in page.headers["content-security-policy"]

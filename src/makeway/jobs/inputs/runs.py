@@ -39,7 +39,7 @@ def read_run(source: Path, reading: ReadOptions) -> Run:
     if _JOB_ID.fullmatch(str(source)) and not source.exists():
         job = store.get(str(source))
         output = TableOutput(task := table_task_of(job), Corrections(store, job).all())
-        rows = (row for _, row in output.whole_rows(task.finished(Answers(store, job))))
+        rows = (row for _, row in output.whole_rows(task.finished(Answers(store, job).latest())))
         table = Table(output.columns, lambda: enumerate(rows), Assumptions())
         return _with_job(run_of(job.id, table), job)
     run = run_of(source.name, read_table(source, set(), reading))

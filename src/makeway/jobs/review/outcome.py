@@ -30,9 +30,14 @@ def author_of(result: Json, name: str) -> str:
 
 def outcome_of(review: Review) -> Json:
     job, names, corrections = review.job, review.task.form.names, review.corrections.all()
-    rows = reviewed_rows(names, review.corrections.own())
+    reviewed = review.corrections.own()
+    rows = reviewed_rows(names, reviewed)
     outcome: Json = {name: len(positions) for name, positions in rows._asdict().items()}
-    outcome |= {"lessons": job.notes.get("lessons"), "fields": {}}
+    outcome |= {
+        "lessons": job.notes.get("lessons"),
+        "unused": job.notes.get("unused"),
+        "fields": {},
+    }
     if job.status == "in_progress" or not (corrections or "lessons" in job.notes):
         return outcome
     count = _counted(review)
@@ -40,10 +45,11 @@ def outcome_of(review: Review) -> Json:
         own, authors = corrections.get(name, {}), count.authors[name].copy()
         for _, _, result in map(review.answers.at, own):
             authors[author_of(result, name)] -= has_answer(result)
+        sample = {at: each for at, each in reviewed.get(name, {}).items() if each.in_sample}
         outcome["fields"][name] = {
             "authors": +(authors + Counter(user=len(own))),
             "changed": len(count.changed[name] - own.keys()),
-            "sample": _accuracy(review, name, {at: c for at, c in own.items() if c.in_sample}),
+            "sample": _accuracy(review, name, sample),
         }
     return outcome
 
@@ -77,7 +83,7 @@ def _counted(review: Review) -> _Count:
         changed = {name: set[int]() for name in task.form.names}
         earlier = iter(task.finished(review.answers.earlier()))
         before = next(earlier, None)
-        for position, _, result in task.finished(review.answers):
+        for position, _, result in task.finished(review.answers.latest()):
             while before and before[0] < position:
                 before = next(earlier, None)
             was = task.form.values(before[2]) if before and before[0] == position else {}

@@ -23,6 +23,11 @@ from makeway.jobs.tasks.shown_examples import fitting
 from makeway.jobs.wording import todays_wording
 from makeway.models.weights import exact_model
 
+_WHY_UNUSED = (
+    "An example must fit the context, its values must be in its text if they are extracted, and "
+    "its text must not be in the random sample."
+)
+
 
 class ReviewedRows(NamedTuple):
     """These are the positions of the rows with a correction, by what each row is good for."""
@@ -49,10 +54,11 @@ def relabel(review: Review, ctx: int, find_embedder: FindEmbedder) -> Job:
     job, task = review.job, review.task
     if isinstance(task, GenerateTask) and task.needs_vision:
         raise RequestError("A job can't learn from images. Your corrections are in its download.")
-    if job.origin == "command" and job.status == "in_progress":
+    if job.origin == "command" and job.status == "in_progress" and "lessons" not in job.notes:
         raise RequestError("The command is still running this job. Relabel once it has ended.")
     given = review.store.examples(job)[: task.options.example_count - job.lesson_count]
-    lessons = _lessons(review)
+    rows = reviewed_rows(task.form.names, review.corrections.own())
+    lessons = _lessons(review, rows)
     options = _with_examples(task.options, [*given, *lessons.values()])
     if options.kind == "batch" and not wants_embedder(options, job.layout):
         lessons = _fitting_every_prompt(given, lessons, ctx)
@@ -63,16 +69,19 @@ def relabel(review: Review, ctx: int, find_embedder: FindEmbedder) -> Job:
         job,
         options=options,
         wording=todays_wording(options, job.layout),
-        notes=job.notes | {"lessons": len(lessons)},
+        notes=job.notes | {"lessons": len(lessons), "unused": len(rows.whole) - len(lessons)},
     )
     wants_one = job.embedder is None and wants_embedder(options, job.layout)
     if wants_one and (embedder := find_embedder(getattr(options, "embedder", None))):
         fingerprint = exact_model(embedder).fingerprint
         taught = replace(taught, embedder=fingerprint, embedder_name=embedder.name)
     elif list(options.examples or ()) == list(task.options.examples or ()):
-        raise RequestError(
-            "There is nothing new to learn. Review whole rows outside the random sample."
-        )
+        if job.status in ("cancelled", "paused"):
+            return review.store.start(job)
+        advice = "Review whole rows outside the random sample."
+        if unused := taught.notes["unused"]:
+            advice = f"Reviewed rows that can't be examples: {unused:,}. {_WHY_UNUSED}"
+        raise RequestError(f"There is nothing new to learn. {advice}")
     task_for(options, job.layout).check()
     return restart_with(review.store, taught, [*given, *lessons.values()], list(lessons))
 
@@ -81,13 +90,14 @@ def _with_examples(options: ChatOptions, examples: list[Example]) -> ChatOptions
     return replace(options, examples=summary_of(examples))
 
 
-def _lessons(review: Review) -> dict[int, Example]:
+def _lessons(review: Review, rows: ReviewedRows) -> dict[int, Example]:
     """Return an example for each reviewed row by its position, in the order of their review."""
     task, corrections = review.task, review.corrections.own()
-    whole, lessons = set(reviewed_rows(task.form.names, corrections).whole), {}
+    whole, lessons = set(rows.whole), {}
+    of_sample = {review.answers.row(position).digest for position in rows.sampled}
     for position in corrections.get(task.form.names[0], {}):
-        if position in whole:
-            asked = task.asked(review.answers.row(position).content)
+        if position in whole and (row := review.answers.row(position)).digest not in of_sample:
+            asked = task.asked(row.content)
             own = {name: corrections[name][position] for name in task.form.names}
             with suppress(RequestError):  # No model could write this answer, so it can't teach.
                 lessons[position] = asked, _answer(review, asked, own)

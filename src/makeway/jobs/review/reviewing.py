@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import Literal
@@ -22,7 +21,6 @@ from makeway.tables.cells import Cell, as_text, label_text
 
 Listing = Literal["doubtful", "sample", "reviewed"]
 _ROWS_THAT_SETTLE_DATES = 200
-_CONTAINERS: dict[str, type] = {"list": list, "object": dict}
 
 
 def can_be_reviewed(job: Job) -> bool:
@@ -53,7 +51,7 @@ class Review:
             return self.corrections.at_random(left_out, count)
         begun = {at for own in corrections.values() for at in own if not own[at].in_sample}
         key = self.task.form.labelled.get(field, field)
-        return self.corrections.least_confident(key, left_out, begun, count)
+        return self.corrections.least_confident(key, left_out, shown, begun, count)
 
     def rows_at(self, positions: Iterable[int]) -> list[Answered]:
         """Return these rows with their results as a download would have them."""
@@ -89,7 +87,12 @@ class Review:
                 raise RequestError(f"{text!r} is none of the labels of {field!r}.")
             return Correction(labels[text])
         if self.job.options.kind == "extract":
-            return self._quoted(field, (position, cells, result), text, start)
+            from makeway.jobs.review.quoting import quoted_correction  # These are slow to import.
+            from makeway.jobs.tasks.extracting.task import ExtractTask
+
+            assert isinstance(self.task, ExtractTask)
+            row = position, cells, result
+            return quoted_correction(self.task, field, row, (text, start), self.finished)
         return Correction(self._written(field, result, text))
 
     def check_field(self, field: str) -> None:
@@ -108,34 +111,3 @@ class Review:
         if fault := compiled(form.schema).fault(json.dumps(answer)):
             raise RequestError(f"That doesn't fit the schema: {fault}.")
         return value
-
-    def _quoted(self, field: str, row: Answered, text: str, start: int | None) -> Correction:
-        """A value that the row's text doesn't have is kept too, but has no quote."""
-        from makeway.jobs.tasks.extracting.task import ExtractTask  # Slow to import.
-
-        task = self.task
-        assert isinstance(task, ExtractTask)
-        (position, cells, _), quote = row, text.strip()
-        if (kind := next(each.kind for each in task.fields if each.name == field)) in _CONTAINERS:
-            return Correction(_container(kind, quote))
-        if not quote:
-            return Correction(None)
-        whole = task.asked(cells)
-        at = whole.find(quote, start or 0)
-        if at < 0:
-            cells = [quote if i == task.used_columns[0] else cell for i, cell in enumerate(cells)]
-        found = task.result_quoting(field, max(at, 0), max(at, 0) + len(quote))
-        ((_, _, result),) = self.finished([(position, cells, found)])
-        if (correction := task.as_correction(result, field)).value is None:
-            raise RequestError(" ".join(task.notes_on(result, field)))
-        return correction if at >= 0 else Correction(correction.value)
-
-
-def _container(kind: str, text: str) -> Cell:
-    with suppress(ValueError, RecursionError):
-        value: Cell = json.loads(text or ("[]" if kind == "list" else "{}"))
-        json.dumps(value, allow_nan=False)
-        if isinstance(value, _CONTAINERS[kind]):
-            return value
-    example = '["a", "b"]' if kind == "list" else '{"name": "a"}'
-    raise RequestError(f"Write the {kind} in JSON, as in {example}.")

@@ -21,6 +21,13 @@ FROM answers CROSS JOIN rows USING (job, position)"""
 
 _EARLIER = """SELECT position, rows.content, earlier_answers.content
 FROM earlier_answers CROSS JOIN rows USING (job, position)"""
+_LATEST = """SELECT position, cells, result FROM (
+    SELECT job, position, rows.content AS cells,
+        coalesce(answers.content, earlier_answers.content) AS result
+    FROM rows LEFT JOIN answers USING (job, position)
+    LEFT JOIN earlier_answers USING (job, position)
+    WHERE result IS NOT NULL
+)"""
 
 
 class Finished(NamedTuple):
@@ -114,9 +121,13 @@ class Answers:
     def page(self, after: int) -> list[Answered]:
         return list(map(_answered, self._page_after(_FINISHED, after)))
 
+    def latest(self) -> Iterator[Answered]:
+        """Give each row's answer. Until a row is relabelled, that is its earlier answer."""
+        return map(_answered, self._all(_LATEST if "lessons" in self._job.notes else _FINISHED))
+
     def at(self, position: int) -> Answered:
-        """A row that is still open is returned as if it had been skipped."""
-        for row in self._page(f"{_FINISHED} WHERE job = ? AND position = ?", position):
+        """A row that never had an answer is returned as if it had been skipped."""
+        for row in self._page(f"{_LATEST} WHERE job = ? AND position = ?", position):
             return _answered(row)
         return position, self.row(position).content, dict(SKIPPED)
 

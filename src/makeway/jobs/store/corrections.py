@@ -30,6 +30,7 @@ class StaleCorrectionError(RequestError):
 class Corrections:
     def __init__(self, store: JobStore, job: Job) -> None:
         self._store, self._database, self._job = store, store.database, job
+        self._is_random = getattr(job.options, "is_random", False)
 
     def records(self) -> list[Record]:
         """Return the job's records, the oldest first."""
@@ -49,19 +50,24 @@ class Corrections:
         return found
 
     def all(self) -> CorrectionsByField:
-        """Once a job has learnt from a row, the rows with the same text share its corrections."""
+        """Rows with the same text share a correction, unless the job's answers are random.
+
+        Only corrections of format 4 have NULL as their `place`. Each holds for its own row alone.
+        """
         found = self.own()
-        if not self._job.lesson_count:
+        if not found or self._is_random:
             return found
         twins = self._database.query(
-            """WITH taught AS MATERIALIZED (
-                SELECT field, digest, position AS original, max(time)
+            """WITH latest AS MATERIALIZED (
+                SELECT field, digest, position AS original, max(time) AS moment
                 FROM corrections JOIN rows USING (job, position)
-                WHERE job = ?1 AND label != ?2 AND NOT in_sample GROUP BY field, digest
+                WHERE job = ?1 AND label != ?2 AND place IS NOT NULL GROUP BY field, digest
             )
-            SELECT field, position, original FROM rows CROSS JOIN taught USING (digest)
-            WHERE job = ?1 AND (field, position) NOT IN (
-                SELECT field, position FROM corrections WHERE job = ?1
+            SELECT field, position, original FROM rows CROSS JOIN latest USING (digest)
+            WHERE job = ?1 AND NOT EXISTS (
+                SELECT 1 FROM corrections AS own
+                WHERE (own.job, own.field, own.position) = (?1, latest.field, rows.position)
+                AND (label != ?2 OR time > moment)
             )""",
             *(self._job.number, TAKEN_BACK),
         )
@@ -95,18 +101,27 @@ class Corrections:
         return self._job.number, field, position, label, moment, json.dumps(place), in_sample
 
     def least_confident(
-        self, key: str, left_out: Iterable[int], first: Iterable[int], count: int
+        self,
+        key: str,
+        left_out: Iterable[int],
+        shown: Iterable[int],
+        first: Iterable[int],
+        count: int,
     ) -> list[int]:
         """Return answered rows by the confidence under `key`, with no text twice."""
         is_extracted = self._job.options.kind == "extract"
         part, path = ("$.findings", "$[0][2]") if is_extracted else ("$.scores", "$[0]")
         return self._positions(
-            """GROUP BY digest
+            """AND (?10 OR digest NOT IN (
+                SELECT digest FROM rows
+                WHERE job = ?1 AND position IN (SELECT value FROM json_each(?11))
+            )) GROUP BY iif(?10, position, digest)
             ORDER BY position NOT IN (SELECT value FROM json_each(?5)), coalesce((
                 SELECT json_extract(value, ?7) FROM json_each(content, ?6)
                 WHERE (?8 OR key = ?9) AND json_type(value, ?7) IN ('real', 'integer')
             ), 1), position""",
             *(left_out, count, json.dumps(list(first)), part, path, key == WHOLE_ANSWER, key),
+            *(self._is_random, json.dumps(list(shown))),
         )
 
     def at_random(self, left_out: Iterable[int], count: int) -> list[int]:
@@ -128,7 +143,7 @@ class Corrections:
         return [position for (position,) in rows]
 
 
-def _correction(label: str, place: str, in_sample: int) -> Correction | None:
+def _correction(label: str, place: str | None, in_sample: int) -> Correction | None:
     if label == TAKEN_BACK:
         return None
-    return Correction(json.loads(label), json.loads(place), bool(in_sample))
+    return Correction(json.loads(label), json.loads(place or "null"), bool(in_sample))

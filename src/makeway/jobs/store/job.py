@@ -132,12 +132,22 @@ class Job:
             and ours.purpose == theirs.purpose
         )
 
-    def shares_corrections_with(self, other: "Job") -> bool:
-        """Whether both put one question to one file, by whatever model, method and examples."""
-        names = ("kind", "prompt", "system", "schema", "choices")
-        ours, theirs = ([getattr(job.options, n, None) for n in names] for job in (self, other))
-        sources = {(job.origin, job.owner, job.name) for job in (self, other)}
-        return ours == theirs and len(sources) == 1
+    def has_same_prompt_and_file(self, other: "Job") -> bool:
+        ours, theirs = (
+            (job.origin, job.owner, job.name, job.options.kind, job.options.prompt)
+            for job in (self, other)
+        )
+        return ours == theirs
+
+    def inherits_corrections_of(self, other: "Job") -> bool:
+        """Whether the other's corrections answer this job's question too, which may add labels."""
+        ours, theirs = (
+            [getattr(job.options, name, None) for name in ("system", "schema", "choices")]
+            for job in (self, other)
+        )
+        labels, their_labels = set(ours.pop() or ()), set(theirs.pop() or ())
+        keeps_labels = labels >= their_labels and bool(labels) == bool(their_labels)
+        return self.has_same_prompt_and_file(other) and ours == theirs and keeps_labels
 
     def can_reuse(self, other: "Job") -> bool:
         """Whether a row that is equal in both jobs gets the same answer, given the same wording.

@@ -139,7 +139,7 @@ class JobStore:
         with self.database.transaction() as db:
             job = self.get(job.id)
             others = [other for other in self.listed() if other.id != job.id]
-            for other in filter(job.shares_corrections_with, others):
+            for other in filter(job.inherits_corrections_of, others):
                 inherit_corrections(db, other, job)
             earlier = next(filter(job.replaces, others), None)
             if earlier and job.status == "uploading":

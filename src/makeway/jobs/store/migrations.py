@@ -139,7 +139,7 @@ MIGRATIONS: dict[str, list[Step]] = {
             content TEXT NOT NULL,
             PRIMARY KEY (job, position)
         )""",
-        "ALTER TABLE corrections ADD COLUMN place TEXT NOT NULL DEFAULT 'null'",
+        "ALTER TABLE corrections ADD COLUMN place TEXT",
         "ALTER TABLE corrections ADD COLUMN in_sample INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE rows ADD COLUMN images TEXT",
         "ALTER TABLE files ADD COLUMN owner TEXT NOT NULL DEFAULT 'key'",

@@ -28,7 +28,14 @@ from makeway.server.http.sending import respond
 from makeway.server.openai.chat import ChatOptions
 from makeway.server.openai.common import ResponseFormat
 from makeway.server.openai.tools import MAX_TOOLS, without_hosted
-from makeway.server.openai.transcript import Transcript, result_parts, string, text_of, unsupported
+from makeway.server.openai.transcript import (
+    Transcript,
+    document_text,
+    result_parts,
+    string,
+    text_of,
+    unsupported,
+)
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 """It differs in every call of an agent, so nothing after it would ever be in the cache."""
@@ -141,6 +148,8 @@ def _add_block(chat: Transcript, block: Json, at: str, parts: Parts) -> None:
             parts.append(field("text"))
         case "image":
             parts.append(Image.in_part(block))
+        case "document":
+            parts.append(document_text(block, at))
         case "thinking":
             chat.think(field("thinking"))
         case "tool_use":

@@ -15,11 +15,20 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_UPLOAD_BYTES = 256 * 2**20
 _OPEN_PATHS = ("/health", "/")
 _PAGE_FILES = "/page/"
+_CONTAINERS_NAMES_FOR_THE_HOST = (
+    "host.docker.internal",
+    "gateway.docker.internal",
+    "host.containers.internal",
+)
+"""No public name server can hand out these names, so no web page can have them."""
 _UPLOAD_PATHS = ("/v1/files", "/internal/page/uploads")
 
 
 class AccessMiddleware:
-    """Any web page can call a loopback port, even under its own host name, so both are checked."""
+    """Any web page can call a loopback port, even under its own host name, so both are checked.
+
+    Where a key is required, any host name is accepted, since such a page lacks the key.
+    """
 
     def __init__(self, app: ASGIApp, access: Access, owner_token: str) -> None:
         self._app, self._owner_token = app, owner_token
@@ -37,8 +46,9 @@ class AccessMiddleware:
             _check_size(int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
             return await error_response(refusal, scope)(scope, receive, send)
+        host, has_key = _host_name(headers.get("host", "localhost")), bool(self._access.api_key)
+        scope["is_stranger"] = has_key and not (self._is_own_name(host) or self._has_key(headers))
         if not _is_open(scope["path"]):
-            host, has_key = _host_name(headers.get("host", "localhost")), bool(self._access.api_key)
             scope["caller"] = await identify(
                 scope, host, has_key=has_key, owner_token=self._owner_token
             )
@@ -50,19 +60,25 @@ class AccessMiddleware:
     def _check_sender(self, headers: Headers) -> None:
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         name = _host_name(host)
-        if not (is_address(name) or self._hosts & {name, "*"}):
+        is_allowed = self._access.api_key or name in _CONTAINERS_NAMES_FOR_THE_HOST
+        if not (is_allowed or self._is_own_name(name)):
             raise Refusal(403, f"Requests for host {name!r} are refused. See --allow-host.")
         own = (None, f"http://{host}", f"https://{host}")
         if origin not in own and not {origin, "*"} & set(self._access.origins):
             raise Refusal(403, f"Requests from {origin} are refused. See --allow-origin.")
 
+    def _is_own_name(self, name: str) -> bool:
+        return is_address(name) or bool(self._hosts & {name, "*"})
+
     def _check_key(self, headers: Headers, path: str) -> None:
-        if self._access.api_key and not _is_open(path):
-            bearer = headers.get("authorization", "").partition(" ")[2].strip()
-            given = (key.encode("latin-1") for key in (bearer, headers.get("x-api-key", "")))
-            if not any(secrets.compare_digest(key, self._access.api_key.encode()) for key in given):
-                message = "The API key is missing or wrong. Send 'Authorization: Bearer KEY'."
-                raise Refusal(401, message, "invalid_api_key")
+        if self._access.api_key and not (_is_open(path) or self._has_key(headers)):
+            message = "The API key is missing or wrong. Send 'Authorization: Bearer KEY'."
+            raise Refusal(401, message, "invalid_api_key")
+
+    def _has_key(self, headers: Headers) -> bool:
+        bearer = headers.get("authorization", "").partition(" ")[2].strip()
+        given = (key.encode("latin-1") for key in (bearer, headers.get("x-api-key", "")))
+        return any(secrets.compare_digest(key, str(self._access.api_key).encode()) for key in given)
 
 
 def _is_open(path: str) -> bool:

@@ -21,6 +21,7 @@ from makeway.protocol import Json
 from makeway.protocol.validation import describe
 from makeway.server.catalog import ModelNotFound
 from makeway.server.http.encoding import json_response
+from makeway.server.http.other_routes import advice_for
 
 _STATUSES: dict[type[Exception], int] = {
     NoSuchJob: 404,
@@ -95,7 +96,8 @@ def error_response(error: Exception, scope: Scope) -> Response:
 def handle_errors(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         if type(error) is HTTPException and error.status_code in (404, 405):
-            error.detail = f"There is no route {request.method} {request.url.path}."
+            advice = advice_for(path := request.url.path) or ""
+            error.detail = f"There is no route {request.method} {path}. {advice}".rstrip()
         return error_response(error, request.scope)
 
     for kind in (MakewayError, RequestValidationError, HTTPException, RecursionError, Exception):

@@ -1,12 +1,11 @@
-"""`/v1/rerank`, in the shape that Cohere, Jina, vLLM and llama-server share."""
+"""`/v1/rerank` and `/rerank`, in the shape that Cohere, Jina, vLLM and llama-server share."""
 
 from typing import Annotated, Any
 
 from fastapi import Request as HttpRequest
 from fastapi import Response
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
-from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo
 from makeway.protocol.request import Lane, Request, Sampling, Texts, reranking_lane
 from makeway.protocol.validation import Items
@@ -29,11 +28,14 @@ class RerankBody(Body):
 
     query: str = Field(min_length=1)
     documents: Items[Annotated[str, BeforeValidator(_text_of)]] = Field(
-        min_length=1, max_length=MAX_DOCUMENTS
+        min_length=1, max_length=MAX_DOCUMENTS, validation_alias=AliasChoices("documents", "texts")
     )
     top_n: int | None = Field(None, ge=0)
     """To vLLM, 0 is all."""
     return_documents: bool | None = None
+    texts: Any = None
+    """With this name for the documents, the reply is a bare list, as from Hugging Face's TEI."""
+    return_text: bool | None = None
     truncate: bool | None = None
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
 
@@ -42,6 +44,7 @@ class RerankBody(Body):
         return reranking_lane(len(self.documents))
 
 
+@router.post("/reranking", include_in_schema=False)
 @router.post("/rerank")
 async def rerank(body: RerankBody, http: HttpRequest) -> Response:
     return await respond(RerankReply, body, http)
@@ -55,10 +58,16 @@ class RerankReply(VectorsReply):
         )
         self._body = body
 
-    def whole(self) -> Json:
+    def whole(self) -> Any:
         (answer,), body = self.answers, self._body
         scores = [float(row[0]) for row in self.rows()]
         best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+        if body.texts is not None:
+            return [
+                {"index": index, "score": scores[index]}
+                | ({"text": body.documents[index]} if body.return_text else {})
+                for index in best[: body.top_n or None]
+            ]
         results = [
             {"index": index, "relevance_score": scores[index]}
             | ({"document": {"text": body.documents[index]}} if body.return_documents else {})

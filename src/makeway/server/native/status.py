@@ -23,7 +23,11 @@ async def health(http: Request) -> Response:
     status = "restarting" if first["state"] == "restarting" else "ok"
     if status != "ok":
         http.scope["error"] = UnavailableError("The first model is restarting.")
-    body = {"status": status, "version": __version__, **first, "models": models}
+    # A web page may have pointed its own name at this server, to learn what runs here.
+    details = (
+        {} if http.scope["is_stranger"] else {"version": __version__, **first, "models": models}
+    )
+    body = {"status": status, **details}
     return json_response(body, 200 if status == "ok" else 503)
 
 

@@ -103,9 +103,13 @@ def results(job_id: str, after: int, http: Request) -> Response:
 
 @router.get("/{job_id}/corrections")
 def corrections(job_id: str, http: Request) -> Response:
-    by_field = Corrections(jobs_of(http), _job(job_id, http)).all()
+    store, job = jobs_of(http), _job(job_id, http)
+    by_field = Corrections(store, job).all()
     listed = [[name, at, *own[at]] for name, own in by_field.items() for at in own]
-    return json_response({"corrections": listed})
+    others = filter(job.has_same_prompt_and_file, store.listed())
+    unfit = (other for other in others if not job.inherits_corrections_of(other))
+    elsewhere = [other.id for other in unfit if Corrections(store, other).own()]
+    return json_response({"corrections": listed, "elsewhere": elsewhere})
 
 
 def _intake(http: Request, model: ModelInfo | None = None) -> Intake:

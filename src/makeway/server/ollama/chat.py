@@ -123,7 +123,7 @@ def _without_nulls(tool: Json) -> Json:
 def _messages(turns: list[Turn]) -> list[Json]:
     """Calls need not have ids here. Results then answer them by name, or in their order."""
     messages, unanswered = [], deque[Json]()
-    for number, turn in enumerate(turns):
+    for number, turn in enumerate(_with_thoughts_in_place(turns)):
         message: Json = {
             "role": turn.role.lower(),
             "content": _content(turn.content, turn.images),
@@ -140,6 +140,18 @@ def _messages(turns: list[Turn]) -> list[Json]:
             message["tool_call_id"] = turn.tool_call_id or (call and call["id"])
         messages.append(message | {"reasoning_content": turn.thinking})
     return messages
+
+
+def _with_thoughts_in_place(turns: list[Turn]) -> Iterable[Turn]:
+    """Continue sends a past thought as a message of its own, before the answer that it led to."""
+    thoughts: list[str] = []
+    for turn in turns:
+        if turn.role.lower() == "thinking":
+            thoughts.append(turn.content or turn.thinking or "")
+            continue
+        is_answer = turn.role.lower() == "assistant" and thoughts and not turn.thinking
+        yield turn.model_copy(update={"thinking": "".join(thoughts)}) if is_answer else turn
+        thoughts = []
 
 
 def _answers(turn: Turn, call: Json) -> bool:

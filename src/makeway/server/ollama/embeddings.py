@@ -54,7 +54,10 @@ async def embed_one(body: EmbedOne, http: HttpRequest) -> Response:
 
 class EmbedReply(VectorsReply):
     def __init__(self, model: ModelInfo, body: Embed, lane: Lane) -> None:
-        texts = Texts(body.input, body.truncate is not False, body.dimensions)
+        # Ollama embeds an empty text too. A space is the least that any tokenizer takes.
+        texts = Texts(
+            [text or " " for text in body.input], body.truncate is not False, body.dimensions
+        )
         super().__init__(model, [Request(texts, lane=lane)] if body.input else [], stream=False)
         self._body = body
 

@@ -1,16 +1,18 @@
 """Ollama's routes about models. Those that would download or delete name the command instead."""
 
 import hashlib
+import json
 import time
 from contextlib import suppress
 from dataclasses import replace
 
-from fastapi import Request
-from pydantic import AliasChoices, BaseModel, Field
+from fastapi import Request, Response
+from pydantic import BaseModel
 
-from makeway.errors import MakewayError
+from makeway.errors import MakewayError, RequestError
 from makeway.protocol import Json
-from makeway.server.catalog import Listed
+from makeway.server.catalog import Listed, ModelNotFound
+from makeway.server.defaults import OLLAMA_NAMES
 from makeway.server.http.errors import Refusal
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
@@ -25,15 +27,26 @@ _CAPABILITIES = {
     "reasoning": "thinking",
 }
 _CAPABILITIES |= {"infill": "insert", "embedding": "embedding"}
-_COMMANDS = {"pull": "pull ORG/REPO", "delete": "rm MODEL", "push": None}
+_COMMANDS = {"delete": "rm MODEL", "push": None}
 _COMMANDS |= dict.fromkeys(["create", "copy", "blobs/{digest}"], "add NAME MODEL")
 _NEVER = 100 * 365 * 24 * 3600
+_FILLS_IN = "{# This model fills in the middle, as a template with .Suffix does in Ollama. #}"
+"""Continue looks for that word in a template. To Jinja, this is a comment."""
 
 router = json_router()
 
 
-class Show(BaseModel):
-    model: str = Field(validation_alias=AliasChoices("model", "name"))
+class Named(BaseModel):
+    """Ollama's own command sends both fields, and leaves one of them empty."""
+
+    model: str | None = None
+    name: str | None = None
+    stream: bool | None = None
+
+    def listed(self, http: Request) -> Listed:
+        if not (name := self.model or self.name):
+            raise RequestError("model: Name a model.", "model")
+        return state_of(http).catalog.described(name)
 
 
 @router.get("/version")
@@ -56,7 +69,9 @@ def ps(http: Request) -> Json:
     for served in state_of(http).catalog.loaded():
         status, listed = served.status(), state_of(http).catalog.listing_of(served)
         left = _NEVER if status["unloads_in"] is None else min(_NEVER, status["unloads_in"])
-        size = {"size": status["memory_bytes"], "size_vram": listed.info.gpu_bytes}
+        on_gpu = listed.info.gpu_bytes  # `ollama ps` shows the GPU's share of the size.
+        whole = on_gpu + listed.info.cpu_bytes if on_gpu else status["memory_bytes"]
+        size = {"size": whole, "size_vram": on_gpu}
         own = {"expires_at": timestamp(time.time() + left), "context_length": status["context"]}
         try:
             summary = _summary(listed)
@@ -67,19 +82,18 @@ def ps(http: Request) -> Json:
 
 
 @router.post("/show")
-def show(body: Show, http: Request) -> Json:
-    listed = state_of(http).catalog.described(body.model)
+def show(body: Named, http: Request) -> Json:
+    listed = body.listed(http)
     facts, summary = listed.facts(), _summary(listed)
     family = summary["details"]["family"]
     info = {"general.architecture": family, "general.parameter_count": facts.get("parameters", 0)}
     info |= {"general.basename": listed.info.name, f"{family}.context_length": listed.info.ctx}
     if listed.info.dimensions:
         info[f"{family}.embedding_length"] = listed.info.dimensions
-    sampling = listed.defaults.sampling.model_dump(exclude_none=True)
     return {
         "modelfile": "",
-        "parameters": "\n".join(f"{name} {value}" for name, value in sampling.items()),
-        "template": facts.get("template", ""),
+        "parameters": _parameters(listed),
+        "template": _FILLS_IN * ("infill" in facts["capabilities"]) + facts.get("template", ""),
         "system": listed.defaults.system or "",
         "details": summary["details"],
         "model_info": info,
@@ -88,6 +102,28 @@ def show(body: Show, http: Request) -> Json:
         ],
         "modified_at": summary["modified_at"],
     }
+
+
+@router.post("/pull")
+def pull(body: Named, http: Request) -> Response:
+    """Many programs pull their model at each start. That succeeds if the model is here."""
+    try:
+        body.listed(http)
+    except ModelNotFound:
+        raise _refusal("pull ORG/REPO") from None
+    kind = "application/json" if body.stream is False else "application/x-ndjson"
+    return Response('{"status": "success"}\n', media_type=kind)
+
+
+def _parameters(listed: Listed) -> str:
+    """Write a line for each value and for each stop string, under Ollama's names."""
+    names = {ours: theirs for theirs, ours in OLLAMA_NAMES.items()}
+    sampling = listed.defaults.sampling.model_dump(exclude_none=True, exclude={"logit_bias"})
+    return "\n".join(
+        f"{names.get(name, name):30} {json.dumps(each, ensure_ascii=False)}"
+        for name, value in ({"num_ctx": listed.info.ctx} | sampling).items()
+        for each in (value if isinstance(value, list) else [value])
+    )
 
 
 def _summary(listed: Listed) -> Json:
@@ -106,12 +142,14 @@ def _summary(listed: Listed) -> Json:
     }
 
 
+def _refusal(command: str | None) -> Refusal:
+    advice = f"On the server's machine, run: makeway {command}" if command else "It uploads none."
+    return Refusal(501, f"No request can change makeway's models. {advice}")
+
+
 def _refuse(path: str, command: str | None) -> None:
     async def refused() -> None:
-        advice = (
-            f"On the server's machine, run: makeway {command}" if command else "It uploads none."
-        )
-        raise Refusal(501, f"No request can change makeway's models. {advice}")
+        raise _refusal(command)
 
     methods = ["DELETE"] if path == "delete" else ["POST"]
     router.add_api_route(f"/{path}", refused, methods=methods, include_in_schema=False)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from makeway.errors import RequestError
+from makeway.protocol import Json
 from makeway.protocol.conversation import (
     ONLY_FROM_USERS,
     CalledFunction,
@@ -32,9 +33,29 @@ def _part(part: Any, param: str) -> str | Image:
     kind = str(part.get("type") if isinstance(part, dict) else type(part).__name__)
     if kind in IMAGE_PARTS:
         return Image.in_part(part)
+    if kind == "document":
+        return document_text(part, param)
     if kind not in _TEXT_KEYS:
         raise unsupported(kind, param)
     return string(part.get(_TEXT_KEYS[kind]), f"{param}.text")
+
+
+def document_text(block: Json, param: str) -> str:
+    """Return the text of one of Anthropic's documents, below its title and its context."""
+    match block.get("source"):
+        case {"type": "text", "data": data}:
+            text = string(data, f"{param}.source.data")
+        case {"type": "content", "content": content}:
+            text = text_of(content, f"{param}.source.content")
+        case _:
+            message = "A document must be plain text. Send a PDF's text, or its pages as images."
+            raise RequestError(f"{param}: {message}", param)
+    about = [
+        f"{name.capitalize()}: {string(block[name], f'{param}.{name}')}"
+        for name in ("title", "context")
+        if block.get(name)
+    ]
+    return "\n".join(["<document>", *about, text, "</document>"])
 
 
 def text_of(content: Any, param: str) -> str:
@@ -57,6 +78,10 @@ def _readable(part: Any, param: str) -> str | Image:
             with suppress(RequestError):
                 return Image.in_part(part, is_optional=True)
             return NO_IMAGE
+        case {"type": "document", "source": {"type": "text" | "content"}}:
+            with suppress(RequestError):
+                return document_text(part, param)
+            return "[A document, which this model can't read.]"
         case {"type": "tool_reference", "tool_name": str(name)}:
             return f"The tool {name} can be called now."
         case {"type": str(kind)} if kind not in _TEXT_KEYS:

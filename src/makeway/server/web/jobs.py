@@ -103,10 +103,14 @@ class PageJobs:
     def _carried(self, earlier: Job, options: ChatOptions, renames: Renames) -> Iterator[Record]:
         """A quote's offset holds only in the text that the quote was taken from."""
         has_same_text = options.prompt == earlier.options.prompt
+        systems = {getattr(each, "system", None) for each in (options, earlier.options)}
+        is_same_question = has_same_text and len(systems) == 1
         for name, position, correction, moment in Corrections(self.store, earlier).records():
             if correction is None:
                 yield name, position, None, moment
-            elif moved := renames.moved(name, correction.value):
+            elif (is_same_question or renames.still_hold()) and (
+                moved := renames.moved(name, correction.value)
+            ):
                 place = correction.place if has_same_text else None
                 yield moved[0], position, correction._replace(value=moved[1], place=place), moment
 

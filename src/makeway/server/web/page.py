@@ -6,7 +6,7 @@ They need no key, so nothing else may be served under their paths.
 from importlib.resources import files
 from pathlib import PurePath
 
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 
 from makeway.server.http.errors import Refusal
 from makeway.server.web import chat_routes, job_routes, review_routes
@@ -37,6 +37,8 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_GREETING = "makeway is running. For Ollama's clients: Ollama is running"
+"""Ollama's clients look for the last words, to see that a server is there."""
 _FILES = {
     file.name: file
     for file in (files(__package__) / "static").iterdir()
@@ -52,8 +54,11 @@ def add_to(app: FastAPI) -> None:
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-def index() -> Response:
-    return page_file("index.html")
+def index(http: Request) -> Response:
+    wants_html = "text/html" in http.headers.get("accept", "")
+    reply = page_file("index.html") if wants_html else Response(_GREETING, media_type="text/plain")
+    reply.headers["Vary"] = "Accept"
+    return reply
 
 
 @router.get("/page/{name}")

@@ -50,6 +50,10 @@ class Renames:
         )
         return None if label is None else (field, labels[label])
 
+    def still_hold(self) -> bool:
+        """Ask whether a correction that was made for another prompt answers the new prompt too."""
+        return self._reply({"prompt": True}, ["kept"]) is not None
+
     def check(self) -> None:
         """Raise the questions that the calls so far have left open."""
         questions = [

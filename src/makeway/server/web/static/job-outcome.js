@@ -22,7 +22,7 @@ export function reviewCount({ whole, partial, sampled }) {
 }
 
 /** Gives a paragraph for each field. There are none while the job runs. */
-export function outcomeNodes({ fields, lessons }) {
+export function outcomeNodes({ fields, lessons, unused }) {
   const entries = Object.entries(fields);
   return entries.map(([name, { authors, changed, sample }]) => {
     const given = Object.keys(AUTHORS)
@@ -34,6 +34,7 @@ export function outcomeNodes({ fields, lessons }) {
       {},
       entries.length > 1 && element("strong", {}, `${name}: `),
       lessons != null && relabelled,
+      unused > 0 && `Reviewed rows that could not be examples: ${number(unused)}. `,
       `Given by ${given.join(", ")}. `,
       estimate(sample, entries.length > 1),
     );

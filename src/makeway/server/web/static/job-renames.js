@@ -29,15 +29,18 @@ export function askAboutRenames(questions) {
     picker.closest("label").remove();
     pickers.delete(key);
   }
-  for (const { key, field, label, count, choices } of questions) {
+  for (const { key, prompt, field, label, count, choices } of questions) {
     const picker = element(
       "select",
       {},
       new Option("Choose…", ""),
-      choices.map((name) => new Option(`is now ${name}`, JSON.stringify(name))),
+      choices.map(
+        (name) => new Option(prompt ? "They still hold" : `is now ${name}`, JSON.stringify(name)),
+      ),
       new Option("Leave these behind", LEAVE),
     );
-    const subject = label == null ? `The field “${field}”` : `The label “${label}”`;
+    const name = label == null ? `The field “${field}”` : `The label “${label}”`;
+    const subject = prompt ? "Corrections for the earlier prompt" : name;
     pickers.set(key, picker);
     byId("rename-list").append(element("label", {}, `${subject} (${number(count)})`, picker));
   }

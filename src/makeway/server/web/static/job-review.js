@@ -27,7 +27,7 @@ byId("close-review").addEventListener("click", () => dialog.close());
 byId("review-more").addEventListener("click", () => list.more());
 byId("review-undo").addEventListener("click", () => list.undo());
 byId("relabel").addEventListener("click", ({ target }) => whileBusy([target], relabel));
-body.addEventListener("keydown", (event) => list.onKey(event));
+dialog.addEventListener("keydown", (event) => list.onKey(event));
 body.addEventListener("focusin", ({ target }) => list.onFocus(target));
 // Safari gives a button no focus when the button is pressed.
 body.addEventListener("click", ({ target }) => list.onFocus(target), true);

@@ -1,7 +1,9 @@
 // The timeline of the two lanes, from /health.
 
+import { call } from "./api.js";
 import { byId, element, isSmallScreen, pause, setText } from "./dom.js";
 import { number } from "./format.js";
+import { keyHeader } from "./key.js";
 import { LaneHistory, WINDOW_SECONDS } from "./lane-history.js";
 
 const POLL_MILLISECONDS = 250;
@@ -47,9 +49,13 @@ async function fetchModels() {
     // While a model restarts the status is 503, with the usual body.
     const response = await fetch("health", {
       cache: "no-store",
+      headers: keyHeader(),
       signal: AbortSignal.timeout(10_000),
     });
-    return (await response.json()).models ?? null;
+    const { status, models } = await response.json();
+    // Under a name that the server doesn't know, only a caller with the key gets the models.
+    if (status && !models) await call("GET", "internal/page/models");
+    return models ?? null;
   } catch {
     return null;
   }

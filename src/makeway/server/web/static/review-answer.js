@@ -21,6 +21,8 @@ export class AnswerView {
   /** These changes are on their way to the server, the newest last. */
   #pending = [];
   #fault = "";
+  /** A row of the sample stays in the sample, also if its correction is taken back and undone. */
+  #inSample = false;
   #answer;
   #review;
 
@@ -94,6 +96,12 @@ export class AnswerView {
     editor?.node.remove();
   }
 
+  /** Selecting words takes the focus from the editor, which still gets Enter and Escape. */
+  passKeyToEditor(event) {
+    this.#editor?.onKey?.(event);
+    return Boolean(this.#editor);
+  }
+
   /** While the editor is open, words that are selected in the row's text go into the editor. */
   takeSelection() {
     const selected = this.#editor?.select && this.text?.selection();
@@ -117,8 +125,9 @@ export class AnswerView {
 
   async #send(change) {
     const { field, position } = this;
+    this.#inSample ||= this.#review.isSample || this.#answer.in_sample;
     const row = `Row ${number(position + 1)}`;
-    const about = { field, position, in_sample: this.#review.isSample, seen: this.#answer.time };
+    const about = { field, position, in_sample: this.#inSample, seen: this.#answer.time };
     try {
       const reply = await postWhenBack(`${this.#review.path}/corrections`, { ...change, ...about });
       this.#answer = reply.answer;

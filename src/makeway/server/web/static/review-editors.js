@@ -72,12 +72,13 @@ export function textEditor(text, { give, close, isQuoted }) {
     { "aria-label": "Value", rows: 1, dir: "auto", oninput: () => (start = null) },
     text,
   );
-  input.addEventListener("keydown", (event) => {
+  const onKey = (event) => {
     const saves = event.key === "Enter" && !event.shiftKey && !event.isComposing;
     if (!saves && event.key !== "Escape") return;
     event.preventDefault();
     (saves ? save : close)();
-  });
+  };
+  input.addEventListener("keydown", onKey);
   const select = (words, offset) => {
     input.value = words;
     start = offset;
@@ -95,5 +96,5 @@ export function textEditor(text, { give, close, isQuoted }) {
       button("Cancel", close, { class: "small plain" }),
     ),
   );
-  return { node, input, select };
+  return { node, input, select, onKey };
 }

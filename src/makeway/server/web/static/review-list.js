@@ -111,6 +111,8 @@ export class ReviewList {
     const { key, target } = event;
     const view = this.#active;
     const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+    const isElsewhere = !target.closest(".editor, button, select");
+    if (!event.defaultPrevented && isElsewhere && view?.passKeyToEditor(event)) return;
     if (hasModifier || !view?.node.contains(target) || target.closest(".editor")) return;
     if (target !== view.node && [" ", "Enter"].includes(key)) return; // A button has the focus.
     const label = keysFor(view.labels).get(key);
