@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from makeway.errors import RequestError
 from makeway.extraction.fields import fields_of
-from makeway.extraction.grammar import answer_grammar, spelt
+from makeway.extraction.grammar import answer_grammar, serialized
 from makeway.extraction.pieces import pieces_of, size_of
 from makeway.extraction.runs import Runs, as_quoted
 from tests.support.quoting import BYTES, allows
@@ -48,17 +48,17 @@ def test_the_grammar_allows_exactly_the_runs_of_the_text(seed):
         quote = as_quoted(text[start : start + draw.randint(1, 12)])
         quote = quote if draw.random() < 0.7 else quote + draw.choice(WORDS[:8])
         places = runs.places(quote)
-        assert allows(own, spelt({"x": quote})) == bool(places)
+        assert allows(own, serialized({"x": quote})) == bool(places)
         assert all(as_quoted(text[start:end]) == quote for start, end in places)
 
 
 def test_a_quote_is_neither_empty_nor_a_part_of_a_word_or_number():
     own = grammar("Anna paid 12,000\nin cash.")
-    assert allows(own, spelt({"x": "12,000 in"}))
+    assert allows(own, serialized({"x": "12,000 in"}))
     assert not any(
-        allows(own, spelt({"x": each})) for each in ("", " ", "Ann", "12", " paid", None)
+        allows(own, serialized({"x": each})) for each in ("", " ", "Ann", "12", " paid", None)
     )
-    assert allows(grammar("Anna", required=False), spelt({"x": None}))
+    assert allows(grammar("Anna", required=False), serialized({"x": None}))
 
 
 def test_a_date_between_commas_is_a_run():

@@ -24,7 +24,7 @@ WANTED = {
 
 
 def reading_of(field: Field, text: str, span: Span, language: str | None = None) -> Reading | None:
-    """Return `None` if the quote is no value of the field's kind, or breaks the field's rules."""
+    """Read a quote. Return `None` if it is no value of the field's kind, or breaks its rules."""
     if field.kind in NUMBERS:
         reading = read_number(text, span, language, is_whole=field.kind == "integer")
     elif field.kind in _READERS:

@@ -1,7 +1,7 @@
 """Read the one date or time that a quote has. Nothing is filled in from today's date.
 
-Patterns find the words that may be a date, also where the quote has only a part of them or more
-than them. dateparser then reads those words.
+Patterns find the words that may be a date, even if the quote has only some of those words, or has
+other words too. dateparser then reads the words.
 """
 
 import datetime
@@ -14,7 +14,8 @@ from makeway.extraction.readings import Convention, Reading
 from makeway.extraction.runs import Span
 
 _LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "ru", "ja", "zh", "ko")
-_DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th|er|º|\.)?", r"(?:\d{4}|'\d\d)"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|er|º|\.)?"
+_YEAR = r"(?:\d{4}|'\d\d)"
 _MONTH = r"[^\W\d_]{3,14}\.?"
 _IN_DIGITS = re.compile(
     r"(?<![\d./])(?:\d{1,2}(?P<mark>[-/]|\. ?)\d{1,2}(?P=mark)(?:\d{4}|\d\d))(?![./]?\d)"
@@ -32,7 +33,7 @@ _DATES = [
     re.compile(rf"(?i)\b{_MONTH}\s+(?:the\s+)?{_DAY}(?:,\s*|\s+){_YEAR}(?!\d)"),
 ]
 _HALF_OF_DAY = r"(?i:[ap](?:\. ?)?m\b(?! (?:[a-z]+tag|mittwoch)\b)\.?)"
-"""In German, "am" before a day means "on"."""
+"""The pattern for a.m. and p.m. It excludes German "am" before a weekday, which means "on"."""
 _ZONE = (
     r"(?:Z\b|\s?(?:UTC|GMT)(?:[-+]\d\d?(?::?\d\d)?)?|\s(?:[ECMP][SD]T|CES?T|BST|JST)\b"
     r"|\s?\+[01]\d:?[034][05]\b|\s?-[01]\d[034][05]\b)"
@@ -59,7 +60,7 @@ _BEFORE_OR_AFTER_AN_HOUR = re.compile(
     r"|(?:quarter|five|ten|twenty|minutes) (?:to|after))\s\Z"
 )
 _REACH = 24
-"""So many characters on each side of a quote are searched for the rest of its date."""
+"""The number of characters on each side of a quote that are searched for the rest of its date."""
 
 
 def read_date(text: str, span: Span, language: str | None) -> Reading | None:
@@ -72,7 +73,8 @@ def read_date(text: str, span: Span, language: str | None) -> Reading | None:
 def dates_in(text: str, within: Span, language: str | None = None) -> Iterator[Reading]:
     for pattern in _DATES:
         for match in pattern.finditer(text, *within):
-            words, span = " ".join(match[0].split()), Span(*match.span())
+            words = " ".join(match[0].split())
+            span = Span(*match.span())
             if text[span.end : span.end + 1].isdigit():  # The search ended within a number.
                 continue
             if pattern is _IN_DIGITS:
@@ -82,7 +84,10 @@ def dates_in(text: str, within: Span, language: str | None = None) -> Iterator[R
 
 
 def _in_either_order(words: str, span: Span) -> Iterator[Reading]:
-    """dateparser takes the other order if the given order fails, so its results are checked."""
+    """Read a date in digits with the day first and with the month first.
+
+    dateparser takes the other order if the given order fails, so its results are checked.
+    """
     first, second, _ = map(int, re.findall(r"\d+", words))
     orders: dict[Convention, tuple[str, int, int]] = {
         "day first": ("DMY", first, second),
@@ -132,7 +137,7 @@ def _words_for_pm(text: str, time: re.Match[str], hour: int) -> re.Match[str] | 
 
 
 def read_date_and_time(text: str, span: Span, language: str | None) -> Reading | None:
-    """The time must be in the quote, or follow the date closely."""
+    """Read a date with its time, which must be in the quote or follow the date closely."""
     if not (date := read_date(text, span, language)):
         return None
     times = times_in(text, Span(date.span.start, date.span.end + 2 * _REACH))
@@ -154,7 +159,7 @@ def _joined(first: Span, second: Span) -> Span:
 
 @lru_cache(4096)
 def _parsed(words: str, order: str | None, language: str | None) -> datetime.datetime | None:
-    """With an `order`, the words must have a day, a month and a year. Without, a time."""
+    """Parse a full date if an `order` such as DMY is given, and otherwise a time."""
     try:
         data = _parser(order, language).get_date_data(words)
     except (ValueError, OverflowError):
@@ -169,11 +174,15 @@ def _parser(order: str | None, language: str | None) -> Any:
 
     first = [language] if language and language in language_order else []
     languages = list(dict.fromkeys([*first, *_LANGUAGES]))
-    own = (
+    for_kind = (
         {"DATE_ORDER": order, "STRICT_PARSING": True} if order else {"RETURN_TIME_AS_PERIOD": True}
     )
     # A fixed present keeps two-digit years the same from one run to the next.
-    settings = {"PARSERS": ["absolute-time"], "RELATIVE_BASE": datetime.datetime(2000, 1, 1), **own}
+    settings = {
+        "PARSERS": ["absolute-time"],
+        "RELATIVE_BASE": datetime.datetime(2000, 1, 1),
+        **for_kind,
+    }
     return DateDataParser(
         languages, try_previous_locales=False, use_given_order=True, settings=settings
     )

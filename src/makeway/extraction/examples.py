@@ -10,12 +10,14 @@ from makeway.errors import RequestError
 from makeway.extraction.conversion import reading_of
 from makeway.extraction.dates import dates_in, times_in
 from makeway.extraction.fields import NUMBERS, Field
-from makeway.extraction.grammar import LONGEST_SUPPORT, spelt
+from makeway.extraction.grammar import LONGEST_SUPPORT, serialized
 from makeway.extraction.runs import Runs, Span, as_quoted
 from makeway.protocol import Json
 
-_LONGEST_WHOLE, _AROUND_A_QUOTE = 1200, 150
-"""Of a longer example, the model is shown only so many characters on each side of each quote."""
+_LONGEST_WHOLE = 1200
+"""The most characters of an example that is shown whole."""
+_AROUND_A_QUOTE = 150
+"""Of a longer example, the model is shown this many characters on each side of each quote."""
 _NUMBER_OR_WORDS = re.compile(r"(?=(\b\d(?:[\d.,'’]|\s(?=\d{3}\b))*(?<=\d)|\b[^\W\d]+(?:-\w+)?))")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|$)", re.MULTILINE)
 
@@ -25,14 +27,15 @@ class NotInTextError(RequestError):
 
 
 def answer_for(fields: list[Field], text: str, values: Json, quotes: Json) -> str:
-    """`quotes` has the shape of `values`, and may lack any part."""
+    """Return the answer as JSON. `quotes` has the shape of `values`, and may lack any part."""
     root = Field("", "object", parts=fields)
-    return spelt(_Example(text).written(root, values, quotes))
+    return serialized(_Example(text).written(root, values, quotes))
 
 
 class _Example:
     def __init__(self, text: str) -> None:
-        self._text, self._runs = text, Runs(text)
+        self._text = text
+        self._runs = Runs(text)
 
     def written(self, field: Field, value: Any, quote: Any) -> Any:
         if field.kind == "list":
@@ -43,7 +46,8 @@ class _Example:
         if field.kind == "object":
             if not isinstance(value, dict | None):
                 raise RequestError(f"{field.name!r} must be a JSON object, not {value!r:.60}.")
-            values, quotes = value or {}, quote if isinstance(quote, dict) else {}
+            values = value or {}
+            quotes = quote if isinstance(quote, dict) else {}
             return {
                 p.name: self.written(p, values.get(p.name), quotes.get(p.name)) for p in field.parts
             }
@@ -61,11 +65,16 @@ class _Example:
         return [self.written(field.parts[0], v, q) for v, q in zip(values, quotes, strict=True)]
 
     def _given(self, quote: Any) -> str | None:
+        """Return the quote as the model would write it, or `None` if the text doesn't have it."""
         spelling = "" if quote is None else as_quoted(str(quote))
         return spelling if self._runs.places(spelling) else None
 
     def _quote_of(self, field: Field, value: Any, quote: str | None) -> str:
-        """A given quote counts only if it has the value, since the user may have corrected that."""
+        """Return words of the text that state the value.
+
+        A given quote is used only if it means the value, since the user may have corrected the
+        value.
+        """
         spans = self._runs.places(quote or "")[:1]
         if spans and field.is_converted and self._means(field, spans[0], value):
             return str(quote)
@@ -100,8 +109,10 @@ class _Example:
     def _support(self, field: Field, label: Any) -> str:
         """Return the sentence that shares most words with the label and its field."""
         words = set(re.findall(r"[^\W_]{3,}", f"{label} {field.name}".casefold()))
-        sentences = (as_quoted(each) for each in _SENTENCE.findall(self._text))
-        best = max(sentences, key=lambda each: sum(word in each.casefold() for word in words))
+        sentences = (as_quoted(sentence) for sentence in _SENTENCE.findall(self._text))
+        best = max(
+            sentences, key=lambda sentence: sum(word in sentence.casefold() for word in words)
+        )
         return best if len(best) <= LONGEST_SUPPORT else best[:LONGEST_SUPPORT].rsplit(" ", 1)[0]
 
 

@@ -10,14 +10,18 @@ from makeway.structure.scalars import NUMBER_KEYWORDS, STRING_KEYWORDS
 
 MomentKind = Literal["date", "time", "date-time"]
 Kind = Literal["string", "number", "integer", MomentKind, "label", "list", "object"]
-NUMBERS, MOMENTS = ("number", "integer"), get_args(MomentKind)
-_DEEPEST, _MOST_FIELDS = 10, 500
+NUMBERS = ("number", "integer")
+MOMENTS = get_args(MomentKind)
+_DEEPEST = 10
+_MOST_FIELDS = 500
 _SCALARS_BY_RANK: tuple[Kind, ...] = (*MOMENTS, "number", "integer", "string")
-"""A value that may be of several of these kinds is read as the first, as for a `Decimal`."""
+"""A value that may be of several of these kinds, as a `Decimal` may, is read as the first kind."""
 
 
 @dataclass(frozen=True)
 class Field:
+    """A value to extract, or an object or a list of such values."""
+
     name: str
     kind: Kind
     may_be_null: bool = False
@@ -31,6 +35,7 @@ class Field:
 
     @property
     def is_converted(self) -> bool:
+        """Whether the field's quote is converted to a number, a date or a time."""
         return self.kind in NUMBERS or self.kind in MOMENTS
 
     @property
@@ -60,7 +65,9 @@ def lenient_field_of(schema: Schema) -> Field:
 
 class _SchemaReader:
     def __init__(self, root: Schema, *, is_lenient: bool = False) -> None:
-        self._references, self._count, self._is_lenient = References(root), 0, is_lenient
+        self._references = References(root)
+        self._count = 0
+        self._is_lenient = is_lenient
 
     def field(self, name: str, part: Any, depth: int) -> Field:
         try:
@@ -83,18 +90,20 @@ class _SchemaReader:
         if branches := schema.get("anyOf") or schema.get("oneOf"):
             common = _without(schema, "anyOf", "oneOf", "description")
             resolved = (common | self._references.resolved(each) for each in branches)
-            own = self._joined([self.field(name, each, depth + 1) for each in resolved])
+            result = self._joined([self.field(name, each, depth + 1) for each in resolved])
         elif "enum" in schema or "const" in schema:
             values = schema.get("enum") or [schema.get("const")]
-            own = Field(name, "label", None in values, labels=[v for v in values if v is not None])
+            result = Field(
+                name, "label", None in values, labels=[v for v in values if v is not None]
+            )
         else:
             named = schema.get("type") or _implied_type(schema)
             types = named if isinstance(named, list) else [named]
-            own = self._joined([self._of_type(name, each, schema, depth) for each in types])
+            result = self._joined([self._of_type(name, each, schema, depth) for each in types])
         return replace(
-            own,
-            may_be_null=own.may_be_null or schema.get("nullable") is True,
-            description=str(schema.get("description") or own.description),
+            result,
+            may_be_null=result.may_be_null or schema.get("nullable") is True,
+            description=str(schema.get("description") or result.description),
         )
 
     def _joined(self, branches: list[Field]) -> Field:
@@ -107,8 +116,10 @@ class _SchemaReader:
         )
 
     def _of_type(self, name: str, kind: str, schema: Schema, depth: int) -> Field:
-        if kind in ("null", "boolean"):
-            return Field(name, "label", kind == "null", labels=[True, False] * (kind != "null"))
+        if kind == "null":
+            return Field(name, "label", may_be_null=True)
+        if kind == "boolean":
+            return Field(name, "label", labels=[True, False])
         if kind == "array":
             item = replace(self.field(name, schema.get("items"), depth + 1), may_be_null=False)
             return Field(name, "list", parts=[item], rules=_only(schema, "maxItems", "uniqueItems"))
@@ -132,16 +143,16 @@ class _SchemaReader:
 
 def _one_field_for(branches: list[Field]) -> Field:
     """Return the one field that stands for all alternatives of a value."""
-    may_be_null = any(each.may_be_null for each in branches)
-    filled = [each for each in branches if each.kind != "label" or each.labels] or branches
+    may_be_null = any(branch.may_be_null for branch in branches)
+    filled = [branch for branch in branches if branch.kind != "label" or branch.labels] or branches
     if len(filled) == 1:
         return replace(filled[0], may_be_null=may_be_null)
-    if all(each.kind == "label" for each in filled):
+    if all(branch.kind == "label" for branch in filled):
         about = (f"{e.labels[0]}: {e.description}" for e in filled if e.labels and e.description)
-        labels = [label for each in filled for label in each.labels]
+        labels = [label for branch in filled for label in branch.labels]
         return Field(filled[0].name, "label", may_be_null, " ".join(about), labels)
-    if all(each.kind in _SCALARS_BY_RANK for each in filled):
-        first = min(filled, key=lambda each: _SCALARS_BY_RANK.index(each.kind))
+    if all(branch.kind in _SCALARS_BY_RANK for branch in filled):
+        first = min(filled, key=lambda branch: _SCALARS_BY_RANK.index(branch.kind))
         return replace(first, may_be_null=may_be_null)
     raise RequestError(
         f"{filled[0].name or 'The schema'!r} has alternatives of different shapes, which "
@@ -150,7 +161,9 @@ def _one_field_for(branches: list[Field]) -> Field:
 
 
 def _implied_type(schema: Schema) -> str:
-    return "object" if "properties" in schema else "array" if "items" in schema else "string"
+    if "properties" in schema:
+        return "object"
+    return "array" if "items" in schema else "string"
 
 
 def _only(schema: Schema, *keywords: str) -> Schema:

@@ -10,8 +10,10 @@ from makeway.extraction.fields import Field
 from makeway.extraction.runs import Runs
 from makeway.structure.lark import quoted
 
-LONGEST_QUOTE, LONGEST_SUPPORT = 600, 200
-"""The most characters of a string's quote, and of the quote that supports a label."""
+LONGEST_QUOTE = 600
+"""The most characters of a string's quote."""
+LONGEST_SUPPORT = 200
+"""The most characters of the quote that supports a label."""
 _LONGEST_OF_A_NUMBER_OR_DATE = 80
 _FEWEST_ITEMS_ALLOWED = 4
 
@@ -30,15 +32,18 @@ def answer_grammar(fields: list[Field], runs: Runs) -> str:
 
 class _Rules:
     def __init__(self, most_items: int) -> None:
-        """`most_items` is the count of a list's values after which a model must be repeating."""
+        """`most_items` limits a list's values. Beyond that, a model must be repeating itself."""
         self._most_items = most_items
         self.lengths: set[int] = set()
         self.items: list[str] = []
 
     def members(self, fields: list[Field]) -> str:
-        keys = (f"{',' if at else '{'}{spelt(each.name)}: " for at, each in enumerate(fields))
+        keys = (
+            f"{',' if index else '{'}{serialized(field.name)}: "
+            for index, field in enumerate(fields)
+        )
         pairs = (
-            f"{quoted(key)} {self._value(each)}" for key, each in zip(keys, fields, strict=True)
+            f"{quoted(key)} {self._value(field)}" for key, field in zip(keys, fields, strict=True)
         )
         return f'{" ".join(pairs)} "}}"'
 
@@ -53,7 +58,7 @@ class _Rules:
         if field.kind == "object":
             return self.members(field.parts)
         if field.kind == "label":
-            labels = " | ".join(quoted(spelt(label)) for label in field.labels)
+            labels = " | ".join(quoted(serialized(label)) for label in field.labels)
             before, between = quoted('{"value": '), quoted(',"quote": ')
             return f'{before} ({labels}) {between} {self._quote(LONGEST_SUPPORT)} "}}"'
         return self._quote(_LONGEST_OF_A_NUMBER_OR_DATE if field.is_converted else LONGEST_QUOTE)
@@ -65,13 +70,17 @@ class _Rules:
     def _list(self, field: Field) -> str:
         (item,) = field.parts
         body = self._value(item)
-        self.items.append(f"{(name := f'item{len(self.items)}')}: {body}")
+        name = f"item{len(self.items)}"
+        self.items.append(f"{name}: {body}")
         most = len(item.labels) or max(2, self._most_items // max(1, len(item.parts)))
         most = max(1, min(most, field.rules.get("maxItems", most)))
         further = f'("," {name}){{0,{most - 1}}}' if most > 1 else ""
         return f'"[" ({name} {further})? "]"'
 
 
-def spelt(answer: object) -> str:
-    """Write JSON as the grammar does. A space after each comma would cost a token."""
+def serialized(answer: object) -> str:
+    """Return JSON exactly as the grammar writes it. A space after a comma would cost a token."""
     return json.dumps(answer, ensure_ascii=False, separators=(",", ": "))
+
+
+spelt = serialized  # Only tests/support/quoting.py still imports this name.

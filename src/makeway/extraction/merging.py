@@ -1,4 +1,4 @@
-"""Join the findings of a text's pieces, one piece after another, in memory that stays flat."""
+"""Join the findings of a text's pieces, one piece after another, in bounded memory."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ _MOST_KEPT = 16
 
 class _Meaning(NamedTuple):
     text: str
-    """Findings that agree have the same text."""
+    """A key that is equal for findings that agree."""
     is_value: bool
 
 
@@ -24,23 +24,28 @@ def _rank(rival: tuple[Finding, _Meaning]) -> tuple[bool, float]:
 
 class Merger:
     def __init__(self, fields: list[Field], text: str) -> None:
-        self._root, self._text = Field("", "object", parts=fields), text
-        self._piece, self._cuts = Span(0, 0), set[int]()
+        self._root = Field("", "object", parts=fields)
+        self._text = text
+        self._piece = Span(0, 0)
+        self._cuts = set[int]()
         self.findings: Json = {}
 
     def add(self, piece: Span, findings: Json) -> None:
-        """Pieces must come in the order of the text."""
-        words = (own := self._text[piece.start : piece.end]).strip()
-        first = piece.start + own.index(words[:1])
+        """Merge a piece's findings. Pieces must come in the order of the text."""
+        piece_text = self._text[piece.start : piece.end]
+        words = piece_text.strip()
+        first = piece.start + piece_text.index(words[:1])
         self._piece = piece
-        self._cuts |= {first} if piece.start else set()
-        self._cuts |= {first + len(words)} if piece.end < len(self._text) else set()
+        if piece.start:
+            self._cuts.add(first)
+        if piece.end < len(self._text):
+            self._cuts.add(first + len(words))
         self.findings = (
             self._merged(self._root, self.findings, findings) if self.findings else findings
         )
 
     def without_repeats(self, name: str, ranked: list[Finding]) -> list[Finding]:
-        """Keep the first of a field's findings that agree."""
+        """Return the findings without any that agrees with an earlier finding."""
         (field,) = (each for each in self._root.parts if each.name == name)
         first_of_each = {self._meaning(field, each).text: each for each in reversed(ranked)}
         return [each for each in ranked if each in first_of_each.values()]
@@ -74,7 +79,11 @@ class Merger:
         )
 
     def _meaning(self, field: Field, finding: Finding) -> _Meaning:
-        """A piece says false of all that it doesn't mention, so false is no value."""
+        """Return what a finding means.
+
+        A label of false counts as no value, because a piece says false of all that it doesn't
+        mention.
+        """
         if field.kind == "label":
             return _Meaning(repr(finding.label), finding.label is not False)
         reading = reading_of(field, self._text, finding.span)
@@ -85,13 +94,15 @@ class Merger:
         )
 
     def _merged_items(self, field: Field, old: list[Any], new: list[Any]) -> list[Any]:
-        """An item in the overlap of two pieces counts once."""
+        """Append the new items of a list. An item in the overlap of two pieces counts once."""
         in_overlap = len(old)
         while in_overlap and _last_end(field, old[in_overlap - 1]) > self._piece.start:
             in_overlap -= 1
         unmatched = list(range(max(0, in_overlap - len(new)), len(old)))
         for item in new:
-            twin = next((at for at in unmatched if _are_one_item(field, old[at], item)), None)
+            twin = next(
+                (index for index in unmatched if _are_one_item(field, old[index], item)), None
+            )
             if twin is None:
                 old.append(item)
             else:
@@ -105,7 +116,7 @@ def _last_end(field: Field, item: Any) -> int:
 
 
 def _are_one_item(field: Field, first: Any, second: Any) -> bool:
-    """Two items are one if most of the values that both have stand in the same place."""
+    """Whether most of the values that both items have stand in the same place in the text."""
     ours, theirs = ({p: f for p, _, f in stated(field, item)} for item in (first, second))
     votes = [
         1 if ours[path].span.overlaps(theirs[path].span) else -1

@@ -36,27 +36,29 @@ _WORDS_OF_POWERS = {
 _POWERS = {word: power for power, words in _WORDS_OF_POWERS.items() for word in words.split()}
 _SCALE = re.compile(rf"(?i)(\s?)((?:{'|'.join(_POWERS)})\b|[万亿億])")
 _ALSO_UNITS = ("m", "mm", "b", "t", "cr")
-"""These count as a scale only in an amount of money."""
+"""Abbreviations that can also be units. They count as a scale only in an amount of money."""
 _UNCLEAR_SCALE = re.compile(r"(?i)\s?(mil|bil)\b")
 _IN_ACCOUNTS = re.compile(
     r"[$£¥€] ?\([\d.,]+\)|\([\d.,]+[.,]\d\d\)|[\d.,]+[.,]\d\d-(?![\w$£¥€]| ?\d)"
 )
-"""Accounts write a negative amount in these ways."""
+"""The ways in which accounts write a negative amount."""
 _FRACTION = re.compile(r"(?i)\b(half|halves|quarters?|thirds?|dozens?)\b|[¼-¾⅐-⅞]")
-_SPELT_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl")
+_NUMBER_WORD_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl")
 _LOCALES: dict[Convention, tuple[str, ...]] = {
     "a decimal point": ("en", "en_IN"),
     "a decimal comma": ("de",),
 }
-_LONGEST, _CONTEXT = 40, 12
+_LONGEST = 40
+_CONTEXT = 12
 
 
 def read_number(text: str, span: Span, language: str | None, *, is_whole: bool) -> Reading | None:
+    """Return the quote's one number, in digits or in words, or `None` if it has not exactly one."""
     if _FRACTION.search(text, span.start, span.end + 1):
         return None
     found = list(DIGITS.finditer(text, *span))
     if not found:
-        language = language if language in _SPELT_LANGUAGES else "en"
+        language = language if language in _NUMBER_WORD_LANGUAGES else "en"
         in_digits = alpha2digit(as_quoted(text[span.start : span.end]), str(language), threshold=0)
         if not DIGITS.search(in_digits):
             return None
@@ -66,7 +68,7 @@ def read_number(text: str, span: Span, language: str | None, *, is_whole: bool) 
 
 
 def _amount(text: str, digits: re.Match[str], quote: Span, *, is_whole: bool) -> Reading | None:
-    """A sign or a scale belongs to the number even if the quote leaves it out."""
+    """Read the digits with their sign and scale, even if the quote leaves those out."""
     before = _BEFORE.search(text, max(0, digits.start() - _CONTEXT), digits.start())
     assert before
     if _UNCLEAR_SCALE.match(text, digits.end()):
@@ -115,9 +117,11 @@ def _scale(text: str, end: int, quote: Span, *, has_currency: bool) -> tuple[int
 
 
 def _parsed(digits: str) -> dict[Convention, Decimal]:
-    """Return the number under each convention by which it is rightly written."""
+    """Return the number under each convention in which the digits are well formed."""
     parsed: dict[Convention, Decimal] = {}
-    digits = "".join(str(int(each)) if each.isdecimal() else each for each in digits)
+    digits = "".join(
+        str(int(character)) if character.isdecimal() else character for character in digits
+    )
     for mark, locales in _LOCALES.items() if len(digits) <= _LONGEST else ():
         grouped = re.sub(f"[{_SPACES}]", "," if mark == "a decimal point" else ".", digits)
         for locale in locales:

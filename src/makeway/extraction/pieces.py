@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 from makeway.extraction.runs import Span
 
-LARGEST, SMALLEST = 2400, 400
+LARGEST = 2400
+SMALLEST = 400
 _OVERLAP = 1 / 8
 """The least share of a piece that the next piece reads again."""
 _BORDERS = [re.compile(each) for each in (r"\f|\n\s*\n", r"[.!?]\s|[。！？]", r"\n", r"\s", r"\W")]
+"""The kinds of place at which a text can be cut, the best first."""
 
 
 def size_of(text: str) -> int:
@@ -19,7 +21,7 @@ def size_of(text: str) -> int:
 
 
 def pieces_of(text: str, size: int, within: Span | None = None) -> Iterator[Span]:
-    """Give pieces of at most `size` bytes. A piece that would be blank is left out."""
+    """Yield pieces of at most `size` bytes. A piece that would be blank is left out."""
     start, last = within or Span(0, len(text))
     while start < last:
         fitting = text[start : min(last, start + size)].encode(errors="replace")[:size]

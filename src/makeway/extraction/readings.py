@@ -1,4 +1,4 @@
-"""What a quote means, and the conventions of writing that decide what a quote leaves open."""
+"""Define what a quote means, and settle ambiguous quotes by a table's conventions of writing."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _SUBJECTS: dict[Convention, str] = {
 
 @dataclass(frozen=True)
 class Reading:
+    """The value that a quote stands for, or the two values between which a convention decides."""
+
     span: Span
     """The words that the value was read from."""
     values: dict[Convention | None, Any]
@@ -34,7 +36,8 @@ class Conventions:
     """The conventions of one table. All its readings are noted before the first is settled."""
 
     def __init__(self, locale: str | None = None) -> None:
-        self._tag, self._shown = locale, Counter[Convention | None]()
+        self._tag = locale
+        self._shown = Counter[Convention | None]()
         self._assumed = Counter[tuple[Convention, str]]()
         self.language: str | None = None
         self._of_locale: set[Convention] = set()
@@ -42,7 +45,8 @@ class Conventions:
             self._take_from(_locale_of(locale))
 
     def _take_from(self, locale: Locale) -> None:
-        pattern, self.language = locale.date_formats["short"].pattern, locale.language
+        pattern = locale.date_formats["short"].pattern
+        self.language = locale.language
         has_comma = locale.number_symbols["latn"]["decimal"] == ","
         self._of_locale.add("day first" if pattern.find("d") < pattern.find("M") else "month first")
         self._of_locale.add("a decimal comma" if has_comma else "a decimal point")
@@ -60,7 +64,8 @@ class Conventions:
         elif reading.follows_table and self._shown[first] != self._shown[second]:
             chosen = max(first, second, key=self._shown.__getitem__)
             is_mixed = self._shown[first] and self._shown[second]
-            why = f"as in {'most of ' * bool(is_mixed)}the table's other rows"
+            most_of = "most of " if is_mixed else ""
+            why = f"as in {most_of}the table's other rows"
         else:
             chosen, why = first, "though no other row shows that"
         self._assumed[chosen, why] += 1

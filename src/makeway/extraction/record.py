@@ -16,19 +16,26 @@ from makeway.protocol import Json
 
 PAGE_BREAK = "\f"
 PARTS = ("value", "quote", "start", "page", "confidence")
-_LONGEST_IN_A_NOTE, _MOST_RIVALS_NAMED, _MOST_PAGES_NAMED, _NEARLY_FULL = 60, 3, 10, 0.95
+_LONGEST_IN_A_NOTE = 60
+_MOST_RIVALS_NAMED = 3
+_MOST_PAGES_NAMED = 10
+_NEARLY_FULL = 0.95
 
 
 class Record:
+    """Converts the findings of one row, and collects notes on them for the user."""
+
     def __init__(self, text: str, conventions: Conventions, *, is_paged: bool = False) -> None:
-        self._text, self._conventions, self._is_paged = text, conventions, is_paged
+        self._text = text
+        self._conventions = conventions
+        self._is_paged = is_paged
         self.notes: list[str] = []
         """What a reader of the row should know, such as where its pieces disagree."""
 
     def readings(self, field: Field, findings: Any) -> Iterator[Reading]:
-        """Give the readings of a field's numbers and dates, which may show a convention."""
-        for _, own, finding in stated(field, findings):
-            if own.is_converted and (reading := self._reading(own, finding)):
+        """Yield the readings of a field's numbers and dates, which may show a convention."""
+        for _, leaf, finding in stated(field, findings):
+            if leaf.is_converted and (reading := self._reading(leaf, finding)):
                 yield reading
 
     def parts(self, field: Field, findings: Any, name: str) -> Json:
@@ -39,20 +46,22 @@ class Record:
             }
             if field.may_be_null and not any(stated(field, findings)):
                 return dict.fromkeys(PARTS)
-            return {part: {key: own[part] for key, own in members.items()} for part in PARTS}
+            return {part: {key: member[part] for key, member in members.items()} for part in PARTS}
         if field.kind == "list":
             return self._items(field, findings, name)
         return self._scalar(field, [Finding(*each) for each in findings], name)
 
     def _items(self, field: Field, findings: list[Any], name: str) -> Json:
         (item,) = field.parts
-        items = [self.parts(item, own, f"{name}[{at}]") for at, own in enumerate(findings, 1)]
+        items = [
+            self.parts(item, found, f"{name}[{number}]") for number, found in enumerate(findings, 1)
+        ]
         if field.rules.get("uniqueItems") or item.kind == "label":
-            first_of_each = {repr(each["value"]): each for each in reversed(items)}
-            items = [each for each in items if first_of_each[repr(each["value"])] is each]
+            first_of_each = {repr(parts["value"]): parts for parts in reversed(items)}
+            items = [parts for parts in items if first_of_each[repr(parts["value"])] is parts]
         if len(items) > field.rules.get("maxItems", len(items)):
             self.notes.append(f"{name}: the text has more items than the schema's maxItems.")
-        return {part: [each[part] for each in items] for part in PARTS}
+        return {part: [parts[part] for parts in items] for part in PARTS}
 
     def _scalar(self, field: Field, findings: list[Finding], name: str) -> Json:
         if not findings[0].end:
@@ -60,8 +69,8 @@ class Record:
                 self.notes.append(f"{name}: the schema requires a value, but no piece states one.")
             return dict.fromkeys(PARTS) | {"confidence": findings[0].confidence}
         # The locale's language may make a quote readable that was not when the pieces were merged.
-        readings = {each: self._reading(field, each) for each in findings}
-        best, *rivals = sorted(findings, key=lambda each: readings[each] is None)
+        readings = {finding: self._reading(field, finding) for finding in findings}
+        best, *rivals = sorted(findings, key=lambda finding: readings[finding] is None)
         reading = readings[best]
         span = reading.span if reading else best.span
         value = best.label if field.kind == "label" else self._value(field, reading, name)
@@ -78,7 +87,7 @@ class Record:
 
     def _value(self, field: Field, reading: Reading | None, name: str) -> Any:
         if not reading:
-            rules = f" that fits the schema's {', '.join(field.rules)}" * bool(field.rules)
+            rules = f" that fits the schema's {', '.join(field.rules)}" if field.rules else ""
             self.notes.append(f"{name}: the quote is not {WANTED[field.kind]}{rules}.")
             return None
         value, assumed = self._conventions.settle(reading)
@@ -90,7 +99,8 @@ class Record:
 
     def _described(self, rival: Finding) -> str:
         quote = as_quoted(self._quote(rival.span))
-        shown = f'"{quote[:_LONGEST_IN_A_NOTE]}{"..." * (len(quote) > _LONGEST_IN_A_NOTE)}"'
+        ellipsis = "..." if len(quote) > _LONGEST_IN_A_NOTE else ""
+        shown = f'"{quote[:_LONGEST_IN_A_NOTE]}{ellipsis}"'
         place = f"on page {page}" if (page := self._page(rival.span)) else f"at {rival.start}"
         return f"{shown} {place}" if rival.label is None else f"{rival.label} ({shown} {place})"
 
@@ -102,8 +112,8 @@ class Record:
             self.notes.append(f"Pages without text were not read, and may be scans: {named}.")
 
     def note_unread_attachments(self) -> None:
-        lines = (each for each in self._text.split("\n") if each.startswith(NOT_READ))
-        if names := ", ".join(each.removeprefix(NOT_READ) for each in lines):
+        lines = (line for line in self._text.split("\n") if line.startswith(NOT_READ))
+        if names := ", ".join(line.removeprefix(NOT_READ) for line in lines):
             self.notes.append(f"Attachments without text were not read: {names}.")
 
     def _quote(self, span: Span) -> str:
@@ -118,4 +128,4 @@ class Record:
 
 
 def _listed(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + " and more" * (len(names) > most)
+    return ", ".join(names[:most]) + (" and more" if len(names) > most else "")

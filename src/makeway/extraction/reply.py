@@ -15,14 +15,15 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from makeway.extraction.fields import Field
-from makeway.extraction.grammar import spelt
+from makeway.extraction.grammar import serialized
 from makeway.extraction.runs import Runs, Span
 from makeway.protocol import Json
 from makeway.protocol.answer import Answer
 
 _NEARBY = 40
-"""A field's name counts as the caption of a quote if it stands within so many characters."""
+"""A field's name counts as a quote's caption if it stands within this many characters."""
 _DOUBTFUL = 0.5
+"""A quote with less confidence than this is doubtful."""
 
 
 class Finding(NamedTuple):
@@ -40,7 +41,7 @@ class Finding(NamedTuple):
 
 @dataclass
 class _Quote:
-    """A value as the model wrote it, until it has a place."""
+    """A value as the model wrote it, before one of its places in the text is chosen."""
 
     field: Field
     places: list[Span]
@@ -67,17 +68,19 @@ def _is_borrowed(quote: _Quote, others: list[_Quote]) -> bool:
 
 
 class _Reader:
-    """Walks through the reply's JSON and its text together, to find the tokens of each value."""
+    """Walks through the reply's JSON and its text together, to find each value's tokens."""
 
     def __init__(self, runs: Runs, answer: Answer) -> None:
-        self._runs, self._written, self._cursor = runs, answer.text.encode(), 0
+        self._runs = runs
+        self._written = answer.text.encode()
+        self._cursor = 0
         self._token_ends = list(accumulate(len(each.utf8) for each in answer.logprobs))
         self._logprobs = [each.logprob or 0.0 for each in answer.logprobs]
         self._taken: set[int] = set()
         """The offsets of the characters that other values have quoted."""
 
     def members(self, fields: list[Field], values: Json | None, quotes: list[_Quote]) -> Json:
-        """Add the values that still need a place to `quotes`."""
+        """Return the findings of an object's fields. Add values that need a place to `quotes`."""
         if values is None:
             confidence = self._confidence_of(None)
             return {field.name: unstated(field, confidence) for field in fields}
@@ -96,23 +99,28 @@ class _Reader:
             return unstated(field, self._confidence_of(None))
         if field.kind == "label":
             self._pass("value")
-            label, confidence = value["value"], self._confidence_of(value["value"])
+            label = value["value"]
+            confidence = self._confidence_of(value["value"])
             self._pass("quote")
-            self._pass(value := value["quote"])
+            value = value["quote"]
+            self._pass(value)
         else:
             label, confidence = None, self._confidence_of(value)
         quotes.append(_Quote(field, self._runs.places(value), confidence, label, []))
         return quotes[-1].findings
 
     def _items(self, field: Field, values: list[Any]) -> Iterator[Any]:
-        """An item that the model wrote more often than the text has it is left out."""
+        """Yield a list's items, but no item more often than the text has it."""
         written = Counter[str]()
         for value in values:
-            item = self._value(field, value, quotes := list[_Quote]())
-            written[key := json.dumps(value)] += 1
+            quotes: list[_Quote] = []
+            item = self._value(field, value, quotes)
+            key = json.dumps(value)
+            written[key] += 1
             if not quotes or written[key] <= min(len(quote.places) for quote in quotes):
                 self.place(quotes, in_item=True)
-                yield from [item] if any(stated(field, item)) else ()
+                if any(stated(field, item)):
+                    yield item
 
     def place(self, quotes: list[_Quote], *, in_item: bool = False) -> None:
         """Choose among the places of each quote. An item's values stand near its rarest value."""
@@ -132,6 +140,11 @@ class _Reader:
         return span.start not in self._taken
 
     def _rank(self, field: Field, span: Span, anchor: Span | None) -> tuple[int, ...]:
+        """Return a sort key for a place. Free places come first.
+
+        Then come the places nearest the `anchor`, or without an anchor those beside the field's
+        name.
+        """
         text = self._runs.text
         if anchor:
             between = text[min(span.end, anchor.end) : max(span.start, anchor.start)]
@@ -145,25 +158,27 @@ class _Reader:
 
     def _pass(self, value: Any) -> int:
         """Move past the next value in the reply, and return the offset at which it begins."""
-        spelling = spelt(value).encode()
+        spelling = serialized(value).encode()
         start = self._written.index(spelling, self._cursor)
         self._cursor = start + len(spelling)
         return start
 
     def _confidence_of(self, value: Any) -> float:
+        """Move past the next value, and return the joint probability of its tokens."""
         first = bisect_right(self._token_ends, self._pass(value))
         last = bisect_left(self._token_ends, self._cursor)
         return float(f"{math.exp(sum(self._logprobs[first : last + 1])):.4g}")
 
 
 def unstated(field: Field, confidence: float) -> Any:
+    """Return the findings of a field that the text doesn't state."""
     if field.kind == "object":
         return {part.name: unstated(part, confidence) for part in field.parts}
     return [] if field.kind == "list" else [Finding(0, 0, confidence)]
 
 
 def stated(field: Field, findings: Any, path: str = "") -> Iterator[tuple[str, Field, Finding]]:
-    """Give every finding that has a quote, with its field and the field's path."""
+    """Yield every finding that has a quote, with the field's path and the field."""
     if field.kind == "object":
         for part in field.parts:
             yield from stated(part, findings[part.name], f"{path}.{part.name}")
@@ -171,5 +186,5 @@ def stated(field: Field, findings: Any, path: str = "") -> Iterator[tuple[str, F
         for item in findings:
             yield from stated(field.parts[0], item, path)
     else:
-        own = (Finding(*each) for each in findings)
-        yield from ((path, field, each) for each in own if each.end)
+        leaves = (Finding(*finding) for finding in findings)
+        yield from ((path, field, finding) for finding in leaves if finding.end)

@@ -18,13 +18,16 @@ from makeway.extraction.runs import Runs, Span, as_quoted
 _BEFORE, _AFTER = 160, 120
 """The most characters of a sentence on each side of a finding or of a field's name."""
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\f|\n\s*\n")
-_MOST_NAMING, _MOST_MENTIONS, _STEM = 3, 200, 6
+_MOST_NAMING = 3
+_MOST_MENTIONS = 200
+_STEM = 6
 
 
 class Rivals:
     def __init__(self, field: Field, findings: list[Finding], text: str, size: int) -> None:
         """Take the best sentences that have at most `size` bytes together."""
-        self._findings, self._whole = findings, text
+        self._findings = findings
+        self._whole = text
         found = [_sentence(each.span, text) for each in findings]
         chosen: dict[Span, str] = {}
         for span in [found[0], *_naming(field, text), *found[1:]]:
@@ -36,14 +39,17 @@ class Rivals:
         self.text = "".join(chosen[span] for span in self.sentences)
 
     def ranked_after(self, choice: Finding) -> list[Finding]:
-        """Put the model's choice first, at its place in the whole text."""
+        """Return the findings with the model's choice first, located in the whole text."""
         sentence = self.sentences[bisect_right(self._ends, choice.start)]
         places = Runs(self._whole, sentence).places(as_quoted(self.text[choice.start : choice.end]))
         if not places:
             return self._findings
         same = (place for place in places if any(place.overlaps(f.span) for f in self._findings))
         winner = Finding(*next(same, places[0]), choice.confidence)
-        return [winner, *(each for each in self._findings if not each.span.overlaps(winner.span))]
+        return [
+            winner,
+            *(finding for finding in self._findings if not finding.span.overlaps(winner.span)),
+        ]
 
 
 def _naming(field: Field, text: str) -> list[Span]:
@@ -57,8 +63,9 @@ def _naming(field: Field, text: str) -> list[Span]:
 
 
 def _sentence(around: Span, text: str) -> Span:
-    """A long sentence is cut at spaces, so that no number loses digits."""
-    start, end = max(0, around.start - _BEFORE), min(len(text), around.end + _AFTER)
+    """Return the sentence around a span. A long sentence is cut at spaces, never in a number."""
+    start = max(0, around.start - _BEFORE)
+    end = min(len(text), around.end + _AFTER)
     earlier = [each.end() for each in _SENTENCE_END.finditer(text, start, around.start)]
     later = _SENTENCE_END.search(text, around.end, end)
     if earlier or start:

@@ -15,7 +15,7 @@ from makeway.protocol.text import well_formed
 
 _LONGEST_WORD = 40
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-"""These scripts have no spaces between words, or join particles to them."""
+"""The scripts that have no spaces between words, or that join particles to words."""
 _ATOM = regex.compile(
     r"(?V1)(?P<gap>[\s\x00-\x1f]+)"
     r"|(?<=\d[-/]\d{1,2}[-/])\d{2,4}(?!\d)"  # A date ends here, even if a comma and digits follow.
@@ -34,8 +34,11 @@ class Span(NamedTuple):
 
 
 class Runs:
+    """The atoms of a text, or of the part of the text that lies `within` a span."""
+
     def __init__(self, text: str, within: Span | None = None) -> None:
-        self.text, self.within = text, within or Span(0, len(text))
+        self.text = text
+        self.within = within or Span(0, len(text))
         found = list(_ATOM.finditer(text, *self.within))
         self.atoms = [" " if each["gap"] else well_formed(each[0]) for each in found]
         self._offsets = [*(each.start() for each in found), self.within.end]
@@ -43,16 +46,16 @@ class Runs:
 
     @cached_property
     def _borders(self) -> dict[int, int]:
-        """For each border between atoms, its offset in the spelling and its offset in the text."""
+        """Each border between atoms: its offset in the text, by its offset in the joined atoms."""
         in_spelling = accumulate(map(len, self.atoms), initial=0)
         return dict(zip(in_spelling, self._offsets, strict=True))
 
     def places(self, quote: str) -> list[Span]:
         """Return every place in the text that has the quote as a run."""
-        places, borders, at = [], self._borders, -1
-        while quote and (at := self._spelling.find(quote, at + 1)) >= 0:
-            if at in borders and at + len(quote) in borders:
-                places.append(Span(borders[at], borders[at + len(quote)]))
+        places, borders, offset = [], self._borders, -1
+        while quote and (offset := self._spelling.find(quote, offset + 1)) >= 0:
+            if offset in borders and offset + len(quote) in borders:
+                places.append(Span(borders[offset], borders[offset + len(quote)]))
         return places
 
 

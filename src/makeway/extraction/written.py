@@ -1,7 +1,7 @@
-"""Convert the numbers and dates that a model writes freely, in the answer of a plain job.
+"""Convert the numbers and dates that a model writes freely in the answer of a `batch` job.
 
-A model often begins to copy "29 June 2007" or "$12,000". A strict grammar would bend those digits
-into another value. So the model may write such values in any way, and code converts them.
+A model often begins to copy "29 June 2007" or "$12,000". A strict grammar would force those digits
+into a different value. So the model may write such values in any format, and code converts them.
 """
 
 import re
@@ -20,7 +20,7 @@ from makeway.extraction.runs import Span
 from makeway.structure.scalars import NUMBER_KEYWORDS
 
 Freedom = Literal["dates", "dates and numbers"]
-"""What the grammar lets the model write in its own way."""
+"""The kinds of value that the grammar lets the model write in any format."""
 Path = list[str | int]
 
 _UNLIKE_JSON = re.compile(
@@ -29,8 +29,10 @@ _UNLIKE_JSON = re.compile(
 )
 _CURRENCY_SIGN = re.compile(r"[$£¥€₹₩₽₺]")
 _ANY_AMOUNT = re.compile(r"(?i)(total[ _]?)?(amount|total|price|sum|cost)")
-"""Any sum of money may suit a field of such a name, unlike a field such as `tip` or `discount`."""
-_LONGEST, _MOST_PLACES, _MOST_DOUBTS = 80, 8, 32
+"""The names of fields that any sum of money may suit, unlike `tip` or `discount`."""
+_LONGEST = 80
+_MOST_PLACES = 8
+_MOST_DOUBTS = 32
 _HOLD_VALUES = ("enum", "const", "default", "examples")
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _CONDITIONS = ("if", "not", "contains", "propertyNames", "dependentSchemas", "oneOf")
@@ -46,14 +48,16 @@ def loosened(schema: Any, freedom: Freedom) -> Any:
         return [loosened(each, freedom) for each in schema]
     if not isinstance(schema, dict) or "enum" in schema or "const" in schema:
         return schema
-    own = {key: _loosened_part(key, part, freedom) for key, part in schema.items()}
-    types = own["type"] if isinstance(own.get("type"), list) else [own.get("type")]
-    if own.get("format") in MOMENTS:
-        return {key: part for key, part in own.items() if key != "format"} | {"maxLength": _LONGEST}
+    result = {key: _loosened_part(key, part, freedom) for key, part in schema.items()}
+    types = result["type"] if isinstance(result.get("type"), list) else [result.get("type")]
+    if result.get("format") in MOMENTS:
+        return {key: part for key, part in result.items() if key != "format"} | {
+            "maxLength": _LONGEST
+        }
     if freedom == "dates" or "string" in types or not set(types) & set(NUMBERS):
-        return own
-    # A bound would bend the first digits of "12,000" too.
-    unbounded = {key: part for key, part in own.items() if key not in NUMBER_KEYWORDS}
+        return result
+    # A bound would force the first digits of "12,000" into a different value too.
+    unbounded = {key: part for key, part in result.items() if key not in NUMBER_KEYWORDS}
     return unbounded | {"type": [*types, "string"], "maxLength": _LONGEST}
 
 
@@ -64,13 +68,17 @@ def _loosened_part(key: str, part: Any, freedom: Freedom) -> Any:
 
 
 class Doubt(NamedTuple):
-    """A bare number whose digits are a part of a number in the text, or a null beside an amount."""
+    """A value that the model may have got wrong.
+
+    It is either a number whose digits are only a part of a number in the text, or a null although
+    the text has an amount of money.
+    """
 
     path: Path
     field: Field
     written: float | None
     meant: dict[str, Reading]
-    """The text's numbers that the model may have meant, by their spellings."""
+    """The text's numbers that the model may have meant, by the words that the text has for them."""
 
 
 class WrittenValues:
@@ -88,10 +96,14 @@ class WrittenValues:
 
     def converted(self, field: Field, value: Any, path: Path) -> Any:
         if field.kind == "object" and isinstance(value, dict):
-            own = (part for part in field.parts if part.name in value)
-            return value | {p.name: self.converted(p, value[p.name], [*path, p.name]) for p in own}
+            present = (part for part in field.parts if part.name in value)
+            return value | {
+                p.name: self.converted(p, value[p.name], [*path, p.name]) for p in present
+            }
         if field.kind == "list" and isinstance(value, list):
-            return [self.converted(field.parts[0], v, [*path, at]) for at, v in enumerate(value)]
+            return [
+                self.converted(field.parts[0], v, [*path, index]) for index, v in enumerate(value)
+            ]
         is_null_amount = value is None and _ANY_AMOUNT.fullmatch(field.name)
         if field.kind in NUMBERS and (isinstance(value, int | float) or is_null_amount):
             self._doubt(field, value, path)
@@ -103,12 +115,12 @@ class WrittenValues:
         return next(iter(reading.values.values()))
 
     def _reading(self, field: Field, words: str) -> Reading | None:
-        """The text around the words tells more, such as an amount's currency."""
+        """Read the model's words where the text has them, since the text may add a currency."""
         places = re.finditer(rf"(?<![\w.,]){re.escape(words)}(?!\w|[.,]\d)", self._text)
         spans = [Span(*each.span()) for each in islice(places, _MOST_PLACES if words else 0)]
         in_text = [(span, reading_of(field, self._text, span)) for span in spans]
         # Another place with the same words may have a sign or a scale that this value lacks.
-        exact = (own for span, own in in_text if own and own.span == span)
+        exact = (found for span, found in in_text if found and found.span == span)
         alone = reading_of(field, words, Span(0, len(words)))
         reading = next(exact, in_text[0][1] if in_text else alone)
         if not reading or field.kind in NUMBERS:
@@ -124,6 +136,7 @@ class WrittenValues:
         return replace(source, values=dict(models_order_first))
 
     def _unread(self, field: Field, words: str) -> None:
+        """Count a date or time that can't be read, or raise if its field can't be null."""
         if not field.may_be_null:
             name = field.name or "its answer"
             raise ModelError(
@@ -136,8 +149,11 @@ class WrittenValues:
         """Note the text's numbers that the model may have meant, if it wrote none of them."""
         if (kind := (field.kind, repr(field.rules))) not in self._stated:
             readings = ((span, reading_of(field, self._text, span)) for span in self._numbers)
-            own = {span: reading for span, reading in readings if reading}
-            self._stated[kind] = own, {value for r in own.values() for value in r.values.values()}
+            readable = {span: reading for span, reading in readings if reading}
+            self._stated[kind] = (
+                readable,
+                {value for r in readable.values() for value in r.values.values()},
+            )
         stated, values = self._stated[kind]
         if number in values or self._doubted == _MOST_DOUBTS:
             return
@@ -151,9 +167,9 @@ class WrittenValues:
             is_unlike_json = not words.isdigit() or reading.span != span
             is_bent = digits and is_unlike_json and digits in re.sub(r"\D", "", words)
             if is_money if number is None else is_bent:
-                meant |= dict.fromkeys(
-                    [words, *([with_sign[0] + words] if with_sign else [])], reading
-                )
+                meant[words] = reading
+                if with_sign:
+                    meant[with_sign[0] + words] = reading
         if meant:
             self.doubts.append(Doubt(path, field, number, meant))
 
