@@ -1,7 +1,11 @@
-"""Arithmetic on embedding vectors: a classifier, its comparison with a model, and audits.
+"""Do the arithmetic on embedding vectors: classify, match and cluster them, and audit a classifier.
 
-Nothing here has I/O or a clock. Long calculations call a `Pause` between their blocks, so that the
-caller can make way for other work, or end the calculation by raising.
+`classifier` learns labels from examples. `policy` decides where a language model should help the
+classifier, and `agreement` and `audit` certify how often the two agree. `matching` joins texts to a
+master list, and `clusters` finds themes.
+
+Nothing here does I/O or reads a clock. Long calculations call a `Pause` between their blocks, so
+that the caller can make way for other work, or end the calculation by raising.
 """
 
 from collections.abc import Callable
@@ -12,8 +16,8 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float64]
 Vectors = NDArray[np.floating[Any]]
-"""One vector of length 1 in each row."""
+"""A matrix with a unit vector in each row."""
 Targets = NDArray[np.bool_]
-"""A row for each example and a column for each label of each field. The true labels are set."""
+"""A row for each example and a column for each label of each field, set where the label is true."""
 Indexes = NDArray[np.intp]
 Pause = Callable[[], None]

@@ -1,9 +1,9 @@
-"""Ask a model about as few rows as show that a classifier agrees with it on the whole table.
+"""Certify that a classifier agrees with a model on a whole table, asking the model about few rows.
 
 The model answers the rows that the classifier is least sure of, and the classifier learns from
 those answers. When success looks near, the classifier is frozen and audited on random rows. While
-the audit goes badly, the model is asked where a newer classifier doubts the frozen one. Rows that
-the model answered agree by definition. The risks of all audits add up to less than `RISK`.
+the audit goes badly, the model is asked where a newer classifier doubts the frozen classifier. Rows
+that the model answered agree by definition. The risks of all audits add up to less than `RISK`.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,22 +22,30 @@ RISK = 0.05
 _RISK_KEPT = 0.1
 """Each audit leaves this share of the remaining risk to later audits."""
 _FEWEST_LEFT, _LEAST_SHARE_LEFT = 100, 0.2
-"""With fewer rows left there is too little to save, and the model answers them all."""
-_SMALLEST_ROUND, _GROWTH, _LARGEST_ROUND, _CANDIDATES = 48, 0.04, 2000, 3
+"""With fewer open rows than either limit there is too little to save, so the model answers all."""
+_SMALLEST_ROUND = 48
+_GROWTH = 0.04
+_LARGEST_ROUND = 2000
+_CANDIDATES = 3
 _POOL, _MOST_TAUGHT = 20_000, 10_000
-"""A round looks at so many open rows and learns from so many answers, so its time is bounded."""
-_AUDIT_STEP, _MOST_DOUBTFUL, _LEANING_TO_DOUBT = 16, 0.05, 0.45
+"""The most open rows that a round looks at, and answers that it learns from, to bound its time."""
+_AUDIT_STEP = 16
+_MOST_DOUBTFUL = 0.05
+_LEANING_TO_DOUBT = 0.45
 _AUDIT_SHARE, _SHORT_AUDIT = 0.22, 150
-"""An audit begins when it should cost at most this share of the rows so far, or so few rows."""
+"""An audit begins when its expected draws are at most this share of the answers, or this few."""
 _PATIENCE = 2
-"""Rows are drawn while passing should cost at most so many times as much, as luck may turn."""
+"""An audit goes on drawing while it should pass within this multiple of the affordable draws."""
 _OVERCONFIDENCE = 1.3
-"""A classifier errs more often than it expects, since no row has shown it its surest mistakes."""
+"""The factor by which a classifier errs more often than it expects.
+
+No row has shown the classifier the mistakes that it is surest of.
+"""
 _STALE = 1.6
 """A classifier is given up once the model's answers have grown by this factor since it froze."""
 
 Ask = Callable[[Indexes], Sequence[Targets | None]]
-"""Return the model's labels for these rows, or `None` for a row that the model fails on."""
+"""A function that returns the model's labels for rows, with `None` where the model fails."""
 
 
 class Certificate(NamedTuple):
@@ -48,10 +56,11 @@ class Certificate(NamedTuple):
 @dataclass
 class Certifier:
     vectors: Vectors
-    """They are changed in place, and the certified classifier takes them as they are then."""
+    """The rows' vectors. `run` smooths them in place, and the classifier expects that form."""
     copies: Indexes
     """How many rows of the table each vector stands for."""
     share: float
+    """The share of the table's rows that must have the model's answer."""
     ask: Ask
     fields: list[Field]
     examples: Examples
@@ -67,7 +76,7 @@ class Certifier:
         self._risk_left = RISK
 
     def run(self) -> Certificate | None:
-        """Return `None` if nothing can be certified before most rows are answered."""
+        """Return a certificate, or `None` if nothing is certified before most rows are answered."""
         if not self._is_worth_going_on:
             return None
         self.on_stage("comparing the rows")
@@ -82,8 +91,8 @@ class Certifier:
             doubt = _OVERCONFIDENCE * (1 - classifier.row_probability(logits))
             audit = self._audit(float(np.average(doubt, weights=self.copies[pool])))
             if audit.draws_to_go > self._affordable_draws:
-                own = chosen_labels(classifier.decide(logits))
-                self._answered(self._least_sure(pool, classifier.lead_of(own, logits)))
+                predicted = chosen_labels(classifier.decide(logits))
+                self._answered(self._least_sure(pool, classifier.lead_of(predicted, logits)))
             elif self._passes(certificate := Certificate(classifier, audit)):
                 return certificate
         return None
@@ -98,9 +107,8 @@ class Certifier:
 
     def _trained(self) -> Classifier | None:
         self.on_stage("learning from the model's answers")
-        rows = self._random.permutation([r for r, own in self.answers.items() if own is not None])[
-            :_MOST_TAUGHT
-        ]
+        answered = [row for row, labels in self.answers.items() if labels is not None]
+        rows = self._random.permutation(answered)[:_MOST_TAUGHT]
         if not len(rows):
             return None
         taught = Examples(self.vectors[rows], np.array(self._answered(rows))).joined(self.examples)
@@ -118,15 +126,18 @@ class Certifier:
         return candidates[varied(self.vectors[candidates], min(size, len(pool) // 2))]
 
     def _audit(self, expected_rate: float) -> Audit:
-        failed = [row for row, own in self.answers.items() if own is None]
+        failed = [row for row, labels in self.answers.items() if labels is None]
         allowed = (1 - self.share) * float(self.copies.sum() - self.copies[failed].sum())
         risk = (1 - _RISK_KEPT) * self._risk_left
         return Audit(int(self.copies[self._is_open].sum()), allowed, risk, expected_rate)
 
     def _passes(self, frozen: Certificate) -> bool:
+        """Audit a frozen classifier until it passes or is given up. Return whether it passed."""
         self._risk_left *= _RISK_KEPT
-        audit, stale_at = frozen.audit, _STALE * len(self.answers) + 2 * _SHORT_AUDIT
-        has_just_searched, importance = False, self._importance(frozen.classifier)
+        audit = frozen.audit
+        stale_at = _STALE * len(self.answers) + 2 * _SHORT_AUDIT
+        has_just_searched = False
+        importance = self._importance(frozen.classifier)
         while not audit.has_passed and len(self.answers) < stale_at and self._is_worth_going_on:
             is_promising = audit.draws_to_go <= _PATIENCE * self._affordable_draws
             if is_promising or has_just_searched:
@@ -140,7 +151,7 @@ class Certifier:
         return audit.has_passed
 
     def _importance(self, classifier: Classifier) -> Matrix:
-        """For importance sampling: doubtful rows are drawn more often, and count less."""
+        """Return the weights for importance sampling, which draws doubtful rows more often."""
         leads = []
         for start in range(0, len(self.vectors), _POOL):
             logits = classifier.logits(self.vectors[start : start + _POOL])
@@ -150,7 +161,7 @@ class Certifier:
         return np.asarray((share_less_sure + _MOST_DOUBTFUL) ** -_LEANING_TO_DOUBT)
 
     def _draw(self, frozen: Certificate, importance: Matrix) -> None:
-        """The rows of one step are drawn independently, so a row may come twice."""
+        """Draw rows for the audit. The draws are independent, so a row may be drawn twice."""
         self.on_stage("auditing the classifier")
         chances = self.copies * self._is_open * importance
         weights = chances.sum() / self.copies[self._is_open].sum() / importance
@@ -169,12 +180,13 @@ class Certifier:
 
     def _disagree(self, classifier: Classifier, rows: Indexes) -> Targets:
         pairs = zip(self._labels(classifier, rows), self._answered(rows), strict=True)
-        return np.array([given is None or (own != given).any() for own, given in pairs])
+        return np.array([given is None or (predicted != given).any() for predicted, given in pairs])
 
     def _labels(self, classifier: Classifier, rows: Indexes) -> Targets:
         return chosen_labels(classifier.decide(classifier.logits(self.vectors[rows])))
 
     def _answered(self, rows: Indexes) -> list[Targets | None]:
+        """Return the model's labels for these rows. Ask the model about the rows that are open."""
         if len(new := np.unique(rows[self._is_open[rows]])):
             self.answers.update(zip(new.tolist(), self.ask(new), strict=True))
             self._is_open[new] = False

@@ -1,13 +1,13 @@
 """Bound the number of rows on which a frozen classifier disagrees with a model.
 
-An audit bets against the claim that more rows disagree than are allowed. If the claim is true,
-the stake is never expected to grow. So by Ville's inequality, the stake ever reaches 1/risk with a
-probability of at most the risk, however often it is looked at.
+An audit bets against the claim that more rows disagree than are allowed. If the claim is true, the
+stake is never expected to grow. So by Ville's inequality, the probability that the stake ever
+reaches 1/risk is at most the risk, however often the stake is looked at.
 
-A disagreement that is found in any way is mended, because that row gets the model's answer. Rows
-may therefore be asked out of turn between the draws, and each find raises the number of
-disagreements that the classifier may have had. The stake only grows with that number, so the bound
-holds for all such numbers at once.
+A disagreement that is found in any way is mended, because that row gets the model's answer. The
+model may therefore be asked about chosen rows between the random draws, and each find raises the
+number of disagreements that the classifier may have had. The stake only grows with that number, so
+the bound holds for all such numbers at once.
 """
 
 from math import inf, log
@@ -18,14 +18,15 @@ import numpy as np
 _BETS = np.array([0.35, 0.55, 0.65, 0.75, 0.85])
 """The stake is split among these bets. Each is the share that the worst draw would lose."""
 _PRIOR_DRAWS = 150
-"""The first estimate of the disagreements counts as much as so many draws."""
+"""The first estimate of the disagreements counts as much as this many draws."""
 _HIGHEST_RATE = 0.9
 
 
 class _Draw(NamedTuple):
     left: int
+    """The number of rows that were left before the draw."""
     found: int
-    """The rows that were left before the draw, and the disagreements that had been found."""
+    """The number of disagreements that had been found before the draw."""
     evidence: float
     """The row's weight if it disagrees, or 0. The mean is the rate of disagreement."""
     heaviest: float
@@ -33,8 +34,10 @@ class _Draw(NamedTuple):
 
 class Audit:
     def __init__(self, rows: int, allowed: float, risk: float, expected_rate: float) -> None:
-        """Of `rows`, at most `allowed` may be left that disagree."""
-        self._left, self._allowed, self._risk = rows, allowed, risk
+        """Begin an audit of `rows` rows, of which at most `allowed` may be left that disagree."""
+        self._left = rows
+        self._allowed = allowed
+        self._risk = risk
         self._expected = expected_rate * rows
         self._found = 0
         self._draws: list[_Draw] = []
@@ -48,7 +51,7 @@ class Audit:
         self._draws.append(_Draw(self._left, self._found, disagrees * weight, heaviest))
 
     def remove(self, rows: int, disagreeing: int) -> None:
-        """Note that the model has answered so many more rows, drawn or not."""
+        """Note that the model has answered `rows` more rows, whether they were drawn or not."""
         self._left -= rows
         self._found += disagreeing
 
@@ -66,7 +69,7 @@ class Audit:
 
     @property
     def draws_to_go(self) -> float:
-        """Estimate how many more draws would pass the audit."""
+        """An estimate of the further draws that would pass the audit."""
         seen = sum(draw.found + draw.left * draw.evidence for draw in self._draws)
         at_first = (seen + _PRIOR_DRAWS * self._expected) / (self.drawn + _PRIOR_DRAWS)
         rate = max((at_first - self._found) / self._left, 1e-9)

@@ -7,7 +7,9 @@ import numpy as np
 
 from makeway.learn import Matrix, Targets
 
-_STEPS, _LEAST_SLOPE, _TINY = 40, 0.05, 1e-6
+_STEPS = 40
+_LEAST_SLOPE = 0.05
+_TINY = 1e-6
 
 
 def sigmoid(logits: Matrix) -> Matrix:
@@ -31,7 +33,8 @@ class Line:
 
     def fitted(self, scores: Matrix, outcomes: Targets, stiffness: float) -> Self:
         """Fit by Newton's method. `stiffness` keeps a fit to few outcomes near this line."""
-        inputs, happened = np.stack([scores.ravel(), np.ones(scores.size)], 1), outcomes.ravel()
+        inputs = np.stack([scores.ravel(), np.ones(scores.size)], 1)
+        happened = outcomes.ravel()
         line = start = np.array([self.slope, self.offset], float)
 
         def loss(other: Matrix) -> float:
@@ -42,7 +45,8 @@ class Line:
             predicted = sigmoid(inputs @ line)
             gradient = inputs.T @ (predicted - happened) + stiffness * (line - start)
             curvature = (inputs.T * (predicted * (1 - predicted))) @ inputs + stiffness * np.eye(2)
-            step, loss_so_far = np.linalg.solve(curvature, gradient), loss(line)
+            step = np.linalg.solve(curvature, gradient)
+            loss_so_far = loss(line)
             while np.abs(step).max() > _TINY and loss(line - step) > loss_so_far:
                 step /= 2
             line = line - step

@@ -8,9 +8,10 @@ from makeway.learn import Indexes, Matrix, Pause, Targets, Vectors
 from makeway.learn.fields import Decisions, Field
 from makeway.learn.kernel_ridge import KernelRidge, spread_of
 
-_MOST_HELD_OUT, _FOLDS = 2000, 10
+_MOST_HELD_OUT = 2000
+_FOLDS = 10
 _NAME_SHARPNESS = 20.0
-"""The logits for a unit of cosine, times the spread of the names."""
+"""Without examples, a logit is this factor times a cosine, divided by the spread of the names."""
 
 
 class Examples(NamedTuple):
@@ -31,7 +32,9 @@ class Classifier:
     def __init__(
         self, fields: list[Field], examples: Examples, names: Examples, pause: Pause
     ) -> None:
-        self._names, self._ridge, self.fields = names, None, fields
+        self._names = names
+        self._ridge = None
+        self.fields = fields
         self.held_out_targets = targets = examples.targets[:_MOST_HELD_OUT]
         self.held_out_logits: Matrix = np.zeros(targets.shape)
         if not len(targets):
@@ -50,12 +53,12 @@ class Classifier:
         return self._logits_of(self._ridge.scores(vectors))
 
     def decide(self, logits: Matrix) -> list[Decisions]:
-        return [each.decide(logits[:, each.columns]) for each in self.fields]
+        return [field.decide(logits[:, field.columns]) for field in self.fields]
 
     def row_probability(self, logits: Matrix) -> Matrix:
         """Return the probability of each row's whole answer, as the logits have it."""
-        own = [each.choose(logits[:, each.columns])[1] for each in self.fields]
-        return np.asarray(np.prod(own, axis=0))
+        by_field = [field.choose(logits[:, field.columns])[1] for field in self.fields]
+        return np.asarray(np.prod(by_field, axis=0))
 
     def lead_of(self, answers: Targets, logits: Matrix) -> Matrix:
         """Return the least lead of these answers' fields. It is negative for an unlikely answer."""
@@ -73,22 +76,26 @@ class Classifier:
         return float((chosen == self.held_out_targets).all(axis=1).mean())
 
     def _logits_of(self, scores: Matrix) -> Matrix:
-        return np.hstack([each.to_logits(scores[:, each.columns]) for each in self.fields])
+        return np.hstack([field.to_logits(scores[:, field.columns]) for field in self.fields])
 
     def _nearness_to_names(self, vectors: Vectors) -> Matrix:
-        """A label without a name, such as null, counts as being of average nearness."""
+        """Return logits from the labels' names. A nameless label, such as null, gets the mean."""
         names = self._names.vectors.astype(float)
         cosines = vectors.astype(float) @ names.T
         average = cosines.mean(axis=1)
         nearest = [
-            cosines[:, own].max(axis=1) if own.any() else average for own in self._names.targets.T
+            cosines[:, has_label].max(axis=1) if has_label.any() else average
+            for has_label in self._names.targets.T
         ]
         return np.asarray(_NAME_SHARPNESS / spread_of(names) * np.stack(nearest, axis=1))
 
 
 def _folds(targets: Targets) -> Indexes:
-    """Each fold has some of each label. An example that was held out alone would leave its own
-    label with fewer examples than the others, and so be missed more often than a new row."""
+    """Return a fold for each example, so that each fold has some examples of each label.
+
+    An example that was held out alone would leave its label with fewer examples than the other
+    labels, and so be missed more often than a new row.
+    """
     labels = targets.argmax(axis=1)
     order = np.argsort(labels, kind="stable")
     rank_in_label = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])

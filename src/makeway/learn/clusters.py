@@ -1,4 +1,4 @@
-"""Divide vectors into clusters by spherical k-means, and pick the members that show a cluster."""
+"""Divide vectors into clusters by spherical k-means, and pick members that represent a cluster."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -7,37 +7,47 @@ from makeway.learn import Indexes, Matrix, Pause, Vectors
 from makeway.learn.neighbours import centred, of_length_one
 
 MOST_CLUSTERED = 12_000
-"""Clusters are found among so many vectors. Any others then join the nearest cluster."""
-_STARTS, _MOST_STEPS, _SEED_TRIALS = 4, 40, 4
+"""The most vectors among which clusters are found. Any others then join the nearest cluster."""
+_STARTS = 4
+_MOST_STEPS = 40
+_SEED_TRIALS = 4
 _COUNTS = 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 26, 30
-_MOST_FOR_COUNTING, _FEWEST_MEMBERS, _NEARLY_BEST = 2_000, 5, 0.98
-_MOST_NEIGHBOURS, _SMOOTHING_ROUNDS, _BLOCK = 16, 3, 512
+_MOST_FOR_COUNTING = 2_000
+_FEWEST_MEMBERS = 5
+_NEARLY_BEST = 0.98
+_MOST_NEIGHBOURS = 16
+_SMOOTHING_ROUNDS = 3
+_BLOCK = 512
 
 
 class Clusters:
     def __init__(self, vectors: Vectors, count: int | None, pause: Pause) -> None:
-        """The vectors must be in random order. Without a `count`, a sensible count is chosen."""
-        self._centre, self._pause = vectors.mean(axis=0, dtype=float), pause
+        """Cluster vectors that are in random order. Without a `count`, choose a sensible one."""
+        self._centre = vectors.mean(axis=0, dtype=float)
+        self._pause = pause
         points = centred(vectors, self._centre).astype(np.float32)
         count = min(count or _sensible_count(points[:_MOST_FOR_COUNTING], pause), len(points))
         a_third_of_a_cluster = max(1, len(points) // count // 3)
         smoothed = _smoothed(points, min(_MOST_NEIGHBOURS, a_third_of_a_cluster), pause)
         members = _best_of(smoothed, count, _STARTS, pause)
-        self.count, self.members = count, members
-        """`members` has the cluster of each vector, and no cluster is empty."""
-        self._points, self._centres = points, _centres_of(points, members, count)
+        self.count = count
+        self.members = members
+        """The cluster of each vector. No cluster is empty."""
+        self._points = points
+        self._centres = _centres_of(points, members, count)
 
     def nearest_to(self, vectors: Vectors) -> Indexes:
         return np.asarray((centred(vectors, self._centre) @ self._centres.T).argmax(axis=1))
 
     def showing(self, cluster: int, count: int) -> Indexes:
         """Divide a cluster into parts, and return each part's central member, the largest first."""
-        own = np.flatnonzero(self.members == cluster)
-        points, count = self._points[own], min(count, len(own))
+        indexes = np.flatnonzero(self.members == cluster)
+        points = self._points[indexes]
+        count = min(count, len(indexes))
         parts = _k_means(points, count, np.random.default_rng(0), self._pause)
         cosines = points @ _centres_of(points, parts, count).T
         central = np.where(parts[:, None] == np.arange(count), cosines, -np.inf).argmax(axis=0)
-        return np.asarray(own[central[np.argsort(-np.bincount(parts), kind="stable")]])
+        return np.asarray(indexes[central[np.argsort(-np.bincount(parts), kind="stable")]])
 
 
 def _smoothed(points: Vectors, neighbours: int, pause: Pause) -> Vectors:
@@ -64,8 +74,9 @@ def _sensible_count(points: Vectors, pause: Pause) -> int:
 
 
 def _silhouette(points: Vectors, members: Indexes, count: int) -> float:
-    """Say how much nearer the points are to their own cluster than to the next, on average."""
-    sizes, rows = np.bincount(members, minlength=count), np.arange(len(points))
+    """Return how much nearer the points are to their cluster than to the next, on average."""
+    sizes = np.bincount(members, minlength=count)
+    rows = np.arange(len(points))
     distances = sizes - points @ _sums_of(points, members, count).T
     within = distances[rows, members] / np.maximum(sizes[members] - 1, 1)
     distances[rows, members] = np.inf
@@ -75,16 +86,21 @@ def _silhouette(points: Vectors, members: Indexes, count: int) -> float:
 
 
 def _best_of(points: Vectors, count: int, starts: int, pause: Pause) -> Indexes:
+    """Run k-means from several starts, and return the members of the tightest clustering."""
     tries = [_k_means(points, count, np.random.default_rng(seed), pause) for seed in range(starts)]
-    return max(tries, key=lambda own: np.linalg.norm(_sums_of(points, own, count), axis=1).sum())
+    return max(
+        tries, key=lambda members: np.linalg.norm(_sums_of(points, members, count), axis=1).sum()
+    )
 
 
 def _k_means(points: Vectors, count: int, random: np.random.Generator, pause: Pause) -> Indexes:
-    centres, members = _seeds(points, count, random, pause), np.full(len(points), -1)
+    centres = _seeds(points, count, random, pause)
+    members = np.full(len(points), -1)
     for _ in range(_MOST_STEPS):
         pause()
         cosines = points @ centres.T
-        before, members = members, _without_empty_clusters(cosines)
+        before = members
+        members = _without_empty_clusters(cosines)
         if np.array_equal(before, members):
             break
         centres = _centres_of(points, members, count)
@@ -92,8 +108,9 @@ def _k_means(points: Vectors, count: int, random: np.random.Generator, pause: Pa
 
 
 def _without_empty_clusters(cosines: Vectors) -> Indexes:
-    """Each point joins its nearest centre. An empty cluster takes the point that fits worst."""
-    members, fits = cosines.argmax(axis=1), cosines.max(axis=1)
+    """Assign each point to its nearest centre. An empty cluster takes the point that fits worst."""
+    members = cosines.argmax(axis=1)
+    fits = cosines.max(axis=1)
     sizes = np.bincount(members, minlength=cosines.shape[1])
     for cluster in np.flatnonzero(sizes == 0):
         moved = np.where(sizes[members] > 1, fits, np.inf).argmin()

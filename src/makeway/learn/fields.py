@@ -1,7 +1,7 @@
-"""The two kinds of field that can be learnt: one of several labels, and a set of labels.
+"""Define the two kinds of field that can be learnt: one of several labels, and a set of labels.
 
-A field owns some columns of the targets. It scales a classifier's scores into logits, adds what a
-model believes, and decides.
+A field covers some columns of the targets. It scales a classifier's scores into logits, adds a
+language model's probabilities, and chooses the answer.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +18,8 @@ _SLOPES = np.exp(np.linspace(-3, 2, 51))
 """The factors on a field's usual slope that are tried."""
 _SLOPE_DEVIATION = 0.5
 """How far the logarithm of that factor is expected to be from 0."""
-_CONFIDENCE_STIFFNESS, _SET_STIFFNESS = 8.0, 0.5
+_CONFIDENCE_STIFFNESS = 8.0
+_SET_STIFFNESS = 0.5
 
 
 class Weighing(NamedTuple):
@@ -27,7 +28,7 @@ class Weighing(NamedTuple):
     classifier: float
     model: float
     floor: float
-    """This is added to the model's probabilities, so that a model can't rule a label out."""
+    """The amount added to the model's probabilities, so that a model can't rule a label out."""
 
     @property
     def reach(self) -> float:
@@ -35,17 +36,21 @@ class Weighing(NamedTuple):
         return self.model * log(1 + 1 / self.floor) / self.classifier if self.classifier else inf
 
 
-CLASSIFIER_ALONE, MODEL_ALONE = Weighing(1, 0, 1), Weighing(0, 1, 1e-9)
+CLASSIFIER_ALONE = Weighing(1, 0, 1)
+MODEL_ALONE = Weighing(0, 1, 1e-9)
 LIGHT, EVEN, STRONG = Weighing(1, 0.4, 0.1), Weighing(1, 0.75, 0.03), Weighing(1, 1.5, 0.01)
-"""How much the model counts."""
+"""Three weighings that combine the classifier with the model, from the least model to the most."""
 
 
 class Decisions(NamedTuple):
+    """One field's decisions. Each array has a row for each row of the logits."""
+
     chosen: Targets
     confidence: Matrix
     runner_up: Indexes
     """The likeliest label that was not chosen, or -1."""
     lead: Matrix
+    """By how much the chosen answer's logits are ahead of those of any other answer."""
 
     def are_right(self, targets: Targets) -> Targets:
         return np.asarray((self.chosen == targets).all(axis=1))
@@ -122,7 +127,7 @@ class SetOf(Field):
     most: int | None = None
 
     def scaled(self, scores: Matrix, targets: Targets) -> Self:
-        """If no example's set is empty, then no answer's set is."""
+        """Fit the logits to held-out scores. If no example is empty, allow no empty answer."""
         line = Line(6, -3).fitted(scores, targets, _SET_STIFFNESS)
         is_never_empty = len(targets) > 0 and bool(targets.any(axis=1).all())
         return replace(self, to_logits=line, fewest=max(self.fewest, is_never_empty))

@@ -1,7 +1,7 @@
-"""Kernel ridge regression, with the prediction that each example gets when it is held out.
+"""Fit kernel ridge regression, and find the prediction that each example gets when held out.
 
 Up to `MOST_CENTRES` examples the solution is exact. Beyond that the kernel is expanded around a
-subset (Nyström's method), so time grows in line with the examples. All sums are in float64, so
+subset (Nyström's method), so time grows linearly with the examples. All sums are in float64, so
 that the number of threads can't change a label.
 """
 
@@ -13,7 +13,9 @@ from makeway.learn import Indexes, Matrix, Pause, Targets, Vectors
 
 MOST_CENTRES = 2048
 _BLOCK = 512
-_SHARPNESS, _RIDGE, _JITTER = 1.7, 0.15, 1e-6
+_SHARPNESS = 1.7
+_RIDGE = 0.15
+_JITTER = 1e-6
 _LEAST_SPREAD = 0.05
 
 
@@ -25,12 +27,13 @@ def spread_of(vectors: Matrix) -> float:
 
 class KernelRidge:
     def __init__(self, vectors: Vectors, targets: Targets, folds: Indexes, pause: Pause) -> None:
-        """The first examples each have a fold, whose examples are held out together.
+        """`folds` gives a fold for each of the first examples. A fold is held out as a whole.
 
-        Where examples are many, each is held out by itself, which makes no difference then.
+        Beyond `MOST_CENTRES` examples, each is held out alone, which then makes no difference.
         """
         chosen = np.linspace(0, len(vectors) - 1, min(len(vectors), MOST_CENTRES)).round()
-        self._centres, self._pause = vectors[chosen.astype(int)].astype(float), pause
+        self._centres = vectors[chosen.astype(int)].astype(float)
+        self._pause = pause
         self._sharpness = _SHARPNESS / spread_of(self._centres)
         solve = self._solve_exactly if len(vectors) <= MOST_CENTRES else self._solve_on_centres
         self._weights, self.held_out_scores = solve(vectors, targets, folds)
@@ -53,10 +56,11 @@ class KernelRidge:
 
     def _solve_exactly(self, _: Vectors, targets: Targets, folds: Indexes) -> tuple[Matrix, Matrix]:
         inverse = np.linalg.inv(self._among_centres(_RIDGE))
-        weights, scores = inverse @ targets, targets[: len(folds)].astype(float)
+        weights = inverse @ targets
+        scores = targets[: len(folds)].astype(float)
         for fold in np.unique(folds):
-            own = np.flatnonzero(folds == fold)
-            scores[own] -= np.linalg.solve(inverse[np.ix_(own, own)], weights[own])
+            members = np.flatnonzero(folds == fold)
+            scores[members] -= np.linalg.solve(inverse[np.ix_(members, members)], weights[members])
         return weights, scores
 
     def _solve_on_centres(
@@ -72,6 +76,6 @@ class KernelRidge:
         weights, scores = inverse @ projected, []
         for rows, block in self._kernel(vectors[: len(folds)]):
             leverage = ((block @ inverse) * block).sum(axis=1, keepdims=True)
-            own = targets[: len(folds)][rows]
-            scores.append(own - (own - block @ weights) / (1 - leverage))
+            true = targets[: len(folds)][rows]
+            scores.append(true - (true - block @ weights) / (1 - leverage))
         return weights, np.concatenate(scores)

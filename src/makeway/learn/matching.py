@@ -16,22 +16,32 @@ from makeway.learn import Indexes, Matrix, Pause, Vectors
 from makeway.learn.letters import Spellings, plain
 
 _BY_LETTERS, _BY_MEANING = 12, 4
-"""A text's shortlist has so many candidates of each kind."""
+"""The number of candidates in a text's shortlist that are found by spelling, and by meaning."""
 _PRIOR = np.array([5, 10, 2, 3, 1, 2, 4, -4.5])
-"""A small table keeps these weights. They are for the similarity and the lead in letters, in
-meaning and in numbers, for the lead over other texts that want the candidate, and a constant."""
+"""The features' weights before any learning, which a small table keeps.
+
+The features are the similarity and the lead in letters, the same in meaning, the same in numbers,
+the lead over other texts that want the candidate, and a constant.
+"""
 _BACKGROUND = 0.2, 0.4, 0.2
-"""Unrelated texts can be so alike in letters, meaning and numbers. A lead counts only from there,
-or else a poor match would stand out in a short list."""
-_PRIOR_ODDS, _PRIOR_ROWS, _PRIOR_STRENGTH = 3, 100, 0.7
-"""Before a table is seen, three texts have a match for each text without."""
-_ROUNDS, _NEWTON_STEPS, _STEP_LENGTH = 8, 3, 0.7
-_MOST_LEARNT_FROM, _BLOCK = 20_000, 1024
+"""How similar unrelated texts can be in letters, meaning and numbers.
+
+A lead counts only from this level, or else a poor match would stand out in a short list.
+"""
+_PRIOR_ODDS = 3
+"""Before a table is seen, this many texts are taken to have a match for each text without."""
+_PRIOR_ROWS = 100
+_PRIOR_STRENGTH = 0.7
+_ROUNDS = 8
+_NEWTON_STEPS = 3
+_STEP_LENGTH = 0.7
+_MOST_LEARNT_FROM = 20_000
+_BLOCK = 1024
 
 
 class Matches(NamedTuple):
     indexes: Indexes
-    """Each text's likeliest text of the master, or -1 if none is at all alike."""
+    """The index of each text's likeliest text in the master, or -1 if no text is at all alike."""
     confidences: Matrix
 
 
@@ -43,8 +53,8 @@ class _Shortlists(NamedTuple):
     lead_over_rivals: Matrix
 
     def rows(self, chosen: slice) -> "_Shortlists":
-        own = [each[chosen] for each in self.similarities]
-        return _Shortlists(self.is_there[chosen], own, self.lead_over_rivals[chosen])
+        similarities = [each[chosen] for each in self.similarities]
+        return _Shortlists(self.is_there[chosen], similarities, self.lead_over_rivals[chosen])
 
     def without(self, columns: Indexes) -> "_Shortlists":
         is_dropped = np.arange(self.is_there.shape[1]) == columns[:, None]
@@ -52,11 +62,11 @@ class _Shortlists(NamedTuple):
 
     def best(self, weights: Matrix) -> tuple[Indexes, Matrix]:
         """Return the column of each text's best candidate, and that candidate's features."""
-        own = [np.where(self.is_there, each, 0) for each in self.similarities]
+        present = [np.where(self.is_there, similarity, 0) for similarity in self.similarities]
         parts = [
             part
-            for each, usual in zip(own, _BACKGROUND, strict=True)
-            for part in (each, _lead_within_row(each, usual))
+            for similarity, usual in zip(present, _BACKGROUND, strict=True)
+            for part in (similarity, _lead_within_row(similarity, usual))
         ]
         rivals = np.where(self.is_there, self.lead_over_rivals, 0)
         features = np.stack([*parts, rivals, np.ones_like(rivals)], axis=-1)
@@ -67,7 +77,10 @@ class _Shortlists(NamedTuple):
 def match(
     texts: list[str], master: list[str], vectors: tuple[Vectors, Vectors] | None, pause: Pause
 ) -> Matches:
-    """Both lists must have distinct texts. Without `vectors`, only the spelling counts."""
+    """Match texts with a master list. Without `vectors`, only the spelling counts.
+
+    Neither list may have the same text twice.
+    """
     candidates, shortlists = _shortlisted(texts, master, vectors, pause)
     weights, log_odds = _fitted(shortlists.rows(slice(None, None, _stride(len(texts)))), pause)
     indexes, confidences = np.zeros(len(texts), np.intp), np.zeros(len(texts))
@@ -81,6 +94,7 @@ def match(
 
 
 def _stride(count: int) -> int:
+    """Return the step at which to take texts, so that at most `_MOST_LEARNT_FROM` are taken."""
     return -(-count // _MOST_LEARNT_FROM)
 
 
@@ -107,7 +121,7 @@ def _shortlisted(
 
 
 def _numbers_in(text: str) -> str:
-    """Two products or two addresses often differ only in a number."""
+    """Return a text's numbers. Two products or two addresses often differ only in a number."""
     return " ".join(filter(str.isdigit, text.split()))
 
 
@@ -119,7 +133,8 @@ def _with_nearest(
     candidates: Indexes, ours: Vectors, theirs: Vectors, pause: Pause
 ) -> tuple[Indexes, Matrix]:
     """Add the candidates that are nearest in meaning. Also return every candidate's cosine."""
-    count, exact = min(_BY_MEANING, len(theirs)), theirs.astype(np.float32)
+    count = min(_BY_MEANING, len(theirs))
+    exact = theirs.astype(np.float32)
     wider, cosines = [], []
     for start in range(0, len(ours), _BLOCK // 4):
         pause()
@@ -139,7 +154,7 @@ def _lead_within_row(scores: Matrix, background: float) -> Matrix:
 
 
 def _lead_over_rivals(scores: Matrix, candidates: Indexes) -> Matrix:
-    """Return each score minus the best that another text has for the same candidate."""
+    """Return each score minus the best score that another text has for the same candidate."""
     first, second = np.full((2, candidates.max() + 2), _BACKGROUND[0])  # The last place is for -1.
     np.maximum.at(first, candidates, scores)
     is_first = scores >= first[candidates]
@@ -163,7 +178,10 @@ def _fitted(shortlists: _Shortlists, pause: Pause) -> tuple[Matrix, float]:
 
 
 def _share_unmatched(best: Matrix, decoys: Matrix, log_odds: float) -> float:
-    """Half of the texts without a match score below the decoys' median, and few others do."""
+    """Estimate the share of texts that have no match.
+
+    Half of the texts without a match score below the decoys' median, and few other texts do.
+    """
     is_true_decoy = expit(best + log_odds) + 1e-3  # Only a matched text's decoy is a fair sample.
     median = np.quantile(decoys, 0.5, weights=is_true_decoy, method="inverted_cdf")
     counted = 2 * np.sum(best <= median) + _PRIOR_ROWS / (1 + _PRIOR_ODDS)

@@ -5,9 +5,11 @@ import numpy as np
 from makeway.learn import Indexes, Matrix, Pause, Vectors
 from makeway.learn.kernel_ridge import spread_of
 
-_NEIGHBOURS, _MOST_COMPARED, _BLOCK = 16, 12_000, 256
+_NEIGHBOURS = 16
+_MOST_COMPARED = 12_000
+_BLOCK = 256
 _ALIKE = 0.3
-"""Two vectors are alike if 1 - cosine is less than this share of its mean."""
+"""Two vectors are alike if their 1 - cosine is less than this share of the mean over all pairs."""
 
 
 def nearest(vectors: Vectors, to: Vectors, count: int) -> Indexes:
@@ -22,10 +24,13 @@ def centred(vectors: Vectors, centre: Matrix) -> Matrix:
 
 
 def smooth(vectors: Vectors, random: np.random.Generator, pause: Pause) -> Matrix:
-    """Centre the vectors, and return the centre. Then move each vector halfway to its neighbours,
-    so that a label spreads through a cluster."""
+    """Centre the vectors in place, move each halfway to its neighbours, and return the centre.
+
+    The move lets a label spread through a cluster.
+    """
     sample = vectors[np.sort(random.permutation(len(vectors))[:_MOST_COMPARED])].astype(float)
-    others = centred(sample, centre := sample.mean(axis=0))
+    centre = sample.mean(axis=0)
+    others = centred(sample, centre)
     count = min(_NEIGHBOURS, len(others))
     for start in range(0, len(vectors), _BLOCK):
         pause()

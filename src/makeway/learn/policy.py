@@ -26,27 +26,31 @@ from makeway.learn.fields import (
     Weighing,
 )
 
-FEWEST_HELD_OUT, _PLENTY = 20, 200
-"""Below the first number of examples nothing is compared. From the second on, a model that isn't
-shown to help is taken not to."""
+FEWEST_HELD_OUT = 20
+"""With fewer usable examples than this, the classifier and the model are not compared."""
+_PLENTY = 200
+"""With this many examples or more, a model that is worse and not shown to help is left out."""
 _MOST_TRIED = 96
-"""The most doubtful examples that the model is tried on, and the most others."""
+"""The limit on the doubtful examples that the model is tried on, and likewise on the others."""
 _USEFUL = 0.1
 """A model that gains this share of the tried examples is tried further."""
 _DEVIATIONS = 2.0
-"""A gain of so many standard deviations is not taken for chance."""
+"""A gain of more than this many standard deviations is not taken for chance."""
 _CONSISTENT = 0.7
 """A steady model keeps this share of its answers when it is asked in another way."""
 
 Ask = Callable[[Indexes], Matrix]
-"""Return the model's probabilities of all labels for held-out examples, or NaN if it fails."""
+"""A function that returns the model's probabilities for held-out examples, or NaN where it fails.
+"""
 
 
 @dataclass(frozen=True)
 class Policy:
+    """The rule for which rows the model is asked about, and how each field weighs its answer."""
+
     weighings: list[Weighing]
     fields: list[Field]
-    """The fields as they decide about a row that the model was asked about."""
+    """The fields, calibrated for the rows that the model was asked about."""
     threshold: float = inf
     """The model is asked only about rows with less confidence than this."""
 
@@ -55,15 +59,19 @@ class Policy:
         return Policy([weighing] * len(classifier.fields), classifier.fields)
 
     def asks(self, decisions: list[Decisions]) -> Targets:
-        """The model is not asked where no answer of the model could change the row."""
+        """Say for each row whether to ask the model. Never ask where no answer could matter."""
         pairs = zip(decisions, self.weighings, strict=True)
-        can_change = [(own.lead < how.reach) & bool(how.model) for own, how in pairs]
+        can_change = [
+            (decision.lead < weighing.reach) & bool(weighing.model) for decision, weighing in pairs
+        ]
         return np.asarray(np.any(can_change, axis=0) & (row_confidence(decisions) < self.threshold))
 
     def decide(self, logits: Matrix, beliefs: Matrix) -> list[Decisions]:
         return [
-            each.decide(each.weighed(logits[:, each.columns], beliefs[:, each.columns], how))
-            for each, how in zip(self.fields, self.weighings, strict=True)
+            field.decide(
+                field.weighed(logits[:, field.columns], beliefs[:, field.columns], weighing)
+            )
+            for field, weighing in zip(self.fields, self.weighings, strict=True)
         ]
 
 
@@ -78,7 +86,7 @@ class Comparison(NamedTuple):
 
 
 def can_compare(classifier: Classifier, usable: int) -> bool:
-    """Held-out examples say nothing about the labels that have no example."""
+    """Whether there are enough examples, and whether they cover enough of each field's labels."""
     covered = (classifier.coverage_of(f) >= max(1.5 / f.size, 0.5) for f in classifier.fields)
     return usable >= FEWEST_HELD_OUT and all(covered)
 
@@ -112,15 +120,17 @@ def compare(classifier: Classifier, usable: Indexes, ask: Ask, first_look: int) 
 
 class _Trial:
     def __init__(self, classifier: Classifier, ask: Ask) -> None:
-        self._classifier, self._ask = classifier, ask
+        self._classifier = classifier
+        self._ask = ask
         self._tried: list[int] = []
         self._beliefs = np.zeros(classifier.held_out_logits.shape)
 
     def may_help(self, examples: Indexes, first_look: int, against: Indexes) -> bool:
-        """Ask about ever more of the examples, until the model is ruled out.
+        """Try the model on ever more of the examples, and return false once it is ruled out.
 
-        That takes both too small a gain, and an accuracy clearly below the classifier's on the
-        examples that the model is measured `against`. Labels without examples count as missed.
+        The model is ruled out if its gain is too small and its accuracy is also clearly below the
+        classifier's on the examples in `against`. Labels without examples count as the classifier's
+        misses.
         """
         asked = 0
         while asked < len(examples):
@@ -131,10 +141,10 @@ class _Trial:
             if not len(so_far := self._answered(examples[:asked])):
                 return False
             is_worse = all(
-                _upper_bound(self._right(each, so_far, MODEL_ALONE))
-                < self._right(each, against, CLASSIFIER_ALONE).mean()
-                * self._classifier.coverage_of(each)
-                for each in self._classifier.fields
+                _upper_bound(self._right(field, so_far, MODEL_ALONE))
+                < self._right(field, against, CLASSIFIER_ALONE).mean()
+                * self._classifier.coverage_of(field)
+                for field in self._classifier.fields
             )
             if is_worse and self.gain(so_far) < _USEFUL * len(so_far):
                 return False
@@ -146,19 +156,22 @@ class _Trial:
     def gain(self, examples: Indexes) -> int:
         """Return how many more examples are right with the model's help, in the best field."""
         return max(
-            int(self._best(each, self._answered(examples))[1].sum())
-            for each in self._classifier.fields
+            int(self._best(field, self._answered(examples))[1].sum())
+            for field in self._classifier.fields
         )
 
     def proven_policy(self, threshold: float) -> Policy | None:
-        """Return a policy in which the model counts for the fields where its gain is no chance."""
+        """Return a policy that uses the model for each field where its gain is beyond chance.
+
+        Return `None` if there is no such field.
+        """
         weighings, fields, tried = [], [], np.array(self._tried)
-        for each in self._classifier.fields:
-            weighing, gains = self._best(each, tried)
+        for field in self._classifier.fields:
+            weighing, gains = self._best(field, tried)
             is_proven = gains.sum() > _DEVIATIONS * sqrt(np.abs(gains).sum())
             weighings.append(weighing if is_proven else CLASSIFIER_ALONE)
-            evidence = self._weighed(each, tried, weighing)
-            fields.append(each.calibrated(*evidence) if is_proven else each)
+            evidence = self._weighed(field, tried, weighing)
+            fields.append(field.calibrated(*evidence) if is_proven else field)
         return Policy(weighings, fields, threshold) if any(w.model for w in weighings) else None
 
     def comparison(
@@ -182,13 +195,13 @@ class _Trial:
         return field.decide(logits).are_right(targets).astype(np.intp)
 
     def _weighed(self, field: Field, examples: Indexes, how: Weighing) -> tuple[Matrix, Targets]:
-        own = examples, field.columns
-        logits = field.weighed(self._classifier.held_out_logits[own], self._beliefs[own], how)
-        return logits, self._classifier.held_out_targets[own]
+        cells = examples, field.columns
+        logits = field.weighed(self._classifier.held_out_logits[cells], self._beliefs[cells], how)
+        return logits, self._classifier.held_out_targets[cells]
 
 
 def _upper_bound(right: Indexes) -> float:
-    """Return the top of Agresti and Coull's 95% interval for the share that is right."""
+    """Return the top of the 95% Agresti-Coull interval for the share that is right."""
     share = (int(right.sum()) + 2) / (len(right) + 4)
     return share + 2 * sqrt(share * (1 - share) / (len(right) + 4))
 
@@ -196,10 +209,13 @@ def _upper_bound(right: Indexes) -> float:
 def weighing_without_truth(logits: Matrix, *beliefs: Matrix) -> Weighing:
     """Choose a field's weighing from a sample of rows whose true labels are unknown.
 
-    The first `beliefs` are as the model is asked in earnest, and the others in other ways, such as
-    with the labels reversed. A model that keeps its answers is steady, and others are guessing.
-    Vectors that can read the rows rank the model's answer for a row higher than its answers for
-    other rows. That fails in a language that the embedder doesn't know.
+    The first of `beliefs` comes from asking the model as the job will. The others come from asking
+    in other ways, such as with the labels reversed. A model that keeps its answers is steady, and a
+    model that changes them is guessing.
+
+    If the embedder understands the rows, the classifier ranks the model's answer for a row higher
+    than the model's answers for other rows. That fails in a language that the embedder doesn't
+    know.
     """
     is_answered = ~np.isnan(np.sum(beliefs, axis=(0, 2)))
     if not is_answered.any():
@@ -210,4 +226,6 @@ def weighing_without_truth(logits: Matrix, *beliefs: Matrix) -> Weighing:
     excess = nearness.diagonal().mean() - nearness.mean()
     can_read = excess > _DEVIATIONS * nearness.std() / sqrt(len(answers))
     is_steady = np.all([answers == each for each in others], axis=0).mean() >= _CONSISTENT
-    return MODEL_ALONE if not can_read else STRONG if is_steady else LIGHT
+    if not can_read:
+        return MODEL_ALONE
+    return STRONG if is_steady else LIGHT
