@@ -1,4 +1,4 @@
-"""What the runner knows of a job that it is working on, and of each of its rows in flight."""
+"""Hold the runner's state for each job that it is working on, and for each row in flight."""
 
 import time
 from collections import Counter, deque
@@ -13,11 +13,13 @@ from makeway.protocol.backend import ModelInfo
 from makeway.protocol.conversation import Conversation
 from makeway.protocol.request import Request
 
-ALONE_AFTER, FAILED_AFTER = 2, 4
-"""Crashes. A row that was in flight for these runs alone, to show whether it is the cause."""
+ALONE_AFTER = 2
+"""A row that was in flight for this many crashes runs alone, to show whether it is the cause."""
+FAILED_AFTER = 4
+"""A row fails once it has been in flight for this many crashes."""
 RETRY_SECONDS = 30
 _MOST_UNREAD = 8000
-"""Beside another job, a job starts no row while the model has so many of its characters to read."""
+"""A job's share of the model while other jobs run, in prompt characters that are not yet read."""
 
 
 @dataclass(eq=False)
@@ -29,14 +31,16 @@ class ActiveJob:
     preparation: Preparation | None = None
     rows: deque[Row] = field(default_factory=deque)
     read_up_to: int = -1
+    """The position of the last row that was read from the store."""
     in_flight: dict[int, "RunningRow"] = field(default_factory=dict)
     crashes: Counter[int] = field(default_factory=Counter)
+    """The number of crashes for which each row was in flight, by the row's position."""
     further: dict[int, Attempt] = field(default_factory=dict)
-    """The next attempt of each waiting row that has had one."""
+    """The next attempt of each waiting row whose earlier attempt called for more requests."""
     unsaved_memos: dict[bytes, bytes] = field(default_factory=dict)
 
     def begin(self, run: Run) -> None:
-        """Begin with the first open row, and before that with the task's stages."""
+        """Start the job over: run the task's stages, if it has any, and then the open rows."""
         self.abandon()
         self.run, self.task, self.read_up_to = run, task_of(run.job), -1
         self.rows.clear()
@@ -70,9 +74,9 @@ class ActiveJob:
         return sum(running.unread for running in self.in_flight.values()) >= _MOST_UNREAD
 
     def withdraw_beyond_share(self) -> None:
-        """Take back the newest rows that have no token yet, so that a new job needn't wait."""
+        """Requeue the newest rows that have no token yet, so that a new job needn't wait."""
         for running in reversed(list(self.in_flight.values())):
-            others = sum(each.unread for each in self.in_flight.values()) - running.unread
+            others = sum(other.unread for other in self.in_flight.values()) - running.unread
             if others >= _MOST_UNREAD and not running.begun:
                 self.in_flight.pop(running.row.position).cancel()
                 self.rows.appendleft(running.row)
@@ -84,21 +88,28 @@ class RunningRow:
     row: Row
     attempt: Attempt
     open: int
+    """The number of the attempt's requests that have not ended."""
     begun: set[int] = field(default_factory=set)
     """The indexes of the requests whose prompts the model has read."""
 
     @property
     def unread(self) -> int:
+        """The length of the row's prompts that the model has still to read."""
         requests = enumerate(self.attempt.requests)
-        return sum(_own_length(request) for at, request in requests if at not in self.begun)
+        return sum(
+            _unshared_length(request) for index, request in requests if index not in self.begun
+        )
 
     def cancel(self) -> None:
         for request in self.attempt.requests:
             self.active.run.backend.cancel(request.id)
 
 
-def _own_length(request: Request) -> int:
-    """All rows share the messages before the last, which the model reads only once."""
+def _unshared_length(request: Request) -> int:
+    """Return the length of a chat's last message, or of any other kind of prompt as a whole.
+
+    All rows share the earlier messages, so the model reads those only once.
+    """
     chat = request.prompt
     return (
         len(chat.messages[-1].content or "") if isinstance(chat, Conversation) else request.length

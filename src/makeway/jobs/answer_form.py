@@ -32,32 +32,41 @@ _TIE_FIELDS = {
     "enum",
     "const",
 }
-_YES, _NO = ("yes", "true", "y"), ("no", "false", "n")
+"""With one of these keywords, the valid values of a field can depend on the other fields."""
+_YES = ("yes", "true", "y")
+_NO = ("no", "false", "n")
 _MOST_BESIDE_YES_AND_NO = 2
 MATCH_CONFIDENCE = "match_confidence"
 MANY_LABELS = 10
-"""From so many labels on, their names alone teach a classifier enough to help the model."""
+"""With this many labels or more, the labels' names alone train a classifier that helps the model.
+"""
 
 
 class AnswerForm:
+    """The shape of a job's answer: its columns, their schemas and their labels."""
+
     def __init__(self, options: TableJobOptions) -> None:
         self.schema: Schema = {}
         self._choices: dict[str, str] = {}
         if isinstance(options, BatchOptions):
-            self.schema, self._choices = options.schema or {}, options.choices or {}
-            self._own_names = [options.column or "output"]
+            self.schema = options.schema or {}
+            self._choices = options.choices or {}
+            self._default_names = [options.column or "output"]
         elif isinstance(options, ExtractOptions):
-            self.schema, self._own_names = options.schema or {}, []
+            self.schema = options.schema or {}
+            self._default_names = []
         elif options.kind == "match":
             of_master = [f"match_{name}" for name in options.master_columns or ()]
-            self._own_names = [*distinct([MATCH_CONFIDENCE], of_master)[1:], MATCH_CONFIDENCE]
+            self._default_names = [*distinct([MATCH_CONFIDENCE], of_master)[1:], MATCH_CONFIDENCE]
         elif options.kind == "themes":
-            self._own_names = ["theme"]
+            self._default_names = ["theme"]
         else:
-            self._own_names = ["embedding"] if options.group is None else ["group", "similarity"]
+            self._default_names = (
+                ["embedding"] if options.group is None else ["group", "similarity"]
+            )
 
     def resolved(self, part: Any) -> Schema:
-        """Return a part of the schema, with what its `$ref` points to."""
+        """Return a part of the schema with its `$ref` resolved."""
         return self._references.resolved(part) if self.schema else {}
 
     @cached_property
@@ -72,8 +81,9 @@ class AnswerForm:
 
     @cached_property
     def fields(self) -> dict[str, Schema]:
-        """The schema of each field. It is empty unless these are all the keys of any answer."""
-        root, properties = self.root, self.root.get("properties", {})
+        """The schema of each field, or nothing if an answer can have keys that the schema omits."""
+        root = self.root
+        properties = self.root.get("properties", {})
         is_open = _HIDE_FIELDS & root.keys() or root.get("additionalProperties", False) is not False
         if is_open or not set(root.get("required", ())) <= set(properties):
             return {}
@@ -81,29 +91,31 @@ class AnswerForm:
 
     @cached_property
     def names(self) -> list[str]:
-        """The answer's columns, by the names that they have unless the input has taken those."""
-        return list(self.fields) or self._own_names
+        """The names of the answer's columns. The output renames any that the input has taken."""
+        return list(self.fields) or self._default_names
 
     @cached_property
     def labels(self) -> Labels:
-        """The choices, or the values of each enum and boolean, also where it may be null."""
+        """The choices, or the values of each enum and boolean field, including a permitted null."""
         if self._choices:
             return {WHOLE_ANSWER: list(self._choices)}
         schemas = self.fields or {WHOLE_ANSWER: self.root}
         values = {name: self._values_of(schema) for name, schema in schemas.items()}
-        # To Python, True is 1, so equal values are told by their spelling.
+        # To Python, True is 1, so duplicates are found by their `repr`.
         return {
-            name: list({repr(v): v for v in own}.values()) for name, own in values.items() if own
+            name: list({repr(v): v for v in found}.values())
+            for name, found in values.items()
+            if found
         }
 
     @cached_property
     def labelled(self) -> dict[str, str]:
-        """Each of `names` that has labels, with its key in `labels` and in a result's scores."""
+        """For each column that has labels, its key in `labels` and in a result's scores."""
         return {self.names[0] if key == WHOLE_ANSWER else key: key for key in self.labels}
 
     @cached_property
     def label_lists(self) -> Labels:
-        """Each of `names` that is a list of an enum, with the labels that the list can have."""
+        """For each column that is a list of an enum, the labels that the list can have."""
         schemas = self.fields or {self.names[0]: self.root}
         found = {
             name: self._values_of(self.resolved(schema["items"]))
@@ -114,7 +126,10 @@ class AnswerForm:
 
     @property
     def leading_labelled(self) -> list[str]:
-        """The names with labels before any other field. A later label may follow from a reason."""
+        """The columns with labels that come before every other field.
+
+        A later label is left out because it may follow from an earlier field, such as a reason.
+        """
         return list(takewhile(self.labelled.__contains__, self.names))
 
     @property
@@ -124,9 +139,13 @@ class AnswerForm:
 
     @cached_property
     def learnable(self) -> Labels:
-        """Each of `names` that a classifier can fill, with its labels."""
-        own = {name: self.labels_of(name) or self.label_lists.get(name, []) for name in self.names}
-        fitting = {name: labels for name, labels in own.items() if 1 < len(labels) <= MOST_LABELS}
+        """The labels of each column that a classifier can fill."""
+        by_name = {
+            name: self.labels_of(name) or self.label_lists.get(name, []) for name in self.names
+        }
+        fitting = {
+            name: labels for name, labels in by_name.items() if 1 < len(labels) <= MOST_LABELS
+        }
         return {} if self.has_tied_fields else fitting
 
     @property
@@ -145,8 +164,12 @@ class AnswerForm:
         schema = self.schema_of(name)
         schema = self.resolved(schema["items"]) if name in self.label_lists else schema
         branches = map(self.resolved, schema.get("anyOf") or schema.get("oneOf") or ())
-        own = {repr(b["const"]): str(b.get("description", "")) for b in branches if "const" in b}
-        return own | {repr(label): text for label, text in self._choices.items()}
+        from_schema = {
+            repr(branch["const"]): str(branch.get("description", ""))
+            for branch in branches
+            if "const" in branch
+        }
+        return from_schema | {repr(label): text for label, text in self._choices.items()}
 
     def is_optional(self, name: str) -> bool:
         return bool(self.fields) and name not in self.root.get("required", ())
@@ -167,11 +190,13 @@ class AnswerForm:
 
     @property
     def lists(self) -> list[str]:
-        """Those of `names` that can hold a list."""
+        """The names of the columns that can hold a list."""
 
         def can_be_list(schema: Schema) -> bool:
             branches = map(self.resolved, schema.get("anyOf") or [schema])
-            return any("items" in each or "array" in each.get("type", "") for each in branches)
+            return any(
+                "items" in branch or "array" in branch.get("type", "") for branch in branches
+            )
 
         schemas = self.fields or {self.names[0]: self.root}
         return [name for name, schema in schemas.items() if can_be_list(schema)]
@@ -193,17 +218,18 @@ class AnswerForm:
         if "enum" in schema or "const" in schema:
             return list(schema.get("enum") or [schema.get("const")])
         if (branches := schema.get("anyOf") or schema.get("oneOf")) and not is_branch:
-            parts = [self._values_of(self.resolved(each), is_branch=True) for each in branches]
+            parts = [self._values_of(self.resolved(option), is_branch=True) for option in branches]
         else:
             types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
-            parts = [_LABELS_OF_TYPES.get(str(each), []) for each in types]
+            parts = [_LABELS_OF_TYPES.get(str(option), []) for option in types]
         return [value for part in parts for value in part] if all(parts) else []
 
 
 def yes_and_no(labels: list[Any]) -> tuple[int, int] | None:
     """Return the indexes of yes and of no, if these labels answer a yes/no question."""
     words = [label_text(label).casefold() for label in labels]
-    yes, no = ([at for at, word in enumerate(words) if word in own] for own in (_YES, _NO))
+    yes = [index for index, word in enumerate(words) if word in _YES]
+    no = [index for index, word in enumerate(words) if word in _NO]
     is_plain = len(yes) == len(no) == 1 and len(labels) <= 2 + _MOST_BESIDE_YES_AND_NO
     return (yes[0], no[0]) if is_plain else None
 
@@ -213,10 +239,10 @@ def is_binary(labels: list[Any]) -> bool:
 
 
 def words_of(labels: list[Any]) -> list[str]:
-    """Return each label as words that may be near its rows in meaning, or an empty text."""
+    """Return each label as words that can be embedded, or as "" if its name carries no topic."""
     if yes_and_no(labels):
         return [""] * len(labels)
-    return [x.replace("_", " ").strip() if isinstance(x, str) else "" for x in labels]
+    return [label.replace("_", " ").strip() if isinstance(label, str) else "" for label in labels]
 
 
 def wants_embedder(options: Options, layout: Layout) -> bool:

@@ -16,9 +16,10 @@ from makeway.jobs.tasks.choose import table_task_of
 
 
 def export(store: JobStore, job: Job, draft: Path, kind: str) -> None:
-    """Write the rows that are finished so far."""
+    """Write the rows that are finished so far to `draft`, in the format of the suffix `kind`."""
     if not isinstance(job.options, ApiBatchOptions):
-        output = output_of(task := table_task_of(job), Corrections(store, job).all())
+        task = table_task_of(job)
+        output = output_of(task, Corrections(store, job).all())
         output.write(draft, kind, task.finished(Answers(store, job).latest()))
     elif kind == ".jsonl":
         with draft.open("wb") as file:
@@ -28,7 +29,10 @@ def export(store: JobStore, job: Job, draft: Path, kind: str) -> None:
 
 
 def finalize(store: JobStore, job: Job) -> Job:
-    """End a job that is finalizing or cancelling. Any process may do so, any number of times."""
+    """End a job that is finalizing or cancelling, and write the output files of an API batch.
+
+    Any process may call this, any number of times.
+    """
     for kind, count in (("output", job.done), ("error", job.failed)):
         if count and isinstance(job.options, ApiBatchOptions):
             FileStore(store).add(
@@ -62,6 +66,7 @@ def _file_id(job: Job, kind: str) -> str:
 
 
 def _api_lines(store: JobStore, job: Job, *, failed: bool | None = None) -> Iterator[bytes]:
+    """Yield the output lines: of failed rows, of successful rows, or by default of all rows."""
     for position, row, response in Answers(store, job):
         if failed in (None, response["status_code"] != 200):
             line_id = f"batch_req_{job.id.partition('_')[2]}_{position}"

@@ -1,8 +1,11 @@
-"""The options of each kind of job. Each option is declared here alone.
+"""Declare the options of each kind of job. No option is declared anywhere else.
 
 The command's flags, the keywords in Python and the page's settings follow from these classes.
 Options hold values and no paths, so a stored job needs no file. This module must not import
 pydantic, which would slow `makeway --help`.
+
+Each class for a table has a `question` and a `purpose`. Jobs with the same question can reuse each
+other's answers. Of two runs with the same purpose on one file, the later replaces the earlier.
 """
 
 import hashlib
@@ -13,14 +16,16 @@ from typing import ClassVar, Literal, get_args
 from makeway.declared import option
 from makeway.protocol import Json, ReasoningEffort
 
-MOST_LABELS, MOST_VOTES, MOST_EXAMPLES = 1000, 16, 100_000
+MOST_LABELS = 1000
+MOST_VOTES = 16
+MOST_EXAMPLES = 100_000
 MOST_SHOWN = 200
 """The most examples that the model is shown with every row."""
 MOST_SHARED_QUOTING = 16
 """With more examples than this, extraction shows each row its nearest examples."""
 DEFAULT_MAX_TOKENS = 1024
 MOST_MATCHED_CHARACTERS = 20_000_000
-"""A table and its master may each have so many characters to compare."""
+"""The most characters to compare in the table of a `match` job, and likewise in its master list."""
 
 Example = tuple[str, str]
 """A filled-in prompt, and its answer as the model would write it."""
@@ -105,7 +110,7 @@ class BatchOptions(TableOptions):
 
     @property
     def question(self) -> str:
-        """A text that is equal for all options which give a filled-in prompt the same answer."""
+        """A key that is equal for all options which give a filled-in prompt the same answer."""
         # At temperature 0, a seed only picks the rows of a sample.
         drawing = [float(self.temperature), self.seed] if self.temperature else None
         limits = [self.token_limit, self.reasoning_effort or "none"]
@@ -114,9 +119,9 @@ class BatchOptions(TableOptions):
 
     @property
     def purpose(self) -> str:
-        """A text that is equal for two runs of one command, so that the later replaces the earlier.
+        """A key that is equal for two runs of one command, so that the later replaces the earlier.
 
-        Adding `--truncate` doesn't change the purpose, so the rows that fitted are kept.
+        Adding `--truncate` doesn't change the purpose, so the answers of rows that fitted are kept.
         """
         # Even a default value overrides the lines of a batch file.
         overrides = self.prompt or [self.temperature, self.max_tokens, self.reasoning_effort]
@@ -152,7 +157,7 @@ class ExtractOptions(TableOptions):
 
     @property
     def question(self) -> str:
-        """The locale is no part of the question, since it only converts the stored quotes."""
+        """The key for reusing answers. It omits the locale, which only converts stored quotes."""
         return json.dumps([self.kind, self.schema, self.examples])
 
     @property
@@ -213,7 +218,10 @@ class MatchOptions(TableOptions):
 
     @property
     def purpose(self) -> str:
-        """A run with a changed master replaces the earlier run, and keeps only its vectors."""
+        """The key for replacing a run, which omits the master's rows.
+
+        So a run with a changed master replaces the earlier run, and keeps only that run's vectors.
+        """
         return json.dumps([self.question, self.master_columns])
 
 
@@ -267,7 +275,7 @@ Options = TableJobOptions | ApiBatchOptions
 def text_columns(
     options: ExtractOptions | EmbedOptions | MatchOptions | ThemesOptions,
 ) -> list[str]:
-    """Name the columns of the input that a job without a prompt of the user's reads."""
+    """Return the input columns that a job reads when the job has no prompt from the user."""
     if isinstance(options, MatchOptions):
         return [pair.partition("=")[0] for pair in options.on or ()]
     return [options.column]
@@ -285,6 +293,6 @@ def summary_of(examples: list[Example]) -> tuple[int, str] | None:
 
 def stored_options(values: Json) -> Options:
     """Rebuild options that were stored. They are not checked again, so every job opens."""
-    kinds = {each.kind: each for each in get_args(Options)}
+    kinds = {options_class.kind: options_class for options_class in get_args(Options)}
     options: Options = kinds[values["kind"]](**values)
     return options

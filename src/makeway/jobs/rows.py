@@ -1,4 +1,4 @@
-"""A job's rows, and the layout of the table that they come from."""
+"""Define a job's rows, results and corrections, and the layout of the job's input table."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ SKIPPED: Json = {"skipped": True}
 """The result of a row that has nothing to ask."""
 
 Images = Json | None
-"""A row's `images` in base64 and whether they are `optional`, or the mark of an unreadable file."""
+"""A row's `images` in base64 and whether they are `optional`, or the marker of an unreadable file.
+"""
 Answered = tuple[int, Any, Json]
 """A row's position, its content and its result."""
 
@@ -38,30 +39,30 @@ class Layout:
     hidden_rows: str | None = None
     """Which of the job's rows a workbook hid, as `makeway.tables.hidden` packs them."""
     error_column: int | None = None
-    """An earlier job wrote this column of errors, and this job adds its own errors there."""
+    """The index of an earlier job's column of errors, to which this job adds its errors."""
 
 
 class Row(NamedTuple):
     position: int
     digest: bytes
-    """A digest of all in the row that decides its answer."""
+    """A digest of everything in the row that decides the row's answer."""
     content: Any
     """The cells of a table's row, or a line of the Batch API."""
     images: Images = None
 
 
 class Correction(NamedTuple):
-    """A user gave or confirmed this value for one field of one row."""
+    """A value that a user gave or confirmed for one field of one row."""
 
     value: Any
     place: Json | None = None
-    """An extracted value has a `quote`, its `start` and its `page`, if the row's text states it."""
+    """The `quote`, `start` and `page` of an extracted value, if the row's text states the value."""
     in_sample: bool = False
     """Whether the row was reviewed as part of the random sample, which never teaches the job."""
 
 
 CorrectionsByField = dict[str, dict[int, Correction]]
-"""A job's corrections are keyed by the field, and then by the row's position."""
+"""A job's corrections, by the field and then by the row's position."""
 
 
 def has_answer(result: Json) -> bool:
@@ -69,6 +70,6 @@ def has_answer(result: Json) -> bool:
 
 
 def author_of(result: Json) -> str:
-    """Return `model`, `classifier` or `user`. A row is the model's if any of its fields is."""
+    """Return `model`, `classifier` or `user`. If the model gave any field, it is the author."""
     authors = list(result.get("by", {}).values())
     return "model" if "model" in authors or not authors else str(authors[0])

@@ -32,13 +32,15 @@ from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
 
 POLL_SECONDS = 0.5
-"""Other processes change jobs too, as `makeway jobs cancel` does."""
+"""How often the store is polled for changes by other processes, such as `makeway jobs cancel`."""
 _DIGEST = "the model's files to be read once, which tells them from others."
 
 log = logging.getLogger("makeway.jobs")
 
 
 class JobRunner:
+    """The thread that runs the jobs of one model, taking their rows round-robin."""
+
     def __init__(
         self, store: JobStore, backend: Backend, translator: Translator, models: Models
     ) -> None:
@@ -46,7 +48,7 @@ class JobRunner:
         self._store = store
         self._backend = backend
         self._translator = translator
-        # Rows in flight: enough to fill the engine, and few, so that jobs take turns.
+        # The rows in flight must fill the engine, but be few, so that round-robin is fair to jobs.
         self._window = 2 * backend.info.max_seqs
         self._active_jobs: dict[int, ActiveJob] = {}
         self._rotation: deque[ActiveJob] = deque()
@@ -56,7 +58,7 @@ class JobRunner:
         self._finalize_at: dict[str, float] = {}
         self._closing = False
         self._while_busy = ExitStack()
-        """Holds the model's lock, and keeps the machine from idle sleep."""
+        """While there are jobs, this stack holds the model's lock and keeps the machine awake."""
         self.problem: str | None = None
         """Why jobs can't go on just now, as when the disk is full."""
         self.waiting_for: str | None = None
@@ -79,7 +81,7 @@ class JobRunner:
         self._ended.put(None)
 
     def close(self) -> None:
-        """Rows in flight are dropped. They have no result, so they run again next time."""
+        """Stop the runner. Rows in flight have no result yet, so they run again next time."""
         self._closing = True
         self.wake()
         self._thread.join()
@@ -107,16 +109,16 @@ class JobRunner:
         self._keep_only({})
 
     def _refresh(self) -> None:
+        """Read the active jobs from the store, and take the model's lock if any are to run here."""
         self._refresh_at = time.monotonic() + POLL_SECONDS
         active = self._store.active() if self._store.database.path.exists() else []
         for job in active:
             if job.status != "in_progress":
                 self._finalize(job)
         self.waiting_for = None
-        ours = self._own_jobs(active)
+        ours = self._jobs_for_this_model(active)
         try:
             if ours and not self._active_jobs:
-                # Whoever holds this lock runs the model's jobs, so no row runs twice at once.
                 lock = self._store.database.folder / f"runner-{ours[0].model}.lock"
                 self._while_busy.close()
                 self._while_busy.enter_context(FileLock(lock).acquire(timeout=0))
@@ -128,24 +130,31 @@ class JobRunner:
             ours = []
         self._keep_only({job.number: job for job in ours})
 
-    def _own_jobs(self, active: list[Job]) -> list[Job]:
-        """The model's files are read whole only once a job may be meant for them."""
+    def _jobs_for_this_model(self, active: list[Job]) -> list[Job]:
+        """Return the jobs in progress that are meant for exactly this model.
+
+        Computing the exact fingerprint reads the model's files whole, so it is done only when a job
+        matches the cheap, sampled fingerprint.
+        """
         info = self._backend.info
         likely = [
-            j for j in active if j.status == "in_progress" and sampled(j.model) == info.fingerprint
+            job
+            for job in active
+            if job.status == "in_progress" and sampled(job.model) == info.fingerprint
         ]
         if not likely:
             return []
         if not is_known(info):
             self.waiting_for = _DIGEST
             return []
-        self._identified, exact = info, self._store.identify(info).fingerprint
+        exact = self._store.identify(info).fingerprint
+        self._identified = info
         if any(job.model == info.fingerprint != exact for job in likely):
             likely = self._store.active()  # `identify` has renamed an older job's model.
         return [job for job in likely if job.status == "in_progress" and job.model == exact]
 
     def _finalize(self, job: Job) -> None:
-        """Output files that don't fit on the disk must not hold up other jobs."""
+        """End a job. A failure, as on a full disk, is retried later and holds up no other job."""
         if time.monotonic() >= self._finalize_at.get(job.id, 0):
             try:
                 finalize(self._store, job)
@@ -154,6 +163,7 @@ class JobRunner:
                 self._finalize_at[job.id] = time.monotonic() + RETRY_SECONDS
 
     def _keep_only(self, jobs: dict[int, Job]) -> None:
+        """Make `jobs` the active jobs: drop all others, and begin any that are new or restarted."""
         for number, known_job in list(self._active_jobs.items()):
             # After a reload, a job begins afresh with the rows that have no result.
             if number not in jobs or not self._is_same_model(known_job):
@@ -177,8 +187,10 @@ class JobRunner:
             self._while_busy.close()
 
     def _fill(self) -> None:
+        """Start rows, round-robin among the jobs, until the window of rows in flight is full."""
         active_jobs = self._active_jobs.values()
         room = self._window - sum(len(active.in_flight) for active in active_jobs)
+        # A row that is suspected of crashing the model runs alone.
         if any(
             active.is_suspect(row)
             for active in active_jobs
@@ -186,7 +198,8 @@ class JobRunner:
             for row in active.in_flight
         ):
             return
-        is_shared, passed_over = sum(not each.is_held_up for each in active_jobs) > 1, 0
+        is_shared = sum(not active.is_held_up for active in active_jobs) > 1
+        passed_over = 0
         while room > 0 and len(self._rotation) > passed_over:
             active = self._rotation[0]
             if is_shared and active.has_its_share:
@@ -200,23 +213,25 @@ class JobRunner:
             if (alone and room < self._window) or not self._start_row(active, active.rows[0]):
                 return
             active.rows.popleft()
-            room, passed_over = 0 if alone else room - 1, 0
+            room = 0 if alone else room - 1
+            passed_over = 0
             self._rotation.rotate(-1)
 
     def _read_page(self, active: ActiveJob) -> bool:
+        """Queue more of a job's rows, and return whether any row is waiting."""
         if active.preparation and not active.preparation.is_done:
             active.rows += active.preparation.take_rows()
             return bool(active.rows)
         page = Answers(self._store, active.run.job).open_rows(active.read_up_to)
         if page:
             active.read_up_to = page[-1].position
-            # Rows that are in flight now may be finished by their turn, so leave them out.
+            # A row that is in flight now could finish before it is reached, and then run twice.
             waiting = [row for row in page if row.position not in active.in_flight]
             active.rows += sorted(waiting, key=active.task.prefix)
         return bool(active.rows) or (bool(page) and self._read_page(active))
 
     def _start_row(self, active: ActiveJob, row: Row) -> bool:
-        """Returns false if the engine can take no more just now."""
+        """Send a row's requests. Return false if the engine can take no more just now."""
         running = None
         try:
             if active.crashes[row.position] >= FAILED_AFTER:
@@ -245,7 +260,7 @@ class JobRunner:
         return True
 
     def _deliver(self, running: RunningRow, index: int, event: Event) -> None:
-        """On the back end's thread. The runner wakes only when a whole row is done."""
+        """Take an event on the back end's thread. Wake the runner only when a whole row is done."""
         running.attempt.answers[index].add(event)
         running.begun.add(index)
         if isinstance(event, Done):
@@ -254,6 +269,7 @@ class JobRunner:
                 self._ended.put(running)
 
     def _collect(self) -> None:
+        """Wait briefly for rows to end, and handle all that have ended."""
         try:
             ended = [self._ended.get(timeout=0 if self._unsaved else POLL_SECONDS)]
         except queue.Empty:
@@ -282,7 +298,7 @@ class JobRunner:
             if isinstance(outcome, Attempt) or not outcome.failed:
                 active.unsaved_memos |= running.attempt.memos()
             if isinstance(outcome, Attempt):
-                self._unsaved.setdefault(active, [])  # A long row's memos don't wait for its end.
+                self._unsaved.setdefault(active, [])  # Save the memos before the row ends.
                 active.further[row.position] = outcome
                 self._put_back(active, row)
             else:
@@ -306,6 +322,7 @@ class JobRunner:
         self._unsaved.setdefault(active, []).append(finished)
 
     def _save(self) -> None:
+        """Commit the results and memos that wait in memory."""
         for active, finished in list(self._unsaved.items()):
             Memos(self._store, active.run.job).keep(active.unsaved_memos)
             active.unsaved_memos.clear()
@@ -314,11 +331,12 @@ class JobRunner:
             del self._unsaved[active]
             if active.preparation:
                 active.preparation.deliver(finished)
-            if not any(each.in_flight or each.rows for each in self._active_jobs.values()):
+            if not any(job.in_flight or job.rows for job in self._active_jobs.values()):
                 self._refresh_at = 0.0  # A batch may be ready for its output files.
 
 
 def _outcome(running: RunningRow) -> Finished | Attempt:
+    """Return the row's result, or the next attempt if the task needs more requests."""
     try:
         for answer in running.attempt.answers:
             if answer.done.error:

@@ -31,12 +31,12 @@ _AN_EMBEDDER = f"an embedding model. Run `makeway pull {EMBEDDING_STARTER}`."
 
 NewRows = Iterable[tuple[list[Cell], Images]]
 FindEmbedder = Callable[[str | None], ModelInfo | None]
-"""Return the embedding model of this name, or without a name the default, if there is one."""
+"""A function that returns the named or the default embedding model, or `None` if there is none."""
 Started = TypeVar("Started", covariant=True)
 
 
 class Submission(BaseModel):
-    """All of a table job but its rows."""
+    """Everything about a table job except its rows and examples."""
 
     name: str
     options: Annotated[TableJobOptions, Field(discriminator="kind")]
@@ -47,7 +47,7 @@ class Submission(BaseModel):
 
 class Receiver(Protocol[Started]):
     def open(self, submission: Submission) -> tuple[str, bool]:
-        """Find the very same job or create it. Return its id, and whether it wants its rows."""
+        """Find an identical job or create the job. Return its id, and whether it needs its rows."""
 
     def add_examples(self, job_id: str, examples: list[Example]) -> None: ...
 
@@ -56,23 +56,24 @@ class Receiver(Protocol[Started]):
     def start(self, job_id: str, target: str | None) -> Started: ...
 
     def pause(self, job_id: str) -> object:
-        """Pause a job. A job that is still uploading can't go on later, so it is dropped."""
+        """Pause a job. A job that is still uploading can't be resumed, so it is deleted."""
 
 
 def submit(
     receiver: Receiver[Started], table: TableInput, name: str, target: str | None = None
 ) -> Started:
-    """Store the job and start it. If the store has the very same job, that job goes on."""
+    """Store the job and start it. If the store has an identical job, that job is resumed."""
     task = table.task
     submission = Submission(
         name=name, options=task.options, layout=task.layout, rows_digest=table.digest, target=target
     )
     job_id, wants_rows = receiver.open(submission)
     try:
-        for examples in table.example_groups() if wants_rows else ():
-            receiver.add_examples(job_id, examples)
-        for rows in table.groups() if wants_rows else ():
-            receiver.add_rows(job_id, rows)
+        if wants_rows:
+            for examples in table.example_groups():
+                receiver.add_examples(job_id, examples)
+            for rows in table.groups():
+                receiver.add_rows(job_id, rows)
         return receiver.start(job_id, target)
     except BaseException:
         if wants_rows:
@@ -83,13 +84,13 @@ def submit(
 
 @dataclass(frozen=True)
 class Intake:
-    """The store's side of `submit`."""
+    """The `Receiver` that writes a submitted job to the store."""
 
     store: JobStore
     origin: Origin
     owner: str
     model: ModelInfo | None = None
-    """The model of a job that is opened."""
+    """The model for the job. Only `open` needs it."""
     notes: Json = field(default_factory=dict)
     find_embedder: FindEmbedder = lambda _: None
 
@@ -100,7 +101,7 @@ class Intake:
             self.store.amend(replace(same, options=new.options, notes=same.notes | new.notes))
             return same.id, False
         if not new.options.fresh and (earlier := next(filter(new.replaces, jobs), None)):
-            new = replace(new, wording=earlier.wording)  # It keeps that job's answers too.
+            new = replace(new, wording=earlier.wording)  # Its answers are kept too.
         return self.store.create(new).id, True
 
     def _job_for(self, submission: Submission) -> Job:
@@ -141,7 +142,9 @@ class Intake:
         self.store.add_examples(self.store.get(job_id), examples)
 
     def add_rows(self, job_id: str, rows: NewRows) -> None:
-        task, stored = table_task_of(job := self.store.get(job_id)), []
+        job = self.store.get(job_id)
+        task = table_task_of(job)
+        stored = []
         for cells, images in rows:
             if len(cells) != len(job.layout.columns):
                 raise RequestError("Each row needs one cell for each column.")
@@ -159,7 +162,7 @@ class Intake:
 
 
 def wording_remark(store: JobStore, job: Job) -> str | None:
-    """Say where a job's answers were not asked in today's words."""
+    """Return a remark for the user if the job's rows were not all asked in the current wording."""
     counts = {} if "lessons" in job.notes else Answers(store, job).provenances()
     if earlier := sum(n for given, n in counts.items() if given != job.provenance_of(given.author)):
         return (

@@ -9,7 +9,10 @@ from makeway.tables.values import meaning
 
 
 class Where:
-    """A row must meet a condition on each column that has any. Case and spaces don't matter."""
+    """A filter that admits a row if each column with conditions meets one of them.
+
+    Values are compared without regard to case and spaces.
+    """
 
     def __init__(self, conditions: list[str], columns: list[str]) -> None:
         self._allowed = defaultdict[int, set[object]](set)
@@ -26,16 +29,18 @@ class Where:
         return list(self._allowed)
 
     def admits(self, cells: list[Cell]) -> bool:
-        return all(_key(cells[column]) in own for column, own in self._allowed.items())
+        return all(_key(cells[column]) in allowed for column, allowed in self._allowed.items())
 
 
 def _split(condition: str, columns: list[str]) -> tuple[str, str]:
-    """A column's name may itself hold an equals sign, and so may the value."""
+    """Split `COLUMN=VALUE`. Both the column's name and the value may contain an equals sign."""
     parts = condition.split("=")
-    splits = [("=".join(parts[:at]), "=".join(parts[at:])) for at in range(1, len(parts))]
+    splits = [("=".join(parts[:cut]), "=".join(parts[cut:])) for cut in range(1, len(parts))]
     if not splits:
         raise OptionError("{where} takes COLUMN=VALUE, not {given!r}.", given=condition)
-    return next((each for each in splits if find_column(each[0], columns) is not None), splits[0])
+    return next(
+        (split for split in splits if find_column(split[0], columns) is not None), splits[0]
+    )
 
 
 def _key(cell: Cell) -> object:

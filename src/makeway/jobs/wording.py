@@ -40,31 +40,36 @@ PROBES = [
     *("The app closes when I open the settings.", "Prices rose by three percent last year."),
     *("I'm not sure what to think about it.", "We went hiking and saw a deer."),
 ]
+"""Texts about nothing in particular, on which a model's bias among labels is measured."""
 
 
 @dataclass(frozen=True)
 class Wording:
+    """The words that a job adds to, or moves within, the user's prompt."""
+
     instructions: list[str] = field(default_factory=list)
-    """For each vote, the words on the answer's form that end the system message."""
+    """For each vote, the description of the answer's form that ends the system message."""
     dropped_before: str = ""
     dropped_after: str = ""
-    """The words that are taken from the two ends of a filled-in prompt."""
+    """The words that are removed from the start and the end of a filled-in prompt."""
     before: str = ""
     after: str = ""
-    """The words that are put at the two ends in their place."""
+    """The words that are put at the start and the end in place of the dropped words."""
     choices: list[str] = field(default_factory=list)
-    """If the answer is a single label: what the model writes for each label. Left alone, a model
-    would begin a sentence of its own, whose first letters would pick the label."""
+    """The text that the model writes for each label, if the answer is a single label.
+
+    Left alone, a model would begin a sentence, and its first letters would pick the label.
+    """
     apart: dict[str, "Wording"] = field(default_factory=dict)
-    """The wording of each field that is asked in a request of its own."""
+    """The wording of each field that is asked about in a separate request."""
     probes: list[str] = field(default_factory=list)
-    """Texts about nothing in particular, which show the labels that the model leans to."""
+    """The texts on which the model's bias is measured. Without any, no bias is corrected."""
     converts: bool = False
-    """Whether the model may write numbers and dates in its own way, for code to convert."""
+    """Whether the model may write numbers and dates in any format, for code to convert."""
 
     @staticmethod
     def from_stored(values: Json) -> "Wording":
-        apart = {name: Wording.from_stored(own) for name, own in values["apart"].items()}
+        apart = {name: Wording.from_stored(stored) for name, stored in values["apart"].items()}
         return replace(Wording(**values), apart=apart)
 
     @property
@@ -77,12 +82,16 @@ class Wording:
 
 
 def todays_wording(options: Options, layout: Layout) -> Wording:
-    """The lines of a batch file get no words here, since the API's routes word each line."""
+    """Return the wording that this version of makeway gives a new job.
+
+    The lines of a batch file get no words here, since the API's routes word each line.
+    """
     if isinstance(options, ExtractOptions):
         return _for_extraction(options)
     if not isinstance(options, BatchOptions) or options.prompt is None:
         return Wording()
-    form, has_image = AnswerForm(options), layout.image_column is not None
+    form = AnswerForm(options)
+    has_image = layout.image_column is not None
     prompt = RowTemplate(options.prompt, layout.columns, has_image=has_image)
     if _is_one_label(form):
         wording = _for_one_label(options, form, prompt)
@@ -100,32 +109,37 @@ def _for_extraction(options: ExtractOptions) -> Wording:
     from makeway.extraction import instruction  # These are slow to import.
     from makeway.extraction.fields import fields_of
 
-    fields, has_examples = fields_of(options.schema or {}), bool(options.examples)
+    fields = fields_of(options.schema or {})
+    has_examples = bool(options.examples)
     are_shared = options.example_count <= MOST_SHARED_QUOTING
     # Examples teach an enum within the extraction, but never a yes/no question.
     judged = [
-        each
-        for each in fields
-        if 1 < len(each.labels) <= MOST_LABELS and (yes_and_no(each.labels) or not has_examples)
+        wanted
+        for wanted in fields
+        if 1 < len(wanted.labels) <= MOST_LABELS and (yes_and_no(wanted.labels) or not has_examples)
     ]
     return Wording(
         [instruction.instruction_for(fields, has_examples=has_examples)],
         before=instruction.BEFORE_THE_TEXT,
         after=instruction.after_the_text(fields, has_examples=has_examples, are_shared=are_shared),
-        apart={each.name: todays_wording(*labelling_of(each)) for each in judged},
+        apart={wanted.name: todays_wording(*labelling_of(wanted)) for wanted in judged},
     )
 
 
 def labelling_of(label: "Field") -> tuple[BatchOptions, Layout]:
-    """Return the job that would ask a text for only this field of an extraction."""
-    own = {"enum": [*label.labels, *[None] * label.may_be_null], "description": label.description}
-    schema = {"type": "object", "properties": {label.name: own}, "required": [label.name]}
+    """Return the options and layout of a job that asks only for this field of an extraction."""
+    values = [*label.labels, None] if label.may_be_null else [*label.labels]
+    properties = {label.name: {"enum": values, "description": label.description}}
+    schema = {"type": "object", "properties": properties, "required": [label.name]}
     return BatchOptions(prompt="{text}", schema=schema), Layout(["text"])
 
 
 def _is_one_label(form: AnswerForm) -> bool:
-    """A schema of one label is asked as a choice, which small models answer better than JSON."""
-    if len(form.names) != 1 or not (labels := form.labels_of(name := form.names[0])):
+    """Whether the answer can be asked as a choice, which small models answer better than JSON."""
+    if len(form.names) != 1:
+        return False
+    name = form.names[0]
+    if not (labels := form.labels_of(name)):
         return False
     are_distinct = len({label_text(label).casefold() for label in labels}) == len(labels)
     return not form.schema or (
@@ -134,9 +148,12 @@ def _is_one_label(form: AnswerForm) -> bool:
 
 
 def _for_one_label(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) -> Wording:
-    if yes_and_no(labels := form.labels_of(name := form.names[0])):
+    name = form.names[0]
+    labels = form.labels_of(name)
+    if yes_and_no(labels):
         return _for_yes_or_no(options, form, prompt, name)
-    head, about = "Choose the one label that fits best", _description(form, name)
+    head = "Choose the one label that fits best"
+    about = _description(form, name)
     head += f' as the "{name}". {about}'.rstrip() if form.fields else f". {about}".rstrip()
     texts = list(map(label_text, labels))
     described = [(text, (options.choices or {}).get(text, "")) for text in texts]
@@ -151,7 +168,10 @@ def _for_one_label(options: BatchOptions, form: AnswerForm, prompt: RowTemplate)
 
 
 def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) -> Wording:
-    """Small models answer yes or no far better by itself than within JSON."""
+    """Return the wording for an answer in JSON.
+
+    Leading yes/no fields are asked apart, since small models answer them far worse within JSON.
+    """
     from makeway.extraction.fields import lenient_field_of  # These are slow to import.
     from makeway.structure.instruction import outline_of
 
@@ -170,18 +190,19 @@ def _for_schema(options: BatchOptions, form: AnswerForm, prompt: RowTemplate) ->
 def _for_yes_or_no(
     options: BatchOptions, form: AnswerForm, prompt: RowTemplate, name: str
 ) -> Wording:
-    labels, about = form.labels_of(name), _description(form, name)
+    labels = form.labels_of(name)
+    about = _description(form, name)
     for_null = "Not stated" if "Unknown" in labels else "Unknown"
     words = [for_null if label is None else label_text(label) for label in labels]
-    for at, word in zip(yes_and_no(labels) or (), ("Yes", "No"), strict=True):
-        words[at] = word
+    for index, word in zip(yes_and_no(labels) or (), ("Yes", "No"), strict=True):
+        words[index] = word
     descriptions = options.choices.values() if options.choices else [""] * len(words)
-    described = sorted(zip(words, descriptions, strict=True), key=lambda own: own[0] != "Yes")
+    described = sorted(zip(words, descriptions, strict=True), key=lambda pair: pair[0] != "Yes")
     votes = range(max(options.votes, 2))
     wording = Wording([_asking_for(in_order(described, v), about) for v in votes], choices=words)
     by_name = f'Is "{name.replace("_", " ")}" true of this text?' if form.fields else ""
     of_field = last_question(about) or by_name
-    is_alone = sum(bool(yes_and_no(own)) for own in form.labels.values()) == 1
+    is_alone = sum(bool(yes_and_no(values)) for values in form.labels.values()) == 1
     of_system = last_question(options.system or "") if is_alone else ""
     wording = _with_question_last(wording, prompt, of_system or of_field)
     if (is_alone and prompt.used) or of_field[1:] in wording.after:
@@ -215,13 +236,16 @@ def _asking_for(described: list[tuple[str, str]], about: str) -> str:
 
 
 def _listed(described: list[tuple[str, str]]) -> str:
-    """Small models understand card_arrival better once it is written as words."""
+    """List the labels. Small models understand card_arrival better if it is also given as words."""
     meanings = ((label, text or label.replace("_", " ")) for label, text in described)
     return "\n".join(f"- {x}" if meaning == x else f"- {x}: {meaning}" for x, meaning in meanings)
 
 
 def in_order(items: list[Item], vote: int) -> list[Item]:
-    """Every second order is the one before reversed, so an item is early as often as late."""
+    """Return the items in the order for this vote.
+
+    Each odd vote reverses the vote before it, so that an item is early as often as late.
+    """
     items = items[:]
     if vote > 1:
         draw = random.Random(vote // 2).random  # Unlike `shuffle`, the same in every Python.
@@ -236,7 +260,7 @@ def with_enums_in_order(schema: Any, vote: int) -> Any:
         return value if key == "const" else with_enums_in_order(value, vote)
 
     if isinstance(schema, list):
-        return [with_enums_in_order(each, vote) for each in schema]
+        return [with_enums_in_order(part, vote) for part in schema]
     if isinstance(schema, dict):
         return {key: reordered(key, value) for key, value in schema.items()}
     return schema

@@ -1,7 +1,7 @@
-"""Tell from a job's finished table which of its rows have an answer, and who gave each.
+"""Tell from a job's finished table which of its rows have an answer, and who gave each answer.
 
-A null answer, a skipped row and a failed row all leave an empty cell. The other columns tell
-them apart.
+A null answer, a skipped row and a failed row all leave an empty cell. The other columns tell them
+apart.
 """
 
 import re
@@ -21,8 +21,9 @@ class AnsweredTable:
         truths: dict[int, int],
         prompt: str | None,
     ) -> None:
-        """`truths` has the column of the truth for each column of answers."""
-        self._columns, self.truths = columns, truths
+        """`truths` maps the index of each answer column to the index of its truth column."""
+        self._columns = columns
+        self.truths = truths
         self._prompt = None if prompt is None else RowTemplate(prompt, columns)
         self.cells: Callable[[int], list[Cell]] = cache(lambda at: list(cells(at)))
         self._rows = len(self.cells(next(iter(truths)))) if truths else 0
@@ -34,7 +35,7 @@ class AnsweredTable:
 
     def authors(self, at: int, may_be_null: bool | None) -> list[str | None]:
         """Return the author of each row's answer, or `None` for a row without an answer."""
-        for column in self._own_columns(at, "by"):
+        for column in self._companion_columns(at, "by"):
             named = [plain_name(as_text(cell)) or None for cell in self.cells(column)]
             if any(named) and set(named) <= {*AUTHORS, None}:
                 return named
@@ -48,7 +49,7 @@ class AnsweredTable:
         return ["model" if has and not (failed or skip) else None for has, failed, skip in rows]
 
     def _answered(self, at: int, error: int | None, may_be_null: bool | None) -> list[bool]:
-        """A field may be null by the model's own choice, and that can be wrong too."""
+        """Say for each row whether it has an answer. The model may answer null, and be wrong."""
         if (scored := self._confidence_column(at)) is not None:
             return self._has_any([at, scored])
         if may_be_null is None:
@@ -73,7 +74,10 @@ class AnsweredTable:
         return [not has for has in self._has_any(self._prompt.used)]
 
     def _has_input(self, answered: list[bool]) -> list[bool]:
-        """Guess the prompt's columns: the wordiest, until they explain every answered row."""
+        """Say for each row whether it has text in the prompt's columns.
+
+        Those columns are guessed: the wordiest are taken until they explain every answered row.
+        """
 
         def rank(column: int) -> tuple[bool, int, int]:
             texts = list(map(as_text, self.cells(column)))
@@ -90,19 +94,24 @@ class AnsweredTable:
 
     def _has_any(self, columns: Iterable[int]) -> list[bool]:
         """Say for each row whether any of these columns is filled."""
-        own = [self.cells(column) for column in columns]
-        return [not all(is_blank(cells[row]) for cells in own) for row in range(self._rows)]
+        by_column = [self.cells(column) for column in columns]
+        return [not all(is_blank(cells[row]) for cells in by_column) for row in range(self._rows)]
 
     def _confidence_column(self, at: int) -> int | None:
-        """A choice's confidence follows its answer."""
-        following = (
-            [at + 1] if "".join(self._columns[at + 1 :][:1]).startswith("confidence") else []
-        )
-        return next(iter([*self._own_columns(at, "confidence"), *following]), None)
+        """Find an answer's confidence: `NAME_confidence`, or for a choice the next column."""
+        if companions := self._companion_columns(at, "confidence"):
+            return companions[0]
+        following = at + 1
+        if following < len(self._columns) and self._columns[following].startswith("confidence"):
+            return following
+        return None
 
-    def _own_columns(self, at: int, suffix: str) -> list[int]:
-        """A column that met one of its name has a number, which the field's others may lack."""
+    def _companion_columns(self, at: int, suffix: str) -> list[int]:
+        """Return the columns that may be the answer's `NAME_suffix`.
+
+        A column whose name was taken ends in `_2`, which the field's other columns may lack.
+        """
         name = self._columns[at]
         stem, number = (name[:-2], "_2") if name.endswith("_2") else (name, "")
         wanted = [f"{name}_{suffix}", f"{stem}_{suffix}{number}", f"{stem}_{suffix}"]
-        return [self._columns.index(each) for each in wanted if each in self._columns]
+        return [self._columns.index(title) for title in wanted if title in self._columns]

@@ -24,7 +24,7 @@ def truth_columns(task: ChatTask[ChatOptions]) -> dict[str, str]:
             same = find_column(truth, names)
             labelled = list(task.form.labelled or task.form.label_lists)
             labelled = labelled if task.options.kind == "batch" else []
-            likely = labelled or names if same is None else [names[same]]
+            likely = (labelled or names) if same is None else [names[same]]
             if len(likely) > 1:
                 raise RequestError(
                     f"Say which field {truth!r} is for, as in --truth {likely[0]}={truth}."
@@ -37,9 +37,12 @@ def truth_columns(task: ChatTask[ChatOptions]) -> dict[str, str]:
 
 
 class Checker:
+    """Counts a job's answers field by field, and compares them with the truths."""
+
     def __init__(self, task: ChatTask[ChatOptions], truths: dict[str, str] | None = None) -> None:
-        """`truths` has a column for each field to check. Without it, the job's own truths count."""
-        self._task, form = task, task.form
+        """`truths` has a column for each field to check. The default is the job's `--truth`."""
+        self._task = task
+        form = task.form
         truths = truth_columns(task) if truths is None else truths
         self._columns = {name: self._truth_column(column) for name, column in truths.items()}
         self._tallies = {
@@ -79,6 +82,7 @@ class Checker:
                 )
 
     def counted(self, answered: Iterable[Answered]) -> Iterator[Answered]:
+        """Yield the rows unchanged, and count their answers on the way."""
         for position, row, result in answered:
             self._rows += 1
             if self._tallies and has_answer(result):
@@ -88,18 +92,19 @@ class Checker:
     def _count(self, row: list[Cell], result: Json) -> None:
         task = self._task
         is_example = bool(self._columns and self._examples and task.asked(row) in self._examples)
-        values, authors = task.form.values(result), result.get("by", {})
+        values = task.form.values(result)
+        authors = result.get("by", {})
         self.examples_seen += is_example or "user" in map(authors.get, self._columns)
         scores = result.get("scores", {}) if task.options.confidence else {}
         has_truth = self._has_truth(row)
         for name, tally in self._tallies.items():
             score = scores.get(task.form.labelled.get(name, name))
             truth = row[self._columns[name]] if name in self._columns else None
+            if _equals_the_quote(truth, result.get("parts", {}).get(name)):
+                truth = values[name]
             tally.add(
                 values[name],
-                values[name]
-                if _spells_the_value(truth, result.get("parts", {}).get(name))
-                else truth,
+                truth,
                 score[0] if isinstance(score, list | tuple) else score,
                 author=authors.get(name, "model"),
                 is_example=is_example,
@@ -112,13 +117,13 @@ class Checker:
     def report(self) -> Report:
         are_extracted = self._task.options.kind == "extract"
         reports = {
-            name: each.report(is_extracted=are_extracted) for name, each in self._tallies.items()
+            name: tally.report(is_extracted=are_extracted) for name, tally in self._tallies.items()
         }
         return Report(self._rows, reports)
 
 
-def _spells_the_value(truth: Cell, parts: Json | None) -> bool:
-    """A true value may be given in the text's own words, such as "four" or "29 June 2007"."""
+def _equals_the_quote(truth: Cell, parts: Json | None) -> bool:
+    """Whether a truth is given in the words of the value's quote, such as "four" for 4."""
     if not parts or parts["value"] is None or not isinstance(parts["quote"], str):
         return False
     return plain_name(parts["quote"]) == plain_name(label_text(truth))

@@ -8,18 +8,20 @@ from makeway.protocol import Json
 from makeway.tables.values import NULL
 
 Names = tuple[str, ...]
-"""The one name of a value, or the sorted names of a list's items."""
+"""The name of a single value, or the sorted names of a list's items."""
 
 
 @dataclass
 class Comparisons:
     right: int = 0
     invented: int = 0
+    """The number of rows that have a value where the truth has none."""
     missed: int = 0
+    """The number of rows that have no value where the truth has a value."""
     truths: Counter[Names] = field(default_factory=Counter)
     given: Counter[str] = field(default_factory=Counter)
     found: Counter[str] = field(default_factory=Counter)
-    """For each label, the rows where it is both given and true."""
+    """For each label, the number of rows where the label is both given and true."""
     confusions: Counter[tuple[str, str]] = field(default_factory=Counter)
     confidences: Confidences = field(default_factory=Counter)
 
@@ -65,7 +67,9 @@ class Comparisons:
         }
 
     def labels(self) -> dict[str, Json]:
-        support, given, found = self.support(), self.given, self.found
+        support = self.support()
+        given = self.given
+        found = self.found
         return {
             label: {
                 "precision": found[label] / given[label] if given[label] else None,

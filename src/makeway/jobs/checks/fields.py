@@ -13,8 +13,7 @@ _DEEPEST = 8
 
 def tally_for(form: AnswerForm, name: str, *, has_truth: bool) -> Tally:
     labels = form.label_lists.get(name) or form.labels_of(name)
-    schema = form.fields.get(name, form.root)
-    types = _types(form, schema) if form.schema else frozenset()
+    types = _types(form, form.schema_of(name)) if form.schema else frozenset()
     is_optional = name in form.fields and name not in form.root.get("required", ())
     is_list = name in form.label_lists or types - {"null"} == {"array"}
     return (ListTally if is_list else Tally)(

@@ -8,16 +8,17 @@ from makeway.tables.values import NULL, is_number
 
 
 class ListTally(Tally):
-    """Null and the empty list are the same answer."""
+    """The counts for a field that is a list. Null and the empty list are the same answer."""
 
     is_list = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._reader, self._has_items = ListReader(self.names.exact), self.is_closed
+        self._reader = ListReader(self.names.exact)
+        self._has_items = self.is_closed
 
     def expect(self, items: list[Cell]) -> None:
-        """Take note of likely items, so that one with a comma is not read as two."""
+        """Take note of likely items, so that an item with a comma is not read as two items."""
         self._reader = ListReader([each for each in items if isinstance(each, str)])
         self._has_items = True
 
@@ -37,4 +38,4 @@ class ListTally(Tally):
         is_fixed = self._has_items or not isinstance(truth, str)
         items = (self._reader if is_fixed else ListReader(given)).items(truth)
         wants_numbers = any(map(is_number, given))
-        return tuple(sorted({self._true_name(each, wants_numbers) for each in items}))
+        return tuple(sorted({self._true_name(item, wants_numbers) for item in items}))

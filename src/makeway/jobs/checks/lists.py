@@ -1,4 +1,4 @@
-"""Read a cell as a list of labels, however people and programs write one."""
+"""Read a cell as a list of labels, in any of the ways that people and programs write lists."""
 
 import ast
 import json
@@ -34,7 +34,7 @@ class ListReader:
     def __init__(self, labels: list[Any]) -> None:
         self.names = LabelNames(labels)
         self._labels = dict(zip(self.names.exact, labels, strict=True))
-        self._most_parts = max((len(_SEPARATOR.split(each)) for each in self._labels), default=1)
+        self._most_parts = max((len(_SEPARATOR.split(label)) for label in self._labels), default=1)
 
     def items(self, cell: Cell) -> list[Cell]:
         found: dict[str, Cell] = {}
@@ -59,12 +59,12 @@ class ListReader:
         return list(self._separated(text[1:-1] if is_bracketed else text))
 
     def _is_label(self, text: str) -> bool:
-        """In a list, 1,0 is two labels, and not the label 1 with a decimal comma."""
+        """Whether the text is one label. "1,0" is two labels, not 1 with a decimal comma."""
         name = self.names.find(text)
         return name is not None and name.count(",") == text.count(",")
 
     def _separated(self, text: str) -> Iterator[str]:
-        """A label may contain separators, so the longest run of parts that is a label wins."""
+        """Split a text into items. A label may contain separators, so the longest label wins."""
         parts, start = _SEPARATOR.split(text), 0
         while start < len(parts):
             ends = range(min(len(parts), start + self._most_parts), start, -2)
@@ -76,7 +76,10 @@ class ListReader:
 
 
 def as_list(cell: Cell) -> list[Cell] | None:
-    """Return the list that the cell is or spells. pandas writes one to CSV as Python does."""
+    """Return the list that the cell holds, or `None`.
+
+    The list may be text in JSON, or in Python's notation, which pandas writes to CSV files.
+    """
     if isinstance(cell, list):
         return cell
     if not (isinstance(cell, str) and (text := cell.strip()).startswith("[") and text[-1] == "]"):
@@ -99,4 +102,4 @@ def _python_list(text: str) -> list[Cell] | None:
 
 
 def _with_comma(string: re.Match[str]) -> str:
-    return string[1] + "," * bool(string[2])
+    return string[1] + ("," if string[2] else "")

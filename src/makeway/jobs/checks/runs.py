@@ -18,7 +18,9 @@ from makeway.tables.template import column_named, find_column
 from makeway.tables.values import meaning
 from makeway.tables.write import distinct
 
-_SIGNIFICANT, _MOST_CHANGES_SHOWN, _LONGEST_SHOWN = 0.05, 10, 60
+_SIGNIFICANT = 0.05
+_MOST_CHANGES_SHOWN = 10
+_LONGEST_SHOWN = 60
 _ABOUT_AN_ANSWER = re.compile(
     r"(?:(.+)_)?(?:confidence|runner_up|by|quote|start|page)(?:_\d+)?|(?:error|truncated)(?:_\d+)?"
 )
@@ -29,13 +31,14 @@ class Run(NamedTuple):
     columns: list[str]
     rows: list[list[Cell]]
     answers: list[str] | None = None
-    """These columns hold the answers. With the settings, they are known only if the job is."""
+    """The columns that hold the answers. Like `settings`, they are known only if the job is stored.
+    """
     settings: Json | None = None
 
 
 @dataclass(frozen=True)
 class Accuracies:
-    """This is McNemar's exact test, on the rows that only one of the runs got right."""
+    """The accuracy of two runs, with McNemar's exact test on the rows that only one got right."""
 
     checked: int
     accuracy_a: float
@@ -49,14 +52,15 @@ class Accuracies:
 class FieldChanges:
     changed: int
     changes: list[Json]
-    """Each has an answer `a`, an answer `b` and the count of their `rows`, the commonest first."""
+    """The kinds of change, the commonest first. Each has the answers `a` and `b`, and its `rows`.
+    """
     truth: Accuracies | None
 
 
 @dataclass(frozen=True)
 class Comparison:
     rows: int
-    """This is the count of the rows that are in both runs."""
+    """The number of rows that are in both runs."""
     only_in_a: int
     only_in_b: int
     settings: dict[str, list[Cell]] | None
@@ -68,7 +72,9 @@ class Comparison:
 
     def to_dict(self) -> Json:
         figures = asdict(replace(self, differing=None))
-        return {name: own for name, own in figures.items() if name not in ("differing", "columns")}
+        return {
+            name: value for name, value in figures.items() if name not in ("differing", "columns")
+        }
 
     def __str__(self) -> str:
         lines = [
@@ -78,23 +84,26 @@ class Comparison:
             lines.append(
                 f"{self.only_in_a:,} rows are only in A, and {self.only_in_b:,} only in B."
             )
-        if not self.settings:
-            why = "The settings are the same." if self.settings == {} else None
-            lines.append(
-                why or "The settings are unknown, because the job of A or B is not stored."
-            )
+        if self.settings is None:
+            lines.append("The settings are unknown, because the job of A or B is not stored.")
+        elif not self.settings:
+            lines.append("The settings are the same.")
         for name, (a, b) in (self.settings or {}).items():
             lines += [f"{name}:", f"  A: {_in_words(a)}", f"  B: {_in_words(b)}"]
-        for name, own in self.fields.items():
-            lines.append(f"{name}: {own.changed:,} changed" + " (A -> B)" * bool(own.changed))
-            for each in own.changes[:_MOST_CHANGES_SHOWN]:
-                lines.append(f"  {each['rows']:,}  {_short(each['a'])} -> {_short(each['b'])}")
-            lines += _verdict(own.truth) if own.truth else []
+        for name, changes in self.fields.items():
+            lines.append(
+                f"{name}: {changes.changed:,} changed" + (" (A -> B)" if changes.changed else "")
+            )
+            for change in changes.changes[:_MOST_CHANGES_SHOWN]:
+                lines.append(
+                    f"  {change['rows']:,}  {_short(change['a'])} -> {_short(change['b'])}"
+                )
+            lines += _verdict(changes.truth) if changes.truth else []
         return "\n".join(lines)
 
 
 def compare_runs(a: Run, b: Run, truths: list[str]) -> Comparison:
-    """Rows are paired by the columns before the answers, so their order doesn't matter."""
+    """Compare two runs. Rows are paired by the columns before the answers, in any order."""
     if a.answers and b.answers and len(a.answers) == len(b.answers) == 1:
         b = _with_answer_called(b, b.answers[0], a.answers[0])
     names = _answer_columns(a, b)
@@ -132,16 +141,22 @@ def compare_runs(a: Run, b: Run, truths: list[str]) -> Comparison:
     )
 
 
-def _with_answer_called(run: Run, own: str, name: str) -> Run:
-    """Two jobs with one answer each are compared, whatever they call that answer."""
+def _with_answer_called(run: Run, old_name: str, name: str) -> Run:
+    """Rename a run's only answer column, so that runs can be compared whatever they call it."""
     if name in run.columns:
         return run
-    renamed = {own: name, f"{own}_by": f"{name}_by"}
-    return run._replace(columns=[renamed.get(each, each) for each in run.columns], answers=[name])
+    renamed = {old_name: name, f"{old_name}_by": f"{name}_by"}
+    return run._replace(
+        columns=[renamed.get(column, column) for column in run.columns], answers=[name]
+    )
 
 
 def _answer_columns(a: Run, b: Run) -> list[str]:
-    """Without a job, answers are told by the names of their neighbours, or else by differing."""
+    """Return the answer columns that both runs have.
+
+    If neither run's job is known, a column is an answer if it has companions such as
+    `NAME_confidence`, or if it differs between the runs.
+    """
     common = [name for name in a.columns if name in b.columns]
     if known := a.answers or b.answers:
         names = [name for name in known if name in common]
@@ -154,7 +169,8 @@ def _answer_columns(a: Run, b: Run) -> list[str]:
             for at, name in enumerate(others)
             if name in described or (at and _differs_between(a, b, others[0], name))
         ]
-        names = names or others[-1:] * (len(others) > 1 and common[-1].startswith("error"))
+        if not names and len(others) > 1 and common[-1].startswith("error"):
+            names = [others[-1]]
     if not names:
         raise RequestError(
             f"{a.name} and {b.name} have no column of answers in common. Compare two outputs of "
@@ -214,14 +230,17 @@ def _paired(a: Run, b: Run, keys: list[str]) -> list[tuple[Json, Json]]:
 
 
 def _key(cell: Cell) -> object:
-    """A cell means the same whichever kind of file held it, and a list has no order."""
+    """Return a key for comparing cells, which ignores the file's format and the order of a list."""
     if (items := as_list(cell)) is not None:
         return frozenset(map(_key, items))
     return None if is_blank(cell) else meaning(cell)
 
 
 def _accuracies(pairs: list[tuple[Json, Json]], name: str, column: str) -> Accuracies:
-    """A row is left out if it has no truth, if both runs skipped it, or if it was an example."""
+    """Compare both runs with the truth in `column`.
+
+    A row is left out if it has no truth, if both runs skipped it, or if it was an example.
+    """
     checked = [
         pair
         for pair in pairs
@@ -232,7 +251,9 @@ def _accuracies(pairs: list[tuple[Json, Json]], name: str, column: str) -> Accur
     if not checked:
         raise RequestError(f"No answered row has a truth in {column!r}, apart from examples.")
     answers = {label_text(row[name]): row[name] for pair in checked for row in pair}
-    labels = LabelNames(each for each in answers.values() if not is_blank(each))
+    labels = LabelNames(
+        answer_cell for answer_cell in answers.values() if not is_blank(answer_cell)
+    )
 
     def is_right(answer: Cell, truth: Cell) -> bool:
         if (items := as_list(answer)) is not None:
@@ -244,7 +265,7 @@ def _accuracies(pairs: list[tuple[Json, Json]], name: str, column: str) -> Accur
     )
     both, only_a, only_b = outcomes[True, True], outcomes[True, False], outcomes[False, True]
     p_value = min(1.0, 2 * float(bdtr(min(only_a, only_b), only_a + only_b, 0.5)))
-    accuracy_a, accuracy_b = ((both + own) / len(checked) for own in (only_a, only_b))
+    accuracy_a, accuracy_b = ((both + alone) / len(checked) for alone in (only_a, only_b))
     return Accuracies(len(checked), accuracy_a, accuracy_b, only_a, only_b, p_value)
 
 
@@ -254,14 +275,16 @@ def _different_settings(a: Json | None, b: Json | None) -> dict[str, list[Cell]]
     return {name: [a.get(name), b.get(name)] for name in a | b if a.get(name) != b.get(name)}
 
 
-def _verdict(own: Accuracies) -> list[str]:
-    better = "A" if own.only_a_right > own.only_b_right else "B"
-    is_real = own.p_value < _SIGNIFICANT
-    meaning = f"{better} is better, beyond chance" if is_real else "The difference could be chance"
+def _verdict(test: Accuracies) -> list[str]:
+    better = "A" if test.only_a_right > test.only_b_right else "B"
+    is_real = test.p_value < _SIGNIFICANT
+    conclusion = (
+        f"{better} is better, beyond chance" if is_real else "The difference could be chance"
+    )
     return [
-        f"  Accuracy on {own.checked:,} rows: A {own.accuracy_a:.1%}, B {own.accuracy_b:.1%}.",
-        f"  Only A is right in {own.only_a_right:,} rows, and only B in {own.only_b_right:,}. "
-        f"{meaning} (p = {own.p_value:.2g}, by McNemar's exact test).",
+        f"  Accuracy on {test.checked:,} rows: A {test.accuracy_a:.1%}, B {test.accuracy_b:.1%}.",
+        f"  Only A is right in {test.only_a_right:,} rows, and only B in {test.only_b_right:,}. "
+        f"{conclusion} (p = {test.p_value:.2g}, by McNemar's exact test).",
     ]
 
 

@@ -1,4 +1,4 @@
-"""A job's figures for all its fields, as text for people and as JSON."""
+"""Report a job's figures for all its fields, as text for people and as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -9,13 +9,20 @@ from makeway.jobs.checks.tally import FieldReport
 from makeway.jobs.checks.thresholds import fewest_rows
 from makeway.protocol import Json
 
-_MOST_LABELS, _MOST_CONFUSIONS, _WIDEST, _BAR = 20, 5, 40, 20
+_MOST_LABELS = 20
+_MOST_CONFUSIONS = 5
+_WIDEST = 40
+_BAR = 20
 _FEWEST_ROWS = 10
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The figures of a field, such as `accuracy`, are attributes too if only one has a truth."""
+    """The figures of each field of a job.
+
+    If only one field has a truth, its figures, such as `accuracy`, are attributes of the report
+    too.
+    """
 
     rows: int
     fields: dict[str, FieldReport]
@@ -26,16 +33,16 @@ class Report:
     def __getattr__(self, name: str) -> Any:
         if name not in FieldReport.__dataclass_fields__:
             raise AttributeError(f"A report has no {name!r}.")
-        checked = [each for each in self.fields.values() if each.checked is not None]
+        checked = [report for report in self.fields.values() if report.checked is not None]
         if len(fields := checked or list(self.fields.values())) != 1:
             raise AttributeError(f"This report has several fields. Use .fields[NAME].{name}.")
         return getattr(fields[0], name)
 
     def to_dict(self) -> Json:
         fields = {
-            name: {key: value for key, value in asdict(each).items() if value is not None}
-            | ({"warnings": warnings} if (warnings := list(_warnings(each))) else {})
-            for name, each in self.fields.items()
+            name: {key: value for key, value in asdict(report).items() if value is not None}
+            | ({"warnings": warnings} if (warnings := list(_warnings(report))) else {})
+            for name, report in self.fields.items()
         }
         about = {"model": self.model, "prompt": self.prompt} if self.model else {}
         return about | {"rows": self.rows, "fields": fields}
@@ -54,7 +61,8 @@ def _lines(name: str, field: FieldReport) -> Iterator[str]:
     else:
         yield _short(name) + (": no answered row has a true label" if field.checked == 0 else ":")
     yield from _remarks(field)
-    yield from _table(field) if field.counts or field.f1 is None else ()
+    if field.counts or field.f1 is None:
+        yield from _table(field)
     if field.confusions:
         yield "Commonest confusions (true -> answer):"
         for each in field.confusions[:_MOST_CONFUSIONS]:
@@ -92,13 +100,16 @@ def _table(field: FieldReport) -> Iterator[str]:
     labels = field.labels or {}
     names = list(dict.fromkeys([*field.counts, *labels]))
     width = max([len("label"), *(len(_short(name)) for name in names[:_MOST_LABELS])])
-    total, most = sum(field.answered_by.values()) or 1, max([1, *field.counts.values()])
-    yield f"  {'label':{width}}  {'answers':>9}  share" + "  precision  recall" * bool(labels)
+    total = sum(field.answered_by.values()) or 1
+    most = max([1, *field.counts.values()])
+    header = f"  {'label':{width}}  {'answers':>9}  share"
+    yield f"{header}  precision  recall" if labels else header
     for name in names[:_MOST_LABELS]:
-        count, own = field.counts.get(name, 0), labels.get(name, {})
+        count = field.counts.get(name, 0)
+        figures = labels.get(name, {})
         line = f"  {_short(name):{width}}  {count:9,}  {count / total:5.0%}"
         if labels:
-            line += f"  {_share(own.get('precision')):>9}  {_share(own.get('recall')):>6}"
+            line += f"  {_share(figures.get('precision')):>9}  {_share(figures.get('recall')):>6}"
         yield f"{line}  {'#' * round(_BAR * count / most)}".rstrip()
     if len(names) > _MOST_LABELS:
         yield f"  and {len(names) - _MOST_LABELS:,} more, which --report lists"
@@ -130,10 +141,9 @@ def _warnings(field: FieldReport) -> Iterator[str]:
     if field.unknown:
         what = "true labels are" if field.is_list else "rows have a true label that is"
         names = ", ".join(map(_short, list(field.unknown)[:_MOST_CONFUSIONS]))
-        yield (
-            f"{sum(field.unknown.values()):,} {what} no choice, "
-            f"and count as wrong: {names}{' and more' * (len(field.unknown) > _MOST_CONFUSIONS)}."
-        )
+        if len(field.unknown) > _MOST_CONFUSIONS:
+            names += " and more"
+        yield f"{sum(field.unknown.values()):,} {what} no choice, and count as wrong: {names}."
     total = sum(field.counts.values())
     if field.is_list or field.f1 is not None or total < _FEWEST_ROWS:
         return

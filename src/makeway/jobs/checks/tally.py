@@ -1,6 +1,6 @@
-"""Count one field's answers as they pass, and work out its figures.
+"""Count one field's answers as they pass, and work out the field's figures.
 
-Only counts are kept, so memory follows the labels and not the rows.
+Only counts are kept, so memory grows with the labels and not with the rows.
 """
 
 import re
@@ -25,20 +25,20 @@ _TRUTHS = (("true", "yes", "y", "1"), ("false", "no", "n", "0"))
 class FieldReport:
     counts: dict[str, int]
     checked: int | None = None
-    """Rows with both an answer and a true label. The figures below are of these."""
+    """The number of rows with both an answer and a truth. The figures below are for these rows."""
     accuracy: float | None = None
     interval: tuple[float, float] | None = None
-    """Wilson's, at 95%."""
+    """The Wilson score interval of the accuracy, at 95%."""
     baseline: float | None = None
     """The accuracy of always giving `commonest`, which is the commonest true label or list."""
     commonest: str | None = None
     invented: int | None = None
-    """Rows with a value where the truth is null. `missed` are the reverse."""
+    """The number of rows with a value where the truth is null. `missed` counts the reverse."""
     missed: int | None = None
     labels: dict[str, Json] | None = None
     confusions: list[Json] | None = None
     unknown: dict[str, int] | None = None
-    """True labels that the model was not allowed to give."""
+    """The count of each true label that the model was not allowed to give."""
     auroc: float | None = None
     accept: list[Json] | None = None
     blanks: Json | None = None
@@ -54,16 +54,17 @@ class FieldReport:
 
 
 class LabelNames:
-    """People type a label in any case, and spreadsheets write TRUE or 1."""
+    """Finds the label that a cell means. People type any case, and spreadsheets write TRUE or 1."""
 
     def __init__(self, labels: Iterable[Cell]) -> None:
         labels = list(labels)
         self.exact = list(map(label_text, labels))
-        self._loose = own = {plain_name(label): label for label in self.exact}
+        by_plain_name = {plain_name(label): label for label in self.exact}
+        self._loose = by_plain_name
         for words in _TRUTHS:
-            # In a scale of 1 to 5, or among letters, those are no truths.
-            meant = words if len(own.keys() - {"null"}) <= 2 else words[:2]
-            if label := next((own[word] for word in meant if word in own), None):
+            # Among more labels, such as 1 to 5, the labels 1, 0, y and n don't mean true or false.
+            meant = words if len(by_plain_name.keys() - {"null"}) <= 2 else words[:2]
+            if label := next((by_plain_name[w] for w in meant if w in by_plain_name), None):
                 self._loose = dict.fromkeys(words, label) | self._loose
         self._exact = set(self.exact)
         self._numbers = {n: label_text(each) for each in labels if (n := number_text(each))}
@@ -78,18 +79,24 @@ class LabelNames:
 
 @dataclass
 class Tally:
+    """The counts for one field whose answer is a single value."""
+
     is_list: ClassVar[bool] = False
     names: LabelNames
     has_truth: bool
     is_closed: bool = True
-    """Whether `names` are all that an answer can be."""
+    """Whether an answer can only be one of `names`."""
     may_be_null: bool = False
 
     def __post_init__(self) -> None:
-        self._counts, self._authors = Counter[str](), Counter[str]()
+        self._counts = Counter[str]()
+        self._authors = Counter[str]()
         self._filled = 0
-        # Whether a blank truth means null can depend on the whole column, so those count apart.
-        self._stated, self._beside_truths, self._alone = Comparisons(), Comparisons(), Comparisons()
+        # Whether a blank truth means null can depend on the whole column. So blank truths are
+        # counted apart: those in rows with another truth, and those in rows without any.
+        self._stated = Comparisons()
+        self._beside_truths = Comparisons()
+        self._alone = Comparisons()
         self._spellings = {meaning(name): name for name in [*reversed(self.names.exact), NULL]}
 
     def add(
@@ -102,14 +109,20 @@ class Tally:
         is_example: bool = False,
         row_has_truth: bool = False,
     ) -> None:
-        """`row_has_truth` says whether the row has a truth for any of its fields."""
-        given, is_stated = self._given(answer), not is_blank(truth)
+        """Count an answer. `row_has_truth` says whether the row has a truth for any field."""
+        given = self._given(answer)
+        is_stated = not is_blank(truth)
         self._counts.update(given)
         self._authors[author] += 1
         self._filled += is_stated
         if not self.has_truth or is_example or author == "user":
             return
-        part = self._stated if is_stated else self._beside_truths if row_has_truth else self._alone
+        if is_stated:
+            part = self._stated
+        elif row_has_truth:
+            part = self._beside_truths
+        else:
+            part = self._alone
         part.add(given, self._true(truth, answer), confidence, is_list=self.is_list)
 
     def knows(self, truth: Cell) -> bool:
@@ -132,7 +145,7 @@ class Tally:
         return self._spelling(self.names.find(truth) or number or truth)
 
     def _spelling(self, cell: Cell) -> str:
-        """Equal values share the name under which the first of them came."""
+        """Return one name for all equal values: the text of the first such value that was seen."""
         return self._spellings.setdefault(meaning(cell), label_text(cell).strip())
 
     def report(self, *, is_extracted: bool = False) -> FieldReport:
@@ -151,13 +164,13 @@ class Tally:
         return self._as_extracted(report, compared) if is_extracted else report
 
     def _as_extracted(self, report: FieldReport, compared: Comparisons) -> FieldReport:
-        """Extracted values are too varied to be counted one by one, unless they are labels."""
+        """Add the figures for extraction. Values other than labels are too varied to list."""
         counted: Json = {"invented": compared.invented, "missed": compared.missed}
         counted |= {} if self.is_closed else {"counts": {}, "labels": None}
         return replace(report, **counted | compared.of_values())
 
     def _with_blanks(self) -> tuple[Comparisons, Json | None]:
-        """Return the comparisons that count, and what was made of the blank truths."""
+        """Return the comparisons that count, and a description of how blank truths were treated."""
         compared, blank = self._stated, self._beside_truths.rows + self._alone.rows
         if not blank:
             return compared, None
@@ -205,6 +218,7 @@ class Tally:
 
 
 def wilson(right: int, rows: int) -> tuple[float, float]:
+    """Return the 95% Wilson score interval for the share of rows that are right."""
     centre = right + _Z**2 / 2
     spread = _Z * sqrt(right * (rows - right) / rows + _Z**2 / 4)
     return max(0, (centre - spread) / (rows + _Z**2)), min(1, (centre + spread) / (rows + _Z**2))

@@ -17,12 +17,13 @@ from makeway.protocol import Json
 TARGETS = (0.9, 0.95)
 RISK = 0.05
 _STEPS = 10_000
-"""Confidences are counted in so many steps, so memory doesn't grow with the rows."""
-_EVEN_CUTS, _FEWEST_BETWEEN_CUTS = 20, 15
+"""Confidences are counted in this many bins, so that memory doesn't grow with the rows."""
+_EVEN_CUTS = 20
+_FEWEST_BETWEEN_CUTS = 15
 _OUTER_SHARES = (0.98, 0.02, 0.01)
 
 Confidences = Counter[tuple[int, bool]]
-"""The count of rows for each step of confidence, and for whether they are right."""
+"""The number of rows for each bin of confidence and for whether the answer was right."""
 
 
 def step_of(confidence: float) -> int:
@@ -77,7 +78,7 @@ def _cuts(rows: int, target: float) -> list[int]:
 
 
 def _lower_bound(right: int, rows: int, risk: float, low: float) -> float:
-    """Return Clopper and Pearson's bound, which is known to be `low` or more."""
+    """Return the accuracy's Clopper-Pearson lower bound, which is known to be `low` or more."""
     high = right / rows
     while high - low > 1e-6:
         middle = (low + high) / 2

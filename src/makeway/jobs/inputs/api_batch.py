@@ -16,7 +16,8 @@ from makeway.jobs.tasks.api_batch import line_fault
 
 MAX_REQUESTS = 100_000
 _MOST_ERRORS = 100
-_CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
+_CHUNK_ROWS = 2000
+_CHUNK_BYTES = 8 * 2**20
 
 
 def first_model(path: Path, routes: tuple[str, ...]) -> str | None:

@@ -16,7 +16,8 @@ from makeway.tables.cells import Cell, Table, as_text, is_blank, plain_name
 from makeway.tables.encoding import detect_encoding, lines_of
 from makeway.tables.read import read_table
 
-_LARGEST_JSON, _TITLE_ROWS = 2**20, 10
+_LARGEST_JSON = 2**20
+_TITLE_ROWS = 10
 _LABEL = re.compile(r"(label|choice|categor|class|name|intent|topic|tag|option)(s|es|y|ies)?")
 _AS_A_TABLE = "Save the list as a .csv file, with any descriptions in a second column."
 _MAY_BE_A_LABEL = {"name", "topic", "tag", "option", "class"}
@@ -25,11 +26,11 @@ _DESCRIPTION = re.compile(r"(descri|meaning|definition|explanation|beschreibung|
 
 class Choices(NamedTuple):
     described: dict[str, str]
-    """This has each label's description, which may be empty."""
+    """Each label's description, which may be empty."""
     examples: dict[str, str]
-    """This has the label of each text that a table of themes gives as an example."""
+    """The label of each example text, if the file is a table of themes."""
     how: str
-    """This sentence says how the file was read."""
+    """A sentence that tells the user how the file was read."""
 
 
 def read_choices(source: Path | Table) -> Choices:
@@ -37,7 +38,8 @@ def read_choices(source: Path | Table) -> Choices:
         path: Path | str = "choices"
         rows, assumed = _rows_of_table(path, source, has_names=True)
     else:
-        path, (rows, assumed) = source, _choice_rows(source)
+        path = source
+        rows, assumed = _choice_rows(source)
     choices: dict[str, str] = {}
     examples: dict[str, str] = {}
     for row in rows:
@@ -54,7 +56,8 @@ def read_choices(source: Path | Table) -> Choices:
         raise RequestError(f"{path} must have from 1 to {MOST_LABELS:,} labels.")
     described = sum(map(bool, choices.values()))
     read = f"{path} has {len(choices)} labels, {described} with a description"
-    read += f", and {len(examples):,} examples" * bool(examples)
+    if examples:
+        read += f", and {len(examples):,} examples"
     how = f"{read}. The first is {next(iter(choices))!r}. {assumed}".rstrip()
     return Choices(choices, examples, how)
 
@@ -68,6 +71,7 @@ _Rows = Sequence[list[Cell] | _WithExamples]
 
 
 def _choice_rows(path: Path) -> tuple[_Rows, str]:
+    """Return the file's rows, and a sentence on what was assumed in reading them."""
     kind = path.suffix.lower()
     if kind == ".json" and path.is_file() and path.stat().st_size < _LARGEST_JSON:
         try:
@@ -86,7 +90,7 @@ def _choice_rows(path: Path) -> tuple[_Rows, str]:
 
 
 def _rows_of_lines(path: Path, lines: list[str]) -> tuple[_Rows, str]:
-    """A colon begins a description only if every line has one. A tab always does."""
+    """Split lines into labels and descriptions: at a tab, or at a colon if every line has one."""
     if any("\t" in line for line in lines):
         return [line.split("\t", maxsplit=1) for line in lines], ""
     rows = [re.split(r":\s", line, maxsplit=1) for line in lines]
@@ -102,31 +106,37 @@ def _rows_of_lines(path: Path, lines: list[str]) -> tuple[_Rows, str]:
 def _rows_of_table(path: Path | str, table: Table, *, has_names: bool) -> tuple[_Rows, str]:
     rows = [cells for _, cells in islice(table.rows(), _TITLE_ROWS + MOST_LABELS + 1)]
     rows = [table.columns, *rows] if has_names else rows
-    return _below_header(path, rows, table, must=has_names), table.assumptions.sentence(
-        with_options=False
-    ) or ""
+    below = _below_header(path, rows, table, must=has_names)
+    return below, table.assumptions.sentence(with_options=False) or ""
 
 
 def _below_header(path: Path | str, rows: list[list[Cell]], table: Table, *, must: bool) -> _Rows:
-    """A header is known by its words, since a first label looks just like one."""
-    for at, row in enumerate(rows[:_TITLE_ROWS]):
+    """Return the rows below the header. With `must`, the first row is known to hold names.
+
+    A header is recognized by its words, since nothing else tells it from a first label.
+    """
+    for index, row in enumerate(rows[:_TITLE_ROWS]):
         names = [plain_name(as_text(cell)) for cell in row]
         meanings = [i for i, name in enumerate(names) if _DESCRIPTION.fullmatch(name)]
         labels = [i for i, name in enumerate(names) if _LABEL.fullmatch(name)]
-        is_described = len(names) == 2 and " " in names[1] and not (must and not at)
+        is_described = len(names) == 2 and " " in names[1] and not (must and index == 0)
         if meanings and len(names) > 1 and not (meanings == [0] and is_described):
-            label = [*labels, int(meanings[0] == 0)][0]
+            beside_meanings = 1 if meanings[0] == 0 else 0
+            label = labels[0] if labels else beside_meanings
             if set(names) >= set(THEME_COLUMNS):
-                return [_theme(path, dict(zip(names, own, strict=True))) for own in rows[at + 1 :]]
-            if at or len(names) > 2:
+                return [
+                    _theme(path, dict(zip(names, theme, strict=True)))
+                    for theme in rows[index + 1 :]
+                ]
+            if index or len(names) > 2:
                 header = f"{row[label]!r} and {row[meanings[0]]!r}"
                 table.assumptions.add(f"that only the cells below {header} count")
-            return [[each[label], each[meanings[0]]] for each in rows[at + 1 :]]
-        if not at and is_described and names[0] in _MAY_BE_A_LABEL:
+            return [[cells[label], cells[meanings[0]]] for cells in rows[index + 1 :]]
+        if index == 0 and is_described and names[0] in _MAY_BE_A_LABEL:
             raise RequestError(
                 f"{path}: {row[0]!r} may be a label or a header. Begin with label,description."
             )
-        if not at and (must or labels[:1] == [0]):
+        if index == 0 and (must or 0 in labels):
             return rows[1:]
     return rows
 

@@ -26,10 +26,13 @@ class ExampleTable:
     def __init__(
         self, source: Table | str | PathLike[str], template: str, say: Callable[[str], None]
     ) -> None:
-        self.name, table = "examples", source
+        self.name = "examples"
+        table = source
         if not isinstance(table, Table):
-            self.name, table = str(table), read_rows(Path(table), template, ReadOptions())
-        self.columns, self._unit = table.columns, table.unit
+            self.name = str(table)
+            table = read_rows(Path(table), template, ReadOptions())
+        self.columns = table.columns
+        self._unit = table.unit
         try:
             self.prompt = RowTemplate(template, table.columns)
         except RequestError as error:
@@ -41,7 +44,7 @@ class ExampleTable:
             say(f"{self.name}: {assumed}")
 
     def rows(self) -> Iterator[tuple[str, list[Cell]]]:
-        """Give each row with its place, in words for an error."""
+        """Yield each row's location, worded for an error message, and the row's cells."""
         for line, row in self._rows:
             place = f"{self.name}, {self._unit} {line}"
             if self.prompt.has_nothing_to_ask(row):
@@ -56,7 +59,9 @@ def read_examples(
         raise OptionError("{examples} can't show images. Describe the labels with {choices}.")
     if (template := task.options.prompt) is None:
         raise OptionError("Examples need a {prompt}. A batch file's lines have their own messages.")
-    table, form, truths = ExampleTable(source, template, say), task.form, truth_columns(task)
+    table = ExampleTable(source, template, say)
+    form = task.form
+    truths = truth_columns(task)
     free = [index for index in range(len(table.columns)) if index not in table.prompt.used]
     fields = form.names
     columns = {field: find_column(truths.get(field, field), table.columns) for field in fields}
@@ -75,6 +80,7 @@ def read_examples(
 
 
 def _answer_column(table: ExampleTable, form: AnswerForm, free: list[int]) -> int:
+    """Return the index of the column with the answers, among the columns that are `free`."""
     names = LabelNames(form.labels_of(form.names[0]) or form.label_lists.get(form.names[0], []))
     fitting = [index for index in free if any(names.find(row[index]) for _, row in table.rows())]
     if len(likely := fitting or free) != 1:
@@ -113,7 +119,7 @@ def label_for(cell: Cell, labels: list[Any]) -> Any:
 
 
 def typed_value(cell: Cell, form: AnswerForm, name: str) -> Any:
-    """In a CSV file, numbers and lists are text."""
+    """Convert a cell to the type of the field `name`. In a CSV file, numbers and lists are text."""
     if labels := form.labels_of(name):
         return label_for(cell, labels)
     if labels := form.label_lists.get(name, []):
@@ -121,7 +127,9 @@ def typed_value(cell: Cell, form: AnswerForm, name: str) -> Any:
     schema = form.schema_of(name)
     if schema.get("type") == "string":
         return as_text(cell)
-    kinds = [each.get("type") for each in schema.get("anyOf") or [schema] if isinstance(each, dict)]
+    kinds = [
+        branch.get("type") for branch in schema.get("anyOf") or [schema] if isinstance(branch, dict)
+    ]
     if is_blank(cell) or not isinstance(cell, str) or "string" in str(kinds):
         return None if is_blank(cell) else as_value(cell)
     try:

@@ -1,4 +1,4 @@
-"""Turn the options as the command and Python take them, with files, into a job's options."""
+"""Turn the options that the command and Python take, which may name files, into a job's options."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,9 +21,10 @@ Say = Callable[[str], None]
 
 
 def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSource | None]:
-    """Besides the options, `given` may have a `prompt_file`, and a list of labels as `choice`.
+    """Return the options of a `batch` job, and a source of its examples if it has any.
 
-    The examples are read later, because they depend on the job's table.
+    Besides the options, `given` may have a `prompt_file`, and a list of labels as `choice`. The
+    examples are read later, because they depend on the job's table.
     """
     values = {name: value for name, value in given.items() if value is not None}
     for names in (("prompt", "prompt_file"), ("schema", "choice", "choices")):
@@ -48,11 +49,11 @@ def read_batch_options(given: Json, say: Say) -> tuple[BatchOptions, ExampleSour
     examples = values.pop("examples", None)
 
     def source(task: GenerateTask) -> list[Example]:
-        own = [] if examples is None else read_examples(examples, say, task)
+        from_file = [] if examples is None else read_examples(examples, say, task)
         if task.needs_vision or not task.prompt:
-            return own
+            return from_file
         frame = task.prompt.frame
-        return [*((text.join(frame), label) for text, label in of_choices.items()), *own]
+        return [*((text.join(frame), label) for text, label in of_choices.items()), *from_file]
 
     return validated(BatchOptions, values), source if of_choices or examples is not None else None
 

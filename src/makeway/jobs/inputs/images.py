@@ -1,6 +1,6 @@
 """Find the images of a job's rows, and read them as the rows are sent to the server.
 
-They are stored with the row, so a stored job needs no file, and the server opens none.
+The images are stored with their rows, so a stored job needs no file, and the server opens no file.
 """
 
 import base64
@@ -26,7 +26,7 @@ from makeway.tables.extras import require_extra
 from makeway.tables.read_documents import PICTURES
 
 _MOST_BYTES = min(MAX_IMAGE_BYTES, 4 * MAX_ROW_CHARACTERS)
-"""For a row, so that it fits a request in base64."""
+"""The most bytes of one row's images, so that the row fits a request in base64."""
 
 
 class ImageSource(Protocol):
@@ -40,15 +40,17 @@ class ImageFiles:
     """The images in the files that a table's rows name."""
 
     def __init__(self, table: Path | str, task: GenerateTask) -> None:
-        """Relative paths start at the table's folder. A table that is no file has only a name."""
-        self._folder = (
-            Path() if isinstance(table, str) else table if table.is_dir() else table.parent
-        )
-        self._column, self._are_documents = task.layout.image_column or 0, task.layout.has_documents
+        """Resolve relative paths from the table's folder. `table` is a string if it is no file."""
+        if isinstance(table, str):
+            self._folder = Path()
+        else:
+            self._folder = table if table.is_dir() else table.parent
+        self._column = task.layout.image_column or 0
+        self._are_documents = task.layout.has_documents
         self._shows_only_scans = not task.needs_vision
 
     def stamp(self, cells: list[Cell]) -> list[Any]:
-        """A file is known by its content, since another file may have the same size and time."""
+        """Hash the file's content, since another file may have the same size and time."""
         with suppress(OSError, ValueError):
             if (path := self._path(cells)) and path.is_file():
                 if not _is_pdf(path) and (size := path.stat().st_size) > MAX_IMAGE_BYTES:

@@ -25,20 +25,24 @@ def master_names(on: list[str] | None) -> list[str]:
 def read_match_options(
     given: Json, name: Path | str, master: Table
 ) -> tuple[MatchOptions, ExampleSource]:
-    """The master's rows are given as examples: each has its text, and its cells as JSON."""
+    """Return the options of a `match` job, and a source of the master's rows.
+
+    The rows are stored as the job's examples: each is its text to compare and its cells as JSON.
+    """
     values = {option: value for option, value in given.items() if value is not None}
     wanted = master_names(validated(MatchOptions, values).on)
     if not master.columns:
         raise no_rows(name)
     try:
-        compared = [column_named(each, master.columns) for each in wanted]
+        compared = [column_named(column, master.columns) for column in wanted]
     except RequestError as error:
         raise RequestError(f"{name}: {error}") from None
     rows, characters, size = list[Example](), 0, 0
     for _, cells in master.rows():
-        if text := plain_name(" ".join(as_text(cells[at]) for at in compared)):
-            rows.append((text, json.dumps([None if each == ABSENT else each for each in cells])))
-            characters, size = characters + len(text), size + len(rows[-1][1])
+        if text := plain_name(" ".join(as_text(cells[index]) for index in compared)):
+            rows.append((text, json.dumps([None if cell == ABSENT else cell for cell in cells])))
+            characters = characters + len(text)
+            size = size + len(rows[-1][1])
         if len(rows) > MOST_MASTER_ROWS:
             raise too_many_rows(name, MOST_MASTER_ROWS)
         if characters > MOST_MATCHED_CHARACTERS or size > _MOST_MASTER_BYTES:

@@ -21,14 +21,17 @@ from makeway.tables.template import find_column
 def read_quoted_examples(
     source: Table | str | PathLike[str], say: Callable[[str], None], task: ExtractTask
 ) -> list[Example]:
-    """An example with a value that its text lacks is left out, since no model could write it."""
-    table, truths = ExampleTable(source, task.options.prompt, say), truth_columns(task)
+    """Read the examples. Leave out any whose text lacks a value, since no model could quote it."""
+    table = ExampleTable(source, task.options.prompt, say)
+    truths = truth_columns(task)
     values, quotes = dict[str, int | None](), dict[str, int | None]()
     for name in task.form.names:
-        named = (find_column(each, table.columns) for each in (truths.get(name, name), name))
-        values[name] = next((at for at in named if at not in (None, *table.prompt.used)), None)
+        named = (find_column(title, table.columns) for title in (truths.get(name, name), name))
+        values[name] = next(
+            (index for index in named if index not in (None, *table.prompt.used)), None
+        )
         quotes[name] = find_column(f"{name}_quote", table.columns)
-    if lacking := ", ".join(repr(name) for name, at in values.items() if at is None):
+    if lacking := ", ".join(repr(name) for name, index in values.items() if index is None):
         raise RequestError(
             f"{table.name} needs a column for each field, and has none for {lacking}."
         )
@@ -51,10 +54,11 @@ def read_quoted_examples(
 
 
 def _cells(fields: list[Field], row: list[Cell], columns: dict[str, int | None]) -> dict[str, Any]:
-    """In a CSV file, objects and lists are JSON text."""
+    """Return each field's cell. Objects and lists are parsed, since a CSV file has them as text."""
     cells = {}
     for field in fields:
-        cell = None if (at := columns[field.name]) is None or is_blank(row[at]) else row[at]
+        index = columns[field.name]
+        cell = None if index is None or is_blank(row[index]) else row[index]
         if field.kind in ("list", "object") and isinstance(cell, str):
             with suppress(ValueError, RecursionError):
                 cell = json.loads(cell)

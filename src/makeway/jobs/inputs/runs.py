@@ -34,31 +34,36 @@ _NOT_SETTINGS = (
 
 
 def read_run(source: Path, reading: ReadOptions) -> Run:
-    """A file's settings are known if its job, or a later run of that job, is still stored."""
+    """Read a run. A file's settings are known if its job, or a later run of it, is still stored."""
     store = JobStore(home())
     if _JOB_ID.fullmatch(str(source)) and not source.exists():
         job = store.get(str(source))
-        output = TableOutput(task := table_task_of(job), Corrections(store, job).all())
+        task = table_task_of(job)
+        output = TableOutput(task, Corrections(store, job).all())
         rows = (row for _, row in output.whole_rows(task.finished(Answers(store, job).latest())))
         table = Table(output.columns, lambda: enumerate(rows), Assumptions())
         return _with_job(run_of(job.id, table), job)
     run = run_of(source.name, read_table(source, set(), reading))
     noted = job_of(source)
-    kin = [job for job in (store.listed() if noted else ()) if job.lineage in noted]
-    if not kin or kin[0].options.kind == "themes":
+    related = [job for job in (store.listed() if noted else ()) if job.lineage in noted]
+    if not related or related[0].options.kind == "themes":
         return run
-    return _with_job(run, max(kin, key=lambda job: job.id in noted))
+    return _with_job(run, max(related, key=lambda job: job.id in noted))
 
 
 def run_of(name: str, table: Table) -> Run:
-    if len(rows := [cells for _, cells in islice(table.rows(), MOST_COMPARED + 1)]) > MOST_COMPARED:
+    rows = [cells for _, cells in islice(table.rows(), MOST_COMPARED + 1)]
+    if len(rows) > MOST_COMPARED:
         raise too_many_rows(name, MOST_COMPARED)
     return Run(name, table.columns, rows)
 
 
 def _with_job(run: Run, job: Job) -> Run:
+    """Return the run with the settings and the answer columns of its job."""
     task = table_task_of(job)
-    options = {name: own for name, own in asdict(job.options).items() if name not in _NOT_SETTINGS}
+    options = {
+        name: value for name, value in asdict(job.options).items() if name not in _NOT_SETTINGS
+    }
     for name in {"examples", "master"} & options.keys():
         options[name] = (
             options[name] and f"{options[name][0]:,} rows, digest {options[name][1][:8]}"

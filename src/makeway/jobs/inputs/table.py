@@ -38,16 +38,17 @@ from makeway.tables.template import check_spelling, column_named, names_in
 MAX_ROWS = 2_000_000
 MOST_GROUPED = 500_000
 """The most rows that are grouped, since the time grows with the rows times the groups."""
-_GROUP_ROWS, _GROUP_BYTES = 2000, 2 * 2**20
+_GROUP_ROWS = 2000
+_GROUP_BYTES = 2 * 2**20
 
 ExampleSource = Callable[[Any], list[Example]]
-"""A source takes the job's task, whose form says how the examples are read."""
+"""A function that reads the examples for a task. The task's answer form says how to read them."""
 
 
 def read_rows(
     path: Path, prompt: str | None, options: ReadOptions, others: Iterable[str] = ()
 ) -> Table:
-    """The columns that the prompt and `others` name show which row is the header."""
+    """Open a table. The columns that the prompt and `others` name show which row is the header."""
     return read_table(path, wanted_names(prompt) | set(map(plain_name, others)), options)
 
 
@@ -56,13 +57,15 @@ def wanted_names(prompt: str | None) -> set[str]:
 
 
 def other_columns(options: TableJobOptions) -> list[str]:
-    """Name the columns that the job reads, apart from those of its prompt and its truths."""
+    """Return the columns that the job reads, apart from those of its prompt and its truths."""
     image = getattr(options, "image", None)
-    return [each.partition("=")[0] for each in options.where or ()] + ([image] if image else [])
+    return [condition.partition("=")[0] for condition in options.where or ()] + (
+        [image] if image else []
+    )
 
 
 def with_needed_columns(table: Table, options: TableJobOptions) -> Table:
-    """An empty list of records has no columns, so give it those that the job would read."""
+    """Give an empty list of records, which has no columns, the columns that the job would read."""
     if table.columns or any(table.rows()):
         return table
     names = [*sorted(names_in(options.prompt or "{text}")), *other_columns(options)]
@@ -82,7 +85,7 @@ def prompt_for(prompt: str | None, columns: list[str]) -> str | None:
 
 
 class TableInput:
-    """A job's task and its rows: a random sample of the rows within the limit."""
+    """A job's task and its checked rows. `--limit` is applied first, and then `--sample`."""
 
     def __init__(
         self,
@@ -96,7 +99,9 @@ class TableInput:
         error_column: int | None = None,
     ) -> None:
         """Without `images`, a row's images are read from the files that the row names."""
-        self._name, self._table, self._max_rows = name, table, max_rows
+        self._name = name
+        self._table = table
+        self._max_rows = max_rows
         self.assumptions = table.assumptions
         if not table.columns:
             raise no_rows(name)
@@ -105,7 +110,8 @@ class TableInput:
         check_form(options)
         self.task = _with_examples(task_for(options, layout), examples)
         self.task.check()
-        self._images, self.checker = None, None
+        self._images = None
+        self.checker = None
         if isinstance(self.task, GenerateTask):
             self._images = (images or ImageFiles(name, self.task)) if self._has_images else None
         if isinstance(self.task, ChatTask):
@@ -115,7 +121,7 @@ class TableInput:
         self._hidden = bytearray()
         """Whether each row within the limit is hidden."""
         self._admitted = array("I")
-        """These are the positions of the rows within the limit that meet `--where`."""
+        """The positions of the rows within the limit that meet `--where`."""
         self.count, self.digest_of_all = self._check_rows()
         if options.sample and options.sample < len(self._admitted):
             self._draw_sample(options.sample)
@@ -148,7 +154,7 @@ class TableInput:
         return (cells for _, cells in self._chosen())
 
     def example_groups(self) -> Iterator[list[Example]]:
-        """Give the examples, as many at a time as suit one request or transaction."""
+        """Yield the examples in groups that each suit one request or transaction."""
         group, size = list[Example](), 0
         for example in self.task.examples:
             group.append(example)
@@ -160,18 +166,18 @@ class TableInput:
             yield group
 
     def groups(self) -> Iterator[list[tuple[list[Cell], Images]]]:
-        """Give the rows with their images, as many at a time as suit one request or transaction."""
+        """Yield the rows with their images, in groups that each suit one request or transaction."""
         digest, size = hashlib.sha256(), 0
         group: list[tuple[list[Cell], Images]] = []
         for position, cells in self._chosen():
             digest.update(encoded := self._stamped(cells))
             images = self._images.read(position, cells) if self._images else None
-            own = len(encoded) + (len(json.dumps(images)) if images else 0)
-            if group and (len(group) == _GROUP_ROWS or size + own > _GROUP_BYTES):
+            row_size = len(encoded) + (len(json.dumps(images)) if images else 0)
+            if group and (len(group) == _GROUP_ROWS or size + row_size > _GROUP_BYTES):
                 yield group
                 group, size = [], 0
             group.append((cells, images))
-            size += own
+            size += row_size
         if digest.hexdigest() != self.digest:
             raise RequestError(f"{self._name} changed while it was read. Run the command again.")
         yield group
@@ -183,7 +189,7 @@ class TableInput:
                 yield position, cells
 
     def _draw_sample(self, size: int) -> None:
-        """Rows are drawn by rank, so that a larger sample has all the rows of a smaller one."""
+        """Draw rows by a random rank, so that a larger sample contains every smaller sample."""
         draw = random.Random(getattr(self.task.options, "seed", None) or 0).random
         self.sample = sorted(heapq.nsmallest(size, self._admitted, lambda _: draw()))
         self.count, self._hidden = size, bytearray(self._hidden[at] for at in self.sample)
@@ -196,28 +202,34 @@ class TableInput:
 
     def _check_rows(self) -> tuple[int, str]:
         """Return the count and the digest of the rows within the limit, without their images."""
-        digest, count, limit = hashlib.sha256(), 0, self.task.options.limit
+        digest = hashlib.sha256()
+        count = 0
+        limit = self.task.options.limit
         for count, (line, cells) in enumerate(self._table.rows(), 1):
             if count > self._max_rows:
                 raise too_many_rows(self._name, self._max_rows)
             encoded = self._encoded(cells)
-            too_long = len(encoded) > MAX_ROW_BYTES and "The row is too long."
+            too_long = "The row is too long." if len(encoded) > MAX_ROW_BYTES else None
             if fault := too_long or self.task.input_fault(cells):
                 raise RequestError(f"{self._name}, {self._table.unit} {line}: {fault}")
             self.task.note_row(cells)
             if limit is None or count <= limit:
                 digest.update(encoded)
                 self._hidden.append(isinstance(cells, HiddenRow))
-                self._admitted.extend([count - 1] * self.task.where.admits(cells))
+                if self.task.where.admits(cells):
+                    self._admitted.append(count - 1)
         return min(count, limit or count), digest.hexdigest()
 
     def _stamped(self, cells: list[Cell]) -> bytes:
-        """A stamp reads the row's image, so only the rows that the job takes get one."""
+        """Encode a row with its images' stamp. Stamping reads files, so only chosen rows get it."""
         return self._encoded(cells, *(self._images.stamp(cells) if self._images else ()))
 
     def _encoded(self, cells: list[Cell], *stamp: object) -> bytes:
-        """A skipped row has a mark, so that a stored job which answered that row is replaced."""
-        return json.dumps([*cells, *stamp]).encode() + b"-" * self.task.skips(cells)
+        """Encode a row for the input's digest.
+
+        A skipped row is marked, so that a stored job which answered that row is replaced.
+        """
+        return json.dumps([*cells, *stamp]).encode() + (b"-" if self.task.skips(cells) else b"")
 
 
 def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions, Layout]:
@@ -247,7 +259,7 @@ def _fitted_to(table: Table, options: TableJobOptions) -> tuple[TableJobOptions,
 def _with_examples(
     task: TableTask[TableJobOptions], source: ExampleSource | None
 ) -> TableTask[TableJobOptions]:
-    """Examples can call for another kind of task, and are read by the form of the task's answer."""
+    """Read the examples, and return the task for them, which may be of another class."""
     if not (source and isinstance(task, ChatTask)):
         task.examples = source(task) if source else []
         return task

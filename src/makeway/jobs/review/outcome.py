@@ -15,7 +15,7 @@ from makeway.protocol import Json
 
 @dataclass
 class _Count:
-    """This counts a job's own answers, before any correction, for each field."""
+    """For each field, the authors of the job's uncorrected answers, and the rows that changed."""
 
     authors: dict[str, Counter[str]] = field(default_factory=dict)
     changed: dict[str, set[int]] = field(default_factory=dict)
@@ -23,13 +23,15 @@ class _Count:
 
 
 def author_of(result: Json, name: str) -> str:
-    """A row that the job calls the user's is one of the examples, and not a correction."""
+    """Return the author of a field. In a result, `user` marks an example and not a correction."""
     author: str = result.get("by", {}).get(name, "model")
     return "example" if author == "user" else author
 
 
 def outcome_of(review: Review) -> Json:
-    job, names, corrections = review.job, review.task.form.names, review.corrections.all()
+    job = review.job
+    names = review.task.form.names
+    corrections = review.corrections.all()
     reviewed = review.corrections.own()
     rows = reviewed_rows(names, reviewed)
     outcome: Json = {name: len(positions) for name, positions in rows._asdict().items()}
@@ -42,13 +44,18 @@ def outcome_of(review: Review) -> Json:
         return outcome
     count = _counted(review)
     for name in names:
-        own, authors = corrections.get(name, {}), count.authors[name].copy()
-        for _, _, result in map(review.answers.at, own):
+        corrected = corrections.get(name, {})
+        authors = count.authors[name].copy()
+        for _, _, result in map(review.answers.at, corrected):
             authors[author_of(result, name)] -= has_answer(result)
-        sample = {at: each for at, each in reviewed.get(name, {}).items() if each.in_sample}
+        sample = {
+            position: correction
+            for position, correction in reviewed.get(name, {}).items()
+            if correction.in_sample
+        }
         outcome["fields"][name] = {
-            "authors": +(authors + Counter(user=len(own))),
-            "changed": len(count.changed[name] - own.keys()),
+            "authors": +(authors + Counter(user=len(corrected))),
+            "changed": len(count.changed[name] - corrected.keys()),
             "sample": _accuracy(review, name, sample),
         }
     return outcome
@@ -69,11 +76,12 @@ def _accuracy(review: Review, name: str, sample: dict[int, Correction]) -> Json 
 
 @lru_cache(8)
 def _count_for(store: Path, job: str, run: int, done: int) -> _Count:
+    """Return the shared count for this state of a job. The arguments only key the cache."""
     return _Count()
 
 
 def _counted(review: Review) -> _Count:
-    """Read all answers once for each run of the job."""
+    """Count the job's answers. They are read only once for each state of the job."""
     job, task = review.job, review.task
     count = _count_for(review.store.database.path, job.id, job.run, job.done)
     with count.lock:
@@ -91,5 +99,6 @@ def _counted(review: Review) -> _Count:
                 authors[name][author_of(result, name)] += 1
                 if was.get(name, value) != value:
                     changed[name].add(position)
-        count.authors, count.changed = authors, changed
+        count.authors = authors
+        count.changed = changed
     return count

@@ -22,9 +22,10 @@ def quoted_correction(
     typed: tuple[str, int | None],
     finished: Callable[[list[Answered]], list[Answered]],
 ) -> Correction:
-    """`typed` has the words, and their offset if they were selected. `finished` converts quotes.
+    """Return the correction for an extracted field.
 
-    A value that the row's text doesn't have is kept too, but has no quote.
+    `typed` has the user's words, and their offset if they were selected in the text. `finished`
+    converts quotes to values. A value that the row's text lacks is kept too, but has no quote.
     """
     (position, cells, _), (words, start) = row, typed
     field = next(each for each in task.fields if each.name == name)
@@ -46,7 +47,7 @@ def quoted_correction(
 
 
 def _place_of(words: str, text: str, start: int | None) -> Span | None:
-    """Typed words must stand whole in the text, so that 2 is not found within 2025."""
+    """Find the words in the text. Typed words must stand whole, so that 2 is not found in 2025."""
     if start is not None and text.startswith(words, start):
         begin = start + len(words) - len(words.lstrip())
         return Span(begin, begin + len(words.strip()))
@@ -66,7 +67,7 @@ def _nested_value(field: Field, text: str) -> Any:
 
 
 def _fits(field: Field, value: Any) -> bool:
-    """Any part may be null, as in an extracted value whose text doesn't state that part."""
+    """Whether a value has the field's types. Any part may be null, as in an extracted value."""
     if value is None:
         return True
     if field.kind == "list":

@@ -30,27 +30,30 @@ _WHY_UNUSED = (
 
 
 class ReviewedRows(NamedTuple):
-    """These are the positions of the rows with a correction, by what each row is good for."""
+    """The positions of the rows that have a correction."""
 
     whole: list[int]
+    """The rows whose fields were all reviewed. Only these rows can become lessons."""
     partial: list[int]
     sampled: list[int]
+    """The rows that were reviewed as part of the random sample."""
 
 
 def reviewed_rows(names: list[str], corrections: CorrectionsByField) -> ReviewedRows:
     rows = ReviewedRows([], [], [])
-    for position in sorted({at for own in corrections.values() for at in own}):
-        own = [
+    for position in sorted({position for by_row in corrections.values() for position in by_row}):
+        of_row = [
             corrections[name][position] for name in names if position in corrections.get(name, {})
         ]
-        if any(correction.in_sample for correction in own):
+        if any(correction.in_sample for correction in of_row):
             rows.sampled.append(position)
         else:
-            (rows.whole if len(own) == len(names) else rows.partial).append(position)
+            (rows.whole if len(of_row) == len(names) else rows.partial).append(position)
     return rows
 
 
 def relabel(review: Review, ctx: int, find_embedder: FindEmbedder) -> Job:
+    """Add the reviewed rows to the job's examples, and start the job again."""
     job, task = review.job, review.task
     if isinstance(task, GenerateTask) and task.needs_vision:
         raise RequestError("A job can't learn from images. Your corrections are in its download.")
@@ -71,8 +74,8 @@ def relabel(review: Review, ctx: int, find_embedder: FindEmbedder) -> Job:
         wording=todays_wording(options, job.layout),
         notes=job.notes | {"lessons": len(lessons), "unused": len(rows.whole) - len(lessons)},
     )
-    wants_one = job.embedder is None and wants_embedder(options, job.layout)
-    if wants_one and (embedder := find_embedder(getattr(options, "embedder", None))):
+    needs_embedder = job.embedder is None and wants_embedder(options, job.layout)
+    if needs_embedder and (embedder := find_embedder(getattr(options, "embedder", None))):
         fingerprint = exact_model(embedder).fingerprint
         taught = replace(taught, embedder=fingerprint, embedder_name=embedder.name)
     elif list(options.examples or ()) == list(task.options.examples or ()):
@@ -98,9 +101,9 @@ def _lessons(review: Review, rows: ReviewedRows) -> dict[int, Example]:
     for position in corrections.get(task.form.names[0], {}):
         if position in whole and (row := review.answers.row(position)).digest not in of_sample:
             asked = task.asked(row.content)
-            own = {name: corrections[name][position] for name in task.form.names}
+            of_row = {name: corrections[name][position] for name in task.form.names}
             with suppress(RequestError):  # No model could write this answer, so it can't teach.
-                lessons[position] = asked, _answer(review, asked, own)
+                lessons[position] = asked, _answer(review, asked, of_row)
     return lessons
 
 
@@ -112,15 +115,16 @@ def _answer(review: Review, asked: str, corrections: dict[str, Correction]) -> s
     from makeway.extraction.examples import answer_for  # These are slow to import.
     from makeway.extraction.fields import fields_of
 
-    quotes = {name: (own.place or {}).get("quote") for name, own in corrections.items()}
+    quotes = {name: (given.place or {}).get("quote") for name, given in corrections.items()}
     return answer_for(fields_of(review.task.form.schema), asked, values, quotes)
 
 
 def _fitting_every_prompt(
     given: list[Example], lessons: dict[int, Example], ctx: int
 ) -> dict[int, Example]:
-    """Where every row is shown all examples, keep the latest lessons that leave the row room."""
-    examples, positions = [*given, *lessons.values()], list(lessons)
+    """Keep the latest lessons that fit the context, for a job that shows every row all examples."""
+    examples = [*given, *lessons.values()]
+    positions = list(lessons)
     wanted = [*range(len(given)), *reversed(range(len(given), len(examples)))]
     kept = sorted(at - len(given) for at in fitting(examples, wanted, MOST_SHOWN, ctx))
     return {positions[at]: lessons[positions[at]] for at in kept if at >= 0}

@@ -33,9 +33,11 @@ class Review:
             raise RequestError(
                 "Only the answers to a prompt, or extracted values, can be reviewed."
             )
-        self.store, self.job = store, job
+        self.store = store
+        self.job = job
         self.task: ChatTask[ChatOptions] = task
-        self.answers, self.corrections = Answers(store, job), Corrections(store, job)
+        self.answers = Answers(store, job)
+        self.corrections = Corrections(store, job)
 
     def next_positions(
         self, listing: Listing, field: str, shown: set[int], count: int
@@ -44,18 +46,25 @@ class Review:
         self.check_field(field)
         if listing == "reviewed":
             newest_first = reversed(self.corrections.own().get(field, {}))
-            return list(islice((at for at in newest_first if at not in shown), count))
+            return list(
+                islice((position for position in newest_first if position not in shown), count)
+            )
         corrections = self.corrections.all()
         left_out = shown | corrections.get(field, {}).keys()
         if listing == "sample":
             return self.corrections.at_random(left_out, count)
-        begun = {at for own in corrections.values() for at in own if not own[at].in_sample}
+        begun = {
+            position
+            for by_row in corrections.values()
+            for position in by_row
+            if not by_row[position].in_sample
+        }
         key = self.task.form.labelled.get(field, field)
         return self.corrections.least_confident(key, left_out, shown, begun, count)
 
     def rows_at(self, positions: Iterable[int]) -> list[Answered]:
         """Return these rows with their results as a download would have them."""
-        return self.finished([self.answers.at(at) for at in positions])
+        return self.finished([self.answers.at(position) for position in positions])
 
     def finished(self, rows: list[Answered]) -> list[Answered]:
         """Convert these rows' numbers and dates by the conventions of the table's first rows."""
@@ -74,11 +83,15 @@ class Review:
         return label_text(value) if field in self.task.form.labelled else as_text(value)
 
     def correction_for(self, field: str, position: int, text: str, start: int | None) -> Correction:
-        """In an extraction, `start` says where in the row's text the user selected `text`."""
+        """Turn what the user typed or selected into a correction.
+
+        In an extraction, `start` says where in the row's text the user selected `text`.
+        """
         self.check_field(field)
         ((_, cells, result),) = self.rows_at([position])
         known = [self.corrections.own().get(field, {}).get(position)]
-        known += [self.task.as_correction(result, field)] if has_answer(result) else []
+        if has_answer(result):
+            known.append(self.task.as_correction(result, field))
         for unchanged in filter(None, known if start is None else ()):
             if self.text_of(field, unchanged.value) == text:
                 return unchanged
@@ -100,6 +113,7 @@ class Review:
             raise RequestError(f"This job has no field {field!r}.")
 
     def _written(self, field: str, result: Json, text: str) -> Cell:
+        """Convert typed text to the field's type, and check the whole answer against the schema."""
         from makeway.structure.schema import compiled  # Slow to import.
 
         if not (form := self.task.form).schema:

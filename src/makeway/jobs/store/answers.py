@@ -14,7 +14,8 @@ from makeway.jobs.store.job import Job, Provenance
 from makeway.jobs.store.jobs import JobStore, notice_completion
 from makeway.protocol import Json
 
-_PAGE_ROWS, _PAGE_BYTES = 2048, 8 * 2**20
+_PAGE_ROWS = 2048
+_PAGE_BYTES = 8 * 2**20
 _ROWS = "SELECT position, digest, content, images FROM rows"
 _FINISHED = """SELECT position, rows.content, answers.content, answers.rowid
 FROM answers CROSS JOIN rows USING (job, position)"""
@@ -40,10 +41,15 @@ class Answers:
     """The rows of one job, and their results."""
 
     def __init__(self, store: JobStore, job: Job) -> None:
-        self._store, self._database, self._job = store, store.database, job
+        self._store = store
+        self._database = store.database
+        self._job = job
 
     def record(self, finished: list[Finished]) -> None:
-        """Commit results together with the job's counts, so that none is lost or counted twice."""
+        """Commit results together with the job's counts, so that none is lost or counted twice.
+
+        Each result is also given to the later rows that are equal to its row.
+        """
         number, counts = self._job.number, Counter[str]()
         with self._database.transaction() as db:
             # A job that was relabelled has other examples, and wants no answers from before.
@@ -56,15 +62,18 @@ class Answers:
             for row, failed, result in finished:
                 provenance = provenance_of(author_of(result))
                 values = number, row.position, row.digest, failed, json.dumps(result), provenance
-                own = db.execute("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?, ?)", values)
+                inserted = db.execute(
+                    "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?, ?)", values
+                )
                 equal = db.execute(
                     """INSERT OR IGNORE INTO answers SELECT ?1, position, ?3, ?4, ?5, ?6
                     FROM rows INDEXED BY equal_rows WHERE job = ?1 AND same_as = ?2""",
                     values,
                 )
-                added = own.rowcount + equal.rowcount
+                added = inserted.rowcount + equal.rowcount
                 counts["failed" if failed else "done"] += added
-                counts["skipped"] += added * (result == SKIPPED)
+                if result == SKIPPED:
+                    counts["skipped"] += added
             db.execute(
                 """UPDATE jobs SET done = done + ?, failed = failed + ?, skipped = skipped + ?
                 WHERE number = ?""",
@@ -73,11 +82,11 @@ class Answers:
             notice_completion(db, number)
 
     def withdraw(self, author: str) -> None:
-        """Open this author's rows again."""
+        """Delete the answers that this author gave, so that their rows are open again."""
         with self._database.transaction() as db:
-            own = self._job.number, reuse.provenance_number(db, self._job, author)
-            count = db.execute("DELETE FROM answers WHERE (job, provenance) = (?, ?)", own).rowcount
-            db.execute("UPDATE jobs SET done = done - ? WHERE number = ?", (count, own[0]))
+            key = self._job.number, reuse.provenance_number(db, self._job, author)
+            count = db.execute("DELETE FROM answers WHERE (job, provenance) = (?, ?)", key).rowcount
+            db.execute("UPDATE jobs SET done = done - ? WHERE number = ?", (count, key[0]))
 
     def distinct_rows(self, after: int) -> list[Row]:
         """Return the next page of rows that are not equal to an earlier row."""
@@ -91,11 +100,14 @@ class Answers:
         return dict(map(tuple, self._database.query(counts, self._job.number)))
 
     def sample(self, size: int) -> list[Row]:
-        """Return rows as if at random. A row that is added seldom changes the sample."""
+        """Return distinct rows in a pseudo-random order. Adding a row seldom changes the sample."""
         lowest = (
             "SELECT min(position) FROM rows WHERE job = ? GROUP BY digest ORDER BY digest LIMIT ?"
         )
-        return [self.row(at) for (at,) in self._database.query(lowest, self._job.number, size)]
+        return [
+            self.row(position)
+            for (position,) in self._database.query(lowest, self._job.number, size)
+        ]
 
     def open_rows(self, after: int = -1) -> list[Row]:
         """Return the next page of rows that have no result, and are not equal to an earlier row."""
@@ -122,17 +134,17 @@ class Answers:
         return list(map(_answered, self._page_after(_FINISHED, after)))
 
     def latest(self) -> Iterator[Answered]:
-        """Give each row's answer. Until a row is relabelled, that is its earlier answer."""
+        """Yield each row's answer, or its earlier answer if the row is still to be relabelled."""
         return map(_answered, self._all(_LATEST if "lessons" in self._job.notes else _FINISHED))
 
     def at(self, position: int) -> Answered:
-        """A row that never had an answer is returned as if it had been skipped."""
+        """Return a row with its latest answer. A row without any answer is returned as skipped."""
         for row in self._page(f"{_LATEST} WHERE job = ? AND position = ?", position):
             return _answered(row)
         return position, self.row(position).content, dict(SKIPPED)
 
     def earlier(self) -> Iterator[Answered]:
-        """Give the answers that the rows had when the job was last relabelled."""
+        """Yield the answers that the rows had when the job was last relabelled."""
         return map(_answered, self._all(_EARLIER))
 
     def earlier_at(self, positions: Iterable[int]) -> list[Answered]:
@@ -140,7 +152,7 @@ class Answers:
         return [_answered(row) for position in positions for row in self._page(select, position)]
 
     def arrivals(self, mark: int | None) -> tuple[list[Answered], int | None]:
-        """Return the next results in the order of their storing, and the mark to go on from."""
+        """Return the results stored after `mark`, in that order, and the mark for the next call."""
         if mark is None:
             first = "SELECT min(+rowid) - 1 FROM answers WHERE job = ?"
             if (mark := self._database.query(first, self._job.number)[0][0]) is None:
@@ -183,7 +195,7 @@ class Answers:
         with self._database.cursor(sql, self._job.number, parameter) as rows:
             for row in rows:
                 page.append(row)
-                size += sum(len(each) for each in row if isinstance(each, str))
+                size += sum(len(column) for column in row if isinstance(column, str))
                 if len(page) == _PAGE_ROWS or size > _PAGE_BYTES:
                     break
         return page

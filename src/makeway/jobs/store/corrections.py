@@ -16,7 +16,7 @@ from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.constraint import WHOLE_ANSWER
 
 Record = tuple[str, int, Correction | None, float]
-"""A record has a field, a row's position, a correction unless that was taken back, and a time."""
+"""A field, a row's position, the correction or `None` if it was taken back, and the time."""
 _VALUES = "VALUES (?, ?, ?, ?, ?, ?, ?)"
 _PRIME = 2**31 - 1
 _SCRAMBLED = f"((position * 1103515245 + 12345) % {_PRIME})"
@@ -29,7 +29,9 @@ class StaleCorrectionError(RequestError):
 
 class Corrections:
     def __init__(self, store: JobStore, job: Job) -> None:
-        self._store, self._database, self._job = store, store.database, job
+        self._store = store
+        self._database = store.database
+        self._job = job
         self._is_random = getattr(job.options, "is_random", False)
 
     def records(self) -> list[Record]:
@@ -42,7 +44,7 @@ class Corrections:
         return [(row[0], row[1], _correction(*row[2:5]), row[5]) for row in rows]
 
     def own(self) -> CorrectionsByField:
-        """Return the corrections of the very rows that the user reviewed."""
+        """Return the corrections of only the rows that the user reviewed."""
         found: CorrectionsByField = {}
         for field, position, correction, _ in self.records():
             if correction:
@@ -50,9 +52,10 @@ class Corrections:
         return found
 
     def all(self) -> CorrectionsByField:
-        """Rows with the same text share a correction, unless the job's answers are random.
+        """Return the corrections, also for unreviewed rows that have the text of a reviewed row.
 
-        Only corrections of format 4 have NULL as their `place`. Each holds for its own row alone.
+        Nothing is shared if the job's answers are random. Corrections from store format 4, which
+        alone have NULL as their `place`, hold only for the row that was reviewed.
         """
         found = self.own()
         if not found or self._is_random:
@@ -77,7 +80,11 @@ class Corrections:
         return found
 
     def set(self, field: str, position: int, correction: Correction | None, seen: float) -> None:
-        """`None` takes a correction back. `seen` is the time of the record that the user saw."""
+        """Store a correction, or take it back with `None`.
+
+        `seen` is the time of the record that the user saw. If the stored record has another time,
+        `StaleCorrectionError` is raised.
+        """
         with self._database.transaction() as db:
             key = self._store.get(self._job.id).number, field, position
             stored = "SELECT time FROM corrections WHERE (job, field, position) = (?, ?, ?)"
@@ -108,7 +115,11 @@ class Corrections:
         first: Iterable[int],
         count: int,
     ) -> list[int]:
-        """Return answered rows by the confidence under `key`, with no text twice."""
+        """Return the positions of answered rows, the lowest confidence under `key` first.
+
+        Rows in `first` precede all others. Unless the job's answers are random, no text is listed
+        twice, nor the text of a row that is `shown` already.
+        """
         is_extracted = self._job.options.kind == "extract"
         part, path = ("$.findings", "$[0][2]") if is_extracted else ("$.scores", "$[0]")
         return self._positions(

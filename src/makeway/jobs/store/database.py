@@ -1,6 +1,6 @@
 """Open and migrate the SQLite file that holds jobs and the list of uploaded files.
 
-A commit survives a power cut, and a file from a newer makeway is left untouched. It has a
+A commit survives a power cut, and a file from a newer makeway is left untouched. The file has a
 rollback journal: in WAL mode, SQLite before 3.51.3 can corrupt a file that two connections write.
 """
 
@@ -24,7 +24,7 @@ _LARGEST_STEP = 8192
 
 
 def sortable_id() -> str:
-    """Later ones are greater, so a page can follow an id even if its owner is gone."""
+    """Return an id that sorts by time, so that paging can go on from a deleted item's id."""
     return f"{time.time_ns() // 1000:013x}{secrets.token_hex(2)}"
 
 
@@ -37,7 +37,7 @@ class DiskFullError(StoreError):
 
 
 class Database:
-    """Each thread has a connection of its own, opened on first use."""
+    """The store's SQLite file. Each thread opens a separate connection on first use."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -60,7 +60,7 @@ class Database:
             yield connection
 
     def delete_in_steps(self, table: str, job: int) -> None:
-        """Delete a job's rows of a table, with however little free space there is."""
+        """Delete a job's rows from a table, even if the disk is nearly full."""
         chosen = f"SELECT rowid FROM {table} WHERE job = ? LIMIT ?"
         delete = f"DELETE FROM {table} WHERE rowid IN ({chosen})"
         self._in_steps(lambda db, size: bool(db.execute(delete, (job, size)).rowcount))
@@ -76,7 +76,10 @@ class Database:
         self._in_steps(step)
 
     def _in_steps(self, step: Callable[[sqlite3.Connection, int], bool]) -> None:
-        """Each is a transaction, whose journal must fit on the disk."""
+        """Call `step` until it returns false, and halve its size whenever the disk is full.
+
+        Each call is a transaction, whose journal must fit on the disk.
+        """
         size, goes_on = _LARGEST_STEP, True
         while goes_on:
             try:
@@ -88,6 +91,7 @@ class Database:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn errors of SQLite and the system into a `StoreError` that names the file."""
         try:
             yield
         except (sqlite3.DatabaseError, OSError) as error:
@@ -105,7 +109,7 @@ class Database:
         return connection
 
     def _open(self) -> sqlite3.Connection:
-        # Only if it is missing: closing any descriptor of a file drops SQLite's locks on it.
+        # Never open an existing file here: closing any descriptor drops SQLite's locks on the file.
         if not self.path.exists():
             os.close(os.open(self.path, os.O_CREAT, 0o600))
         connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
@@ -137,7 +141,7 @@ class Database:
         return connection
 
     def _leave_wal(self, connection: sqlite3.Connection) -> None:
-        """Format 1 was in WAL mode, which only a file's sole user can leave."""
+        """Switch to a rollback journal. Format 1 used WAL, which only a sole user can leave."""
         try:
             connection.execute("PRAGMA journal_mode = TRUNCATE")
         except sqlite3.OperationalError as error:

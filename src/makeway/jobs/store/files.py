@@ -18,8 +18,9 @@ File = dict[str, Any]
 
 class FileStore:
     def __init__(self, jobs: JobStore) -> None:
-        """It knows the files of the same owners as `jobs` does."""
-        self._database, self._owners = jobs.database, jobs.owners
+        """Make a store that sees the files of the same owners as `jobs` does."""
+        self._database = jobs.database
+        self._owners = jobs.owners
 
     def add(
         self,
@@ -30,9 +31,10 @@ class FileStore:
         lifetime: int | None = None,
         file_id: str | None = None,
     ) -> File:
-        """The content is whole on disk before the list names it."""
+        """Store a file. It expires after `lifetime` seconds, if that is given."""
         self.expire()
-        now, file_id = int(time.time()), file_id or f"file-{sortable_id()}"
+        now = int(time.time())
+        file_id = file_id or f"file-{sortable_id()}"
         path = self._database.folder / file_id
         try:
             with private_file(path) as file:

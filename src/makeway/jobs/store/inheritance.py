@@ -10,7 +10,7 @@ from makeway.jobs.options import ChatOptions
 from makeway.jobs.store.job import Job
 
 TAKEN_BACK = ""
-"""This stands in the column `label`, which otherwise holds JSON."""
+"""The value of the column `label` for a withdrawn correction. Otherwise the column holds JSON."""
 KEEP_NEWER = """ON CONFLICT DO UPDATE SET (label, time, place, in_sample)
 = (excluded.label, excluded.time, excluded.place, excluded.in_sample) WHERE excluded.time > time"""
 _PAIRS = """WITH numbered AS (

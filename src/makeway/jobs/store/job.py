@@ -1,4 +1,4 @@
-"""A stored job, and the rules for which other jobs it replaces and takes answers from."""
+"""Define a stored job, and the rules for which other jobs it replaces and takes answers from."""
 
 import hashlib
 import json
@@ -45,7 +45,7 @@ class Job:
     layout: Layout = field(default_factory=Layout)
     wording: Wording = field(default_factory=Wording)
     notes: Json = field(default_factory=dict)
-    """What the job's front keeps for itself, such as the state of the page's form."""
+    """Data that the job's interface keeps for itself, such as the state of the page's form."""
     model: str
     """The exact fingerprint of the model that must answer every row."""
     model_name: str
@@ -97,11 +97,12 @@ class Job:
     def provenance_of(self, author: str) -> Provenance:
         if author == "model":
             return self.provenance
-        return Provenance(author, (author == "classifier" and self.embedder) or "", "")
+        model = self.embedder if author == "classifier" else None
+        return Provenance(author, model or "", "")
 
     @property
     def lesson_count(self) -> int:
-        """So many of the job's examples, at their end, were made from its corrections."""
+        """The number of examples, at the end of the job's examples, that came from corrections."""
         return int(self.notes.get("lessons", 0))
 
     @property
@@ -110,7 +111,7 @@ class Job:
 
     @property
     def lineage(self) -> str:
-        """Return a digest of the models and the question, which any replacing job shares."""
+        """A digest of the models and the question, which any job that replaces this job shares."""
         purpose = getattr(self.options, "purpose", self.id), self.options.prompt
         return hashlib.sha256(json.dumps([self._models, purpose]).encode()).hexdigest()[:32]
 
@@ -140,7 +141,7 @@ class Job:
         return ours == theirs
 
     def inherits_corrections_of(self, other: "Job") -> bool:
-        """Whether the other's corrections answer this job's question too, which may add labels."""
+        """Whether the other job's corrections hold for this job, which may have more labels."""
         ours, theirs = (
             [getattr(job.options, name, None) for name in ("system", "schema", "choices")]
             for job in (self, other)
@@ -152,8 +153,8 @@ class Job:
     def can_reuse(self, other: "Job") -> bool:
         """Whether a row that is equal in both jobs gets the same answer, given the same wording.
 
-        A classifier's answer can depend on other rows, so jobs with an embedder share only memos.
-        So does a job with lessons, since the rows that taught it keep their earlier answers.
+        A classifier's answer can depend on other rows, so jobs with an embedder share only memos. A
+        job with lessons also shares only memos, since the rows that taught it keep earlier answers.
         """
         ours, theirs = self.options, other.options
         if isinstance(ours, ApiBatchOptions) or isinstance(theirs, ApiBatchOptions):
@@ -166,12 +167,17 @@ class Job:
         )
 
     def shortens_as(self, other: "Job") -> bool:
+        """Whether both jobs shorten long rows in the same way."""
         ours, theirs = (getattr(job.options, "truncate", None) for job in (self, other))
         return (ours, self.truncated_for) == (theirs, other.truncated_for)
 
     def _definition(self) -> str:
-        """Truths only check the answers, and the input's digest stands for a limit or a sample."""
-        names = [each.name for each in fields(self.options)]
+        """Return a text that is equal for identical jobs.
+
+        It omits the truths, which only check the answers. It also omits the limit and the sample,
+        because the input's digest reflects them.
+        """
+        names = [option.name for option in fields(self.options)]
         asked = [getattr(self.options, n) for n in names if n not in ("truth", "limit", "sample")]
         model = [*self._models, self.truncated_for]
         source = [self.name, self.origin, self.owner, self.input, asdict(self.layout)]

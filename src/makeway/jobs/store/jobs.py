@@ -52,7 +52,11 @@ class JobStore:
         return view
 
     def identify(self, model: ModelInfo) -> ModelInfo:
-        """Return the exact model. Jobs from format 4 knew only its sample, and become its jobs."""
+        """Return the model with its exact fingerprints.
+
+        Jobs from store format 4 recorded only the sampled fingerprints, and get the exact ones
+        here.
+        """
         exact = exact_model(model)
         known = (model.fingerprint, exact.fingerprint, model.projector, exact.projector)
         older = (
@@ -75,7 +79,7 @@ class JobStore:
         return self._select("status NOT IN ('uploading', 'deleting') ORDER BY number DESC")
 
     def all(self) -> list[Job]:
-        """Return also the jobs that are half uploaded or half deleted, which take space too."""
+        """Return all jobs, including those half uploaded or half deleted, which take space too."""
         return self._select("true ORDER BY number DESC")
 
     def active(self) -> list[Job]:
@@ -130,8 +134,8 @@ class JobStore:
             db.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
 
     def examples(self, job: Job) -> list[Example]:
-        own = "SELECT asked, answer FROM examples WHERE job = ? ORDER BY rowid"
-        rows = self.database.query(own, job.number)
+        select = "SELECT asked, answer FROM examples WHERE job = ? ORDER BY rowid"
+        rows = self.database.query(select, job.number)
         return [(json.loads(asked), json.loads(answer)) for asked, answer in rows]
 
     def start(self, job: Job, target: str | None = None) -> Job:
@@ -152,7 +156,7 @@ class JobStore:
         self, db: sqlite3.Connection, job: Job, target: str | None, others: Iterable[Job] = ()
     ) -> None:
         """Within a transaction, start a job with the answers that it can reuse from `others`."""
-        # Whatever was on its way to this output is no longer wanted first.
+        # Pause any job that is running for the same output file.
         db.execute(
             """UPDATE jobs SET status = 'paused'
             WHERE target = ? AND owner = ? AND status = 'in_progress'""",
@@ -180,7 +184,7 @@ class JobStore:
         return self.get(job.id)
 
     def amend(self, job: Job) -> Job:
-        """Store the job's options and notes. The change must leave its finished answers true."""
+        """Store the job's options and notes. The change must leave its finished answers valid."""
         with self.database.transaction() as db:
             db.execute(
                 """UPDATE jobs SET options = :options, notes = :notes,
@@ -190,7 +194,7 @@ class JobStore:
         return self.get(job.id)
 
     def set_aside(self, job: Job) -> None:
-        """Make a job a trial without corrections, which lends its rows until the trial expires."""
+        """Turn a job into a trial without corrections. Its rows can be reused until it expires."""
         with self.database.transaction() as db:
             db.execute("DELETE FROM corrections WHERE job = ?", (job.number,))
             db.execute(
@@ -218,7 +222,7 @@ class JobStore:
         self._purge()
 
     def _purge(self) -> None:
-        """Remove the jobs that are marked for deletion, also by a command that was killed."""
+        """Remove the jobs that are marked for deletion, including any left by a killed command."""
         for job in self._select("status = 'deleting'"):
             for table in _TABLES:
                 self.database.delete_in_steps(table, job.number)
@@ -228,17 +232,22 @@ class JobStore:
 
     def _select(self, condition: str, *parameters: str) -> list[Job]:
         rows = self.database.query(f"SELECT * FROM jobs WHERE {condition}", *parameters)
-        own = (row for row in rows if self.owners is None or row["owner"] in self.owners)
-        return [Job.from_columns(dict(row)) for row in own]
+        visible = (row for row in rows if self.owners is None or row["owner"] in self.owners)
+        return [Job.from_columns(dict(row)) for row in visible]
 
 
 def notice_completion(db: sqlite3.Connection, number: int) -> None:
+    """Mark the job as completed, or an API batch as finalizing, if all its rows have a result."""
     complete = "SELECT origin FROM jobs WHERE number = ? AND done + failed = total"
     if row := db.execute(complete, (number,)).fetchone():
         _set_status(db, number, "finalizing" if row["origin"] == "api" else "completed")
 
 
 def _take_place_of(db: sqlite3.Connection, earlier: Job, job: Job, target: str | None) -> None:
+    """Move an earlier run's memos and answers to `job`, and mark that run for deletion.
+
+    The earlier run is kept if it has corrections of rows that `job` lacks.
+    """
     if earlier.status == "in_progress" and earlier.target != target:
         raise RequestError(
             f"Job {earlier.id} is at work on the same question for {earlier.target}. "

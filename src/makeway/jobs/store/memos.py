@@ -1,4 +1,4 @@
-"""Keep the vectors and the model's replies that a job's stages have paid for.
+"""Keep memos: the vectors and the model's replies that a job's stages have computed.
 
 A stage that runs again finds its memos, so a kill loses nothing. A job also finds the memos of its
 owner's other jobs, and copies them, so that deleting one job takes nothing from another.
@@ -20,11 +20,13 @@ def memo_key(*identity: Any) -> bytes:
 
 class Memos:
     def __init__(self, store: JobStore, job: Job) -> None:
-        self._database, self._job = store.database, job
+        self._database = store.database
+        self._job = job
         self._shares = not (job.options.fresh or getattr(job.options, "is_random", False))
 
     def find(self, keys: list[bytes]) -> dict[bytes, bytes]:
-        own: dict[bytes, bytes] = {}
+        """Return the memos that exist for these keys. Copy those of other jobs to this job."""
+        kept: dict[bytes, bytes] = {}
         borrowed: dict[bytes, bytes] = {}
         for start in range(0, len(keys), _KEYS_IN_A_QUERY):
             part = keys[start : start + _KEYS_IN_A_QUERY]
@@ -39,9 +41,9 @@ class Memos:
                 *(self._job.number, self._shares, self._job.owner, *part),
             )
             for key, is_own, content in rows:
-                (own if is_own else borrowed)[key] = content
+                (kept if is_own else borrowed)[key] = content
         self.keep(borrowed)
-        return own | borrowed
+        return kept | borrowed
 
     def keep(self, memos: dict[bytes, bytes]) -> None:
         if not memos:

@@ -9,10 +9,13 @@ from makeway.jobs.store.jobs import JobStore
 
 
 def restart_with(store: JobStore, job: Job, examples: list[Example], taught: list[int]) -> Job:
-    """`job` has the options, the notes, the wording and the embedder that suit the examples.
+    """Replace the job's examples, and start the job again.
 
-    The rows at `taught`, and rows with the same text, keep their answers. As examples they would
-    get the user's own values, which would then remain after the user took those values back.
+    `job` must already have the options, notes, wording and embedder that suit the examples.
+
+    The rows at the positions `taught`, and rows with the same text, keep their answers. If they ran
+    again, they would get the user's values as examples, and those values would remain after the
+    user took the corrections back.
     """
     number = job.number
     with store.database.transaction() as db:

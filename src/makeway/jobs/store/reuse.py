@@ -17,18 +17,18 @@ _KEPT = {"answers": "NOT failed", "spare_answers": "true"}
 
 def provenance_number(db: sqlite3.Connection, job: Job, author: str = "model") -> int:
     """Return the number by which the job's new answers name their provenance."""
-    own = (job.number, *job.provenance_of(author))
+    key = (job.number, *job.provenance_of(author))
     db.execute(
         """INSERT OR IGNORE INTO provenances
         SELECT ?1, count(*), ?2, ?3, ?4 FROM provenances WHERE job = ?1""",
-        own,
+        key,
     )
     found = "SELECT number FROM provenances WHERE (job, author, model, wording) = (?, ?, ?, ?)"
-    return int(db.execute(found, own).fetchone()[0])
+    return int(db.execute(found, key).fetchone()[0])
 
 
 def copy_answers(db: sqlite3.Connection, job: Job, sources: list[Job]) -> None:
-    """Copy answers of the job's own provenance. Among several, that of the newest job wins."""
+    """Copy answers that have the job's provenance to its open rows. The newest source wins."""
     parameters = job.provenance._asdict() | {
         "job": job.number,
         "provenance": provenance_number(db, job),
@@ -59,7 +59,7 @@ def copy_answers(db: sqlite3.Connection, job: Job, sources: list[Job]) -> None:
 
 
 def link_equal_rows(db: sqlite3.Connection, job: Job) -> None:
-    """A linked row is not run. It gets the result of the first row that is equal to it."""
+    """Link each open row to the first open row that equals it, so that only the first row runs."""
     db.execute(
         f"""UPDATE rows SET same_as = nullif(first, own) FROM (
             SELECT rowid AS place, position AS own,

@@ -1,4 +1,4 @@
-"""What the runner needs of a task, and what all tasks over a table have in common."""
+"""Define what the runner needs of a task, and what all tasks over a table have in common."""
 
 import hashlib
 import json
@@ -32,16 +32,16 @@ class Attempt:
     requests: list[Request]
     answers: list[Answer]
     result: Callable[[], "Json | Attempt"]
-    """A result with an `error` is a failure. With a further attempt, the row goes on."""
+    """Returns the row's result, or a further attempt. A result with an `error` is a failure."""
     memos: Callable[[], dict[bytes, bytes]] = dict
-    """Return what is to be stored besides the result."""
+    """Returns the memos to store besides the result."""
 
     def then(self, step: Callable[[Json], "Json | Attempt"]) -> "Attempt":
-        """Return this attempt with a step that takes its result, after any further attempts."""
+        """Return this attempt with `step` applied to its result, after any further attempts."""
 
         def result() -> Json | Attempt:
-            own = self.result()
-            return own.then(step) if isinstance(own, Attempt) else step(own)
+            outcome = self.result()
+            return outcome.then(step) if isinstance(outcome, Attempt) else step(outcome)
 
         return replace(self, result=result)
 
@@ -52,7 +52,7 @@ class Task(ABC):
         return False
 
     def prepare(self, work: Preparation) -> None:  # noqa: B027
-        """Run the task's stages, in a thread of their own."""
+        """Run the task's stages. This is called in a separate thread."""
 
     @abstractmethod
     def prefix(self, row: Row) -> str:
@@ -60,7 +60,7 @@ class Task(ABC):
 
     @abstractmethod
     def begin(self, row: Row, run: Run) -> Attempt | None:
-        """Return `None` if the row has nothing to ask."""
+        """Return the row's first attempt, or `None` if the row has nothing to ask."""
 
     @abstractmethod
     def failure(self, error: Exception, run: Run) -> Json:
@@ -71,16 +71,18 @@ class TableTask(Task, Generic[AnyOptions]):
     """A task that asks about the rows of a table, and adds columns to them."""
 
     def __init__(self, options: AnyOptions, layout: Layout) -> None:
-        self.options, self.layout, self.form = options, layout, AnswerForm(options)
+        self.options = options
+        self.layout = layout
+        self.form = AnswerForm(options)
         self.prompt: RowTemplate | None = None
         if options.prompt is not None:
             has_image = layout.image_column is not None
             self.prompt = RowTemplate(options.prompt, layout.columns, has_image=has_image)
         self.used_columns = self.prompt.used if self.prompt else []
         self.assumed: list[str] = []
-        """Sentences on what `finished` had to assume, once it has given all rows."""
+        """Sentences on what `finished` had to assume. They are set once it has yielded all rows."""
         self.summary: str | None = None
-        """A sentence on the results, once `finished` has given all rows."""
+        """A sentence on the results. It is set once `finished` has yielded all rows."""
         self.examples: list[Example] = []
         self.where = Where(options.where or [], layout.columns)
 
@@ -91,10 +93,12 @@ class TableTask(Task, Generic[AnyOptions]):
         """Refuse a model that can't do this task."""
 
     def input_fault(self, cells: list[Cell]) -> str | None:
-        """Say why this row makes the whole input unusable."""
+        """Return the reason why this row makes the whole input unusable, if it does."""
         if not self.where.admits(cells):
             return None
-        missing = [self.layout.columns[at] for at in self.used_columns if cells[at] == ABSENT]
+        missing = [
+            self.layout.columns[index] for index in self.used_columns if cells[index] == ABSENT
+        ]
         return f"it has no {missing[0]!r}, which the prompt uses." if missing else None
 
     def note_row(self, cells: list[Cell]) -> None:
@@ -112,13 +116,13 @@ class TableTask(Task, Generic[AnyOptions]):
         return bool(self.prompt and self.prompt.has_nothing_to_ask(cells))
 
     def fault(self, cells: list[Cell], images: Images) -> str | None:
-        """Say why a file that the row needs could not be read."""
+        """Return the reason why a file that the row needs could not be read, if there is any."""
         if images and not images.get("optional"):  # A scan's lack of text is no fault.
             return why_unreadable(images)
         return self.prompt.fault(cells) if self.prompt else None
 
     def digest(self, cells: list[Cell], images: Images) -> bytes:
-        """Stored answers are found by this digest, so the digest of a row must never change."""
+        """Return the digest by which stored answers are found. A row's digest must never change."""
         if self.skips(cells):
             identity: Any = None
         elif fault := self.fault(cells, images):
@@ -160,7 +164,7 @@ class TableTask(Task, Generic[AnyOptions]):
         """Return a cell for each of `added_columns`."""
 
     def finished(self, answered: Iterable[Answered]) -> Iterable[Answered]:
-        """Do any work on the results that needs all rows in their order."""
+        """Return the results for output, after any work that needs all rows in their order."""
         return answered
 
 

@@ -74,9 +74,11 @@ class BatchFileTask(GenerateTask):
             (request,), (answer,) = reply.requests, reply.answers
             if failure := cut_off(request, answer):
                 return {"text": answer.text} | failure
-            own = plain_result(answer, is_json=answer.has_data(request.constraint))
+            outcome = plain_result(answer, is_json=answer.has_data(request.constraint))
             if request.logprobs is not None:
-                own["logprobs"] = json.loads(b"".join(reply.encoded()))["choices"][0]["logprobs"]
-            return own
+                outcome["logprobs"] = json.loads(b"".join(reply.encoded()))["choices"][0][
+                    "logprobs"
+                ]
+            return outcome
 
         return Attempt(reply.requests, reply.answers, result)

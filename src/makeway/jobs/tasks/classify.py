@@ -21,7 +21,7 @@ from makeway.protocol.request import Request
 
 @dataclass
 class Verdict:
-    """The answer to a row. All its parts are keyed by the names of the answer's columns."""
+    """The answer to a row. Each attribute is keyed by the names of the answer's columns."""
 
     values: dict[str, Any]
     probabilities: votes.Scores = field(default_factory=dict)
@@ -29,13 +29,16 @@ class Verdict:
     scores: dict[str, list[Any]] = field(default_factory=dict)
     """A field's confidence and its runner-up."""
     authors: dict[str, str] = field(default_factory=dict)
+    """Who gave each field: `model`, `classifier` or `user`."""
     written: dict[str, Any] = field(default_factory=dict)
     """The values as the model wrote them."""
 
 
 class ClassifyTask(GenerateTask):
+    """A task whose answer has labels. Each *vote* asks about the row with the labels reordered."""
+
     _biases: list[votes.Scores] | None = None
-    """For each vote, how much the model favours each label whatever it reads."""
+    """For each vote, how much the model favours each label regardless of the row."""
 
     def check(self) -> None:
         super().check()
@@ -61,13 +64,13 @@ class ClassifyTask(GenerateTask):
     @cached_property
     def _labels(self) -> Labels:
         """The labels whose probabilities are asked for, by name."""
-        own = {name: self.form.labels_of(name) for name in self.form.labelled}
-        return {name: labels for name, labels in own.items() if len(labels) <= MOST_LABELS}
+        by_name = {name: self.form.labels_of(name) for name in self.form.labelled}
+        return {name: labels for name, labels in by_name.items() if len(labels) <= MOST_LABELS}
 
     def _parts(self, run: Run) -> list[str | None]:
-        """Return what each vote asks for: `None` for the whole answer, and the fields apart."""
+        """Return what a vote asks: `None` for the whole answer, and each field asked apart."""
         apart = list(run.job.wording.apart)
-        return [*[None] * (apart != self.form.names), *apart]
+        return [*apart] if apart == self.form.names else [None, *apart]
 
     def requests(self, question: Question, run: Run, votes: range | None = None) -> list[Request]:
         if question.settled is not None:
@@ -79,12 +82,15 @@ class ClassifyTask(GenerateTask):
         ]
 
     def _scored(self, request: Request, run: Run) -> Request:
+        """Return the request so that it asks for the labels' probabilities, if that is possible."""
         if not (self._labels and request.constraint and run.backend.info.scores_labels):
             return request
         if request.constraint.kind == "choice":
             return replace(request, labels={WHOLE_ANSWER: request.constraint.value})
         within = {
-            name: own for name, own in self._labels.items() if name not in run.job.wording.apart
+            name: labels
+            for name, labels in self._labels.items()
+            if name not in run.job.wording.apart
         }
         return replace(request, labels=within or None)
 
@@ -100,15 +106,24 @@ class ClassifyTask(GenerateTask):
         self.measure_bias(work)
 
     def measure_bias(self, work: Preparation, run: Run | None = None) -> None:
-        """Another task that asks for a label gives a `run` with that label's wording."""
-        if not self._can_measure_bias(run := run or work.run):
+        """Measure the model's bias on the probes. A given `run` supplies another wording."""
+        run = run or work.run
+        if not self._can_measure_bias(run):
             return
-        work.stage, width = "measuring which labels the model leans to", len(self.layout.columns)
+        work.stage = "measuring which labels the model leans to"
+        width = len(self.layout.columns)
         probes = [Question(self.asked([text] * width)) for text in run.job.wording.probes]
         by_probe = list(filter(None, self.answers_to(probes, work, run=run)))
-        corrected = {n: own for n, own in self._labels.items() if n in self.form.leading_labelled}
+        corrected = {
+            name: labels
+            for name, labels in self._labels.items()
+            if name in self.form.leading_labelled
+        }
         by_vote = zip(*(self._votes(answers, run) for answers in by_probe), strict=True)
-        self._biases = [bias_of([each.probabilities for each in own], corrected) for own in by_vote]
+        self._biases = [
+            bias_of([verdict.probabilities for verdict in verdicts], corrected)
+            for verdicts in by_vote
+        ]
 
     def answers_to(
         self,
@@ -117,27 +132,28 @@ class ClassifyTask(GenerateTask):
         votes: range | None = None,
         run: Run | None = None,
     ) -> list[list[Answer] | None]:
-        """Ask from within a stage. A question that the model fails on gets `None`."""
+        """Ask from a stage. Return each question's answers, or `None` if the model fails."""
         requests = [self.requests(question, run or work.run, votes) for question in questions]
-        answers = iter(work.replies_to([request for own in requests for request in own]))
-        grouped = ([next(answers) for _ in own] for own in requests)
+        answers = iter(work.replies_to([request for group in requests for request in group]))
+        grouped = ([next(answers) for _ in group] for group in requests)
         return [
-            own if all(a.done.finish_reason == "stop" for a in own) else None for own in grouped
+            group if all(a.done.finish_reason == "stop" for a in group) else None
+            for group in grouped
         ]
 
     def _votes(self, answers: list[Answer], run: Run) -> list[Verdict]:
-        """A field that was asked apart replaces the same field of the whole answer."""
+        """Return a verdict for each vote. A field asked apart overrides the whole answer."""
         parts, verdicts = self._parts(run), list[Verdict]()
-        for at, answer in enumerate(answers):
-            if not at % len(parts):
+        for index, answer in enumerate(answers):
+            if index % len(parts) == 0:
                 verdicts.append(Verdict({}))
-            own, apart = verdicts[-1], parts[at % len(parts)]
-            own.values |= self.values_of(answer, run, apart)
+            verdict, apart = verdicts[-1], parts[index % len(parts)]
+            verdict.values |= self.values_of(answer, run, apart)
             for key, scores in answer.label_scores.items():
-                own.probabilities[apart or self.form.names[0] if key == WHOLE_ANSWER else key] = (
-                    scores
-                )
-            own.written = dict(own.values) if apart is None else own.written
+                name = (apart or self.form.names[0]) if key == WHOLE_ANSWER else key
+                verdict.probabilities[name] = scores
+            if apart is None:
+                verdict.written = dict(verdict.values)
         return verdicts
 
     def values_of(self, answer: Answer, run: Run, apart: str | None = None) -> dict[str, Any]:
@@ -148,15 +164,17 @@ class ClassifyTask(GenerateTask):
         return dict(data) if self.form.fields else {name: data}
 
     def verdict_of(self, answers: list[Answer], run: Run, *, is_corrected: bool = True) -> Verdict:
-        labels, all_votes = self._labels, self._votes(answers, run)
-        scores = [each.probabilities for each in all_votes]
+        """Join the votes, and choose the labels with the highest mean probability."""
+        labels = self._labels
+        all_votes = self._votes(answers, run)
+        scores = [vote_verdict.probabilities for vote_verdict in all_votes]
         if self._biases and is_corrected:
             scores = list(map(without_bias, scores, self._biases))
         means = votes.mean(scores)
 
         def agreement(vote: Verdict) -> float:
-            own = vote.probabilities
-            return sum(means[f][votes.index_of(vote.values[f], labels[f])] for f in own)
+            scored = vote.probabilities
+            return sum(means[f][votes.index_of(vote.values[f], labels[f])] for f in scored)
 
         # The other fields of the vote that agrees best, such as a reason, suit the labels best.
         best = max(all_votes, key=agreement)
@@ -172,7 +190,7 @@ class ClassifyTask(GenerateTask):
         return self.concluded(verdict, question, run)
 
     def concluded(self, verdict: Verdict, question: Question, run: Run) -> Json | Attempt:
-        """If the labels are not those that the model wrote, it writes the other fields again."""
+        """Return the result. If labels changed, have the model write the other fields again."""
         labelled = {*self.form.labelled, *self.form.label_lists}
         if verdict.values == verdict.written or labelled.issuperset(self.form.names):
             return self.result_of(verdict)
@@ -186,6 +204,8 @@ class ClassifyTask(GenerateTask):
 
     def result_of(self, verdict: Verdict) -> Json:
         keys = self.form.labelled
-        scores = {keys.get(name, name): own for name, own in verdict.scores.items()}
+        scores = {keys.get(name, name): value for name, value in verdict.scores.items()}
         parts = {"scores": scores, "by": verdict.authors}
-        return self.form.result_of(verdict.values) | {key: own for key, own in parts.items() if own}
+        return self.form.result_of(verdict.values) | {
+            key: value for key, value in parts.items() if value
+        }

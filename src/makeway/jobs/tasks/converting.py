@@ -1,4 +1,4 @@
-"""Give a plain job's answer the numbers and dates that the model meant, in the schema's forms."""
+"""Convert the numbers and dates in a `batch` job's answer to the forms that the schema wants."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -33,7 +33,8 @@ _MOST_SPELLINGS = 200
 
 class Converter:
     def __init__(self, schema: Schema) -> None:
-        self._schema, self._root = schema, lenient_field_of(schema)
+        self._schema = schema
+        self._root = lenient_field_of(schema)
 
     @property
     def has_work(self) -> bool:
@@ -46,7 +47,10 @@ class Converter:
         return replace(strict, value=loosened(strict.value, freedom))
 
     def converted(self, result: Json, asked: str, request: Request) -> Json | Attempt | None:
-        """Return `None` if the answer can't be made to fit the schema."""
+        """Return the converted result, or a further attempt if a number is in doubt.
+
+        Return `None` if the answer can't be made to fit the schema.
+        """
         written = WrittenValues(asked)
         result = result | {"data": written.converted(self._root, result["data"], [])}
         result |= {"unread": written.unread} if written.unread else {}
@@ -58,18 +62,18 @@ class Converter:
         return result if is_valid else None
 
     def _asking_again(self, result: Json, doubts: list[Doubt], request: Request) -> Attempt:
-        """The model chooses between its own value and the text's numbers, now as they are spelt."""
+        """Have the model choose between its value and the text's numbers, as the text has them."""
         by_name = {_name_of(doubt.path): doubt for doubt in doubts}
         properties, fields = {}, []
         for name, doubt in by_name.items():
-            own = None if doubt.written is None else str(doubt.written)
-            properties[name] = {"enum": [*list(doubt.meant)[:_MOST_SPELLINGS], own]}
+            written = None if doubt.written is None else str(doubt.written)
+            properties[name] = {"enum": [*list(doubt.meant)[:_MOST_SPELLINGS], written]}
             fields.append(replace(doubt.field, name=name))
         schema = {"properties": properties, "required": list(properties)}
         chat, answer = request.prompt, Answer()
         assert isinstance(chat, Conversation)
         *earlier, row = chat.messages
-        without_examples = [*(each for each in earlier if each.role == "system"), row]
+        without_examples = [*(message for message in earlier if message.role == "system"), row]
         again = Request(
             replace(chat, messages=without_examples),
             request.sampling,
@@ -79,16 +83,16 @@ class Converter:
         )
 
         def mended() -> Json:
-            own = deepcopy(result)
+            changed = deepcopy(result)
             for name, spelling in (answer.data(again.constraint) or {}).items():
                 if reading := by_name[name].meant.get(spelling):
-                    _put(own, by_name[name].path, reading)
-            return result if compiled(self._schema).fault(json.dumps(own["data"])) else own
+                    _put(changed, by_name[name].path, reading)
+            return result if compiled(self._schema).fault(json.dumps(changed["data"])) else changed
 
         return Attempt([again], [answer], mended)
 
     def settled(self, answered: Iterable[Answered], assumed: list[str]) -> Iterator[Answered]:
-        """Read every open date and number as the other rows suggest, and add to `assumed` how."""
+        """Read ambiguous dates and numbers as the other rows suggest. Say how in `assumed`."""
         conventions, unread = Conventions(), 0
 
         def note(_: Any, result: Json) -> None:

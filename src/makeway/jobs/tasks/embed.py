@@ -16,7 +16,8 @@ class EmbedTask(TableTask[EmbedOptions]):
     def _attempt(self, row: Row, run: Run) -> Attempt:
         from makeway.jobs.tasks.vectors import encoded  # numpy is slow to import.
 
-        texts, answer = Texts([self.asked(row.content)], self.options.truncate), Answer()
+        texts = Texts([self.asked(row.content)], self.options.truncate)
+        answer = Answer()
         request = Request(texts, lane="batch", streamed=False)
         return Attempt([request], [answer], lambda: {"vector": encoded(answer.vectors[0].rows[0])})
 

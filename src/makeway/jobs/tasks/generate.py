@@ -31,10 +31,11 @@ if TYPE_CHECKING:
     from makeway.jobs.tasks.converting import Converter
 
 MAX_TOKENS_REACHED = "max_tokens_reached"
-"""The error code of an answer that its own token limit cut off."""
+"""The error code of an answer that was cut off by its token limit, and not by the context."""
 _SEARCHED = 64
-"""Characters for each token of context. Text that is longer is cut before it is measured."""
+"""A text is cut to this many characters for each token of context before it is tokenized."""
 _TEXT_OF_A_DOCUMENT = 1
+"""The index of the text's column in a table of documents."""
 
 
 @dataclass(frozen=True)
@@ -45,19 +46,21 @@ class Question:
     """The filled-in prompt."""
     images: Images = None
     examples: list[Example] | None = None
-    """The examples to show in place of those that all rows share."""
+    """The examples to show in place of the examples that all rows share."""
     hint: str = ""
     """Words to put before the prompt."""
     settled: dict[str, Any] | None = None
-    """The labels that the model must write as they are given here. It must leave out the others."""
+    """The labels that the model must write as given here. It must leave out other learnable fields.
+    """
     freedom: "Freedom | None" = None
-    """The values that the model may write in its own way. With `None`, the schema is strict."""
+    """The kinds of value that the model may write in any format. With `None`, the schema is strict.
+    """
 
 
 _SharedParts = tuple[list[Message], Sampling, Constraint | None]
 Conclusion = Callable[[list[Answer]], Json | Attempt]
 Conclude = Callable[[Question, list[Answer], Run], Json | Attempt]
-"""Both make a row's result of its answers, or a further attempt."""
+"""Both kinds of function turn a row's answers into its result, or into a further attempt."""
 
 
 class GenerateTask(ChatTask[BatchOptions]):
@@ -83,7 +86,7 @@ class GenerateTask(ChatTask[BatchOptions]):
             others = f"Those are: {lists}." if lists else "This job has none."
             message = "{explode} takes a list field of the schema, not {name!r}. {others}"
             raise OptionError(message, name=options.explode, others=others)
-        _ = self.truncated_column
+        _ = self.truncated_column  # This raises if `--truncate` names an unsuitable column.
 
     def check_model(self, model: ModelInfo) -> None:
         if self.needs_vision:
@@ -91,7 +94,10 @@ class GenerateTask(ChatTask[BatchOptions]):
 
     @property
     def needs_vision(self) -> bool:
-        """Among documents that are read as text, a scan fails alone if the model can't see."""
+        """Whether the whole job needs a model that sees images.
+
+        A job that reads documents as text doesn't: without vision, only the rows of scans fail.
+        """
         reads_text = self.layout.has_documents and _TEXT_OF_A_DOCUMENT in self.used_columns
         return self.layout.image_column is not None and not reads_text
 
@@ -128,7 +134,8 @@ class GenerateTask(ChatTask[BatchOptions]):
             constraint = replace(constraint, value=self._schema_with(question.settled))
         if question.freedom and constraint and constraint.kind == "json":
             constraint = self._converter.constraint(constraint, question.freedom)
-        content: Any = question.hint * (apart is None) + wording.reworded(question.asked)
+        hint = question.hint if apart is None else ""
+        content: Any = hint + wording.reworded(question.asked)
         if images := question.images:
             shown = [
                 Image.decoded(each, is_optional=images["optional"]) for each in images["images"]
@@ -169,11 +176,14 @@ class GenerateTask(ChatTask[BatchOptions]):
         return messages
 
     def _schema_with(self, settled: dict[str, Any]) -> Schema:
-        root = {key: own for key, own in self.form.schema.items() if key != "$ref"} | self.form.root
+        """Return the schema with `settled` as constants, and no other learnable field."""
+        root = {
+            key: part for key, part in self.form.schema.items() if key != "$ref"
+        } | self.form.root
         fixed = {name: {"const": value} for name, value in settled.items()}
         required = list(dict.fromkeys([*root.get("required", ()), *settled]))
         left_out = self.form.learnable.keys() - settled.keys()
-        kept = {name: own for name, own in root["properties"].items() if name not in left_out}
+        kept = {name: part for name, part in root["properties"].items() if name not in left_out}
         return root | {"properties": kept | fixed, "required": required}
 
     def _attempt(self, row: Row, run: Run) -> Attempt:
@@ -188,14 +198,18 @@ class GenerateTask(ChatTask[BatchOptions]):
             freedom = self._converter.first_freedom(question.asked, has_images=bool(row.images))
             question = replace(question, freedom=freedom)
         attempt = self._converting(question, conclude, run)
-        return attempt if asked is None else attempt.then(lambda own: own | {"truncated": True})
+        return (
+            attempt if asked is None else attempt.then(lambda result: result | {"truncated": True})
+        )
 
     def _converting(self, question: Question, conclude: Conclude, run: Run) -> Attempt:
+        """Ask, and convert the answer. If that breaks the schema, ask again more strictly."""
+
         def converted(result: Json) -> Json | Attempt:
             if not question.freedom or "error" in result:
                 return result
-            if own := self._converter.converted(result, question.asked, requests[0]):
-                return own
+            if outcome := self._converter.converted(result, question.asked, requests[0]):
+                return outcome
             stricter: Freedom | None = None if question.freedom == "dates" else "dates"
             return self._converting(replace(question, freedom=stricter), conclude, run)
 
@@ -245,13 +259,15 @@ class GenerateTask(ChatTask[BatchOptions]):
         """If rows are shortened, also shorten this question, whose cells are unknown."""
         if self.truncated_column is None or not self.prompt:
             return question
-        text, frame = self.prompt.within_frame(question.asked), self.prompt.frame
+        text = self.prompt.within_frame(question.asked)
+        frame = self.prompt.frame
         asked = self._cut_to_fit(question, text, lambda kept: kept.join(frame), run)
         return replace(question, asked=asked or question.asked)
 
     def _cut_to_fit(
         self, question: Question, text: str, with_text: Callable[[str], str], run: Run
     ) -> str | None:
+        """Return the prompt with as much of `text` as fits, or `None` if all or none of it fits."""
         ctx = run.backend.info.ctx
 
         def cut(length: int) -> str:
@@ -282,20 +298,24 @@ class GenerateTask(ChatTask[BatchOptions]):
             for score in ("confidence", "runner_up")
         ]
         logprobs = ["logprobs"] if self.layout.has_logprobs else []
-        return (
-            self.form.names + scores + logprobs + (["truncated"] if self.options.truncate else [])
-        )
+        truncated = ["truncated"] if self.options.truncate else []
+        return self.form.names + scores + logprobs + truncated
 
     def added_cells(self, result: Json) -> list[Cell]:
         cells = list(self.form.values(result).values())
-        for name in self._scored_names if self.options.confidence else ():
-            cells += result.get("scores", {}).get(self.form.labelled.get(name, name), [None, None])
-        cells += [result.get("logprobs")] if self.layout.has_logprobs else []
-        return cells + ([result.get("truncated", False)] if self.options.truncate else [])
+        if self.options.confidence:
+            for name in self._scored_names:
+                key = self.form.labelled.get(name, name)
+                cells += result.get("scores", {}).get(key, [None, None])
+        if self.layout.has_logprobs:
+            cells.append(result.get("logprobs"))
+        if self.options.truncate:
+            cells.append(result.get("truncated", False))
+        return cells
 
 
 def check_form(options: TableJobOptions) -> None:
-    """Refuse choices or a schema that no answer can have. Only then can a task be chosen."""
+    """Refuse choices or a schema that no answer can meet. Call this before choosing a task."""
     if not isinstance(options, ChatOptions):
         return
     if options.kind == "extract" and options.schema is None:

@@ -36,11 +36,12 @@ class MatchTask(WholeTableTask[MatchOptions]):
         entries = list(dict.fromkeys(text for text, _ in examples))
         vectors = None
         if len(texts) + len(entries) <= MOST_EMBEDDED:
-            work.stage, embedder = "embedding the rows and the master", TextVectors(work)
+            work.stage = "embedding the rows and the master"
+            embedder = TextVectors(work)
             vectors = embedder.of(texts), embedder.of(entries)
         work.stage = "comparing the rows with the master"
         found = match(texts, entries, vectors, work.make_way)
-        remarks = ["The tables are large, so only their spelling was compared."] * (not vectors)
+        remarks = [] if vectors else ["The tables are large, so only their spelling was compared."]
         if repeats := len(examples) - len(entries):
             remarks.append(f"{repeats:,} rows of the master repeat a text. The first is used.")
         work.run.store.note_findings(work.run.job, {"method": " ".join(remarks)})

@@ -22,9 +22,11 @@ from makeway.protocol.backend import Backend
 from makeway.protocol.events import Done, Event
 from makeway.protocol.request import Request
 
-_RETRY_SECONDS, _MOST_CRASHES = 0.5, 3
-_LONGEST_PAUSE, _PAUSE_STEP = 1.0, 0.02
-"""Seconds. Under a steady stream of chats, a calculation still gets on."""
+_RETRY_SECONDS = 0.5
+_MOST_CRASHES = 3
+_LONGEST_PAUSE = 1.0
+"""The longest wait for chats in seconds, so that a calculation advances under steady load."""
+_PAUSE_STEP = 0.02
 
 log = logging.getLogger("makeway.jobs")
 
@@ -34,16 +36,20 @@ class _Abandoned(Exception):
 
 
 class Preparation:
+    """The thread that runs a job's stages, and the means by which the stages reach the runner."""
+
     def __init__(self, run: Run, stages: Callable[["Preparation"], None]) -> None:
         self.run = run
         self.stage: str | None = None
         """What is being done just now, in words for the user."""
         self.is_done = False
         self.problem: str | None = None
+        """The error that ended the stages, in words for the user."""
         self.ended_at = 0.0
         self._rows: deque[Row] = deque()
         self._results: dict[int, Json | None] = {}
-        self._changed, self._is_abandoned = threading.Condition(), False
+        self._changed = threading.Condition()
+        self._is_abandoned = False
         threading.Thread(
             target=self._main, args=(stages,), name="makeway-stages", daemon=True
         ).start()
@@ -84,9 +90,9 @@ class Preparation:
     # Stages call these.
 
     def make_way(self) -> None:
-        """Wait for a while if someone is waiting for a chat."""
+        """Wait briefly while chats are running. End the stage if the job was abandoned."""
         until = time.monotonic() + _LONGEST_PAUSE
-        self._wait(lambda: True)
+        self._raise_if_abandoned()
         while self.run.models.has_chats() and time.monotonic() < until:
             time.sleep(_PAUSE_STEP)
 
@@ -100,8 +106,9 @@ class Preparation:
         return [self._results[row.position] or {} for row in rows]
 
     def replies_to(self, requests: list[Request]) -> list[Answer]:
-        """Ask the job's model. The answer to a request that fails has its error."""
-        replies, window = Replies(self.run), 2 * self.run.backend.info.max_seqs
+        """Ask the job's model, unless a memo has the reply. A failed answer has its error."""
+        replies = Replies(self.run)
+        window = 2 * self.run.backend.info.max_seqs
         answers: list[Answer] = []
         for start in range(0, len(requests), window):
             part = requests[start : start + window]
@@ -116,19 +123,20 @@ class Preparation:
     def answers_of(self, backend: Backend, requests: list[Request]) -> list[Answer]:
         """Send requests together. A request is sent again if the model was busy or crashed."""
         answers, crashes = self._sent(backend, requests), 0
-        while lost := [at for at, answer in enumerate(answers) if is_lost(answer.done)]:
-            errors = [answers[at].done.error for at in lost]
+        while lost := [index for index, answer in enumerate(answers) if is_lost(answer.done)]:
+            errors = [answers[index].done.error for index in lost]
             crashes += any(isinstance(error, UnavailableError) for error in errors)
             if crashes > _MOST_CRASHES:
                 raise next(filter(None, errors))
             time.sleep(_RETRY_SECONDS)
-            again = self._sent(backend, [requests[at] for at in lost])
-            for at, answer in zip(lost, again, strict=True):
-                answers[at] = answer
+            again = self._sent(backend, [requests[index] for index in lost])
+            for index, answer in zip(lost, again, strict=True):
+                answers[index] = answer
         return answers
 
     def _sent(self, backend: Backend, requests: list[Request]) -> list[Answer]:
-        answers, ended = [Answer() for _ in requests], list[Done]()
+        answers = [Answer() for _ in requests]
+        ended = list[Done]()
 
         def add(answer: Answer, event: Event) -> None:
             answer.add(event)
@@ -139,7 +147,7 @@ class Preparation:
 
         try:
             for request, answer in zip(requests, answers, strict=True):
-                self._wait(lambda: True)
+                self._raise_if_abandoned()
                 try:
                     self.run.send(request, partial(add, answer), backend)
                 except (RequestError, OverloadedError, CrashError) as error:
@@ -151,6 +159,9 @@ class Preparation:
             raise
         return answers
 
+    def _raise_if_abandoned(self) -> None:
+        self._wait(lambda: True)
+
     def _wait(self, has_happened: Callable[[], bool]) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._is_abandoned or has_happened())
@@ -159,7 +170,7 @@ class Preparation:
 
 
 def is_lost(done: Done) -> bool:
-    """Whether a request ended through no fault of its own, and should be sent again."""
+    """Whether a request was cancelled, or met a busy or crashed model, and should be sent again."""
     return done.finish_reason == "cancelled" or isinstance(
         done.error, UnavailableError | OverloadedError
     )

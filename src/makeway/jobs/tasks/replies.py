@@ -1,4 +1,4 @@
-"""Keep a chat model's replies as memos, by all that the model was asked."""
+"""Keep a chat model's replies as memos, keyed by everything that the model was asked."""
 
 import json
 
@@ -12,7 +12,8 @@ from makeway.protocol.request import Request
 
 class Replies:
     def __init__(self, run: Run) -> None:
-        self.memos, self._models = Memos(run.store, run.job), (run.job.model, run.job.projector)
+        self.memos = Memos(run.store, run.job)
+        self._models = (run.job.model, run.job.projector)
 
     def recalled(self, requests: list[Request]) -> list[Answer | None]:
         keys = list(map(self._key, requests))

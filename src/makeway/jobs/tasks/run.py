@@ -1,4 +1,4 @@
-"""A job at work, with all that its task may use of the server."""
+"""Define `Run`: a running job, with the parts of the server that its task may use."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Translator:
     """The server's translation of OpenAI's routes, which the lines of a batch file need."""
 
     translate: Callable[[ModelInfo, str, Json], Translation]
-    """It takes the model, the route and the body."""
+    """Takes the model, the route and the body, and returns their translation."""
     error_reply: Callable[[Exception], tuple[int, Json]]
 
 

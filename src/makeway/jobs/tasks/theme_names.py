@@ -13,7 +13,10 @@ from makeway.protocol.conversation import Conversation, Message
 from makeway.protocol.request import Request, Sampling
 from makeway.tables.cells import plain_name
 
-_SHOWN, _LONGEST_SHOWN, _KEYWORDS, _ANSWER_TOKENS = 8, 240, 6, 100
+_SHOWN = 8
+_LONGEST_SHOWN = 240
+_KEYWORDS = 6
+_ANSWER_TOKENS = 100
 _WORD = re.compile(r"[^\W\d_]{3,20}")
 _SYSTEM = (
     "You are given texts that share a topic. Name that topic in two to five words, and describe "
@@ -28,7 +31,7 @@ _FORM = (
 
 class Theme(NamedTuple):
     examples: list[str]
-    """The most typical texts come first."""
+    """Texts of the theme, the most typical first."""
     keywords: list[str]
 
 
@@ -84,7 +87,7 @@ def _shown(texts: list[str], keywords: list[str]) -> str:
 
 
 def _read(answer: Answer, theme: Theme) -> tuple[str, str]:
-    """If the token limit cut the answer off before its description, keywords stand in for both."""
+    """Return the name and the description. If the answer was cut off early, use the keywords."""
     if answer.done.error:
         raise answer.done.error
     name, _, description = answer.text.removeprefix("Name: ").partition("\nDescription: ")

@@ -15,11 +15,12 @@ _LONGEST_EXAMPLE = 1000
 
 
 class ThemesTask(WholeTableTask[ThemesOptions]):
-    """A row's result has its theme. That of a theme's first example also describes the theme."""
+    """Gives each row its theme. The result of a theme's first example also describes the theme."""
 
     def results_for(self, texts: list[str], work: Preparation) -> list[Json]:
-        work.stage, embedder = "embedding the rows", TextVectors(work)
-        # This order is as if random, and is the same however the table is sorted.
+        work.stage = "embedding the rows"
+        embedder = TextVectors(work)
+        # This order is pseudo-random, and is the same however the table is sorted.
         shuffled = sorted(texts, key=memo_key)
         vectors = embedder.of(shuffled[:MOST_CLUSTERED])
         work.stage = "finding the themes"

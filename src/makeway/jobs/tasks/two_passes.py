@@ -1,4 +1,4 @@
-"""Go through a job's results twice, in flat memory, though they can be fetched only once."""
+"""Go through a job's results twice in constant memory, though they can be fetched only once."""
 
 import json
 import tempfile
@@ -12,7 +12,7 @@ from makeway.protocol import Json
 def after_a_first_pass(
     answered: Iterable[Answered], note: Callable[[Any, Json], None]
 ) -> Iterator[Answered]:
-    """Call `note` with every row and its result, and only then give the first of them."""
+    """Call `note` with every row and its result, and only then yield the rows."""
     with tempfile.TemporaryFile() as spool:
         for position, row, result in answered:
             note(row, result)

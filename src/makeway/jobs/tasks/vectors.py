@@ -18,7 +18,7 @@ from makeway.protocol import Json
 Matrix = NDArray[np.float32]
 _BLOCK = 1024
 _ROUNDING = 1e-6
-"""So that equal texts are in one group at a similarity of 1."""
+"""The tolerance for rounding errors, so that equal texts share a group at a similarity of 1."""
 
 
 def encoded(vector: Matrix) -> str:
@@ -37,7 +37,7 @@ def decoded(finished: Iterable[Answered]) -> Iterator[Answered]:
 
 
 def grouped(finished: Iterable[Answered], least: float) -> Iterator[Answered]:
-    """A row joins the earliest group whose first row is similar enough, or begins one."""
+    """Put each row in the earliest group whose first row is similar enough, or in a new group."""
     finished = iter(finished)
     with tempfile.TemporaryFile() as file:
         groups = _Groups(file, least - _ROUNDING)
@@ -49,13 +49,16 @@ def grouped(finished: Iterable[Answered], least: float) -> Iterator[Answered]:
 
 
 class _Groups:
-    """Their first vectors lie in a file, so that memory doesn't grow with the job."""
+    """The groups so far. Each group's first vector is in a file, so that memory stays constant."""
 
     def __init__(self, file: IO[bytes], least: float) -> None:
-        self._file, self._least, self._count = file, least, 0
+        self._file = file
+        self._least = least
+        self._count = 0
 
     def add(self, vectors: Matrix) -> list[Json]:
-        group, similarity = np.full(len(vectors), -1), np.ones(len(vectors))
+        group = np.full(len(vectors), -1)
+        similarity = np.ones(len(vectors))
 
         def join(rows: NDArray[np.intp], cosines: Matrix, first_group: int) -> None:
             hit = np.flatnonzero(cosines.max(axis=1) >= self._least)

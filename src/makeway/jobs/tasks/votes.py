@@ -7,7 +7,7 @@ Scores = dict[str, list[float]]
 
 
 def mean(votes: list[Scores]) -> Scores:
-    """A field that some answers left out is averaged over the others."""
+    """Average the votes. A field that some votes lack is averaged over the other votes."""
     means = {}
     for name in dict.fromkeys(name for vote in votes for name in vote):
         rows = [vote[name] for vote in votes if name in vote]
@@ -16,17 +16,22 @@ def mean(votes: list[Scores]) -> Scores:
 
 
 def index_of(label: Any, labels: list[Any]) -> int:
-    """To Python, True is 1."""
+    """Return the label's index. Unlike `list.index`, this tells True from 1."""
     return next(
-        at
-        for at, own in enumerate(labels)
-        if own == label and isinstance(own, bool) == isinstance(label, bool)
+        index
+        for index, candidate in enumerate(labels)
+        if candidate == label and isinstance(candidate, bool) == isinstance(label, bool)
     )
 
 
 def confidence(label: Any, labels: list[Any], probabilities: list[float]) -> list[Any]:
-    """Return the label's probability, and the likeliest of the labels that are no likelier."""
-    own = probabilities[chosen := index_of(label, labels)]
-    others = [at for at, other in enumerate(probabilities) if at != chosen and other <= own]
+    """Return the label's probability and its runner-up: the best label that is not likelier."""
+    chosen = index_of(label, labels)
+    probability = probabilities[chosen]
+    others = [
+        index
+        for index, other in enumerate(probabilities)
+        if index != chosen and other <= probability
+    ]
     second = max(others, key=probabilities.__getitem__, default=None)
-    return [round(own, 4), None if second is None else labels[second]]
+    return [round(probability, 4), None if second is None else labels[second]]

@@ -1,7 +1,7 @@
-"""The base of the tasks in which a row's result depends on all other rows: matching and themes.
+"""Define the base of the tasks in which a row's result depends on all rows: matching and themes.
 
 One stage reads every row, works out all results, and stores them. After a kill, that stage runs
-again from its memos, reaches the same results, and stores those that are missing.
+again from its memos, reaches the same results, and stores the results that are missing.
 """
 
 from abc import abstractmethod
@@ -27,15 +27,18 @@ class WholeTableTask(TableTask[AnyOptions]):
         return True
 
     def prepare(self, work: Preparation) -> None:
-        work.stage, answers = "reading the rows", Answers(work.run.store, work.run.job)
+        work.stage = "reading the rows"
+        answers = Answers(work.run.store, work.run.job)
         readable = filter(self._is_readable, answers.rows())
         if not (texts := list(dict.fromkeys(self.text_of(row.content) for row in readable))):
             return
         results = dict(zip(texts, self.results_for(texts, work), strict=True))
-        work.stage, after = "storing the results", -1
+        work.stage = "storing the results"
+        after = -1
         while page := answers.open_rows(after):
             work.make_way()
-            rows, after = filter(self._is_readable, page), page[-1].position
+            rows = filter(self._is_readable, page)
+            after = page[-1].position
             answers.record([Finished(r, False, results[self.text_of(r.content)]) for r in rows])
 
     def _is_readable(self, row: Row) -> bool:

@@ -16,31 +16,38 @@ from makeway.jobs.tasks.preparation import Preparation
 from makeway.jobs.tasks.shown_examples import fitting, varied_first
 from makeway.learn.neighbours import nearest
 
-_SHARED_BESIDE_NEAREST, _NEAREST = 8, 8
+_SHARED_BESIDE_NEAREST = 8
+_NEAREST = 8
 _EMBEDDED = 1000
-"""Texts are compared by so many characters at their beginning."""
+"""The number of characters at the start of a text that are embedded to find its nearest examples.
+"""
 
 
 class ExampleChooser:
     def __init__(self) -> None:
-        self._examples, self._shared, self._ctx = list[Example](), list[int](), 0
+        self._examples = list[Example]()
+        self._shared = list[int]()
+        self._ctx = 0
         self._frame = 0
         self._vectors: TextVectors | None = None
 
     def prepare(self, work: Preparation, text_of: Callable[[Row], str]) -> None:
-        run, self._ctx = work.run, work.run.backend.info.ctx
+        run = work.run
+        self._ctx = work.run.backend.info.ctx
         known = dict(run.store.examples(run.job))  # Of two equal examples, the later counts.
         self._examples = [(excerpt_of(text, answer), answer) for text, answer in known.items()]
         self._frame = len(run.job.wording.reworded(""))
-        in_turn = varied_first(_stated_fields(answer) for answer in known.values())
+        varied = varied_first(_stated_fields(answer) for answer in known.values())
         if run.job.embedder is None:
-            self._shared = sorted(self._fitting(in_turn, MOST_SHARED_QUOTING))
+            self._shared = sorted(self._fitting(varied, MOST_SHARED_QUOTING))
             self._say_if_some_are_unused(work)
             return
-        self._shared = sorted(self._fitting(in_turn, _SHARED_BESIDE_NEAREST, 1 / 3))
-        work.stage, self._vectors = "embedding the examples", TextVectors(work)
+        self._shared = sorted(self._fitting(varied, _SHARED_BESIDE_NEAREST, 1 / 3))
+        work.stage = "embedding the examples"
+        self._vectors = TextVectors(work)
         self._of_examples = self._vectors.of([text[:_EMBEDDED] for text in known])
-        work.stage, after = "embedding the rows", -1
+        work.stage = "embedding the rows"
+        after = -1
         while page := Answers(run.store, run.job).open_rows(after):
             self._vectors.of([text_of(row)[:_EMBEDDED] for row in page])
             after = page[-1].position
@@ -57,7 +64,7 @@ class ExampleChooser:
             work.run.store.note_findings(work.run.job, {"method": sentence})
 
     def examples_for(self, text: str) -> list[Example]:
-        """The nearest example comes last, just before the row."""
+        """Return the shared examples, and then the text's nearest examples, the nearest last."""
         near: list[int] = []
         if self._vectors:
             (vector,) = self._vectors.of([text[:_EMBEDDED]])

@@ -1,4 +1,4 @@
-"""Judge an enum or a boolean in a request of its own, just as a labelling job would.
+"""Judge an enum or a boolean in a separate request, just as a labelling job would.
 
 Within the JSON of an extraction, a small model answers yes or no at chance. So the label is settled
 first, and the extraction then only finds the quote that supports the label.
@@ -19,7 +19,9 @@ from makeway.protocol.request import Request
 
 class Judge:
     def __init__(self, field: Field, work: Preparation) -> None:
-        self.name, self._task, job = field.name, ClassifyTask(*labelling_of(field)), work.run.job
+        self.name = field.name
+        self._task = ClassifyTask(*labelling_of(field))
+        job = work.run.job
         self._run: Run = replace(work.run, job=replace(job, wording=job.wording.apart[field.name]))
         self._task.measure_bias(work, self._run)
 

@@ -16,14 +16,15 @@ from makeway.protocol.request import Request, Sampling
 _TEMPLATE_TOKENS = 100
 """A chat template adds fewer tokens than this for each message."""
 _LONGEST_BARE = 300
-"""Without examples, a model does as well on a short text if no question follows the text."""
+"""Without examples, a text up to this length is sent with no question, which works as well."""
 _GREEDY = Sampling(temperature=0, repetition_penalty=1, frequency_penalty=0, presence_penalty=0)
-"""A penalty from the model's own settings would count against every quote."""
+"""Sampling without penalties. A penalty from the model's settings would count against quotes."""
 
 
 class Prompts:
     def __init__(self, examples: list[Example], run: Run) -> None:
-        self.examples, self._run = examples, run
+        self.examples = examples
+        self._run = run
         self._earlier = [Message(role="system", content=run.job.wording.instructions[0])]
         for text, answer in examples:
             self._earlier += [self._question(text), Message(role="assistant", content=answer)]
@@ -33,10 +34,14 @@ class Prompts:
         return replace(self._about(runs.text[slice(*runs.within)]), constraint=constraint)
 
     def piece_size(self, text: str) -> int:
-        """Half of the context that the instruction and the examples leave is for the answer."""
-        ctx, needed = self._run.backend.info.ctx, min(LARGEST, size_of(text[:LARGEST]))
+        """Return the most bytes that a piece of this text may have.
+
+        Half of the context that the instruction and the examples leave is kept for the answer.
+        """
+        ctx = self._run.backend.info.ctx
+        needed = min(LARGEST, size_of(text[:LARGEST]))
         messages = [*self._earlier, self._question("")]
-        at_most = sum(size_of(each.content or "") + _TEMPLATE_TOKENS for each in messages)
+        at_most = sum(size_of(message.content or "") + _TEMPLATE_TOKENS for message in messages)
         if at_most + 2 * needed <= ctx:
             return LARGEST
         room = ctx - len(self._run.backend.tokenize(self._about("")))
@@ -60,5 +65,5 @@ class Prompts:
 
 
 def as_shown(text: str) -> str:
-    """The line ends of the system that saved the file must not change the answer."""
+    """Normalize line ends, so that the answer doesn't depend on the system that saved the file."""
     return "\n".join(text.strip().splitlines())

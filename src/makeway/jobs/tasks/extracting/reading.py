@@ -46,11 +46,17 @@ class _Piece:
 
 
 class RowReading:
+    """The progress of one row. Each attempt asks about the next few pieces of the row's text."""
+
     def __init__(
         self, fields: list[Field], text: str, prompts: Prompts, judges: list[Judge], run: Run
     ) -> None:
-        self._fields, self._text, self._prompts, self._judges = fields, text, prompts, judges
-        self._run, self._merger = run, Merger(fields, text)
+        self._fields = fields
+        self._text = text
+        self._prompts = prompts
+        self._judges = judges
+        self._run = run
+        self._merger = Merger(fields, text)
         self._size = prompts.piece_size(text)
         self._uncut = map(self._piece, pieces_of(text, self._size))
         self._waiting = deque(islice(self._uncut, _PIECES_AT_ONCE))
@@ -66,7 +72,9 @@ class RowReading:
         return piece
 
     def next_attempt(self) -> Attempt:
-        pieces = [each for each in islice(self._waiting, _PIECES_AT_ONCE) if not each.findings]
+        pieces = [
+            waiting for waiting in islice(self._waiting, _PIECES_AT_ONCE) if not waiting.findings
+        ]
         for piece in pieces:
             piece.asked = [(request, Answer()) for request in self._requests(piece)]
         requests = [request for piece in pieces for request, _ in piece.asked]
@@ -81,8 +89,11 @@ class RowReading:
         return [self._prompts.request(piece.fields, piece.runs)]
 
     def _go_on(self, pieces: list[_Piece]) -> Json | Attempt:
+        """Merge the finished pieces in order, and return the row's next attempt or its result."""
         for piece in pieces:
-            if not (failure := next(filter(None, (cut_off(*each) for each in piece.asked)), None)):
+            failures = (cut_off(request, answer) for request, answer in piece.asked)
+            failure = next(filter(None, failures), None)
+            if not failure:
                 self._take_answers(piece)
             elif not self._split(piece):
                 return failure | {"code": ContextLengthError.code}
@@ -92,13 +103,17 @@ class RowReading:
         return self.next_attempt() if self._waiting else self._choosing_among_rivals()
 
     def _choosing_among_rivals(self) -> Json | Attempt:
-        findings, fields = self._merger.findings, [each.optional() for each in self._fields]
+        """Have the model choose among a field's findings wherever the pieces disagree."""
+        findings = self._merger.findings
+        fields = [each.optional() for each in self._fields]
         contests = {
-            own.name: Rivals(own, findings[own.name], self._text, self._size)
-            for own in fields
-            if own.kind not in ("label", "list", "object") and len(findings[own.name]) > 1
+            wanted.name: Rivals(wanted, findings[wanted.name], self._text, self._size)
+            for wanted in fields
+            if wanted.kind not in ("label", "list", "object") and len(findings[wanted.name]) > 1
         }
-        asked = [(name, Runs(own.text), Answer()) for name, own in contests.items() if own.text]
+        asked = [
+            (name, Runs(rivals.text), Answer()) for name, rivals in contests.items() if rivals.text
+        ]
 
         def result() -> Json:
             for name, runs, answer in asked:
@@ -124,29 +139,34 @@ class RowReading:
             return
         findings = findings_of(piece.fields, piece.runs, answers[0])
         for name, (label, confidence) in piece.verdicts.items():
-            if confidence is not None and (own := findings[name][0]).label == label:
-                findings[name] = [own._replace(confidence=confidence)]
+            if confidence is not None and (finding := findings[name][0]).label == label:
+                findings[name] = [finding._replace(confidence=confidence)]
         piece.findings = json.dumps(findings).encode()
 
     def _split(self, piece: _Piece) -> bool:
         """Read a piece again in smaller pieces, because its answer was too long for the context."""
         if (size := size_of(self._text[piece.span.start : piece.span.end])) <= SMALLEST:
             return False
-        at = self._waiting.index(piece)
-        del self._waiting[at]
+        index = self._waiting.index(piece)
+        del self._waiting[index]
         for span in reversed(list(pieces_of(self._text, size * 2 // 3, piece.span))):
-            self._waiting.insert(at, self._piece(span))
+            self._waiting.insert(index, self._piece(span))
         return True
 
 
-def _settled(own: Field, verdicts: dict[str, tuple[Any, float | None]], *, is_whole: bool) -> Field:
-    """A piece of a longer text may still say that it has nothing on an enum."""
-    if own.name not in verdicts:
-        return own
-    label, _ = verdicts[own.name]
+def _settled(
+    wanted: Field, verdicts: dict[str, tuple[Any, float | None]], *, is_whole: bool
+) -> Field:
+    """Return the field with only the label that was judged for it.
+
+    For an enum, a piece of a longer text may still answer null.
+    """
+    if wanted.name not in verdicts:
+        return wanted
+    label, _ = verdicts[wanted.name]
     may_be_null = not (is_whole or isinstance(label, bool))
-    return replace(own, labels=[] if label is None else [label], may_be_null=may_be_null)
+    return replace(wanted, labels=[] if label is None else [label], may_be_null=may_be_null)
 
 
 def _memos(pieces: list[_Piece]) -> dict[bytes, bytes]:
-    return {each.memo_key: each.findings for each in pieces if each.memo_key and each.findings}
+    return {piece.memo_key: piece.findings for piece in pieces if piece.memo_key and piece.findings}

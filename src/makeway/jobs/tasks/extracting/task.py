@@ -31,7 +31,8 @@ _PLACE = ("quote", "start", "page")
 class ExtractTask(ChatTask[ExtractOptions]):
     def __init__(self, options: ExtractOptions, layout: Layout) -> None:
         super().__init__(options, layout)
-        self.fields, self._chooser = fields_of(self.form.schema), ExampleChooser()
+        self.fields = fields_of(self.form.schema)
+        self._chooser = ExampleChooser()
         self._judges: list[Judge] = []
 
     def check(self) -> None:
@@ -53,11 +54,11 @@ class ExtractTask(ChatTask[ExtractOptions]):
         return self.layout.has_documents and as_text(cells[0]).lower().endswith(".pdf")
 
     def asked(self, cells: list[Cell]) -> str:
-        """Line ends stay as they are, since offsets count them."""
+        """Return the row's text. Its line ends stay as they are, since offsets count them."""
         return as_text(cells[self.used_columns[0]])
 
     def prefix(self, row: Row) -> str:
-        """A job's short rows don't wait behind its long rows."""
+        """Sort rows by their rough length, so that short rows don't wait behind long rows."""
         return f"{len(self.asked(row.content)).bit_length():02}"
 
     def has_stages(self, run: Run) -> bool:
@@ -82,12 +83,10 @@ class ExtractTask(ChatTask[ExtractOptions]):
                     conventions.note(reading)
 
         for position, cells, result in after_a_first_pass(answered, note):
-            is_answer = "findings" in result
-            yield (
-                position,
-                cells,
-                self._converted(cells, result, conventions) if is_answer else result,
-            )
+            if "findings" in result:
+                yield position, cells, self._converted(cells, result, conventions)
+            else:
+                yield position, cells, result
         self.assumed = conventions.assumptions()
 
     def _converted(self, cells: list[Cell], result: Json, conventions: Conventions) -> Json:
@@ -97,16 +96,18 @@ class ExtractTask(ChatTask[ExtractOptions]):
             record.note_unread_pages()
         elif self.layout.has_documents:
             record.note_unread_attachments()
-        confidences = {name: own["confidence"] for name, own in parts.items()}
+        confidences = {name: value["confidence"] for name, value in parts.items()}
         return {
-            "data": {name: own["value"] for name, own in parts.items()},
-            "scores": {name: own for name, own in confidences.items() if isinstance(own, float)},
+            "data": {name: value["value"] for name, value in parts.items()},
+            "scores": {
+                name: value for name, value in confidences.items() if isinstance(value, float)
+            },
             "parts": parts,
             "notes": record.notes,
         }
 
     def result_quoting(self, name: str, start: int, end: int) -> Json:
-        """Return a result as it is stored, in which only this field has a quote."""
+        """Return a result in its stored form, in which only this field has a quote."""
         findings = {field.name: unstated(field, 1) for field in self.fields}
         return {"findings": findings | {name: [Finding(start, end, 1)]}}
 
@@ -119,14 +120,14 @@ class ExtractTask(ChatTask[ExtractOptions]):
         return Correction(parts.get("value"), {part: parts.get(part) for part in _PLACE})
 
     def corrected(self, result: Json, name: str, correction: Correction) -> Json:
-        own = (correction.place or {}) | {"value": correction.value, "confidence": 1.0}
+        parts = (correction.place or {}) | {"value": correction.value, "confidence": 1.0}
         outdated = self.notes_on(result, name)
         notes = [note for note in result.get("notes", ()) if note not in outdated]
-        return result | {"parts": result.get("parts", {}) | {name: own}, "notes": notes}
+        return result | {"parts": result.get("parts", {}) | {name: parts}, "notes": notes}
 
     @property
     def _parts(self) -> list[str]:
-        """The parts of each field that follow the field's value, in columns of their own."""
+        """The parts, such as the quote, that follow each field's value in separate columns."""
         wanted = {"page": self.layout.has_pages, "confidence": self.options.confidence}
         return ["quote", "start", *(part for part, is_wanted in wanted.items() if is_wanted)]
 
@@ -137,5 +138,5 @@ class ExtractTask(ChatTask[ExtractOptions]):
 
     def added_cells(self, result: Json) -> list[Cell]:
         of_fields = (result.get("parts", {}).get(name, {}) for name in self.form.names)
-        cells = [own.get(part) for own in of_fields for part in ("value", *self._parts)]
+        cells = [parts.get(part) for parts in of_fields for part in ("value", *self._parts)]
         return [*cells, " ".join(result.get("notes", ())) or None]

@@ -1,4 +1,7 @@
-"""The stages of `--agree`: embed all rows, ask the model until an audit passes, and fill in."""
+"""Run the stages of `--agree`.
+
+They embed all rows, ask the model until an audit passes, and let the classifier answer the rest.
+"""
 
 import tempfile
 from collections.abc import Callable
@@ -21,19 +24,27 @@ _PAGE = 2048
 
 class Agreeing:
     def __init__(self, task: ClassifyTask, training: TrainingSet, work: Preparation) -> None:
-        self._task, self._training, self._work = task, training, work
+        self._task = task
+        self._training = training
+        self._work = work
         self._answers = Answers(work.run.store, work.run.job)
         self._positions: list[int] = []
 
     def run(self, share: float, is_eligible: Callable[[Row], bool]) -> None:
-        """Rows that are not eligible, or all if nothing is certified, are left open."""
+        """Certify an agreement of `share`, and store the classifier's answers.
+
+        Rows that are not eligible stay open. If nothing is certified, all unanswered rows stay
+        open.
+        """
         work, run, training = self._work, self._work.run, self._training
-        self._answers.withdraw("classifier")  # A failed row's second try may change the course.
+        self._answers.withdraw("classifier")  # Retrying a failed row may change the outcome.
         run.store.note_findings(run.job, {})
         with tempfile.TemporaryFile(dir=run.store.database.folder) as file:
-            work.stage, after = "embedding the rows", -1
+            work.stage = "embedding the rows"
+            after = -1
             while page := self._answers.distinct_rows(after):
-                rows, after = list(filter(is_eligible, page)), page[-1].position
+                rows = list(filter(is_eligible, page))
+                after = page[-1].position
                 prompts = [self._task.asked(row.content) for row in rows]
                 file.write(self._training.vectors_of(prompts).tobytes())
                 self._positions += [row.position for row in rows]
@@ -43,8 +54,13 @@ class Agreeing:
             repeats = self._answers.repeats()
             copies = np.array([1 + repeats.get(position, 0) for position in self._positions])
             certifier = Certifier(
-                *(vectors, copies, share, self._ask),
-                *(list(training.space.fields.values()), training.solved, training.names),
+                vectors=vectors,
+                copies=copies,
+                share=share,
+                ask=self._ask,
+                fields=list(training.space.fields.values()),
+                examples=training.solved,
+                names=training.names,
                 pause=work.make_way,
                 on_stage=lambda stage: setattr(work, "stage", stage),
             )
@@ -67,17 +83,18 @@ class Agreeing:
 
     def _rare_labels(self, certifier: Certifier) -> list[str]:
         space = self._training.space
-        given = (own for own in certifier.answers.values() if own is not None)
+        given = (targets for targets in certifier.answers.values() if targets is not None)
         counts = sum(given, np.zeros(space.width, int))
         return [
-            f"{name}=" * (len(space.fields) > 1) + label_text(label)
+            (f"{name}=" if len(space.fields) > 1 else "") + label_text(label)
             for name, field in space.fields.items()
             for label, count in zip(space.labels[name], counts[field.columns], strict=True)
             if count < findings.RARE and space.is_label(label)
         ]
 
     def _fill_in(self, certifier: Certifier, certificate: Certificate) -> None:
-        self._work.stage, classifier = "classifying the other rows", certificate.classifier
+        self._work.stage = "classifying the other rows"
+        classifier = certificate.classifier
         rest = np.setdiff1d(np.arange(len(self._positions)), list(certifier.answers))
         for start in range(0, len(rest), _PAGE):
             self._work.make_way()

@@ -1,4 +1,4 @@
-"""The stage of `--method auto` that tries the model, and chooses a policy from how it does."""
+"""Run the stage of `--method auto` that tries the model, and chooses a policy from the outcome."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from makeway.learn.fields import EVEN
 from makeway.learn.policy import Policy, can_compare, compare, weighing_without_truth
 
 SAMPLE = 48
-"""The rows that the model is tried on where examples are too few."""
+"""The number of rows that the model is tried on where examples are too few."""
 _FIRST_LOOK = 24
-"""A first look is twice as long where the model's prompts are short, and so cheap."""
+"""The examples in the model's first trial. Shared examples make prompts cheap, which doubles it."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Choosing:
             first_look = _FIRST_LOOK * (2 if guide.manner == "shared" else 1)
             comparison = compare(classifier, usable, self._on_examples, first_look)
             return comparison.policy, findings.after_comparison(comparison, classifier)
-        weighing, is_one_label = EVEN, bool(self.work.run.job.wording.choices)
+        weighing = EVEN
+        is_one_label = bool(self.work.run.job.wording.choices)
         if sample and is_one_label and (self.task.form.has_many_labels or not examples):
             self.work.stage = "trying the model on a sample"
             prompts = [self.task.asked(row.content) for row in sample]
@@ -61,7 +62,10 @@ class Choosing:
         return self._beliefs(questions, None)
 
     def _beliefs(self, questions: list[Question], votes: range | None) -> Matrix:
-        """With `votes`, the bias is left in. A question that the model fails on gets NaN."""
+        """Return the model's probabilities for each question, or NaN where the model fails.
+
+        With `votes`, only those votes are asked, and the model's bias is not corrected.
+        """
         task, run, space = self.task, self.work.run, self.guide.training.space
         fitted = [task.fitted(question, run) for question in questions]
         beliefs = np.full((len(questions), space.width), np.nan)

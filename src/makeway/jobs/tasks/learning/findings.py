@@ -8,12 +8,12 @@ from makeway.models.starter import EMBEDDING_STARTER
 from makeway.protocol import Json
 
 RARE = 10
-"""A label that the model gave to fewer rows is too rare to say anything about."""
+"""A label that the model gave to fewer rows than this is too rare to say anything about."""
 _MOST_NAMED = 8
 
 
 def without_embedder(shown: int, examples: int) -> str:
-    some = f", and is shown {shown:,} of the {examples:,} examples" * (shown < examples)
+    some = f", and is shown {shown:,} of the {examples:,} examples" if shown < examples else ""
     return (
         f"There is no embedding model, so the model answers every row{some}. "
         f"`makeway pull {EMBEDDING_STARTER}` gets that model."
@@ -21,6 +21,7 @@ def without_embedder(shown: int, examples: int) -> str:
 
 
 def as_ordered(classifier: Classifier, examples: int) -> str:
+    """Return the sentence for a job whose user asked for `--method classifier`."""
     if not examples:
         return "The classifier answers every row, from the labels' names alone."
     return f"The classifier answers every row. {_accuracy(classifier)}"
@@ -41,7 +42,8 @@ def after_comparison(comparison: Comparison, classifier: Classifier) -> str:
         "all": "The model answers every row" if is_alone else "The model helps with all rows",
         "unclear": "The classifier and the model are weighed together, as neither is clearly best",
     }[outcome]
-    together = f", and both together {by_policy}" * (outcome != "classifier" and not is_alone)
+    are_combined = outcome != "classifier" and not is_alone
+    together = f", and both together {by_policy}" if are_combined else ""
     return f"{choice}: {figures}{together}. {_accuracy(classifier)}"
 
 
@@ -54,14 +56,15 @@ def without_comparison(weighing: Weighing, examples: int) -> str:
     why = "there are no examples to test them on"
     if examples:
         why = f"{examples:,} examples are too few to tell which is better"
-    most = " The model counts most, as its answers are steady." * (weighing == STRONG)
+    most = " The model counts most, as its answers are steady." if weighing == STRONG else ""
     return f"The classifier and the model are weighed together, since {why}.{most}"
 
 
 def _accuracy(classifier: Classifier) -> str:
-    count, accuracy = len(classifier.held_out_targets), classifier.held_out_accuracy
+    count = len(classifier.held_out_targets)
+    accuracy = classifier.held_out_accuracy
     untaught = int((~classifier.held_out_targets.any(axis=0)).sum())
-    missing = f" None of those has {untaught} of the labels." * bool(untaught)
+    missing = f" None of those has {untaught} of the labels." if untaught else ""
     return f"The classifier got {accuracy:.0%} of {count:,} held-out examples right.{missing}"
 
 
@@ -81,7 +84,7 @@ def of_agreement(
         f"classifier differed from the model in {audit.disagreed} of {audit.drawn} random draws."
     )
     if rare:
-        more = f" and {len(rare) - _MOST_NAMED} more" * (len(rare) > _MOST_NAMED)
+        more = f" and {len(rare) - _MOST_NAMED} more" if len(rare) > _MOST_NAMED else ""
         names = ", ".join(rare[:_MOST_NAMED])
         sentence += f" These labels are too rare to say anything about: {names}{more}."
     figures = {"certified": share, "confidence": 1 - RISK, "asked": asked, "rows": rows}

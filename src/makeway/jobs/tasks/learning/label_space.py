@@ -16,14 +16,17 @@ _LEFT_OUT = object()
 
 class LabelSpace:
     def __init__(self, form: AnswerForm) -> None:
-        self._form, self.width = form, 0
+        self._form = form
+        self.width = 0
         self.labels: dict[str, list[Any]] = {}
         self.fields: dict[str, Field] = {}
         for name, labels in form.learnable.items():
             is_list = name in form.label_lists
-            self.labels[name] = labels + [_LEFT_OUT] * (form.is_optional(name) and not is_list)
+            may_be_left_out = form.is_optional(name) and not is_list
+            self.labels[name] = [*labels, _LEFT_OUT] if may_be_left_out else [*labels]
             columns = slice(self.width, self.width + len(self.labels[name]))
-            limits, self.width = form.schema_of(name), columns.stop
+            limits = form.schema_of(name)
+            self.width = columns.stop
             self.fields[name] = (
                 SetOf(columns, fewest=limits.get("minItems", 0), most=limits.get("maxItems"))
                 if is_list
@@ -43,34 +46,40 @@ class LabelSpace:
         return targets
 
     def beliefs_of(self, verdict: Verdict) -> Matrix:
-        """Where the model gives no probabilities, it is taken to be certain."""
+        """Return the model's probability for each column.
+
+        If the model gave no probabilities, its answer counts as certain.
+        """
         beliefs = self.targets_of(verdict.values).astype(float)
         for name in self.fields.keys() & verdict.probabilities.keys() & verdict.values.keys():
-            own, start = verdict.probabilities[name], self.fields[name].columns.start
-            beliefs[start : start + len(own)] = own
+            probabilities, start = verdict.probabilities[name], self.fields[name].columns.start
+            beliefs[start : start + len(probabilities)] = probabilities
         return beliefs
 
     def names(self) -> tuple[list[str], Targets]:
         """Return the labels' names and descriptions as texts, each with its label."""
         texts, columns = [], []
         for name, field in self.fields.items():
-            labels, descriptions = self._form.learnable[name], self._form.descriptions_of(name)
+            labels = self._form.learnable[name]
+            descriptions = self._form.descriptions_of(name)
             pairs = zip(labels, words_of(labels), strict=True)
             for column, (label, words) in enumerate(pairs, field.columns.start):
-                own = [text for text in (words, descriptions.get(repr(label), "")) if text.strip()]
-                texts += own
-                columns += [column] * len(own)
+                phrases = [
+                    text for text in (words, descriptions.get(repr(label), "")) if text.strip()
+                ]
+                texts += phrases
+                columns += [column] * len(phrases)
         return texts, np.array(columns, int)[:, None] == np.arange(self.width)
 
     def verdict_of(self, decisions: list[Decisions], row: int) -> Verdict:
-        """Return one row's decisions, as the classifier's."""
+        """Return one row's decisions as a verdict whose author is the classifier."""
         verdict = Verdict({}, authors=dict.fromkeys(self.fields, "classifier"))
-        for (name, labels), own in zip(self.labels.items(), decisions, strict=True):
-            chosen = [labels[at] for at in own.chosen[row].nonzero()[0]]
+        for (name, labels), decision in zip(self.labels.items(), decisions, strict=True):
+            chosen = [labels[index] for index in decision.chosen[row].nonzero()[0]]
             value = chosen if name in self._form.label_lists else chosen[0]
-            second = labels[at] if (at := own.runner_up[row]) >= 0 else None
+            second = labels[index] if (index := decision.runner_up[row]) >= 0 else None
             if value is not _LEFT_OUT:
-                confidence = round(float(own.confidence[row]), 4)
+                confidence = round(float(decision.confidence[row]), 4)
                 verdict.values[name] = value
                 verdict.scores[name] = [confidence, None if second is _LEFT_OUT else second]
         return verdict

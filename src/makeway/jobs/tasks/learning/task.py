@@ -50,7 +50,9 @@ class LearnTask(ClassifyTask):
         super().check()
         if self.options.method != "classifier" or self.options.examples:
             return
-        named = (space := LabelSpace(self.form)).names()[1].sum(axis=0) > 0
+        space = LabelSpace(self.form)
+        _, name_targets = space.names()
+        named = name_targets.sum(axis=0) > 0
         if self.form.label_lists or any(named[f.columns].sum() < 2 for f in space.fields.values()):
             raise OptionError("For these labels, {method} classifier needs {examples}.")
 
@@ -84,7 +86,8 @@ class LearnTask(ClassifyTask):
 
     def _learn(self, guide: Guide, work: Preparation) -> None:
         run, method = work.run, self.options.method
-        work.stage, self._shown = "training the classifier", guide.shared
+        work.stage = "training the classifier"
+        self._shown = guide.shared
         self._classifier = classifier = guide.training.classifier() if self.form.learnable else None
         if classifier and method == "classifier":
             self._policy = Policy.uniform(classifier, CLASSIFIER_ALONE)
@@ -104,12 +107,15 @@ class LearnTask(ClassifyTask):
         return not (self.learnt_names and self.asked(cells) in self._known)
 
     def _fill_in(self, training: TrainingSet, work: Preparation) -> None:
+        """Embed the open rows, and store the classifier's answer where no model is needed."""
         classifier, policy = self._classifier, self._policy
-        work.stage, after = "embedding and classifying the rows", -1
+        work.stage = "embedding and classifying the rows"
+        after = -1
         answers = Answers(work.run.store, work.run.job)
         while page := answers.open_rows(after):
             work.make_way()
-            rows, after = list(filter(self._is_for_classifier, page)), page[-1].position
+            rows = list(filter(self._is_for_classifier, page))
+            after = page[-1].position
             vectors = training.vectors_of([self.asked(row.content) for row in rows])
             if classifier and policy and self.form.has_only_labels:
                 decisions = classifier.decide(classifier.logits(vectors))
@@ -130,7 +136,8 @@ class LearnTask(ClassifyTask):
         if not (classifier and policy):
             return self.asking(row, question, self._result, run)
         decisions = classifier.decide(logits)
-        own, is_doubtful = training.space.verdict_of(decisions, 0), policy.asks(decisions)[0]
+        by_classifier = training.space.verdict_of(decisions, 0)
+        is_doubtful = policy.asks(decisions)[0]
         if (
             is_doubtful
             and self.form.has_only_labels
@@ -138,11 +145,14 @@ class LearnTask(ClassifyTask):
         ):
             is_doubtful = self._fits(question, run)
         if self.form.has_only_labels and not is_doubtful:
-            return _at_once(self.result_of(own))
+            return _at_once(self.result_of(by_classifier))
         if is_doubtful:
             return self.asking(row, question, partial(self._weighed, training.space, logits), run)
         return self.asking(
-            row, replace(question, settled=own.values), partial(self._with_free_fields, own), run
+            row,
+            replace(question, settled=by_classifier.values),
+            partial(self._with_free_fields, by_classifier),
+            run,
         )
 
     def _users_result(self, answer: str) -> Json:
@@ -151,8 +161,12 @@ class LearnTask(ClassifyTask):
         return self.result_of(Verdict(self.form.values_of_example(answer), {}, scores, authors))
 
     def _fits(self, question: Question, run: Run) -> bool:
-        """The classifier has read all of a row that is too long for the model."""
-        request, room = self.request(question, run), run.backend.info.ctx - _ANSWER_TOKENS
+        """Whether the question fits the model's context.
+
+        If it doesn't, the classifier answers alone, since the classifier has read the whole row.
+        """
+        request = self.request(question, run)
+        room = run.backend.info.ctx - _ANSWER_TOKENS
         if self.options.truncate or request.length + len(run.job.wording.instructions[0]) < room:
             return True
         return (
@@ -168,18 +182,24 @@ class LearnTask(ClassifyTask):
     def _weighed(
         self, space: LabelSpace, logits: Matrix, question: Question, answers: list[Answer], run: Run
     ) -> Json | Attempt:
-        """A field is the model's if the model's own answer wins."""
+        """Weigh the model's answer against the classifier's logits.
+
+        The model counts as a field's author if its answer wins.
+        """
         assert self._policy
         verdict = self.verdict_of(answers, run)
         decisions = self._policy.decide(logits, space.beliefs_of(verdict)[None])
-        joint, models_own = space.verdict_of(decisions, 0), space.targets_of(verdict.values)
-        for (name, field), own, how in zip(
+        joint = space.verdict_of(decisions, 0)
+        by_model = space.targets_of(verdict.values)
+        for (name, field), decision, weighing in zip(
             space.fields.items(), decisions, self._policy.weighings, strict=True
         ):
-            if not (agrees := (own.chosen[0] == models_own[field.columns]).all()):
+            agrees = (decision.chosen[0] == by_model[field.columns]).all()
+            if not agrees:
                 verdict.values.pop(name, None)
-                verdict.values |= {name: joint.values[name]} if name in joint.values else {}
-            verdict.authors[name] = "model" if agrees and how.model else "classifier"
+                if name in joint.values:
+                    verdict.values[name] = joint.values[name]
+            verdict.authors[name] = "model" if agrees and weighing.model else "classifier"
         verdict.scores |= joint.scores
         return self.concluded(verdict, question, run)
 
@@ -190,8 +210,9 @@ class LearnTask(ClassifyTask):
         return self.result_of(replace(settled, values=self.values_of(answers[0], run)))
 
     def attempt(self, requests: list[Request], conclude: Conclusion, run: Run) -> Attempt:
-        """The model's replies are kept as memos, so that a job with more examples reuses them."""
-        attempt, replies = super().attempt(requests, conclude, run), Replies(run)
+        """Keep the model's replies as memos, so that a job with more examples can reuse them."""
+        attempt = super().attempt(requests, conclude, run)
+        replies = Replies(run)
         if all(known := replies.recalled(requests)):
             attempt.answers[:] = filter(None, known)
             return Attempt([], [], attempt.result)

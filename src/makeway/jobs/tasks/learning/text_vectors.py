@@ -17,14 +17,16 @@ from makeway.protocol.backend import Backend
 from makeway.protocol.request import Request, Texts
 
 STORED = np.dtype("<f2")
-_TEXTS_IN_A_REQUEST, _KEPT_TOGETHER = 128, 1024
+_TEXTS_IN_A_REQUEST = 128
+_KEPT_TOGETHER = 1024
 _CHARACTERS_IN_A_TOKEN = 3
-"""A first guess, for cutting a text into pieces. A piece that is still too long is halved."""
+"""An estimate for cutting a text into pieces. A piece that is still too long is halved."""
 
 
 class TextVectors:
     def __init__(self, work: Preparation) -> None:
-        self._work, self._job = work, work.run.job
+        self._work = work
+        self._job = work.run.job
         self._memos = Memos(work.run.store, self._job)
 
     def of(self, texts: list[str]) -> Vectors:
@@ -33,9 +35,9 @@ class TextVectors:
         known = self._memos.find(keys)
         missing = list({k: t for k, t in zip(keys, texts, strict=True) if k not in known}.items())
         for start in range(0, len(missing), _KEPT_TOGETHER):
-            own = dict(missing[start : start + _KEPT_TOGETHER])
-            vectors = self._embedded(list(own.values())).astype(STORED)
-            self._memos.keep(new := dict(zip(own, map(bytes, vectors), strict=True)))
+            part = dict(missing[start : start + _KEPT_TOGETHER])
+            vectors = self._embedded(list(part.values())).astype(STORED)
+            self._memos.keep(new := dict(zip(part, map(bytes, vectors), strict=True)))
             known |= new
         return np.frombuffer(b"".join(map(known.__getitem__, keys)), STORED).reshape(len(keys), -1)
 
@@ -51,36 +53,39 @@ class TextVectors:
         longest = _CHARACTERS_IN_A_TOKEN * self._embedder.info.ctx
         piece = re.compile(rf"(?s).{{1,{longest}}}(?=\s|\Z)|.{{1,{longest}}}")
         pieces = [piece.findall(text) or [" "] for text in texts]
-        flat = [each for own in pieces for each in own]
+        flat = [part for parts in pieces for part in parts]
         groups = [
             flat[at : at + _TEXTS_IN_A_REQUEST] for at in range(0, len(flat), _TEXTS_IN_A_REQUEST)
         ]
-        sums, owners = np.zeros((len(texts), self._embedder.info.dimensions)), _owners(pieces)
+        sums = np.zeros((len(texts), self._embedder.info.dimensions))
+        text_indexes = _text_indexes(pieces)
         step = _KEPT_TOGETHER // _TEXTS_IN_A_REQUEST
         for start in range(0, len(groups), step):
             weighted = self._weighted(groups[start : start + step])
-            np.add.at(sums, owners[start * _TEXTS_IN_A_REQUEST :][: len(weighted)], weighted)
+            np.add.at(sums, text_indexes[start * _TEXTS_IN_A_REQUEST :][: len(weighted)], weighted)
         return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
     def _weighted(self, groups: list[list[str]]) -> Matrix:
         """Return each piece's vector times its length. Each group is one request."""
-        requests = [Request(Texts(own), lane="batch", streamed=False) for own in groups]
-        answers, parts = self._work.answers_of(self._embedder, requests), []
-        for own, answer in zip(groups, answers, strict=True):
-            is_too_long = isinstance(error := answer.done.error, ContextLengthError)
-            if is_too_long and len(own) > 1:
-                parts.append(self._weighted([[each] for each in own]))
-            elif is_too_long and (half := len(own[0]) // 2):
-                halves = self._weighted([[own[0][:half]], [own[0][half:]]])
+        requests = [Request(Texts(group), lane="batch", streamed=False) for group in groups]
+        answers = self._work.answers_of(self._embedder, requests)
+        parts = []
+        for group, answer in zip(groups, answers, strict=True):
+            error = answer.done.error
+            is_too_long = isinstance(error, ContextLengthError)
+            if is_too_long and len(group) > 1:
+                parts.append(self._weighted([[each] for each in group]))
+            elif is_too_long and (half := len(group[0]) // 2):
+                halves = self._weighted([[group[0][:half]], [group[0][half:]]])
                 parts.append(halves.sum(axis=0, keepdims=True))
             elif error:
                 raise error
             else:
                 vectors = np.concatenate([each.rows for each in answer.vectors]).astype(float)
-                parts.append(vectors * np.array([[len(each)] for each in own]))
+                parts.append(vectors * np.array([[len(each)] for each in group]))
         return np.concatenate(parts)
 
 
-def _owners(pieces: list[list[str]]) -> Indexes:
+def _text_indexes(pieces: list[list[str]]) -> Indexes:
     """Return, for each piece, the index of its text."""
     return np.repeat(np.arange(len(pieces)), list(map(len, pieces)))

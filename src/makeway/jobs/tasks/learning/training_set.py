@@ -24,11 +24,13 @@ class TrainingSet:
         text_of: Callable[[str], str],
     ) -> None:
         """`answers` has each example's answer by its prompt. `text_of` finds a prompt's text."""
-        self._work, self.text_of = work, text_of
-        self.space, self._texts = LabelSpace(form), TextVectors(work)
+        self._work = work
+        self.text_of = text_of
+        self.space = LabelSpace(form)
+        self._texts = TextVectors(work)
         self.in_given_order = answers
         self.examples: list[Example] = sorted(answers.items(), key=lambda each: memo_key(each[0]))
-        """The order is as if random. An example that is added moves few others far."""
+        """The examples in a pseudo-random order, which adding an example changes little."""
         work.stage = "embedding the examples"
         names, named = self.space.names()
         texts = [*(text_of(asked) for asked, _ in self.examples), *names]
@@ -41,7 +43,9 @@ class TrainingSet:
         targets = np.array([targets_of(answer) for _, answer in self.examples], bool)
         count = len(self.examples)
         self.solved = Examples(vectors[:count], targets.reshape(count, self.space.width))
+        """The vectors and labels of `examples`, in the same order."""
         self.names = Examples(vectors[count:], named)
+        """The vectors and labels of the labels' names and descriptions."""
 
     def vectors_of(self, prompts: list[str]) -> Vectors:
         return (
