@@ -29,7 +29,7 @@ from makeway.server.web import page
 
 
 def create_app(state: ServerState, access: Access) -> FastAPI:
-    # FastAPI's documentation pages load their scripts from outside.
+    # FastAPI's documentation pages are off, because they load scripts from other sites.
     app = App(title="makeway", version=__version__, docs_url=None, redoc_url=None)
     app.server_state = state
     for router in (

@@ -1,6 +1,8 @@
-"""List the models that a server has, and find the one that a request's name means.
+"""List the models that a server has, and find the model that a request names.
 
-Its own models come first, then the library's. No name makes it download, or open any other file.
+A name is looked up among the server's own models first, and then in the library. The server's "own"
+models are those whose `Origin` is not "library". No name makes the server download a model, or open
+any other file.
 """
 
 import logging
@@ -33,7 +35,12 @@ from makeway.server.metrics import PrometheusMetrics
 from makeway.workers.model_pool import ModelPool, PooledModel
 
 Origin = Literal["named", "added", "library"]
-"""Only models that were named to `serve` answer to any name, so that the others break no client."""
+"""How a model came to be served.
+
+A "named" model was an argument of `serve`. An "added" model is a further table of the configuration
+file, an adapter, or a file that a command added. A "library" model was looked up for a request.
+Named models are preferred as stand-ins for unknown names, so that adding a model breaks no client.
+"""
 _MOST_LOGGED_NAMES = 1000
 _RETIRED_SECONDS = 3
 
@@ -46,18 +53,20 @@ class ModelNotFound(RequestError):
 
 @dataclass(eq=False)
 class Served:
+    """A model that takes requests, with the runner of its jobs. It need not be loaded."""
+
     backend: Backend
     runner: JobRunner
     origin: Origin
     defaults: Defaults
     pooled: PooledModel | None
-    """`None` on vLLM and on replicas, which are never unloaded."""
+    """The model's entry in the pool, or `None` on vLLM and replicas, which are never unloaded."""
     library_version: object = None
-    """If the model's name comes from the library: the library's version when that was last true."""
+    """The library's version when the name was last found there, or `None` for any other name."""
 
     @property
     def is_current(self) -> bool:
-        """Whether the name still means this model. That takes only the status of a few files."""
+        """Whether the name still means this model. This stats a few files, and reads none."""
         if self.library_version is not None and self.library_version != library.version():
             return False
         return not (self.pooled and was_replaced(self.backend.info))
@@ -82,6 +91,8 @@ class Served:
 
 @dataclass(frozen=True)
 class Listed:
+    """A model as it is listed to clients. Listing a model doesn't load it."""
+
     info: ModelInfo
     path: Path | None
     settings: EngineSettings
@@ -101,7 +112,7 @@ class Listed:
             }
         try:
             facts = _facts(info.name, self.path, self.settings, _versions(self.path))
-        except ModelError:  # Its message has the owner's paths.
+        except ModelError:  # The error's message has the owner's paths.
             raise ModelError(f"The file of {info.name} can't be read.") from None
         return facts | {"context": info.ctx, **info.repeatability}
 
@@ -125,14 +136,19 @@ class Catalog:
         self._adding = threading.RLock()
         self._unknown: set[str] = set()
 
+    @property
+    def current_and_retired(self) -> list[Served]:
+        return self.models + self.retired
+
     def add(
         self, backend: Backend, origin: Origin = "named", defaults: Defaults = NO_DEFAULTS
     ) -> Served:
+        """Serve a back end and its adapters. Raise `RequestError` if a name is taken."""
         models = self._serve(backend, origin, defaults)
         for served in models:
             if served.origin != "library" and any(m.name == served.name for m in self.models):
-                for each in models:
-                    each.runner.close()
+                for model in models:
+                    model.runner.close()
                 raise RequestError(f"Two models are called {served.name}. Rename one.")
         self.models += models
         return models[0]
@@ -142,8 +158,11 @@ class Catalog:
         pooled, version = self._pool.models.get(backend), library.version()
         backend = backend if defaults == NO_DEFAULTS else WithDefaults(backend, defaults)
         models: list[Served] = []
-        for each in [backend, *(WithAdapter(backend, name) for name, _ in backend.info.adapters)]:
-            observed = self.metrics.observed(each)
+        for variant in [
+            backend,
+            *(WithAdapter(backend, name) for name, _ in backend.info.adapters),
+        ]:
+            observed = self.metrics.observed(variant)
             runner = JobRunner(self._jobs, observed, self._translator, self)
             models.append(Served(observed, runner, "added" if models else origin, defaults, pooled))
         if pooled and self._path_in_library(models[0].name) == pooled.path:
@@ -157,16 +176,21 @@ class Catalog:
         return None
 
     def _current(self, served: Served) -> Served:
-        """Return the model that the name means now, after `add`, a pull or a file's replacement."""
+        """Return the model that the name of `served` means now.
+
+        After `makeway add`, a pull or the replacement of a file, that is a new model, and the old
+        model is retired.
+        """
         if served.is_current or not (old := served.pooled):
             return served
         with self._adding:
             if family := [model for model in self.models if model.pooled is old]:
                 base, version = family[0], library.version()
-                follows = base.library_version is not None
-                path = (follows and self._path_in_library(base.name)) or old.path
+                follows_library = base.library_version is not None
+                in_library = self._path_in_library(base.name) if follows_library else None
+                path = in_library or old.path
                 if path == old.path and not was_replaced(base.backend.info):
-                    base.library_version = version if follows else None
+                    base.library_version = version if follows_library else None
                     return served
                 supervisor = self._pool.add(base.name, gguf_files.check(path), old.settings)
                 self._pool.models[supervisor].idle_unload = old.idle_unload
@@ -177,11 +201,15 @@ class Catalog:
         old = [model for model in self.models if model.pooled is pooled]
         log.info("%s is now another file.", old[0].name)
         pooled.supervisor.last_used = time.monotonic()
-        at, kept = self.models.index(old[0]), [m for m in self.models if m not in old]
-        self.retired, self.models = self.retired + old, kept[:at] + successors + kept[at:]
+        index = self.models.index(old[0])
+        kept = [model for model in self.models if model not in old]
+        self.retired, self.models = self.retired + old, kept[:index] + successors + kept[index:]
 
     def end_retired(self) -> None:
-        """A request that has just found a retired model gets a moment to reach it."""
+        """Close the retired models that have no work left.
+
+        A model must have been unused for a moment, since a request may have just found it.
+        """
         with self._adding:
             for pooled in [m.pooled for m in self.retired if m.pooled and not m.backend.info.base]:
                 family = [model for model in self.retired if model.pooled is pooled]
@@ -194,25 +222,33 @@ class Catalog:
                     self._pool.remove(supervisor)
 
     def add_file(self, name: str, path: Path) -> Served:
-        """For the owner, who may name any file."""
+        """Serve the model in a file. The path may be any file, so only the owner may call this."""
         with self._adding:
             return self._with_file(path, None) or self.add(
                 self._pool.load_another(self._free_name(name), path), "added"
             )
 
-    def own(self, name: str | None, kind: ModelKind | None) -> Served | None:
-        """Reads no file, so the event loop may ask."""
+    def own_model(self, name: str | None, kind: ModelKind | None) -> Served | None:
+        """Return the server's own model of that name and kind, or the default one for no name.
+
+        This reads no file, so it may be called on the event loop.
+        """
         models = [
             m for m in self.models if m.origin != "library" and kind in (None, m.backend.info.kind)
         ]
         if not name:
             chats = [model for model in models if model.backend.info.kind == "chat"]
             return next(iter(chats or models), None)
-        return next((m for each in library.spellings(name) for m in models if m.name == each), None)
+        return next(
+            (m for spelling in library.spellings(name) for m in models if m.name == spelling), None
+        )
 
     def named(self, name: str | None, kind: ModelKind | None = None) -> Served | None:
-        """Exactly that model. One of the library gets its process with its first request."""
-        if served := self.own(name, kind):
+        """Return the model of that name, from the server's own models or the library.
+
+        No other model stands in. A library model's process starts with its first request.
+        """
+        if served := self.own_model(name, kind):
             return self._current(served)
         if not name:
             return None
@@ -232,26 +268,32 @@ class Catalog:
             )
 
     def find(self, name: str | None, kind: ModelKind | None, *, strict: bool = False) -> Served:
+        """Return the model that should answer a request, or raise `ModelNotFound`.
+
+        Clients often send a fixed name. So if the name is unknown and there is one obvious model of
+        the kind, that model stands in. No model stands in with `strict` or --strict-names, or if
+        `why_not_answered` has advice about the name.
+        """
         if served := self.named(name, kind):
             return served
-        kind = kind or (self.own(None, None) or self.models[0]).backend.info.kind
+        kind = kind or (self.own_model(None, None) or self.models[0]).backend.info.kind
         models = [m for m in self.models if m.backend.info.kind == kind and m.origin != "library"]
-        usual = [model for model in models if model.origin == "named"] or models
+        candidates = [model for model in models if model.origin == "named"] or models
         advice = name and why_not_answered(
             name,
             [*self.library_names(), *(m.name for m in self.models if kind == m.backend.info.kind)],
         )
-        if len(usual) == 1 and name and not (advice or strict or self._strict):
-            self._note_unknown(name, usual[0])
-            return self._current(usual[0])
-        of_kind = [each for each in self.listed() if each.info.kind == kind]
-        is_the_only_helper = kind != "chat" and len({each.path for each in of_kind}) == 1
-        may_stand_in = is_the_only_helper and not (models or advice or strict or self._strict)
+        if len(candidates) == 1 and name and not (advice or strict or self._strict):
+            self._note_unknown(name, candidates[0])
+            return self._current(candidates[0])
+        of_kind = [listed for listed in self.listed() if listed.info.kind == kind]
+        is_the_only_file = kind != "chat" and len({listed.path for listed in of_kind}) == 1
+        may_stand_in = is_the_only_file and not (models or advice or strict or self._strict)
         if may_stand_in and (served := self.named(of_kind[0].info.name, kind)):
             if name:
                 self._note_unknown(name, served)
             return served
-        names = ", ".join(each.info.name for each in of_kind)
+        names = ", ".join(listed.info.name for listed in of_kind)
         wanted = f"There is no {kind} model {name!r} here." if name else f"Name a model for {kind}."
         wanted += f" {advice}" if advice else ""
         missing = f"This server has no {kind} model. Its owner can `makeway pull` one."
@@ -261,11 +303,16 @@ class Catalog:
         return self.find(name, "embedding", strict=True).backend
 
     def embedder_for_job(self, name: str | None) -> ModelInfo | None:
-        """Without a name, that is the model that was named to `serve`, or else the starter."""
+        """Return a job's embedding model, or `None` if it names none and there is no default.
+
+        The default is an embedding model that was named to `serve`, or else the starter model.
+        """
         if name:
             return self.embedder(name).info
-        own = (m for m in self.models if (m.origin, m.backend.info.kind) == ("named", "embedding"))
-        served = self.named(next((m.name for m in own), EMBEDDING_STARTER), "embedding")
+        named = (
+            m for m in self.models if (m.origin, m.backend.info.kind) == ("named", "embedding")
+        )
+        served = self.named(next((m.name for m in named), EMBEDDING_STARTER), "embedding")
         return served.backend.info if served else None
 
     def has_chats(self) -> bool:
@@ -280,7 +327,7 @@ class Catalog:
 
     def listed(self) -> list[Listed]:
         own = [self.listing_of(model) for model in self.models if model.origin != "library"]
-        return [*own, *filter(None, map(self._described, self.library_names().values()))]
+        return [*own, *filter(None, map(self._listing_or_none, self.library_names().values()))]
 
     def listing_of(self, model: Served) -> Listed:
         pooled, is_own = model.pooled, model.origin != "library"
@@ -292,10 +339,11 @@ class Catalog:
         return {e.name: e for e in library.entries(self._folders) if e.name not in taken}
 
     def described(self, name: str) -> Listed:
-        if own := self.own(name, None):
-            self._current(own)
+        """Return the listing of the model of that name, or raise `ModelNotFound`."""
+        if served := self.own_model(name, None):
+            self._current(served)
         listed = {each.info.name: each for each in self.listed()}
-        found = self.own(name, None) or library.find(name, self._folders)
+        found = self.own_model(name, None) or library.find(name, self._folders)
         if isinstance(found, library.Entry) and found.name not in listed:
             self._usable(found)
         if not (found and found.name in listed):
@@ -305,7 +353,11 @@ class Catalog:
         return listed[found.name]
 
     def _usable(self, entry: library.Entry) -> Listed:
-        """Other causes than Ollama's format may have the owner's paths, and stay in the log."""
+        """Return the listing of a library model, or raise an error that a client may see.
+
+        Only a file that needs Ollama is explained. Other causes may have the owner's paths, so they
+        go to the log.
+        """
         try:
             return self._listing(entry)
         except OllamaOnlyError as error:
@@ -314,7 +366,7 @@ class Catalog:
             _leave_out(entry.name, str(error))
             raise ModelError(f"{entry.name} can't be used. See the server's log.") from None
 
-    def _described(self, entry: library.Entry) -> Listed | None:
+    def _listing_or_none(self, entry: library.Entry) -> Listed | None:
         try:
             return self._listing(entry)
         except (MakewayError, OSError) as error:
@@ -327,7 +379,7 @@ class Catalog:
         return Listed(info, entry.path, settings, Defaults.of(entry), False)
 
     def _with_file(self, path: Path, defaults: Defaults | None) -> Served | None:
-        """So that one file is loaded once, whatever its names."""
+        """Return a model that already serves the file, so that no file is loaded twice."""
         same = (self._current(m) for m in self.models if m.pooled and m.pooled.path == path)
         fitting = (m for m in same if defaults in (None, m.defaults))
         return next((m for m in fitting if m.pooled and m.pooled.path == path), None)
@@ -344,23 +396,23 @@ class Catalog:
             log.warning(message, answering.backend.info.kind, name, answering.name)
 
     def add_models_of_jobs(self) -> None:
-        """No request comes for a job that goes on, so nothing else would start its model."""
-        with suppress(StoreError):  # The runners report that.
+        """Serve the library models that unfinished jobs need, since no request asks for them."""
+        with suppress(StoreError):  # The job runners report a store that fails.
             active = self._jobs.active() if self._jobs.database.path.exists() else []
             for name in {job.model_name for job in active}:
                 with suppress(MakewayError):
                     self.named(name)
 
     def wake_runners(self) -> None:
-        for model in self.models + self.retired:
+        for model in self.current_and_retired:
             model.runner.wake()
 
     def stop_runners(self) -> None:
-        for model in self.models + self.retired:
+        for model in self.current_and_retired:
             model.runner.close()
 
     def end_models(self) -> None:
-        for model in self.models + self.retired:
+        for model in self.current_and_retired:
             model.backend.close()
 
 
@@ -370,7 +422,7 @@ def _versions(path: Path) -> object:
 
 @lru_cache(4096)
 def _info(name: str, path: Path, settings: EngineSettings, stamps: object) -> ModelInfo:
-    """With other `stamps`, the file is read again."""
+    """Read a model's description from its file. `stamps` only serves as part of the cache key."""
     file = ModelFile(name, gguf_files.check(path), settings)
     return file.info(file.fit(available_memory(), find_gpu()))
 
@@ -385,4 +437,5 @@ def _facts(name: str, path: Path, settings: EngineSettings, stamps: object) -> J
 
 @cache
 def _leave_out(name: str, why: str) -> None:
+    """Warn that a model is unusable. The cache makes each warning appear only once."""
     log.warning("%r is left out of the library: %s", name, why)

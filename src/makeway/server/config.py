@@ -1,4 +1,7 @@
-"""Work out a server's models and their settings, from its arguments and its file's tables."""
+"""Work out a server's models and their settings, from the arguments and the configuration file.
+
+A "table" here is a `[models.NAME]` table of that TOML file.
+"""
 
 import os
 import re
@@ -19,8 +22,10 @@ from makeway.protocol.settings import PATH_SETTINGS, EngineSettings, adapters_in
 from makeway.protocol.validation import validated
 from makeway.server.defaults import Defaults
 
-_ENGINE = {each.name for each in fields(EngineSettings) if "local" in each.metadata["runtimes"]}
-_ENGINE -= {"backend"}  # That is the whole server's.
+_ENGINE_KEYS = {
+    spec.name for spec in fields(EngineSettings) if "local" in spec.metadata["runtimes"]
+}
+_ENGINE_KEYS -= {"backend"}  # The back end is chosen for the whole server, not for each model.
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,15 @@ class ModelConfig:
     defaults: Defaults = field(default_factory=Defaults)
     idle_unload: float | None = None
     is_named: bool = True
-    """Whether it may answer to any name."""
+    """Whether the model may stand in when a request names a model that the server lacks."""
 
 
 def config_of(model: ModelName, engine: EngineSettings, folders: list[Path]) -> ModelConfig:
-    """One of Ollama's models has its system message, sampling and projector, by any name."""
+    """Return the configuration of a model that has no table.
+
+    A model from Ollama's folder brings its system message, sampling and projector, whatever name it
+    is served under.
+    """
     entry = find_in_folders(model.alias, folders) if model.alias else None
     if not (entry and entry.path == model.path):
         return ModelConfig(model, engine)
@@ -47,22 +56,28 @@ def served_models(
     engine: EngineSettings,
     folders: list[Path],
 ) -> dict[str, ModelConfig]:
-    """Those of the command line come first. One that has a table in the file gets its settings."""
+    """Return the models to serve by name, with those of the command line first.
+
+    A model that has a table gets the table's settings. The flags that name a projector, adapters or
+    a draft model apply only to the first model.
+    """
     first: list[str | None] = [*(arguments or list(tables)[:1])] or [None]
     configs: dict[str, ModelConfig] = {}
     for name, model in _named(first, tables, folders, attached=bool(engine.backend_url)).items():
         config = tables.get(name) or config_of(model, engine.for_others, folders)
         if not configs:
-            own = config.settings
-            own = replace(own, mmproj=engine.mmproj or own.mmproj, lora=engine.lora + own.lora)
-            own = replace(own, draft=engine.named_draft_model or own.draft)
-            config = replace(config, settings=own)
+            settings = config.settings
+            settings = replace(
+                settings, mmproj=engine.mmproj or settings.mmproj, lora=engine.lora + settings.lora
+            )
+            settings = replace(settings, draft=engine.named_draft_model or settings.draft)
+            config = replace(config, settings=settings)
         configs[name] = replace(config, source=model, is_named=True)
     return configs | {name: table for name, table in tables.items() if name not in configs}
 
 
 def folders_among(served: dict[str, ModelConfig]) -> list[Path]:
-    """A MODEL that is a folder of several models is a --models-dir too."""
+    """Return each MODEL argument that is a folder of several models, to use as a --models-dir."""
     paths = filter(None, (config.source.path for config in served.values()))
     return [path for path in paths if path.is_dir() and len(families(os.listdir(path))) > 1]
 
@@ -74,6 +89,7 @@ def _named(
     *,
     attached: bool,
 ) -> dict[str, ModelName]:
+    """Resolve arguments of the form MODEL or NAME=MODEL. `None` stands for no argument."""
     models: dict[str, ModelName] = {}
     for argument in arguments:
         alias = None
@@ -101,6 +117,7 @@ class _Table(BaseModel):
 def model_configs(
     tables: dict[str, Any], file: Path, engine: EngineSettings, folders: list[Path]
 ) -> dict[str, ModelConfig]:
+    """Validate the tables of the configuration file, and return their models by name."""
     configs = {}
     for name, table in tables.items():
         try:
@@ -117,10 +134,10 @@ def _config(
     if not isinstance(table, dict):
         raise RequestError('It should be a table, with source = "MODEL".')
     given = {key.replace("-", "_"): value for key, value in table.items()}
-    known = {*_Table.model_fields, *_ENGINE, *Sampling.model_fields}
+    known = {*_Table.model_fields, *_ENGINE_KEYS, *Sampling.model_fields}
     if unknown := given.keys() - known:
         raise RequestError(f"There is no key {min(unknown)}. It takes: {', '.join(sorted(known))}.")
-    settings = {key: given.pop(key) for key in given.keys() & _ENGINE}
+    settings = {key: given.pop(key) for key in given.keys() & _ENGINE_KEYS}
     for key in settings.keys() & PATH_SETTINGS:
         settings[key] = folder / os.path.expanduser(str(settings[key]))
     if "lora" in settings:
@@ -128,21 +145,21 @@ def _config(
     if "draft" in settings:
         settings["draft"] = draft_in(settings["draft"], folder)
     sampling = {key: given.pop(key) for key in given.keys() & Sampling.model_fields.keys()}
-    own = validated(_Table, given)
-    source = own.source or name
-    is_beside = os.path.exists(folder / source) or (
+    parsed = validated(_Table, given)
+    source = parsed.source or name
+    is_beside_file = os.path.exists(folder / source) or (
         os.path.exists(folder / source.rpartition(":")[0]) and ":" in source
     )
-    model = model_or_starter(folder / source if is_beside else source, folders=folders)
+    model = model_or_starter(folder / source if is_beside_file else source, folders=folders)
     plain = config_of(model, engine, folders)
     base = plain.defaults
     return ModelConfig(
         model,
         validated(EngineSettings, vars(plain.settings) | settings),
         Defaults(
-            base.system if own.system is None else own.system,
-            validated(Sampling, sampling).over(own.sampling).over(base.sampling),
+            base.system if parsed.system is None else parsed.system,
+            validated(Sampling, sampling).over(parsed.sampling).over(base.sampling),
         ),
-        own.idle_unload,
+        parsed.idle_unload,
         is_named=False,
     )

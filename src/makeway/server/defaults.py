@@ -1,4 +1,4 @@
-"""Give a model's requests its adapter, and its system message and sampling where they have none."""
+"""Wrap a back end, to give its requests a default system message and sampling, or an adapter."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -23,6 +23,7 @@ class Defaults:
         return Defaults(entry.system, validated(Sampling, from_ollama(entry.options)))
 
     def applied(self, request: Request) -> Request:
+        """Return the request with these defaults wherever it has no value of its own."""
         chat = request.prompt
         if (
             self.system
@@ -39,10 +40,11 @@ NO_DEFAULTS = Defaults()
 
 
 def from_ollama(options: dict[str, Any]) -> dict[str, Any]:
-    """The sampling fields among Ollama's options. Its negative numbers mean no limit or no seed."""
+    """Return the sampling fields among Ollama's options, under makeway's names."""
     fields = {OLLAMA_NAMES.get(name, name): value for name, value in options.items()}
-    for name in ("max_tokens", "seed"):
-        if isinstance(fields.get(name), int) and fields[name] < (name == "max_tokens"):
+    # To Ollama, a smaller number means no limit, or no seed.
+    for name, least in (("max_tokens", 1), ("seed", 0)):
+        if isinstance(fields.get(name), int) and fields[name] < least:
             del fields[name]
     return {name: value for name, value in fields.items() if name in Sampling.model_fields}
 
@@ -54,7 +56,7 @@ class WithDefaults(Forwarding):
 
     @property
     def info(self) -> ModelInfo:
-        """With another fingerprint, so that a job never mixes answers to other defaults."""
+        """The fingerprint covers the defaults, so a job never mixes answers to different ones."""
         info, defaults = self._inner.info, self._defaults
         given = [info.fingerprint, defaults.system, defaults.sampling.model_dump(exclude_none=True)]
         return replace(info, fingerprint=hashlib.sha256(ascii(given).encode()).hexdigest()[:16])
@@ -67,7 +69,7 @@ class WithDefaults(Forwarding):
 
 
 class WithAdapter(Forwarding):
-    """Another model to clients and jobs, in the process of its base."""
+    """A LoRA adapter, which clients and jobs see as a model. It runs in its base's process."""
 
     def __init__(self, base: Backend, name: str) -> None:
         super().__init__(base)
@@ -77,10 +79,10 @@ class WithAdapter(Forwarding):
     def info(self) -> ModelInfo:
         info = self._inner.info
         both = f"{info.fingerprint} {dict(info.adapters)[self._name]}".encode()
-        own = hashlib.sha256(both).hexdigest()[:16]
+        fingerprint = hashlib.sha256(both).hexdigest()[:16]
         files = (*info.files, *(file for name, file in info.adapter_files if name == self._name))
         return replace(
-            info, name=self._name, fingerprint=own, adapters=(), base=info.name, files=files
+            info, name=self._name, fingerprint=fingerprint, adapters=(), base=info.name, files=files
         )
 
     def generate(self, request: Request, sink: Sink) -> None:

@@ -14,13 +14,14 @@ from makeway.protocol.request import LANES, Request
 
 _LABELS = ["model", "lane"]
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
-_COUNTED = {
+_FROM_ANSWERS = {
     "tokens": ("generated_tokens", "Tokens written."),
     "prompt_tokens": ("prompt_tokens", "Tokens of prompts."),
     "cached_tokens": ("cached_tokens", "Tokens of prompts that the prefix cache had."),
     "preemptions": ("pauses", "Times that a request made way."),
 }
-_READ = {
+"""For each counted field of an answer's metrics, the name and help text of its counter."""
+_FROM_STATS = {
     "waiting": (GaugeMetricFamily, "queue_depth", "Requests that wait or are parked."),
     "running": (GaugeMetricFamily, "running_requests", "Requests in the pool."),
     "busy_seconds": (CounterMetricFamily, "busy_seconds", "Time spent in steps."),
@@ -30,6 +31,7 @@ _READ = {
     "memory_bytes": (GaugeMetricFamily, "model_memory_bytes", "Resident in the model's process."),
     "restarts": (CounterMetricFamily, "restarts", "Times that the model's process was lost."),
 }
+"""For each field of a back end's `Stats`, the type, name and help text of its metric."""
 
 
 class PrometheusMetrics(Collector):
@@ -50,29 +52,33 @@ class PrometheusMetrics(Collector):
         )
         self.counted = {
             field: Counter(name, text, _LABELS, "makeway", registry=registry)
-            for field, (name, text) in _COUNTED.items()
+            for field, (name, text) in _FROM_ANSWERS.items()
         }
 
     def observed(self, backend: Backend) -> Backend:
-        if not backend.info.base:  # An adapter's statistics are its base's.
+        """Return a wrapper of the back end that records the metrics of each request."""
+        if not backend.info.base:  # An adapter's statistics are those of its base model.
             self._backends.append(backend)
-        for lane in LANES:  # So that each series is there from the start.
+        for lane in LANES:  # Create every series now, so that it exists before any request.
             for metric in (self.first_token, self.gap, *self.counted.values()):
                 metric.labels(backend.info.name, lane)
         return _Observed(backend, self)
 
     def collect(self) -> Iterator[Metric]:
         models = {backend.info.name: backend.stats() for backend in self._backends}
-        for field, (family, name, text) in _READ.items():
+        for field, (family, name, text) in _FROM_STATS.items():
             by_lane = isinstance(getattr(Stats(), field), dict)
-            metric = family(f"makeway_{name}", text, labels=_LABELS[: 1 + by_lane])
+            metric = family(f"makeway_{name}", text, labels=_LABELS if by_lane else ["model"])
             for model, stats in models.items():
                 value = getattr(stats, field)
-                for labels in [[model, lane] for lane in LANES] if by_lane else [[model]]:
-                    metric.add_metric(labels, value[labels[1]] if by_lane else value)
+                if by_lane:
+                    for lane in LANES:
+                        metric.add_metric([model, lane], value[lane])
+                else:
+                    metric.add_metric([model], value)
             yield metric
-        own = psutil.Process().memory_info().rss
-        yield GaugeMetricFamily("makeway_server_memory_bytes", "Resident in the server.", own)
+        rss = psutil.Process().memory_info().rss
+        yield GaugeMetricFamily("makeway_server_memory_bytes", "Resident in the server.", rss)
 
 
 class _Observed(Forwarding):
@@ -82,19 +88,20 @@ class _Observed(Forwarding):
 
     def generate(self, request: Request, sink: Sink) -> None:
         metrics, labels = self._metrics, (self.info.name, request.lane)
-        waits, gaps = metrics.first_token.labels(*labels), metrics.gap.labels(*labels)
+        # The first event is timed as the first token, and the later ones of a stream as gaps.
+        histogram, gaps = metrics.first_token.labels(*labels), metrics.gap.labels(*labels)
         since = time.perf_counter()
 
         def observe(event: Event) -> None:
-            nonlocal since, waits
+            nonlocal since, histogram
             if isinstance(event, Done):
                 metrics.requests.labels(*labels, event.finish_reason).inc()
                 for field, counter in metrics.counted.items():
                     counter.labels(*labels).inc(getattr(event.metrics, field))
-            elif waits is not gaps or request.streamed:
+            elif histogram is not gaps or request.streamed:
                 now = time.perf_counter()
-                waits.observe(now - since)
-                since, waits = now, gaps
+                histogram.observe(now - since)
+                since, histogram = now, gaps
             sink(event)
 
         self._inner.generate(request, observe)

@@ -1,7 +1,8 @@
-"""How the command line finds the server that runs with this `MAKEWAY_HOME`.
+"""Let the commands find the server that runs with this `MAKEWAY_HOME`.
 
-The server holds a lock for as long as it lives. The system drops that lock however the process
-ends, so a record without it is stale, whoever has the process id or the port by now.
+The server writes a record to `server.json`, and holds a lock for as long as it lives. The system
+drops that lock however the process ends. So a record whose lock is free is stale, even if another
+process now has the same process id or port.
 """
 
 import json
@@ -23,13 +24,13 @@ class ServerRecord:
     api_key: str | None
     owner_token: str
     model: str
-    """The first model, as MODEL."""
+    """The server's first model, in the form of a MODEL argument."""
     is_background: bool = False
-    """Whether a command started the server for itself, and not the user with `makeway serve`."""
+    """Whether a command started the server in the background, rather than `makeway serve`."""
     named: list[str] = field(default_factory=list)
     """The models that the server was started with."""
     variables: dict[str, list[str | None]] = field(default_factory=dict)
-    """For each flag's variable, the values that agree with the server's setting."""
+    """For each flag's environment variable, the values that agree with the server's setting."""
     folders: list[str] = field(default_factory=list)
     """The server also offers the models in these folders."""
 
@@ -48,7 +49,10 @@ def running_server() -> ServerRecord | None:
 
 @contextmanager
 def announced(record: ServerRecord) -> Iterator[bool]:
-    """Be the server that is found, unless there is one already. Gives whether this is it."""
+    """Publish the record during the block, unless another server runs.
+
+    Yield whether the record was published.
+    """
     path = home() / "server.json"
     with _record_lock():
         if lock := _try_server_lock():
@@ -63,7 +67,10 @@ def announced(record: ServerRecord) -> Iterator[bool]:
 
 
 def _record_lock() -> AbstractContextManager[None]:
-    """Checking for a server takes its lock for a moment. This hides that from other checks."""
+    """Serialize the checks for a server.
+
+    A check takes the server's lock for a moment, which another check would mistake for a server.
+    """
     return locked(home() / "record.lock", "looking for the server")
 
 

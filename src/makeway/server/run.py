@@ -1,6 +1,6 @@
 """Run a server from start to end: take the port, load the first model, serve, and shut down.
 
-The routes take as long to import as a small model takes to load, so both happen at once.
+Importing the routes takes as long as loading a small model, so the two happen in parallel.
 """
 
 import gc
@@ -32,23 +32,24 @@ log = logging.getLogger("makeway.server")
 
 
 def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: ServerSettings) -> None:
-    # Uvicorn raises the signal again once it has drained. This makes that an orderly exit.
+    # Uvicorn raises SIGTERM again after its shutdown. This handler turns that into a clean exit.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     allow_many_connections()
-    sys.setswitchinterval(0.001)  # Streams wait for the GIL while a large body is read.
+    # Switch threads often, because streams wait for the GIL while a large body is parsed.
+    sys.setswitchinterval(0.001)
     with ExitStack() as stack:
         listener = stack.enter_context(closing(Listener(settings.host, settings.port)))
-        token, first_name = secrets.token_urlsafe(32), str(next(iter(models.values())).source)
+        token = secrets.token_urlsafe(32)
         record = ServerRecord(
-            os.getpid(),
-            listener.local_url,
-            settings.access.api_key,
-            token,
-            first_name,
-            settings.only_if_first,
-            list(models),
-            settings.variables,
-            list(map(str, settings.folders)),
+            pid=os.getpid(),
+            url=listener.local_url,
+            api_key=settings.access.api_key,
+            owner_token=token,
+            model=str(next(iter(models.values())).source),
+            is_background=settings.only_if_first,
+            named=list(models),
+            variables=settings.variables,
+            folders=list(map(str, settings.folders)),
         )
         if not stack.enter_context(announced(record)):
             log.warning("Another server was here first; `run` and `chat` will use that one.")
@@ -56,6 +57,7 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
                 return
         jobs = JobStore(home())
         pool = ModelPool(engine, settings.idle_unload, settings.folders)
+        # Callbacks on this inner stack run only after the models have been closed.
         after_models = stack.enter_context(ExitStack())
         stack.callback(pool.close)
         (name, model), *others = models.items()
@@ -74,10 +76,8 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
             if served.pooled and config.idle_unload is not None:
                 served.pooled.idle_unload = config.idle_unload
         listener.listen()
-        names, info = (
-            ", ".join(each.name for each in catalog.models),
-            catalog.models[0].backend.info,
-        )
+        names = ", ".join(served.name for served in catalog.models)
+        info = catalog.models[0].backend.info
         device = f"{info.device}, {info.kernels} kernels" if info.kernels else info.device
         drafts = f", drafts from {info.draft_model}" if info.draft_model else ""
         log.info(
@@ -86,12 +86,13 @@ def serve(models: dict[str, ModelConfig], engine: EngineSettings, settings: Serv
         if count := len(catalog.library_names()):
             log.info("Requests can load %d more by name. /v1/models lists them.", count)
         catalog.add_models_of_jobs()
-        gc.freeze()  # A full collection over the imports would hold up every stream.
+        # A full garbage collection over the imported objects would hold up every stream.
+        gc.freeze()
         server.run([listener.socket])
 
 
 def _server(settings: ServerSettings, jobs: JobStore, pool: ModelPool, token: str) -> "Server":
-    gc.disable()  # Imports leave no garbage, and searching for it takes a tenth of their time.
+    gc.disable()  # Imports leave no garbage, and collecting would take a tenth of their time.
     try:
         from makeway.server.serving import Server
     finally:

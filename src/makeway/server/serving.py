@@ -1,6 +1,6 @@
 """Answer requests until a signal comes, or until the server has been idle for long enough.
 
-At shutdown, a request that can't finish in time gets an error, and not a dead connection.
+At shutdown, a request that can't finish in time gets an error rather than a dead connection.
 """
 
 import asyncio
@@ -54,7 +54,7 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._activity.touch()  # Loading the model was not idling.
+        self._activity.touch()  # The time spent loading the model doesn't count as idle.
         threading.Thread(target=self._tidy, name="makeway-tidy", daemon=True).start()
 
     def _tidy(self) -> None:
@@ -68,13 +68,14 @@ class Server(uvicorn.Server):
 
     @property
     def _has_jobs(self) -> bool:
-        return any(model.runner.busy for model in self.catalog.models + self.catalog.retired)
+        return any(model.runner.busy for model in self.catalog.current_and_retired)
 
     def _stop_if_idle(self) -> bool:
-        """The request that asks this is the one that may be open."""
+        """Stop unless there is a job or another request. Return whether the server stops."""
         stored = self._jobs.all() if self._jobs.database.path.exists() else []
         is_uploading = any(job.status == "uploading" for job in stored)
-        self.should_exit |= not (self._has_jobs or is_uploading or self._activity.requests > 1)
+        has_other_requests = self._activity.requests > 1  # The caller's request is open too.
+        self.should_exit |= not (self._has_jobs or is_uploading or has_other_requests)
         return self.should_exit
 
     async def on_tick(self, counter: int) -> bool:
@@ -92,12 +93,15 @@ class Server(uvicorn.Server):
 
         self._ended.set()
         deadline = asyncio.create_task(end_requests())
-        await asyncio.to_thread(self.catalog.stop_runners)  # Their rows would slow the others.
+        # The jobs stop first, because their rows would slow the requests that are still open.
+        await asyncio.to_thread(self.catalog.stop_runners)
         await super().shutdown(sockets)
         deadline.cancel()
 
 
 class _Activity:
+    """ASGI middleware that counts the open requests, and times how long there has been none."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self.requests = 0

@@ -1,4 +1,4 @@
-"""Where a server listens, who may call it, and how long it lives."""
+"""The settings that say where a server listens, who may call it, and how long it lives."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ class ServerSettings:
     replicas: int | None
     ray_address: str | None
     only_if_first: bool
-    """End at once if another server runs, since no command would find this one."""
+    """Whether to exit at once if another server runs, since no command would find this server."""
     folders: tuple[Path, ...]
     strict_names: bool
     variables: dict[str, list[str | None]]
-    """For each flag's variable, its value when the server started, and the flag's own value."""
+    """For each flag's environment variable, its value at the start, and the flag's value."""
 
 
 def is_loopback(host: str) -> bool:

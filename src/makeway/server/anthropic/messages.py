@@ -38,7 +38,10 @@ from makeway.server.openai.transcript import (
 )
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
-"""It differs in every call of an agent, so nothing after it would ever be in the cache."""
+"""This line of a coding agent's system prompt differs in every call, so it is removed.
+
+Otherwise nothing after the line would ever be found in the prefix cache.
+"""
 _MODES: dict[str, Mode] = {"auto": "auto", "any": "required", "none": "none"}
 _STOP_REASONS = {"tool_calls": "tool_use", "length": "max_tokens"}
 _DELTAS = {
@@ -99,12 +102,14 @@ class MessagesBody(ChatOptions):
     def request(self, lane: Lane) -> Request:
         config = self.output_config or OutputConfig()
         form = config.format or self.output_format
-        # Here thinking is off unless it is asked for.
+        # In this API, thinking is off unless the request asks for it.
         thinking = self.thinking or Thinking(type="disabled", budget_tokens=None)
         options = self.overridden(
             stop=self.stop_sequences,
-            response_format=form and ResponseFormat(type=form.type, schema=form.definition),
-            reasoning_effort=config.effort or "medium" if thinking.is_on else "none",
+            response_format=ResponseFormat(type=form.type, schema=form.definition)
+            if form
+            else None,
+            reasoning_effort=(config.effort or "medium") if thinking.is_on else "none",
         )
         if self.messages[-1].role == "assistant":
             options = options.model_copy(update={"continue_final_message": True})
@@ -131,17 +136,17 @@ class MessagesBody(ChatOptions):
         return chat.finish("messages")
 
 
-def _add_blocks(chat: Transcript, role: str, blocks: list[Json], at: str) -> None:
+def _add_blocks(chat: Transcript, role: str, blocks: list[Json], param: str) -> None:
     parts: Parts = []
     for index, block in enumerate(blocks):
-        _add_block(chat, block, f"{at}.{index}", parts)
+        _add_block(chat, block, f"{param}.{index}", parts)
     if parts:
         chat.show(role, joined(parts, "\n"))
 
 
-def _add_block(chat: Transcript, block: Json, at: str, parts: Parts) -> None:
+def _add_block(chat: Transcript, block: Json, param: str, parts: Parts) -> None:
     def field(name: str) -> str:
-        return string(block.get(name), f"{at}.{name}")
+        return string(block.get(name), f"{param}.{name}")
 
     match block.get("type"):
         case "text":
@@ -149,17 +154,17 @@ def _add_block(chat: Transcript, block: Json, at: str, parts: Parts) -> None:
         case "image":
             parts.append(Image.in_part(block))
         case "document":
-            parts.append(document_text(block, at))
+            parts.append(document_text(block, param))
         case "thinking":
             chat.think(field("thinking"))
         case "tool_use":
             chat.call(field("id"), field("name"), block.get("input"))
         case "tool_result":
-            result = result_parts(block.get("content") or "", f"{at}.content")
+            result = result_parts(block.get("content") or "", f"{param}.content")
             opening = ["Error: "] if block.get("is_error") else []
             chat.result(field("tool_use_id"), joined([*opening, *result], ""))
         case other if other != "redacted_thinking":
-            raise unsupported(other, at)
+            raise unsupported(other, param)
 
 
 @router.post("/messages")
@@ -180,7 +185,8 @@ class MessageReply(BlockReply):
         content, cut_off = [], self.answer.done.finish_reason == "length"
         for block in self.blocks():
             with suppress(ModelError):  # A call that was cut off has no arguments to give.
-                content += [_content(block)] if block.text or not cut_off else []
+                if block.text or not cut_off:
+                    content.append(_content(block))
         return self._message(content, **self._ending())
 
     def first_chunks(self) -> Iterable[Json]:

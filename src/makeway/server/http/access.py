@@ -20,14 +20,16 @@ _CONTAINERS_NAMES_FOR_THE_HOST = (
     "gateway.docker.internal",
     "host.containers.internal",
 )
-"""No public name server can hand out these names, so no web page can have them."""
+"""Public DNS can't hand out these names, so no web page can be served under them."""
 _UPLOAD_PATHS = ("/v1/files", "/internal/page/uploads")
 
 
 class AccessMiddleware:
-    """Any web page can call a loopback port, even under its own host name, so both are checked.
+    """Refuse requests that a foreign web page may have sent, or that lack the API key.
 
-    Where a key is required, any host name is accepted, since such a page lacks the key.
+    Any web page can call a loopback port, even under the page's host name (DNS rebinding). So both
+    the origin and the host are checked. If a key is required, any host name is accepted, since such
+    a page lacks the key.
     """
 
     def __init__(self, app: ASGIApp, access: Access, owner_token: str) -> None:
@@ -46,13 +48,16 @@ class AccessMiddleware:
             _check_size(int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
             return await error_response(refusal, scope)(scope, receive, send)
-        host, has_key = _host_name(headers.get("host", "localhost")), bool(self._access.api_key)
+        host = _host_name(headers.get("host", "localhost"))
+        has_key = bool(self._access.api_key)
+        # A stranger has no key and uses an unknown host name. `/health` tells it no details.
         scope["is_stranger"] = has_key and not (self._is_own_name(host) or self._has_key(headers))
         if not _is_open(scope["path"]):
             scope["caller"] = await identify(
                 scope, host, has_key=has_key, owner_token=self._owner_token
             )
-        # `curl -d` calls its body a form. With the origin checked, it is safe to read it anyway.
+        # `curl -d` labels its body as a form. The origin was checked, so reading it as JSON is
+        # safe.
         if not headers.get("content-type", "").startswith("multipart/"):
             headers["content-type"] = "application/json"
         return await self._app(scope, _limited(receive, limit), send)
@@ -63,8 +68,8 @@ class AccessMiddleware:
         is_allowed = self._access.api_key or name in _CONTAINERS_NAMES_FOR_THE_HOST
         if not (is_allowed or self._is_own_name(name)):
             raise Refusal(403, f"Requests for host {name!r} are refused. See --allow-host.")
-        own = (None, f"http://{host}", f"https://{host}")
-        if origin not in own and not {origin, "*"} & set(self._access.origins):
+        same_origin = (None, f"http://{host}", f"https://{host}")
+        if origin not in same_origin and not {origin, "*"} & set(self._access.origins):
             raise Refusal(403, f"Requests from {origin} are refused. See --allow-origin.")
 
     def _is_own_name(self, name: str) -> bool:
@@ -86,6 +91,7 @@ def _is_open(path: str) -> bool:
 
 
 def _limited(receive: Receive, limit: int) -> Receive:
+    """Wrap `receive`, so that it refuses a body as soon as the body is past the limit."""
     size = 0
 
     async def counting() -> Message:

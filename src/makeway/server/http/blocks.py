@@ -20,7 +20,7 @@ class Block:
     call_id: str | None = None
     name: str | None = None
     text: str = ""
-    """Of a call: its arguments."""
+    """The text so far. For a tool call, this is the JSON of the arguments."""
     logprobs: list[Logprob] = field(default_factory=list)
 
 
@@ -33,13 +33,16 @@ class BlockReply(Reply):
         self._blocks: list[Block] = []
 
     @abstractmethod
-    def opened(self, block: Block) -> Iterable[Json]: ...
+    def opened(self, block: Block) -> Iterable[Json]:
+        """Return the chunks that begin a block in a stream."""
 
     @abstractmethod
-    def grew(self, block: Block, piece: Text) -> Iterable[Json]: ...
+    def grew(self, block: Block, piece: Text) -> Iterable[Json]:
+        """Return the chunks that add a piece to a block."""
 
     @abstractmethod
-    def closed(self, block: Block) -> Iterable[Json]: ...
+    def closed(self, block: Block) -> Iterable[Json]:
+        """Return the chunks that end a block."""
 
     def blocks(self) -> list[Block]:
         if not self._blocks:  # Nothing was streamed.
@@ -56,7 +59,8 @@ class BlockReply(Reply):
         return f"event: {chunk['type']}\ndata: {''.join(json_parts(chunk))}\n\n"
 
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
-        last, position = self._blocks[-1] if self._blocks else None, len(self._blocks)
+        last = self._blocks[-1] if self._blocks else None
+        position = len(self._blocks)
         match event:
             case Text():
                 block, piece = Block(position, "text"), event
@@ -65,11 +69,14 @@ class BlockReply(Reply):
             case ToolCall():
                 block, piece = Block(position, "call", event.id, event.name), Text(event.arguments)
             case _:
-                yield from self.closed(last) if last and isinstance(event, Done) else ()
+                if last and isinstance(event, Done):
+                    yield from self.closed(last)
                 return
         if last is None or last.kind != block.kind or block.call_id:
-            yield from self.closed(last) if last else ()
-            self._blocks.append(last := block)
+            if last:
+                yield from self.closed(last)
+            self._blocks.append(block)
+            last = block
             yield from self.opened(block)
         last.text += piece.text
         last.logprobs += piece.logprobs

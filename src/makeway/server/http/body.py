@@ -1,4 +1,4 @@
-"""The fields that choose a model and a lane, which every request to a model has."""
+"""The base class of request bodies, with the fields that choose a model and a lane."""
 
 from typing import Any, ClassVar
 
@@ -14,12 +14,12 @@ from makeway.server.http.state import state_of
 BATCH_PREFIX = "/batch/v1"
 MAX_DEPTH, MAX_FIELDS = 100, 1000
 MAX_ITEMS = 20_000
-"""In any list but one of token ids."""
+"""The most items in any list of a body, except for a list of token ids."""
 
 
 class Body(BaseModel):
     model_kind: ClassVar[ModelKind | None] = "chat"
-    """`None` takes either, and prefers a chat model."""
+    """The kind of model that the route needs. `None` accepts any kind, and prefers a chat model."""
 
     model: str | None = None
     priority: Lane | None = None
@@ -42,17 +42,18 @@ class Body(BaseModel):
                     raise RequestError(f"{name}: A list may have {MAX_ITEMS:,} items.", name)
         return body
 
-    def own_backend(self, http: Request) -> Backend | None:
-        """Unlike `backend`, it never reads a file."""
-        served = state_of(http).catalog.own(self.model, self.model_kind)
+    def backend_without_io(self, http: Request) -> Backend | None:
+        """Return the back end if it can be found without reading a file, or else `None`."""
+        served = state_of(http).catalog.own_model(self.model, self.model_kind)
         return served.backend if served and served.is_current else None
 
     def backend(self, http: Request) -> Backend:
+        """Return the back end that answers. This may read files, so keep it off the event loop."""
         return state_of(http).catalog.find(self.model, self.model_kind).backend
 
     def lane(self, http: Request) -> Lane:
-        patient = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)
-        return self.priority or ("batch" if patient else self.default_lane)
+        can_wait = self.service_tier == "flex" or http.scope["path"].startswith(BATCH_PREFIX)
+        return self.priority or ("batch" if can_wait else self.default_lane)
 
     @property
     def default_lane(self) -> Lane:

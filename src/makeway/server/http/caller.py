@@ -21,19 +21,25 @@ _FORWARDING = {"forwarded", "via", "x-real-ip"}
 @dataclass(frozen=True)
 class Caller:
     owner: str
-    """The owner of what the request makes: the key where the server has one, or else a user."""
+    """The owner of whatever the request creates: the key if the server has one, or else a user."""
     is_servers_user: bool
     has_token: bool
     """Whether the caller could read the server's record, as the commands do."""
 
     @property
     def reach(self) -> tuple[str, ...]:
+        """The owners whose jobs and files the caller may use."""
         return (SERVER_USER, KEY_HOLDER) if self.is_servers_user else (self.owner,)
 
 
 async def identify(scope: Scope, host: str, *, has_key: bool, owner_token: str) -> Caller:
-    """A proxy that the server's user runs is that user's program, but says for whom it asks."""
-    headers, user = Headers(raw=scope["headers"]), None
+    """Work out the caller, from the owner's token or from the user who holds the client's socket.
+
+    A request with forwarding headers never counts as a local user's. The server's user may run the
+    proxy, but the proxy asks for someone else.
+    """
+    headers = Headers(raw=scope["headers"])
+    user = None
     is_direct = not any(name in _FORWARDING or name.startswith("x-forwarded-") for name in headers)
     token = headers.get("owner-token", "").encode("latin-1")
     has_token = is_direct and bool(token) and secrets.compare_digest(token, owner_token.encode())
@@ -48,7 +54,12 @@ async def identify(scope: Scope, host: str, *, has_key: bool, owner_token: str) 
             else await asyncio.to_thread(peers.user_of, *ends)
         )
     is_servers_user = user == peers.OWN_USER
-    person = SERVER_USER if is_servers_user else ANONYMOUS if user is None else local_user(user)
+    if is_servers_user:
+        person = SERVER_USER
+    elif user is None:
+        person = ANONYMOUS
+    else:
+        person = local_user(user)
     return Caller(KEY_HOLDER if has_key else person, is_servers_user, has_token)
 
 
@@ -57,5 +68,5 @@ def caller_of(http: Request) -> Caller:
 
 
 def jobs_of(http: Request) -> JobStore:
-    """Return the part of the store that the caller can reach. Routes have no other way to it."""
+    """Return the part of the job store that the caller may use. Routes must use no other."""
     return state_of(http).jobs.within(caller_of(http).reach)

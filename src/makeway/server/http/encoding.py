@@ -1,6 +1,7 @@
-"""Encode JSON for the routes. It is ASCII, so that half a surrogate pair can't make it fail.
+"""Encode JSON for the routes.
 
-A generator stands for a list whose items are made as they are written.
+The output is ASCII, so that half a surrogate pair can't make encoding fail. A generator is encoded
+as a list, whose items are made as they are written.
 """
 
 import json
@@ -17,17 +18,22 @@ _flat_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def json_parts(value: Any) -> Iterator[str]:
-    """The encoder keeps the GIL until it is done, so a generator's items are encoded one by one."""
+    """Yield the JSON of a value in parts.
+
+    The standard encoder holds the GIL until it is done, so a generator's items are encoded one by
+    one.
+    """
     if not isinstance(value, dict | list | tuple | GeneratorType):
         yield to_json(value)
         return
     try:
         yield _flat_json(value)
-    except TypeError:
+    except TypeError:  # The value is a generator, or contains one.
         is_object = isinstance(value, dict)
         yield "{" if is_object else "["
         for index, item in enumerate(value):
-            yield "," * bool(index) + (f"{to_json(item)}:" if is_object else "")
+            comma = "," if index else ""
+            yield comma + (f"{to_json(item)}:" if is_object else "")
             yield from json_parts(value[item] if isinstance(value, dict) else item)
         yield "}" if is_object else "]"
 

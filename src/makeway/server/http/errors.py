@@ -1,4 +1,4 @@
-"""Turn exceptions into replies: in OpenAI's shape, or in Anthropic's or Ollama's on theirs.
+"""Turn exceptions into replies, in Anthropic's or Ollama's shape on their routes, or OpenAI's.
 
 The text of an unexpected exception stays in the log, and never reaches the client.
 """
@@ -49,6 +49,7 @@ class Refusal(HTTPException):
 
 
 def error_body(error: Exception) -> tuple[int, Json]:
+    """Return the HTTP status for an error, and its body in OpenAI's shape."""
     if isinstance(error, RequestValidationError):
         error = describe([{**each, "loc": each["loc"][1:]} for each in error.errors()])
     if isinstance(error, RecursionError):
@@ -58,7 +59,7 @@ def error_body(error: Exception) -> tuple[int, Json]:
     if isinstance(error, HTTPException):
         status, code, message = error.status_code, getattr(error, "code", None), error.detail
     else:
-        status = next(each for kind, each in _STATUSES.items() if isinstance(error, kind))
+        status = next(value for kind, value in _STATUSES.items() if isinstance(error, kind))
         code, message = None, "An internal error occurred. See the server's log."
         if isinstance(error, MakewayError):
             code, message = error.code, str(error)
@@ -70,7 +71,7 @@ def error_body(error: Exception) -> tuple[int, Json]:
 def anthropic_error(error: Exception) -> tuple[int, Json]:
     status, body = error_body(error)
     kind = _ANTHROPIC_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
-    # Agents match on these words, to shorten their history and try again.
+    # Coding agents look for these words, and then shorten their history and try again.
     opening = "prompt is too long: " if isinstance(error, ContextLengthError) else ""
     cause = {"type": kind, "message": opening + body["error"]["message"]}
     return status, {"type": "error", "error": cause}
@@ -83,9 +84,13 @@ def ollama_error(error: Exception) -> tuple[int, Json]:
 
 
 def error_response(error: Exception, scope: Scope) -> Response:
-    scope["error"], path = error, scope["path"]
-    shape = anthropic_error if "/v1/messages" in path else error_body
-    status, body = (ollama_error if path.startswith("/api/") else shape)(error)
+    scope["error"] = error
+    if scope["path"].startswith("/api/"):
+        status, body = ollama_error(error)
+    elif "/v1/messages" in scope["path"]:
+        status, body = anthropic_error(error)
+    else:
+        status, body = error_body(error)
     response = json_response(body, status)
     response.headers.update(getattr(error, "headers", None) or {})
     if status in (429, 503):
@@ -96,7 +101,8 @@ def error_response(error: Exception, scope: Scope) -> Response:
 def handle_errors(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         if type(error) is HTTPException and error.status_code in (404, 405):
-            advice = advice_for(path := request.url.path) or ""
+            path = request.url.path
+            advice = advice_for(path) or ""
             error.detail = f"There is no route {request.method} {path}. {advice}".rstrip()
         return error_response(error, request.scope)
 

@@ -14,7 +14,10 @@ class NoSuchResponse(RequestError):
 
 
 class History:
-    """As JSON text, whose size is known. Those that were least recently used go first."""
+    """A cache that drops the least recently used response first.
+
+    The items are kept as JSON text, so that their size is known.
+    """
 
     def __init__(self) -> None:
         self._items: dict[tuple[str, str], str] = {}

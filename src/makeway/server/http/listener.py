@@ -1,4 +1,4 @@
-"""Bind the server's socket. That is done before the model loads, so a taken port shows at once."""
+"""Bind the server's socket before the model loads, so that a port in use is reported at once."""
 
 import errno
 import socket
@@ -13,9 +13,9 @@ class Listener:
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        # asyncio switches Nagle's delay off only where the protocol is named.
+        # asyncio turns off Nagle's algorithm only on a socket whose protocol is given.
         self.socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-        if sys.platform != "win32":  # There, this option allows taking a port that is in use.
+        if sys.platform != "win32":  # On Windows, this option allows taking a port that is in use.
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             self.socket.bind((host, port))

@@ -1,7 +1,7 @@
 """Read and validate the JSON body of a route, in bounded time and memory.
 
-Parsed, a body can be thirty times its size. So its values are counted as it arrives, and one with
-too many is refused without being parsed.
+A parsed body can take thirty times the memory of its text. So the values are counted as the body
+arrives, and a body with too many values is refused without being parsed.
 """
 
 import json
@@ -20,15 +20,16 @@ from makeway.server.http.heavy import by_size
 MAX_VALUES, MAX_CONTAINERS = 400_000, 50_000
 _LONGEST_NUMBER = 400
 _BYTES_AS_A_VALUE = 256
-"""So many bytes of text take about as long as one value."""
+"""The number of bytes of text that take about as long to process as one value."""
 
 
 def json_router(**settings: Any) -> APIRouter:
+    """Return a router whose routes read their JSON bodies within this module's limits."""
     return APIRouter(route_class=_JsonRoute, **settings)
 
 
 def size_of_body(http: Request) -> int:
-    """In values."""
+    """Return the size of the request's body as a number of JSON values, for `by_size`."""
     return int(http.scope.get("body_size", 0))
 
 
@@ -36,8 +37,8 @@ class _JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         kind = self.body_field and self.body_field.field_info.annotation
-        is_json = getattr(self.body_field and self.body_field.field_info, "media_type", "")
-        if not (isinstance(kind, type) and is_json == "application/json"):
+        media_type = getattr(self.body_field and self.body_field.field_info, "media_type", "")
+        if not (isinstance(kind, type) and media_type == "application/json"):
             return handle
 
         async def read_and_handle(http: Request) -> Response:
@@ -47,7 +48,10 @@ class _JsonRoute(APIRoute):
 
 
 class _ReadRequest(Request):
-    """FastAPI takes an instance of the route's model as it is, without validating it again."""
+    """A request whose body has already been validated.
+
+    FastAPI accepts an instance of the route's pydantic model without validating it again.
+    """
 
     def __init__(self, http: Request, body: BaseModel) -> None:
         super().__init__(http.scope, http.receive)
@@ -61,16 +65,20 @@ class _ReadRequest(Request):
 
 
 class ValueCounter:
-    """Counts values and keys by the punctuation outside strings, in a text that comes in parts."""
+    """Count the values and keys of JSON that arrives in parts, by punctuation outside strings."""
 
     def __init__(self) -> None:
         self.values = self.containers = 0
         self._in_string = self._escaped = False
 
     def add(self, part: bytes) -> None:
-        text = (b"\\" * self._escaped + part).replace(b"\\\\", b"").replace(b'\\"', b"")
+        if self._escaped:  # The previous part ended in a backslash.
+            part = b"\\" + part
+        text = part.replace(b"\\\\", b"").replace(b'\\"', b"")
+        # The runs between the quotes that are left lie alternately outside and inside strings.
         runs = text.split(b'"')
-        outside = b"".join(runs[self._in_string :: 2])
+        first_outside = 1 if self._in_string else 0
+        outside = b"".join(runs[first_outside::2])
         self._escaped = text.endswith(b"\\")
         self._in_string ^= len(runs) % 2 == 0
         opened = outside.count(b"[") + outside.count(b"{")
@@ -95,7 +103,7 @@ async def _read(http: Request, kind: type[BaseModel]) -> BaseModel:
 def _validate(data: bytearray, kind: type[BaseModel]) -> BaseModel:
     try:
         text = data.decode(json.detect_encoding(data), "surrogatepass")
-        data.clear()  # Or a large body would be in memory three times.
+        data.clear()  # Otherwise a large body would be in memory three times.
         body = json.loads(
             text or "null", parse_int=partial(_number, int), parse_float=partial(_number, float)
         )
@@ -111,7 +119,10 @@ def _validate(data: bytearray, kind: type[BaseModel]) -> BaseModel:
 
 
 def _number(kind: Callable[[str], float], text: str) -> float:
-    """Being Python, this also lets other threads run while a long list of numbers is parsed."""
+    """Parse a number of bounded length.
+
+    As a Python callback, this also lets other threads run while a long list of numbers is parsed.
+    """
     if len(text) > _LONGEST_NUMBER:
         raise ValueError(f"a number has more than {_LONGEST_NUMBER} digits")
     return kind(text)

@@ -1,6 +1,7 @@
-"""A protocol's translation: the requests that a body stands for, and how their answers look.
+"""The base classes that translate between an API and the back end.
 
-A reply does no I/O, so that routes and the rows of jobs can share it.
+A `Reply` holds the requests that a body stands for, and formats their answers in the API's shape.
+It does no I/O, so that both routes and the rows of jobs can use it.
 """
 
 import uuid
@@ -24,6 +25,7 @@ _VALUES_OF_A_SCORE = 5
 
 class Reply(ABC):
     closing = b"data: [DONE]\n\n"
+    """The bytes that follow the last chunk of a stream."""
     stream_type = b"text/event-stream; charset=utf-8"
 
     def __init__(self, model: ModelInfo, requests: list[Request], *, stream: bool | None) -> None:
@@ -32,10 +34,12 @@ class Reply(ABC):
         self.answers = [Answer() for _ in requests]
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def whole(self) -> Json:
+        """Return the body of the response, once every answer is done."""
 
     @abstractmethod
-    def chunks(self, index: int, event: Event) -> Iterable[Json]: ...
+    def chunks(self, index: int, event: Event) -> Iterable[Json]:
+        """Return the chunks to stream for an event of the request at `index`."""
 
     def first_chunks(self) -> Iterable[Json]:
         return ()
@@ -50,14 +54,16 @@ class Reply(ABC):
         return ": keep-alive\n\n"
 
     def frame(self, chunk: Json) -> str:
+        """Format a chunk for the stream."""
         return f"data: {''.join(json_parts(chunk))}\n\n"
 
     @property
     def size(self) -> int:
-        """Roughly the values of the whole reply so far."""
+        """The approximate number of JSON values in the reply so far, for `by_size`."""
         return sum(_VALUES_OF_A_SCORE + self.size_of(answer) for answer in self.answers)
 
     def size_of(self, scored: Event | Answer) -> int:
+        """Estimate the number of JSON values that the log probabilities in `scored` take."""
         alternatives = self.requests[0].logprobs or 0
         return _VALUES_OF_A_SCORE * (1 + alternatives) * len(getattr(scored, "logprobs", ()))
 
@@ -70,11 +76,13 @@ class VectorsReply(Reply):
 
     def rows(self) -> Iterator[NDArray[np.float32]]:
         """Yield one row for each text, in the order of the texts."""
-        return (row for answer in self.answers for each in answer.vectors for row in each.rows)
+        return (
+            row for answer in self.answers for vectors in answer.vectors for row in vectors.rows
+        )
 
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
         return ()
 
     @property
     def size(self) -> int:
-        return sum(each.rows.size for answer in self.answers for each in answer.vectors)
+        return sum(vectors.rows.size for answer in self.answers for vectors in answer.vectors)

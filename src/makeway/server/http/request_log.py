@@ -61,14 +61,19 @@ class RequestLog:
 
 
 def is_poll(scope: Scope) -> bool:
+    """Return whether this is a request that a monitor or an open page repeats on a timer."""
     return scope["path"] in _POLLED and scope["method"] != "POST"
 
 
 def reason(error: Exception) -> str:
-    """Its message without users' text, which stands only in quotes or after the first clause."""
+    """Describe an error for the log, without any text from users.
+
+    In a message, such text stands only in quotes or after the first clause, so those parts go.
+    """
     details = error_body(error)[1]["error"]
     message, field = details["message"][:1000], details["param"] or ""
-    if not isinstance(error, StoreError):  # Its message has only paths, and the system's words.
+    # A store's error has only paths and the operating system's words.
+    if not isinstance(error, StoreError):
         message = _QUOTED.sub("_", message.removeprefix(f"{field}: "))
         message = _END_OF_CLAUSE.split(message)[0]
     about = f" ({field.partition('.')[0][:40]})" if field else ""

@@ -1,6 +1,6 @@
-"""Run a reply's requests, and send the result over HTTP, whole or as server-sent events.
+"""Run a reply's requests, and send the result over HTTP, either whole or as a stream.
 
-However the sending ends, no request is left running, and a stream that fails says so.
+However the sending ends, no request is left running. A stream that fails ends with an error.
 """
 
 import asyncio
@@ -29,10 +29,13 @@ from makeway.server.http.reading import size_of_body
 from makeway.server.http.replies import Reply
 
 KEEP_ALIVE = 10
-"""Seconds. Proxies and clients give up on a silent stream, and batch work may wait for long."""
+"""The seconds between keep-alive messages.
+
+Proxies and clients give up on a silent stream, and a batch request may wait for a long time.
+"""
 MAX_BACKLOG = 4096
-"""Events that may wait for a client that has stopped reading."""
-_LAST_WRITE = 120
+"""The most events that may wait for a client that has stopped reading."""
+_LAST_WRITE_SECONDS = 120
 _PART_BYTES = 2**20
 _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
@@ -48,12 +51,19 @@ AnyBody = TypeVar("AnyBody", bound=Body)
 async def respond(
     translate: Callable[[ModelInfo, AnyBody, Lane], Reply], body: AnyBody, http: HttpRequest
 ) -> Response:
-    backend = body.own_backend(http) or await asyncio.to_thread(body.backend, http)
+    """Return a response that runs the body's requests on its model while it is being sent.
+
+    `translate` builds the API's `Reply`. Its requests are salted with their owner, so that
+    different owners share no cached prefix.
+    """
+    backend = body.backend_without_io(http) or await asyncio.to_thread(body.backend, http)
     lane, salt = body.lane(http), salt_of(caller_of(http).owner)
 
     def work() -> Reply:
         reply = translate(backend.info, body, lane)
-        reply.requests = [each.salted(body.cache_salt).salted(salt) for each in reply.requests]
+        reply.requests = [
+            request.salted(body.cache_salt).salted(salt) for request in reply.requests
+        ]
         return reply
 
     return _ReplyResponse(backend, await by_size("bodies", size_of_body(http), work))
@@ -85,7 +95,7 @@ class _ReplyResponse(Response):
             await _write(send, part, more=part is not parts[-1])
 
     def _whole_body(self) -> list[bytearray]:
-        """In parts, since copying a large one would hold up the event loop."""
+        """Encode the reply in parts, since copying one large body would hold up the event loop."""
         parts = [bytearray()]
         for text in self._reply.encoded():
             if len(parts[-1]) > _PART_BYTES:
@@ -103,16 +113,20 @@ class _ReplyResponse(Response):
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await _write(send, self._frames(self._reply.first_chunks()))
         unsent: list[Json] = []
-        scores = 0
+        unsent_size = 0
         try:
             async with self._watched(exchange, send):
                 async for index, event in exchange:
                     self._record(index, event)
                     unsent += self._reply.chunks(index, event)
-                    scores += self._reply.size_of(event)
+                    unsent_size += self._reply.size_of(event)
+                    # Events that are waiting share one write. The last ones go with the ending.
                     if not exchange.ready and len(exchange):
-                        frames = await by_size("replies", scores, partial(self._frames, unsent))
-                        unsent, scores, self._writing = [], 0, True
+                        frames = await by_size(
+                            "replies", unsent_size, partial(self._frames, unsent)
+                        )
+                        unsent, unsent_size = [], 0
+                        self._writing = True
                         await _write(send, frames)
                         self._writing = False
             unsent += self._reply.last_chunks()
@@ -125,20 +139,22 @@ class _ReplyResponse(Response):
         with suppress(TimeoutError):
             ending = await by_size("replies", self._reply.size, partial(self._frames, unsent))
             last = _write(send, ending + self._reply.closing, more=False)
-            await asyncio.wait_for(last, _LAST_WRITE)
+            await asyncio.wait_for(last, _LAST_WRITE_SECONDS)
 
     def _frames(self, chunks: Iterable[Json]) -> bytes:
         return "".join(map(self._reply.frame, chunks)).encode()
 
     @asynccontextmanager
     async def _watched(self, exchange: Exchange, send: Send) -> AsyncIterator[None]:
+        """Send keep-alive messages during the block, and end it if the client stops reading."""
+
         async def watch() -> None:
             for second in count(1):
                 await asyncio.sleep(1)
                 if self._writing and exchange.backlog > MAX_BACKLOG:
                     deadline.reschedule(0)
                     break
-                if not (self._writing or second % KEEP_ALIVE):
+                if not self._writing and second % KEEP_ALIVE == 0:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(_write(send, self._reply.keep_alive().encode()), 1)
 

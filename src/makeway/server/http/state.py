@@ -1,4 +1,4 @@
-"""What the routes share for the server's life, and how a route gets at it."""
+"""Hold the state that all routes share for as long as the server runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class ServerState:
     jobs: JobStore
     """Every owner's jobs. Routes use `jobs_of`, which gives only the caller's."""
     owner_token: str
-    """In a file that only the server's owner can read."""
+    """The secret in the server's record, a file that only the server's user can read."""
     stop_if_idle: Callable[[], bool] = lambda: False
     history: History = field(default_factory=History)
 

@@ -1,8 +1,10 @@
-"""`/v1/systemone`: typed questions about a state, answered with probabilities, as in llama-server.
+"""llama-server's `/v1/systemone`, which answers typed questions with probabilities.
 
-Each question is a request whose labels are scored. All requests begin with the same state, so the
-model reads the state once. A small model leans to some answers whatever it reads. So a new choice
-or yes/no question is also asked about a few probes, as in a job.
+The questions are about a "state", which is a text or any JSON. Each question is a request whose
+labels are scored. All requests begin with the same state, so the model reads the state once.
+
+A small model leans to some answers whatever it reads. So a new choice or yes/no question is also
+asked about a few fixed texts, the probes, and the bias that they show is removed, as in a job.
 """
 
 import json
@@ -82,7 +84,10 @@ class Score(BaseModel):
     criteria: Items[Content] = Field(min_length=2, max_length=10)
 
     def worded(self) -> tuple[str, list[str]]:
-        """Small models choose better among the levels' own words than among their numbers."""
+        """Return the question and its levels, by their words rather than their numbers.
+
+        Small models choose better among words. Numbers are added only if the words don't differ.
+        """
         levels = list(map(_text, self.criteria))
         if len(set(filter(None, levels))) < len(levels):
             levels = [f"{number}. {level}" for number, level in enumerate(levels, 1)]
@@ -90,7 +95,11 @@ class Score(BaseModel):
         return f"{question}\nAnswer with one of: {', '.join(levels)}.", levels
 
     def answer(self, chances: list[float]) -> Json:
-        """The confidence compares the spread around the likeliest level with an even spread."""
+        """Return the expected level.
+
+        The confidence compares the spread around the likeliest level with that of an even
+        distribution.
+        """
         levels, likeliest = range(len(chances)), chances.index(max(chances))
         spread = sum(chances[level] * abs(level - likeliest) for level in levels)
         even_spread = sum(abs(level - levels[-1] / 2) for level in levels) / len(levels)
@@ -149,15 +158,22 @@ class DecisionReply(Reply):
             *images,
             "" if state is None else _quoted(state),
         ]
-        requests = [_request(opening, *each.worded(), lane) for each in body.questions.values()]
+        requests = [
+            _request(opening, *question.worded(), lane) for question in body.questions.values()
+        ]
         self._questions = body.questions
-        # The key has the owner, so that nobody can tell by the time what others have asked.
+        # The cache key includes the owner, so that timing can't reveal what others have asked.
         self._keys = {
             name: memo_key(
-                owner, body.cache_salt, model.name, model.fingerprint, model.files, own.worded()
+                owner,
+                body.cache_salt,
+                model.name,
+                model.fingerprint,
+                model.files,
+                question.worded(),
             )
-            for name, own in body.questions.items()
-            if own.type != "score" and not parts
+            for name, question in body.questions.items()
+            if question.type != "score" and not parts
         }
         self._biases = {name: _known_biases.get(key) for name, key in self._keys.items()}
         for name in (name for name, bias in self._biases.items() if bias is None):
@@ -186,9 +202,9 @@ class DecisionReply(Reply):
 
 
 def _scores(answer: Answer, name: str) -> Scores:
-    if not (own := answer.label_scores.get(WHOLE_ANSWER)):
+    if not (scores := answer.label_scores.get(WHOLE_ANSWER)):
         raise RequestError(f"The context or the time ran out for the question {name!r}.")
-    return {WHOLE_ANSWER: [score / sum(own) for score in own]}
+    return {WHOLE_ANSWER: [score / sum(scores) for score in scores]}
 
 
 def _remembered(key: bytes, bias: Scores) -> Scores:

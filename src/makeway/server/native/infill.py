@@ -18,7 +18,7 @@ from makeway.server.http.sending import respond
 from makeway.server.openai.common import OpenAIBody
 
 _ALWAYS_SENT = ("samplers", "n_indent")
-"""By llama.vim and llama.vscode, whose users can't take them out."""
+"""These fields are ignored, because llama.vim and llama.vscode always send them."""
 
 router = json_router()
 
@@ -34,11 +34,11 @@ class InfillBody(OpenAIBody):
     input_extra: Items[OtherFile] | None = None
     prompt: str = ""
     n_predict: TokenLimit | None = Field(None, ge=0)
-    """With 0, an editor only fills the cache."""
+    """The most tokens to generate. An editor sends 0 to fill the prefix cache only."""
 
     @model_validator(mode="before")
     @classmethod
-    def _be_lenient(cls, body: Any) -> Any:
+    def _drop_ignored_fields(cls, body: Any) -> Any:
         is_object = isinstance(body, dict)
         return {k: v for k, v in body.items() if k not in _ALWAYS_SENT} if is_object else body
 
@@ -52,7 +52,7 @@ class InfillReply(Reply):
     closing = b""
 
     def __init__(self, model: ModelInfo, body: InfillBody, lane: Lane) -> None:
-        files = tuple((each.filename, each.text) for each in body.input_extra or ())
+        files = tuple((file.filename, file.text) for file in body.input_extra or ())
         prompt = Infill(body.input_prefix, body.input_suffix, files, body.prompt)
         sampling = body.sampling(0 if body.n_predict == 0 else body.max_tokens)
         request = Request(prompt, sampling, lane, constraint=body.wanted_form())
@@ -60,7 +60,9 @@ class InfillReply(Reply):
 
     def whole(self) -> Json:
         done = self.answers[0].done
-        metrics, word = done.metrics, done.stop_reason if done.finish_reason == "stop" else None
+        metrics = done.metrics
+        word = done.stop_reason if done.finish_reason == "stop" else None
+        stop_type = "word" if word else "eos"
         timings: Json = {}
         for name, tokens, seconds in (
             ("prompt", metrics.prompt_tokens - metrics.cached_tokens, metrics.prompt_time),
@@ -72,7 +74,7 @@ class InfillReply(Reply):
             "content": self.answers[0].text,
             "model": self.model,
             "stop": True,
-            "stop_type": "limit" if done.finish_reason == "length" else "word" if word else "eos",
+            "stop_type": "limit" if done.finish_reason == "length" else stop_type,
             "stopping_word": word or "",
             "truncated": False,
             "tokens_predicted": metrics.tokens,

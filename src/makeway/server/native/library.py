@@ -61,8 +61,8 @@ def load(body: Named, http: Request) -> Json:
 
 @router.post("/unload")
 def unload(body: Named, http: Request) -> Json:
-    # The name that `ps` shows may have left the library since.
-    shown = (each for each in state_of(http).catalog.loaded() if each.name == body.name)
+    # Look among the loaded models first, since the name may have left the library.
+    shown = (model for model in state_of(http).catalog.loaded() if model.name == body.name)
     served = next(shown, None) or _served(body, http)
     if not served.pooled:
         raise RequestError(f"{served.name} runs on vLLM or on replicas, which stay loaded.")
@@ -73,7 +73,7 @@ def unload(body: Named, http: Request) -> Json:
 
 @router.post("/stop-if-idle")
 def stop_if_idle(http: Request) -> Json:
-    """A command that finds other settings than it wants may replace an idle background server."""
+    """Stop the server if it is idle, so that a command can start one with other settings."""
     if not caller_of(http).has_token:
         raise Refusal(403, "Only the server's user can stop it.")
     return {"stops": state_of(http).stop_if_idle()}

@@ -31,10 +31,10 @@ class RerankBody(Body):
         min_length=1, max_length=MAX_DOCUMENTS, validation_alias=AliasChoices("documents", "texts")
     )
     top_n: int | None = Field(None, ge=0)
-    """To vLLM, 0 is all."""
+    """The number of best documents to return. As in vLLM, 0 means all."""
     return_documents: bool | None = None
     texts: Any = None
-    """With this name for the documents, the reply is a bare list, as from Hugging Face's TEI."""
+    """Hugging Face TEI's name for the documents. With it, the reply is a bare list, as in TEI."""
     return_text: bool | None = None
     truncate: bool | None = None
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
@@ -62,16 +62,17 @@ class RerankReply(VectorsReply):
         (answer,), body = self.answers, self._body
         scores = [float(row[0]) for row in self.rows()]
         best = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+        best = best[: body.top_n or None]
         if body.texts is not None:
             return [
                 {"index": index, "score": scores[index]}
                 | ({"text": body.documents[index]} if body.return_text else {})
-                for index in best[: body.top_n or None]
+                for index in best
             ]
         results = [
             {"index": index, "relevance_score": scores[index]}
             | ({"document": {"text": body.documents[index]}} if body.return_documents else {})
-            for index in best[: body.top_n or None]
+            for index in best
         ]
         usage = dict.fromkeys(["prompt_tokens", "total_tokens"], answer.done.metrics.prompt_tokens)
         return {"id": self.id, "model": self.model, "results": results, "usage": usage}

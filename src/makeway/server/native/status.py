@@ -18,12 +18,13 @@ router = APIRouter()
 
 @router.get("/health")
 async def health(http: Request) -> Response:
-    # Not on the routes' threads, which may all be waiting for a model to load.
-    first, *_ = models = await asyncio.to_thread(list, map(_state, state_of(http).catalog.models))
+    # This avoids the routes' thread pool, whose threads may all be waiting for a model to load.
+    models = await asyncio.to_thread(list, map(_state, state_of(http).catalog.models))
+    first = models[0]
     status = "restarting" if first["state"] == "restarting" else "ok"
     if status != "ok":
         http.scope["error"] = UnavailableError("The first model is restarting.")
-    # A web page may have pointed its own name at this server, to learn what runs here.
+    # A web page may have pointed its host name at this server, to learn what runs here.
     details = (
         {} if http.scope["is_stranger"] else {"version": __version__, **first, "models": models}
     )

@@ -41,7 +41,7 @@ class Examples(BaseModel):
 
 class Rows(BaseModel):
     rows: Items[Annotated[str, Field(max_length=6 * MAX_ROW_CHARACTERS)]]
-    """Each row's cells and images as JSON text, which the limits on a body's lists don't count."""
+    """Each row's cells and images, as JSON text, which the limits on lists don't count."""
 
 
 class Start(BaseModel):
@@ -103,9 +103,14 @@ def results(job_id: str, after: int, http: Request) -> Response:
 
 @router.get("/{job_id}/corrections")
 def corrections(job_id: str, http: Request) -> Response:
+    """Return the job's corrections, and the similar jobs whose corrections it can't inherit."""
     store, job = jobs_of(http), _job(job_id, http)
     by_field = Corrections(store, job).all()
-    listed = [[name, at, *own[at]] for name, own in by_field.items() for at in own]
+    listed = [
+        [name, position, *correction]
+        for name, by_position in by_field.items()
+        for position, correction in by_position.items()
+    ]
     others = filter(job.has_same_prompt_and_file, store.listed())
     unfit = (other for other in others if not job.inherits_corrections_of(other))
     elsewhere = [other.id for other in unfit if Corrections(store, other).own()]
@@ -113,7 +118,11 @@ def corrections(job_id: str, http: Request) -> Response:
 
 
 def _intake(http: Request, model: ModelInfo | None = None) -> Intake:
-    """The jobs of the server's user hold local files, so other holders of the key see none."""
+    """Return the intake for the caller's jobs.
+
+    The jobs of the server's user hold local files. They belong to that user even if the server has
+    a key, so that other holders of the key don't see them.
+    """
     caller = caller_of(http)
     owner = SERVER_USER if caller.is_servers_user else caller.owner
     return Intake(jobs_of(http), "command", owner, model)
@@ -131,7 +140,7 @@ def progress_of(job: Job, http: Request) -> Json:
     about |= {"embedder": job.embedder_name, "findings": job.findings, "stage": None}
     about["lineage"] = job.lineage
     catalog = state_of(http).catalog
-    for served in catalog.models + catalog.retired:
+    for served in catalog.current_and_retired:
         info = served.backend.info
         if info.fingerprint == sampled(job.model) and _may_be_for(job, info):
             runner = served.runner
@@ -144,7 +153,11 @@ def progress_of(job: Job, http: Request) -> Json:
 
 
 def _may_be_for(job: Job, model: ModelInfo) -> bool:
-    """No model's files are read whole for a job that has ended."""
+    """Return whether a model whose sampled fingerprint matches may be the job's model.
+
+    The exact fingerprint needs the model's files to be read whole. So it is compared only for a
+    running job, and only once it is known.
+    """
     if job.status != "in_progress" or job.model == model.fingerprint or not is_known(model):
         return True
     with suppress(ModelError):

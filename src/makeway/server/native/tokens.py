@@ -1,4 +1,4 @@
-"""`/tokenize` and `/detokenize`. They take the field names of vLLM and of llama-server."""
+"""The `/tokenize` and `/detokenize` routes, which accept vLLM's and llama-server's field names."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ router = json_router()
 
 
 class TokenizeBody(Body):
-    """With `messages`, the other fields are those of a chat request."""
+    """A prompt or a chat to tokenize. With `messages`, the fields of a chat request apply too."""
 
     model_config = ConfigDict(extra="allow")
     model_kind = None

@@ -1,4 +1,4 @@
-"""`/api/chat` and `/api/generate`. They stream one JSON object on each line, unless told not to."""
+"""Ollama's `/api/chat` and `/api/generate`. By default, they stream one JSON object per line."""
 
 import asyncio
 from collections import deque
@@ -28,8 +28,12 @@ from makeway.server.ollama.common import OllamaBody, nanoseconds, timestamp
 from makeway.server.openai.chat import ChatBody, scored_tokens
 from makeway.server.openai.foreign_fields import check_foreign_fields
 
-_TRANSLATED = ("num_predict", "repeat_last_n")
-"""Penalties look at the whole text here. Ollama's clients send its default window unasked."""
+_ALLOWED_OPTIONS = ("num_predict", "repeat_last_n")
+"""The options that `check_foreign_fields` must not refuse.
+
+`num_predict` becomes `max_tokens`. `repeat_last_n` is ignored: makeway's penalties look at the
+whole text, but Ollama's clients send Ollama's default window without being asked.
+"""
 
 router = json_router()
 
@@ -45,6 +49,8 @@ class Turn(BaseModel):
 
 
 class Asking(OllamaBody):
+    """The fields that `/api/chat` and `/api/generate` share."""
+
     stream: bool | None = None
     format: Literal["json", ""] | Schema | None = None
     think: bool | ReasoningEffort | None = None
@@ -54,7 +60,7 @@ class Asking(OllamaBody):
     def chat_request(self, messages: list[Json], tools: Any, lane: Lane) -> Request:
         options = self.options or {}
         try:
-            check_foreign_fields({k: v for k, v in options.items() if k not in _TRANSLATED})
+            check_foreign_fields({k: v for k, v in options.items() if k not in _ALLOWED_OPTIONS})
         except ValueError as error:
             raise RequestError(f"options: {error}.", "options") from None
         body = from_ollama(options) | {"messages": messages, "tools": tools}
@@ -104,12 +110,12 @@ class OllamaGenerate(Asking):
 
 
 def _content(text: str | None, images: list[Any] | None) -> str | list[Json]:
-    parts = [{"type": "image_url", "image_url": each} for each in images or ()]
+    parts = [{"type": "image_url", "image_url": image} for image in images or ()]
     return [*parts, {"type": "text", "text": text or ""}] if parts else text or ""
 
 
 def _without_nulls(tool: Json) -> Json:
-    """Its Python client writes every keyword that it knows, whether or not it was given."""
+    """Drop the nulls that Ollama's Python client writes for each schema keyword that is unset."""
 
     def cleaned(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -121,7 +127,11 @@ def _without_nulls(tool: Json) -> Json:
 
 
 def _messages(turns: list[Turn]) -> list[Json]:
-    """Calls need not have ids here. Results then answer them by name, or in their order."""
+    """Translate Ollama's messages into OpenAI's.
+
+    Ollama's tool calls need not have ids. A result without an id is matched to a call by the tool's
+    name, or else to the first call that is unanswered.
+    """
     messages, unanswered = [], deque[Json]()
     for number, turn in enumerate(_with_thoughts_in_place(turns)):
         message: Json = {
@@ -133,17 +143,20 @@ def _messages(turns: list[Turn]) -> list[Json]:
             calls = [call | {"id": call.get("id") or f"call_{number}_{n}"} for n, call in numbered]
             message["tool_calls"], unanswered = calls, deque(calls)
         if message["role"] == "tool":
-            fitting = (c for c in unanswered if _answers(turn, c))
+            fitting = (c for c in unanswered if _is_result_of(turn, c))
             call = next(fitting, unanswered[0] if unanswered else None)
             if call:
                 unanswered.remove(call)
-            message["tool_call_id"] = turn.tool_call_id or (call and call["id"])
+            message["tool_call_id"] = turn.tool_call_id or (call["id"] if call else None)
         messages.append(message | {"reasoning_content": turn.thinking})
     return messages
 
 
 def _with_thoughts_in_place(turns: list[Turn]) -> Iterable[Turn]:
-    """Continue sends a past thought as a message of its own, before the answer that it led to."""
+    """Merge each "thinking" message into the assistant's message that follows it.
+
+    The editor plug-in Continue sends past reasoning as such a separate message.
+    """
     thoughts: list[str] = []
     for turn in turns:
         if turn.role.lower() == "thinking":
@@ -154,7 +167,7 @@ def _with_thoughts_in_place(turns: list[Turn]) -> Iterable[Turn]:
         thoughts = []
 
 
-def _answers(turn: Turn, call: Json) -> bool:
+def _is_result_of(turn: Turn, call: Json) -> bool:
     if turn.tool_call_id:
         return bool(call["id"] == turn.tool_call_id)
     return isinstance(call.get("function"), dict) and call["function"].get("name") == turn.tool_name
@@ -175,14 +188,14 @@ async def generate(body: OllamaGenerate, http: HttpRequest) -> Response:
 
 
 async def _load(body: Asking, http: HttpRequest, empty: Json) -> Response:
-    """A request without a question loads its model, or with no time to live, unloads it."""
+    """Answer a request without a prompt: load its model, or unload it if `keep_alive` is 0."""
 
     def change() -> str:
         catalog = state_of(http).catalog
         served = catalog.named(body.model) or catalog.find(body.model, "chat", strict=True)
-        body.keep(served)
+        body.apply_keep_alive(served)
         if body.keep_alive != 0:
-            served.backend.detokenize([])
+            served.backend.detokenize([])  # This call makes the model load.
         elif served.pooled:
             served.pooled.unload()
         return served.name
@@ -212,7 +225,7 @@ class OllamaReply(Reply):
         elif isinstance(event, Reasoning):
             yield self._part("", event.text)
         elif isinstance(event, Done):
-            if calls := self._calls():  # Its clients take a call only whole.
+            if calls := self._calls():  # Ollama's clients accept a tool call only in one piece.
                 yield self._part("", calls=calls)
             yield self._part("") | self._end()
 

@@ -18,7 +18,7 @@ _PART = r"(\d{1,20}(?:\.\d+)?|\.\d+)(ns|us|µs|ms|s|m|h)"
 
 
 def _seconds(duration: Any) -> Any:
-    """Seconds, or Go's way to write a duration."""
+    """Convert a duration in Go's format, such as "1h30m", to seconds. Pass numbers through."""
     if isinstance(duration, str) and re.fullmatch(rf"[+-]?(?:{_PART})+", duration[:100]):
         total = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_PART, duration[:100]))
         return -total if duration.startswith("-") else total
@@ -32,16 +32,18 @@ class OllamaBody(Body):
     options: dict[str, Any] | None = None
 
     def backend(self, http: HttpRequest) -> Backend:
-        """Ollama's clients take a 404 as their cue to pull, so no other model stands in."""
+        """Find the model strictly, because Ollama's clients take a 404 as their cue to pull it."""
         served = state_of(http).catalog.find(self.model, self.model_kind, strict=True)
-        self.keep(served)
+        self.apply_keep_alive(served)
         return served.backend
 
-    def keep(self, served: Served) -> None:
+    def apply_keep_alive(self, served: Served) -> None:
+        """Set how long the model stays loaded while idle. A negative time means forever."""
         if served.pooled:
             served.pooled.keep_alive(inf if (self.keep_alive or 0) < 0 else self.keep_alive)
 
-    def own_backend(self, http: HttpRequest) -> None:
+    def backend_without_io(self, http: HttpRequest) -> Backend | None:
+        """Return `None`, so that every request goes through `backend` and applies `keep_alive`."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""`/api/embed`, and the older `/api/embeddings`."""
+"""Ollama's `/api/embed`, and its older `/api/embeddings`."""
 
 from typing import Annotated, Any
 
@@ -19,16 +19,18 @@ from makeway.server.openai.embeddings import MAX_TEXTS
 router = json_router()
 
 
-def _as_many(texts: Any) -> Any:
-    return [texts] * bool(texts) if isinstance(texts, str | None) else texts
+def _as_list(texts: Any) -> Any:
+    if isinstance(texts, str | None):
+        return [texts] if texts else []
+    return texts
 
 
 class Embed(OllamaBody):
     model_kind = "embedding"
 
-    input: Annotated[Items[str], BeforeValidator(_as_many)] = Field([], max_length=MAX_TEXTS)
+    input: Annotated[Items[str], BeforeValidator(_as_list)] = Field([], max_length=MAX_TEXTS)
     truncate: bool | None = None
-    """Ollama's clients rely on its being the default."""
+    """Whether to shorten a text that is too long. Ollama's clients rely on this by default."""
     dimensions: int | None = Field(None, ge=1)
 
     @property
@@ -37,7 +39,7 @@ class Embed(OllamaBody):
 
 
 class EmbedOne(Embed):
-    input: Annotated[Items[str], BeforeValidator(_as_many)] = Field(
+    input: Annotated[Items[str], BeforeValidator(_as_list)] = Field(
         [], max_length=1, alias="prompt"
     )
 

@@ -1,4 +1,4 @@
-"""Ollama's routes about models. Those that would download or delete name the command instead."""
+"""Ollama's routes about models. Those that would change the models name a command instead."""
 
 import hashlib
 import json
@@ -19,25 +19,26 @@ from makeway.server.http.state import state_of
 from makeway.server.ollama.common import timestamp
 
 API_VERSION = "0.12.11"
-"""The Ollama whose routes these follow. Clients decide by it what they may send."""
+"""The version of Ollama that these routes follow. Clients decide from it what they may send."""
 _CAPABILITIES = {
     "vision": "vision",
     "completion": "completion",
     "tools": "tools",
     "reasoning": "thinking",
+    "infill": "insert",
+    "embedding": "embedding",
 }
-_CAPABILITIES |= {"infill": "insert", "embedding": "embedding"}
 _COMMANDS = {"delete": "rm MODEL", "push": None}
 _COMMANDS |= dict.fromkeys(["create", "copy", "blobs/{digest}"], "add NAME MODEL")
 _NEVER = 100 * 365 * 24 * 3600
 _FILLS_IN = "{# This model fills in the middle, as a template with .Suffix does in Ollama. #}"
-"""Continue looks for that word in a template. To Jinja, this is a comment."""
+"""The editor plug-in Continue looks for ".Suffix" in a template. To Jinja, this is a comment."""
 
 router = json_router()
 
 
 class Named(BaseModel):
-    """Ollama's own command sends both fields, and leaves one of them empty."""
+    """A model's name. The `ollama` command sends both `model` and `name`, and leaves one empty."""
 
     model: str | None = None
     name: str | None = None
@@ -58,7 +59,7 @@ async def version() -> Json:
 def tags(http: Request) -> Json:
     models = []
     for listed in state_of(http).catalog.listed():
-        with suppress(MakewayError, OSError):  # Its file has just gone.
+        with suppress(MakewayError, OSError):  # The model's file may have just been deleted.
             models.append(_summary(listed))
     return {"models": models}
 
@@ -70,14 +71,14 @@ def ps(http: Request) -> Json:
         status, listed = served.status(), state_of(http).catalog.listing_of(served)
         left = _NEVER if status["unloads_in"] is None else min(_NEVER, status["unloads_in"])
         on_gpu = listed.info.gpu_bytes  # `ollama ps` shows the GPU's share of the size.
-        whole = on_gpu + listed.info.cpu_bytes if on_gpu else status["memory_bytes"]
-        size = {"size": whole, "size_vram": on_gpu}
-        own = {"expires_at": timestamp(time.time() + left), "context_length": status["context"]}
+        total = on_gpu + listed.info.cpu_bytes if on_gpu else status["memory_bytes"]
+        size = {"size": total, "size_vram": on_gpu}
+        loading = {"expires_at": timestamp(time.time() + left), "context_length": status["context"]}
         try:
             summary = _summary(listed)
-        except (MakewayError, OSError):  # Its file has gone, and it is still loaded.
+        except (MakewayError, OSError):  # The model is still loaded, but its file is gone.
             summary = _summary(replace(listed, path=None))
-        models.append(summary | size | own)
+        models.append(summary | size | loading)
     return {"models": models}
 
 
@@ -90,10 +91,11 @@ def show(body: Named, http: Request) -> Json:
     info |= {"general.basename": listed.info.name, f"{family}.context_length": listed.info.ctx}
     if listed.info.dimensions:
         info[f"{family}.embedding_length"] = listed.info.dimensions
+    infill_mark = _FILLS_IN if "infill" in facts["capabilities"] else ""
     return {
         "modelfile": "",
         "parameters": _parameters(listed),
-        "template": _FILLS_IN * ("infill" in facts["capabilities"]) + facts.get("template", ""),
+        "template": infill_mark + facts.get("template", ""),
         "system": listed.defaults.system or "",
         "details": summary["details"],
         "model_info": info,
@@ -128,7 +130,9 @@ def _parameters(listed: Listed) -> str:
 
 def _summary(listed: Listed) -> Json:
     name, facts = listed.info.name, listed.facts()
-    name, family = name if ":" in name else f"{name}:latest", facts.get("architecture", "unknown")
+    if ":" not in name:
+        name += ":latest"
+    family = facts.get("architecture", "unknown")
     count = facts.get("parameters", 0)
     details = {"parent_model": "", "format": "gguf", "family": family, "families": [family]}
     details["parameter_size"] = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M"

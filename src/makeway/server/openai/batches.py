@@ -36,7 +36,7 @@ class NewBatch(BaseModel):
     input_file_id: str = Field(pattern=r"^[\w-]{1,64}$")
     endpoint: str
     completion_window: str = Field("24h", pattern=r"^\w{1,16}$")
-    """Reported back, but never enforced: a slow machine's work is not thrown away."""
+    """The window is reported back but never enforced, so that a slow machine's work is kept."""
     metadata: Metadata | None = Field(None, max_length=16)
     output_expires_after: Expiry | None = None
 

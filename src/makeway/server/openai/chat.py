@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, translated into requests and back. Each of `n` is a request."""
+"""OpenAI's chat completions, translated into one request for each of the `n` choices."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ router = json_router()
 
 
 class ChatOptions(OpenAIBody):
-    """A chat's fields besides its messages and tools. Responses and Messages take them too."""
+    """A chat's fields apart from its messages and tools. Responses and Messages accept them too."""
 
     max_completion_tokens: TokenLimit | None = Field(None, ge=1)
     logprobs: bool | None = None
@@ -45,10 +45,13 @@ class ChatOptions(OpenAIBody):
     enable_thinking: bool | None = Field(
         None, validation_alias=AliasChoices("enable_thinking", "think")
     )
-    """Qwen's and Ollama's switch."""
+    """Whether the model reasons before it answers, under Qwen's name or Ollama's."""
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
-    """vLLM's switches. Without either, a last message of the assistant is continued."""
+    """This field and `continue_final_message` are vLLM's.
+
+    If neither is given, a last message from the assistant is continued.
+    """
 
     def chat_request(self, messages: list[Message], tools: Tools | None, lane: Lane) -> Request:
         if self.top_logprobs and not self.logprobs:
@@ -57,31 +60,35 @@ class ChatOptions(OpenAIBody):
         variables = dict.fromkeys(switches, self.enable_thinking) | (
             self.chat_template_kwargs or {}
         )
-        insists = self.continue_final_message or self.add_generation_prompt is False
-        afresh = self.continue_final_message is False or self.add_generation_prompt
+        must_continue = self.continue_final_message or self.add_generation_prompt is False
+        must_start_anew = self.continue_final_message is False or self.add_generation_prompt
         chat = Conversation(messages, variables, tools, self.reasoning_effort)
         continues = chat.continues(constrained=bool(self.wanted_form()))
-        if insists and (afresh or not continues):
+        if must_continue and (must_start_anew or not continues):
             name = (
                 "continue_final_message" if self.continue_final_message else "add_generation_prompt"
             )
             raise RequestError(f"{name}: {NOT_CONTINUED}", name)
-        if afresh and continues and (messages[-1].content or messages[-1].reasoning_content):
-            # To continue an empty message is to begin a new turn.
+        if (
+            must_start_anew
+            and continues
+            and (messages[-1].content or messages[-1].reasoning_content)
+        ):
+            # Continuing an empty message begins a new turn.
             chat = replace(chat, messages=[*messages, Message(role="assistant")])
         return Request(
             chat,
             self.sampling(self.max_completion_tokens or self.max_tokens),
             lane,
-            logprobs=self.top_logprobs or 0 if self.logprobs else None,
+            logprobs=(self.top_logprobs or 0) if self.logprobs else None,
             constraint=self.wanted_form(),
         )
 
-    def overridden(self, **own: Any) -> Self:
-        """With the values of another protocol's own fields, where the caller gave those."""
+    def overridden(self, **values: Any) -> Self:
+        """Return a copy with the values of another API's fields, leaving out any `None`."""
         if (self.n or 1) > 1:
             raise RequestError("n is not supported: this route gives one answer.", "n")
-        return self.model_copy(update={k: v for k, v in own.items() if v is not None})
+        return self.model_copy(update={k: v for k, v in values.items() if v is not None})
 
 
 class ChatBody(ChatOptions):
@@ -149,7 +156,8 @@ class ChatReply(OpenAIReply):
         return self.envelope(choices)
 
     def chunks(self, index: int, event: Event) -> Iterable[Json]:
-        if index not in self._opened:  # Clients join repeated strings, so the role goes once.
+        # Clients join the strings of all chunks, so the role is sent only once.
+        if index not in self._opened:
             self._opened.add(index)
             yield self._delta(index, {"role": "assistant", "content": ""})
         if isinstance(event, Done):
@@ -188,7 +196,10 @@ def _logprobs(logprobs: Sequence[Logprob]) -> Json:
 
 
 def scored_tokens(logprobs: Sequence[Logprob]) -> Iterable[Json]:
-    """Made as they are written, since all at once would fill the memory."""
+    """Yield log probabilities in OpenAI's shape.
+
+    The entries are made as they are written, since all of them at once would fill the memory.
+    """
     return (_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in logprobs)
 
 

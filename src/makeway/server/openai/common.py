@@ -1,7 +1,4 @@
-"""The fields and the reply's envelope that OpenAI's chat and completion routes share.
-
-A field that is known to change the answer is obeyed or refused, and never ignored.
-"""
+"""The request fields and the reply's envelope that OpenAI's chat and completion routes share."""
 
 import time
 from collections.abc import Iterable
@@ -34,20 +31,21 @@ class NamedSchema(BaseModel):
     description: str | None = None
     definition: Schema | None = Field(None, alias="schema")
 
-    def own_schema(self) -> Schema | None:
-        """People also write the schema's keywords beside its name, without the `schema` key."""
+    def given_schema(self) -> Schema | None:
+        """Return `schema`, or else the extra fields, since people also put the keywords there."""
         return (self.model_extra or None) if self.definition is None else self.definition
 
 
 class ResponseFormat(NamedSchema):
-    """llama.cpp's clients put the schema here, and OpenAI's put it in `json_schema`."""
+    """The answer's format. The schema may be in `json_schema` (OpenAI) or `schema` (llama.cpp)."""
 
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
     def wanted_schema(self) -> Schema | None:
         places = [place for place in (self.json_schema, self) if place]
-        schema = next((own for place in places if (own := place.own_schema()) is not None), None)
+        schemas = (place.given_schema() for place in places)
+        schema = next((given for given in schemas if given is not None), None)
         if self.type == "text":
             if schema:
                 message = "response_format has a schema, so its type should be json_schema."
@@ -71,7 +69,7 @@ class OpenAIBody(Body, Sampling, ConstraintFields):
     repeat_penalty: float | None = Field(None, ge=0.01, le=100)
     """llama.cpp's and Ollama's name for `repetition_penalty`."""
     n_predict: TokenLimit | None = Field(None, ge=1)
-    """llama.cpp's name for `max_tokens`, which wins as it does there."""
+    """llama.cpp's name for `max_tokens`. As in llama.cpp, this field wins if both are given."""
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -94,7 +92,7 @@ class OpenAIBody(Body, Sampling, ConstraintFields):
 
 
 def choices_of(request: Request, count: int) -> list[Request]:
-    """A choice is a request of its own. The prefix cache computes their prompt once."""
+    """Return a request for each of `count` choices. The prefix cache computes their prompt once."""
     return [
         replace(request, id=f"{request.id}-{index}", sampling=request.sampling.for_choice(index))
         for index in range(count)
@@ -130,11 +128,12 @@ class OpenAIReply(Reply):
     def _totals(self) -> Json:
         metrics = [answer.done.metrics for answer in self.answers]
         prompts = [
-            metrics[at:][: self._per_prompt] for at in range(0, len(metrics), self._per_prompt)
+            metrics[start:][: self._per_prompt]
+            for start in range(0, len(metrics), self._per_prompt)
         ]
         prompt_tokens = sum(choices[0].prompt_tokens for choices in prompts)
-        cached_tokens = sum(min(each.cached_tokens for each in choices) for choices in prompts)
-        completion_tokens = sum(each.tokens for each in metrics)
+        cached_tokens = sum(min(choice.cached_tokens for choice in choices) for choices in prompts)
+        completion_tokens = sum(choice.tokens for choice in metrics)
         usage = {
             "prompt_tokens": prompt_tokens,
             "completion_tokens": completion_tokens,

@@ -35,7 +35,7 @@ class CompletionBody(OpenAIBody):
 
     @field_validator("prompt", mode="before")
     @classmethod
-    def _as_many(cls, prompt: Any) -> Any:
+    def _as_list(cls, prompt: Any) -> Any:
         is_ids = isinstance(prompt, list) and prompt and isinstance(prompt[0], int)
         return [prompt] if isinstance(prompt, str) or is_ids else prompt
 
@@ -48,10 +48,12 @@ class CompletionBody(OpenAIBody):
 
     @property
     def kept(self) -> int:
+        """The number of answers that are returned for each prompt."""
         return self.n or 1
 
     @property
     def tried(self) -> int:
+        """The number of answers that are generated for each prompt."""
         return max(self.best_of or 0, self.kept)
 
 
@@ -67,7 +69,7 @@ def completion_reply(model: ModelInfo, body: CompletionBody, lane: Lane) -> Repl
     if len(body.prompt) * body.tried > MAX_ANSWERS:
         raise RequestError(f"One request may ask for at most {MAX_ANSWERS} answers.", "prompt")
     sampling, form = body.sampling(body.max_tokens), body.wanted_form()
-    logprobs = body.logprobs or 0 if ranked else body.logprobs
+    logprobs = (body.logprobs or 0) if ranked else body.logprobs
     requests = [
         choice
         for prompt in body.prompts()
@@ -111,25 +113,27 @@ class CompletionReply(OpenAIReply):
             "index": index,
             "text": text.text,
             "logprobs": self._logprobs(index, text.logprobs) if wanted else None,
-            "finish_reason": done and done.finish_reason,
-            "stop_reason": done and done.stop_reason,
+            "finish_reason": done.finish_reason if done else None,
+            "stop_reason": done.stop_reason if done else None,
         }
 
     def _logprobs(self, index: int, logprobs: Sequence[Logprob]) -> Json:
         offsets = []
-        for each in logprobs:
+        for entry in logprobs:
             offsets.append(self._offsets[index])
-            self._offsets[index] += sum(byte & 0xC0 != 0x80 for byte in each.utf8)  # Characters.
+            # Offsets count characters, so UTF-8's continuation bytes are left out.
+            self._offsets[index] += sum(byte & 0xC0 != 0x80 for byte in entry.utf8)
         return {
-            "tokens": [each.token for each in logprobs],
-            "token_logprobs": [each.logprob for each in logprobs],
+            "tokens": [entry.token for entry in logprobs],
+            "token_logprobs": [entry.logprob for entry in logprobs],
             "top_logprobs": (
-                None if each.logprob is None else {t.token: t.logprob for t in (*each.top, each)}
-                for each in logprobs
+                None if entry.logprob is None else {t.token: t.logprob for t in (*entry.top, entry)}
+                for entry in logprobs
             ),
             "text_offset": offsets,
         }
 
     def _surprise(self, answer: Answer) -> float:
-        own = answer.logprobs[answer.done.metrics.prompt_tokens if self._body.echo else 0 :]
-        return -fmean([each.logprob or 0.0 for each in own] or [float("-inf")])
+        """Return the negative mean log probability of the generated tokens, for `best_of`."""
+        generated = answer.logprobs[answer.done.metrics.prompt_tokens if self._body.echo else 0 :]
+        return -fmean([entry.logprob or 0.0 for entry in generated] or [float("-inf")])

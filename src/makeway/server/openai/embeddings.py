@@ -64,10 +64,11 @@ class EmbeddingReply(VectorsReply):
         return {"data": list(self._items()), **self._rest()}
 
     def encoded(self) -> Iterator[bytes]:
-        """Pydantic writes numbers several times faster than the standard library."""
+        """Encode the vectors with pydantic, which writes numbers several times faster."""
         yield to_json(self._rest()).removesuffix("}").encode() + b',"data":['
         for index, item in enumerate(self._items()):
-            yield b"," * bool(index) + pydantic_core.to_json(item)
+            comma = b"," if index else b""
+            yield comma + pydantic_core.to_json(item)
         yield b"]}"
 
     def _items(self) -> Iterator[Json]:

@@ -52,7 +52,7 @@ def retrieve(file_id: str, http: Request) -> Json:
 @router.get("/files/{file_id}/content")
 def content(file_id: str, http: Request) -> FileResponse:
     file = find_file(file_id, http)
-    # As a download, so that a browser never runs an uploaded page.
+    # The file is sent as a download, so that a browser never runs an uploaded page.
     return FileResponse(
         files_of(http).path(file), media_type="application/octet-stream", filename=file["filename"]
     )

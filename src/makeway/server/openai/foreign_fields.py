@@ -1,6 +1,7 @@
-"""The fields of other servers and other routes that would change an answer.
+"""Refuse the fields of other servers and other routes that would change an answer.
 
-A route that doesn't obey one refuses it by name, unless its value makes no difference.
+If a route doesn't implement such a field, the request is refused with the field's name, unless the
+field has a value that makes no difference.
 """
 
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ _OFF_WHEN_EMPTY = (
     *("format", "schema", "json_schema", "response_schema", "structured_outputs", "guided_json"),
     *("guided_regex", "guided_choice", "guided_grammar", "grammar_string", "ebnf", "text"),
     *("output_format", "output_config", "grammar_lazy"),
-    # Its end.
+    # Where the answer ends.
     *("min_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens", "num_predict"),
     *("stop_token_ids", "stop_sequences", "include_stop_str_in_output", "n_indent"),
     # Sampling.

@@ -78,7 +78,7 @@ class Format(NamedSchema):
     def _has_schema(self) -> Self:
         if (
             self.type == "json_schema"
-            and not unwrapped(self.own_schema() or {})
+            and not unwrapped(self.given_schema() or {})
             and self.definition is None
         ):
             raise ValueError("A json_schema format needs its schema, beside its type")
@@ -123,7 +123,10 @@ class ResponseBody(ChatOptions):
         )
 
     def functions(self, items: list[Json]) -> list[FunctionTool]:
-        """An agent may add tools among the items, and a later one replaces one of its name."""
+        """Return the request's tools, with those that `additional_tools` items add.
+
+        A later tool replaces an earlier tool of the same name.
+        """
         added = (item for item in items if item.get("type") == "additional_tools")
         later = {tool.name: tool for item in added for tool in validated(_AddedTools, item).tools}
         functions = [
@@ -138,8 +141,8 @@ class ResponseBody(ChatOptions):
         form = self.text.format if self.text else None
         options = self.overridden(
             max_completion_tokens=self.max_output_tokens,
-            response_format=form and ResponseFormat(type=form.type, json_schema=form),
-            reasoning_effort=self.reasoning and self.reasoning.effort,
+            response_format=ResponseFormat(type=form.type, json_schema=form) if form else None,
+            reasoning_effort=self.reasoning.effort if self.reasoning else None,
             logprobs="message.output_text.logprobs" in (self.include or ())
             or bool(self.top_logprobs),
         )
@@ -166,7 +169,7 @@ class ResponseBody(ChatOptions):
 
 
 def _flattened(tool: Any) -> list[Any]:
-    """To the model, a function in a namespace is `namespace.name`."""
+    """Return a namespace's functions, named `namespace.name`, or else just the given tool."""
     match tool:
         case {"type": "namespace", "name": str(space), "tools": list(inner)}:
             functions = (each for each in inner if isinstance(each, dict))
@@ -175,7 +178,7 @@ def _flattened(tool: Any) -> list[Any]:
 
 
 def _as_function(tool: Any) -> Any:
-    """Models know only functions, so a free-form tool is one with a single text to give."""
+    """Turn a free-form tool into a function of one text, since models know only functions."""
     if not (isinstance(tool, dict) and tool.get("type") == "custom"):
         return tool
     about = {"type": "string", "description": "The tool's whole input, as plain text."}
@@ -192,32 +195,32 @@ def _as_function(tool: Any) -> Any:
     return tool | {"type": "function", "parameters": parameters, "custom": tool}
 
 
-def _add_item(chat: Transcript, item: Json, at: str) -> None:
+def _add_item(chat: Transcript, item: Json, param: str) -> None:
     def field(name: str) -> str:
-        return string(item.get(name), f"{at}.{name}")
+        return string(item.get(name), f"{param}.{name}")
 
     match item.get("type") or ("message" if "role" in item else "item_reference"):
         case "message":
             if field("role") not in _ROLES:
-                raise RequestError(f"{at}.role: It should be {' or '.join(_ROLES)}.", f"{at}.role")
-            chat.show(field("role"), parts_of(item.get("content"), f"{at}.content"))
+                raise RequestError(
+                    f"{param}.role: It should be {' or '.join(_ROLES)}.", f"{param}.role"
+                )
+            chat.show(field("role"), parts_of(item.get("content"), f"{param}.content"))
         case "function_call" | "custom_tool_call" as kind:
-            call_id, space = (
-                field("call_id"),
-                f"{field('namespace')}." if item.get("namespace") else "",
-            )
+            call_id = field("call_id")
+            space = f"{field('namespace')}." if item.get("namespace") else ""
             arguments = field("arguments") if kind == "function_call" else {"input": field("input")}
             chat.call(call_id, space + field("name"), arguments)
         case "function_call_output" | "custom_tool_call_output":
-            chat.result(field("call_id"), result_parts(item.get("output"), f"{at}.output"))
+            chat.result(field("call_id"), result_parts(item.get("output"), f"{param}.output"))
         case "additional_tools":
             pass
         case "reasoning":
-            chat.think(text_of(item.get("content") or "", f"{at}.content"))
+            chat.think(text_of(item.get("content") or "", f"{param}.content"))
         case "item_reference":
-            raise RequestError(f"{at}: An item can't be given by its id: {_SEND_ALL}", at)
+            raise RequestError(f"{param}: An item can't be given by its id: {_SEND_ALL}", param)
         case other:
-            raise unsupported(other, at)
+            raise unsupported(other, param)
 
 
 @router.post("/responses")
@@ -233,12 +236,13 @@ def response_reply(
     history: History | None = None,
     owner: str = "",
 ) -> Reply:
-    """A job's row has no `history`."""
+    """Translate a Responses request. A line of a batch file has no `history` to read or add to."""
     previous = body.previous_response_id
     earlier = (history or History()).get(owner, previous) if previous else []
-    functions = body.functions(items := earlier + body.items)
+    items = earlier + body.items
+    functions = body.functions(items)
     request, choice = body.request(earlier, functions, lane), body.tool_choice or "auto"
-    form = (body.text and body.text.format) or Format()
+    form = body.text.format if body.text and body.text.format else Format()
     settings = {
         "instructions": body.instructions,
         "max_output_tokens": body.max_output_tokens,

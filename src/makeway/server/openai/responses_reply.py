@@ -36,7 +36,10 @@ class ResponseReply(BlockReply):
         *,
         stream: bool | None,
     ) -> None:
-        """`settings` are those of the request, which a response repeats."""
+        """`settings` are the request's fields that a response repeats.
+
+        `keep` stores the response's items under its id, for `previous_response_id`.
+        """
         super().__init__(model, request, stream=stream)
         self._settings, self._kinds, self._keep = settings, kinds, keep
         self._created = int(time.time())
@@ -68,27 +71,34 @@ class ResponseReply(BlockReply):
             yield self._event(name, response=self._response("in_progress"))
 
     def keep_alive(self) -> str:
-        """Agents count only events as signs of life. Clients accept this one before any output."""
+        """Return an event while there is no output yet, and a comment after that.
+
+        Coding agents count only events as signs of life. Clients accept `response.in_progress`
+        before any output.
+        """
         if self._blocks:
             return super().keep_alive()
         return self.frame(self._event("in_progress", response=self._response("in_progress")))
 
     def opened(self, block: Block) -> Iterable[Json]:
         item = self._item(block) | {"status": "in_progress"}
-        parts, item = item.get("content", []), item | {"content": []} if "content" in item else item
+        parts = item.get("content", [])
+        if "content" in item:
+            item = item | {"content": []}
         yield self._event("output_item.added", output_index=block.index, item=item)
         for part in parts:
             yield self._event("content_part.added", **self._place(block), part=part)
 
     def grew(self, block: Block, piece: Text) -> Iterable[Json]:
-        if self._is_custom(block):  # Its text is known only once the arguments are whole.
+        # A custom tool's input is known only once the arguments are whole.
+        if self._is_custom(block):
             return
         scores = {"logprobs": scored_tokens(piece.logprobs)} if block.kind == "text" else {}
         name = f"{_STREAMS[block.kind]}.delta"
         yield self._event(name, **self._place(block), delta=piece.text, **scores)
 
     def closed(self, block: Block) -> Iterable[Json]:
-        # Each event needs an item of its own, since log probabilities can be read only once.
+        # Each event gets a new item, since an item's log probabilities are a generator.
         item, place = self._item(block), self._place(block)
         (whole,) = item.get("content", [item])
         fields = {k: whole[k] for k in ("text", "logprobs", "name", "arguments") if k in whole}
@@ -142,7 +152,7 @@ class ResponseReply(BlockReply):
         if not self._is_custom(block):
             return call | {"arguments": block.text}
         call |= {"type": "custom_tool_call", "input": ""}
-        with suppress(ModelError):  # It has only begun, or was cut off.
+        with suppress(ModelError):  # The call has only just begun, or was cut off.
             call["input"] = parse_answer(block.text)["input"]
         return call
 

@@ -18,7 +18,10 @@ log = logging.getLogger("makeway.server")
 
 
 def without_hosted(tools: Any) -> Any:
-    """Agents offer a provider's own tools, such as web search, beside their functions."""
+    """Drop the tools that a provider would run itself, such as web search.
+
+    Coding agents offer these beside their functions. Any other unknown type of tool is refused.
+    """
     if not isinstance(tools, list):
         return tools
 

@@ -23,10 +23,10 @@ _TEXT_KEYS["refusal"] = "refusal"
 
 
 def parts_of(content: Any, param: str) -> Parts:
-    """A string, or a list of texts and images."""
+    """Return the texts and images of a message's content, which is a string or a list of parts."""
     if not isinstance(content, list):
         return [string(content, param)]
-    return joined((_part(each, param) for each in content), "\n")
+    return joined((_part(part, param) for part in content), "\n")
 
 
 def _part(part: Any, param: str) -> str | Image:
@@ -66,10 +66,13 @@ def text_of(content: Any, param: str) -> str:
 
 
 def result_parts(content: Any, param: str) -> Parts:
-    """A tool's result is not the user's to mend, so what can't be read becomes a note."""
+    """Return the texts and images of a tool's result.
+
+    The user can't change what a tool returns, so an unreadable part becomes a note, not an error.
+    """
     if not isinstance(content, list):
         return [string(content, param)]
-    return joined((_readable(each, param) for each in content), "\n")
+    return joined((_readable(part, param) for part in content), "\n")
 
 
 def _readable(part: Any, param: str) -> str | Image:
@@ -101,17 +104,24 @@ def unsupported(kind: object, param: str) -> RequestError:
 
 
 class Transcript:
-    """Templates want one opening system message, and one message for a turn of the assistant."""
+    """A builder of the messages that chat templates expect.
+
+    Templates want one opening system message, and one message for each turn of the assistant. So
+    consecutive items of those roles are merged.
+    """
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._texts: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
-        """By message and field. They are joined once, since an answer may have thousands."""
+        """The texts by message index and field.
+
+        They are joined only in `finish`, since an answer may have thousands.
+        """
 
     def say(self, role: str, text: str) -> None:
         instructs = role in ("system", "developer")
         if role == "assistant":
-            self._turn()
+            self._assistant_turn()
         elif instructs and not text:
             return
         elif not (instructs and len(self._messages) == 1 and self._messages[0].role == "system"):
@@ -119,6 +129,7 @@ class Transcript:
         self._texts[len(self._messages) - 1, "content"].append(text)
 
     def show(self, role: str, parts: Parts) -> None:
+        """Add a message that may have images."""
         if all(isinstance(part, str) for part in parts):
             self.say(role, "".join(map(str, parts)))
         else:
@@ -126,12 +137,12 @@ class Transcript:
 
     def think(self, text: str) -> None:
         if text:
-            self._turn()
+            self._assistant_turn()
             self._texts[len(self._messages) - 1, "reasoning_content"].append(text)
 
     def call(self, call_id: str, name: str, arguments: Any) -> None:
         function = validated(CalledFunction, {"name": name, "arguments": arguments})
-        turn = self._turn()
+        turn = self._assistant_turn()
         turn.tool_calls = turn.tool_calls or []
         turn.tool_calls.append(PastCall(id=call_id, function=function))
 
@@ -146,7 +157,8 @@ class Transcript:
             setattr(self._messages[index], field, "\n\n".join(filter(None, texts)))
         return self._messages
 
-    def _turn(self) -> Message:
+    def _assistant_turn(self) -> Message:
+        """Return the assistant's last message, and begin one if another role spoke last."""
         if not self._messages or self._messages[-1].role != "assistant":
             self._messages.append(Message(role="assistant"))
         return self._messages[-1]
