@@ -38,16 +38,16 @@ def _parsed(body: Markdown) -> Response:
 def models(http: Request) -> Json:
     catalog = state_of(http).catalog
     loaded = [catalog.listing_of(model) for model in catalog.loaded()]
-    names, files = {each.info.name for each in loaded}, {each.path for each in loaded}
+    names, files = {listed.info.name for listed in loaded}, {listed.path for listed in loaded}
     return {
         "models": [
             {
-                "name": each.info.name,
-                "context": each.info.ctx,
-                "sees": bool(each.info.projector),
-                "loaded": each.info.name in names if each.is_own else each.path in files,
+                "name": listed.info.name,
+                "context": listed.info.ctx,
+                "sees": bool(listed.info.projector),
+                "loaded": listed.info.name in names if listed.is_own else listed.path in files,
             }
-            for each in catalog.listed()
-            if each.info.kind == "chat"
+            for listed in catalog.listed()
+            if listed.info.kind == "chat"
         ]
     }

@@ -1,6 +1,6 @@
 """Count a job's labels as they arrive, for the page's charts.
 
-Each call reads only the answers that are new, and only so many, so a large job costs no more.
+Each call reads only a bounded number of new answers, so a call costs no more for a large job.
 """
 
 import threading
@@ -29,7 +29,10 @@ class _Count:
 
 @lru_cache(64)
 def _count(store: Path, job: str, run: int, truths: tuple[tuple[str, str], ...]) -> _Count:
-    """Each run begins again, because resuming deletes the rows that failed."""
+    """Return the running count for these arguments, which only serve as the cache key.
+
+    Each run of a job is counted anew, because resuming deletes the rows that failed.
+    """
     return _Count()
 
 
@@ -42,14 +45,12 @@ def checks_of(store: JobStore, job: Job, truths: dict[str, str]) -> Json:
             task.examples = store.examples(job)
             checker = count.checker = Checker(task, truths)
         arrivals, count.mark = Answers(store, job).arrivals(count.mark)
-        is_extracted = job.options.kind == "extract"
-        for _ in checker.counted(
-            table_task_of(job).finished(arrivals) if is_extracted else arrivals
-        ):
+        rows = table_task_of(job).finished(arrivals) if job.options.kind == "extract" else arrivals
+        for _ in checker.counted(rows):  # The checker counts each row as it passes through.
             pass
         report = checker.report()
-        for name, each in report.fields.items():
-            if len(each.unknown or ()) > _MOST_STRAYS:
+        for name, field_report in report.fields.items():
+            if len(field_report.unknown or ()) > _MOST_STRAYS:
                 count.checker = count.mark = None
                 raise RequestError(
                     f"{truths[name]!r} has over {_MOST_STRAYS} values that are none of the labels, "

@@ -1,4 +1,4 @@
-"""What a job's card shows besides its progress: its settings, first answers and failures."""
+"""Gather what a job's card shows besides its progress: settings, first answers and failures."""
 
 import json
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _FIRST_ROWS = 3
 _MORE_TOKENS = 4
 _LONG_BESIDE_THE_LONGEST = 0.1
 _ROWS_THAT_SETTLE_DATES = 200
-"""The first rows' dates are read in the order that so many rows show."""
+"""The number of rows that decide whether the first rows' dates have the day or the month first."""
 
 
 def details_of(store: JobStore, job: Job) -> Json:
@@ -39,7 +39,9 @@ def details_of(store: JobStore, job: Job) -> Json:
             "settings": [each for each in [*settings, ("Route", job.options.endpoint)] if each[1]]
         }
     task, answers = table_task_of(job), Answers(store, job)
-    failures, used, positions = answers.failures(), task.used_columns, job.notes.get("sample")
+    failures = answers.failures()
+    used = task.used_columns
+    positions = job.notes.get("sample")
     first = list(islice(answers, MOST_TRIED if job.origin == "trial" else _FIRST_ROWS))
     first_failed = min((position for _, position in failures.values()), default=None)
     if first_failed is not None and all(position != first_failed for position, *_ in first):
@@ -48,12 +50,12 @@ def details_of(store: JobStore, job: Job) -> Json:
     rows = [
         {
             "number": (positions[position] if positions else position) + 1,
-            "cells": shown([*(cells[at] for at in used), *task.added_cells(result)]),
+            "cells": shown([*(cells[index] for index in used), *task.added_cells(result)]),
             "error": result.get("error"),
         }
         for position, cells, result in islice(task.finished([*first, *later]), len(first))
     ]
-    inputs = [job.layout.columns[at] for at in used]
+    inputs = [job.layout.columns[index] for index in used]
     return {
         "settings": [(name, text) for name, text in [*settings, *_settings(job, task)] if text],
         "form": form_of(job),
@@ -71,15 +73,20 @@ def _causes(
     answers: Answers,
     failures: dict[str | None, tuple[int, int]],
 ) -> Json:
-    """Count the failures that the page can mend, and say with which column or limit."""
+    """Count the failures by cause, and suggest a column to shorten and a higher token limit."""
     too_long, position = failures.get(ContextLengthError.code, (0, 0))
     cut_off, _ = failures.get(MAX_TOKENS_REACHED, (0, 0))
     other = sum(count for count, _ in failures.values()) - too_long - cut_off
     causes: Json = {"too_long": too_long, "cut_off": cut_off, "other": other}
     if not isinstance(options := task.options, BatchOptions):
         return causes
-    cells, shortened = answers.at(position)[1] if too_long else [], shortened_columns(job)
-    lengths = {job.layout.columns[at]: len(as_text(cells[at])) for at in task.used_columns if cells}
+    cells = answers.at(position)[1] if too_long else []
+    shortened = shortened_columns(job)
+    lengths = {
+        job.layout.columns[index]: len(as_text(cells[index]))
+        for index in task.used_columns
+        if cells
+    }
     least = _LONG_BESIDE_THE_LONGEST * max(lengths.values(), default=0)
     untried = [name for name in lengths if name not in shortened and lengths[name] >= least]
     return causes | {
@@ -120,7 +127,7 @@ def _in_words(name: str, value: Any) -> str:
 
 
 def _field_in_words(schema: Json) -> str:
-    """A schema that says more than the form's fields can is shown whole."""
+    """Describe a field's schema in words, or as JSON if it says more than the form can."""
     if not schema or schema.keys() - {"type", "enum", "description", "title"}:
         return json.dumps(schema, ensure_ascii=False)
     kind = ", ".join(map(as_text, schema.get("enum", ()))) or as_text(schema.get("type"))

@@ -25,7 +25,7 @@ class WantedField(BaseModel):
     meanings: Annotated[dict[str, str], Field(fail_fast=True)] = {}
     description: str = ""
     truth: str | None = None
-    """The column with its true labels."""
+    """The column that holds the field's true labels."""
 
     def described_choices(self) -> dict[str, str]:
         choices = dict.fromkeys(filter(None, map(str.strip, self.choices)))
@@ -38,7 +38,7 @@ class WantedField(BaseModel):
     def value_schema(self, *, may_be_null: bool = False) -> Json:
         if self.kind == "choice":
             choices = self.described_choices()
-            schema: Json = {"enum": [*choices, *[None] * may_be_null]}
+            schema: Json = {"enum": [*choices, None] if may_be_null else [*choices]}
             about = "; ".join(f"{choice}: {text}" for choice, text in choices.items() if text)
         else:
             schema, about = _SCHEMAS.get(self.kind, {"type": self.kind}), self.description.strip()
@@ -48,9 +48,10 @@ class WantedField(BaseModel):
 
 
 def options_of(fields: list[WantedField], *, are_extracted: bool = False) -> Json:
-    """A lone choice becomes `choices`, whose wording is better than a schema's.
+    """Return the job options that ask for these fields.
 
-    A text need not state an extracted field, so such a field may be null.
+    A lone choice becomes `choices`, which gives the model a better prompt than a schema does. An
+    extracted field may be null, since a text need not state its value.
     """
     properties: Json = {}
     for number, field in enumerate(fields, 1):
@@ -69,24 +70,20 @@ def options_of(fields: list[WantedField], *, are_extracted: bool = False) -> Jso
 
 
 def fields_of(options: BatchOptions, truths: dict[str, str]) -> list[Json]:
-    """Return the fields that stand for a job's choices or schema, unless they would lose a part."""
+    """Return the form's fields for a job's choices or schema, or none if they would lose a part."""
     schema, properties = options.schema or {}, (options.schema or {}).get("properties", {})
     fields = [_field(name, each) for name, each in properties.items()]
     if options.choices:
         fields = [WantedField(name=options.column or "output", kind="choice")]
         fields[0].choices, fields[0].meanings = list(options.choices), options.choices
     choices = [field.choices for field in fields if field.kind == "choice"]
-    names = [plain_name(field.name) for field in fields if field.name == field.name.strip() != ""]
+    names = [plain_name(field.name) for field in fields if _is_trimmed(field.name)]
     can_be_typed = len(set(names)) == len(fields) <= MOST_FIELDS and all(
-        1 < len(own) <= MOST_LABELS and all("," not in c and c == c.strip() for c in own)
-        for own in choices
+        1 < len(labels) <= MOST_LABELS and all("," not in c and c == c.strip() for c in labels)
+        for labels in choices
     )
-    if not can_be_typed or schema.keys() - {
-        "type",
-        "properties",
-        "required",
-        "additionalProperties",
-    }:
+    other_keywords = schema.keys() - {"type", "properties", "required", "additionalProperties"}
+    if not can_be_typed or other_keywords:
         return []
     if not options.choices and (
         [field.kind for field in fields] == ["choice"]  # The form would make `choices` of it.
@@ -96,6 +93,10 @@ def fields_of(options: BatchOptions, truths: dict[str, str]) -> list[Json]:
     ):
         return []
     return [field.model_dump() | {"truth": truths.get(field.name)} for field in fields]
+
+
+def _is_trimmed(name: str) -> bool:
+    return name != "" and name == name.strip()
 
 
 def _field(name: str, schema: object) -> WantedField:
@@ -115,7 +116,7 @@ def _field(name: str, schema: object) -> WantedField:
 
 
 def _untyped(schema: object) -> object:
-    """Beside an enum, a type adds nothing."""
+    """Drop the type from a schema with an enum, where it adds nothing."""
     if isinstance(schema, dict) and "enum" in schema:
         return {key: value for key, value in schema.items() if key != "type"}
     return schema

@@ -1,7 +1,7 @@
-"""Turn what the page's form says into a job's options, and fill the form from any stored job.
+"""Turn the values of the page's form into a job's options, and fill the form from a stored job.
 
-The form shows a schema or choices as a list of fields, and examples as cells. An option that has no
-control in the form is carried along as it is.
+The form shows a schema or choices as a list of fields, and examples as cells. An earlier job's
+option that has no control in the form is "carried": the new job gets it unchanged.
 """
 
 from dataclasses import asdict, replace
@@ -29,7 +29,10 @@ _CONTROLS = {
     "extract": ("column", "locale", "confidence"),
 }
 _NOT_CARRIED = ("kind", "limit", "sample", "fresh")
-"""A new job has the rows that the earlier job chose, and reuses what answers it can."""
+"""A new job takes the rows that the earlier job chose, and reuses what answers it can.
+
+So the options that choose rows or forbid reuse are not carried.
+"""
 
 
 class FormExample(BaseModel):
@@ -40,7 +43,7 @@ class FormExample(BaseModel):
 
 
 class Form(Source):
-    """Its further fields are those of the task's options. With a `sample`, the job is a trial."""
+    """The values of the form. Extra fields are the task's options. A `sample` makes a trial."""
 
     task: Literal["batch", "extract"] = "batch"
     fields: Items[WantedField] = Field([], max_length=MOST_FIELDS)
@@ -52,17 +55,21 @@ class Form(Source):
     sample: int | None = Field(None, le=MOST_TRIED)
 
     def options(self, *, scores_labels: bool) -> ChatOptions:
-        """The form asks for confidence and votes wherever they are possible."""
-        own = options_of(self.fields, are_extracted=self.task == "extract")
-        if both := sorted(own.keys() & self.carried.keys()):
+        """Return the job's options. Confidence and votes are dropped if labels can't be scored."""
+        of_fields = options_of(self.fields, are_extracted=self.task == "extract")
+        if both := sorted(of_fields.keys() & self.carried.keys()):
             raise RequestError(f"Remove the fields, or the earlier job's {both[0]}.")
-        values = self.carried | self.job_options | own | {"sample": self.sample, "examples": None}
+        values = (
+            self.carried | self.job_options | of_fields | {"sample": self.sample, "examples": None}
+        )
         if self.task == "extract":
             if "schema" not in values:
                 raise RequestError("Add a field for each value that you want from the text.")
-            check_form(extracting := validated(ExtractOptions, values))
+            extracting = validated(ExtractOptions, values)
+            check_form(extracting)
             return extracting
-        check_form(options := validated(BatchOptions, values | {"prompt": self.prompt}))
+        options = validated(BatchOptions, values | {"prompt": self.prompt})
+        check_form(options)
         if scores_labels and AnswerForm(options).labels:
             return options
         return replace(options, confidence=False, votes=1)
@@ -75,13 +82,16 @@ class Form(Source):
 
 
 class ThemesForm(Source):
-    """Its further fields are those of `ThemesOptions`."""
+    """A request to find themes. Extra fields are those of `ThemesOptions`."""
 
     model: str | None = None
 
 
 def form_of(job: Job) -> Json | None:
-    """Return `None` for a job that the form can't start, such as one that embeds its rows."""
+    """Return the form values that would repeat a job.
+
+    Return `None` for a job that the form can't start, such as a job that embeds its rows.
+    """
     if not (isinstance(options := job.options, ChatOptions) and can_be_reviewed(job)):
         return None
     examples, wanted = job.notes.get("examples", []), job.notes.get("fields", [])
@@ -89,7 +99,8 @@ def form_of(job: Job) -> Json | None:
         wanted = fields_of(options, truth_columns(chat_task_of(job)))
     fields = [WantedField(**each) for each in wanted]
     of_fields = options_of(fields, are_extracted=options.kind == "extract")
-    shown, values = {*_CONTROLS[options.kind], *_NOT_CARRIED, *of_fields}, asdict(options)
+    shown = {*_CONTROLS[options.kind], *_NOT_CARRIED, *of_fields}
+    values = asdict(options)
     values["examples"] = options.example_count - job.lesson_count - len(examples) or None
     if values.get("method") == "auto":
         del values["method"]

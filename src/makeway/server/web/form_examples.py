@@ -17,10 +17,10 @@ from makeway.tables.template import RowTemplate
 
 class FormExamples:
     def __init__(self, form: Form, renames: Renames, store: JobStore, earlier: Job | None) -> None:
-        """An example is left behind if the user left one of its labels behind."""
+        """Apply the renames to the examples. An example is dropped if one of its labels was."""
         self._form, self._renames = form, renames
         self.remarks: list[str] = []
-        """These sentences say what was assumed or left out while the file was read."""
+        """The sentences that say what was assumed or left out in reading the file of examples."""
         self._earlier = table_task_of(earlier) if earlier else None
         stored = store.examples(earlier)[: form.carried_examples] if earlier else []
         self._quoting = stored if earlier and earlier.options.kind == "extract" else []
@@ -29,9 +29,11 @@ class FormExamples:
             assert self._earlier
             if values := self._moved(self._earlier.form.values_of_example(answer)):
                 self._carried.append((asked, values))
-        moved = ((each, self._moved(each.answer)) for each in form.examples)
-        self.listed = [each.model_copy(update={"answer": own}) for each, own in moved if own]
-        """These are the examples that the form lists, under the form's names."""
+        moved = ((example, self._moved(example.answer)) for example in form.examples)
+        self.listed = [
+            example.model_copy(update={"answer": answer}) for example, answer in moved if answer
+        ]
+        """The examples that the form lists, with the form's names for fields and labels."""
 
     def _moved(self, answer: Json) -> Json | None:
         kept = [name for name in answer if self._renames.field_for(name)]
@@ -50,8 +52,10 @@ class FormExamples:
         return [*self._of_earlier_job(task), *self._of_file(uploads, task), *listed]
 
     def _of_earlier_job(self, task: GenerateTask) -> list[Example]:
-        """The examples get the words of the new prompt, if that has the same columns."""
-        old, new, examples = self._earlier and self._earlier.prompt, task.prompt, []
+        """Return the earlier job's examples, in the new prompt's words if the columns match."""
+        old = self._earlier.prompt if self._earlier else None
+        new = task.prompt
+        examples = []
         answers: dict[str, str] = {}
         for asked, values in self._carried:
             try:

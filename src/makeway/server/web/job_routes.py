@@ -115,7 +115,8 @@ def cancel(job_id: str, http: Request) -> Response:
 @router.post("/jobs/{job_id}/resume")
 def resume(job_id: str, retry: Retry, http: Request) -> Response:
     jobs, catalog = _jobs(http), state_of(http).catalog
-    table_task_of(job := jobs.get(job_id))  # A batch of the API can't be resumed.
+    job = jobs.get(job_id)
+    table_task_of(job)  # This raises for a job of the Batch API, which can't be resumed.
     if retry.truncate or retry.max_tokens:
         ctx = catalog.find(job.model_name, "chat").backend.info.ctx
         job = jobs.amend(job, ctx, retry.truncate, retry.max_tokens)
@@ -126,16 +127,23 @@ def resume(job_id: str, retry: Retry, http: Request) -> Response:
 
 @router.delete("/jobs/{job_id}")
 def delete(job_id: str, http: Request, keep_rows: bool = False) -> Response:
-    """With `keep_rows`, the job leaves the list, but the form can go on using its rows."""
+    """Delete a job. With `keep_rows`, it only leaves the list, and the form can use its rows."""
     jobs = _jobs(http)
-    (jobs.store.set_aside if keep_rows else jobs.store.delete)(jobs.get(job_id))
+    job = jobs.get(job_id)
+    if keep_rows:
+        jobs.store.set_aside(job)
+    else:
+        jobs.store.delete(job)
     state_of(http).catalog.wake_runners()
     return json_response({})
 
 
 @router.get("/jobs/{job_id}/download")
 def download(job_id: str, kind: Literal["csv", "tsv", "xlsx", "jsonl"], http: Request) -> Response:
-    """Written whole before it is sent, so that a fault is an error and not a short file."""
+    """Send a job's output.
+
+    It is written whole first, so a fault gives an error, not a short file.
+    """
     jobs = _jobs(http)
     job = jobs.get(job_id)
     check_output(Path(f"download.{kind}"), job.done + job.failed)

@@ -57,24 +57,23 @@ class PageJobs:
         return [job for job in self.store.listed() if job.origin != "trial"]
 
     def preview(self, source: Source) -> Preview:
-        return preview_of(
-            self.store, self.uploads, source, self.get(source.job) if source.job else None
-        )
+        return preview_of(self.store, self.uploads, source, self._earlier_job(source))
 
     def start(
         self, form: Form, model: ModelInfo, find_embedder: FindEmbedder = lambda _: None
     ) -> Job:
-        """Raise `OpenQuestions` if the form lacks names that corrections or examples have."""
-        earlier = self.get(form.job) if form.job else None
+        """Start a job or a trial from the form.
+
+        Raise `OpenQuestions` if the form lacks names that corrections or examples have.
+        """
+        earlier = self._earlier_job(form)
         try:
             options = form.options(scores_labels=model.scores_labels)
         except RequestError as error:
             raise RequestError(in_pages_words(error), error.param) from None
         # Paths in a visitor's table must never open the server's files.
-        if getattr(options, "image", None) not in (
-            None,
-            earlier and getattr(earlier.options, "image", None),
-        ):
+        earlier_image = getattr(earlier.options, "image", None) if earlier else None
+        if getattr(options, "image", None) not in (None, earlier_image):
             raise RequestError("Only the command can take images from a column of paths.")
         renames = Renames(
             AnswerForm(options), table_task_of(earlier).form if earlier else None, form.renames
@@ -100,8 +99,15 @@ class PageJobs:
             form, options, Intake(self.store, "trial", self.owner, model, {}, find_embedder)
         )
 
+    def _earlier_job(self, source: Source) -> Job | None:
+        """Return the job whose rows take the place of an upload, if there is one."""
+        return self.get(source.job) if source.job else None
+
     def _carried(self, earlier: Job, options: ChatOptions, renames: Renames) -> Iterator[Record]:
-        """A quote's offset holds only in the text that the quote was taken from."""
+        """Yield the earlier job's corrections that the new job takes over, under the new names.
+
+        A quote's offset holds only in the text that the quote came from, so a new prompt drops it.
+        """
         has_same_text = options.prompt == earlier.options.prompt
         systems = {getattr(each, "system", None) for each in (options, earlier.options)}
         is_same_question = has_same_text and len(systems) == 1
@@ -121,7 +127,8 @@ class PageJobs:
         intake: Intake,
         examples: ExampleSource | None = None,
     ) -> Job:
-        earlier, preview = self.get(source.job) if source.job else None, Preview()
+        earlier = self._earlier_job(source)
+        preview = Preview()
         with opened(self.store, self.uploads, source, earlier, preview) as (path, rows):
             images = StoredImages(self.store, earlier) if earlier else None
             table = TableInput(
@@ -147,7 +154,10 @@ class PageJobs:
         return job
 
     def amend(self, job: Job, ctx: int, truncate: str | None, max_tokens: int | None) -> Job:
-        """Change a job only in ways that leave its finished answers true."""
+        """Shorten a column or allow more tokens, so that failed rows can be tried again.
+
+        These changes leave the job's finished answers valid.
+        """
         options = chat_task_of(job).options
         if truncate and truncate != options.truncate:
             notes = job.notes | {"shortened": [*shortened_columns(job), truncate]}
@@ -162,6 +172,6 @@ class PageJobs:
 
 def shortened_columns(job: Job) -> list[str]:
     """Name the columns that the job has shortened so far."""
-    own = getattr(job.options, "truncate", None)
-    columns: list[str] = job.notes.get("shortened", [own] if own else [])
+    column = getattr(job.options, "truncate", None)
+    columns: list[str] = job.notes.get("shortened", [column] if column else [])
     return columns

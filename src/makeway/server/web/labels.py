@@ -30,4 +30,4 @@ def labels_of_themes(store: JobStore, job: Job) -> Json:
 def _for_form(described: dict[str, str], examples: dict[str, str]) -> Json:
     pairs = list(examples.items())
     kept = sorted(list(varied_first(examples.values()))[:MOST_LISTED_EXAMPLES])
-    return {"labels": list(described.items()), "examples": [pairs[at] for at in kept]}
+    return {"labels": list(described.items()), "examples": [pairs[index] for index in kept]}

@@ -21,9 +21,12 @@ from makeway.server.web.markdown_literals import keep_literals
 Node = Any
 _DEEPEST = 40
 _MOST_COLOURED, _LONGEST_COLOURED_LINE = 40_000, 1000
-"""Some lexers take time by the square of their input."""
+"""Longer code stays uncoloured, because some lexers take quadratic time."""
 _OPEN_BLOCKS = 2
-"""The last may yet turn out to belong to the one before, as a list's next item does."""
+"""The number of blocks at the end that more text may still change.
+
+The last block may turn out to belong to the block before it, as a list's next item does.
+"""
 _FORMULA_ENDS = {"\\(": "\\)"}
 _COLOURS = {
     "comment": (kinds.Comment,),
@@ -47,34 +50,41 @@ class _Parser(MarkdownIt):
 
 
 def _parser() -> MarkdownIt:
-    """One for each text, because the finder of addresses keeps state."""
+    """Return a new parser. Each text needs a new one, because the link finder keeps state."""
     parser = _Parser("gfm-like", {"html": False, "maxNesting": 2 * _DEEPEST})
     parser.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]
-    # A definition would vanish from the answer, and change blocks that are far from it.
+    # A link definition would vanish from the answer, and change blocks that are far from it.
     # The rule for new lines would drop the indentation of code that has no fence.
     return parser.disable(["reference", "newline"]).use(keep_literals)
 
 
 def parsed(text: str) -> Json:
-    """More text can't change the first `settled_blocks`, which take `settled_lines` lines."""
+    """Return the blocks of an answer that may still be growing.
+
+    More text can't change the first `settled_blocks` blocks, which take `settled_lines` lines.
+    """
     tokens = _parser().parse(text)
     root: Node = []
     try:
         _build(tokens, [root])
     except _TooDeep:  # The parser would drop what lies deeper.
         return {"blocks": [["p", {}, text]], "settled_blocks": 0, "settled_lines": 0}
-    starts = [each.map[0] for each in tokens if each.map and not each.level and each.nesting >= 0]
+    starts = [
+        token.map[0] for token in tokens if token.map and not token.level and token.nesting >= 0
+    ]
     settled = max(0, len(starts) - _OPEN_BLOCKS)
-    return {"blocks": root, "settled_blocks": settled, "settled_lines": settled and starts[settled]}
+    settled_lines = starts[settled] if settled else 0
+    return {"blocks": root, "settled_blocks": settled, "settled_lines": settled_lines}
 
 
 def with_code_only(text: str) -> list[Node]:
     """Return a question's nodes. Apart from its code, every character stays as it was typed."""
-    parser, nodes, taken = MarkdownIt("zero").enable(["fence", "backticks"]), [], 0
+    parser = MarkdownIt("zero").enable(["fence", "backticks"])
+    nodes, taken = [], 0
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
-    def prose(own: list[str]) -> Iterator[Node]:
-        for inline in parser.parseInline("\n".join(own)):
+    def prose(prose_lines: list[str]) -> Iterator[Node]:
+        for inline in parser.parseInline("\n".join(prose_lines)):
             yield from map(_leaf, inline.children or ())
 
     for token in parser.parse(text):
@@ -87,7 +97,8 @@ def with_code_only(text: str) -> list[Node]:
 def _build(tokens: list[Token], path: list[Node]) -> None:
     for token in tokens:
         if token.nesting > 0:
-            path[-1].append(node := [token.tag, _attributes(token)])
+            node = [token.tag, _attributes(token)]
+            path[-1].append(node)
             path.append(node)
             if len(path) > _DEEPEST:
                 raise _TooDeep
@@ -101,7 +112,8 @@ def _build(tokens: list[Token], path: list[Node]) -> None:
 
 def _attributes(token: Token) -> Json:
     attributes: Json = {k: v for k, v in token.attrs.items() if k in ("href", "start")}
-    if style := token.attrs.get("style"):  # The page's policy allows no style of an element's own.
+    # The page's content security policy allows no inline style.
+    if style := token.attrs.get("style"):
         attributes["class"] = str(style).replace("text-align:", "align-")
     return attributes
 
@@ -120,7 +132,8 @@ def _leaf(token: Token) -> Node:
             return token.markup + token.content + _FORMULA_ENDS.get(token.markup, token.markup)
         case "hr":
             return ["hr", {}]
-        case "image":  # Loading it would tell its host what the model wrote in the address.
+        # An image becomes a link. Loading it would tell its host what the model put in the address.
+        case "image":
             address = str(token.attrs["src"])
             return ["a", {"href": address}, token.content or address]
     return token.content
@@ -145,7 +158,7 @@ def _coloured(code: str, language: str) -> Iterator[Node]:
 
 @lru_cache(1024)
 def _colour(kind: Any) -> str | None:
-    return next((name for name, own in _COLOURS.items() if any(kind in k for k in own)), None)
+    return next((name for name, group in _COLOURS.items() if any(kind in k for k in group)), None)
 
 
 @lru_cache(256)

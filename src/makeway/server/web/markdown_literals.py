@@ -1,6 +1,6 @@
-"""Rules that keep formulas, a path's backslashes and a table's cells as they were written.
+"""Parser rules that keep formulas, a path's backslashes and a table's cells as they were written.
 
-Models write these without backticks, and CommonMark alone would take their marks for its own.
+Models write these without backticks, and CommonMark would take their punctuation for markup.
 """
 
 import re
@@ -48,20 +48,21 @@ def _backslash(state: StateInline, silent: bool) -> bool:
 
 
 def _backslashes_at(state: StateInline) -> str:
-    source, at = state.src, state.pos
-    if source[at] != "\\":
+    """Return the text from the parser's position that must stay literal, or an empty string."""
+    source, position = state.src, state.pos
+    if source[position] != "\\":
         return ""
-    if found := _KEPT_BACKSLASHES.match(source, at, state.posMax):
+    if found := _KEPT_BACKSLASHES.match(source, position, state.posMax):
         return found[0]
-    if not at or source[at - 1].isspace():
+    if not position or source[position - 1].isspace():
         return ""
-    start = max(0, at - _LONGEST_PATH)
-    start = max(start, source.rfind("\n", start, at))
-    return "\\" * bool(_IN_A_PATH.search(source, start, at + 3))
+    start = max(0, position - _LONGEST_PATH)
+    start = max(start, source.rfind("\n", start, position))
+    return "\\" if _IN_A_PATH.search(source, start, position + 3) else ""
 
 
 def _formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Over several lines, of which one might look like a list's item or a heading's underline."""
+    """Keep a formula of several lines whole. A line may look like a list item or an underline."""
     if not (closing := _FORMULA_ENDS.get(_line(state, start))):
         return False
     for last in range(start + 1, min(end, start + _MOST_FORMULA_LINES)):
@@ -77,7 +78,10 @@ def _formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """The parser splits at bars within code too, and drops the cells that it then has too many."""
+    """Parse a table without losing text.
+
+    The standard rule also splits cells at bars within code, and then drops the surplus cells.
+    """
     first = len(state.tokens)
     if not table(state, start, end, silent):
         return False

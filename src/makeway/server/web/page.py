@@ -1,6 +1,6 @@
 """Serve the web page's static files.
 
-They need no key, so nothing else may be served under their paths.
+These files need no API key, so nothing else may be served under their paths.
 """
 
 from importlib.resources import files
@@ -11,7 +11,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from makeway.server.http.errors import Refusal
 from makeway.server.web import chat_routes, job_routes, review_routes
 
-# Not left to `mimetypes`: Windows may call a script plain text, which browsers refuse to run.
+# `mimetypes` is not used, because Windows may call a script plain text, which browsers won't run.
 _MEDIA_TYPES = {
     ".css": "text/css",
     ".html": "text/html",
@@ -38,7 +38,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _GREETING = "makeway is running. For Ollama's clients: Ollama is running"
-"""Ollama's clients look for the last words, to see that a server is there."""
+"""Ollama's clients look for "Ollama is running", to see that a server is there."""
 _FILES = {
     file.name: file
     for file in (files(__package__) / "static").iterdir()
@@ -49,8 +49,8 @@ router = APIRouter(include_in_schema=False)
 
 
 def add_to(app: FastAPI) -> None:
-    for each in (router, chat_routes.router, job_routes.router, review_routes.router):
-        app.include_router(each)
+    for routes in (router, chat_routes.router, job_routes.router, review_routes.router):
+        app.include_router(routes)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])

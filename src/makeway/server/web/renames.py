@@ -22,20 +22,21 @@ class OpenQuestions(Exception):
 
 class Renames:
     def __init__(self, form: AnswerForm, earlier: AnswerForm | None, replies: Json) -> None:
-        """`replies` has a new name for each question's key, or `None` to drop its values."""
+        """`replies` maps a question's key to the new name, or to `None` to drop the old values."""
         self._form, self._earlier, self._replies = form, earlier, replies
         self._labels = {n: {label_text(x): x for x in form.labels_of(n)} for n in form.names}
         self._open: dict[str, Json] = {}
         self._counts = Counter[str]()
 
     def field_for(self, name: str) -> str | None:
+        """Return the form's field for an earlier field, or `None` if it has none yet."""
         if name in self._form.names and self._can_hold(name, name):
             return name
         fitting = [each for each in self._form.names if self._can_hold(each, name)]
         return self._reply({"field": name}, fitting)
 
     def moved(self, name: str, value: Cell) -> tuple[str, Cell] | None:
-        """Return the field and the value that stand for these in the new form, if any do."""
+        """Return the new form's field and value for an earlier field and value, or `None`."""
         if (field := self.field_for(name)) is None:
             return None
         if not (labels := self._labels[field]):
@@ -57,18 +58,23 @@ class Renames:
     def check(self) -> None:
         """Raise the questions that the calls so far have left open."""
         questions = [
-            own | {"key": key, "count": self._counts[key]} for key, own in self._open.items()
+            question | {"key": key, "count": self._counts[key]}
+            for key, question in self._open.items()
         ]
         if questions:
             raise OpenQuestions(questions[:_MOST_ASKED_AT_ONCE])
 
     def _can_hold(self, field: str, name: str) -> bool:
-        """A value that is no label needs a field of its own type."""
+        """Return whether the form's `field` can take the values of the earlier field `name`.
+
+        A field with labels always can. Any other field must have the same type.
+        """
         if self._labels[field] or not self._earlier or name not in self._earlier.names:
             return True
         return _type_of(self._form, field) == _type_of(self._earlier, name)
 
     def _reply(self, subject: Json, choices: list[str]) -> str | None:
+        """Return the user's reply about `subject`. Without one, note the question as open."""
         key = json.dumps(subject)
         if key in self._replies and self._replies[key] in (None, *choices):
             reply: str | None = self._replies[key]

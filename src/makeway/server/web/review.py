@@ -29,18 +29,18 @@ class Change(BaseModel):
     field: str
     position: Position
     text: str | None = Field(None, max_length=_LONGEST_VALUE)
-    """This is the value as the user chose or typed it. `None` takes the correction back."""
+    """The value as the user chose or typed it. `None` takes the correction back."""
     start: int | None = Field(None, ge=0)
     in_sample: bool = False
     seen: float = 0
-    """This is the `time` of the answer that the page showed."""
+    """The `time` of the answer that the page showed, which reveals a change by another tab."""
 
 
 def review_page(review: Review, wanted: WantedRows) -> Json:
     job, names = review.job, review.task.form.names
     positions = review.next_positions(wanted.listing, wanted.field, set(wanted.shown), _PAGE_ROWS)
     return {
-        "inputs": [job.layout.columns[at] for at in review.task.used_columns],
+        "inputs": [job.layout.columns[index] for index in review.task.used_columns],
         "labels": [list(review.labels(name)) for name in names],
         "rows": _rows(review, positions),
         "is_last": len(positions) < _PAGE_ROWS,
@@ -50,10 +50,12 @@ def review_page(review: Review, wanted: WantedRows) -> Json:
 
 def apply_change(review: Review, change: Change) -> Json:
     """Return whether the change was saved, and the answer as the store now has it."""
-    field, position, is_saved = change.field, change.position, True
-    stored, correction = review.corrections.own().get(field, {}).get(position), None
+    field, position = change.field, change.position
+    stored = review.corrections.own().get(field, {}).get(position)
+    correction = None
+    is_saved = True
     review.check_field(field)
-    review.answers.row(position)
+    review.answers.row(position)  # This raises if the job has no such row.
     if change.text is not None:
         in_sample = stored.in_sample if stored else change.in_sample
         correction = review.correction_for(field, position, change.text, change.start)
@@ -68,14 +70,14 @@ def apply_change(review: Review, change: Change) -> Json:
 
 def _rows(review: Review, positions: list[int]) -> list[Json]:
     task, corrections = review.task, review.corrections.all()
-    times = {(field, at): time for field, at, _, time in review.corrections.records()}
-    earlier = {at: own for at, _, own in review.finished(review.answers.earlier_at(positions))}
+    records = review.corrections.records()
+    times = {(field, position): time for field, position, _, time in records}
+    earlier_rows = review.finished(review.answers.earlier_at(positions))
+    earlier = {position: result for position, _, result in earlier_rows}
 
     def answer(position: int, result: Json, name: str) -> Json:
-        given, correction = (
-            task.as_correction(result, name),
-            corrections.get(name, {}).get(position),
-        )
+        given = task.as_correction(result, name)
+        correction = corrections.get(name, {}).get(position)
         before = task.form.values(earlier.get(position, result))[name]
         score = result.get("scores", {}).get(task.form.labelled.get(name, name))
         score = score or result.get("scores", {}).get(name)
@@ -84,7 +86,7 @@ def _rows(review: Review, positions: list[int]) -> list[Json]:
             "author": author_of(result, name),
             "confidence": score[0] if isinstance(score, list) else score,
             "before": None if before == given.value else review.text_of(name, before),
-            "correction": correction and review.text_of(name, correction.value),
+            "correction": review.text_of(name, correction.value) if correction else None,
             "in_sample": bool(correction and correction.in_sample),
             "time": times.get((name, position), 0),
             "quotes": _quotes(correction or given),
@@ -93,7 +95,7 @@ def _rows(review: Review, positions: list[int]) -> list[Json]:
     return [
         {
             "position": position,
-            "cells": shown([cells[at] for at in task.used_columns]),
+            "cells": shown([cells[index] for index in task.used_columns]),
             "answers": [answer(position, result, name) for name in task.form.names],
         }
         for position, cells, result in review.rows_at(positions)

@@ -1,6 +1,6 @@
 """Open the table of a new job, from an upload or from another job's rows, and preview it.
 
-The preview and the job get their table from the one function, so they can't differ.
+The preview and the job both get their table from `opened`, so they can't differ.
 """
 
 from collections.abc import Iterator
@@ -29,13 +29,13 @@ from makeway.tables.hidden import HiddenPositions
 from makeway.tables.read import WORKBOOKS, options_for
 
 MAX_ROWS = 1_000_000
-"""So that every job can be downloaded as a sheet."""
+"""The most rows of a job from the page, so that every such job can be downloaded as a sheet."""
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 2000
 _READ_OPTIONS = {each.name for each in fields(ReadOptions)}
 
 
 class Source(BaseModel):
-    """Its further fields are those of `ReadOptions`."""
+    """The table that a job reads. Extra fields are those of `ReadOptions`, or the job's options."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -44,7 +44,7 @@ class Source(BaseModel):
     """The job whose rows take the place of an upload."""
     name: str = Field(min_length=1, max_length=4096)
     prompt: str = ""
-    """The prompt's columns show which row is the header."""
+    """The job's prompt. The columns that it names help to find the header row."""
 
     @property
     def read_options(self) -> ReadOptions:
@@ -70,10 +70,10 @@ class StoredImages:
 
 
 class Preview(BaseModel):
-    """As much as could be read. With a problem, other options or another prompt may still work."""
+    """What could be read of a table. After a `problem`, other options or prompts may still work."""
 
     options: list[str] = []
-    """Those of `ReadOptions` that have a meaning for this file."""
+    """The names of the `ReadOptions` that apply to this file."""
     sheets: list[str] = []
     sheet: str | None = None
     columns: list[str] = []
@@ -87,9 +87,10 @@ class Preview(BaseModel):
 def opened(
     store: JobStore, uploads: Uploads, source: Source, earlier: Job | None, preview: Preview
 ) -> Iterator[tuple[Path, Table]]:
-    """Fill in what `preview` says of the file, even if its table then can't be read.
+    """Yield the source's path and table.
 
-    Errors from the block call the file and the options by the names that the page shows.
+    The facts about the file go into `preview`, even if its table then can't be read. Errors from
+    the block call the file and the options by the names that the page shows.
     """
     try:
         reading = source.read_options

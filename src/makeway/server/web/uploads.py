@@ -1,6 +1,7 @@
 """Hold the files that are on their way from the web page to a job, or back.
 
-Only a few are kept, and none for long. Several tabs may use one upload, so only expiry removes it.
+Only a few files are kept for each owner, and none for long. Several tabs may use one upload, so
+starting a job doesn't remove it.
 """
 
 import hashlib
@@ -43,12 +44,15 @@ class UploadGone(RequestError):
 
 
 class Uploads:
-    """An upload's id is the digest of its content, with the extension that chooses its reader."""
+    """One owner's uploads.
+
+    An id is the content's digest, plus the extension that picks a reader.
+    """
 
     def __init__(self, jobs_folder: Path, owner: str) -> None:
         self._folder = jobs_folder / "uploads"
         self._prefix = hashlib.sha256(owner.encode()).hexdigest()[:16] + "-"
-        """Each owner's files begin with this, so no id reaches another owner's file."""
+        """Each owner's file names begin with this, so no id reaches another owner's file."""
 
     def add(self, content: BinaryIO, name: str) -> str:
         suffix = re.search(rf"{_SUFFIX}\Z", name.lower())
@@ -61,15 +65,15 @@ class Uploads:
                 _check_unpacked_size(draft, name)
             upload = digest + (suffix[0] if suffix else "")
             draft.replace(self._path(upload, name))
-        own = _last_used(self._folder.glob(f"{self._prefix}*"))
-        for surplus in sorted(own, key=own.__getitem__)[:-KEPT_FILES]:
+        last_used = _last_used(self._folder.glob(f"{self._prefix}*"))
+        for surplus in sorted(last_used, key=last_used.__getitem__)[:-KEPT_FILES]:
             with suppress(OSError):
                 surplus.unlink()
         return upload
 
     @contextmanager
     def draft(self, name: str) -> Iterator[Path]:
-        """An empty private file. It is removed if the block fails."""
+        """Yield the path of a new, empty, private file, which is removed if the block fails."""
         try:
             for folder in (self._folder.parent, self._folder):
                 folder.mkdir(mode=0o700, exist_ok=True)
@@ -85,7 +89,10 @@ class Uploads:
 
     @contextmanager
     def reading(self, upload: str, name: str, param: str = "upload") -> Iterator[Path]:
-        """Errors from the block call the file by its name. `param` says which file is gone."""
+        """Yield the path of an upload, or raise `UploadGone` for the request's field `param`.
+
+        Errors from the block get the file's `name` in place of its path on the server.
+        """
         path = self._path(upload, name)
         try:
             os.utime(path)
@@ -110,7 +117,7 @@ class Uploads:
 
 @contextmanager
 def _under_its_name(document: Path, name: str) -> Iterator[Path]:
-    """A document's row has the name of its file, so the document is read from a copy."""
+    """Yield a copy of a document under its original name, since its row shows the file's name."""
     stem = _NOT_IN_A_NAME.sub("_", name).encode(errors="replace").rpartition(b".")[0]
     short = stem[:_LONGEST_STEM_BYTES].decode(errors="ignore") or "document"
     with tempfile.TemporaryDirectory() as folder:
@@ -134,7 +141,7 @@ def _last_used(paths: Iterable[Path]) -> dict[Path, float]:
 
 
 def _check_unpacked_size(workbook: Path, name: str) -> None:
-    """A small workbook can unpack into more than the server's memory."""
+    """Refuse a workbook that unpacks too far, since a small one could fill the server's memory."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(workbook) as parts:
         if sum(part.file_size for part in parts.infolist()) > MAX_UNPACKED_BYTES:
             limit = f"{MAX_UNPACKED_BYTES >> 20:,} MiB"
