@@ -1,4 +1,4 @@
-// Requests to the server. Paths are relative, so the page works below a proxy's prefix too.
+// Send requests to the server. Paths are relative, so the page works below a proxy's prefix too.
 
 import { askForKey, currentKey, keyHeader } from "./key.js";
 
@@ -27,7 +27,7 @@ export async function request(method, path, content, signal) {
 
 export const call = async (method, path, content) => (await request(method, path, content)).json();
 
-/** The objects in a stream of server-sent events. Throws if it doesn't reach its end. */
+/** Yields the objects in a stream of server-sent events. Throws if the stream breaks off. */
 export async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";

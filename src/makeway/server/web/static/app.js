@@ -1,4 +1,4 @@
-// Start the parts, switch between the views, and take the files that are dropped.
+// The page's entry point. It starts the chat and the jobs, switches views, and takes dropped files.
 
 import { attach } from "./chat-composer.js";
 import { isImage } from "./chat-images.js";
@@ -20,7 +20,10 @@ function showView() {
   return view;
 }
 
-/** Anywhere on the page: beside a smaller target, the browser would leave to open the file. */
+/**
+ * Accepts a drop anywhere on the page. After a drop that missed a smaller target, the browser would
+ * leave the page to open the file.
+ */
 function acceptDrops() {
   const hasFiles = (event) => event.dataTransfer.types.includes("Files");
   addEventListener("dragover", (event) => {
@@ -44,7 +47,7 @@ function acceptDrops() {
 addEventListener("hashchange", () => {
   if (showView() === "jobs") refreshJobs();
 });
-// The library may have got a model meanwhile.
+// The library may have gained a model while the page was in the background.
 addEventListener("focus", () => loadModels().catch(() => {}));
 
 // On a phone, a focused field would bring up the keyboard.

@@ -1,6 +1,7 @@
 // Ask for an answer to a conversation's last question, and say what became of it.
 //
-// An exchange has a `question`, its `images`, every answer that it got, and which is `shown`.
+// An "exchange" is one question with its answers. It has the `question`, its `images`, all the
+// `answers` that it got, and the index of the answer that is `shown`.
 
 import { call, events, request } from "./api.js";
 import { imageOf } from "./conversations.js";
@@ -18,8 +19,8 @@ addEventListener("beforeunload", () => {
 
 export const shownAnswer = (exchange) => exchange.answers[exchange.shown];
 
-/** For a conversation from the database, whose answer this tab isn't writing. */
-export function mend(conversation, { wasLeft }) {
+/** Marks a stored conversation's last answer as broken if it has no ending. */
+export function settleUnfinished(conversation, { wasLeft }) {
   const exchange = conversation.exchanges.at(-1);
   const answer = exchange?.answers.at(-1);
   if (answer && !answer.ending)
@@ -27,7 +28,7 @@ export function mend(conversation, { wasLeft }) {
   return conversation;
 }
 
-/** Calls `onChange` whenever there is more to show. */
+/** Streams an answer to the last question, and calls `onChange` whenever there is more to show. */
 export async function answerLast(conversation, { system, fields }, model, { signal, onChange }) {
   const exchange = conversation.exchanges.at(-1);
   const answer = { text: "", reasoning: "", isJson: "response_format" in fields };
@@ -56,7 +57,10 @@ export async function answerLast(conversation, { system, fields }, model, { sign
   }
 }
 
-/** Templates want the roles to alternate, so a question without an answer joins the next. */
+/**
+ * Returns the turns to send. Chat templates want the roles to alternate, so a question without an
+ * answer is joined to the next question.
+ */
 function turnsOf({ exchanges, first }) {
   const turns = [];
   let asked = [];
@@ -104,7 +108,10 @@ async function stream(answer, body, signal, onChange) {
   return ending;
 }
 
-/** A retry that gave nothing, or broke off, leaves the earlier answer in its place. */
+/**
+ * Records how the newest answer ended. After a retry that gave nothing or broke off, the earlier
+ * answer is shown again.
+ */
 function settle(exchange, ending, problem = null) {
   const answer = Object.assign(exchange.answers.at(-1), { ending });
   const isEmpty = !answer.text && !answer.reasoning && ["stopped", "broken"].includes(ending);
@@ -147,7 +154,7 @@ async function tooLongAlone({ system, fields, exchange, hasEarlier }, model) {
   return hasInstructions ? `With the ${instructions}, this message` : "This message";
 }
 
-/** Which limit ended an answer, and what to do about it. */
+/** Returns a note that says which limit ended an answer, and what to do about it. */
 export function cutOffNote({ ending, stopReason, metrics, maxTokens, context }) {
   if (ending !== "length") return "";
   if (stopReason === "timeout") return "Cut off at the server's time limit. Ask for less.";

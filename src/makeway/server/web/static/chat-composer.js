@@ -5,16 +5,16 @@ import { dropImages } from "./conversations.js";
 import { button, byId, element } from "./dom.js";
 import { chosenModel } from "./models.js";
 
-/** Send and Stop take each other's place, so the second of two taps would hit the other one. */
+/** Send and Stop replace each other, so the second tap of a double tap would hit the other. */
 const DOUBLE_TAP_MILLISECONDS = 600;
 
 const message = byId("message");
 let chat;
 let pressed = { control: null, at: -Infinity };
 
-/** `ownChat` gives its `draft()`, and is told of `onDraft`, `send` and `stop`. */
-export function startComposer(ownChat) {
-  chat = ownChat;
+/** `callbacks` has `draft()`, which returns the draft, and `onDraft()`, `send()` and `stop()`. */
+export function startComposer(callbacks) {
+  chat = callbacks;
   byId("composer").addEventListener("submit", (event) => event.preventDefault());
   for (const name of ["send", "stop"]) {
     byId(name).addEventListener("click", ({ timeStamp }) => {
@@ -24,7 +24,7 @@ export function startComposer(ownChat) {
     });
   }
   message.addEventListener("keydown", (event) => {
-    // A phone's keyboard has no other way to start a new line.
+    // On a phone, Enter doesn't send, because the keyboard has no other way to start a new line.
     const sends =
       event.key === "Enter" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches;
     if (!sends || event.isComposing) return;

@@ -1,4 +1,4 @@
-// One question and its answers, on the page.
+// Show one question and its answers.
 
 import { cutOffNote, shownAnswer } from "./chat-answer.js";
 import { thumbnail } from "./chat-images.js";
@@ -27,10 +27,10 @@ export class ExchangeView {
   #include;
   #foot;
 
-  /** `actions` are `edit`, `retry`, `leaveOut`, `include` and `changed`. */
+  /** `actions` has the callbacks `edit`, `retry`, `leaveOut`, `include` and `changed`. */
   constructor(exchange, actions) {
     this.exchange = exchange;
-    const turn = (step) => () => {
+    const showOther = (step) => () => {
       const { length } = exchange.answers;
       exchange.shown = (exchange.shown + step + length) % length;
       actions.changed();
@@ -38,9 +38,9 @@ export class ExchangeView {
     this.#versions = element(
       "span",
       {},
-      button("‹", turn(-1), { ...SMALL, "aria-label": "Earlier answer" }),
+      button("‹", showOther(-1), { ...SMALL, "aria-label": "Earlier answer" }),
       this.#version,
-      button("›", turn(1), { ...SMALL, "aria-label": "Later answer" }),
+      button("›", showOther(1), { ...SMALL, "aria-label": "Later answer" }),
     );
     this.#leaveOut = button("Leave out the oldest turns", actions.leaveOut, {
       class: "small retry",
@@ -49,7 +49,7 @@ export class ExchangeView {
     const controls = [this.#versions, this.#copy, this.#plain, retry, this.#leaveOut];
     this.#foot = element("div", { class: "actions" }, this.#figures, controls);
     this.#include = button("Include again", actions.include, SMALL);
-    const own = [
+    const questionControls = [
       this.#include,
       button("Edit", actions.edit, SMALL),
       copyButton(() => exchange.question),
@@ -60,7 +60,7 @@ export class ExchangeView {
       exchange.images.length > 0 &&
         element("div", { class: "images" }, exchange.images.map(thumbnail)),
       questionNode(exchange.question),
-      element("div", { class: "actions asked" }, this.#note, own),
+      element("div", { class: "actions asked" }, this.#note, questionControls),
       [this.#reasoning, this.#body, this.#limit, this.#problem, this.#foot],
     );
   }
@@ -120,7 +120,10 @@ function noteOn({ text, ending }, problem, isLast) {
   return `Not answered, so it ${isLast ? "will go" : "went"} with the next message`;
 }
 
-/** The server's metrics come last, so a stopped answer has only what the browser measured. */
+/**
+ * Returns the line of figures below an answer. The server's metrics come last in the stream, so a
+ * stopped answer has only what the browser measured.
+ */
 function figures({ ending, metrics, firstTokenSeconds, model }) {
   const ttft = metrics?.ttft ?? firstTokenSeconds;
   const parts = [

@@ -9,7 +9,7 @@ const LARGEST_BYTES = 20e6;
 
 export const isImage = (file) => file.type.startsWith("image/");
 
-/** Gives their ids, or throws and keeps none. */
+/** Stores the images and returns their ids. If one is unfit, this throws and stores none. */
 export async function takeImages(files) {
   const { name, sees } = chosenModel();
   if (!sees) {
@@ -26,7 +26,7 @@ export async function takeImages(files) {
       );
     if (file.size > LARGEST_BYTES) throw new Error(`${file.name} has over 20 MB. Make it smaller.`);
   }
-  // Copied, since a file can't be read any more once it has changed.
+  // The files are copied, since the browser can't read a file once it has changed on disk.
   const copy = async (file) => new Blob([await file.arrayBuffer()], { type: file.type });
   return (await Promise.all(files.map(copy))).map(storeImage);
 }

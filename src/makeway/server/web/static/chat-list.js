@@ -1,7 +1,7 @@
 // The list of conversations: open, rename, copy and delete.
 
 import { shownAnswer } from "./chat-answer.js";
-import { conversations, store } from "./conversations.js";
+import { conversations, latestFirst, store } from "./conversations.js";
 import { button, byId, copyButton, element } from "./dom.js";
 
 const LONGEST_TITLE = 80;
@@ -11,9 +11,9 @@ const toggle = byId("show-chats");
 let chat;
 let listed = "";
 
-/** `ownChat` gives the `current()` one, and can `open` and `remove` one. */
-export function startList(ownChat) {
-  chat = ownChat;
+/** `callbacks` has `current()`, `open(conversation)` and `remove(conversation)`. */
+export function startList(callbacks) {
+  chat = callbacks;
   toggle.addEventListener("click", () => {
     unfold(true);
     byId("close-chats").focus();
@@ -32,9 +32,7 @@ export function startList(ownChat) {
 }
 
 export function showList() {
-  const all = [...conversations.values()].sort(
-    (a, b) => (b.used ?? b.changed) - (a.used ?? a.changed),
-  );
+  const all = latestFirst();
   const summary = JSON.stringify([chat.current().id, all.map((each) => [each.id, titleOf(each)])]);
   if (summary === listed) return;
   listed = summary;
@@ -56,29 +54,29 @@ export function titleOf({ title, exchanges, draft }) {
   );
 }
 
-/** Only on a narrow screen is it ever folded. */
+/** Opens or closes the list. The list can be closed only on a narrow screen. */
 function unfold(open) {
   byId("chats").classList.toggle("unfolded", open);
   toggle.ariaExpanded = String(open);
 }
 
-function item(listedOne) {
-  const { id } = listedOne;
-  const title = titleOf(listedOne);
-  // By its id, since another tab's change makes it a new object.
-  const own = () => conversations.get(id);
+function item(conversation) {
+  const { id } = conversation;
+  const title = titleOf(conversation);
+  // Look the conversation up each time, since a change in another tab replaces the object.
+  const latest = () => conversations.get(id);
   const open = () => {
     unfold(false);
-    chat.open(own());
+    chat.open(latest());
     if (!byId("chats").checkVisibility()) toggle.focus();
   };
   const rename = () => {
     const name = prompt("Name of the conversation", title)?.trim();
     if (!name) return;
-    store(Object.assign(own(), { title: name }));
+    store(Object.assign(latest(), { title: name }));
     showList();
   };
-  const remove = () => confirm(`Delete the conversation “${title}”?`) && chat.remove(own());
+  const remove = () => confirm(`Delete the conversation “${title}”?`) && chat.remove(latest());
   const attributes = { class: "plain title", dir: "auto", title };
   return element(
     "li",
@@ -88,7 +86,7 @@ function item(listedOne) {
       "div",
       { class: "actions" },
       button("Rename", rename, SMALL),
-      copyButton(() => asText(own())),
+      copyButton(() => asText(latest())),
       button("Delete", remove, SMALL),
     ),
   );

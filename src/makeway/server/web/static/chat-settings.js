@@ -1,6 +1,6 @@
-// The chat's settings, as fields of a request.
+// Show the chat's settings, and turn them into the fields of a request.
 //
-// The system prompt and the schema belong to a conversation, and the others to the tab.
+// The system prompt and the schema belong to a conversation. The other settings belong to the tab.
 
 import { byId, isSmallScreen } from "./dom.js";
 import { fillControls, load, save } from "./saved.js";
@@ -45,7 +45,7 @@ export function showInstructions(conversation) {
   markChanged();
 }
 
-/** Version 0.1.0 kept a system prompt and a schema among the tab's settings. This moves them out. */
+/** Removes and returns a system prompt and schema that version 0.1.0 saved with the tab. */
 export function takeTabsInstructions() {
   const { system = "", schema = "", ...ofTab } = load("settings", {});
   if (!system && !schema) return null;
@@ -57,7 +57,7 @@ export function foldSettingsOnPhone() {
   if (isSmallScreen()) show(false);
 }
 
-/** Throws if a setting is invalid, and shows that setting. */
+/** Returns the system prompt and the request's fields. Shows an invalid setting, and throws. */
 export function readSettings() {
   const fields = {};
   for (const name of ["temperature", "top_p", "max_tokens", "seed"]) {

@@ -1,6 +1,6 @@
-// The conversation that is open: send, stop, retry and edit.
+// Show the open conversation, and send, stop, retry and edit its messages.
 
-import { answerLast, mend, shownAnswer } from "./chat-answer.js";
+import { answerLast, settleUnfinished, shownAnswer } from "./chat-answer.js";
 import { showDraft, showWriting, startComposer } from "./chat-composer.js";
 import { ExchangeView } from "./chat-exchange.js";
 import { showList, startList, titleOf } from "./chat-list.js";
@@ -13,6 +13,7 @@ import {
 } from "./chat-settings.js";
 import {
   conversations,
+  latestFirst,
   newConversation,
   openConversations,
   remove,
@@ -29,7 +30,7 @@ const STORE_MILLISECONDS = 1000;
 const STORAGE_FAULT = "The browser can't keep this conversation.";
 
 const transcript = byId("transcript");
-/** For each conversation whose answer is being written, what ends that. */
+/** The `AbortController` of each conversation whose answer is being written. */
 const writing = new Map();
 let current = newConversation();
 let views = [];
@@ -43,8 +44,8 @@ export async function startChat() {
   startList({ current: () => current, open, remove: removeConversation });
   startComposer({ draft: () => current.draft, onDraft, send, stop });
   addEventListener("keydown", ({ key }) => {
-    const isInFront = !byId("chat-view").hidden && !document.querySelector("dialog[open]");
-    if (key === "Escape" && isInFront) stop();
+    const isChatShown = !byId("chat-view").hidden && !document.querySelector("dialog[open]");
+    if (key === "Escape" && isChatShown) stop();
   });
   for (const [id, name] of [
     ["composer", "input"],
@@ -57,23 +58,25 @@ export async function startChat() {
   });
   followAnswers();
   const isWriting = (conversation) => writing.has(conversation);
-  await openConversations({ isWriting, mend, onChange, onFault }).catch(onFault);
+  await openConversations({ isWriting, settleUnfinished, onChange, onFault }).catch(onFault);
   migrateInstructions();
-  // One may have begun to type meanwhile.
+  // The user may have begun to type while the database was opening.
   open(conversations.has(current.id) ? current : (conversations.get(load("open")) ?? current));
 }
 
-/** The tab's settings were last used for its open conversation, or else for the latest one. */
+/**
+ * Moves instructions that version 0.1.0 saved with the tab into the conversation that last used
+ * them. That is the tab's open conversation, or else the latest conversation.
+ */
 function migrateInstructions() {
   const instructions = takeTabsInstructions();
   if (!instructions) return;
-  const byUse = (a, b) => (b.used ?? b.changed) - (a.used ?? a.changed);
-  const [latest] = [...conversations.values()].sort(byUse);
+  const [latest] = latestFirst();
   const owner = conversations.get(load("open")) ?? latest ?? current;
   store(Object.assign(owner, { used: owner.used ?? owner.changed }, instructions));
 }
 
-/** A fault of the browser's storage stays, since typing doesn't end it. */
+/** Clears the error message, unless it is about the browser's storage, which typing won't fix. */
 function clearProblem() {
   if (!byId("chat-problem").textContent.startsWith(STORAGE_FAULT))
     byId("chat-problem").replaceChildren();
@@ -91,7 +94,7 @@ function keepingFocus(change) {
   if (isOurs && isLost) successor.focus({ preventScroll: true });
 }
 
-/** Answers that were left plain for want of a server get another try. */
+/** Redraws the chat, so that Markdown that couldn't be parsed without the server is tried again. */
 export const redrawChat = () => views.forEach((view) => view.update());
 
 function open(conversation) {
@@ -118,8 +121,8 @@ function drawExchanges() {
     views.push(new ExchangeView(exchange, actions));
     byId("exchanges").append(views.at(-1).node);
   }
-  views.forEach((view, at) =>
-    view.update({ isLeftOut: at < first, isLast: at === views.length - 1 }),
+  views.forEach((view, index) =>
+    view.update({ isLeftOut: index < first, isLast: index === views.length - 1 }),
   );
   byId("welcome").hidden = exchanges.length > 0;
   showWriting(writing.has(current));
@@ -145,7 +148,8 @@ function onChange() {
   if (stored === current || !current.changed) return draw();
   if (JSON.stringify(stored?.exchanges) !== JSON.stringify(current.exchanges))
     return open(stored ?? newConversation());
-  current = Object.assign(stored, { exchanges: current.exchanges }); // Their views stay.
+  // Keep the exchange objects, which the views refer to.
+  current = Object.assign(stored, { exchanges: current.exchanges });
   showDraft();
   draw();
 }
@@ -184,16 +188,21 @@ function retry() {
   byId("stop").focus();
 }
 
-/** Half of those that are still sent, so that the next few turns have room too, until it fits. */
+/**
+ * Leaves out the older half of the turns that are still sent, and asks again until the conversation
+ * fits. Halving leaves room for the next few turns too.
+ */
 async function leaveOut() {
-  const [conversation, { first }, exchange] = [current, current, current.exchanges.at(-1)];
+  const conversation = current;
+  const { first } = current;
+  const exchange = current.exchanges.at(-1);
   while (conversation === current && exchange.problem?.outgrown) {
     const settings = checkedSettings();
     if (!settings) return;
     current.first += Math.ceil((current.exchanges.length - 1 - current.first) / 2);
     await ask(settings);
   }
-  // A refusal for another reason shows that the turns were not at fault.
+  // A refusal for another reason shows that the turns were not index fault.
   if (conversation === current && exchange.problem?.isRefusal) includeFrom(first);
 }
 
@@ -205,19 +214,20 @@ function includeFrom(first) {
 /** A question that has an answer is edited in a copy, so that the answer stays. */
 function edit(exchange) {
   const { exchanges, draft, first } = current;
-  const [at, { question, images }] = [exchanges.indexOf(exchange), exchange];
-  if (at === exchanges.length - 1 && !exchange.answers.length) {
+  const index = exchanges.indexOf(exchange);
+  const { question, images } = exchange;
+  if (index === exchanges.length - 1 && !exchange.answers.length) {
     exchanges.pop();
     const both = [question, draft.question].filter(Boolean).join("\n\n");
     current.draft = { question: both, images: [...images, ...draft.images] };
     showDraft();
     changed();
   } else {
-    const content = { exchanges: exchanges.slice(0, at), draft: { question, images } };
-    const title = at ? `${titleOf(current)} (edited)` : undefined;
+    const content = { exchanges: exchanges.slice(0, index), draft: { question, images } };
+    const title = index ? `${titleOf(current)} (edited)` : undefined;
     const copy = newConversation({
       ...structuredClone(content),
-      first: Math.min(first, at),
+      first: Math.min(first, index),
       system: current.system,
       schema: current.schema,
       title,
@@ -240,9 +250,10 @@ function checkedSettings() {
   }
 }
 
-/** It goes on while another conversation is open. */
+/** Asks for an answer, which keeps arriving even if the user opens another conversation. */
 async function ask(settings) {
-  const [conversation, controller] = [current, new AbortController()];
+  const conversation = current;
+  const controller = new AbortController();
   const model = { ...chosenModel(), shownName: hasSeveralModels() && chosenModel().name };
   const keep = () => conversations.has(conversation.id) && store(conversation);
   let drawing = null;
@@ -268,7 +279,7 @@ async function ask(settings) {
   byId("chat-status").textContent = shownAnswer(conversation.exchanges.at(-1))?.text ?? "";
 }
 
-/** Unless the reader has scrolled away from the end. */
+/** Keeps the end of the transcript in view, unless the reader has scrolled away from it. */
 function followAnswers() {
   let top = 0;
   transcript.addEventListener("scroll", () => {

@@ -6,7 +6,11 @@ import { load, save } from "./saved.js";
 
 const UNSAVED = "makeway.unsaved.";
 
-/** Each has an `id`, a `draft`, its `exchanges`, when it was last `changed`, and perhaps a `system` prompt and a `schema`. */
+/**
+ * The conversations by id. Each has an `id`, a `draft`, its `exchanges`, the index of the `first`
+ * exchange that is still sent, and the time when it last `changed`. It may have a `title`, a
+ * `system` prompt, a `schema`, and the time when it was last `used`.
+ */
 export const conversations = new Map();
 /** For each conversation, the `changed` that the database had when this tab last saw it. */
 const known = new WeakMap();
@@ -27,9 +31,15 @@ export const newConversation = (content) => ({
   id: newId(),
 });
 
-/** `ownPage` has `isWriting(conversation)`, `mend(conversation, how)`, `onChange()` and `onFault()`. */
-export async function openConversations(ownPage) {
-  page = ownPage;
+export const latestFirst = () =>
+  [...conversations.values()].sort((a, b) => (b.used ?? b.changed) - (a.used ?? a.changed));
+
+/**
+ * Loads the stored conversations. `callbacks` has `isWriting(conversation)`,
+ * `settleUnfinished(conversation, how)`, `onChange()` and `onFault(error)`.
+ */
+export async function openConversations(callbacks) {
+  page = callbacks;
   const opening = indexedDB.open("makeway", 1);
   opening.onupgradeneeded = () => {
     opening.result.createObjectStore("conversations", { keyPath: "id" });
@@ -39,7 +49,7 @@ export async function openConversations(ownPage) {
   (await answered(table("conversations").getAll())).forEach(adopt);
   recoverUnsaved();
   otherTabs.onmessage = ({ data }) => refresh(data);
-  // A write that begins now may not end, but this storage is written at once.
+  // A database write may not finish while the page closes, but localStorage is written at once.
   addEventListener("pagehide", () => {
     for (const each of conversations.values()) {
       if (known.get(each) === each.changed && !page.isWriting(each)) continue;
@@ -53,13 +63,13 @@ export function store(conversation) {
   conversations.set(conversation.id, conversation);
   if (waiting.has(conversation)) return;
   waiting.add(conversation);
-  inTurn(() => waiting.delete(conversation) && write(conversation));
+  queueWrite(() => waiting.delete(conversation) && write(conversation));
 }
 
 export function remove(conversation) {
   conversations.delete(conversation.id);
   waiting.delete(conversation);
-  inTurn(async () => {
+  queueWrite(async () => {
     await answered(table("conversations", "readwrite").delete(conversation.id));
     otherTabs.postMessage(conversation.id);
   });
@@ -69,18 +79,18 @@ export function remove(conversation) {
 export function storeImage(blob) {
   const id = newId();
   images.set(id, blob);
-  inTurn(() => answered(table("images", "readwrite").put(blob, id)));
+  queueWrite(() => answered(table("images", "readwrite").put(blob, id)));
   return id;
 }
 
 export const imageOf = async (id) => images.get(id) ?? answered(table("images").get(id));
 
-/** Those that no conversation has any more. */
+/** Deletes the images among `ids` that no conversation uses any more. */
 export function dropImages(ids) {
   const used = new Set([...conversations.values()].flatMap(imagesOf));
   for (const id of ids.filter((each) => !used.has(each))) {
     images.delete(id);
-    inTurn(() => answered(table("images", "readwrite").delete(id)));
+    queueWrite(() => answered(table("images", "readwrite").delete(id)));
   }
 }
 
@@ -90,7 +100,7 @@ const stamp = ({ changed = 0 }) => Math.max(Date.now(), changed + 1);
 
 const table = (name, mode) => database.transaction(name, mode).objectStore(name);
 
-/** A full disk shows only when the transaction ends. */
+/** Resolves to a request's result once its transaction ends, since a full disk shows only then. */
 const answered = (request) =>
   new Promise((resolve, reject) => {
     const { transaction } = request;
@@ -100,7 +110,8 @@ const answered = (request) =>
     transaction?.addEventListener("abort", () => reject(transaction.error));
   });
 
-function inTurn(action) {
+/** Runs `action` after all earlier writes to the database. */
+function queueWrite(action) {
   writes = writes.then(action).catch(page.onFault);
 }
 
@@ -112,7 +123,9 @@ async function write(conversation) {
   reading.onsuccess = () => {
     if (!conversations.has(id)) return;
     if (reading.result && reading.result.changed !== known.get(conversation)) {
-      conversations.set((conversation.id = newId()), conversation);
+      // Another tab changed the stored conversation, so this tab's version becomes a copy.
+      conversation.id = newId();
+      conversations.set(conversation.id, conversation);
       adopt(reading.result);
       page.onChange();
     }
@@ -126,13 +139,13 @@ async function write(conversation) {
 
 function adopt(conversation) {
   known.set(conversation, conversation.changed);
-  conversations.set(conversation.id, page.mend(conversation, { wasLeft: false }));
+  conversations.set(conversation.id, page.settleUnfinished(conversation, { wasLeft: false }));
 }
 
 async function refresh(id) {
   const stored = await answered(table("conversations").get(id));
-  const own = conversations.get(id);
-  if (own && (known.get(own) !== own.changed || page.isWriting(own))) return;
+  const inMemory = conversations.get(id);
+  if (inMemory && (known.get(inMemory) !== inMemory.changed || page.isWriting(inMemory))) return;
   if (stored) adopt(stored);
   else conversations.delete(id);
   page.onChange();
@@ -144,11 +157,11 @@ function recoverUnsaved() {
     const stored = conversations.get(unsaved.id);
     if (!stored || stored.changed < unsaved.changed) {
       known.set(unsaved, stored?.changed);
-      store(page.mend(unsaved, { wasLeft: true }));
+      store(page.settleUnfinished(unsaved, { wasLeft: true }));
     }
     writes.then(() => localStorage.removeItem(key));
   }
-  // The first release kept one conversation for each tab.
+  // Import the single conversation that version 0.1.0 saved with each tab.
   const exchanges = load("chat", []).map(({ question, answer, ...rest }) => ({
     question,
     images: [],

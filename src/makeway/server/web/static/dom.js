@@ -2,7 +2,10 @@
 
 export const byId = (id) => document.getElementById(id);
 
-/** `element("p", { class: "quiet", onclick }, "text", node)`. Null and false are left out. */
+/**
+ * Builds a node, as in `element("p", { class: "quiet", onclick }, "text", node)`. Attributes and
+ * children that are null or false are left out.
+ */
 export function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -18,12 +21,18 @@ export function element(tag, attributes = {}, ...children) {
 export const button = (label, onclick, attributes = {}) =>
   element("button", { type: "button", onclick, ...attributes }, label);
 
-/** Writing the same text again would drop a selection, and make a screen reader repeat it. */
+/**
+ * Sets a node's text if it differs. Writing the same text again would drop a selection, and make a
+ * screen reader repeat the text.
+ */
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-/** Runs `action` unless the controls are busy. They aren't disabled, which would lose the focus. */
+/**
+ * Runs `action` unless the controls are busy, and marks them as busy meanwhile. They aren't
+ * disabled, because a disabled control loses the focus.
+ */
 export async function whileBusy(controls, action) {
   if (controls.some((control) => control.hasAttribute("aria-disabled"))) return;
   controls.forEach((control) => control.setAttribute("aria-disabled", "true"));
@@ -49,7 +58,7 @@ export function copyButton(getText) {
   return control;
 }
 
-/** Over plain HTTP from another machine, browsers offer no clipboard object. */
+/** Copies without the clipboard API, which browsers deny to plain HTTP from another machine. */
 function copyBySelection(text) {
   const holder = element("textarea", { class: "unseen" }, text);
   document.body.append(holder);
@@ -59,7 +68,7 @@ function copyBySelection(text) {
   return copied;
 }
 
-/** A list of a table's columns, or none. */
+/** Returns a drop-down list for choosing one of a table's columns, or none. */
 export function columnPicker(columns, chosen) {
   const picker = element("select", {}, new Option("None", ""));
   if (chosen) picker.add(new Option(chosen, chosen, false, true));
@@ -67,10 +76,10 @@ export function columnPicker(columns, chosen) {
   return picker;
 }
 
-/** For each list, a choice that it had to give up, in case that column comes back. */
+/** For each picker, the chosen column that went missing, in case that column comes back. */
 const missed = new WeakMap();
 
-/** Keeps the first option, and the choice if there still is such a column. */
+/** Replaces a picker's columns. Keeps its first option, and its choice if that column remains. */
 export function offerColumns(picker, columns, labelOf = (name) => name) {
   const wanted = picker.value || missed.get(picker);
   const isThere = columns.includes(wanted);
@@ -82,7 +91,7 @@ export function offerColumns(picker, columns, labelOf = (name) => name) {
   missed.set(picker, isThere ? null : wanted);
 }
 
-/** Where there is room for one panel beside the conversation at most. */
+/** Returns whether there is room for at most one panel beside the conversation. */
 export const isSmallScreen = () => matchMedia("(max-width: 40rem), (max-height: 30rem)").matches;
 
 export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));

@@ -1,4 +1,4 @@
-// Numbers as people read them.
+// Format numbers and times for people to read.
 
 export const number = (value) => value.toLocaleString("en");
 
@@ -18,7 +18,7 @@ export function duration(seconds) {
 export const moment = (epochSeconds) =>
   new Date(epochSeconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-/** 100% and 0% are exact. */
+/** Formats a share as a percentage. Only exact values are shown as 100% or 0%. */
 export function percent(share) {
   const whole = Math.round(100 * share);
   if (whole === 100 && share < 1) return ">99%";

@@ -1,10 +1,10 @@
-// One job: its progress, its settings, and what one can do with it.
+// Show one job: its progress, its settings, and what the user can do with it.
 
 import { call, request } from "./api.js";
 import { button, element, setText, whileBusy } from "./dom.js";
 import { counted, duration, moment, number } from "./format.js";
 import { Checks } from "./job-checks.js";
-import { curesFor } from "./job-cures.js";
+import { remediesFor } from "./job-remedies.js";
 import { hasReviews, outcomeNodes, reviewCount } from "./job-outcome.js";
 import { Pace } from "./job-pace.js";
 import { openReview } from "./job-review.js";
@@ -36,7 +36,7 @@ export class JobCard {
   #method = element("p", { class: "quiet", role: "status" });
   #holdUp = element("p", { class: "problem", role: "alert" });
   #problem = element("p", { class: "problem", role: "alert" });
-  #cures = element("ul", { class: "cures" });
+  #remedies = element("ul", { class: "remedies" });
   #outcome = element("div", { class: "outcome", role: "status" });
   #labels = section("Labels");
   #answers = section("", element("div"));
@@ -52,17 +52,17 @@ export class JobCard {
   #delete = this.#action("Delete", () => this.#remove(), "plain last");
   #checks = null;
   #details = null;
-  /** The state of the job for which the details were asked. */
+  /** The job's state when its details were last requested. A new state needs new details. */
   #detailed = null;
   #isCurrent = true;
   #list;
 
-  /** `list` can `refresh` and `startFrom(job, form)`, and tells whether the form `usesRowsOf(job)`. */
+  /** `list` has `refresh()`, `startFrom(job, form)` and `usesRowsOf(job)`. */
   constructor(job, list, { isUnfolded }) {
     this.#list = list;
     const formats = job.origin === "api" ? ["jsonl"] : Object.keys(FORMATS);
-    const own = job.name.split(".").pop().toLowerCase();
-    const usual = formats.includes(own) ? own : "csv";
+    const extension = job.name.split(".").pop().toLowerCase();
+    const usual = formats.includes(extension) ? extension : "csv";
     this.#format.append(
       ...formats.map((kind) => new Option(FORMATS[kind], kind, false, kind === usual)),
     );
@@ -81,7 +81,7 @@ export class JobCard {
         element("span", { class: "quiet last" }, about.filter(Boolean).join(" · ")),
       ),
       element("p", { class: "prompt quiet", dir: "auto" }, job.prompt),
-      [this.#bar, this.#counts, this.#method, this.#holdUp, this.#cures, this.#problem],
+      [this.#bar, this.#counts, this.#method, this.#holdUp, this.#remedies, this.#problem],
       [this.#outcome, this.#labels, this.#answers, this.#settings],
       element("div", { class: "actions" }, controls, this.#reuse, this.#delete),
     );
@@ -118,7 +118,7 @@ export class JobCard {
     this.#showChecks();
   }
 
-  /** The server is away, so a job that ran may have stopped. */
+  /** Shows a running job's state as unknown, because the server doesn't answer. */
   doubt() {
     this.#isCurrent = false;
     this.#pace.reset();
@@ -127,8 +127,12 @@ export class JobCard {
 
   get #state() {
     const { status, problem, done, failed } = this.job;
-    if (this.isRunning) return this.#isCurrent ? (problem ? "held" : status) : "unknown";
-    return status === "completed" && failed ? (done ? "flawed" : "failed") : status;
+    if (this.isRunning) {
+      if (!this.#isCurrent) return "unknown";
+      return problem ? "held" : status;
+    }
+    if (status === "completed" && failed) return done ? "flawed" : "failed";
+    return status;
   }
 
   get #path() {
@@ -160,7 +164,7 @@ export class JobCard {
       labelled.length && this.job.task === "batch" ? "Review labels" : "Review values",
     );
     this.#review.hidden = !reviewable.length || !done;
-    this.#cures.hidden = this.isRunning || !failed;
+    this.#remedies.hidden = this.isRunning || !failed;
     // Cancel keeps its place, so that the second click of a double click hits no other button.
     this.#cancel.hidden = !this.isRunning && !state.startsWith("cancel");
     this.#cancel.disabled = !this.isRunning;
@@ -196,11 +200,11 @@ export class JobCard {
     ]);
     this.#settings.lastChild.replaceChildren(...terms);
     this.#answers.lastChild.replaceChildren(sample ? answerTable(sample) : "");
-    const cures = curesFor(failures ?? {}).map(({ text, label, cure }) => {
-      const control = cure && this.#action(label, () => this.#change("resume", cure), "primary");
+    const remedies = remediesFor(failures ?? {}).map(({ text, label, retry }) => {
+      const control = retry && this.#action(label, () => this.#change("resume", retry), "primary");
       return element("li", { class: "actions" }, element("span", {}, text), control);
     });
-    this.#cures.replaceChildren(...cures);
+    this.#remedies.replaceChildren(...remedies);
     if (labelled?.length && !this.#checks) {
       this.#checks = new Checks(this.job, details);
       this.#labels.append(this.#checks.node);
@@ -252,7 +256,7 @@ export class JobCard {
     await call("DELETE", `${this.#path}?keep_rows=${keepsRows}`).finally(this.#list.refresh);
   }
 
-  /** Fetched and then saved, because a plain link can't carry the key in a header. */
+  /** Fetches the output and then saves it, because a plain link can't send the key in a header. */
   async #save() {
     const kind = this.#format.value;
     const part = this.job.done + this.job.failed < this.job.total ? "-so-far" : "";

@@ -1,4 +1,4 @@
-// A job's checks as pictures: how often each label was given, its accuracy, and its confusions.
+// Draw a job's charts: how often each label was given, the accuracy, and the confusions.
 
 import { element } from "./dom.js";
 import { counted, number, percent } from "./format.js";
@@ -28,7 +28,7 @@ export function chart(name, field, examples) {
   );
 }
 
-/** Through the style object, since the page's policy allows no style attribute. */
+/** Sets CSS variables through `node.style`, since the page's policy allows no style attribute. */
 function styled(node, properties) {
   for (const [name, value] of Object.entries(properties))
     node.style.setProperty(`--${name}`, value);
@@ -72,7 +72,7 @@ function accuracy({ accuracy: share, checked, interval: [low, high], baseline, c
 const oneLabel = ({ commonest }) =>
   `The checked rows have only one true label, ${commonest}, so the figures say nothing about the others.`;
 
-/** A row of a list has several labels, so there is no matrix of one against another. */
+/** Lists precision and recall for a field with several labels a row, which has no matrix. */
 function labelTable({ labels }) {
   const share = (value) => element("td", {}, value == null ? "" : percent(value));
   const rows = Object.entries(labels)
@@ -165,14 +165,14 @@ function notes(field, examples) {
     blanks && `${counted(blanks.null + blanks.unchecked, "blank truth")}. ${blanks.assumed}`,
     authors.some(([author]) => author !== "model") &&
       `Answered by: ${authors.map(([author, count]) => `${author === "user" ? "examples" : author} ${number(count)}`).join(", ")}.`,
-    ...accept.filter((level) => level.rows).map(promise),
+    ...accept.filter((level) => level.rows).map(guarantee),
     accept[0]?.rows === 0 &&
       !accept[1].rows &&
       `The checked rows show no confidence from which new rows are ${percent(accept[0].accuracy)} right.`,
   ].filter(Boolean);
 }
 
-function promise({ threshold, share, accuracy: target }) {
+function guarantee({ threshold, share, accuracy: target }) {
   const which = threshold
     ? ` with a confidence of ${threshold} or more (about ${percent(share)} of all)`
     : "";

@@ -1,4 +1,4 @@
-// The charts on a job's card, kept up with its answers.
+// Keep the charts on a job's card up to date with the job's answers.
 
 import { call } from "./api.js";
 import { columnPicker, element, setText } from "./dom.js";
@@ -10,7 +10,7 @@ export class Checks {
   #problem = element("p", { class: "problem", role: "alert" });
   #holders = new Map();
   #isCounting = false;
-  /** What the charts were counted for. */
+  /** The job's progress and the truth columns for which the charts were last counted. */
   #counted = null;
   #progress;
   #truths;

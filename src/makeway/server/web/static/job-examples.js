@@ -1,4 +1,4 @@
-// The solved rows that a new job learns from: those that the form lists, and those of a file.
+// Edit a new job's examples, which the form lists or a file holds.
 
 import { button, byId, element, setText } from "./dom.js";
 import { counted } from "./format.js";
@@ -10,7 +10,7 @@ let file = null;
 
 export const readExamples = () => ({ examples, example_file: file });
 
-/** `form` gives the prompt's `columns()` and the `fields()`, and is told of a `fault(message)`. */
+/** `form` has the prompt's `columns()`, the `fields()`, and `fault(message)` to show an error. */
 export function startExamples(form) {
   fillExamples(load("examples", []), load("exampleFile", null));
   byId("add-example-file").addEventListener("click", () =>
@@ -40,10 +40,10 @@ export function fillExamples(listed, uploaded = null) {
   byId("remove-examples").hidden = examples.length < 2;
 }
 
-/** Takes the examples that come with a field's labels, in place of any that came with labels before. */
+/** Sets the examples that came with a field's labels, replacing those of earlier labels. */
 export function replaceThemeExamples(field, pairs) {
-  const own = pairs.map(([text, label]) => ({ text, answer: { [field]: label } }));
-  fillExamples([...own, ...examples.filter((example) => example.text == null)], file);
+  const added = pairs.map(([text, label]) => ({ text, answer: { [field]: label } }));
+  fillExamples([...added, ...examples.filter((example) => example.text == null)], file);
 }
 
 function change(listed, uploaded) {

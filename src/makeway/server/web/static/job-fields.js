@@ -14,15 +14,15 @@ const KINDS = {
 };
 
 const list = byId("fields");
-/** For each row, this has the functions that `read` the row and give the row its `labels`. */
+/** For each row of the list, a function to `read` the row, and one to set its `labels`. */
 const rows = new WeakMap();
 let columns = [];
 let longestColumn = "";
 let sources;
 
-/** `ownSources` has `fromFile(index)` and `fromThemes(index, options)`, which find a field's labels. */
-export function startFields(ownSources) {
-  sources = ownSources;
+/** `callbacks` finds a field's labels, with `fromFile(index)` or `fromThemes(index, options)`. */
+export function startFields(callbacks) {
+  sources = callbacks;
   load("fields", []).forEach(addField);
   list.addEventListener("input", () => save("fields", typed()));
   byId("add-field").addEventListener("click", () => addField({}).querySelector("input").focus());
@@ -42,7 +42,7 @@ export function readFields() {
 export function fillFields(fields) {
   list.replaceChildren();
   for (const { choices, description, ...field } of fields)
-    addField({ ...field, detail: field.kind === "choice" ? spelt(choices) : description });
+    addField({ ...field, detail: field.kind === "choice" ? choicesAsText(choices) : description });
   save("fields", typed());
 }
 
@@ -51,7 +51,7 @@ export function fillLabels(index, labels, remark) {
   return rows.get(list.children[index] ?? addField({})).labels(labels, remark);
 }
 
-/** The column with the `longest` texts is the first guess for finding themes. */
+/** Offers the table's columns in each field. Themes are sought in `longest` by default. */
 export function offerFieldColumns(names, longest) {
   [columns, longestColumn] = [names, longest];
   for (const picker of list.querySelectorAll(".truth select")) offerColumns(picker, columns);
@@ -64,13 +64,14 @@ function offerTexts(picker) {
   picker.value = chosen;
 }
 
-/** Choices have commas between them, unless they stand on lines of their own. */
+/** Splits the typed choices at line breaks if there are any, or else at commas. */
 function choicesIn(detail) {
   const parts = detail.trim().split(detail.trim().includes("\n") ? "\n" : ",");
   return [...new Set(parts.map((each) => each.trim()))].filter(Boolean);
 }
 
-const spelt = (choices) => choices.join(choices.some((each) => each.includes(",")) ? "\n" : ", ");
+const choicesAsText = (choices) =>
+  choices.join(choices.some((each) => each.includes(",")) ? "\n" : ", ");
 
 const typed = () => [...list.children].map((row) => rows.get(row).read());
 
@@ -129,7 +130,7 @@ function addField(field) {
     pairs.forEach(([label, meaning]) => meanings.set(label, meaning));
     name.value = name.value.trim() || "label";
     kind.value = "choice";
-    detail.value = spelt([...meanings.keys()]);
+    detail.value = choicesAsText([...meanings.keys()]);
     setText(remark, text);
     remark.hidden = false;
     detail.dispatchEvent(new Event("input", { bubbles: true }));

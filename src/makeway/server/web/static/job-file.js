@@ -13,15 +13,15 @@ const JOB_GONE =
 const NO_OPTIONS = { encoding: null, separator: null, header_row: null };
 
 const reading = byId("reading");
-/** An `upload` or a `job` with its `name` and options, as the server wants them. */
+/** The table's source as the server expects it: an `upload` or a `job`, a `name`, and options. */
 let source = null;
-/** Until a reload, so that it can be sent again. */
+/** The chosen file, which is kept until a reload so that it can be uploaded again. */
 let file = null;
-/** The last that was asked for: what it was asked with, and its promise. */
+/** The latest preview: what it was `asked` with, and a promise that it has been `shown`. */
 let preview = null;
 let form;
 
-/** `form` gives the `prompt()`, and is told `onPreview(preview)`, with null if there is no table. */
+/** `jobForm` has `prompt()`, `onChosen()` and `onPreview(table)`, which gets null for no table. */
 export function startFile(jobForm) {
   form = jobForm;
   byId("drop-zone").addEventListener("click", () => byId("file").click());
@@ -76,14 +76,17 @@ export function closeFile() {
   setSource(null, null);
 }
 
-/** With `isDeleted`, the form notes that it is the last user of the job's rows. */
+/**
+ * Returns whether the form uses the job's rows. With `isDeleted`, it also notes that the job must
+ * be deleted once the form is done with the rows.
+ */
 export function usesRowsOf(job, { isDeleted = false } = {}) {
   if (source?.job !== job.id) return false;
   if (isDeleted) save("source", Object.assign(source, { isDeleted }));
   return true;
 }
 
-/** These options change the rows that a job gets from the file. */
+/** Returns the options that decide which rows a job gets from the file. */
 export const readingOptions = () =>
   ["sheet", ...Object.keys(NO_OPTIONS)].map((name) => source?.[name] ?? null);
 
@@ -98,31 +101,35 @@ export function uploadOne(take) {
   });
 }
 
-/** The columns that the prompt names decide the header too. Resolves once the preview is shown. */
+/**
+ * Previews the table, unless the preview is current, and resolves once it is shown. The columns
+ * that the prompt names help to find the header row, so a new prompt may need a new preview.
+ */
 export function readIfUnread() {
   if (!source) return Promise.resolve();
   const names = [...new Set(form.prompt().match(/\{[^{}\n]+\}/g))].sort();
   const asked = JSON.stringify([form.prompt() === "", names]);
   if (preview?.asked !== asked) {
-    const own = (preview = { asked });
-    own.shown = read(own);
+    preview = { asked };
+    const thisPreview = preview;
+    thisPreview.shown = read(thisPreview);
   }
   return preview.shown;
 }
 
-/** The server keeps an upload only for a while, so this sends the file again if it must. */
+/** Posts `fields` with the source. Uploads the file again if the server no longer has it. */
 export async function postWithFile(path, fields) {
-  const [own, ownFile] = [source, file];
+  const [thisSource, thisFile] = [source, file];
   const send = async () => {
-    own.upload = await upload(ownFile);
-    if (own === source) save("source", source);
+    thisSource.upload = await upload(thisFile);
+    if (thisSource === source) save("source", source);
   };
-  const post = () => call("POST", path, { ...own, isDeleted: undefined, ...fields });
-  if (!own.upload && !own.job) await send();
+  const post = () => call("POST", path, { ...thisSource, isDeleted: undefined, ...fields });
+  if (!thisSource.upload && !thisSource.job) await send();
   try {
     return await post();
   } catch (error) {
-    if (error.param !== "upload" || !ownFile) throw error;
+    if (error.param !== "upload" || !thisFile) throw error;
     await send();
     return post();
   }
@@ -134,15 +141,15 @@ function change(options) {
   readIfUnread();
 }
 
-async function read(own) {
+async function read(thisPreview) {
   byId("file-size").textContent = "Reading…";
   try {
     const table = await postWithFile("internal/page/preview", { prompt: form.prompt() });
-    if (preview === own) show(table);
+    if (preview === thisPreview) show(table);
   } catch (error) {
-    if (preview !== own) return;
+    if (preview !== thisPreview) return;
     const isJobGone = error.status === 404 && source.job;
-    // A server that is away may come back, and still has the upload then.
+    // A server that is down may come back, and will then still have the upload.
     if (error.isUnreachable) preview = null;
     else if (error.param === "upload" || error.status === 404 || !(source.upload ?? source.job))
       setSource(null, null);
@@ -152,7 +159,7 @@ async function read(own) {
 }
 
 async function upload(chosen) {
-  // Otherwise a folder, or a file that was saved again meanwhile, looks like a dead server.
+  // Try reading first. Otherwise a folder, or a file that has changed, looks like a dead server.
   await chosen
     .slice(0, 1)
     .arrayBuffer()

@@ -1,4 +1,4 @@
-// What to ask about each row: write it, try it and start it.
+// The form for a new job, in which the user writes a prompt, tries it and starts the job.
 
 import { call } from "./api.js";
 import { button, byId, offerColumns, setText, whileBusy } from "./dom.js";
@@ -84,7 +84,7 @@ export function startJobForm() {
   onEdit();
 }
 
-/** With a job's rows and settings. */
+/** Fills the form with an earlier job's rows and settings. */
 export function fillForm(job, settings) {
   const wouldLose = load("unstarted", false) && prompt.value.trim();
   if (wouldLose && !confirm("Replace the job that you are writing?")) return;
@@ -102,19 +102,19 @@ export function fillForm(job, settings) {
 }
 
 function onEdit() {
-  const order = readOrder();
+  const values = readFormValues();
   for (const part of form.querySelectorAll("[data-task]"))
     part.hidden = part.dataset.task !== task.value;
   prompt.required = !isExtracting();
   const mayHaveLabels =
-    order.fields.some(hasLabels) || order.carried.schema || order.carried.choices;
+    values.fields.some(hasLabels) || values.carried.schema || values.carried.choices;
   confidence.closest("label").hidden = !mayHaveLabels && !isExtracting();
   votes.closest("label").hidden ||= !mayHaveLabels;
-  markIfStale(triedAs(order));
+  markIfStale(triedAs(values));
 }
 
-/** A trial's answers are current only while the order and the reading of the file stay the same. */
-const triedAs = (order) => ({ ...order, reading: readingOptions() });
+/** Returns all that a trial's answers depend on: the form values, and how the file is read. */
+const triedAs = (values) => ({ ...values, reading: readingOptions() });
 
 const template = () => (isExtracting() ? column.value && `{${column.value}}` : prompt.value);
 
@@ -158,7 +158,7 @@ function insert(text) {
   prompt.focus();
 }
 
-function readOrder() {
+function readFormValues() {
   const ofTask = isExtracting()
     ? { column: column.value, locale: locale.value.trim() || null }
     : {
@@ -200,13 +200,16 @@ function labelsFromFile(index) {
 }
 
 function findThemes(index, options) {
-  const order = { ...options, prompt: `{${options.column}}`, model: chosenModel().name };
+  const values = { ...options, prompt: `{${options.column}}`, model: chosenModel().name };
   const running = () =>
-    runTrial({ field: index }, () => postWithFile("internal/page/themes", order));
+    runTrial({ field: index }, () => postWithFile("internal/page/themes", values));
   reporting(running).then(() => byId("job-status").scrollIntoView({ block: "nearest" }));
 }
 
-/** The examples that come with labels answer only that field, so they suit no form with others. */
+/**
+ * Gives a field the labels that were found. Their examples answer only that field, so they are
+ * dropped if the form has other fields.
+ */
 function takeLabels(index, { labels, examples }, remark) {
   const name = fillLabels(index, labels, remark);
   const canTeach = readFields().length === 1 && !isExtracting();
@@ -223,26 +226,26 @@ function submit(isStart) {
       throw new Error(
         "The prompt changed how the file is read. Check the table, then start again.",
       );
-    const order = readOrder();
-    if (isStart) return start(order);
-    await runTrial({ order: triedAs(order) }, () =>
-      post({ ...order, sample: sample.valueAsNumber }),
+    const values = readFormValues();
+    if (isStart) return start(values);
+    await runTrial({ order: triedAs(values) }, () =>
+      post({ ...values, sample: sample.valueAsNumber }),
     );
   });
 }
 
 /** Resolves to the job, or to null if the user must first say what was renamed. */
-async function post(order) {
-  const reply = await postWithFile("internal/page/jobs", order);
+async function post(values) {
+  const reply = await postWithFile("internal/page/jobs", values);
   if (!reply.questions) return reply;
   byId("job-status").textContent = "";
   askAboutRenames(reply.questions);
   return null;
 }
 
-async function start(order) {
+async function start(values) {
   byId("job-status").textContent = "Checking the file…";
-  const job = await post(order);
+  const job = await post(values);
   if (!job) return;
   save("unstarted", false);
   fillCarried({});

@@ -1,4 +1,4 @@
-// The jobs that the server has, newest first.
+// List the server's jobs, newest first.
 
 import { call } from "./api.js";
 import { byId, setText } from "./dom.js";
@@ -14,16 +14,17 @@ let latest = 0;
 let askedAt = 0;
 let unanswered = 0;
 
-/** `ofForm` can `startFrom(job, form)`, and tells whether the form `usesRowsOf(job)`. */
-export const startJobList = (ofForm) => Object.assign(actions, ofForm);
+/** `callbacks` has the form's `startFrom(job, form)` and `usesRowsOf(job)`. */
+export const startJobList = (callbacks) => Object.assign(actions, callbacks);
 
 export async function refreshJobs() {
-  const own = (latest += 1);
+  latest += 1;
+  const thisRequest = latest;
   askedAt = performance.now();
   unanswered += 1;
   try {
     const { jobs } = await call("GET", "internal/page/jobs");
-    if (own === latest) show(jobs);
+    if (thisRequest === latest) show(jobs);
   } catch (error) {
     doubt(error.message);
   } finally {
@@ -31,7 +32,7 @@ export async function refreshJobs() {
   }
 }
 
-/** Even with none running, since another tab or a command may start or delete one. */
+/** Polls the jobs even if none is running, since another tab or a command may change the list. */
 export function followJobs({ isUp }) {
   if (!isUp) return doubt("The server doesn't answer. Its jobs go on when it is started again.");
   const pause = running().length ? POLL_MILLISECONDS : IDLE_POLL_MILLISECONDS;
@@ -69,12 +70,8 @@ function show(jobs) {
   byId("job-list-title").hidden = !jobs.length;
   setText(byId("jobs-problem"), "");
   const [first, ...more] = running();
-  setText(
-    byId("live-job"),
-    more.length
-      ? `${more.length + 1} jobs are running`
-      : first
-        ? `${first.job.name}: ${first.summary}`
-        : "",
-  );
+  let summary = "";
+  if (more.length) summary = `${more.length + 1} jobs are running`;
+  else if (first) summary = `${first.job.name}: ${first.summary}`;
+  setText(byId("live-job"), summary);
 }

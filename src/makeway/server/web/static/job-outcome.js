@@ -1,4 +1,4 @@
-// Say where a job's review stands: what relabelling changed, who gave the answers, and the accuracy.
+// Summarize a job's review: what relabelling changed, who gave the answers, and the accuracy.
 
 import { element } from "./dom.js";
 import { counted, number, percent } from "./format.js";
@@ -21,7 +21,7 @@ export function reviewCount({ whole, partial, sampled }) {
   return `You have reviewed ${counted(whole + partial + sampled, "row")}${ofSample}.${lacking}`;
 }
 
-/** Gives a paragraph for each field. There are none while the job runs. */
+/** Returns a paragraph for each field. There are none while the job runs. */
 export function outcomeNodes({ fields, lessons, unused }) {
   const entries = Object.entries(fields);
   return entries.map(([name, { authors, changed, sample }]) => {

@@ -1,10 +1,10 @@
-// How fast a job goes, from the counts that this tab has seen.
+// Estimate a job's speed from the counts that this tab has seen.
 
 const WINDOW_SECONDS = 120;
 const LEAST_SECONDS = 2;
 
 export class Pace {
-  /** The moments at which the count rose. Rows land in bursts, so only these give a fair rate. */
+  /** The moments when the count rose. Rows finish in bursts, so other moments would skew a rate. */
   #rises = [];
   #last = null;
 
@@ -22,7 +22,7 @@ export class Pace {
     this.#last = null;
   }
 
-  /** Null until there is enough to go on. */
+  /** The rate, or null until there are enough samples. */
   get rowsPerSecond() {
     const [first, last] = [this.#rises[0], this.#rises.at(-1)];
     if (!first || last.time - first.time < LEAST_SECONDS) return null;

@@ -6,10 +6,10 @@ import { number } from "./format.js";
 const LEAVE = "leave";
 
 const panel = byId("renames");
-/** For each question's key, this has the list in which the user replies. */
+/** For each question's key, the drop-down list in which the user replies. */
 const pickers = new Map();
 
-/** Gives the new name for each question that has a reply, or null to leave its values behind. */
+/** Returns the new name for each answered question, or null where its values are to be dropped. */
 export function readRenames() {
   const replied = [...pickers].filter(([, picker]) => picker.value);
   return Object.fromEntries(

@@ -18,7 +18,7 @@ const ABOUT = {
 const dialog = byId("review");
 const body = byId("review-rows");
 const [fieldPicker, filter] = [byId("review-field"), byId("review-filter")];
-/** This is the open review. Its identity tells a late reply whether the reply is still wanted. */
+/** The open review. A late reply is dropped if its review is no longer this object. */
 let review = null;
 let list = null;
 
@@ -41,8 +41,9 @@ dialog.addEventListener("close", () => {
 
 export function openReview(job, fields, onClose) {
   const path = `internal/page/jobs/${job.id}`;
-  const own = (review = { path, fields, isExtracted: job.task === "extract", onClose });
-  Object.assign(own, { isRunning: job.status === "in_progress", isOutdated: true });
+  review = { path, fields, isExtracted: job.task === "extract", onClose };
+  const thisReview = review;
+  Object.assign(thisReview, { isRunning: job.status === "in_progress", isOutdated: true });
   setText(byId("review-title"), `Review ${job.name.replace(/^.*[\\/]/, "")}`);
   fieldPicker.replaceChildren(...fields.map((name) => new Option(`by ${name}`, name)));
   fieldPicker.hidden = fields.length < 2;
@@ -52,63 +53,68 @@ export function openReview(job, fields, onClose) {
     byId(id).replaceChildren();
   dialog.showModal();
   showList().then(() => list.focusFirst());
-  follow(own);
+  follow(thisReview);
 }
 
 function showList() {
-  const own = review;
-  const onChange = () => (own.isOutdated = true);
+  const thisReview = review;
+  const onChange = () => (thisReview.isOutdated = true);
   list?.close();
-  list = new ReviewList({ ...own, field: fieldPicker.value, listing: filter.value, onChange });
+  list = new ReviewList({
+    ...thisReview,
+    field: fieldPicker.value,
+    listing: filter.value,
+    onChange,
+  });
   setText(byId("review-about"), ABOUT[filter.value]);
   return list.more();
 }
 
 async function relabel() {
-  const own = review;
+  const thisReview = review;
   warn("");
   try {
     await allSaved();
     setText(byId("review-progress"), "Relabelling…");
-    await call("POST", `${own.path}/relabel`);
-    Object.assign(own, { isRunning: true, isRelabelling: true, isOutdated: true });
-    if (review === own) await showList();
+    await call("POST", `${thisReview.path}/relabel`);
+    Object.assign(thisReview, { isRunning: true, isRelabelling: true, isOutdated: true });
+    if (review === thisReview) await showList();
   } catch (error) {
     setText(byId("review-progress"), "");
     warn(error.message);
   }
 }
 
-async function follow(own) {
-  while (review === own) {
+async function follow(thisReview) {
+  while (review === thisReview) {
     try {
-      if (own.isRunning) await showProgress(own);
-      if (own.isOutdated) await showOutcome(own);
+      if (thisReview.isRunning) await showProgress(thisReview);
+      if (thisReview.isOutdated) await showOutcome(thisReview);
     } catch (error) {
-      own.isOutdated = Boolean(error.isUnreachable);
+      thisReview.isOutdated = Boolean(error.isUnreachable);
     }
     await pause(POLL_MILLISECONDS);
   }
 }
 
-async function showProgress(own) {
-  const { status, stage, problem, done, failed, total } = await call("GET", own.path);
-  if (review !== own) return;
-  own.isRunning = status === "in_progress";
+async function showProgress(thisReview) {
+  const { status, stage, problem, done, failed, total } = await call("GET", thisReview.path);
+  if (review !== thisReview) return;
+  thisReview.isRunning = status === "in_progress";
   const progress =
     problem ?? (stage ? `Now ${stage}…` : `${number(done + failed)} of ${number(total)} rows`);
-  setText(byId("review-progress"), own.isRunning ? progress : "");
-  own.isOutdated ||= !own.isRunning;
+  setText(byId("review-progress"), thisReview.isRunning ? progress : "");
+  thisReview.isOutdated ||= !thisReview.isRunning;
   // Unless the user has gone on reviewing, the list is sorted anew once all rows are relabelled.
-  if (own.isRelabelling && !own.isRunning && !list.isInUse) await showList();
+  if (thisReview.isRelabelling && !thisReview.isRunning && !list.isInUse) await showList();
   else await list.catchUp();
-  own.isRelabelling &&= own.isRunning;
+  thisReview.isRelabelling &&= thisReview.isRunning;
 }
 
-async function showOutcome(own) {
-  own.isOutdated = false;
-  const outcome = await call("GET", `${own.path}/outcome`);
-  if (review !== own) return;
+async function showOutcome(thisReview) {
+  thisReview.isOutdated = false;
+  const outcome = await call("GET", `${thisReview.path}/outcome`);
+  if (review !== thisReview) return;
   setText(byId("review-count"), reviewCount(outcome));
   byId("review-outcome").replaceChildren(...outcomeNodes(outcome));
 }

@@ -1,4 +1,4 @@
-// Run the form's trial, which tries the form on a random sample or finds themes, and show its end.
+// Run a trial and show its result. A trial tries the form on a random sample, or finds themes.
 
 import { call } from "./api.js";
 import { byId, pause, setText } from "./dom.js";
@@ -11,8 +11,9 @@ const POLL_MILLISECONDS = 300;
 
 const status = byId("job-status");
 /**
- * A trial has a job's `path`, and either the `order` that it tries or the index of the `field` that
- * wants its themes. Its identity tells a poll whether the poll is still wanted.
+ * The current trial. It has a job's `path`, and either the form values that it tries or the index
+ * of the `field` that wants themes. The form values are under `order`, a key that is saved in the
+ * browser. A poll stops once its trial is no longer this object.
  */
 let trial = null;
 let onThemes;
@@ -36,49 +37,50 @@ export function resumeTrial() {
 /** `start` resolves to the trial's job, or to null if no job was started. */
 export async function runTrial(about, start) {
   await forgetTrial();
-  const own = (trial = { ...about });
-  status.textContent = own.order ? "Trying…" : "Finding themes…";
+  trial = { ...about };
+  const thisTrial = trial;
+  status.textContent = thisTrial.order ? "Trying…" : "Finding themes…";
   const job = await start();
   if (!job) return forgetTrial();
-  own.path = `internal/page/jobs/${job.id}`;
-  // Not awaited, so that one can start the job or try again while a slow trial runs.
-  if (trial === own) follow(own);
-  else discard(own);
+  thisTrial.path = `internal/page/jobs/${job.id}`;
+  // This is not awaited, so that the user can start the job or try again during a slow trial.
+  if (trial === thisTrial) follow(thisTrial);
+  else discard(thisTrial);
 }
 
-export function markIfStale(order) {
+export function markIfStale(values) {
   if (!trial?.verdict) return;
-  const stale = JSON.stringify(order) !== JSON.stringify(trial.order);
+  const stale = JSON.stringify(values) !== JSON.stringify(trial.order);
   byId("trial").classList.toggle("stale", stale);
   setText(status, stale ? "These answers are from before your last change." : trial.verdict);
 }
 
-/** A trial that is still running is stopped. */
+/** Clears the trial from the page, and deletes its job if that is still running. */
 export function forgetTrial() {
-  const own = trial;
+  const thisTrial = trial;
   trial = null;
-  if (own) showRunning(null);
+  if (thisTrial) showRunning(null);
   status.textContent = byId("job-problem").textContent = "";
   byId("trial").replaceChildren();
   byId("trial").classList.remove("stale");
-  return own?.path && !own.hasEnded ? discard(own) : Promise.resolve();
+  return thisTrial?.path && !thisTrial.hasEnded ? discard(thisTrial) : Promise.resolve();
 }
 
 const discard = ({ path }) => call("DELETE", path).catch(() => {});
 
-function showRunning(own) {
-  save("trial", own, { tabOnly: true });
-  if (!own && document.activeElement === byId("stop-trial")) byId("try").focus();
-  byId("stop-trial").hidden = !own;
+function showRunning(thisTrial) {
+  save("trial", thisTrial, { tabOnly: true });
+  if (!thisTrial && document.activeElement === byId("stop-trial")) byId("try").focus();
+  byId("stop-trial").hidden = !thisTrial;
 }
 
-async function follow(own) {
-  showRunning(own);
-  while (trial === own && !own.hasEnded) {
+async function follow(thisTrial) {
+  showRunning(thisTrial);
+  while (trial === thisTrial && !thisTrial.hasEnded) {
     try {
-      await look(own);
+      await look(thisTrial);
     } catch (error) {
-      if (trial !== own) return;
+      if (trial !== thisTrial) return;
       // The server resumes a trial as it does any job. A trial that is gone has been replaced.
       if (!error.isUnreachable) forgetTrial();
       if (error.status !== 404) setText(byId("job-problem"), error.message);
@@ -87,34 +89,34 @@ async function follow(own) {
   }
 }
 
-async function look(own) {
-  const job = await call("GET", own.path);
+async function look(thisTrial) {
+  const job = await call("GET", thisTrial.path);
   const isRunning = job.status === "in_progress";
-  const results = isRunning ? [] : await Promise.all(resultsOf(own));
-  if (trial !== own) return;
+  const results = isRunning ? [] : await Promise.all(resultsOf(thisTrial));
+  if (trial !== thisTrial) return;
   setText(byId("job-problem"), (isRunning && job.problem) || "");
   if (isRunning) {
     const progress = job.stage ?? `${job.done + job.failed} of ${job.total}`;
-    return setText(status, `${own.order ? "Trying" : "Finding themes"}… ${progress}`);
+    return setText(status, `${thisTrial.order ? "Trying" : "Finding themes"}… ${progress}`);
   }
-  own.hasEnded = true;
+  thisTrial.hasEnded = true;
   showRunning(null);
-  if (own.order) return showAnswers(own, job, ...results);
+  if (thisTrial.order) return showAnswers(thisTrial, job, ...results);
   status.textContent = "";
-  onThemes(own.field, results[0]);
+  onThemes(thisTrial.field, results[0]);
 }
 
-function resultsOf({ path, order }) {
-  if (!order) return [call("GET", `${path}/themes`)];
-  const truths = truthsOf(order.fields);
+function resultsOf({ path, order: values }) {
+  if (!values) return [call("GET", `${path}/themes`)];
+  const truths = truthsOf(values.fields);
   return [call("GET", `${path}/details`), call("POST", `${path}/checks`, { truths })];
 }
 
-function showAnswers(own, job, details, checks) {
-  own.verdict = job.failed
+function showAnswers(thisTrial, job, details, checks) {
+  thisTrial.verdict = job.failed
     ? `${job.failed} of ${counted(job.total, "row")} failed.`
     : "The full run keeps these answers.";
-  setText(status, own.verdict);
+  setText(status, thisTrial.verdict);
   byId("trial").replaceChildren(...charts(checks), answerTable(details.sample));
   status.scrollIntoView({ block: "start" });
   byId("trial").dispatchEvent(new Event("shown", { bubbles: true }));

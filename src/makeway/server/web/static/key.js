@@ -1,4 +1,4 @@
-// The API key. It travels only in a header.
+// Ask for the API key, and keep it for the tab. The key is sent only in a header.
 
 import { byId } from "./dom.js";
 import { load, save } from "./saved.js";
@@ -9,7 +9,7 @@ let waiting = [];
 
 export const currentKey = () => key;
 
-/** A header holds bytes, and the server compares them with the key's UTF-8. */
+/** Returns the key's header. A header holds bytes, and the server expects the key's UTF-8. */
 export const keyHeader = () =>
   key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
 

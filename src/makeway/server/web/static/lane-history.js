@@ -1,11 +1,11 @@
-// How the engine spent the last seconds, worked out from its running totals.
+// Work out how the engine spent the last seconds, from its running totals for each lane.
 
 export const WINDOW_SECONDS = 30;
-/** A longer silence is left blank: the tab was hidden, or the server away. */
+/** A longer gap between samples is left blank: the tab was hidden, or the server was down. */
 const LONGEST_GAP_SECONDS = 3;
 
 export class LaneHistory {
-  /** Each has `from` and `to`, the seconds spent on each lane, and the pool's share in use. */
+  /** Each interval has `from`, `to`, the seconds spent on each lane, and the KV pool's use. */
   slices = [];
   #last = null;
 
@@ -23,7 +23,10 @@ export class LaneHistory {
     }
   }
 
-  /** A step counts when it ends, so what doesn't fit in the newest slice was spent before it. */
+  /**
+   * Adds a lane's busy seconds to the slices, newest first. The server counts a step when the step
+   * ends, so time that doesn't fit in the newest slice was spent before it.
+   */
   #spend(lane, seconds) {
     for (const slice of [...this.slices].reverse()) {
       if (seconds <= 0) return;
@@ -31,7 +34,7 @@ export class LaneHistory {
       const wasTheOtherLanes = used > 0 && !slice[lane] && slice !== this.slices.at(-1);
       const spent = Math.min(seconds, slice.to - slice.from - used);
       slice[lane] += spent;
-      // No step spans another, so what is left over then is only the jitter of polling.
+      // Steps don't overlap, so time left over at the other lane's step is only polling jitter.
       seconds = wasTheOtherLanes ? 0 : seconds - spent;
     }
   }

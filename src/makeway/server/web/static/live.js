@@ -1,4 +1,4 @@
-// The timeline of the two lanes, from /health.
+// Poll /health, and draw the timeline of the two lanes and the KV pool.
 
 import { call } from "./api.js";
 import { byId, element, isSmallScreen, pause, setText } from "./dom.js";
@@ -10,7 +10,7 @@ const POLL_MILLISECONDS = 250;
 const SLOW_POLL_MILLISECONDS = 1000;
 const WIDTH = 1000;
 const HEIGHT = 100;
-/** Any less would be thinner than a pixel. */
+/** A smaller share of the KV pool would be drawn thinner than a pixel. */
 const LEAST_POOL_SHARE = 0.06;
 const STATES = { loading: "Loading the model…", restarting: "Restarting the model…" };
 
@@ -53,7 +53,8 @@ async function fetchModels() {
       signal: AbortSignal.timeout(10_000),
     });
     const { status, models } = await response.json();
-    // Under a name that the server doesn't know, only a caller with the key gets the models.
+    // Under an unknown host name, the server lists its models only to a caller with the key. This
+    // call makes the page ask for the key.
     if (status && !models) await call("GET", "internal/page/models");
     return models ?? null;
   } catch {
@@ -71,7 +72,8 @@ function showState(models) {
 }
 
 function record(served) {
-  const models = served.filter((model) => !model.base); // An adapter shows its base's figures.
+  // An adapter repeats the figures of its base model.
+  const models = served.filter((model) => !model.base);
   const size = total(models, (model) => model.kv_tokens);
   const held = total(models, (model) => model.kv_in_use);
   const share = size ? held / size : 0;
@@ -84,7 +86,7 @@ function record(served) {
   else showLoad("pool");
 }
 
-/** On a narrow screen, the parts go on lines of their own. */
+/** Shows a row's load in separate parts, so that each can take a line on a narrow screen. */
 function showLoad(row, ...parts) {
   const node = byId(`${row}-load`);
   if (node.textContent.trim() === parts.join(" ")) return;

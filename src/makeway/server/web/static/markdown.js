@@ -1,5 +1,5 @@
-// Show a text as Markdown while it grows. The server parses it, and what has come since is shown
-// at once as plain text, so the stream never waits for that.
+// Show a text as Markdown while it grows. The server parses the text. What has arrived since the
+// last parse is shown at once as plain text, so the stream never waits for the parser.
 
 import { call } from "./api.js";
 import { copyButton, element, pause, setText } from "./dom.js";
@@ -15,7 +15,7 @@ export class MarkdownView {
   #text = "";
   #isWhole = false;
   #isParsing = false;
-  /** As JSON, so that blocks which stay the same stay in place, and one can select from them. */
+  /** The blocks on show, as JSON. Unchanged blocks stay in place, and so keep a selection. */
   #shown = [];
   #parsed = { length: 0, isWhole: false };
   #settled = { blocks: 0, length: 0 };
@@ -40,7 +40,7 @@ export class MarkdownView {
         while (!this.#isWhole && performance.now() < until) await pause(50);
       }
     } catch (error) {
-      // The text stays plain. One that is too long for the server always will.
+      // The text stays plain. If the server refused it, as too long, parsing is not tried again.
       if (error.status) return;
     }
     this.#isParsing = false;
@@ -116,7 +116,7 @@ function build(node) {
       children,
     );
   }
-  // One level down, because the page has its own first heading.
+  // Headings move one level down, because the page already has an h1.
   if (/^h\d$/.test(tag)) return element(`h${Math.min(6, Number(tag[1]) + 1)}`, {}, children);
   return element(tag, tag === "p" ? { dir: "auto" } : attributes, children);
 }

@@ -1,4 +1,4 @@
-// The model that chats and new jobs use, among the server's own and its library's.
+// Choose the model for chats and new jobs, among the server's own models and its library's.
 
 import { call } from "./api.js";
 import { byId, element } from "./dom.js";
@@ -8,7 +8,7 @@ const picker = byId("model");
 let models = [];
 picker.addEventListener("change", () => save("model", picker.value));
 
-/** Has `name`, `context`, `sees` and `loaded`, once the server has answered. */
+/** Returns the model's `name`, `context`, `sees` and `loaded`, once the server has answered. */
 export const chosenModel = () => models.find((model) => model.name === picker.value) ?? {};
 
 export const hasSeveralModels = () => models.length > 1;

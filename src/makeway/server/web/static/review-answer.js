@@ -1,4 +1,4 @@
-// One field of one row in the review: its answer, the user's correction, and the saving of that.
+// Show one field of one row in the review, and save the user's correction of its answer.
 
 import { button, element, setText } from "./dom.js";
 import { number, percent } from "./format.js";
@@ -18,10 +18,10 @@ export class AnswerView {
     tabindex: -1,
   });
   #editor = null;
-  /** These changes are on their way to the server, the newest last. */
+  /** The changes that are on their way to the server, the newest last. */
   #pending = [];
   #fault = "";
-  /** A row of the sample stays in the sample, also if its correction is taken back and undone. */
+  /** A row of the random sample stays in it, even if its correction is removed and restored. */
   #inSample = false;
   #answer;
   #review;
@@ -45,7 +45,7 @@ export class AnswerView {
     this.#show();
   }
 
-  /** The change that would bring the correction back to how it is now. */
+  /** The change that would restore the present correction, which undo keeps. */
   get current() {
     const { correction, quotes } = this.#answer;
     const quote = correction != null && !this.labels.length && quotes.length === 1 && quotes[0];
@@ -96,7 +96,7 @@ export class AnswerView {
     editor?.node.remove();
   }
 
-  /** Selecting words takes the focus from the editor, which still gets Enter and Escape. */
+  /** Passes on Enter and Escape, since selecting words takes the focus from the editor. */
   passKeyToEditor(event) {
     this.#editor?.onKey?.(event);
     return Boolean(this.#editor);
@@ -115,7 +115,8 @@ export class AnswerView {
     this.#fault = "";
     this.#show();
     enqueue(async () => {
-      if (this.#pending[0] !== change) return; // The user hasn't seen why an earlier change failed.
+      // Skip a change that was queued behind one that failed: the user had not yet seen why.
+      if (this.#pending[0] !== change) return;
       await this.#send(change);
       this.#pending = this.#fault ? [] : this.#pending.slice(1);
       this.#show();
@@ -146,7 +147,8 @@ export class AnswerView {
     const { given, author, confidence, before, in_sample: inSample } = this.#answer;
     const correction = this.#correction;
     const isSaving = this.#pending.length > 0;
-    const kind = correction == null ? "" : correction === given ? "confirmed" : "corrected";
+    let kind = "";
+    if (correction != null) kind = correction === given ? "confirmed" : "corrected";
     this.node.dataset.kind = isSaving ? "" : kind;
     setText(this.#value, inWords(this.#shownText ?? "no answer yet"));
     this.#value.classList.toggle("quiet", !this.#shownText);

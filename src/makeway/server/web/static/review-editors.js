@@ -42,7 +42,7 @@ export function labelSearch(labels, { give, close }) {
 
   function mark(at) {
     marked = at;
-    [...list.children].forEach((node, own) => (node.ariaSelected = String(own === at)));
+    [...list.children].forEach((node, index) => (node.ariaSelected = String(index === at)));
     input.setAttribute("aria-activedescendant", list.children[at]?.id ?? "");
     list.children[at]?.scrollIntoView({ block: "nearest" });
   }

@@ -1,8 +1,11 @@
-// Which number key gives which label.
+// Assign the number keys to labels.
 
 const NUMBERED = 9;
 
-/** Where labels are numbers, a key gives only the label that is that very digit. */
+/**
+ * Returns a map from digits to labels. If labels are numbers, a digit selects only the label that
+ * has that number.
+ */
 export function keysFor(labels) {
   if (labels.some((label) => /^[-+]?\d/.test(label))) {
     const digitOf = (label) => label.match(/^\d(?![\d.,])/)?.[0];

@@ -1,4 +1,4 @@
-// One list of the review: its rows, which load as they are needed, its keys and its undo.
+// Show one list of the review. It loads rows as they are needed, and handles keys and undo.
 
 import { call } from "./api.js";
 import { byId, element, setText } from "./dom.js";
@@ -13,7 +13,7 @@ const ROWS_AHEAD = 10;
 const body = byId("review-rows");
 
 export class ReviewList {
-  /** These are the answers of all rows, in the order in which the focus visits them. */
+  /** The answers of all rows, in the order in which the focus visits them. */
   #views = [];
   #positions = [];
   #active = null;
@@ -40,7 +40,7 @@ export class ReviewList {
     this.#isClosed = true;
   }
 
-  /** A running job has new rows, so the end of its list is never final. */
+  /** Loads more rows near the end of the list. A running job adds rows, so no end is final. */
   async catchUp() {
     const rowsAhead =
       (this.#views.length - 1 - this.#views.indexOf(this.#active)) / this.fields.length;

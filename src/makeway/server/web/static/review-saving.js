@@ -1,4 +1,4 @@
-// Send the review's changes to the server one after another, so that the last key counts.
+// Send the review's changes to the server one after another, so that the last change wins.
 
 import { call } from "./api.js";
 import { byId, pause, setText } from "./dom.js";
@@ -22,7 +22,7 @@ export function enqueue(action) {
   queue = queue.then(action).finally(() => (unsaved -= 1));
 }
 
-/** Waits for as long as the server is away. */
+/** Posts a change, and tries again for as long as the server doesn't answer. */
 export async function postWhenBack(path, change) {
   for (;;) {
     try {

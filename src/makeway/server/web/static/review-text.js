@@ -37,12 +37,12 @@ export class QuotedText {
     if (first) this.node.scrollTop = first.offsetTop - this.node.clientHeight / 3;
   }
 
-  /** Taking the marks away must not change the nodes, in which the user may be selecting. */
+  /** Shows or hides the highlights with a class, since new nodes would drop a selection. */
   setActive(isActive) {
     this.node.classList.toggle("active", isActive);
   }
 
-  /** Gives the selected words and their offset, or null if they are not within this text. */
+  /** Returns the selected words and their offset, or null if they are not within this text. */
   selection() {
     const selected = getSelection();
     if (selected.isCollapsed) return null;

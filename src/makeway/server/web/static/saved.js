@@ -1,4 +1,4 @@
-// What the page remembers. A tab has its own values, and a new tab starts with the latest.
+// Remember values in the browser. Each tab has its own, and a new tab starts with the latest.
 
 const fullName = (name) => `makeway.${name}`;
 
@@ -35,7 +35,7 @@ export function rememberControls(name, container) {
 export function fillControls(container, values) {
   for (const control of controlsIn(container).filter((each) => each.name in values)) {
     const value = values[control.name] ?? "";
-    // A list may get its options later.
+    // A drop-down list may get its options later, so the value is added as an option now.
     if (control.options && ![...control.options].some((option) => option.value === `${value}`))
       control.add(new Option(value, value));
     control[control.type === "checkbox" ? "checked" : "value"] = value;
