@@ -1,4 +1,8 @@
-"""Find out which cores, memory and GPUs this process may use, and manage processes."""
+"""Find out which cores, memory and GPUs this process may use, and manage processes.
+
+On Linux, the figures respect the CPU affinity and the limits of cgroups. Nothing here knows about
+models or loads llama.cpp into the calling process.
+"""
 
 from makeway.machine.cores import usable_cores
 from makeway.machine.gpus import Gpu, find_gpu, probe_gpu

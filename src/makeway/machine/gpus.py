@@ -32,9 +32,9 @@ class Gpu:
     free: int
     total: int
     shares_memory: bool = False
-    """The GPU has no memory of its own, and `total` is the part of main memory that it may use."""
+    """Whether the GPU uses main memory. `total` is then the part of main memory that it may use."""
     displaces_programs: bool = False
-    """The system compresses other programs' memory to give the GPU its total, as macOS does."""
+    """Whether the system compresses other programs' memory for the GPU, as macOS does."""
 
     def beside(self, taken: int) -> "Gpu":
         """Allow for the bytes that our other processes hold, which not every driver reports."""

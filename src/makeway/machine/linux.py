@@ -13,12 +13,15 @@ def read(path: Path | str) -> str:
 
 
 def numbers(*paths: Path) -> list[int]:
-    """Without "max" and -1, which stand for no limit."""
+    """Return the numbers in these files, without "max" and -1, which stand for no limit."""
     return [int(word) for path in paths for word in read(path).split() if word.isdigit()]
 
 
 def cgroups(controller: str) -> list[Path]:
-    """This process's groups of either version, and their ancestors, whose limits bind it too."""
+    """Return the folders of this process's cgroups, of either version, and of their ancestors.
+
+    The limits of an ancestor bind this process too.
+    """
     mount = ROOT / "sys/fs/cgroup"
     folders = [mount, mount / controller]
     for line in read("proc/self/cgroup").splitlines():

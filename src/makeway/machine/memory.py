@@ -15,7 +15,7 @@ _CGROUP_FILES = [
 
 
 def available_memory() -> int:
-    """In bytes. Cached files count as available, and so do mapped weights."""
+    """Return the available bytes. Cached files count as available, and so do mapped weights."""
     limits = [int(psutil.virtual_memory().available)]
     for group in linux.cgroups("memory"):
         for limit_file, usage_file, prefix in _CGROUP_FILES:
@@ -28,13 +28,13 @@ def available_memory() -> int:
 
 
 def total_memory() -> int:
-    """In bytes, whatever is in use just now."""
+    """Return the bytes that this process may use at most, whatever is in use just now."""
     files = (group / name for group in linux.cgroups("memory") for name, *_ in _CGROUP_FILES)
     return min([int(psutil.virtual_memory().total), *(n for f in files for n in linux.numbers(f))])
 
 
 def peak_memory() -> int:
-    """The most resident memory that this process has had, in bytes."""
+    """Return the most resident memory that this process has had, in bytes."""
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     # On Linux, `getrusage` starts from the peak of the parent.

@@ -13,9 +13,10 @@ import psutil
 Address = tuple[str, int]
 OWN_USER = os.getuid() if sys.platform != "win32" else 0
 IS_INSTANT = sys.platform == "linux"
-"""Whether the system answers at once. Elsewhere the user's own processes have to be searched."""
+"""Whether the system answers at once. Otherwise this user's processes have to be searched."""
 
-# Linux's sock_diag(7): a request for one socket by its addresses, and the start of the reply.
+# As in Linux's sock_diag(7), a request names a socket by its addresses. Only the start of the reply
+# is read.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _TCP_LISTEN = 4, 20, 1, 10
 _REQUEST = struct.Struct("=IHHII BBxxI 4s16s16sIq")
 _REPLY = struct.Struct("=4xH10x xB2x48x12x II")
@@ -55,7 +56,10 @@ _last_found: list[psutil.Process] = []
 
 
 def _by_search(client: Address, server: Address) -> int | None:
-    """Other users' processes don't show their connections, so only the own user can be found."""
+    """Search this user's processes for the client.
+
+    Other users' processes hide their connections.
+    """
     if any(_holds(process, client, server) for process in _last_found):
         return OWN_USER
     for pid in reversed(psutil.pids()):  # The client is most likely a new process.

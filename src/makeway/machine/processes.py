@@ -30,7 +30,7 @@ def end_with_parent() -> None:
 def start_watched(
     command: list[str], environment: Mapping[str, str], log: BinaryIO
 ) -> Popen[bytes]:
-    """A program that ends with this process, and with all that it started. See `watchdog`."""
+    """Start a program under `watchdog`, so that it and its children end with this process."""
     return Popen(
         [sys.executable, "-P", "-m", "makeway.machine.watchdog", *command],
         stdin=PIPE,

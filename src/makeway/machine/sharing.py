@@ -12,16 +12,23 @@ from typing import NamedTuple
 import psutil
 
 WINDOW = 0.15
-"""Seconds. The system counts CPU time in hundredths, so a shorter look would be mostly noise."""
-RETRY, _RETRY_IN_WINDOWS = 3.0, 20
-"""Seconds until all threads are tried again, because a busy program may give way, or take its
-fair share only. A try that goes badly is long, and then the wait is longer too."""
+"""CPU usage is measured over this many seconds.
+
+The system counts CPU time in hundredths of a second, so a shorter window would be mostly noise.
+"""
+RETRY = 3.0
+"""All threads are tried again after this many seconds.
+
+By then a busy program may have given way, or may take only its fair share.
+"""
+_RETRY_IN_WINDOWS = 20
+"""The wait also lasts at least this many windows, so it grows after a try that stalled for long."""
 
 
 class Usage(NamedTuple):
     now: float
     others: float
-    """CPU seconds of other processes, on the CPUs that this one may use."""
+    """The CPU seconds of other processes, on the CPUs that this process may use."""
     cpus: int
 
 
@@ -35,7 +42,7 @@ def read_usage() -> Usage:
 
 
 class ThreadBudget:
-    """How many threads the next step should use."""
+    """Decides how many threads the next step should use."""
 
     def __init__(self, most: int, read: Callable[[], Usage] = read_usage) -> None:
         self.threads = self._most = most
@@ -57,7 +64,10 @@ class ThreadBudget:
             self._step_ended = _off_cpu()
 
     def review(self, asleep: float) -> None:
-        """For `asleep` seconds since the last review, the engine was idle or awaited its turn."""
+        """Adjust the number of threads to the load since the last review.
+
+        For `asleep` seconds of that time, the engine was idle or awaited its time slice.
+        """
         last, usage = self._window, self._read()
         self._window = usage
         seconds, others = usage.now - last.now, usage.others - last.others
@@ -73,6 +83,7 @@ class ThreadBudget:
             self._retry_at = usage.now + max(RETRY, _RETRY_IN_WINDOWS * awake)
 
     def _beside(self, busy_cpus: float) -> int:
+        """Return the threads that fit beside other programs which keep `busy_cpus` CPUs busy."""
         taken = round(busy_cpus)
         return max(1, min(self._most, self._window.cpus - taken)) if taken > 0 else self._most
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-JINJA_FILE, JSON_FILE, CONFIG_FILE = (
-    "chat_template.jinja",
-    "chat_template.json",
-    "tokenizer_config.json",
-)
+JINJA_FILE = "chat_template.jinja"
+JSON_FILE = "chat_template.json"
+CONFIG_FILE = "tokenizer_config.json"
 
 
-def chat_template(jinja: str | None, own: dict[str, Any], config: dict[str, Any]) -> str | None:
-    """From the contents of those three files, of which the first wins."""
-    template = jinja or own.get("chat_template") or config.get("chat_template")
+def chat_template(
+    jinja: str | None, template_json: dict[str, Any], config: dict[str, Any]
+) -> str | None:
+    """Return the template from the first of the three files that has one, given their contents."""
+    template = jinja or template_json.get("chat_template") or config.get("chat_template")
     if isinstance(template, list):
         return next((t["template"] for t in template if t["name"] == "default"), None)
     return template

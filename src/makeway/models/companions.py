@@ -15,6 +15,7 @@ from makeway.models.header import Header, fingerprint, read_header
 from makeway.protocol.settings import ENCODED_BYTES
 
 _OF_ONE_SIZE = ("idefics3", "gemma3", "internvl", "llama4", "mlp", "resampler")
+"""These kinds of projector take images of one fixed size."""
 _LAST_LAYERS = (
     "resampler.proj.weight",
     "mm.2.weight",
@@ -22,35 +23,44 @@ _LAST_LAYERS = (
     "mm.model.peg.0.bias",
     "adapter.linear.dense_4h_to_h.weight",
 )
-"""These show the output's width in MiniCPM-V, LLaVA, Yi-VL, MobileVLM and GLM-Edge.
+"""These tensors show the output's width in MiniCPM-V, LLaVA, Yi-VL, MobileVLM and GLM-Edge.
 
 The metadata of those projectors gives 0, or the width of another layer.
 """
 _MOST_PATCHES = 16_384
-"""Where the image's own size decides."""
+"""Memory is planned for this many patches where their number depends on the image's size."""
 _SCALED_PIXELS = 100 * 10**6
-"""Bytes for an image and its tiles, while they are encoded."""
+"""An image and its tiles take this many bytes while they are encoded."""
 
 
 @dataclass(frozen=True)
 class Companion:
+    """A projector or an adapter. Sizes are in bytes."""
+
     path: Path
     fingerprint: str
     weights: int
     buffers: int = 0
     limits_tokens: bool = False
-    """Gemma 4's images attend both ways, and would outgrow a step."""
+    """Whether images must be scaled down to fit in one step.
+
+    Gemma 4 needs that, since the tokens of its images attend both ways.
+    """
 
 
 def projector_of(path: Path, model: Header, named: Path | None) -> Companion | None:
+    """Return the projector that the user named, or else a fitting one near the model's file."""
     if named:
-        header = read_header(gguf_files.check(named := _existing(named, "projector")))
+        named = _existing(named, "projector")
+        header = read_header(gguf_files.check(named))
         if not header.metadata.get("clip.has_vision_encoder"):
             raise ModelError(
                 f"{named} is no projector for images. Those have mmproj in their name."
             )
         return _projector(named, header)
-    for candidate in _candidates(path) if model.kind == "chat" else ():
+    if model.kind != "chat":
+        return None
+    for candidate in _candidates(path):
         with suppress(ModelError, OSError):
             header = read_header(gguf_files.check(candidate))
             fits = _is_named_after(candidate.name, path) or _has_width_of(header, model)
@@ -69,7 +79,8 @@ def _candidates(path: Path) -> Iterator[Path]:
         yield from _unclaimed(path, path.parent, os.listdir(path.parent))
         # A copy of a repo keeps a large model's parts in a folder for each quantization.
         if gguf_files.names_quant(path.parent.name):
-            names = os.listdir(above := path.parent.parent)
+            above = path.parent.parent
+            names = os.listdir(above)
             folders = [above / name for name in names if gguf_files.names_quant(name)]
             names += [f"{each.name}/{file.name}" for each in folders for file in each.glob("*")]
             yield from _unclaimed(path, above, names)

@@ -16,11 +16,14 @@ from makeway.models.starter import folders_or_default, model_or_starter
 from makeway.protocol.settings import DRAFT_CONTEXT, MOST_GUESSES
 
 _LARGEST_SHARE, _BEST_SHARE = 1 / 5, 1 / 10
-"""These are shares of the chat model's weights. A step's time follows the weights' size."""
+"""These are a draft model's sizes, as shares of the chat model's weights.
+
+A step's time grows with the size of the weights.
+"""
 
 
 def with_draft_model(file: ModelFile, folders: Sequence[Path] = ()) -> ModelFile:
-    """Return a copy that has the draft model which its settings ask for, if there is any.
+    """Return a copy of `file` with the draft model that its settings ask for, if there is one.
 
     Only a draft model that the user named is ever downloaded.
     """
@@ -51,7 +54,8 @@ def _best_nearby(file: ModelFile, folders: Sequence[Path]) -> DraftModel | None:
         # A file's settings may have any type. A neighbour's faults must not stop this model.
         with suppress(MakewayError, TypeError, ValueError, ArithmeticError):
             draft_model = _checked(name, gguf_files.check(path), file.name, header)
-            if draft_model.footprint.weights <= _LARGEST_SHARE * weights:  # Other parts count too.
+            # A split model's other parts count too.
+            if draft_model.footprint.weights <= _LARGEST_SHARE * weights:
                 return draft_model
     return None
 
@@ -60,9 +64,9 @@ def _checked(name: str, path: Path, chat_name: str, chat: Header) -> DraftModel:
     header = read_header(path)
     if other := header.other_purpose:
         raise ModelError(f"The draft model {name} is {other}.")
-    for each, kind in ((name, header.kind), (chat_name, chat.kind)):
+    for model_name, kind in ((name, header.kind), (chat_name, chat.kind)):
         if kind != "chat":
-            raise ModelError(f"Drafts need two chat models, and {each} writes no text.")
+            raise ModelError(f"Drafts need two chat models, and {model_name} writes no text.")
     if not header.shares_vocabulary(chat):
         raise ModelError(
             f"{name} can't draft for {chat_name}, because their vocabularies differ. "

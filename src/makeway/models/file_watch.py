@@ -1,4 +1,4 @@
-"""Notice that a model's file is overwritten, before two models' answers pass for one's."""
+"""Notice when a loaded model's file is overwritten, so that two models' answers are never mixed."""
 
 import os
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from makeway.errors import ModelChangedError
 from makeway.models.gguf_files import part_paths
 
 Stamps = dict[Path, tuple[int, int]]
-"""The size and the time of the latest write, of each part."""
+"""The size and the time of the latest write, for each part of a model."""
 
 
 def stamps_of(model: Path) -> Stamps:
@@ -16,7 +16,10 @@ def stamps_of(model: Path) -> Stamps:
 
 
 class FileWatch:
-    """Keeps the files open, since one that is replaced by a rename stays whole for its readers."""
+    """Checks a model's files through handles that stay open.
+
+    A file that is replaced by a rename stays whole for its readers, so that counts as no change.
+    """
 
     def __init__(self, stamps: Stamps) -> None:
         self._stamps = stamps
@@ -30,7 +33,7 @@ class FileWatch:
                 raise ModelChangedError(f"{path.name} was overwritten, and must be loaded again.")
 
     def close(self) -> None:
-        """After this, nothing is checked."""
+        """Close the files. Later calls of `check` do nothing."""
         self._files = {}
         self._open.close()
 

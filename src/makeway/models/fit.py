@@ -17,11 +17,11 @@ from makeway.protocol.settings import (
 )
 
 LLAMA_CPP = "llama.cpp"
-"""What users are told where our kernels are not in use."""
+"""Users see this as the name of the kernels wherever makeway's kernels are not in use."""
 USABLE = 0.85
 """The part of the free memory that a model may take."""
 USEFUL_CONTEXT = 16_384
-"""An agent's first prompt has about 12,000 tokens."""
+"""Plans try to keep this much context, since an agent's first prompt has about 12,000 tokens."""
 
 _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_TEXT = 32_768, 2_048
 _ROOMY_POOL, _SMALLEST_POOL = 16_384, 2_048
@@ -29,9 +29,9 @@ _KV_SHARES = {"f16": 1, "q8_0": 17 / 32, "q4_0": 9 / 32}
 _FEWEST_SLOTS, _MOST_SLOTS = 3, 254
 """llama.cpp has 256 sequence ids, and the runner keeps two for itself."""
 _PROCESSES = 190 * 10**6
-"""Python and its libraries, in the server and in the model's process."""
+"""Python and its libraries take this many bytes, in the server and the worker together."""
 _VOCABULARY_ENTRY = 700
-"""Bytes for a token in the tokenizer, the grammar's trie and a step's logits."""
+"""Each token takes this many bytes in the tokenizer, the grammar's trie and a step's logits."""
 _TOKENIZER_ENTRY = 250
 """A draft model needs no grammar, so each token of its vocabulary takes only these bytes."""
 _CPU_STEP = 192
@@ -40,21 +40,27 @@ _SMALLEST_HOST_BUDGET = 64 * 2**20
 
 @dataclass(frozen=True)
 class Fit:
-    """Sizes are in bytes, wherever the layers are."""
+    """The plan for running a model on this machine.
+
+    Sizes are in bytes, and cover both the CPU and the GPU unless a field says otherwise.
+    """
 
     free: int
     weights: int
     kv_pool: int
     buffers: int
     host_budget: int
-    """For parked requests and for chats that a job pushed out of the pool. Taken only if needed."""
+    """The host memory for parked requests and for chats that a job pushed out of the KV pool.
+
+    It is taken only when needed.
+    """
     ctx: int
     kv_tokens: int
     slots: int
     small_window: bool
-    """Whether layers with a sliding window keep only that, for each slot."""
+    """Whether layers with a sliding window keep only that window for each slot."""
     backups: int
-    """There is room for copies of so many recurrent states, with which a step can be aborted."""
+    """The number of recurrent states that can be copied, so that a step can be aborted."""
     threads: int
     device: str
     in_main_memory: int
@@ -63,16 +69,16 @@ class Fit:
     mmap: bool
     repack: bool
     kernels: str | None
-    """The instruction set, if our own kernels are to run."""
+    """The instruction set of makeway's kernels, or `None` if llama.cpp's kernels are to run."""
     warnings: tuple[str, ...]
     gpu_layers: int = 0
     cpu_expert_layers: int = 0
-    """The experts of so many layers stay on the CPU, beside a GPU."""
+    """The number of layers whose experts stay on the CPU, although a GPU is in use."""
     on_gpu: int = 0
-    """The GPU holds this much. Where memory is shared, `in_main_memory` includes these bytes."""
+    """The bytes that the GPU holds. Where memory is shared, `in_main_memory` includes them."""
     free_on_gpu: int = 0
     draft: int = 0
-    """A draft model takes this for its weights, its pool and its buffers."""
+    """The bytes of the draft model's weights, KV pool and buffers."""
 
     @property
     def fits(self) -> bool:
@@ -91,6 +97,7 @@ def fit(
     gpu: Gpu | None = None,
     kernels: str | None = None,
 ) -> Fit:
+    """Return the best plan for a model, given `free` bytes of main memory."""
     # A slot costs little, unless it holds a whole recurrent state.
     seqs = settings.seqs_in_step
     slots = min(_MOST_SLOTS, seqs + 8 if model.state_bytes else 2 * seqs + 32)
@@ -103,7 +110,8 @@ def fit(
         caches.insert(0, replace(caches[0], backups=seqs))
     plans = [_plan(cache, settings, free, gpu, kernels) for cache in caches]
     plans = [plan for plan in plans if not plan.backups or (plan.kernels and not plan.gpu_layers)]
-    # The first of the best, since a small window costs the sharing of prefixes, and slots.
+    # Of equally good plans the first wins, because a small window means fewer slots and no sharing
+    # of prefixes.
     return max(
         plans, key=lambda plan: (plan.fits, plan.gpu_layers, -plan.cpu_expert_layers, plan.ctx)
     )
@@ -117,7 +125,11 @@ def fit_with_draft_model(
     gpu: Gpu | None = None,
     kernels: str | None = None,
 ) -> Fit:
-    """Make room for a draft model that was named. Any other gets only room that is left over."""
+    """Return the best plan for a model and its draft model.
+
+    A draft model that the user named always gets room. Any other draft model is used only if it
+    leaves the chat model's plan unchanged.
+    """
     pool = Cache(draft_model, 1, DRAFT_SLOTS, small_window=False).size(DRAFT_CELLS)
     logits = 4 * DRAFT_SLOTS * draft_model.vocabulary
     buffers = _CPU_STEP * draft_model.activations + logits
@@ -180,15 +192,19 @@ def _plan_on_cpu(cache: Cache, settings: EngineSettings, free: int, kernels: str
 def _plan_with_gpu(
     cache: Cache, settings: EngineSettings, free: int, gpu: Gpu, kernels: str | None
 ) -> Fit:
-    model, scratch = cache.model, _gpu_scratch(cache, settings)
-    buffers, room = _buffers(model) + scratch, usable_memory(gpu) - scratch - model.companions
-    limit = max(USABLE * free, usable_memory(gpu) * gpu.displaces_programs)
+    model = cache.model
+    scratch = _gpu_scratch(cache, settings)
+    buffers = _buffers(model) + scratch
+    room = usable_memory(gpu) - scratch - model.companions
+    limit = max(USABLE * free, usable_memory(gpu) if gpu.displaces_programs else 0)
     without_pool = model.weights + buffers
     spare_on_gpu = room - room_for_every_layer(model, settings, gpu)
     if gpu.shares_memory:
         spare = min(cache.size(USEFUL_CONTEXT), limit - without_pool)
-        spare = max(spare, USABLE * free - without_pool)  # Only a useful pool displaces programs.
-        if spare_on_gpu >= cache.size(_SMALLEST_POOL):  # Then no layer leaves for a larger pool.
+        # Other programs are displaced only for a pool of up to the useful context.
+        spare = max(spare, USABLE * free - without_pool)
+        # No layer is moved off the GPU to make the pool larger.
+        if spare_on_gpu >= cache.size(_SMALLEST_POOL):
             spare = min(spare, spare_on_gpu)
         else:
             spare = min(spare, cache.size(USEFUL_CONTEXT))
@@ -202,7 +218,9 @@ def _plan_with_gpu(
     moved = offload(cache, settings, gpu, pool, room)
     on_gpu = moved.size + scratch + model.companions
     needed = total if gpu.shares_memory else total - on_gpu
-    fits, has_every_layer = needed <= limit, moved.layers > len(model.layers)
+    weights_in_main_memory = model.weights if gpu.shares_memory else model.weights - moved.weights
+    fits = needed <= limit
+    has_every_layer = moved.layers > len(model.layers)
     # llama.cpp sends the CPU's dense layers to the GPU for large steps, which beats our kernels.
     computes_experts = has_every_layer and moved.cpu_expert_layers and model.experts_suit_kernels
     kernels = kernels if fits and computes_experts else None
@@ -226,7 +244,7 @@ def _plan_with_gpu(
         on_gpu=on_gpu,
         free_on_gpu=gpu.free,
         in_main_memory=needed,
-        mapped=0 if is_read else model.weights - moved.weights * (not gpu.shares_memory),
+        mapped=0 if is_read else weights_in_main_memory,
         mmap=not is_read,
         repack=fits,
         kernels=kernels,
@@ -235,8 +253,8 @@ def _plan_with_gpu(
 
 
 def _buffers(model: Footprint) -> int:
-    own = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
-    return own + model.companions
+    size = _PROCESSES + model.vocabulary * _VOCABULARY_ENTRY + _CPU_STEP * model.activations
+    return size + model.companions
 
 
 def _gpu_scratch(cache: Cache, settings: EngineSettings) -> int:
@@ -261,8 +279,10 @@ def _device_name(gpu: Gpu, moved: Offload, layers: int) -> str:
 
 
 def _context_and_pool(cache: Cache, settings: EngineSettings, spare: float) -> tuple[int, int]:
+    """Return the tokens of the context and of the KV pool, given `spare` bytes for the pool."""
     model = cache.model
-    if model.kind != "chat":  # Its pool is one step, and positions past its own don't exist.
+    # An encoder's pool is one step, and it has no positions past its trained context.
+    if model.kind != "chat":
         ctx = min(settings.ctx or _LONGEST_DEFAULT_TEXT, model.trained_ctx or _LONGEST_DEFAULT_TEXT)
         return ctx, max(ctx, STEP_TOKENS)
     ctx = settings.ctx or min(model.trained_ctx or _LONGEST_DEFAULT_CTX, _LONGEST_DEFAULT_CTX)

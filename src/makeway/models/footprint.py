@@ -15,10 +15,12 @@ _REPACKED_ON_ARM = {8, 13, 14}  # Q8_0, Q5_K and Q6_K.
 
 @dataclass(frozen=True)
 class Layer:
+    """The sizes of one layer, in bytes."""
+
     weights: int
     token_bytes: int
     state_bytes: int
-    """For each sequence, in a recurrent layer."""
+    """The size of one sequence's state, if the layer is recurrent."""
     window_bytes: int = 0
     """The part of `token_bytes` that only a sliding window's tokens need."""
     experts: int = 0
@@ -33,15 +35,15 @@ class Footprint:
     layers: list[Layer]
     vocabulary: int
     activations: int
-    """Bytes for each token of a step."""
+    """The bytes that each token of a step takes."""
     repacked: bool
     """Whether llama.cpp copies the weights into another layout for this CPU."""
     dimensions: int = 0
     window: int = 0
     pool_for_each_slot: bool = False
-    """Some kinds of memory give every sequence the room of a whole pool."""
+    """Whether llama.cpp gives every sequence the room of a whole KV pool."""
     companions: int = 0
-    """Bytes for its adapters, and for its projector at work."""
+    """The bytes for the model's adapters, and for its projector with the projector's buffers."""
     input_tables: int = 0
     """The part of `weights` in which tokens are only looked up. It stays in main memory."""
     experts_suit_kernels: bool = True
@@ -79,8 +81,8 @@ class Footprint:
         """Estimate the footprint of another quantization of this model, from its size."""
         ratio = size / max(1, self.weights)
         layers = [
-            replace(each, weights=int(ratio * each.weights), experts=int(ratio * each.experts))
-            for each in self.layers
+            replace(layer, weights=int(ratio * layer.weights), experts=int(ratio * layer.experts))
+            for layer in self.layers
         ]
         tables = int(ratio * self.input_tables)
         return replace(self, weights=size, layers=layers, input_tables=tables)

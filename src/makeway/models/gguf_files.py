@@ -18,7 +18,7 @@ _GRADES = ("XXS", "XS", "S", "0", "1", "NL", "M", "K", "L", "XL")
 
 
 def parts_of(name: str) -> list[str]:
-    """Every file of the model that `name` belongs to, in order."""
+    """Return the names of all parts of the model that the file `name` belongs to, in order."""
     match = _PART.search(name)
     if not match:
         return [name]
@@ -31,17 +31,18 @@ def part_paths(path: Path) -> list[Path]:
 
 
 def by_quant(names: Iterable[str]) -> dict[str, str]:
-    """The first file of each chat model among `names`, by its quantization or else its name."""
+    """Return the first file of each model among `names`, keyed by quantization or else by name."""
     files = [
         n for n in names if n.lower().endswith(".gguf") and not _NO_MODEL.search(_base(n).lower())
     ]
-    # A whole model's name may say that it has a drafter built in. A drafter's begins with the word.
+    # A whole model's name may say that it has a drafter built in. A drafter's name begins with such
+    # a word.
     files = [name for name in files if not _DRAFTER.match(_base(name).lower())]
     files = [name for name in files if not _DRAFTER.search(name.lower())] or files
     models: dict[str, str] = {}
     for name in sorted(files, key=lambda name: (len(name), name)):
         quants = _QUANT.findall(name.upper())
-        models.setdefault(quants[-1] if quants else _stem(name), parts_of(name)[0])
+        models.setdefault(quants[-1] if quants else _upper_stem(name), parts_of(name)[0])
     return models
 
 
@@ -53,7 +54,9 @@ def candidates(names: Collection[str], wanted: str | None) -> dict[str, str]:
     offered = by_quant(names)
     if not wanted:
         return offered
-    files = {_stem(name): parts_of(name)[0] for name in names if name.lower().endswith(".gguf")}
+    files = {
+        _upper_stem(name): parts_of(name)[0] for name in names if name.lower().endswith(".gguf")
+    }
     if file := offered.get(wanted) or files.get(wanted):
         return {wanted: file}
     as_words = re.compile(rf"(^|[-./]){re.escape(wanted)}[-.]", re.IGNORECASE)
@@ -67,15 +70,18 @@ def no_such_model(names: Collection[str], wanted: str | None, where: str) -> Mod
 
 
 def quality(quant: str) -> tuple[float, int]:
-    """Nothing beyond Q8_0 repays its size, so the floats come after the ordinary types."""
+    """Return a key that sorts the more desirable quantizations last.
+
+    Nothing beyond Q8_0 repays its size, so floats rank below the types of 4 to 8 bits.
+    """
     if quant == DEFAULT_QUANT:
         return 9, 0
     if not _QUANT.fullmatch(quant):
         return 3.5, 0
-    bits, grade = int(re.findall(r"\d+", quant)[0]), quant.rpartition("_")[2]
-    return (bits if bits <= 8 else 3.9 - bits / 1000), (
-        _GRADES.index(grade) if grade in _GRADES else 0
-    )
+    bits = int(re.findall(r"\d+", quant)[0])
+    grade = quant.rpartition("_")[2]
+    rank = bits if bits <= 8 else 3.9 - bits / 1000
+    return rank, _GRADES.index(grade) if grade in _GRADES else 0
 
 
 def _base(name: str) -> str:
@@ -86,23 +92,23 @@ def stem(name: str) -> str:
     return PurePosixPath(_PART.sub(".gguf", name)).stem
 
 
-def _stem(name: str) -> str:
+def _upper_stem(name: str) -> str:
     return stem(name).upper()
 
 
 def is_model(name: str) -> bool:
-    """Whether a file begins a model that can run alone."""
+    """Say whether a file is a model that can run alone, or the first part of one."""
     return bool(by_quant([name])) and parts_of(name)[0] == name
 
 
 def family(name: str) -> str:
-    """The same for a model's quantizations, and for a projector that is named after it."""
-    bare = _QUANT.sub("", _stem(name).replace("FP4_MOE", "FP4")).replace("MMPROJ", "")
+    """Return the name that a model's quantizations, and a projector named after it, share."""
+    bare = _QUANT.sub("", _upper_stem(name).replace("FP4_MOE", "FP4")).replace("MMPROJ", "")
     return re.sub(r"[-_.]+", "-", bare).strip("-")
 
 
 def families(names: Iterable[str]) -> set[str]:
-    """The models among these files."""
+    """Return the names of the models among these files, without their quantizations."""
     return {family(name) for name in names if is_model(name)}
 
 
@@ -112,7 +118,7 @@ def names_quant(name: str) -> bool:
 
 def snapshot_of(path: Path) -> Path | None:
     """Return the folder of the repo's revision, if the file lies in a cache of the hub."""
-    return next((each for each in path.parents if each.match("models--*/snapshots/*")), None)
+    return next((folder for folder in path.parents if folder.match("models--*/snapshots/*")), None)
 
 
 def files_within(folder: Path) -> list[str]:
@@ -121,7 +127,11 @@ def files_within(folder: Path) -> list[str]:
 
 
 def projectors(names: Iterable[str], model: str) -> list[str]:
-    """Best first: one that was made with `model`, and then by speed on our kernels."""
+    """Return the projectors among `names`, with the best first.
+
+    A projector that was converted with `model` wins. The others are ordered by their speed on
+    makeway's kernels.
+    """
 
     def rank(name: str) -> tuple[bool, int, str]:
         quant = [*_QUANT.findall(name.upper()), ""][0]
@@ -135,21 +145,21 @@ def projectors(names: Iterable[str], model: str) -> list[str]:
 def projectors_for(names: Iterable[str], model: str) -> list[str]:
     """Return the projectors that may be this model's, with the nearest and best first.
 
-    If some are named after the model, only those count.
+    If some projectors are named after the model, only those count.
     """
     found = projectors(names, model)
-    own = [name for name in found if family(name) == family(model)]
+    named_after = [name for name in found if family(name) == family(model)]
     above = PurePosixPath(model).parents
 
     def distance(name: str) -> int:
         folder = PurePosixPath(name).parent
         return above.index(folder) if folder in above else len(above)
 
-    return sorted(own or found, key=distance)
+    return sorted(named_after or found, key=distance)
 
 
 def check(path: Path) -> Path:
-    """Returns the file to load, which is the first part of a split model."""
+    """Check that every part is a GGUF file, and return the first, which is the one to load."""
     parts = part_paths(path)
     for part in parts:
         try:

@@ -17,14 +17,19 @@ from makeway.models.gguf_files import part_paths
 from makeway.protocol.backend import ModelKind
 
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
+"""This maps each of GGUF's numeric types to its `struct` format."""
 _STRING, _ARRAY = 8, 9
 _DRAFTERS = ("eagle3", "dflash", "dspark", "gemma4-assistant")
-_POOLED, _RANK = (1, 2, 3), 4  # Mean, first token and last token; and a classifier.
+_POOLED, _RANK = (1, 2, 3), 4
+"""llama.cpp's pooling types 1 to 3 are mean, first token and last token. Type 4 is a classifier."""
 _INFILL = re.compile(r"<\|?fim[_-]prefix\|?>|<｜fim▁begin｜>|<PRE>|<\|code_prefix\|>".encode())
 _LENGTH = struct.Struct("<Q")
 _VOCABULARY_DIGEST = "makeway.vocabulary_digest"
 _CONTROL_TOKENS, _COMPARED_TOKENS = 1024, 2048
-"""The models of one family differ in their control tokens, which lie at either end."""
+"""Vocabularies are compared on a stretch of tokens that leaves out both ends.
+
+The models of one family differ in their control tokens, which lie at either end.
+"""
 _PARSING_ERRORS = struct.error, ValueError, KeyError, OverflowError, RecursionError, TypeError
 _OPENING_BYTES, _SAMPLES = 16 * 2**20, 512
 
@@ -39,7 +44,7 @@ class Tensor(NamedTuple):
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Any]
-    """A list of strings, such as the vocabulary, is given as its length."""
+    """The file's keys and values. A list of strings, such as the vocabulary, is only counted."""
     tensors: dict[str, Tensor]
 
     @property
@@ -48,7 +53,7 @@ class Header:
 
     @property
     def other_purpose(self) -> str | None:
-        """What the file is, if it is no model that can run alone."""
+        """Describe the file for an error message, if it is not a model that can run alone."""
         kind = self.metadata.get("general.type")
         if kind == "adapter":
             return "a LoRA adapter, which only changes another model. Serve that, with --lora"
@@ -76,8 +81,9 @@ class Header:
     @property
     def input_tables(self) -> set[str]:
         """Name the tensors in which tokens are looked up, and with which nothing is multiplied."""
-        is_output_too = "output.weight" not in self.tensors
-        names = ["per_layer_token_embd.weight", *["token_embd.weight"] * (not is_output_too)]
+        names = ["per_layer_token_embd.weight"]
+        if "output.weight" in self.tensors:  # Otherwise the embeddings are the output matrix too.
+            names.append("token_embd.weight")
         return self.tensors.keys() & names
 
     @property
@@ -96,7 +102,11 @@ class Header:
         return is_same_size and digests[0] == digests[1]
 
     def number(self, key: str, layer: int | None = None) -> int:
-        """One of the architecture's settings, or 0. Some differ from layer to layer."""
+        """Return one of the architecture's settings, or 0 if the file lacks it.
+
+        If the setting differs from layer to layer, return the value for `layer`, or else the
+        largest.
+        """
         value = self.metadata.get(f"{self.architecture}.{key}", 0)
         if isinstance(value, tuple):
             value = value[layer] if layer is not None and layer < len(value) else max(value)
@@ -130,7 +140,10 @@ def header_in(opening: bytes, file_size: int) -> Header | None:
 
 
 def fingerprint(path: Path, template: str | None) -> str:
-    """Sample a file, which is instant. Stored jobs begin with this, so it must never change."""
+    """Return a digest of samples of the file, which is instant even for a large model.
+
+    Stored jobs identify their model by this digest, so its computation must never change.
+    """
     size = path.stat().st_size
     digest = hashlib.sha256(f"{size} {template}".encode())
     with path.open("rb") as file:
@@ -145,12 +158,12 @@ def fingerprint(path: Path, template: str | None) -> str:
 class _Parser:
     def __init__(self, data: mmap.mmap | bytes, file_size: int) -> None:
         self._data, self._file_size = data, file_size
-        self._at = len(b"GGUF") + 4
+        self._position = len(b"GGUF") + 4
 
     def read_into(self, header: Header) -> None:
         tensor_count, key_count = self._unpack("QQ")
         for _ in range(key_count):
-            key, start = self._string(), self._at
+            key, start = self._string(), self._position
             header.metadata.setdefault(key, self._value(*self._unpack("I")))
             if key == "tokenizer.ggml.tokens":
                 self._note_vocabulary(header, start, header.metadata[key])
@@ -159,25 +172,27 @@ class _Parser:
             name, (dimensions,) = self._string(), self._unpack("I")
             *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
             listed.append((offset, name, kind, tuple(shape)))
-        end = self._file_size - self._at
+        end = self._file_size - self._position
         for offset, name, kind, whole_shape in sorted(listed, reverse=True):
             if offset >= end:
                 raise ValueError(name)
-            header.tensors[name], end = Tensor(kind, end - offset, whole_shape), offset
+            header.tensors[name] = Tensor(kind, end - offset, whole_shape)
+            end = offset
 
     def _note_vocabulary(self, header: Header, start: int, count: int) -> None:
-        if _INFILL.search(self._data[start : self._at]):
-            header.metadata["tokenizer.ggml.fim_spelling"] = True  # As llama.cpp finds them.
+        if _INFILL.search(self._data[start : self._position]):
+            # llama.cpp also recognizes fill-in-the-middle tokens by their spelling.
+            header.metadata["tokenizer.ggml.fim_spelling"] = True
         skipped = _CONTROL_TOKENS if count > 2 * (_CONTROL_TOKENS + _COMPARED_TOKENS) else 0
         first = self._after_strings(start + struct.calcsize("<IIQ"), skipped)
         end = self._after_strings(first, min(count, _COMPARED_TOKENS))
         header.metadata[_VOCABULARY_DIGEST] = hashlib.sha256(self._data[first:end]).hexdigest()
 
-    def _after_strings(self, at: int, count: int) -> int:
+    def _after_strings(self, position: int, count: int) -> int:
         data, length_at = self._data, _LENGTH.unpack_from
         for _ in range(count):
-            at += 8 + length_at(data, at)[0]
-        return at
+            position += 8 + length_at(data, position)[0]
+        return position
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:
@@ -187,13 +202,13 @@ class _Parser:
         kind, count = self._unpack("IQ")
         if kind != _STRING:
             return self._unpack(f"{count}{_NUMBERS[kind]}")
-        self._at = self._after_strings(self._at, count)
+        self._position = self._after_strings(self._position, count)
         return count
 
     def _string(self) -> str:
         return bytes(self._unpack(f"{self._unpack('Q')[0]}s")[0]).decode(errors="replace")
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
-        values = struct.unpack_from(f"<{layout}", self._data, self._at)
-        self._at += struct.calcsize(f"<{layout}")
+        values = struct.unpack_from(f"<{layout}", self._data, self._position)
+        self._position += struct.calcsize(f"<{layout}")
         return values

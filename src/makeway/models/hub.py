@@ -34,12 +34,12 @@ class Repo:
     name: str
     revision: str
     files: dict[str, int]
-    """With their sizes, or 0 where that is not known."""
+    """The size of each file by its name, or 0 where the size is not known."""
     cached_in: Path | None = None
-    """Set when the hub can't be reached, and this is what the cache has."""
+    """The cached snapshot that stands in for the repo, if the hub can't be reached."""
 
     def download(self, files: list[str]) -> Path:
-        """Returns the folder that holds the files."""
+        """Download files, and return the folder that holds them."""
         if self.cached_in:
             return self.cached_in
         with _explained(self.name):
@@ -59,7 +59,8 @@ class Repo:
         with suppress(OSError, httpx2.HTTPError, *_UNREACHABLE):
             for size in _OPENING_SIZES:
                 opening = self._opening(file, size)
-                if (header := header_in(opening, self.files.get(file, 0))) or len(opening) < size:
+                header = header_in(opening, self.files.get(file, 0))
+                if header or len(opening) < size:
                     return header
         return None
 
@@ -88,7 +89,7 @@ def look_up(name: str) -> Repo:
 
 
 def gguf_repos_of(name: str) -> list[str]:
-    """The most downloaded. It is only advice, so a search that fails finds nothing."""
+    """Return the most downloaded GGUF repos of a model, or none if the search fails."""
     search = partial(HfApi().list_models, sort="downloads", limit=_SUGGESTIONS)
     with suppress(HfHubHTTPError, *_UNREACHABLE):
         found = list(search(filter=["gguf", f"base_model:quantized:{name}"]))
@@ -133,6 +134,7 @@ def _cached(name: str) -> Repo | None:
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    """Replace the errors of the hub's library with a `ModelError` that says what to do."""
     try:
         yield
     except GatedRepoError:

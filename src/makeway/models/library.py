@@ -41,10 +41,12 @@ class Entry:
 
 
 def entries(folders: Iterable[Path] = ()) -> list[Entry]:
-    """Of several with one name, the first wins."""
+    """Return all models. If several have the same name, only the first is returned."""
     found = [*_added(), *_pulled(), *in_folders(folders)]
     first: dict[str, Entry] = {}
-    return [entry for entry in found if first.setdefault(entry.name, entry) is entry]
+    for entry in found:
+        first.setdefault(entry.name, entry)
+    return list(first.values())
 
 
 def version() -> list[tuple[int, int]]:
@@ -52,12 +54,13 @@ def version() -> list[tuple[int, int]]:
     folder, found = home(), []
     for path in [folder / "names.json", *folder.glob("models/*")]:
         with suppress(OSError):
-            found.append(((status := path.stat()).st_ino, status.st_mtime_ns))
+            status = path.stat()
+            found.append((status.st_ino, status.st_mtime_ns))
     return found
 
 
 def spellings(name: str) -> list[str]:
-    """Ollama's clients add `:latest`, or leave it out."""
+    """Return the forms of a name, since Ollama's clients add `:latest` or leave it out."""
     return [name, name.removesuffix(":latest"), f"{name}:latest"]
 
 
@@ -74,8 +77,10 @@ def in_folders(folders: Iterable[Path]) -> list[Entry]:
 
 
 def _find(name: str, among: list[Entry]) -> Entry | None:
-    known = {each: e for e in reversed(among) for each in (*e.aliases, e.name)}
-    return next((known[each] for each in spellings(name) if each in known), None)
+    known = {
+        spelling: entry for entry in reversed(among) for spelling in (*entry.aliases, entry.name)
+    }
+    return next((known[spelling] for spelling in spellings(name) if spelling in known), None)
 
 
 def added() -> dict[str, ModelName]:
@@ -93,7 +98,7 @@ def check_name(name: str) -> None:
 
 
 def set_name(name: str, model: ModelName | None) -> None:
-    """Without a model, the name is removed."""
+    """Give a model a name in the library, or remove the name if `model` is `None`."""
     with locked(home() / "names.lock", "changing the library's names"):
         names = {key: each for key, each in (added() | {name: model}).items() if each}
         stored = {key: [each.source, each.quant] for key, each in names.items()}
@@ -135,7 +140,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _of_ollama(root: Path, manifest: Path) -> Entry | None:
-    """Its path is the name: a host, a namespace, a model and a tag."""
+    """Read one of Ollama's manifests. Its path gives the host, namespace, model and tag."""
     *parts, tag = manifest.relative_to(root / "manifests").parts
     name = "/".join(parts).removeprefix(f"{_OLLAMA_HOST}/").removeprefix("library/") + f":{tag}"
     try:
@@ -158,4 +163,5 @@ def _of_ollama(root: Path, manifest: Path) -> Entry | None:
 
 @cache
 def _skip(name: str, why: str) -> None:
+    """Log, only once, that one of Ollama's models is left out."""
     log.warning("Ollama's %r is left out: %s.", name, why)

@@ -28,7 +28,10 @@ class ModelFile:
     def __init__(
         self, name: str, path: Path, settings: EngineSettings, template: str | None = None
     ) -> None:
-        """`template` is the text of a chat template whose file is on another machine."""
+        """Read the model's header.
+
+        `template` is the text of a chat template from another machine.
+        """
         self.name, self.path, self.settings = name, path, settings
         self.template = template or read_template(settings.chat_template)
         self.stamps = stamps_of(path)
@@ -41,8 +44,9 @@ class ModelFile:
         self.adapters = {key: adapter_of(file, header) for key, file in settings.adapters.items()}
         self._projector_versions = (version_of(self.projector.path),) if self.projector else ()
         self._adapter_versions = tuple((k, version_of(e.path)) for k, e in self.adapters.items())
-        own, more = Footprint.of(header), [*filter(None, [self.projector]), *self.adapters.values()]
-        self.footprint = replace(own, companions=sum(each.weights + each.buffers for each in more))
+        companions = [*filter(None, [self.projector]), *self.adapters.values()]
+        companion_bytes = sum(each.weights + each.buffers for each in companions)
+        self.footprint = replace(Footprint.of(header), companions=companion_bytes)
         adapter_headers = (read_header(each.path) for each in self.adapters.values())
         self._obstacle = obstacle_in_files(header, adapter_headers)
         rounding = "" if settings.kv_type == "f16" else f" {settings.kv_type}"

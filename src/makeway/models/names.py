@@ -16,7 +16,7 @@ QUANTS = (
     *("F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S"),
     *("Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"),
 )
-"""What the converter can make."""
+"""The converter can make these quantizations."""
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _ADDRESS = re.compile(
@@ -35,13 +35,15 @@ class ModelName:
     """An absolute path, or a repo on the hub."""
     quant: str | None = None
     alias: str | None = None
-    """Its name in the library."""
+    """The model's name in the library."""
 
     @staticmethod
     def parse(text: str | os.PathLike[str]) -> "ModelName":
-        source, quant = os.fspath(text), None
+        source = os.fspath(text)
+        quant = None
         if not _exists(source) and (match := _WITH_QUANT.fullmatch(source)):
-            source, quant = match[1], None if match[2] == "latest" else match[2].upper()
+            source = match[1]
+            quant = None if match[2] == "latest" else match[2].upper()
         if _exists(source):
             return ModelName(os.path.abspath(os.path.expanduser(source)), quant)
         if named := _from_address(os.fspath(text)):
@@ -65,7 +67,7 @@ class ModelName:
 
     @property
     def label(self) -> str:
-        """What clients see. It doesn't give away the owner's folders."""
+        """Return the name that clients see, which doesn't give away the owner's folders."""
         base = self.path.name.removesuffix(".gguf") if self.path else self.source
         return self.alias or (f"{base}:{self.quant}" if self.quant else base)
 
@@ -74,7 +76,7 @@ class ModelName:
 
 
 def _from_address(text: str) -> ModelName | None:
-    """Ollama's `hf.co/org/repo:QUANT`, or a page's or a file's address on the hub."""
+    """Parse Ollama's `hf.co/org/repo:QUANT`, or the address of a page or a file on the hub."""
     found = _ADDRESS.fullmatch(unquote(text.strip()))
     if not found:
         return None

@@ -1,4 +1,8 @@
-"""Tell a placeholder, which any model may answer to, from the name of a model that isn't here."""
+"""Decide whether another model may answer a request that names an unknown model.
+
+Any model may answer to a placeholder or to the name of a hosted model. No other model may answer to
+a misspelled name, or to the name of an open model that isn't on this machine.
+"""
 
 import re
 from difflib import get_close_matches
@@ -21,7 +25,8 @@ _OPEN_FAMILY = re.compile(
 
 def why_not_answered(name: str, known: list[str]) -> str | None:
     """Say why no other model may answer to this unknown name, or return `None` if one may."""
-    asked, short_names = name[:200].lower(), {_short(each): each for each in known}
+    asked = name[:200].lower()
+    short_names = {_short(known_name): known_name for known_name in known}
     short = _short(asked)
     if short in short_names:
         return f"Did you mean {short_names[short]}?"
@@ -40,7 +45,7 @@ def is_open_model(name: str) -> bool:
 
 
 def _short(name: str) -> str:
-    """People leave out a model's maker and its tag, and differ in case and punctuation."""
+    """Strip what people write differently: the maker, `:latest`, `.gguf`, case and punctuation."""
     return re.sub(
         r"[\W_]", "", name.lower().rpartition("/")[2].removesuffix(":latest").removesuffix(".gguf")
     )

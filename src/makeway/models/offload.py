@@ -21,12 +21,15 @@ _MARGIN_SHARE_OF_A_BUDGET = 0.05
 @dataclass(frozen=True)
 class Offload:
     layers: int = 0
-    """llama.cpp counts the output as a layer, and fills the GPU from there towards the input."""
+    """The number of layers on the GPU.
+
+    llama.cpp counts the output as a layer, and fills the GPU from there towards the input.
+    """
     cpu_expert_layers: int = 0
-    """The experts of so many layers, counted from the input, stay on the CPU."""
+    """The number of layers, counted from the input, whose experts stay on the CPU."""
     weights: int = 0
     size: int = 0
-    """The GPU holds this much for the weights, their part of the KV pool, and staging."""
+    """The bytes that the GPU holds for the weights, their part of the KV pool, and staging."""
 
 
 def usable_memory(gpu: Gpu) -> float:
@@ -37,19 +40,22 @@ def usable_memory(gpu: Gpu) -> float:
 def room_for_every_layer(model: Footprint, settings: EngineSettings, gpu: Gpu) -> int:
     """Return the bytes that the GPU needs, beside the KV pool, to take all that it may take."""
     weights = _output_weights(model, gpu) + sum(layer.weights for layer in model.layers)
-    parted = [layer.experts * settings.cpu_moe for layer in model.layers]
-    return weights - sum(parted) + max(parted, default=0)
+    cpu_experts = [layer.experts if settings.cpu_moe else 0 for layer in model.layers]
+    return weights - sum(cpu_experts) + max(cpu_experts, default=0)
 
 
 def offload(cache: Cache, settings: EngineSettings, gpu: Gpu, pool: int, room: float) -> Offload:
-    """Fill `room` bytes of the GPU. With --gpu-layers, only --cpu-moe parts a layer's experts."""
+    """Choose what fills `room` bytes of the GPU.
+
+    With --gpu-layers, experts are separated from their layers only if --cpu-moe is given too.
+    """
     model, layers = cache.model, cache.model.layers[::-1]
-    parts_experts = settings.cpu_moe or settings.gpu_layers is None
-    experts = [layer.experts * parts_experts for layer in layers]
+    separates_experts = settings.cpu_moe or settings.gpu_layers is None
+    experts = [layer.experts if separates_experts else 0 for layer in layers]
     weights = [_output_weights(model, gpu)]
-    weights += [layer.weights - parted for layer, parted in zip(layers, experts, strict=True)]
+    weights += [layer.weights - separate for layer, separate in zip(layers, experts, strict=True)]
     caches = [0, *(cache.size(pool, [layer]) for layer in layers)]
-    sizes = [own + cached for own, cached in zip(weights, caches, strict=True)]
+    sizes = [weight + cached for weight, cached in zip(weights, caches, strict=True)]
 
     # For a large step, llama.cpp copies what the CPU holds to the GPU, a layer at a time.
     takes_all_experts = not settings.cpu_moe and sum(sizes) + sum(experts) <= room
@@ -57,17 +63,17 @@ def offload(cache: Cache, settings: EngineSettings, gpu: Gpu, pool: int, room: f
     wanted = len(sizes) if settings.gpu_layers in (None, -1) else settings.gpu_layers or 0
     is_short = settings.gpu_layers is None and sum(sizes) + staging > room
     if is_short or wanted < len(sizes):
-        staging = max((each.weights + cache.size(pool, [each]) for each in layers), default=0)
+        staging = max((layer.weights + cache.size(pool, [layer]) for layer in layers), default=0)
     count = _count_within(sizes, room - staging) if is_short else min(wanted, len(sizes))
 
     may_take_experts = count == len(sizes) and not settings.cpu_moe
     with_experts = _count_within(experts, room - staging - sum(sizes)) if may_take_experts else 0
-    own_weights = sum(weights[:count]) + sum(experts[:with_experts])
+    gpu_weights = sum(weights[:count]) + sum(experts[:with_experts])
     return Offload(
         count,
         len(layers) - with_experts if any(experts[with_experts:]) else 0,
-        own_weights,
-        own_weights + sum(caches[:count]) + staging,
+        gpu_weights,
+        gpu_weights + sum(caches[:count]) + staging,
     )
 
 
@@ -76,6 +82,9 @@ def _count_within(sizes: list[int], room: float) -> int:
 
 
 def _output_weights(model: Footprint, gpu: Gpu) -> int:
-    """The input's tables stay in main memory, though a GPU that shares it may map them too."""
+    """Return the bytes of weights outside the layers that the GPU takes.
+
+    The input's tables stay in main memory, though a GPU that shares that memory may map them too.
+    """
     outside_layers = model.weights - sum(layer.weights for layer in model.layers)
     return outside_layers - (0 if gpu.shares_memory else model.input_tables)

@@ -38,11 +38,11 @@ _REPOS: dict[str, dict[float, str]] = {
 }
 """For each family, this has repos on huggingface.co by their billions of parameters."""
 _SIZE_TOLERANCE = 0.3
-"""Ollama's file also counts the parameters of a vision model."""
+"""Sizes may differ by this share, since Ollama's file also holds the model's image encoder."""
 
 
 class OllamaOnlyError(ModelError):
-    """The message names no path, so any client may see the message."""
+    """A file that only Ollama reads. The message names no path, so any client may see it."""
 
 
 def check_not_ollamas_own(name: str, header: Header) -> None:

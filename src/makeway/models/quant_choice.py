@@ -26,8 +26,10 @@ def best_quant(
     sizes: Mapping[str, int], model: Footprint | None, memory: int, gpu: Gpu | None
 ) -> str:
     """Choose among quantizations, given their files' sizes and the footprint of any one of them."""
-    model, free = model or _WITHOUT_A_HEADER, _usually_free(memory)
-    gpu = gpu and replace(gpu, free=_usually_free_on(gpu))
+    model = model or _WITHOUT_A_HEADER
+    free = _usually_free(memory)
+    if gpu:
+        gpu = replace(gpu, free=_usually_free_on(gpu))
     sizes = _worth_having(sizes, on_cpu=not gpu)
     plans = {
         quant: fit(model.with_weights(size), EngineSettings(), free, gpu)

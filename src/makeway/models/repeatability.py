@@ -1,7 +1,7 @@
 """Decide whether a model's logits are the same to the bit, whatever else is in a step.
 
-Logits repeat where our kernels compute every matrix product and all attention. llama.cpp's own
-kernels round differently as a step's size and the cells' places change.
+Logits repeat where makeway's kernels compute every matrix multiplication and all attention.
+llama.cpp's kernels round differently as a step's size and the places of the KV cells change.
 """
 
 from collections.abc import Iterable
@@ -13,12 +13,13 @@ _FLOAT_TYPES = {0, 1, 30}
 """ggml gives these numbers to F32, F16 and BF16."""
 _PACKED_TYPES = {2, 3, 6, 7, 8, 10, 11, 12, 13, 14, 20, 23, 39}
 """ggml gives these numbers to Q4_0 to Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS and MXFP4."""
-_PANEL_ROWS, _LANES = 32, 16
+_PANEL_ROWS, _VECTOR_WIDTH = 32, 16
 """Our kernels need an expert's rows to fill whole panels, and a head to fill whole vectors."""
 _WITH_SCORE_BIASES = {"bloom", "refact", "jina-bert-v2", "t5", "t5encoder"}
 _LAYERS_OF_BAICHUAN_WITH_ALIBI = 40
 _WITH_OTHER_ATTENTION = {"grok", "clef", "lilicorr"}
-"""These architectures attend by plain matrix products, whose sums follow the cells' order."""
+"""These architectures attend by plain matrix multiplications, whose sums follow the cells' order.
+"""
 _WITH_EXACT_RECURRENCE = {
     *("qwen35", "qwen35moe", "qwen3next", "qwen4exp", "lfm2", "lfm2moe", "lfm3", "granitehybrid"),
     *("mamba", "mamba2", "jamba", "falcon-h1", "nemotron_h", "nemotron_h_moe", "plamo2", "zaya1"),
@@ -57,7 +58,7 @@ def obstacle_on_machine(kernels: str | None, gpu_layers: int) -> str | None:
 
 
 def _foreign_types(model: Header) -> set[int]:
-    """Return the types of the weights whose products are left to llama.cpp."""
+    """Return the types of the weights that llama.cpp's kernels must multiply."""
     multiplied = (each for name, each in model.tensors.items() if name not in model.input_tables)
     return {tensor.type for tensor in multiplied if not suits_kernels(tensor)}
 
@@ -85,5 +86,5 @@ def _has_foreign_attention(model: Header) -> bool:
         architecture in _WITH_SCORE_BIASES | _WITH_OTHER_ATTENTION
         or (architecture, layers) == ("baichuan", _LAYERS_OF_BAICHUAN_WITH_ALIBI)
         or bool(model.metadata.get(f"{architecture}.attention.max_alibi_bias"))
-        or any(width % _LANES for width in widths)
+        or any(width % _VECTOR_WIDTH for width in widths)
     )

@@ -38,7 +38,10 @@ _SETTINGS_FILES = (
 
 
 def resolve(name: ModelName, *, refresh: bool = False) -> Path:
-    """Asks the hub only for what was never pulled, or with `refresh`."""
+    """Return the model's GGUF file, after downloading or converting the model if necessary.
+
+    The hub is asked only about a model that was never pulled, or if `refresh` is set.
+    """
     try:
         if name.path is None:
             pulled = None if refresh else store.find(name.source, name.quant)
@@ -70,7 +73,7 @@ def _from_folder(folder: Path, quant: str | None) -> Path:
 
 
 def _pull(name: ModelName) -> Record:
-    from makeway.models import hub  # Slow to import, and not needed once a model is here.
+    from makeway.models import hub  # This is slow to import, and only a download needs it.
 
     repo = hub.look_up(name.source)
     weights = [file for file in repo.files if _is_weights(file)]
@@ -92,7 +95,7 @@ def _pull(name: ModelName) -> Record:
 
     from makeway.models.convert import check_convertible
 
-    # Learn that it can't be converted before gigabytes are downloaded.
+    # Find out whether the model can be converted before gigabytes are downloaded.
     settings = [file for file in _SETTINGS_FILES if file in repo.files]
     try:
         check_convertible(repo.download(settings or weights), repo.name, quant)
@@ -123,13 +126,13 @@ def _choose(
 
 
 def _header_in_folder(folder: Path, parts: list[str]) -> Header | None:
-    with suppress(ModelError):  # Another file may be chosen, which is whole.
+    with suppress(ModelError):  # A damaged file may not be the one that is chosen.
         return read_header(folder / parts[0])
     return None
 
 
 def _is_weights(file: str) -> bool:
-    """Some repos hold a second copy of the weights, under another name or in a subfolder."""
+    """Say whether a file holds weights, and is no copy under another name or in a subfolder."""
     return file.startswith("model") and file.endswith(".safetensors") and "/" not in file
 
 

@@ -18,10 +18,16 @@ RERANKING_STARTER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 def model_or_starter(
     given: str | os.PathLike[str] | None, *, attached: bool = False, folders: Sequence[Path] = ()
 ) -> ModelName:
-    """An `attached` vLLM has its own names, which are no paths or repos. Empty means its first."""
+    """Return the model that the user or `MAKEWAY_MODEL` names, or else a model to start with.
+
+    An `attached` vLLM has names that are neither paths nor repos. There, an empty name means vLLM's
+    first model.
+    """
     if attached:
         return ModelName(os.fspath(given or ""))
-    chosen = os.environ.get("MAKEWAY_MODEL") or None if given is None else given
+    chosen = given
+    if chosen is None:
+        chosen = os.environ.get("MAKEWAY_MODEL") or None
     from makeway.models import library, store  # Slow to import.
 
     folders = folders_or_default(folders)
@@ -34,16 +40,16 @@ def model_or_starter(
         entry = library.find_in_folders(text, folders)
         return ModelName(str(entry.path), alias=entry.name) if entry else ModelName.parse(text)
 
-    if not store.find(STARTER, None) and (own := _smallest_chat_model(folders)):
-        _say_once(f"No model was named, so this is {own}: the smallest of yours.")
-        return own
+    if not store.find(STARTER, None) and (smallest := _smallest_chat_model(folders)):
+        _say_once(f"No model was named, so this is {smallest}: the smallest of yours.")
+        return smallest
     _say_once(f"No model was named, so this is {STARTER}: a small one, to start with.")
     return ModelName(STARTER)
 
 
 @cache
 def _say_once(message: str) -> None:
-    """A program may run many small jobs, as a SQL query does."""
+    """Print a message once in a process, since a program such as a SQL query may run many jobs."""
     print(message, file=sys.stderr)
 
 
@@ -53,7 +59,7 @@ def folders_or_default(folders: Sequence[Path]) -> Sequence[Path]:
 
 
 def _smallest_chat_model(folders: Sequence[Path]) -> ModelName | None:
-    """Whoever brings their own models should not wait for a download."""
+    """Find a chat model in the user's folders, which spares the user the starter's download."""
     from makeway.models import gguf_files, library
     from makeway.models.model_file import ModelFile
     from makeway.protocol.settings import EngineSettings

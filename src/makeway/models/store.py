@@ -1,7 +1,7 @@
-"""The models that were pulled, in `MAKEWAY_HOME/models`.
+"""Keep the records of the models that were pulled, in `MAKEWAY_HOME/models`.
 
-Each source has a folder, with a JSON record for each quantization. The record is written last,
-so a model exists whole or not at all.
+Each source has a folder, with a JSON record for each quantization. The record is written last, so a
+model exists whole or not at all.
 """
 
 import hashlib
@@ -60,7 +60,14 @@ def records(source: str | None = None) -> list[Record]:
 
 
 def find(source: str, quant: str | None) -> Record | None:
-    return next((r for r in records(source) if (r.quant == quant if quant else r.default)), None)
+    return next(
+        (
+            record
+            for record in records(source)
+            if (record.quant == quant if quant else record.default)
+        ),
+        None,
+    )
 
 
 def add(record: Record) -> Record:
@@ -90,16 +97,16 @@ def _delete_converted(record: Record) -> int:
 def _delete_downloaded(record: Record) -> int:
     from makeway.models import hub  # The hub's library is slow to import.
 
-    if not (own := snapshot_of(record.path)):
+    if not (pulled_snapshot := snapshot_of(record.path)):
         return 0
     others = [other.path for other in records() if other != record]
     paths: list[Path] = []
-    for snapshot in own.parent.glob("*/"):  # Earlier pulls link to the same content.
-        if (model := snapshot / record.path.relative_to(own)) not in others:
+    for snapshot in pulled_snapshot.parent.glob("*/"):  # Earlier pulls link to the same content.
+        if (model := snapshot / record.path.relative_to(pulled_snapshot)) not in others:
             paths += part_paths(model)
         if snapshot not in map(snapshot_of, others):  # Other quantizations need the projectors.
             paths += [snapshot / name for name in projectors(files_within(snapshot), "")]
-    return hub.delete(own.parents[1], paths)
+    return hub.delete(pulled_snapshot.parents[1], paths)
 
 
 @contextmanager
@@ -114,7 +121,7 @@ def locked(source: str, on_wait: Callable[[], None]) -> Iterator[Path]:
         on_wait()
         lock.acquire()
     try:
-        shutil.rmtree(workspace, ignore_errors=True)  # Left by a pull that was killed.
+        shutil.rmtree(workspace, ignore_errors=True)  # A pull that was killed leaves files here.
         workspace.mkdir(parents=True, exist_ok=True)
         yield workspace
     finally:
@@ -133,4 +140,4 @@ def _read(path: Path) -> Record | None:
             raise ModelError(f"{path} was written by a newer makeway. Upgrade to use it.")
         return Record(**fields)
     except (OSError, ValueError, TypeError, KeyError):
-        return None  # The next pull replaces it.
+        return None  # The next pull replaces a damaged record.

@@ -9,7 +9,7 @@ from makeway.models.footprint import Footprint
 _LARGEST_HELPER = 1 / 2
 """An embedder or reranker with at most this share of a chat model's weights is its helper."""
 _KEPT_SHARE, _KEPT_CONTEXT = 3 / 4, 8_192
-"""Beside its helper, a model must keep this share of its context, or so many tokens."""
+"""Beside its helper, a model must keep this share of its context, or this many tokens."""
 
 
 class IdleModel(NamedTuple):
@@ -24,7 +24,7 @@ def models_to_unload(
     """Return the indexes of as few idle models as will do, preferring those that come first.
 
     `plan` fits the new model, given how many more bytes are free in main memory and on the GPU.
-    A chat model and its helper are used in turns, so they unload each other only if memory is
+    A chat model and its helper are used alternately, so they unload each other only if memory is
     too short for both, or if much of the context would be lost.
     """
 
@@ -40,12 +40,13 @@ def models_to_unload(
     chosen = [index for index in everything if not _work_together(model, idle[index].footprint)]
     beside_helpers, alone = without(chosen), without(everything)
     if not alone.fits:
-        return chosen  # The weights will be mapped, and run faster with every byte.
+        return chosen  # The weights will be mapped, and every freed byte makes them faster.
     if not beside_helpers.fits or beside_helpers.ctx < min(_KEPT_SHARE * alone.ctx, _KEPT_CONTEXT):
         chosen = everything
     best = rating(chosen)
     for index in chosen[::-1]:
-        if rating(others := [each for each in chosen if each != index]) >= best:
+        others = [other for other in chosen if other != index]
+        if rating(others) >= best:
             chosen = others
     return chosen
 

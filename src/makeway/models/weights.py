@@ -23,7 +23,7 @@ _NICENESS = 10
 
 
 def version_of(path: Path) -> FileVersion:
-    """Unlike its modification time, a file's change time can't be set back."""
+    """Identify a file's version, also by its change time, which can't be set back."""
     status = path.stat()
     return FileVersion(
         str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
@@ -31,7 +31,10 @@ def version_of(path: Path) -> FileVersion:
 
 
 def was_replaced(model: ModelInfo) -> bool:
-    """A file that is merely gone was not replaced, and its readers still have all of it."""
+    """Say whether any of the model's files was replaced.
+
+    A file that was only deleted doesn't count, since its readers still have all of it.
+    """
     with suppress(OSError):
         versions = [*model.files, *model.projector_files, *dict(model.adapter_files).values()]
         return any(version_of(Path(each.path)) != each for each in versions)
@@ -39,7 +42,7 @@ def was_replaced(model: ModelInfo) -> bool:
 
 
 def exact_model(model: ModelInfo) -> ModelInfo:
-    """Return the model with fingerprints that cover its whole files. This may wait for long."""
+    """Return the model with fingerprints that cover its whole files. This may block for long."""
 
     def exact(fingerprint: str, files: tuple[FileVersion, ...], known: str | None) -> str:
         digest = digest_of(files).result() if files else known
@@ -51,12 +54,13 @@ def exact_model(model: ModelInfo) -> ModelInfo:
 
 
 def is_known(model: ModelInfo) -> bool:
-    """Whether `exact_model` would return at once. If not, the work on its digests begins."""
+    """Say whether `exact_model` would return at once, and start any digest that is missing."""
     digests = [digest_of(files) for files in (model.files, model.projector_files) if files]
     return all(digest.done() for digest in digests)
 
 
 def sampled(fingerprint: str) -> str:
+    """Return an exact fingerprint without the digest that `exact_model` added."""
     return fingerprint.partition("-")[0]
 
 

@@ -40,6 +40,8 @@ _ROPE_BASICS = {"type", "rope_type", "rope_theta", "original_max_position_embedd
 
 
 class Architecture:
+    """The settings of a chat model. `Bert` has the same public methods, for encoders."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         if checkpoint.json("adapter_config.json") and not checkpoint.json("config.json"):
             raise ModelError(f"{checkpoint.name} is a LoRA adapter. {USE_ADAPTER}")
@@ -60,7 +62,7 @@ class Architecture:
         self.family = FAMILIES[kind]
         self._rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
         self._rope_type = self._rope.get("rope_type") or self._rope.get("type") or "default"
-        if obstacle := self._obstacle() or self._own_obstacle():
+        if obstacle := self._obstacle() or self._obstacle_in_family():
             raise checkpoint.unsupported(obstacle)
         self.layers: int = config["num_hidden_layers"]
         self.vocabulary_size: int = config["vocab_size"]
@@ -74,7 +76,10 @@ class Architecture:
         self.needed += [f"blk.{layer}.{last}" for layer in range(self.layers)]
 
     def own_names(self, tensor: StoredTensor) -> dict[str, StoredTensor]:
-        """For what GGUF's table of names lacks. Granite stores two matrices as one."""
+        """Return the GGUF tensors for a stored tensor that the `gguf` package has no name for.
+
+        Granite stores two matrices as one, which is split here.
+        """
         found = re.fullmatch(r"model\.layers\.(\d+)\.(.+)\.weight", tensor.name)
         if not found or not (parts := _GRANITE_PARTS.get(found[2])):
             return {}
@@ -82,7 +87,11 @@ class Architecture:
         return dict(zip(names, tensor.halves() if len(parts) > 1 else [tensor], strict=True))
 
     def uses(self, tensor: str) -> bool:
-        """Frequencies follow from the settings, and tied outputs from the embeddings."""
+        """Say whether a stored tensor belongs in the model's GGUF file.
+
+        RoPE's frequencies follow from the settings, a tied output follows from the embeddings, and
+        the image encoder goes into the projector.
+        """
         is_tied = self._tied and tensor == "lm_head.weight"
         return not (tensor.endswith(".inv_freq") or is_tied or is_vision(tensor))
 
@@ -115,7 +124,11 @@ class Architecture:
             writer.add_expert_used_count(self.config["num_experts_per_tok"])
 
     def rope_divisors(self) -> NDArray[np.float32] | None:
-        """Llama 3 slows long waves by `factor`, leaves short ones, and blends those between."""
+        """Return the divisors of RoPE's frequencies, if the model has Llama 3's scaling.
+
+        That scaling slows long waves by `factor`, leaves short waves alone, and blends those
+        between.
+        """
         if self._rope_type != "llama3":
             return None
         wavelengths = (
@@ -126,7 +139,11 @@ class Architecture:
         return np.asarray(1 / (kept + (1 - kept) / self._rope["factor"]), np.float32)
 
     def interleave(self, name: str, tensor: NDArray[Any]) -> NDArray[Any]:
-        """Transformers rotates a head's two halves together, and llama.cpp's Llama neighbours."""
+        """Reorder the rows of a query or key tensor for llama.cpp's RoPE.
+
+        The transformers library pairs each element of a head's first half with one of the second
+        half. llama.cpp's Llama pairs neighbouring elements.
+        """
         if self.family in _ROTATES_HALVES or not (".attn_q." in name or ".attn_k." in name):
             return tensor
         halves = tensor.reshape(-1, 2, self.head_size // 2, *tensor.shape[1:])
@@ -145,7 +162,7 @@ class Architecture:
         slides = self.config.get("use_sliding_window", self.family == "llama")
         return min(length, window) if window and slides else length
 
-    def _own_obstacle(self) -> str | None:
+    def _obstacle_in_family(self) -> str | None:
         config = self.config
         if config.get("model_type") == "granitemoehybrid":
             if set(config.get("layer_types") or ["mamba"]) - {"attention", "full_attention"}:
@@ -159,6 +176,7 @@ class Architecture:
         return None
 
     def _obstacle(self) -> str | None:
+        """Return why the model can't be converted, or `None`."""
         config = self.config
         if config.get("quantization_config"):
             return "its weights are already quantized in another format"

@@ -28,8 +28,11 @@ _OLDER_ACTIVATION = "sbert_ce_default_activation_function"
 
 
 class Bert:
-    """llama.cpp gives every token type 0, and a cross-encoder reads its document as type 1. So its
-    vocabulary gets a second half, whose embeddings have the difference added.
+    """The settings of an embedding model or a cross-encoder.
+
+    llama.cpp gives every token the type 0, but a cross-encoder reads its document as type 1. So a
+    cross-encoder's vocabulary gets a second half, whose embeddings have the difference between the
+    two types added.
     """
 
     family = "bert"
@@ -58,7 +61,8 @@ class Bert:
 
     def _as_cross_encoder(self) -> None:
         config = self._config
-        if (labels := len(config.get("id2label") or "01")) != 1:
+        labels = len(config["id2label"]) if config.get("id2label") else 2
+        if labels != 1:
             raise self._checkpoint.unsupported(f"it has {labels} labels, and a reranker has one")
         self._pooling = PoolingType.RANK
         self._longest_text = self._checkpoint.json("tokenizer_config.json").get("model_max_length")
@@ -168,7 +172,10 @@ class WordPiece:
         )
 
     def _token(self, spelling: str | None, index: int) -> tuple[str, TokenType]:
-        """llama.cpp marks a word's beginning, where BERT marks its continuation."""
+        """Return a token's spelling and type for llama.cpp.
+
+        llama.cpp marks the beginning of a word, where BERT marks its continuation.
+        """
         if spelling is None:
             return f"[PAD{index}]", TokenType.UNUSED
         if spelling in self._controls:

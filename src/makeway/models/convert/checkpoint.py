@@ -20,9 +20,9 @@ class StoredTensor:
     shape: tuple[int, ...]
     dtype: str
     first_row: int | None = None
-    """If this is a part of a stored matrix, or of each in a stack of them."""
+    """The first row, if this tensor is a part of a stored matrix or of each matrix in a stack."""
     derive: Callable[[NDArray[Any]], NDArray[Any]] | None = None
-    """Makes this tensor from the stored one."""
+    """The function that makes this tensor from the stored one."""
 
     def halves(self) -> tuple["StoredTensor", "StoredTensor"]:
         *stack, rows, columns = self.shape
@@ -30,7 +30,7 @@ class StoredTensor:
         return half, replace(half, first_row=rows // 2)
 
     def read(self) -> NDArray[Any]:
-        # Opened each time, so that the pages of earlier tensors don't stay mapped.
+        # The file is opened each time, so that the pages of earlier tensors don't stay mapped.
         with safe_open(self.file, framework="numpy") as file:
             tensor: NDArray[Any] = file.get_tensor(self.name)
         if self.first_row is None:

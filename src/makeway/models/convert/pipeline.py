@@ -31,7 +31,10 @@ _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 def check_convertible(
     folder: Path, name: str, quant: str
 ) -> tuple[Architecture | Bert, Tokenizer | WordPiece | Unigram]:
-    """Needs only the JSON files."""
+    """Return a model's architecture and tokenizer, or raise if they can't be converted.
+
+    This reads only the JSON files.
+    """
     if quant not in QUANTS:
         raise ModelError(f"makeway can't quantize to {quant}. It knows {', '.join(QUANTS)}.")
     checkpoint = Checkpoint(folder, name)
@@ -119,7 +122,7 @@ def _write_tensors(
     console: Console,
 ) -> None:
     for name, tensor in tensors.items():
-        kind = "F32" if _is_added(name, tensor) else tensor.dtype
+        kind = "F32" if _needs_f32(name, tensor) else tensor.dtype
         size = int(np.prod(tensor.shape)) * _FLOAT_BYTES[kind]
         writer.add_tensor_info(
             name, tensor.shape, np.dtype(np.float32), size, GGMLQuantizationType[kind]
@@ -132,13 +135,17 @@ def _write_tensors(
     writer.write_ti_data_to_file()
     for name, tensor in track(tensors.items(), "Converting", console=console):
         data = architecture.interleave(name, tensor.read())
-        writer.write_tensor_data(data.astype(np.float32) if _is_added(name, tensor) else data)
+        writer.write_tensor_data(data.astype(np.float32) if _needs_f32(name, tensor) else data)
     if divisors is not None:
         writer.write_tensor_data(divisors)
 
 
-def _is_added(name: str, tensor: StoredTensor) -> bool:
-    """llama.cpp multiplies matrices of any type, but adds only F32. A router is kept exact."""
+def _needs_f32(name: str, tensor: StoredTensor) -> bool:
+    """Say whether a tensor must be stored as F32.
+
+    llama.cpp multiplies matrices of any type, but adds only F32 tensors. A router of experts is
+    kept exact too.
+    """
     is_router = ".ffn_gate_inp." in name
     return len(tensor.shape) == 1 or is_router or name.startswith(("position_embd", "token_types"))
 

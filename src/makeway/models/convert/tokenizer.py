@@ -1,4 +1,4 @@
-"""Convert a tokenizer for GGUF. One that llama.cpp is not known to reproduce is refused."""
+"""Convert a BPE tokenizer for GGUF, or refuse it if llama.cpp is not known to reproduce it."""
 
 import re
 from typing import Any
@@ -17,7 +17,8 @@ _TEKKEN = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
 )
 _BYTE_LEVEL = {
-    # How text is split before merging, and whether a word in the vocabulary skips the merges.
+    # Each key says how text is split before merging, and whether a word in the vocabulary skips the
+    # merges. Each value is llama.cpp's name for that.
     (("words",), False): "gpt-2",
     (("digits", "words"), False): "smollm",
     ((_CONTRACTIONS + r"\p{N}" + _SYMBOLS + _SPACES, "bytes"), False): "qwen2",
@@ -26,7 +27,8 @@ _BYTE_LEVEL = {
     ((_TEKKEN + _SPACES, "bytes"), True): "tekken",
 }
 _SENTENCEPIECE = {
-    # Where a space is put before the text: at its start, after every special token, or nowhere.
+    # Each value says where a space is put before the text: at its start, after every special token,
+    # or nowhere.
     ("metaspace first",): "first",
     ("prepend ▁", "replace ▁"): "always",
     ("metaspace always",): "always",
@@ -48,9 +50,8 @@ class Tokenizer:
         steps = _steps(file.get("normalizer")) + _steps(file.get("pre_tokenizer"))
         self._composes = steps[:1] == ("NFC",)
         self._space_prefix = _SENTENCEPIECE.get(steps) if model.get("byte_fallback") else None
-        self._splitting = _BYTE_LEVEL.get(
-            (steps[self._composes :], bool(model.get("ignore_merges")))
-        )
+        splitting_steps = steps[1:] if self._composes else steps
+        self._splitting = _BYTE_LEVEL.get((splitting_steps, bool(model.get("ignore_merges"))))
         self._added = {token["id"]: token for token in file.get("added_tokens", ())}
         odd_tokens = any(
             token.get(option)
@@ -108,7 +109,7 @@ class Tokenizer:
         writer.add_add_eos_token(False)
         if ends:
             writer.add_eos_token_id(ends[0])
-            # GGUF has no key for a list of them.
+            # GGUF has no key for a list of end tokens.
             writer.add_string("makeway.end_tokens", " ".join(map(str, ends)))
 
     def _named(self, role: str) -> list[int]:
@@ -117,7 +118,7 @@ class Tokenizer:
         return [self._ids[spelling]] if spelling in self._ids else []
 
     def _leading_token(self) -> list[int]:
-        """The token that is put before every text, if there is one."""
+        """Return the token that is put before every text, as a list of one token or none."""
         processor = self._file.get("post_processor") or {}
         for step in processor.get("processors", [processor]):
             if step.get("type") == "TemplateProcessing":
@@ -131,11 +132,13 @@ class Tokenizer:
 
 
 def _ids(value: int | list[int] | None) -> list[int]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _steps(step: dict[str, Any] | None) -> tuple[str, ...]:
-    """A normalizer or pre-tokenizer as a list of short descriptions."""
+    """Return a short description of each step of a normalizer or a pre-tokenizer."""
     match step:
         case None:
             return ()
@@ -148,7 +151,7 @@ def _steps(step: dict[str, Any] | None) -> tuple[str, ...]:
         case {"type": "ByteLevel", "add_prefix_space": False}:
             return ("words" if step.get("use_regex", True) else "bytes",)
         case {"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert}:
-            # The known patterns match all of a text, so both keep the same pieces.
+            # The known patterns match all of a text, so both behaviours keep the same pieces.
             is_kept = (behavior, invert) in (("Isolated", False), ("Removed", True))
             return (regex if is_kept else "unknown",)
         case {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}:

@@ -21,8 +21,10 @@ _LONGEST_RULE = 5
 
 
 class Unigram:
-    """The file holds the character map twice. llama.cpp reads SentencePiece's own form, and
-    makeway's `Vocabulary` reads a table with which it normalizes text as transformers does.
+    """A Unigram tokenizer, whose character map is written to the GGUF file twice.
+
+    llama.cpp reads the map in SentencePiece's form. makeway's `Vocabulary` reads it as a table,
+    with which it normalizes text as transformers does.
     """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -85,7 +87,7 @@ class Unigram:
 
 
 def is_unigram(checkpoint: Checkpoint) -> bool:
-    """Older files don't name their kind of model, but only Unigram's has an `unk_id`."""
+    """Recognize the tokenizer by its `unk_id`, since older files don't name their kind of model."""
     return "unk_id" in checkpoint.json("tokenizer.json", required=True)["model"]
 
 

@@ -31,7 +31,7 @@ _LAYER_PARTS = {
 _NAME = re.compile(r"model\.(?:vision_model|connector)\.(?:encoder\.layers\.(\d+)\.)?(.+)\.(\w+)")
 _USUAL = {"hidden_size": 1152, "intermediate_size": 3072, "num_attention_heads": 16}
 _USUAL |= {"num_hidden_layers": 12, "image_size": 224, "patch_size": 32}
-"""What transformers leaves out of a config.json."""
+"""transformers leaves these default values out of a config.json."""
 _BLOCK = 32
 
 
@@ -44,16 +44,21 @@ def is_vision(tensor: str) -> bool:
 
 
 def write_projector(checkpoint: Checkpoint, target: Path, quant: str) -> None:
-    """It is small and sensitive, so it has 8 bits unless the model has floats."""
+    """Write the image encoder to `target`.
+
+    The encoder is small and sensitive, so it gets 8 bits unless the model has floats.
+    """
     with closing(GGUFWriter(target, "clip")) as writer:
-        layers, count = _write_settings(writer, checkpoint), 0
+        layers = _write_settings(writer, checkpoint)
+        count = 0
         for tensor in checkpoint.tensors():
             if not (found := _NAME.fullmatch(tensor.name)):
                 continue
             layer, part, ending = found.groups()
             if not (name := (_LAYER_PARTS if layer else _PARTS).get(part)):
                 raise checkpoint.unsupported(f"it has an unexpected tensor, {tensor.name}")
-            name, count = f"v.blk.{layer}." * bool(layer) + f"{name}.{ending}", count + 1
+            name = f"v.blk.{layer}.{name}.{ending}" if layer else f"{name}.{ending}"
+            count += 1
             _add(writer, name, tensor.read().astype(np.float32), is_exact="F" in quant)
         if count < 2 * layers * len(_LAYER_PARTS) + len(_PARTS):
             raise ModelError(
@@ -65,29 +70,32 @@ def write_projector(checkpoint: Checkpoint, target: Path, quant: str) -> None:
 
 
 def _write_settings(writer: GGUFWriter, checkpoint: Checkpoint) -> int:
+    """Write the encoder's settings, and return its number of layers."""
     config = checkpoint.json("config.json")
     images = checkpoint.json(PREPROCESSOR_FILE, required=True)
-    own: dict[str, Any] = _USUAL | config["vision_config"]
+    vision: dict[str, Any] = _USUAL | config["vision_config"]
     writer.add_type("mmproj")
     writer.add_bool("clip.has_vision_encoder", True)
     writer.add_bool("clip.use_gelu", True)
     writer.add_string("clip.projector_type", "idefics3")
     for key, number in {
         "projection_dim": config["text_config"]["hidden_size"],
-        "image_size": own["image_size"],
-        "patch_size": own["patch_size"],
-        "embedding_length": own["hidden_size"],
-        "feed_forward_length": own["intermediate_size"],
-        "block_count": own["num_hidden_layers"],
-        "attention.head_count": own["num_attention_heads"],
+        "image_size": vision["image_size"],
+        "patch_size": vision["patch_size"],
+        "embedding_length": vision["hidden_size"],
+        "feed_forward_length": vision["intermediate_size"],
+        "block_count": vision["num_hidden_layers"],
+        "attention.head_count": vision["num_attention_heads"],
         "projector.scale_factor": config.get("scale_factor", 2),
         "preproc_image_size": images["size"]["longest_edge"],
     }.items():
         writer.add_uint32(f"clip.vision.{key}", number)
-    writer.add_float32("clip.vision.attention.layer_norm_epsilon", own.get("layer_norm_eps", 1e-6))
+    writer.add_float32(
+        "clip.vision.attention.layer_norm_epsilon", vision.get("layer_norm_eps", 1e-6)
+    )
     for key in ("image_mean", "image_std"):
         writer.add_array(f"clip.vision.{key}", list(map(float, images[key])))
-    return int(own["num_hidden_layers"])
+    return int(vision["num_hidden_layers"])
 
 
 def _add(writer: GGUFWriter, name: str, data: NDArray[np.float32], *, is_exact: bool) -> None:
