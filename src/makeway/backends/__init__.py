@@ -1,1 +1,6 @@
-"""The back ends that run a model outside this machine's engine, and the factory for all."""
+"""Open a model on any back end, and implement the back ends for vLLM and Ray.
+
+`factory.open_backend` returns a loaded `Backend`. All back ends have that interface and emit the
+same events, so callers need not know where a model runs. vLLM and Ray are optional, and the code
+for each is imported only when that back end is chosen.
+"""

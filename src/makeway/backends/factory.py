@@ -1,4 +1,4 @@
-"""Open the back end that the settings ask for. Every front opens its model through here.
+"""Open the back end that the settings ask for. Servers, commands and Python all use this.
 
 Each back end is imported only when it is chosen, since vLLM and Ray may not be installed, and a
 server's own process must not load llama.cpp.
@@ -22,8 +22,8 @@ from makeway.workers.model_pool import ModelPool
 class Replicas:
     count: int
     ray_address: str | None
-    front_url: str
-    """Tells this server's replicas from others in the same cluster."""
+    server_url: str
+    """The server's URL, which tells its replicas from others in the same cluster."""
 
 
 @contextmanager
@@ -35,7 +35,10 @@ def open_backend(
     pool: ModelPool | None = None,
     replicas: Replicas | None = None,
 ) -> Iterator[Backend]:
-    """Gives it loaded. A local model runs in a process of `pool`, or without one, in this one."""
+    """Yield the loaded back end, and close it afterwards.
+
+    A local model runs in a worker of `pool`, or in this process if there is no pool.
+    """
     if settings.uses_vllm:
         from makeway.backends.vllm.backend import open_vllm
 
@@ -44,7 +47,7 @@ def open_backend(
     elif replicas:
         from makeway.backends.ray.backend import open_cluster
 
-        count, address, url = replicas.count, replicas.ray_address, replicas.front_url
+        count, address, url = replicas.count, replicas.ray_address, replicas.server_url
         with open_cluster(name, model, settings, count, address, url) as cluster:
             yield cluster
     elif pool:

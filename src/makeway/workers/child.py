@@ -34,13 +34,18 @@ class ChildWorker(WorkerClient):
             thread.start()
 
     def hold(self, held: bool) -> None:
+        """Make the engine step only within its time slices, or let it run freely again.
+
+        Holding also aborts the engine's current step.
+        """
         self._post("", "hold", held)
 
     def take_turn(self, short: bool) -> Future[Any]:
+        """Give the engine a time slice of one step. The result says whether the step completed."""
         return self._call(next(self._keys), "take_turn", short)
 
     def settle(self) -> None:
-        """Lets it finish writing its cache."""
+        """Give the worker some time to finish writing its disk cache."""
         with suppress(MakewayError, TimeoutError):
             self._call(next(self._keys), "settle").result(_SETTLING_SECONDS)
 
@@ -65,7 +70,10 @@ class ChildWorker(WorkerClient):
             self._gone.set()
 
     def _write(self) -> None:
-        """A thread of its own, because writing to a process that hangs would block."""
+        """Send the outbox.
+
+        This has its own thread, because writing to a hung process would block.
+        """
         for frame in iter(self._outbox.get, None):
             self._pipe.write(frame)
 

@@ -24,7 +24,10 @@ HEARTBEAT_SECONDS = 1.0
 SILENT_HEARTBEATS = 20
 """Heartbeats are counted, and not timed, so that a machine's sleep doesn't look like a hang."""
 STUCK_HEARTBEATS = 300
-"""For one step or one prompt. Generous, because weights may have to come from the disk."""
+"""A step or a call that lasts this many heartbeats counts as hung.
+
+The limit is generous, because weights may have to come from the disk.
+"""
 _LOADING_SECONDS = 1800
 _STATS_SECONDS = 0.07
 
@@ -49,11 +52,11 @@ class WorkerClient(ABC):
 
     @abstractmethod
     def _process_exit(self) -> ProcessExit:
-        """How the process ended."""
+        """Return how the process ended."""
 
     @abstractmethod
     def _disconnect(self) -> None:
-        """After this, `_receive` is not called again."""
+        """Close the connection, so that `_receive` is never called again."""
 
     def load(self) -> ModelInfo:
         loaded = self._call(next(self._keys), "load", self._opener)
@@ -90,7 +93,7 @@ class WorkerClient(ABC):
         return self._stats
 
     def wait(self) -> ProcessExit:
-        """Until the process dies or hangs."""
+        """Block until the process dies or hangs, and return which happened."""
         ages: Counter[str] = Counter()
         while True:
             heartbeat = self._send_heartbeat()
@@ -98,7 +101,10 @@ class WorkerClient(ABC):
                 return self._process_exit()
             if heartbeat.done():
                 self._stats, self._steps = heartbeat.result()
-            pending = [*self._calls, *[f"step {self._steps}"] * (self._steps % 2)]
+            pending = list(self._calls)
+            steps = self._steps
+            if steps % 2:  # The engine's count is odd while a step runs.
+                pending.append(f"step {steps}")
             silence = [] if heartbeat.done() else ["silence"]
             ages = Counter({name: ages[name] + 1 for name in pending + silence})
             if (
@@ -121,7 +127,7 @@ class WorkerClient(ABC):
             sink(Done("error", error=error))
 
     def _send_heartbeat(self) -> Future[Any]:
-        """Only one is open at a time, so that they don't pile up while a process hangs."""
+        """Return the open heartbeat or send a new one, so that none pile up during a hang."""
         if self._heartbeat is None or self._heartbeat.done():
             self._heartbeat = self._call(next(self._keys), "heartbeat")
         return self._heartbeat
@@ -150,4 +156,5 @@ class WorkerClient(ABC):
             elif call:
                 call.set_result(value)
             if isinstance(value, Event):
-                (self._sinks.pop(key) if isinstance(value, Done) else self._sinks[key])(value)
+                sink = self._sinks.pop(key) if isinstance(value, Done) else self._sinks[key]
+                sink(value)

@@ -1,4 +1,7 @@
-"""Start a worker's process. It imports little, so a server can do this before its own imports."""
+"""Start a worker's process.
+
+This module imports little, so that a server can start a worker before its slow imports.
+"""
 
 import os
 import subprocess
@@ -9,9 +12,10 @@ from contextlib import contextmanager
 from makeway.machine.processes import WITHOUT_CONSOLE
 
 WORKER_ENVIRONMENT = {
-    "GGML_NO_BACKTRACE": "1",  # It would start a debugger.
-    "OPENBLAS_NUM_THREADS": "1",  # It would start a team of threads that nothing uses.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages, for weights that are read.
+    "GGML_NO_BACKTRACE": "1",  # ggml's backtrace would start a debugger.
+    "OPENBLAS_NUM_THREADS": "1",  # OpenBLAS would start threads that nothing uses.
+    # Weights that are read, and not mapped, get huge pages.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
 _ahead: list[subprocess.Popen[bytes]] = []
@@ -19,7 +23,7 @@ _ahead: list[subprocess.Popen[bytes]] = []
 
 @contextmanager
 def launched_ahead() -> Iterator[None]:
-    """For the next `launch`."""
+    """Start a process for the next `launch` to return, and kill that process if it goes unused."""
     _ahead.append(launch())
     try:
         yield

@@ -37,18 +37,20 @@ class PooledModel:
     settings: EngineSettings
     footprint: Footprint
     idle_unload: float | None
-    """Seconds. 0 is never."""
+    """The idle seconds after which the model is unloaded. With 0 or `None`, it stays loaded."""
     fit: Fit | None = None
-    _asked: float | None = None
+    _keep_alive: float | None = None
 
     def keep_alive(self, seconds: float | None) -> None:
-        """A client's wish, in place of `idle_unload` until the model is next unloaded."""
-        self.supervisor.last_used, self._asked = time.monotonic(), seconds
+        """Use a client's limit in place of `idle_unload`, until the model is next unloaded."""
+        self.supervisor.last_used = time.monotonic()
+        self._keep_alive = seconds
 
     def unload(self) -> bool:
-        """Whether it is unloaded now. One that is at work stays."""
-        if is_gone := self.supervisor.state == "unloaded" or self.supervisor.unload():
-            self._asked = None
+        """Unload the model unless it is at work, and return whether it is now unloaded."""
+        is_gone = self.supervisor.state == "unloaded" or self.supervisor.unload()
+        if is_gone:
+            self._keep_alive = None
         return is_gone
 
     def drop_unnamed_draft_model(self) -> bool:
@@ -72,7 +74,10 @@ class PooledModel:
 
     @property
     def seconds_left(self) -> float | None:
-        limit = self.idle_unload or inf if self._asked is None else max(self._asked, _TICK)
+        """Return the seconds until the idle model is unloaded, or `None` if there is no limit."""
+        limit = self.idle_unload or inf
+        if self._keep_alive is not None:
+            limit = max(self._keep_alive, _TICK)
         idle = time.monotonic() - self.supervisor.last_used if self.supervisor.is_idle else 0
         return None if limit == inf else max(0, limit - idle)
 
@@ -85,7 +90,7 @@ class ModelPool:
         self._settings, self._idle_unload, self._folders = settings, idle_unload, folders
         self._models: list[Supervisor[ChildWorker]] = []
         self.models: dict[object, PooledModel] = {}
-        """By their supervisors."""
+        """The models, keyed by their supervisors."""
         self._slicer = TimeSlicer(self._models, settings.batch_share)
         self._making_room = threading.Lock()
         self._closed = threading.Event()
@@ -93,13 +98,16 @@ class ModelPool:
 
     @property
     def settings_for_others(self) -> EngineSettings:
-        """The template was meant for the models that were named with it."""
+        """Return the settings for models that the owner didn't name at the start.
+
+        They leave out the chat template, which was meant for the models that were named with it.
+        """
         return replace(self._settings.for_others, chat_template=None)
 
     def add(
         self, name: str, path: Path, settings: EngineSettings | None = None
     ) -> Supervisor[ChildWorker]:
-        """It is loaded on demand."""
+        """Add a model, which is loaded on demand."""
         settings = settings or self._settings
         file = ModelFile(name, path, settings)
         model: Supervisor[ChildWorker] = Supervisor(
@@ -136,12 +144,14 @@ class ModelPool:
             model.close()
 
     def _start(self, model: Supervisor[ChildWorker], file: ModelFile) -> ChildWorker:
-        alone, file = file, with_draft_model(file, self._folders)
+        alone = file
+        file = with_draft_model(alone, self._folders)
         # Other models make room only for a draft model that the user named.
         needed = file if file.settings.named_draft_model else alone
         with self._making_room:
             pooled = self.models[model]
-            pooled.fit, pooled.footprint = None, file.footprint
+            pooled.fit = None
+            pooled.footprint = file.footprint
             gpu = self._make_room(needed)
             free, taken_on_gpu = self._free(), self._taken_on_gpu()
             pooled.fit = file.fit(free, gpu)
@@ -159,18 +169,23 @@ class ModelPool:
         ]
 
         def gpu_with(freed: int) -> machine.Gpu | None:
-            return gpu and replace(gpu, free=gpu.beside(taken_on_gpu).free + freed)
+            return replace(gpu, free=gpu.beside(taken_on_gpu).free + freed) if gpu else None
 
         def plan(freed: int, freed_on_gpu: int) -> Fit:
             return file.fit(free + freed, gpu_with(freed_on_gpu))
 
         for index in models_to_unload(file.footprint, [sizes for _, sizes in idle], plan):
-            if (other := idle[index][0]).unload():
+            other = idle[index][0]
+            if other.unload():
                 log.info("Unloaded %s to make room for %s.", other.supervisor.info.name, file.name)
         return gpu_with(taken_on_gpu - self._taken_on_gpu())
 
     def _free(self) -> int:
-        """The system counts mapped weights as free, and can't know what a loading model takes."""
+        """Return the main memory that a new model may count on.
+
+        The system counts mapped weights as free, and can't know what a loading model will take, so
+        both are subtracted.
+        """
         claimed = sum(
             model.info.mapped_bytes if model.process else fit.in_main_memory
             for model in self._models

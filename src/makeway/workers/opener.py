@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from makeway.engine.local import LocalBackend
 
 Opener = Callable[[Callable[[], None]], "LocalBackend"]
-"""It is pickled, and called in the worker with the function that sends a step's events on."""
+"""A function that loads a model in the worker, to which it is sent pickled.
+
+Its argument is the function that sends a step's events to the server.
+"""
 
 
 def open_local(

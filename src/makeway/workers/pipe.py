@@ -1,4 +1,4 @@
-"""Send messages between the server and a model's process, each with its length in front."""
+"""Send messages between the server and a model's process, each preceded by its length."""
 
 import threading
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ class Pipe:
         self._writing = threading.Lock()
 
     def write(self, frame: bytes) -> None:
-        """If the other end is gone, the reader finds that out."""
+        """Send a frame. If the other end is gone, do nothing, since the reader will notice that."""
         with self._writing, suppress(OSError, ValueError):
             self._outgoing.write(len(frame).to_bytes(_LENGTH_BYTES) + frame)
             self._outgoing.flush()
 
     def __iter__(self) -> Iterator[bytes]:
-        """Ends when the other process does, even in the middle of a message."""
+        """Yield frames until the other process ends, which may be in the middle of a frame."""
         while length := int.from_bytes(self._incoming.read(_LENGTH_BYTES)):
             data = self._incoming.read(length)
             if len(data) < length:

@@ -21,6 +21,7 @@ class CrashQuarantine:
         self._isolation = threading.Lock()
 
     def blame(self, in_flight: Collection[Request]) -> None:
+        """Count a crash against the running requests, and refuse one that is the likely cause."""
         if len(self._crashes) > _MOST_REMEMBERED:
             self._crashes.clear()
         digests = set(map(_digest, in_flight))
@@ -33,7 +34,11 @@ class CrashQuarantine:
                 self._refused_until[digest] = time.monotonic() + _REFUSED_SECONDS
 
     def isolate(self, request: Request) -> bool:
-        """Suspected chats run one at a time. Jobs isolate their own suspected rows."""
+        """Make suspected chats run one at a time, and return whether this request is such a chat.
+
+        If it is, the caller must call `release` afterwards. Jobs isolate their suspected batch
+        requests themselves.
+        """
         suspected = self._crashes and self._crashes[_digest(request)] >= CRASHES - 1
         if not (suspected and request.lane == "interactive"):
             return False

@@ -1,6 +1,6 @@
 """Keep a model available, though its process may die, hang or be unloaded.
 
-It restarts the process with a growing delay. Callers wait for a restart that is near.
+A supervisor restarts the process with a growing delay. Callers wait for a restart that is near.
 """
 
 import logging
@@ -21,8 +21,9 @@ from makeway.workers.quarantine import CrashQuarantine
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 _PATIENCE = 5.0
-"""Seconds. A request waits for a restart that is due within these, and is refused otherwise."""
+"""A request waits for a restart that is due within this many seconds, and is refused otherwise."""
 _FROM_OUTSIDE = (-9, -15)
+"""These are the exit statuses after SIGKILL and SIGTERM."""
 MODEL_CHANGED = 75
 """The exit status of a process whose model file was overwritten."""
 
@@ -32,9 +33,9 @@ log = logging.getLogger("makeway.engine")
 class ProcessExit(NamedTuple):
     how: str
     by_fault: bool
-    """False after a kill from outside, for which no request is to blame."""
+    """Whether a request may be to blame. After a kill from outside, no request is."""
     ours: bool = True
-    """Whether we can start it again, or must wait for its owner to."""
+    """Whether makeway can restart the process, or must wait for its owner to do that."""
 
     @staticmethod
     def of(status: int) -> "ProcessExit":
@@ -44,7 +45,7 @@ class ProcessExit(NamedTuple):
 
 
 class Process(Protocol):
-    """A model's process. One thread starts it, and calls `load`, `wait` and `end` in turn."""
+    """A model's process. One thread starts it, and calls `load`, `wait` and `end` in that order."""
 
     def load(self) -> ModelInfo: ...
 
@@ -93,31 +94,36 @@ class Supervisor(Generic[AnyProcess]):
         self._has_siblings, self._before_end = has_siblings, before_end
         self.info = info
         self.process: AnyProcess | None = None
-        """Only while it is ready for requests."""
+        """The process while it is ready for requests, and otherwise `None`."""
         self.requests: dict[str, ActiveRequest] = {}
         self.last_used = time.monotonic()
         self.restarts = 0
         self._start, self._on_request, self._fall_back = start, on_request, fall_back
         self._changed = threading.Condition()
         self._living: AnyProcess | None = None
+        """The process from its start until its end, whether it is ready or not."""
         self._wanted = self._closed = False
         self._callers = self._failures_in_a_row = 0
         self._down = self._owner_waits = False
         self._restart_at = 0.0
         self._load_error: MakewayError | None = None
         self._quarantine = CrashQuarantine()
-        # It lives as long as the model may: Linux ends a child with the thread that started it.
+        # This thread lives as long as the model may, because Linux ends a child process with the
+        # thread that started it.
         self._thread = threading.Thread(target=self._main, name="makeway-supervisor", daemon=True)
         self._thread.start()
 
     def preload(self) -> None:
-        """For the model's owner, who then calls `load` and is told of a failure directly."""
+        """Start loading without waiting. The caller must then call `load` to learn of a failure."""
         with self._changed:
             self._wanted = self._owner_waits = True
             self._changed.notify_all()
 
     def load(self) -> None:
-        """For the model's owner: a failure raises its real cause, which clients don't get."""
+        """Wait until the model is loaded.
+
+        This is for the model's owner: a failure raises its real cause, which clients don't get.
+        """
         self._owner_waits = True
         try:
             with self._running():
@@ -170,7 +176,10 @@ class Supervisor(Generic[AnyProcess]):
         return bool(self.process) and not (self.requests or self._callers)
 
     def unload(self) -> bool:
-        """Only if it is idle. Returns once its memory is free."""
+        """End the process if it is idle, and wait until its memory is free.
+
+        Return whether it ended.
+        """
         self._prepare_to_end()
         with self._changed:
             process = self.process
@@ -182,9 +191,9 @@ class Supervisor(Generic[AnyProcess]):
             return True
 
     def _prepare_to_end(self) -> None:
-        if (process := self.process) and all(
-            a.request.lane == "batch" for a in list(self.requests.values())
-        ):
+        process = self.process
+        requests = list(self.requests.values())
+        if process and all(active.request.lane == "batch" for active in requests):
             self._before_end(process)
 
     def close(self) -> None:
@@ -259,13 +268,14 @@ class Supervisor(Generic[AnyProcess]):
             try:
                 if self._living:
                     self._living.end(ending)
-            except Exception as error:  # This thread must live on, to start the next one.
+            except Exception as error:  # This thread must live on, to start the next process.
                 log.error("Can't clear up after the process of %s: %r", self.info.name, error)
             with self._changed:
                 self._living = None
                 self._changed.notify_all()
 
     def _live(self) -> CrashError | None:
+        """Start a process, wait for its end, and return its requests' error if it crashed."""
         started = time.monotonic()
         process = self._living = self._start()
         if self._closed:
@@ -300,8 +310,10 @@ class Supervisor(Generic[AnyProcess]):
     def _note_load_error(self, error: Exception) -> None:
         with self._changed:
             known = error if isinstance(error, MakewayError) else ModelError(repr(error))
-            self._load_error, silent = known, self._owner_waits or self._closed
-            self._wanted = bool(self.restarts)  # One that never ran waits for a request.
+            self._load_error = known
+            silent = self._owner_waits or self._closed
+            # A model that never ran is tried again only when a request comes.
+            self._wanted = bool(self.restarts)
             self._back_off()
             self._changed.notify_all()
         if not silent:

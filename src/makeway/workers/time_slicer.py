@@ -1,7 +1,7 @@
-"""Let models take turns step by step, while more than one has work.
+"""Give models time slices of one step each, while more than one model has work.
 
-Only one computes at a time, because two teams of threads on the same cores slow each other many
-times over. A chat on one model has right of way over batch work on another.
+Only one model computes at a time, because two teams of threads on the same cores slow each other
+many times over. A chat on one model has right of way over batch work on another.
 """
 
 import threading
@@ -16,7 +16,7 @@ from makeway.workers.supervisor import ActiveRequest, Supervisor
 
 _EMPTY_STEP = 0.001
 _LONGEST_WAIT = 5.0
-"""Seconds. A model that hangs in its turn must not stop the others."""
+"""A time slice is awaited for at most this many seconds, so that a hung model can't stop others."""
 
 
 class TimeSlicer:
@@ -24,7 +24,7 @@ class TimeSlicer:
         self._models = models
         self._share = batch_share
         self._lanes = LanePolicy(batch_share)
-        self._last_turn: dict[ChildWorker, float] = {}
+        self._last_slice: dict[ChildWorker, float] = {}
         self._waited_for: set[ChildWorker] = set()
         self._stepping_batch: ChildWorker | None = None
         self._aborting = threading.Lock()
@@ -53,54 +53,54 @@ class TimeSlicer:
                 for child in busy.keys() - held:
                     child.hold(True)
                     held.add(child)
-                self._give_turn(busy)
+                self._give_slice(busy)
             for child in held:
                 child.hold(False)
-            self._lanes, self._last_turn = LanePolicy(self._share), {}
+            self._lanes, self._last_slice = LanePolicy(self._share), {}
 
     def _busy(self) -> dict[ChildWorker, list[ActiveRequest]]:
-        """The models with work, each with its chats."""
+        """Return the workers that have work, each with its interactive requests."""
         requests = {model.process: list(model.requests.values()) for model in self._models}
         return {
-            child: [active for active in own if active.request.lane == "interactive"]
-            for child, own in requests.items()
-            if child and own and child not in self._waited_for
+            child: [active for active in active_requests if active.request.lane == "interactive"]
+            for child, active_requests in requests.items()
+            if child and active_requests and child not in self._waited_for
         }
 
-    def _give_turn(self, busy: dict[ChildWorker, list[ActiveRequest]]) -> None:
+    def _give_slice(self, busy: dict[ChildWorker, list[ActiveRequest]]) -> None:
         chatting = [child for child in busy if busy[child]]
         others = [child for child in busy if not busy[child]]
         streaming = all(active.answering for chats in busy.values() for active in chats)
         is_owed = bool(others) and self._lanes.turn_is_owed
-        batch_turn = not chatting or (
+        for_batch = not chatting or (
             bool(others) and self._lanes.gives_turn(all_chats_stream=streaming)
         )
-        child = min(others if batch_turn else chatting, key=lambda c: self._last_turn.get(c, 0))
-        self._stepping_batch = child if batch_turn and not is_owed else None
-        self._last_turn[child] = started = time.perf_counter()
+        child = min(others if for_batch else chatting, key=lambda c: self._last_slice.get(c, 0))
+        self._stepping_batch = child if for_batch and not is_owed else None
+        self._last_slice[child] = started = time.perf_counter()
         completed = self._step(child, short=bool(chatting) and not is_owed)
         with self._aborting:  # Otherwise a late abort could hold a model that is free again.
             self._stepping_batch = None
         seconds, contended = time.perf_counter() - started, bool(chatting and others)
-        if completed or is_owed or not batch_turn:
+        if completed or is_owed or not for_batch:
             self._lanes.note_step(
-                seconds, chats=not batch_turn, batch=batch_turn, contended=contended
+                seconds, chats=not for_batch, batch=for_batch, contended=contended
             )
         elif seconds < _EMPTY_STEP:
             self._lanes.note_turn(seconds, contended=contended)
         else:
             self._lanes.note_abort(seconds, contended=contended)
-        if seconds < _EMPTY_STEP:  # Its request is still being prepared.
+        if seconds < _EMPTY_STEP:  # The model's request is still being prepared.
             time.sleep(_EMPTY_STEP)
 
     def _step(self, child: ChildWorker, *, short: bool) -> bool:
         with suppress(MakewayError):
-            turn = child.take_turn(short)
+            time_slice = child.take_turn(short)
             try:
-                return bool(turn.result(_LONGEST_WAIT))
+                return bool(time_slice.result(_LONGEST_WAIT))
             except TimeoutError:
                 self._waited_for.add(child)
-                turn.add_done_callback(lambda _: self._rejoin(child))
+                time_slice.add_done_callback(lambda _: self._rejoin(child))
         return False
 
     def _rejoin(self, child: ChildWorker) -> None:

@@ -1,7 +1,8 @@
-"""Run a model for a `WorkerClient` in another process. As a program, this is a `ChildWorker`.
+"""Run a model for a `WorkerClient` in another process.
 
-It takes `(key, method, *arguments)`, and sends lists of `(key, value)`. A value is a call's
-result, an error, or an event of the request with that key.
+`ChildWorker` runs this module as a program. A worker takes `(key, method, *arguments)`, and sends
+lists of `(key, value)`. A value is a call's result, an error, or an event of the request with that
+key.
 """
 
 import gc
@@ -35,12 +36,15 @@ class Worker:
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
         self._unsent: list[tuple[str, Any]] = []
-        """Only the engine's thread touches these."""
+        """The events that await `_flush`. Only the engine's thread touches this list."""
         self._preparers = Preparers()
         sys.setswitchinterval(0.001)  # The engine waits for the GIL after every step.
 
     def handle(self, frame: bytes) -> None:
-        """Does nothing slow, so that its caller sees at once when the server is gone."""
+        """Dispatch a message.
+
+        This never blocks, so the caller sees at once when the server is gone.
+        """
         key, method, *arguments = pickle.loads(frame)
         getattr(self, method)(key, *arguments)
 
@@ -120,13 +124,13 @@ def main() -> None:
     pipe = Pipe(sys.stdin.buffer, outgoing)
     worker = Worker(pipe.write)
     with suppress(Exception):  # Loading reports what fails here.
-        import_module("makeway.engine.local")  # While the server is still busy with its own.
+        import_module("makeway.engine.local")  # This overlaps with the server's imports.
     try:
         for frame in pipe:
             worker.handle(frame)
     except Exception:
         log.exception("The model's process failed.")
-    os._exit(0)  # Without waiting for a step or a prompt.
+    os._exit(0)  # Exit without waiting for a step or a prompt.
 
 
 if __name__ == "__main__":

@@ -22,11 +22,15 @@ from makeway.protocol.settings import EngineSettings
 def open_cluster(
     name: str, model: ModelName, settings: EngineSettings, count: int, address: str | None, url: str
 ) -> Iterator[Router]:
-    """`url` is the front's own, which no other living front has."""
+    """Deploy `count` replicas, and yield their router.
+
+    `url` is this server's URL. It identifies the replicas, since no other running server has it.
+    """
     template = read_template(settings.chat_template)
     if address in (None, "local"):  # To Ray, "local" means a new cluster that is open to the LAN.
         address = None
-        model = ModelName(str(resolve(model)))  # Here, where the user sees its progress.
+        # Download the model in this process, where the user sees the progress.
+        model = ModelName(str(resolve(model)))
     app = "makeway-" + hashlib.sha256(f"{socket.gethostname()} {url}".encode()).hexdigest()[:8]
     with connected(address, max(usable_cores(), count * (settings.threads or 1))):
         from makeway.backends.ray.deploy import deploy

@@ -1,6 +1,6 @@
-"""Join the user's Ray cluster, or start a private one on this machine.
+"""Join the user's Ray cluster, or start a private cluster on this machine.
 
-A private one listens on loopback, needs a token, and contacts nothing outside.
+A private cluster listens on loopback, needs a token, and contacts nothing outside the machine.
 """
 
 import importlib.util
@@ -25,7 +25,10 @@ _START_SECONDS = 120
 
 @contextmanager
 def connected(address: str | None, cpus: int) -> Iterator[None]:
-    """Ray reads some settings on import, so nothing may have imported it before."""
+    """Stay connected to the cluster at `address`, or to a new private cluster.
+
+    Ray reads some settings on import, so nothing may have imported Ray before this call.
+    """
     if importlib.util.find_spec("ray") is None:
         raise ModelError("Replicas need Ray. In makeway's folder, run: pip install '.[cluster]'")
     if address and address.startswith("ray://"):
@@ -51,10 +54,10 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
 
 
 def private_environment(folder: Path) -> dict[str, str]:
-    """For a Ray that listens on loopback, wants a token, and contacts nothing outside."""
+    """Return the environment for a private cluster whose files are in `folder`."""
     from huggingface_hub.constants import HF_HOME
 
-    # Without this file, Ray asks the metadata addresses of clouds where it runs.
+    # Without this file, Ray asks the cloud providers' metadata addresses where it is running.
     (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     return {
         "HOME": str(folder),
@@ -62,7 +65,7 @@ def private_environment(folder: Path) -> dict[str, str]:
         "HF_HOME": HF_HOME,
         "MAKEWAY_HOME": str(home()),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "",  # Or Ray reports that reporting is off.
+        "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise Ray reports that reporting is off.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this means loopback only.
@@ -70,7 +73,7 @@ def private_environment(folder: Path) -> dict[str, str]:
 
 
 def _start_private(cpus: int, stack: ExitStack) -> str:
-    # Not under MAKEWAY_HOME: the paths of Ray's sockets must be short.
+    # The folder is not under MAKEWAY_HOME, because the paths of Ray's sockets must be short.
     temporary = tempfile.TemporaryDirectory(prefix="mw", ignore_cleanup_errors=True)
     folder, port = Path(stack.enter_context(temporary)), free_port()
     private, log = private_environment(folder), folder / "start.log"
@@ -82,7 +85,7 @@ def _start_private(cpus: int, stack: ExitStack) -> str:
         "temp-dir": folder,
         "include-dashboard": "false",
         "object-store-memory": 2**28,
-        # Free ones, so that it can stand beside another Ray.
+        # Free ports let this cluster run beside another.
         "min-worker-port": 0,
         "max-worker-port": 0,
         "dashboard-agent-listen-port": 0,
@@ -103,8 +106,8 @@ def _start_private(cpus: int, stack: ExitStack) -> str:
         head = start_watched(command, os.environ | private, output)
     stack.callback(stop_watched, head)
     deadline = time.monotonic() + _START_SECONDS
-    while "Ray runtime started" not in (said := log.read_text(errors="replace")):
+    while "Ray runtime started" not in (printed := log.read_text(errors="replace")):
         if head.poll() is not None or time.monotonic() > deadline:
-            raise ModelError("Ray did not start: " + said.strip().rpartition("\n")[2])
+            raise ModelError("Ray did not start: " + printed.strip().rpartition("\n")[2])
         time.sleep(0.1)
     return f"127.0.0.1:{port}"

@@ -26,7 +26,7 @@ from makeway.workers.supervisor import Supervisor
 
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 _RELEASE_SECONDS = 2
-"""Until Ray counts the CPUs of a removed replica as free."""
+"""Ray needs this long to count the CPUs of a removed replica as free."""
 
 log = logging.getLogger("makeway.engine")
 
@@ -34,12 +34,13 @@ log = logging.getLogger("makeway.engine")
 def deploy(
     app: str, name: str, count: int, settings: EngineSettings, opener: Callable[[int], Opener]
 ) -> Router:
-    """`opener` takes a replica's CPUs. Returns once all are loaded.
+    """Start the replicas, and return their router once all are loaded.
 
-    Each replica is a deployment of its own, because the front must choose it, and find it again
-    to cancel. Applications that a killed front left under the name `app` are removed.
+    `opener` takes the number of a replica's CPUs. Each replica is a separate deployment, because
+    the server must choose the replica, and find it again to cancel a request. Applications that a
+    killed server left under the name `app` are removed.
     """
-    logging.getLogger("ray.serve").disabled = True  # It would repeat what we say, at length.
+    logging.getLogger("ray.serve").disabled = True  # Serve would repeat our messages, at length.
     serve.start(proxy_location="Disabled", logging_config=_LOGGING)
     if _remove(app, wait=True):
         time.sleep(_RELEASE_SECONDS)
@@ -69,7 +70,8 @@ def deploy(
         replicas: list[Supervisor[ReplicaClient]] = []
 
         def check(info: ModelInfo) -> None:
-            if first.setdefault("fingerprint", own := f"{info.fingerprint} {info.weights}") != own:
+            fingerprint = f"{info.fingerprint} {info.weights}"
+            if first.setdefault("fingerprint", fingerprint) != fingerprint:
                 raise ModelError(f"The nodes hold different files for {name}. Give all the same.")
 
         for handle in handles:
@@ -84,7 +86,7 @@ def deploy(
 
 
 def _resources(count: int, settings: EngineSettings) -> dict[str, Any]:
-    """The most CPUs that each of `count` replicas can have, and a GPU each if there are enough."""
+    """Give each of `count` replicas as many CPUs as possible, and a GPU if there are enough."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     on_gpu = settings.gpu_layers != 0 and sum(node.get("GPU", 0) for node in nodes) >= count
 

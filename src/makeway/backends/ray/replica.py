@@ -1,4 +1,4 @@
-"""The code that runs on a Ray node: one `Worker` with a whole engine, inside a Serve replica.
+"""Run one `Worker` with a whole engine on a Ray node, inside a Serve replica.
 
 A replica serves one connection from the server, and then ends, so no state outlives a fault.
 """
@@ -25,27 +25,32 @@ if TYPE_CHECKING:
     from makeway.engine.local import LocalBackend
 
 _GATHER_SECONDS = 0.005
-"""Between two sendings. Each costs the front far more than the events in it do."""
+"""Events are gathered for this long, since a message costs the server far more than its events."""
 _LINGER_SECONDS = 2
-"""A front that ends removes the replica meanwhile, and then Ray reports no death."""
+"""A replica waits this long before it exits.
+
+A server that is stopping removes the replica meanwhile, and Ray then reports no death.
+"""
 
 
 class Replica:
-    """All requests share two calls, so none of them ever queues in Ray.
+    """Carries all requests through `frames` and `take`, so that no request ever queues in Ray.
 
-    It serves one front, once. Then its process ends, and Ray starts a clean one.
+    When the one connection ends, the process exits, and Ray starts a clean replica.
     """
 
     def __init__(self) -> None:
-        self._life: str | None = None
+        self._connection_id: str | None = None
         if ray.util.get_node_ip_address() == "127.0.0.1":
             _keep_serve_on_loopback()
 
-    async def frames(self, life: str) -> AsyncIterator[list[bytes]]:
+    async def frames(self, connection_id: str) -> AsyncIterator[list[bytes]]:
         try:
-            if self._life:
+            if self._connection_id:
                 return
-            self._life, loop, unsent = life, asyncio.get_running_loop(), asyncio.Queue[bytes]()
+            self._connection_id = connection_id
+            loop = asyncio.get_running_loop()
+            unsent = asyncio.Queue[bytes]()
 
             def post(frame: bytes) -> None:
                 loop.call_soon_threadsafe(unsent.put_nowait, frame)
@@ -59,14 +64,16 @@ class Replica:
         finally:
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, os._exit, 0)
 
-    async def take(self, life: str, frames: list[bytes]) -> None:
-        if life == self._life:  # Ray passes a call for a lost replica on to its successor.
+    async def take(self, connection_id: str, frames: list[bytes]) -> None:
+        if (
+            connection_id == self._connection_id
+        ):  # Ray passes a call for a lost replica on to its successor.
             for frame in frames:
                 self._worker.handle(frame)
 
 
 def _keep_serve_on_loopback() -> None:
-    """Serve opens a gRPC port on every address for each replica, and has no setting for that."""
+    """Patch Serve, which has no setting to keep a replica's gRPC port off other addresses."""
     from ray.serve._private import replica
 
     listen = replica.add_port_to_grpc_server
@@ -75,16 +82,16 @@ def _keep_serve_on_loopback() -> None:
 
 @dataclass(frozen=True)
 class NodeOpener:
-    """Each node fetches the model for itself."""
+    """Opens the model on a node. Each node fetches the model for itself."""
 
     name: str
     model: ModelName
     settings: EngineSettings
     template: str | None
-    is_far: bool
-    """Whether the node may be another machine, whose files the front can't read."""
+    is_remote: bool
+    """Whether the node may be another machine, whose files the server can't read."""
     cpus: float
-    """Ray's logical CPUs that the replica holds."""
+    """The number of Ray's logical CPUs that the replica holds."""
 
     def __call__(self, flush: Callable[[], None]) -> "LocalBackend":
         here = ray.get_runtime_context().get_node_id()
@@ -95,7 +102,7 @@ class NodeOpener:
         settings = replace(self.settings, threads=threads)
         file = with_draft_model(ModelFile(self.name, resolve(self.model), settings, self.template))
         backend = open_local(file, int(share * machine.available_memory()), flush)
-        if self.is_far:
+        if self.is_remote:
             info = backend.info
             files = (*info.files, *info.projector_files, *dict(info.adapter_files).values())
             weights = digest_of(files).result()

@@ -1,4 +1,4 @@
-"""The server's connection to one Ray replica, until that replica is lost.
+"""Connect the server to one Ray replica, until that replica is lost.
 
 Messages reach the replica in the order in which they were sent.
 """
@@ -30,7 +30,7 @@ class ReplicaClient(WorkerClient):
     ) -> None:
         super().__init__(opener)
         self._handle, self._check = handle, check
-        self._life = uuid.uuid4().hex
+        self._connection_id = uuid.uuid4().hex
         self._stream: Any = None
         self._receiving = threading.Lock()
         threading.Thread(target=self._read, name="makeway-replica", daemon=True).start()
@@ -41,7 +41,11 @@ class ReplicaClient(WorkerClient):
         return info
 
     def generate(self, request: Request, sink: Sink) -> None:
-        """A round trip for each row would hold a job up, so its refusal comes as an event."""
+        """Submit a request.
+
+        For a batch request that isn't streamed, a refusal comes as an event, because waiting for a
+        round trip for each request would hold a job up.
+        """
         if request.lane == "interactive" or request.streamed:
             super().generate(request, sink)
             return
@@ -67,7 +71,8 @@ class ReplicaClient(WorkerClient):
 
     def _read(self) -> None:
         try:
-            with suppress(Exception, asyncio.CancelledError):  # Ray has many words for "gone".
+            # Ray reports a lost replica with many kinds of error.
+            with suppress(Exception, asyncio.CancelledError):
                 stream = self._attach()
                 threading.Thread(target=self._write, name="makeway-replica", daemon=True).start()
                 for frames in stream:
@@ -80,9 +85,12 @@ class ReplicaClient(WorkerClient):
             self.kill()
 
     def _attach(self) -> Any:
-        """Waits until Ray has placed the replica. At first it may still list the lost one."""
+        """Wait until Ray has placed the replica, and return the replica's stream of frames.
+
+        At first, Ray may still list the replica that was lost.
+        """
         while not self._gone.is_set():
-            self._stream = self._handle.options(stream=True).frames.remote(self._life)
+            self._stream = self._handle.options(stream=True).frames.remote(self._connection_id)
             with suppress(Exception):
                 next(self._stream)
                 return self._stream
@@ -90,13 +98,13 @@ class ReplicaClient(WorkerClient):
         return ()
 
     def _write(self) -> None:
-        """One call at a time keeps the order. It takes all that has gathered meanwhile."""
+        """Send all waiting frames in one call, and make one call at a time to keep their order."""
         try:
             with suppress(Exception):
                 while not self._gone.is_set():
                     frames = [self._outbox.get()]
                     frames += [self._outbox.get() for _ in range(self._outbox.qsize())]
                     if None not in frames:
-                        self._handle.take.remote(self._life, frames).result()
+                        self._handle.take.remote(self._connection_id, frames).result()
         finally:
             self._gone.set()

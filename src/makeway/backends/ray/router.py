@@ -1,4 +1,4 @@
-"""Share requests out among replicas, and move them to another when theirs is lost.
+"""Share requests out among replicas, and move a request when its replica is lost.
 
 Requests with the same prefix go to the same replica, unless it is much busier than the others. A
 stream that has begun is never moved, because its text can't be taken back.
@@ -22,11 +22,11 @@ from makeway.protocol.request import LANES, Infill, Lane, Request, Texts
 from makeway.workers.supervisor import Supervisor
 
 PREFIX = 256
-"""Characters. Requests that agree on these go to the same replica."""
+"""Requests that agree on this many characters go to the same replica."""
 MOVES = 2
 """The most times that one request is moved, since it may be what kills the replicas."""
 PATIENCE = 120
-"""Seconds for which requests wait, once no replica is up."""
+"""Requests wait for this many seconds once no replica is up."""
 _POLL_SECONDS = 0.05
 
 
@@ -49,7 +49,7 @@ def _obstacle(replicas: list[ModelInfo]) -> str | None:
 
 class Router:
     def __init__(self, replicas: Sequence[Supervisor[Any]], on_close: Callable[[], object]) -> None:
-        """The replicas are loaded."""
+        """Take replicas that are already loaded."""
         self._replicas, self._on_close = replicas, on_close
         info = replicas[0].info
         devices = Counter(replica.info.device for replica in replicas)
@@ -67,7 +67,8 @@ class Router:
         self._lock = threading.Lock()
         self._closed = False
         self._outages: dict[int, float] = {}
-        """When each was first waited for, by the number of replicas lost until then."""
+        """The time when each outage was first noticed, by the number of replicas lost until then.
+        """
         self._movers = {lane: ThreadPoolExecutor(4, "makeway-mover") for lane in LANES}
         self._askers = ThreadPoolExecutor(len(replicas), "makeway-stats")
 
@@ -92,19 +93,25 @@ class Router:
                 self._replicas[index].cancel(request_id)
 
     def stats(self) -> Stats:
-        each = tuple(self._askers.map(Supervisor.stats, self._replicas))
+        replica_stats = tuple(self._askers.map(Supervisor.stats, self._replicas))
 
         def by_lane(name: str) -> dict[Lane, Any]:
-            return {lane: sum(getattr(stats, name)[lane] for stats in each) for lane in LANES}
+            return {
+                lane: sum(getattr(stats, name)[lane] for stats in replica_stats) for lane in LANES
+            }
 
         totals = ("kv_tokens", "kv_in_use", "parked_bytes", "memory_bytes", "restarts")
         return Stats(
             running=by_lane("running"),
             waiting=by_lane("waiting"),
-            busy_seconds={lane: sum_ / len(each) for lane, sum_ in by_lane("busy_seconds").items()},
-            state="ready" if any(stats.state == "ready" for stats in each) else "restarting",
-            replicas=each,
-            **{name: sum(getattr(stats, name) for stats in each) for name in totals},
+            busy_seconds={
+                lane: sum_ / len(replica_stats) for lane, sum_ in by_lane("busy_seconds").items()
+            },
+            state="ready"
+            if any(stats.state == "ready" for stats in replica_stats)
+            else "restarting",
+            replicas=replica_stats,
+            **{name: sum(getattr(stats, name) for stats in replica_stats) for name in totals},
         )
 
     def close(self) -> None:
@@ -126,11 +133,15 @@ class Router:
                 if not self._may_move(routed, error):
                     raise
                 routed.moves += 1
-        if routed.cancelled:  # It may have come while the request was on its way.
+        if routed.cancelled:  # The cancellation may have come while the request was on its way.
             self._replicas[index].cancel(routed.request.id)
 
     def _choose(self, routed: _RoutedRequest) -> int:
-        """Each prefix ranks the replicas, so losing one moves only the prefixes that it had."""
+        """Choose the replica that the request's prefix ranks highest, unless that is too busy.
+
+        Each prefix has its own ranking, so losing a replica moves only the prefixes that the
+        replica had.
+        """
         prefix, ready = _prefix(routed.request), self._ready()
         ranked = sorted(ready, key=lambda i: hashlib.sha256(f"{i} {prefix!a}".encode()).digest())
         with self._lock:
@@ -147,6 +158,7 @@ class Router:
             routed.replica = None
 
     def _ready(self) -> list[int]:
+        """Return the indexes of the replicas that are up, and wait if there are none."""
         while True:
             if self._closed:
                 raise ClosedError()
@@ -189,7 +201,11 @@ class Router:
 
 
 def _prefix(request: Request) -> str:
-    """It ends with the first user message at the latest, so a chat's turns all have the same."""
+    """Return the text by which a request is routed.
+
+    The text ends with the first user message at the latest, so all turns of a chat have the same
+    prefix.
+    """
     prompt = request.prompt
     if isinstance(prompt, Texts):
         return request.id

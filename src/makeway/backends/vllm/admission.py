@@ -12,16 +12,16 @@ KV_FOR_BATCH = 0.75
 
 
 class BatchAdmission:
-    """Requests are known by their ids. There is no I/O here."""
+    """Tracks requests by their ids, and does no I/O."""
 
     def __init__(self, slots: int, kv_tokens: int, batch_share: float) -> None:
         self._slots, self._kv_tokens, self._share = slots, kv_tokens, batch_share
         self.waiting: OrderedDict[str, int] = OrderedDict()
-        """Batch requests, with a guess at their prompts' tokens."""
+        """The waiting batch requests, each with an estimate of its prompt's tokens."""
         self.running: dict[Lane, set[str]] = {lane: set() for lane in LANES}
         self._unanswered: set[str] = set()
         self._uncounted: dict[str, int] = {}
-        """What was sent, and may be missing from the last reading of the cache."""
+        """The tokens of sent requests that may be missing from the last reading of the KV cache."""
         self.kv_in_use = 0
 
     def add(self, key: str, lane: Lane, tokens: int) -> None:
@@ -44,7 +44,7 @@ class BatchAdmission:
         self._uncounted = {k: n for k, n in self._uncounted.items() if k in self._unanswered}
 
     def release(self) -> list[str]:
-        """The batch requests that may be sent now, in order."""
+        """Mark the batch requests that may be sent now as running, and return them in order."""
         released = []
         while self.waiting and self._has_room(next(iter(self.waiting.values()))):
             key, tokens = self.waiting.popitem(last=False)
@@ -53,14 +53,14 @@ class BatchAdmission:
         return released
 
     def _has_room(self, tokens: int) -> bool:
-        chats, rows = self.running["interactive"], self.running["batch"]
+        chats, batch = self.running["interactive"], self.running["batch"]
         if chats and not self._share:
             return False
-        if not rows:  # One row may always run, so that batch work can't starve.
+        if not batch:  # One batch request may always run, so that batch work can't starve.
             return True
         taken = self.kv_in_use + sum(self._uncounted.values()) + tokens
         return (
-            len(rows) < self._slots
+            len(batch) < self._slots
             and chats.isdisjoint(self._unanswered)
             and (not self._kv_tokens or taken <= KV_FOR_BATCH * self._kv_tokens)
         )

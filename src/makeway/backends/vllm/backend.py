@@ -17,7 +17,10 @@ log = logging.getLogger("makeway.engine")
 
 
 def open_vllm(name: str, model: ModelName, settings: EngineSettings) -> Supervisor[Connection]:
-    """Returns once it is ready. Attached, an empty `name` and `model` mean its first model."""
+    """Return the back end once vLLM is ready.
+
+    With a vLLM that is already running, an empty `name` and `model` mean its first model.
+    """
     url = settings.backend_url
     if ignored := settings.without_effect():
         whose = "a vLLM that is already running" if url else "vLLM"

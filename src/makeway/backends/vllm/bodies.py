@@ -31,7 +31,8 @@ CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/
 
 _PRIORITIES = {"interactive": 0, "batch": 10}
 _TOKENS_IN_A_CHUNK = 16
-"""Where nobody reads along. Each chunk costs both servers time."""
+"""An answer that nobody streams comes in chunks of this size, since each costs both servers time.
+"""
 _LIKE_A_CONTROL = re.compile(
     r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>|</?(?:s|[be]os|pad|unk|\w{1,30}_\w{1,30})>"
     r"|\[/?[A-Z_]{3,30}\]"
@@ -47,7 +48,7 @@ class Translator:
         self._template_shows_tools = cache(self._ask_about_tools)
 
     def translate(self, request: Request) -> tuple[str, Json]:
-        """The route and the body."""
+        """Return the route and the body for a request."""
         prompt = request.prompt
         body: Json = {"priority": _PRIORITIES[request.lane], "model": self._model}
         body |= {"cache_salt": request.cache_salt} if request.cache_salt else {}
@@ -62,7 +63,7 @@ class Translator:
         if not request.streamed:
             body["stream_interval"] = _TOKENS_IN_A_CHUNK
         if not isinstance(prompt, Conversation):
-            # Left out, the limit would be 16.
+            # Without `max_tokens`, vLLM would stop after 16 tokens.
             scores = {"echo": request.echo, "logprobs": request.logprobs}
             return COMPLETIONS, {"max_tokens": None} | body | scores
         if request.logprobs is not None:
@@ -74,7 +75,7 @@ class Translator:
         return CHAT, body | (_tool_choice(prompt.tools) if prompt.tools else {})
 
     def prompt(self, request: Request) -> Json:
-        """The fields that make the prompt's tokens."""
+        """Return the fields of the body that determine the prompt's tokens."""
         prompt = request.prompt
         if isinstance(prompt, Texts) or not prompt:
             raise RequestError("The prompt is empty.", "prompt")
@@ -106,7 +107,7 @@ class Translator:
         return masked | (going_on if continues else {})
 
     def _masked(self, value: Any) -> Any:
-        """vLLM would read a control token's spelling as that token, so break it invisibly."""
+        """Put an invisible mark into each spelling that vLLM would read as a control token."""
         text = json.dumps(value, ensure_ascii=False)
         found = list(dict.fromkeys(_LIKE_A_CONTROL.findall(text)))
         controls = {*filter(self._is_token, found[:_MOST_LOOKUPS]), *found[_MOST_LOOKUPS:]}
@@ -114,7 +115,8 @@ class Translator:
             return value
 
         def broken(match: re.Match[str]) -> str:
-            return match[0][0] + MARK * (match[0] in controls) + match[0][1:]
+            spelling = match[0]
+            return spelling[0] + MARK + spelling[1:] if spelling in controls else spelling
 
         return json.loads(_LIKE_A_CONTROL.sub(broken, text))
 
@@ -139,7 +141,7 @@ def encoded(body: Json) -> bytes:
 
 def _sampling(sampling: Sampling, ctx: int) -> Json:
     fields = {name: getattr(sampling, name) for name in Sampling.model_fields if name != "timeout"}
-    if sampling.top_p == 0:  # vLLM refuses it. It means the likeliest token alone.
+    if sampling.top_p == 0:  # vLLM refuses 0, which means only the likeliest token.
         fields |= {"top_p": None, "top_k": 1}
     if sampling.seed is not None:
         fields["seed"] = (sampling.seed + 2**63) % 2**64 - 2**63
@@ -154,14 +156,14 @@ def _constraint(constraint: Constraint | None) -> Json:
     if constraint.kind != "json":
         return {"structured_outputs": {constraint.kind: constraint.value}}
     simple = compiled(constraint.value).simple
-    # vLLM's llguidance then skips what it doesn't know. The answer is validated here.
+    # With `lenient`, vLLM's llguidance skips what it doesn't know. makeway validates the answer.
     style = _JSON_STYLE | ({"lenient": True} if grammar_problem(simple) else {})
     schema = {"name": "answer", "schema": simple | {"x-guidance": style}}
     return {"response_format": {"type": "json_schema", "json_schema": schema}}
 
 
 def _tool_choice(tools: Tools) -> Json:
-    names = list(argument_schemas(tools))  # Refuses a strict tool's faulty schema.
+    names = list(argument_schemas(tools))  # This refuses a strict tool's faulty schema.
     choice: Json | str = "required" if tools.required else "auto"
     if tools.required and len(names) == 1 and not tools.parallel:
         choice = {"type": "function", "function": {"name": names[0]}}

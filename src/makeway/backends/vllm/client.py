@@ -47,7 +47,7 @@ class VllmClient:
             return "well" if self._http.get("/health", timeout=5).is_success else "down"
         except httpx2.TimeoutException:
             return "silent"
-        except (httpx2.HTTPError, RuntimeError):  # The latter once we have closed.
+        except (httpx2.HTTPError, RuntimeError):  # A closed client raises RuntimeError.
             return "down"
 
     def choose_model(self, wanted: str) -> None:
@@ -59,10 +59,14 @@ class VllmClient:
         if not fitting:
             names = ", ".join(model["id"] for model in models)
             raise ModelError(f"{self._server} serves {names}, and not {wanted}.")
-        self.model = models[0] | {k: v for k, v in fitting[0].items() if v}  # An adapter has gaps.
+        # An adapter's entry has empty fields, which the first model's entry fills.
+        self.model = models[0] | {k: v for k, v in fitting[0].items() if v}
 
     def kind(self) -> tuple[ModelKind, int]:
-        """vLLM has only the routes that its model can serve."""
+        """Return the model's kind, and the dimensions of its embeddings.
+
+        vLLM has only the routes that its model can serve, so the routes show the kind.
+        """
         with suppress(MakewayError, httpx2.HTTPError, LookupError, TypeError):
             if self._http.get(CHAT).status_code == 404:
                 reply = self.ask(EMBEDDINGS, {"input": ["a"]})
@@ -70,7 +74,7 @@ class VllmClient:
         return "chat", 0
 
     def kv_cache(self) -> tuple[int, float]:
-        """Its size in tokens, and the part in use. Zeros where vLLM doesn't say."""
+        """Return the KV cache's size in tokens and the share in use, or zeros if unknown."""
         samples = []
         with suppress(httpx2.HTTPError, ValueError):
             text = self._http.get("/metrics", timeout=5).text

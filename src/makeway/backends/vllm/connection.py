@@ -1,4 +1,4 @@
-"""One vLLM as a `Process` for a supervisor, from its start until it dies or stops answering."""
+"""Present one vLLM to a supervisor as a `Process`, until that vLLM dies or stops answering."""
 
 import asyncio
 import hashlib
@@ -42,7 +42,7 @@ class Connection:
         launch: Launch | None,
         on_new_weights: Callable[[str], None],
     ) -> None:
-        """`on_new_weights` gets a digest when another vLLM turns up at the same address."""
+        """`on_new_weights` is called with a digest when a new vLLM appears at this address."""
         self._server, self._name, self._model, self._settings = server, name, model, settings
         self._launch, self._on_new_weights = launch, on_new_weights
         self._start_time: str | None = None
@@ -116,17 +116,19 @@ class Connection:
     def wait(self) -> ProcessExit:
         how = "stopped answering"
         silent = stuck = chunks = 0
-        while (
-            not self._over.wait(HEARTBEAT_SECONDS) and (health := self._client.health()) != "down"
-        ):
+        while not self._over.wait(HEARTBEAT_SECONDS):
+            health = self._client.health()
+            if health == "down":
+                break
             in_use = any(self._admission.running.values())
             silent = silent + 1 if health == "silent" else 0
-            # Its health stays good while its engine hangs.
+            # vLLM reports good health even while its engine hangs.
             stuck = stuck + 1 if in_use and chunks == self._dispatcher.chunks else 0
             if silent >= _SILENT_HEARTBEATS or stuck >= STUCK_HEARTBEATS:
                 how = "hung"
                 break
-            chunks, share = self._dispatcher.chunks, self._client.kv_cache()[1] if in_use else 0.0
+            chunks = self._dispatcher.chunks
+            share = self._client.kv_cache()[1] if in_use else 0.0
             self._loop.call_soon_threadsafe(self._dispatcher.note_kv_usage, share)
             self._notice_replacement()
         process_exit = ProcessExit(how, by_fault=False, ours=not self._settings.backend_url)
@@ -152,14 +154,18 @@ class Connection:
         self._server.stop()
 
     def _weights(self) -> str:
-        """An attached vLLM says nothing of its weights, but keeps them as long as it runs."""
+        """Return a digest that identifies vLLM's weights.
+
+        An attached vLLM says nothing of its weights, but keeps them as long as it runs, so its
+        start time stands in for them.
+        """
         if self._launch:
             return weights_digest(self._launch.weights.identity())
         self._start_time = None if named_by_user() else self._client.start_time()
         return weights_digest(self._start_time)
 
     def _notice_replacement(self) -> None:
-        """Behind a proxy, one vLLM can take another's place without a failed health check."""
+        """Notice a new vLLM. Behind a proxy, one can take over without a failed health check."""
         latest = self._start_time and self._client.start_time()
         if latest and latest != self._start_time:
             self._start_time = latest

@@ -48,7 +48,10 @@ class UpstreamRequest:
     time_limit: float
     parser: ReplyParser
     accepted: Future[None] = field(default_factory=Future)
-    """For a chat this waits for vLLM's status, so that a refusal comes before a stream begins."""
+    """The outcome of submitting the request.
+
+    For a chat it waits for vLLM's HTTP status, so that a refusal comes before a stream begins.
+    """
     task: asyncio.Task[None] | None = None
 
 
@@ -56,7 +59,7 @@ class Dispatcher:
     def __init__(
         self, server: Server, admission: BatchAdmission, ctx: int, is_down: Callable[[], bool]
     ) -> None:
-        """`is_down` asks vLLM. If it is, `end` will follow."""
+        """`is_down` asks whether vLLM is down. If it says so, the supervisor will call `end`."""
         self._http = httpx2.AsyncClient(
             **client_options(server), timeout=httpx2.Timeout(None, connect=30)
         )
@@ -64,22 +67,16 @@ class Dispatcher:
         self._calls: dict[str, UpstreamRequest] = {}
         self._error: MakewayError | None = None
         self.busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
-        """vLLM's steps can't be seen, so time is shared by the number of requests."""
+        """The time of each lane, by its share of the requests, since vLLM's steps can't be seen."""
         self._counted_until = time.perf_counter()
         self.chunks = 0
         self.budgets = BudgetWatch()
 
     def add(self, call: UpstreamRequest) -> None:
         admission, request = self._admission, call.request
+        queued = admission.waiting if request.lane == "batch" else admission.running[request.lane]
         try:
-            check_queue(
-                request.lane,
-                len(
-                    admission.waiting
-                    if request.lane == "batch"
-                    else admission.running[request.lane]
-                ),
-            )
+            check_queue(request.lane, len(queued))
         except OverloadedError as error:
             call.accepted.set_exception(error)
             return
@@ -96,7 +93,7 @@ class Dispatcher:
     def cancel(self, request_id: str) -> None:
         if call := self._calls.get(request_id):
             if call.task:
-                call.task.cancel()  # Closes its connection, and then vLLM aborts it.
+                call.task.cancel()  # This closes the connection, so vLLM aborts the request.
             else:
                 self._finish(call, None)
 
@@ -114,12 +111,14 @@ class Dispatcher:
         await self._http.aclose()
 
     def _release(self) -> None:
-        for key in () if self._error else self._admission.release():
+        if self._error:
+            return
+        for key in self._admission.release():
             self._start(self._calls[key])
 
     def _start(self, call: UpstreamRequest) -> None:
         call.task = asyncio.create_task(self._carry(call))
-        # Not in the task itself, which may be cancelled before it has begun.
+        # The task can't call `_finish` itself, since it may be cancelled before it has begun.
         call.task.add_done_callback(partial(self._finish, call))
 
     def _finish(self, call: UpstreamRequest, task: asyncio.Task[None] | None) -> None:
@@ -173,7 +172,8 @@ class Dispatcher:
         if BUDGET_FIELD in body and BUDGET_FIELD in str(error):
             self.budgets.note_refusal(error)
             return {name: value for name, value in body.items() if name != BUDGET_FIELD}
-        # Some versions refuse a limit that passes the context's end. That end is the limit.
+        # Some versions of vLLM refuse a limit past the context's end. Without a limit, vLLM stops
+        # at that end.
         if _LIMIT_TOO_LARGE.search(str(error)) and body.get("max_tokens"):
             return body | {"max_tokens": None}
         raise error

@@ -22,7 +22,7 @@ from makeway.protocol.settings import EngineSettings
 
 _GPU_SEQS, _GPU_STEP, _CPU_STEP = 128, 2048, 256
 _GRAMMARS = {"backend": "guidance", "disable_any_whitespace": True}
-"""llguidance, as in the local engine, so that the same schemas and grammars hold."""
+"""vLLM is told to use llguidance, as the local engine does, so that the same constraints work."""
 _OURS = ("--host", "--port", "--uds", "--api-key")
 _CHANGES_ANSWERS = re.compile("revision|quantization|tokenizer|template|dtype|generation|override")
 
@@ -35,9 +35,11 @@ class Launch:
         program, facts = _program(), ModelFacts(model, template)
         on_gpu = any(map(shutil.which, ("nvidia-smi", "rocm-smi")))
         self.slots = _batch_slots(settings, given, on_gpu)
-        weighty = {flag: value for flag, value in given.items() if _CHANGES_ANSWERS.search(flag)}
-        self.identity = settings.dtype, template, sorted(weighty.items())
-        """What answers depend on. Other flags may change while a job is paused."""
+        affecting_answers = {
+            flag: value for flag, value in given.items() if _CHANGES_ANSWERS.search(flag)
+        }
+        self.identity = settings.dtype, template, sorted(affecting_answers.items())
+        """The settings that answers depend on. Other flags may change while a job is paused."""
         self.weights = LaunchedWeights(model.source, given, facts.commit)
         options: dict[str, object] = {
             "--dtype": settings.dtype,
@@ -61,7 +63,8 @@ class Launch:
             switches += ["--enable-auto-tool-choice", "--enable-prompt-tokens-details"]
         self._command = [program, "serve", model.source]
         for flag, value in options.items():
-            self._command += [] if value is None or flag in given else [flag, str(value)]
+            if value is not None and flag not in given:
+                self._command += [flag, str(value)]
         self._command += [*switches, *settings.backend_args]
 
     def start(self) -> OwnServer:
@@ -70,10 +73,12 @@ class Launch:
         environment = {
             "VLLM_HOST_IP": "127.0.0.1",
             "VLLM_MAX_STOP_STRINGS": str(MAX_STOP_STRINGS),
-            "VLLM_ENFORCE_STRICT_TOOL_CALLING": "0",  # That needs xgrammar, and not llguidance.
+            # Strict tool calling needs xgrammar, and not llguidance.
+            "VLLM_ENFORCE_STRICT_TOOL_CALLING": "0",
             **os.environ,
             "VLLM_NO_USAGE_STATS": "1",
-            "VLLM_API_KEY": key,  # Or anyone on this machine could go round our own key.
+            # Without a key, anyone on this machine could bypass makeway's key.
+            "VLLM_API_KEY": key,
         }
         environment.pop("MAKEWAY_API_KEY", None)
         address = ["--host", "127.0.0.1", "--port", str(port)]

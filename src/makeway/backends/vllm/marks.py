@@ -1,6 +1,6 @@
-"""Take the marks that break control spellings in a prompt back out of vLLM's reply.
+"""Remove from vLLM's reply the invisible marks that `bodies` put into control tokens' spellings.
 
-A model may copy a mark, as a character or as JSON's escape, and tokens may cut it anywhere.
+A model may copy a mark, as a character or as JSON's escape, and tokens may cut the mark anywhere.
 """
 
 import re
@@ -56,7 +56,7 @@ class MarkFilter:
     """Filters the pieces of one reply."""
 
     def __init__(self, *, everywhere: bool) -> None:
-        """Unless `everywhere`, only a mark that follows an opening bracket is taken out."""
+        """Unless `everywhere` is set, remove only the marks that follow an opening bracket."""
         self._texts, self._tokens = _Stream(everywhere=everywhere), _Stream(everywhere=everywhere)
         self._held: list[Logprob] = []
         self._last: Written = Text("")
@@ -69,7 +69,8 @@ class MarkFilter:
 
     def push(self, piece: Written) -> list[Piece]:
         scores = self._logprobs(piece.logprobs) if isinstance(piece, Text) else ()
-        if isinstance(piece, Text) and not piece.text:  # Such pieces come between a call's.
+        # Empty texts come between the pieces of a tool call.
+        if isinstance(piece, Text) and not piece.text:
             return [Text("", scores)] if scores else []
         goes_on = type(piece) is type(self._last) and _index(piece) == _index(self._last)
         before = [] if goes_on else self._release("", final=True)
@@ -94,7 +95,7 @@ class MarkFilter:
         return [Text(text, scores) if isinstance(self._last, Text) else Reasoning(text)]
 
     def _logprobs(self, scores: tuple[Logprob, ...], *, final: bool = False) -> tuple[Logprob, ...]:
-        """A token that was nothing but a mark, or a part of one, is left out."""
+        """Remove the marks from tokens, and drop a token that was only a mark or a part of one."""
         self._held += scores
         if not (spellings := self._tokens.push([each.utf8 for each in scores], final=final)):
             return ()

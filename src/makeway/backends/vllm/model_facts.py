@@ -19,10 +19,12 @@ _WRITERS = ("CausalLM", "ConditionalGeneration", "LMHeadModel")
 class ModelFacts:
     def __init__(self, model: ModelName, template: str | None) -> None:
         files, self.commit = _small_files(model)
-        config, own, tokenizer = (
+        config, template_json, tokenizer = (
             _parsed(files.get(name)) for name in ("config.json", JSON_FILE, CONFIG_FILE)
         )
-        self._template = template or chat_template(files.get(JINJA_FILE), own, tokenizer) or ""
+        self._template = (
+            template or chat_template(files.get(JINJA_FILE), template_json, tokenizer) or ""
+        )
         architectures = [str(name) for name in config.get("architectures") or _WRITERS]
         embeds = "modules.json" in files
         self.writes = not embeds and any(a.endswith(_WRITERS) for a in architectures)
@@ -36,12 +38,18 @@ class ModelFacts:
 
     @property
     def tool_parser(self) -> str:
-        """Where the template shows no tools, makeway explains Hermes' format."""
+        """Name vLLM's tool parser.
+
+        If the template shows no tools, makeway explains Hermes' format.
+        """
         return (self._traits.shows_tools and self._traits.tool_format.vllm_parser) or "hermes"
 
     @property
     def reasoning_parser(self) -> str | None:
-        """None unless the model surely reasons, or its whole answer would count as thinking."""
+        """Name vLLM's reasoning parser, but only if the model surely reasons.
+
+        With a parser, the whole answer of a model that doesn't reason would count as thinking.
+        """
         style = self._traits.styles[0]
         if style.opening != "<think>":
             return style.vllm_parser
@@ -51,7 +59,10 @@ class ModelFacts:
 
 
 def _small_files(model: ModelName) -> tuple[dict[str, str], str | None]:
-    """Return their texts, and a repo's commit. If the model can't be had, vLLM will say why."""
+    """Return the texts of the model's settings files, and the commit if the model is a repo.
+
+    If the model can't be fetched, return no texts, and leave it to vLLM to say why.
+    """
     from makeway.models import hub
 
     with suppress(MakewayError, OSError, ValueError, IndexError):

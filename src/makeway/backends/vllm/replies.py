@@ -59,7 +59,7 @@ def error_of(status: int, reply: Any, ctx: int) -> MakewayError:
 
 
 class ReplyParser:
-    """One request's reply, chunk by chunk."""
+    """Parses one request's reply, chunk by chunk."""
 
     def __init__(self, request: Request, marks: MarkFilter | None = None) -> None:
         self._request, self._marks = request, marks
@@ -70,13 +70,14 @@ class ReplyParser:
         self._blank_run = BlankRun()
         self._unechoed = request.echo
         self._calls: dict[int, int] = {}
-        """Our index for each of vLLM's."""
+        """This maps vLLM's index of each tool call to makeway's index."""
         self._reason: FinishReason | None = None
         self._stop_string: str | None = None
         self.guard: Guard | None = None
         self.thought_tokens = 0
         """vLLM had written this many tokens when the latest reasoning came."""
-        self._check, self._answer = None if request.echo else answer_check(request), Answer()
+        self._check = None if request.echo else answer_check(request)
+        self._answer = Answer()
 
     @property
     def is_complete(self) -> bool:
@@ -114,8 +115,9 @@ class ReplyParser:
         return self._noted(self._marks.flush() if self._marks else [])
 
     def _noted(self, pieces: list[Piece]) -> list[Piece]:
-        for piece in pieces if self._check else ():
-            self._answer.add(piece)
+        if self._check:
+            for piece in pieces:
+                self._answer.add(piece)
         return pieces
 
     def done(self, error: MakewayError | None = None) -> Done:
@@ -131,7 +133,7 @@ class ReplyParser:
         return Done("error" if error else reason, why, self._metrics(), error, thought)
 
     def _finish_reason(self) -> FinishReason:
-        # `stop` promises a valid answer, which one that was cut short need not be.
+        # `stop` promises a valid answer, and an answer that was cut short may be invalid.
         if self.guard or (self._stop_string and self._request.constraint):
             return "length"
         if self._calls and self._reason == "stop":
@@ -149,12 +151,12 @@ class ReplyParser:
         if delta.get("content") or scores:
             yield Text(delta.get("content") or "", scores)
         for call in delta.get("tool_calls") or ():
-            function, theirs = call.get("function") or {}, call.get("index", 0)
-            if theirs not in self._calls:
-                self._calls[theirs] = len(self._calls)
-                yield new_call(self._calls[theirs], function.get("name") or "")
+            function, vllm_index = call.get("function") or {}, call.get("index", 0)
+            if vllm_index not in self._calls:
+                self._calls[vllm_index] = len(self._calls)
+                yield new_call(self._calls[vllm_index], function.get("name") or "")
             if function.get("arguments"):
-                yield ToolCall(self._calls[theirs], function["arguments"])
+                yield ToolCall(self._calls[vllm_index], function["arguments"])
 
     def _metrics(self) -> Metrics:
         now, tokens = time.perf_counter(), self._usage.get("completion_tokens") or 0

@@ -1,6 +1,6 @@
-"""A vLLM's address, and its process and log if we started it.
+"""Keep a vLLM's address, and also its process and log if makeway started it.
 
-A vLLM that we started ends when we do.
+A vLLM that makeway started ends when makeway does.
 """
 
 import logging
@@ -24,10 +24,10 @@ log = logging.getLogger("makeway.engine")
 
 
 class Server:
-    """One that somebody else runs."""
+    """A vLLM that somebody else runs."""
 
     patience = 0
-    """Seconds that it may take to be ready."""
+    """The seconds that vLLM may take to become ready."""
 
     def __init__(self, url: str, key: str | None) -> None:
         self.url, self.key = url.rstrip("/").removesuffix("/v1"), key
@@ -36,28 +36,30 @@ class Server:
         return f"vLLM at {urlsplit(self.url).netloc.rpartition('@')[2]}"
 
     def process_exit(self, seconds: float) -> ProcessExit | None:
-        """How its process ended, if it does within that time."""
+        """Return how vLLM's process ended, if it ends within `seconds`."""
         return None
 
     def cause(self) -> str:
-        """The last error in its log."""
+        """Return the last error in vLLM's log."""
         return ""
 
     def memory(self) -> int:
         return 0
 
     def stop(self) -> None:
-        """Returns when its memory is free."""
+        """Stop a vLLM that makeway started, and return when its memory is free."""
 
 
 class OwnServer(Server):
-    patience = 3 * 3600  # It may have to download the model.
+    """A vLLM that makeway starts and stops."""
+
+    patience = 3 * 3600  # vLLM may have to download the model.
 
     def __init__(self, url: str, key: str, command: list[str], environment: dict[str, str]) -> None:
         super().__init__(url, key)
         path = home() / "vllm.log"
         with suppress(FileNotFoundError):
-            path.replace(path.with_suffix(".log.1"))  # It may say why the last one ended.
+            path.replace(path.with_suffix(".log.1"))  # The old log may say why the last vLLM ended.
         log.info("Starting vLLM, which can take minutes. Its log is %s.", path)
         self._log = path.open("a+b")
         self._watchdog = start_watched(command, environment, self._log)

@@ -9,7 +9,10 @@ from makeway.errors import RequestError
 
 BUDGET_FIELD = "thinking_token_budget"
 _SLACK = 64
-"""Tokens are counted by the chunk, and vLLM's count has the thought's markers in it."""
+"""A thought may pass its budget by this many tokens without a warning.
+
+Tokens are counted by the chunk, and vLLM's count includes the thought's markers.
+"""
 
 log = logging.getLogger("makeway.engine")
 
@@ -19,7 +22,7 @@ class BudgetWatch:
 
     def __init__(self) -> None:
         self.is_refused = False
-        """Later requests then leave the budget out."""
+        """Whether vLLM has refused a budget. Later requests then leave the budget out."""
         self._has_warned = False
 
     def note_refusal(self, error: RequestError) -> None:

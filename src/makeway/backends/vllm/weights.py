@@ -20,7 +20,10 @@ _UNSEEN_SOURCES = ("--config", "--model-weights")
 
 
 def weights_digest(identity: object) -> str:
-    """Without an identity, the weights are unknown. The user may then name them."""
+    """Return a digest of `identity`, or else of the name that the user gave the weights.
+
+    With neither, the digest is random.
+    """
     identity = identity or named_by_user()
     if not identity:
         return secrets.token_hex(8)
@@ -32,7 +35,7 @@ def named_by_user() -> str | None:
 
 
 class LaunchedWeights:
-    """The files that a vLLM of ours loads."""
+    """The files that are loaded by a vLLM that makeway starts."""
 
     def __init__(self, source: str, flags: dict[str, str], latest_commit: str | None) -> None:
         """`latest_commit` is what the hub said of the repo's main branch."""
@@ -43,7 +46,10 @@ class LaunchedWeights:
         self._stamps = self._local_stamps()
 
     def identity(self) -> object:
-        """Ask once vLLM is ready. Files that changed while it loaded them identify nothing."""
+        """Return a value that identifies the weights, or an empty value if they are unknown.
+
+        Call this once vLLM is ready. Files that changed while vLLM loaded them identify nothing.
+        """
         flags = self._flags
         if flags.keys() & _UNSEEN_SOURCES or self._stamps != self._local_stamps():
             return None
@@ -55,7 +61,10 @@ class LaunchedWeights:
         return [_stamps_in(Path(source)) for source in sources]
 
     def _commits(self) -> list[str]:
-        """The hub's cache notes which commit a branch or a tag stood for when vLLM asked."""
+        """Return the commits that vLLM may have loaded.
+
+        The hub's cache notes which commit a branch or a tag stood for when vLLM asked.
+        """
         from huggingface_hub import constants  # Slow to import.
 
         if os.environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
@@ -72,7 +81,10 @@ class LaunchedWeights:
 
 
 def _stamps_in(path: Path) -> list[tuple[str, int, int, int]]:
-    """A copy can keep a file's size and its time of writing, but not its time of change."""
+    """Return the name, size and times of each of the model's files.
+
+    A copy can keep a file's size and modification time, but not its change time.
+    """
     with suppress(OSError):
         files = [path] if path.is_file() else [*path.iterdir(), *path.glob(_MODULE_FOLDERS)]
         stats = [(file.name, file.stat()) for file in files if _MODEL_FILES.fullmatch(file.name)]
