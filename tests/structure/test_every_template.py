@@ -27,7 +27,7 @@ def name(request):
     return request.param
 
 
-@pytest.fixture(params=["as tokens", "spelt out"])
+@pytest.fixture(params=["as tokens", "spelled out"])
 def model(request, name, puppet):
     traits = templates.traits_of(name)
     markup = "".join(style.markup for style in traits.styles) + traits.tool_format.markup

@@ -36,7 +36,7 @@ def model_of(puppet, name, *, as_tokens=True):
     return puppet(templates.source(name), [*ends, *re.findall(LIKE_A_TOKEN, markup) * as_tokens])
 
 
-@pytest.fixture(params=[True, False], ids=["as tokens", "spelt out"])
+@pytest.fixture(params=[True, False], ids=["as tokens", "spelled out"])
 def model(request, name, puppet):
     return model_of(puppet, name, as_tokens=request.param)
 

@@ -29,7 +29,7 @@ from makeway.structure.tools.grammar import call_rules
 from makeway.structure.tools.parser import CallParser
 
 ATTEMPTS = 3
-"""At an answer that fits its schema."""
+"""A request that isn't streamed gets this many attempts at an answer that fits its schema."""
 _RETRY_TEMPERATURE = 0.7
 _RECENT_PROMPTS = 4
 
@@ -44,7 +44,7 @@ class SequenceBuilder:
         layout: Layout | None = None,
         adapters: Iterable[tuple[str, str]] = (),
     ) -> None:
-        """`adapters` are names and fingerprints."""
+        """`adapters` holds the name and the fingerprint of each adapter."""
         self._layout, self._adapters = layout, dict(adapters)
         self._vocabulary = vocabulary
         self._tokenizer = Tokenizer(vocabulary)
@@ -67,9 +67,11 @@ class SequenceBuilder:
     def tokenize(self, request: Request) -> list[int]:
         return self._prompt(request)[0].ids
 
-    def _sequence(self, request: Request, whole: Tokens, turn: Turn, attempt: int) -> Sequence:
-        prompt, (tokens, images) = request.prompt, whole
-        params, checkpoints = self._params(request, tokens), set()
+    def _sequence(self, request: Request, tokenized: Tokens, turn: Turn, attempt: int) -> Sequence:
+        prompt = request.prompt
+        tokens, images = tokenized
+        params = self._params(request, tokens)
+        checkpoints: set[int] = set()
         if isinstance(prompt, Conversation):
             for_chat = partial(self._for_chat, params, request.constraint, turn)
             try:
@@ -77,16 +79,17 @@ class SequenceBuilder:
             except RequestError as error:
                 params = for_chat(loosened(prompt.tools, error))
             params = replace(params, thinking_budget=self._thinking_budget(prompt, turn))
-            # A job's row has no next turn, and its snapshots would push out the instruction's.
+            # A job's request has no next turn, and snapshots of its state would push out the
+            # snapshot of the job's instruction.
             if request.lane == "interactive" or len(prompt.messages) > 2:
                 checkpoints = _message_boundaries(tokens, self._message_ends)
-            # The next question about these images forks after them.
-            checkpoints |= {image.end for image in images[-1:] if request.lane == "interactive"}
+            if images and request.lane == "interactive":
+                checkpoints.add(images[-1].end)  # The next question about the images forks here.
             checkpoints -= {n for n in checkpoints for i in images if i.start < n < i.end}
         else:
             params = self._constrained(params, request.constraint, turn, None)
             if request.echo:
-                # Log probabilities have offsets into the text, so then it must spell every token.
+                # Log probabilities have offsets into the echo, which must then spell every token.
                 as_given = isinstance(prompt, str) and request.logprobs is None
                 params = replace(
                     params, echo=str(prompt) if as_given else decode(self._vocabulary, tokens)
@@ -97,7 +100,7 @@ class SequenceBuilder:
         again = None
         if params.check and not request.streamed and attempt < ATTEMPTS:
             varied = replace(request, sampling=_varied(request.sampling.over(self._defaults)))
-            again = partial(self._sequence, varied, whole, turn, attempt + 1)
+            again = partial(self._sequence, varied, tokenized, turn, attempt + 1)
         salt = request.cache_salt.encode()
         images = tuple(replace(image, digest=salt + image.digest) for image in images)
         extras = [(image.start, image.end, image.digest) for image in images]
@@ -134,7 +137,7 @@ class SequenceBuilder:
             text, turn = self.chat.render(_marked(prompt, markers), request.constraint)
             return self._encode(text, markers), turn
         if instruction := instruction_for(request.constraint):
-            # It goes first, so that prompts which share a prefix still do.
+            # The instruction goes first, so that prompts which share a prefix still do.
             bos = self._bos if self._vocabulary.adds_bos else ""
             prompt = f"{self._tokenizer.mask(instruction)}\n\n{prompt.removeprefix(bos)}"
         return self._encode(prompt), Turn()
@@ -197,9 +200,9 @@ class SequenceBuilder:
         lark, calls = self._compiler.lark(), None
         if tools:
             traits = self.chat.traits
-            spelt = [end for end in self._end_markers if end not in self._special]
+            text_endings = [end for end in self._end_markers if end not in self._special]
             tools = replace(tools, parallel=tools.parallel and traits.shows_parallel_calls)
-            endings = [*spelt, *filter(None, [turn.style.ending])]
+            endings = [*text_endings, *filter(None, [turn.style.ending])]
             calls = call_rules(lark, traits.tool_format, tools, endings)
         matcher = self._compiler.matcher(output_grammar(lark, constraint, turn, calls))
         return replace(
@@ -225,19 +228,19 @@ class SequenceBuilder:
 
     @cached_property
     def _turn_ends(self) -> frozenset[int]:
-        """A token that also closes a thought or a call must not end the turn."""
+        """Return the tokens that end a turn, except those that also close a thought or a call."""
         try:
             traits = self.chat.traits
         except MakewayError:  # A broken template must not stop raw completions.
             return self._vocabulary.end_tokens
-        own = {self._special[end] for end in self._end_markers if end in self._special}
+        from_template = {self._special[end] for end in self._end_markers if end in self._special}
         within = self._tokens_in(traits.styles[0].markup + traits.tool_format.markup)
-        return (self._vocabulary.end_tokens | own) - (within - {self._vocabulary.eos})
+        return (self._vocabulary.end_tokens | from_template) - (within - {self._vocabulary.eos})
 
     @cached_property
     def _message_ends(self) -> frozenset[int]:
-        own = self._special.get(self.chat.traits.end_of_question)
-        return self._turn_ends | (set() if own is None else {own})
+        question_end = self._special.get(self.chat.traits.end_of_question)
+        return self._turn_ends | (set() if question_end is None else {question_end})
 
     def _encode(self, text: str, markers: ImageMarkers | None = None) -> Tokens:
         if len(text) > LONGEST_TOKEN * self._ctx:
@@ -259,7 +262,10 @@ def _marked(chat: Conversation, markers: ImageMarkers) -> Conversation:
 
 
 def _varied(sampling: Sampling) -> Sampling:
-    """The same choices would give the same invalid answer. What was repeatable stays so."""
+    """Return other sampling for a new attempt, since the same would repeat the invalid answer.
+
+    A request that was repeatable stays repeatable.
+    """
     seed = 0 if sampling.seed is None and not sampling.temperature else sampling.seed
     changes = {
         "temperature": max(sampling.temperature or 0, _RETRY_TEMPERATURE),
@@ -269,6 +275,11 @@ def _varied(sampling: Sampling) -> Sampling:
 
 
 def _message_boundaries(tokens: list[int], end_tokens: frozenset[int]) -> set[int]:
-    """The first message is what conversations share, and the last is where the next turn forks."""
+    """Return the ends of the first and the last message, as positions for checkpoints.
+
+    Conversations share the first message, and the next turn forks after the last.
+    """
     ends = [index + 1 for index, token in enumerate(tokens[:-1]) if token in end_tokens]
-    return {ends[0], ends[-1]} if ends else {len(tokens) - 1} - {0}
+    if ends:
+        return {ends[0], ends[-1]}
+    return {len(tokens) - 1} - {0}

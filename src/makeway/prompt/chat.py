@@ -29,7 +29,7 @@ class ChatRenderer:
 
     @cached_property
     def template(self) -> ChatTemplate:
-        """Compiled on first use, so that a broken template doesn't stop raw completions."""
+        """Compile the template on first use, so that a broken one doesn't stop raw completions."""
         return ChatTemplate(self._source, bos_token=self._bos, eos_token=self._eos)
 
     @cached_property
@@ -37,6 +37,7 @@ class ChatRenderer:
         return Traits(self.template)
 
     def render(self, chat: Conversation, constraint: Constraint | None) -> tuple[str, Turn]:
+        """Return the prompt's text, and how the model's output continues from that text."""
         if not chat.continues(constrained=bool(constraint)):
             return self._new_turn(chat, constraint)
         *earlier, last = chat.messages
@@ -45,7 +46,8 @@ class ChatRenderer:
         openings = tuple(filter(None, (as_text(style.opening) for style in self.traits.styles)))
         if not (thought or answer):
             return self._new_turn(chat, None)
-        if not (thought or answer.lstrip().startswith(openings)):  # It is past any thinking.
+        # The answer has begun, so any thinking is over.
+        if not (thought or answer.lstrip().startswith(openings)):
             switches = dict.fromkeys(["enable_thinking", "thinking"], False)
             chat = replace(chat, template_variables=chat.template_variables | switches)
         return continued(*self._new_turn(chat, None), *self._tokenizer.mask([thought, answer]))
@@ -79,10 +81,10 @@ class ChatRenderer:
 
 
 def instructed_messages(chat: Conversation, constraint: Constraint | None) -> list[dict[str, Any]]:
-    """As templates take them, and with a word on the answer's form."""
+    """Return the messages as templates take them, with any instruction on the answer's format."""
     messages = [
-        each.model_dump(exclude_none=True) | {"content": each.text(lambda _: NO_IMAGE)}
-        for each in chat.messages
+        message.model_dump(exclude_none=True) | {"content": message.text(lambda _: NO_IMAGE)}
+        for message in chat.messages
     ]
     if not any(message["content"] or "tool_calls" in message for message in messages):
         raise RequestError("The prompt is empty: no message has any content.", "messages")
@@ -95,6 +97,6 @@ def shown_tools(functions: list[Function]) -> list[dict[str, Any]]:
 
 
 def thinking_switches(chat: Conversation) -> dict[str, bool]:
-    """Templates know the switch by one of two names."""
+    """Return the template variables that switch thinking, under both names that templates use."""
     effort = chat.reasoning_effort
     return dict.fromkeys(["enable_thinking", "thinking"], effort != "none") if effort else {}

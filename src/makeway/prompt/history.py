@@ -22,7 +22,10 @@ _EXAMPLE = {"name": "the tool's name", "arguments": {"an argument": "its value"}
 
 
 def adapted(traits: Traits, messages: Messages, tools: Shown) -> tuple[Messages, Shown]:
-    """The texts must be masked already, since the markup that this adds is the model's own."""
+    """Return the messages and the tools in a form that the template shows in full.
+
+    The texts must be masked already, since the markup that this adds must become control tokens.
+    """
     form = traits.tool_format
     if tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages):
         messages = _with_calls_shown(traits, _with_ids_and_names(messages, form))
@@ -33,12 +36,16 @@ def adapted(traits: Traits, messages: Messages, tools: Shown) -> tuple[Messages,
 
 
 def in_generic_format(messages: Messages, tools: Shown) -> Messages:
+    """Return the messages with tools, calls and results as text, for a template without tools."""
     plain = _with_results_as_text([_with_calls_as_text(each, GENERIC) for each in messages])
     return _with_explanation(plain, tools, GENERIC) if tools else plain
 
 
 def with_alternating_roles(messages: Messages) -> Messages:
-    """Agents send several user turns in a row, or one after a tool's result."""
+    """Join each user message to a user message or a tool result that directly precedes it.
+
+    Agents send such histories, and some templates refuse them.
+    """
     runs: list[Messages] = []
     for message in messages:
         if message["role"] == "user" and runs and runs[-1][0]["role"] in ("user", "tool"):
@@ -91,15 +98,15 @@ def _with_ids_and_names(messages: Messages, form: ToolFormat) -> Messages:
     for message in messages:
         calls = []
         for call in message.get("tool_calls", ()):
-            name, own = call["function"]["name"], call["id"]
+            name, given_id = call["function"]["name"], call["id"]
             calls.append(
-                call | {"id": form.past_id(own, name, next(numbers))} if form.past_id else call
+                call | {"id": form.past_id(given_id, name, next(numbers))} if form.past_id else call
             )
-            known[own] = {"tool_call_id": calls[-1]["id"], "name": name}
+            known[given_id] = {"tool_call_id": calls[-1]["id"], "name": name}
         if message["role"] == "tool":
-            own = message.get("tool_call_id", "")
-            unknown = {"tool_call_id": form.past_id(own, "", 0) if form.past_id else own}
-            message = message | known.get(own, unknown)
+            given_id = message.get("tool_call_id", "")
+            unknown = {"tool_call_id": form.past_id(given_id, "", 0) if form.past_id else given_id}
+            message = message | known.get(given_id, unknown)
         changed.append(message | {"tool_calls": calls} if calls else message)
     return changed
 
@@ -128,7 +135,10 @@ def _as_text(function: Json) -> Json:
 
 
 def _one_call_at_a_time(messages: Messages) -> Messages:
-    """Each is followed by its result. A history may come from another model."""
+    """Split parallel calls into one message for each call, followed by the call's result.
+
+    A history may come from another model, which could call several tools at once.
+    """
     split: Messages = []
     waiting: dict[str, Json] = {}
     for message in messages:

@@ -14,13 +14,14 @@ from makeway.protocol.image import Image, check_size
 
 
 def read_image(path: Path) -> Image:
-    """Its header is checked, so that no other kind of file is ever sent to a server."""
+    """Read an image and check its header, so that no other kind of file is sent to a server."""
     try:
         if not path.is_file():
             is_address = str(path).startswith(("http:", "https:"))
             raise RequestError("Download it first." if is_address else "There is no such file.")
         check_size(path.stat().st_size)
-        pages_of(image := Image.of(path.read_bytes()))
+        image = Image.of(path.read_bytes())
+        pages_of(image)
     except OSError as error:
         raise RequestError(f"Can't read {path}: {error.strerror}.") from None
     except RequestError as error:

@@ -28,9 +28,10 @@ class Tile(Protocol):
 
 
 Layout = Callable[[int, int, Callable[[], bytes], int, int], list[Any]]
-"""It gives the model's own tokens for an image, and the image's `Tile`s.
+"""A function that returns the model's framing tokens for an image, and the image's `Tile`s.
 
-It takes a width, a height, a way to get the pixels, and how many images and tokens come before.
+It takes a width, a height, a function that returns the pixels, and the numbers of images and of
+tokens that come before the image.
 """
 
 
@@ -40,7 +41,7 @@ class Tokens(NamedTuple):
 
 
 class ImageMarkers:
-    """For one request."""
+    """Gives out markers for the images of one request, and later replaces them with tokens."""
 
     def __init__(self, layout: Layout | None) -> None:
         self._layout = layout
@@ -63,7 +64,7 @@ class ImageMarkers:
         return f"{_MARKER}{self._numbers.setdefault(image, len(self._numbers))}x"
 
     def tokens(self, text: str, encode: Callable[[str, bool], list[int]]) -> Tokens:
-        """`encode` is told whether its text is the prompt's beginning."""
+        """Tokenize a text with markers. `encode` is told whether its text begins the prompt."""
         assert self._layout
         first, *rest = _MARKED.split(text)
         images = [list(self._numbers)[int(number)] for number in rest[::2]]
@@ -71,7 +72,9 @@ class ImageMarkers:
             raise RequestError("The model's chat template leaves out an image, or ends with one.")
         if sum(len(self._pages[image]) for image in images) > MAX_IMAGES:
             raise RequestError(f"A request may have {MAX_IMAGES} images or pages.", "messages")
-        ids, spans, numbers = [*encode(first, True)], [], count()
+        ids = list(encode(first, True))
+        spans = []
+        numbers = count()
         for image, following in zip(images, rest[1::2], strict=True):
             for page in self._pages[image]:
                 pieces = self._layout(page.width, page.height, page.pixels, next(numbers), len(ids))
@@ -80,8 +83,9 @@ class ImageMarkers:
                         ids += piece
                     else:
                         spans.append(_span(len(ids), piece, page, index))
-                        # A token that is there already, so that no penalty hits another.
-                        ids += (ids[-1:] or [0]) * piece.length
+                        # Repeat the last token, so that no penalty hits a new token.
+                        placeholder = ids[-1] if ids else 0
+                        ids += [placeholder] * piece.length
             ids += encode(following, False)
         return Tokens(ids, tuple(spans))
 

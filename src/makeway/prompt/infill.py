@@ -6,7 +6,7 @@ from makeway.protocol.request import Infill
 
 
 def infill_tokens(vocabulary: Vocabulary, infill: Infill) -> list[int]:
-    """Other files come first, so that they stay in the cache while the user types."""
+    """Return the prompt's tokens. Other files come first, so they stay cached as the user types."""
     marks = vocabulary.infill
     if not {"prefix", "suffix", "middle"} <= marks.keys():
         raise RequestError(
@@ -16,7 +16,7 @@ def infill_tokens(vocabulary: Vocabulary, infill: Infill) -> list[int]:
     def plain(text: str) -> list[int]:
         return vocabulary.encode(text, at_start=False)
 
-    tokens = [vocabulary.bos] * vocabulary.adds_bos
+    tokens = [vocabulary.bos] if vocabulary.adds_bos else []
     if infill.files and "repo" in marks:
         tokens += [marks["repo"], *plain("project\n")]
     for name, text in infill.files:

@@ -1,6 +1,6 @@
 """Decode an image's file into the pixels that a person would see.
 
-Its size comes from the header alone, so a file that would unpack to gigabytes is refused at once.
+The size comes from the header alone, so a file that would unpack to gigabytes is refused at once.
 Only one copy of a picture is ever held at its full size.
 """
 
@@ -34,7 +34,7 @@ _UPRIGHT = {
     7: Pillow.Transpose.TRANSVERSE,
     8: Pillow.Transpose.ROTATE_90,
 }
-_TURNED = (5, 6, 7, 8)
+_SIDEWAYS = (5, 6, 7, 8)
 
 # Our own limit is lower, and is an error.
 warnings.filterwarnings("ignore", category=Pillow.DecompressionBombWarning)
@@ -60,7 +60,7 @@ class Page:
 
 
 def pages_of(image: Image) -> list[Page]:
-    """A TIFF may be a whole scanned document. Of an animation, the first frame counts."""
+    """Return an image's pages. A TIFF may have several, and an animation gives its first frame."""
     pages = []
     with _opened(image.data) as file:
         for number in range(MAX_IMAGES + 1 if file.format == "TIFF" else 1):
@@ -73,14 +73,14 @@ def pages_of(image: Image) -> list[Page]:
             if max(file.size) > MAX_ASPECT * min(file.size):
                 raise RequestError(f"An image may be {MAX_ASPECT} times as long as it is wide.")
             width, height = _seen_size(file)
-            if _orientation(file) in _TURNED:
+            if _orientation(file) in _SIDEWAYS:
                 width, height = height, width
             pages.append(Page(image, number, width, height))
     return pages
 
 
 def _orientation(file: Pillow.Image) -> int:
-    """Read the orientation from the header. Pillow turns a TIFF upright by itself."""
+    """Read the orientation from the header. Pillow rotates a TIFF upright by itself."""
     if file.format == "TIFF":
         return 1
     # A PNG's own method would decode the whole picture, to look for more data behind it.
@@ -95,8 +95,10 @@ def _seen_size(file: Pillow.Image) -> tuple[int, int]:
 
 def _in_rgb(file: Pillow.Image, size: tuple[int, int]) -> Pillow.Image:
     """Convert and scale the picture in bands, because each of those steps makes a copy."""
-    (width, height), convert = size, rgb_converter(file)
-    picture, rows = Pillow.new("RGB", size), max(1, BAND_PIXELS // width)
+    width, height = size
+    convert = rgb_converter(file)
+    picture = Pillow.new("RGB", size)
+    rows = max(1, BAND_PIXELS // width)
     for top in range(0, height, rows):
         bottom = min(top + rows, height)
         start, end = top * file.height / height, bottom * file.height / height

@@ -19,7 +19,7 @@ class RerankerFacts:
     template: str | None
     doubles_separator: bool
     second_segment: int
-    """What is added to the ids of a document's tokens. See the converter's `Bert`."""
+    """The offset that is added to the ids of a document's tokens. See the converter's `Bert`."""
     sigmoid: bool
 
 
@@ -27,7 +27,7 @@ class RerankingSequenceBuilder(EmbeddingSequenceBuilder):
     def __init__(self, vocabulary: Vocabulary, info: ModelInfo, facts: RerankerFacts) -> None:
         super().__init__(vocabulary, info)
         self._facts = facts
-        self._between = self._after * (1 + facts.doubles_separator)
+        self._between = self._after * (2 if facts.doubles_separator else 1)
         self._room = max(0, info.ctx - len(self._before + self._between + self._after))
         self._longest = LONGEST_TOKEN * info.ctx
         self._tokenizer = Tokenizer(vocabulary)
@@ -75,7 +75,7 @@ class RerankingSequenceBuilder(EmbeddingSequenceBuilder):
         if len(query) + len(document) > room or longest > self._longest:
             if not wanted.truncate:
                 raise self._too_long(index)
-            # The longer one is cut first, as in transformers.
+            # The longer text is cut first, as in transformers.
             half = (room + (len(query) > len(document))) // 2
             query = query[: max(half, room - len(document))]
             document = document[: room - len(query)]

@@ -30,7 +30,7 @@ _FAMILY_MARKERS = {
 
 
 def family_format(special_tokens: Container[str], name: str) -> str:
-    """The template for a model that has none. Its vocabulary says most about its family."""
+    """Return a template for a model that has none, chosen by its vocabulary or else by its name."""
     by_marker = [family for marker, family in _FAMILY_MARKERS.items() if marker in special_tokens]
     by_name = [f for f in ("gemma", "mistral") if f in name.lower().replace("mixtral", "mistral")]
     family = [*by_marker, *by_name, "chatml"][0]
@@ -49,7 +49,7 @@ class ChatTemplate:
 
     @cached_property
     def _wants_parts(self) -> bool:
-        """Some vision models' templates show nothing of a content that is a plain string."""
+        """Say whether the template drops plain string content, as some vision models' do."""
 
         def shows(message: dict[str, Any]) -> bool:
             with suppress(Exception):
@@ -60,10 +60,10 @@ class ChatTemplate:
         return not shows(probe) and shows(_in_parts(probe))
 
     def render(self, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
-        """The messages as they are. `history` adapts them first."""
+        """Render the messages as they are. The `history` module adapts them beforehand."""
         tools = (variables or {}).get("tools")
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
-        # FireFunction's names for the tools and the date.
+        # FireFunction's template has other names for the tools and the date.
         others = {}
         if "+ functions" in self.source and "+ datetime" in self.source:
             functions = _to_json([tool["function"] for tool in tools or ()], indent=2)
@@ -109,7 +109,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """Kimi's templates keep a queue. What a template is given are copies."""
+        """Also allow a list's `append` and `pop`, with which Kimi's templates keep a queue.
+
+        That is safe, because a template is given only copies.
+        """
         is_queue = type(obj) is list and attr in ("append", "pop")
         return is_queue or super().is_safe_attribute(obj, attr, value)
 
@@ -127,7 +130,7 @@ def _to_json(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter escapes HTML and sorts keys, which the model never saw in training."""
+    """Replace Jinja's filter, which escapes HTML and sorts keys, unlike the training text."""
     return json.dumps(
         value,
         ensure_ascii=ensure_ascii,

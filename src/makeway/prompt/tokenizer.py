@@ -16,7 +16,7 @@ from llguidance import LLTokenizer
 from makeway.errors import RequestError
 
 _MARKER = str(10**23 + secrets.randbelow(10**23))
-"""Digits, because they survive whatever a template does: JSON, trimming, changes of case."""
+"""The marker is made of digits, because those survive JSON, trimming and changes of case."""
 _WHITESPACE = " \t\n\r\v\f"
 
 
@@ -63,7 +63,8 @@ class Tokenizer:
         ]
         self._controls = re.compile("|".join(f"{a}(?:{b})" for a, b in by_first) or "(?!)")
         self._openings = re.compile("|".join(f"{a}(?={b})" for a, b in by_first) or "(?!)")
-        # The vocabulary would match these again once the marker is gone, so cut there as well.
+        # The vocabulary would match these spellings again once the marker is gone, so the text is
+        # cut at their markers as well.
         stubborn = [text for text in vocabulary.controls if text in vocabulary.added]
         self._cuts = re.compile(f"(?<=<){_MARKER}(?={_any_of(text[1:] for text in stubborn)})")
 
@@ -78,7 +79,10 @@ class Tokenizer:
         return value
 
     def encode(self, text: str, begins: bool = True) -> list[int]:
-        """What `begins` a prompt gets exactly one BOS, if the model uses one."""
+        """Tokenize rendered text.
+
+        If it `begins` a prompt, it gets one BOS where the model uses that.
+        """
         vocabulary = self._vocabulary
         tokens: list[int] = []
         start, strips_after = 0, False

@@ -1,4 +1,4 @@
-"""Turn a picture of any mode into 8-bit RGB on white, one band of rows at a time.
+"""Convert a picture of any mode into 8-bit RGB on white, one band of rows at a time.
 
 Pillow clips samples of more than 8 bits, which would leave such a picture all black or all white.
 """
@@ -49,7 +49,10 @@ def _in_grey(band: Pillow.Image, black: float, white: float, is_unsigned: bool) 
 
 
 def _black_and_white(picture: Pillow.Image, is_unsigned: bool) -> tuple[float, float]:
-    """Samples of 32 bits have no agreed range, so the picture's own extremes stand in for one."""
+    """Return the sample values that stand for black and for white.
+
+    Samples of 32 bits have no agreed range, so the picture's extremes are used.
+    """
     lowest, highest = np.inf, -np.inf
     rows = max(1, BAND_PIXELS // picture.width)
     for top in range(0, picture.height, rows):

@@ -42,7 +42,7 @@ _OTHER_NAMES = {"none": ["none", "no_think"]}
 
 @dataclass(frozen=True)
 class CallShape:
-    """How a template wants a past call."""
+    """The form in which a template wants a past tool call."""
 
     arguments_as_text: bool = False
     no_content: str | None = ""
@@ -55,7 +55,10 @@ class Traits:
 
     @cached_property
     def no_tools(self) -> list[Json] | None:
-        """Some templates test for `None`, and others loop over whatever they get."""
+        """Return the value of `tools` that means no tools to this template.
+
+        Some templates test for `None`, and others loop over whatever they get.
+        """
         try:
             self._template.render([_USER])
         except MakewayError:
@@ -64,7 +67,7 @@ class Traits:
 
     @cached_property
     def styles(self) -> list[Style]:
-        """The first is its usual one."""
+        """Return the model's styles of reasoning markup, with the usual style first."""
         thought = dict.fromkeys(_THOUGHT_KEYS, "Qthought")
         rendered = self._render([_USER, _ANSWER | thought], add_generation_prompt=False)
         return styles_in(self._template.source + rendered)
@@ -86,7 +89,7 @@ class Traits:
 
     @property
     def call_shape(self) -> CallShape | None:
-        """`None` if it can't show past calls."""
+        """Return the form in which the template wants past calls, or `None` if it shows none."""
         return self._own_calls[1] if self._own_calls else None
 
     @cached_property
@@ -118,13 +121,13 @@ class Traits:
 
     @cached_property
     def shows_later_system(self) -> bool:
-        """In its place, and without losing the first."""
+        """Say whether a later system message is shown in its place, and the first is kept."""
         text = self._render([_SYSTEM, _USER, _ANSWER, _SYSTEM | {"content": "Qlater"}, _NEXT])
         return bool(re.search("Qsystem.*Qanswer.*Qlater.*Qnext", text, re.DOTALL))
 
     @cached_property
     def needs_thoughts(self) -> bool:
-        """Whether it refuses an answer without one, even an empty one."""
+        """Say whether the template refuses an answer unless it has a thought, even if empty."""
         messages = [_USER, _ANSWER, _NEXT]
         return not self._render(messages, thought=False) and bool(self._render(messages))
 
@@ -138,7 +141,7 @@ class Traits:
 
     @cached_property
     def end_of_turn(self) -> str:
-        """The marker after an answer. Not every file lists it."""
+        """Return the marker after an answer, which not every GGUF file lists as an end token."""
         text, style = self._render([_USER, _ANSWER], add_generation_prompt=False), self.styles[0]
         closing = "".join(f"(?:{re.escape(part)})?+" for part in (style.answer_end, style.ending))
         return _marker_after(f"Qanswer{closing}", text)
@@ -156,15 +159,16 @@ class Traits:
         return _marker_after("Quser", self._render([_USER]))
 
     def effort(self, wanted: ReasoningEffort) -> str | None:
-        """The nearest that it accepts, or `None` to leave the variable out."""
+        """Return the nearest effort that the template accepts, or `None` to set no effort."""
         if wanted not in self._efforts:
-            order, known = get_args(ReasoningEffort), self.styles[0].efforts
+            efforts, known = get_args(ReasoningEffort), self.styles[0].efforts
+            # The 0.1 breaks a tie in favour of the higher effort.
             nearest = sorted(
-                order, key=lambda each: abs(order.index(each) - order.index(wanted) - 0.1)
+                efforts, key=lambda effort: abs(efforts.index(effort) - efforts.index(wanted) - 0.1)
             )
-            kept = [each for each in nearest if (each == "none") <= (wanted == "none")]
-            names = [name for each in kept for name in _OTHER_NAMES.get(each, [each])]
-            tried = (name for name in names if name in (known or names))
+            kept = [effort for effort in nearest if effort != "none" or wanted == "none"]
+            names = [name for effort in kept for name in _OTHER_NAMES.get(effort, [effort])]
+            tried = (name for name in names if not known or name in known)
             accepted = (name for name in tried if self._render([_USER], reasoning_effort=name))
             self._efforts[wanted] = next(accepted, None)
         return self._efforts[wanted]
@@ -184,6 +188,7 @@ class Traits:
         opening: Messages | None = None,
         more: Json | None = None,
     ) -> str:
+        """Render a probe with `count` tool calls and their results."""
         calls, results = [], []
         for number, name in enumerate(["qfirst", "qsecond"][:count], 1):
             arguments: Any = {"qkey": f"Qvalue{number}"}
@@ -201,11 +206,15 @@ class Traits:
         return self._render([*(opening or ()), _USER, turn | (more or {}), *results], tools=_TOOLS)
 
     def _render(self, messages: Messages, *, thought: bool = True, **variables: Any) -> str:
-        """Empty if it refuses."""
-        for extra in ({}, {"reasoning_content": ""})[: 1 + thought]:
+        """Render a probe, or return an empty text if the template refuses it.
+
+        With `thought`, a refused probe is tried again with an empty thought in each answer.
+        """
+        extras: list[Json] = [{}, {"reasoning_content": ""}] if thought else [{}]
+        for extra in extras:
             try:
-                own = [extra | each if each["role"] == "assistant" else each for each in messages]
-                return self._template.render(own, {"tools": self.no_tools} | variables)
+                probe = [extra | m if m["role"] == "assistant" else m for m in messages]
+                return self._template.render(probe, {"tools": self.no_tools} | variables)
             except MakewayError:
                 continue
         return ""
@@ -217,6 +226,7 @@ def _marker_after(regex: str, text: str) -> str:
 
 
 def _reads_back(form: ToolFormat, text: str) -> bool:
+    """Say whether the format's parser finds the probe's call in the rendered text."""
     parser, answer = CallParser(form, {"qfirst": _SCHEMA}), Answer()
     call = re.search(
         f"{as_regex(parser.opening, 'qfirst')}.*?Qvalue1.*?{as_regex(form.tail + form.end)}",
@@ -225,5 +235,5 @@ def _reads_back(form: ToolFormat, text: str) -> bool:
     )
     for piece in parser.push(text[call.start() :]) if call else ():
         answer.add(piece)
-    spelt = ["".join(each.arguments.split()) for each in answer.calls[:1]]
-    return spelt == ['{"qkey":"Qvalue1"}']
+    arguments = ["".join(each.arguments.split()) for each in answer.calls[:1]]
+    return arguments == ['{"qkey":"Qvalue1"}']

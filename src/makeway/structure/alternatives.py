@@ -1,7 +1,7 @@
-"""Multiply a normalized schema's `anyOf`, `oneOf`, `if`, `not` and dependencies out.
+"""Expand a normalized schema's `anyOf`, `oneOf`, `if`, `not` and dependencies into alternatives.
 
-The result is a list of alternatives. Each is a list of schemas whose own keywords all apply. Where
-that would be too many, or a keyword has no opposite, the alternatives allow more than the schema.
+Each alternative is a list of schemas whose direct keywords all apply. Where there would be too many
+alternatives, or a keyword has no opposite, the alternatives allow more than the schema.
 """
 
 import json
@@ -14,13 +14,13 @@ from makeway.structure.normalize import TYPES, Unenforceable, target_name
 Alternative = list[Schema]
 
 CONDITION = "x-condition"
-"""Marks a schema that only tests an object's keys, and so doesn't list them all."""
+"""This keyword marks a schema that only tests an object's keys, and so doesn't list them all."""
 EXCLUDED = "x-excluded"
-"""Values that are not allowed."""
+"""This keyword lists values that are not allowed."""
 
 _MOST_ALTERNATIVES = 32
 _MOST_WORK = 150_000
-"""About a second."""
+"""This many units of work take about a second."""
 _PARTS_IN_A_UNIT = 4
 _OPPOSITE_BOUNDS = {"minimum": "exclusiveMaximum", "maximum": "exclusiveMinimum"}
 _OPPOSITE_BOUNDS |= {opposite: bound for bound, opposite in _OPPOSITE_BOUNDS.items()}
@@ -29,7 +29,10 @@ _COUNTED = {"Length": "string", "Items": "array", "Properties": "object"}
 
 class Expander:
     def __init__(self, definitions: Schema, loosened: set[str], *, conditions: bool) -> None:
-        """Without `conditions`, all of those are left to the validator."""
+        """Keywords that aren't enforced in full are added to `loosened`.
+
+        If `conditions` is false, `if`, `not` and dependencies are left to the validator.
+        """
         self._definitions, self._loosened, self._conditions = definitions, loosened, conditions
         self._work = 0
 
@@ -41,7 +44,7 @@ class Expander:
 
     def _expand(self, node: Any) -> list[Alternative]:
         if isinstance(node, bool):
-            return [[]] * node
+            return [[]] if node else []
         self.spend(1)
         referred = [self._definitions[target_name(node["$ref"])]] if "$ref" in node else []
         found = self._both([[node]], self.all_of([*referred, *node.get("allOf", ())]), "allOf")
@@ -53,6 +56,7 @@ class Expander:
     def _both(
         self, first: list[Alternative], second: list[Alternative], keyword: str
     ) -> list[Alternative]:
+        """Return the alternatives that satisfy one of `first` and one of `second`."""
         sizes = sum(map(len, first)) * len(second) + sum(map(len, second)) * len(first)
         self.spend(len(first) * len(second) + sizes // _PARTS_IN_A_UNIT)
         found = [a + b for a in first for b in second if not (a and b) or is_possible(a + b)]
@@ -66,7 +70,7 @@ class Expander:
         return [[*each, {"properties": keys}] for each in first] if keys else first
 
     def spend(self, work: int) -> None:
-        """Every part of the work that can grow faster than the schema is counted here."""
+        """Count work that can grow faster than the schema, and raise if there is too much."""
         self._work += work
         if self._work > _MOST_WORK:
             raise Unenforceable(
@@ -91,7 +95,7 @@ class Expander:
                 yield keyword, [{"properties": {key: False}, CONDITION: True}, has_it]
 
     def _exclusive(self, branches: list[Any]) -> list[Any]:
-        """Keeps the branches apart where they differ by a tag, or by the keys that they need."""
+        """Rewrite the branches of a `oneOf` to exclude each other by a tag or by required keys."""
         targets = list(map(self._followed, branches))
         if tag := self._tag(targets):
             return [{"allOf": [branch], "required": [tag]} for branch in branches]
@@ -122,7 +126,7 @@ class Expander:
         return node if isinstance(node, dict) else {}
 
     def _opposites(self, node: Any) -> list[Any]:
-        """A value fails a schema if it fails any one of its keywords."""
+        """Return schemas that together allow the values which fail any keyword of `node`."""
         if isinstance(node, bool):
             return [not node]
         found = [each for item in node.items() for each in self._opposite(*item)]
@@ -154,10 +158,14 @@ class Expander:
 
 
 def _opposite_of_a_test(keyword: str, value: Any) -> list[Any]:
-    """`True` stands for what can't be said, and so allows everything."""
+    """Negate a simple keyword.
+
+    If no schema can say that, return `[True]`, which allows anything.
+    """
     if keyword == "type":
         taken = types_of([{"type": value}])
-        return [{"type": others}] if (others := [t for t in TYPES if t not in taken]) else []
+        others = [name for name in TYPES if name not in taken]
+        return [{"type": others}] if others else []
     if keyword in ("enum", "const"):
         return [{EXCLUDED: value if keyword == "enum" else [value]}]
     if keyword in _OPPOSITE_BOUNDS:
@@ -174,16 +182,19 @@ def _has_one_type(node: Schema) -> bool:
 
 
 def types_of(parts: Alternative) -> list[str]:
-    """With "number", "integer" is among them too."""
+    """Return the types that all parts allow. If "number" is among them, so is "integer"."""
     types = list(TYPES)
-    for own in (part["type"] for part in parts if "type" in part):
-        names = [own] if isinstance(own, str) else own
+    for declared in (part["type"] for part in parts if "type" in part):
+        names = [declared] if isinstance(declared, str) else declared
         types = [t for t in types if t in names or (t == "integer" and "number" in names)]
     return types
 
 
 def options_of(parts: Alternative) -> dict[str, Any] | None:
-    """The values that `enum` and `const` leave, by their JSON text. `None` if neither is there."""
+    """Return the values that `enum` and `const` allow, by their JSON text.
+
+    Return `None` if no part has either keyword.
+    """
     lists = [part["enum"] for part in parts if "enum" in part]
     lists += [[part["const"]] for part in parts if "const" in part]
     if not lists:
@@ -194,7 +205,7 @@ def options_of(parts: Alternative) -> dict[str, Any] | None:
 
 
 def is_possible(parts: Alternative) -> bool:
-    """A quick look for contradictions, so that the alternatives stay few."""
+    """Check quickly for contradictions, so that the alternatives stay few."""
     types = types_of(parts)
     if types == ["object"]:
         for key in {key for part in parts for key in part.get("required", ())}:
@@ -205,7 +216,7 @@ def is_possible(parts: Alternative) -> bool:
 
 
 def _plain(rules: list[Any]) -> Alternative:
-    """The rules, with the values that a negated `enum` or `const` among them excludes."""
+    """Return the rules, together with the values that a negated `enum` or `const` excludes."""
     nodes = [rule for rule in rules if isinstance(rule, dict)]
     negated = [node["not"] for node in nodes if isinstance(node.get("not"), dict)]
     alone = (options_of([node]) for node in negated if len(node) == 1)

@@ -1,4 +1,4 @@
-"""Validate a finished answer against the request's schema, and its calls against strict tools'."""
+"""Validate a finished answer against the request's schema, and calls against strict tools."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from makeway.structure.tool_schemas import arguments_of
 
 
 def answer_check(request: Request) -> Callable[[Answer], str | None] | None:
-    """A function that says what is wrong with an answer. `None` if any answer will do."""
+    """Return a function that says what is wrong with an answer, or `None` if any answer will do."""
     constraint, tools = request.constraint, getattr(request.prompt, "tools", None)
     schema = compiled(constraint.value) if constraint and constraint.kind == "json" else None
     strict = {f.name: arguments_of(f) for f in tools.callable if f.strict} if tools else {}

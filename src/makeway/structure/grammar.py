@@ -18,7 +18,7 @@ _GBNF_RULE = re.compile(r"^[ \t]*[\w-]+[ \t]*::=", re.MULTILINE)
 
 
 def check_constraint(constraint: Constraint | None) -> None:
-    """Refuses what is malformed or too large, before anything else reads it."""
+    """Refuse a constraint that is malformed or too large, before anything else reads it."""
     if constraint and constraint.kind == "json":
         compiled(constraint.value)
     if constraint and constraint.kind == "grammar" and _GBNF_RULE.search(constraint.value):
@@ -37,7 +37,10 @@ def output_grammar(
     """Return the grammars that the output must all fit. Usually there is one."""
     style = turn.style
     answer = _answer(lark, constraint) if constraint else None
-    body = (_after_header if style.has_headers else _plain)(lark, answer, turn, calls)
+    if style.has_headers:
+        body = _after_header(lark, answer, turn, calls)
+    else:
+        body = _plain(lark, answer, calls)
     if turn.may_think:
         gap = lark.literal(style.bridge) if style.has_headers else f"{lark.regex(_NEWLINES)}?"
         thought = f"{lark.text_until(style.closing)} {gap} {body}"
@@ -50,7 +53,8 @@ def output_grammar(
     )
 
 
-def _plain(lark: Lark, answer: str | None, turn: Turn, calls: CallRules | None) -> str:
+def _plain(lark: Lark, answer: str | None, calls: CallRules | None) -> str:
+    """Return the expression for an answer or calls, in a style without headers."""
     if calls is None:
         assert answer
         return answer
@@ -63,6 +67,7 @@ def _plain(lark: Lark, answer: str | None, turn: Turn, calls: CallRules | None) 
 
 
 def _after_header(lark: Lark, answer: str | None, turn: Turn, calls: CallRules | None) -> str:
+    """Return the expression for an answer or calls, in a style where each part has a header."""
     style = turn.style
     header, bridge = as_lark(lark, style.answer_start), lark.literal(style.bridge)
     first = "" if turn.position == "answer" else header
@@ -73,7 +78,8 @@ def _after_header(lark: Lark, answer: str | None, turn: Turn, calls: CallRules |
     preamble = lark.literal(style.answer_end) if answer or calls.is_required else closed
     later = [calls.at_once] if answer or calls.is_required else [calls.at_once, f"{header} {final}"]
     options = [f"{first} {preamble} {bridge} {any_of(later)}"]
-    options += [] if turn.position == "answer" else [calls.at_once]
+    if turn.position != "answer":
+        options.append(calls.at_once)
     return any_of(options if calls.is_required else [*options, f"{first} {final}"])
 
 

@@ -30,7 +30,7 @@ _FORMATS = {
 
 
 def with_system_text(messages: list[Json], text: str) -> list[Json]:
-    """At the end of the system message, so that requests go on sharing their prefix."""
+    """Add text at the end of the system message, so that requests still share their prefix."""
     first, *rest = messages
     if first["role"] in ("system", "developer"):
         return [first | {"content": f"{first['content']}\n\n{text}".lstrip("\n")}, *rest]
@@ -38,7 +38,7 @@ def with_system_text(messages: list[Json], text: str) -> list[Json]:
 
 
 def instruction_for(constraint: Constraint | None) -> str | None:
-    """The schema must have been checked."""
+    """Return the words that describe a constraint, if any. A schema must have been checked."""
     if constraint is None:
         return None
     if constraint.instruction is not None:
@@ -51,7 +51,7 @@ def instruction_for(constraint: Constraint | None) -> str | None:
 
 
 def outline_of(schema: Schema, most_options: float = _MOST_OPTIONS) -> str:
-    """An enum with more than `most_options` values is not listed."""
+    """Describe a schema in words. An enum with more than `most_options` values is not listed."""
     whole = _Outline(schema, most_options).describe(schema, depth=0)
     about = " ".join(whole.about).rstrip(".")
     head = f"Answer in JSON ({whole.kind})" + (f": {about}." if about else ".")
@@ -82,7 +82,7 @@ class _Outline:
         self._budget -= 1
         if not isinstance(schema, dict) or self._budget < 0:
             return _Described(_ANY)
-        parts = [self._own(schema, depth)]
+        parts = [self._direct(schema, depth)]
         if isinstance(schema.get("$ref"), str):
             parts.append(self._target(schema, depth))
         parts += [self.describe(part, depth) for part in schema.get("allOf") or ()]
@@ -95,7 +95,8 @@ class _Outline:
             [line for part in parts for line in part.fields],
         )
 
-    def _own(self, schema: Schema, depth: int) -> _Described:
+    def _direct(self, schema: Schema, depth: int) -> _Described:
+        """Describe a schema by its direct keywords, without references and branches."""
         about = [str(schema["description"])] if schema.get("description") else []
         options = [schema["const"]] if "const" in schema else schema.get("enum")
         if options and len(options) <= self._most_options:
@@ -103,7 +104,8 @@ class _Outline:
             return _Described(" or ".join(words), about)
         if isinstance(schema.get("items"), dict):
             item = self.describe(schema["items"], depth)
-            kind = f"list of {'distinct ' * bool(schema.get('uniqueItems'))}{item.kind}"
+            distinct = "distinct " if schema.get("uniqueItems") else ""
+            kind = f"list of {distinct}{item.kind}"
             return _Described(kind, about + item.about, item.fields)
         if isinstance(schema.get("additionalProperties"), dict) and "properties" not in schema:
             value = self.describe(schema["additionalProperties"], depth)
@@ -111,7 +113,7 @@ class _Outline:
         return _Described(_type_of(schema), about, self._fields(schema, depth))
 
     def _union(self, branches: list[_Described]) -> _Described:
-        """Where several branches have a description, each must stay with its own."""
+        """Describe a union. If several branches have descriptions, name the branch before each."""
         kinds = dict.fromkeys(branch.kind for branch in branches)
         described = [branch for branch in branches if branch.about]
         is_plain = len(described) == 1 and kinds.keys() - {"null"} == {described[0].kind}
@@ -129,8 +131,10 @@ class _Outline:
         return described
 
     def _fields(self, schema: Schema, depth: int) -> list[str]:
+        if depth >= _DEEPEST:
+            return []
         lines = []
-        for name, inner in schema.get("properties", {}).items() if depth < _DEEPEST else ():
+        for name, inner in schema.get("properties", {}).items():
             value = self.describe(inner, depth + 1)
             about = f": {' '.join(value.about)}" if value.about else ""
             lines += [f"{'  ' * depth}- {name} ({value.kind}){about}", *value.fields]
@@ -139,7 +143,8 @@ class _Outline:
 
 def _type_of(schema: Schema) -> str:
     form = schema.get("format")
-    kind = schema.get("type", "object" if "properties" in schema else "string" if form else _ANY)
+    implied = "string" if form else _ANY
+    kind = schema.get("type", "object" if "properties" in schema else implied)
     string = _FORMATS.get(str(form), str(form or "string"))
     kinds = kind if isinstance(kind, list) else [kind]
     words = " or ".join(string if each == "string" else str(each) for each in kinds)

@@ -1,8 +1,8 @@
 """Write the Lark rules for the values that a simplified schema allows, in JSON or a like syntax.
 
-llguidance's own compiler takes keys only in the schema's order, and refuses some escapes. A model
-that wants either then loses a value or writes another. So it gets only numbers, and strings with a
-pattern or a format.
+llguidance's schema compiler takes keys only in the schema's order, and refuses some escapes. A
+model that wants another order or such an escape then loses a value or writes another. So that
+compiler gets only numbers, and strings with a pattern or a format.
 """
 
 import json
@@ -29,7 +29,10 @@ def json_value(lark: Lark, schema: Schema, syntax: Syntax = JSON) -> str:
 
 
 def json_arguments(lark: Lark, schema: Schema, syntax: Syntax = JSON) -> str:
-    """A model learnt a tool's arguments in any order, so not even required ones are forced."""
+    """Return the expression for a tool's arguments.
+
+    Models learn to write arguments in any order, so not even the required keys have a fixed order.
+    """
     return _Rules(lark, schema["$defs"], syntax).whole(schema, is_call=True)
 
 
@@ -46,7 +49,7 @@ class _Rules:
         if is_call and "$ref" in root:
             root = self._definitions[target_name(root["$ref"])]
         start = self._value(root, any_order=is_call, keywords=is_call and self._syntax.keywords)
-        for name in self._pending:  # It grows meanwhile.
+        for name in self._pending:  # The list grows meanwhile.
             self._lark.define(self._names[name], self._value(self._definitions[name]))
         return start
 
@@ -58,7 +61,8 @@ class _Rules:
                 self._pending.append(name)
             return self._names[name]
         if "anyOf" in node:
-            # Or a key that comes early would rule out the branch that the model is heading for.
+            # With a fixed order, a key that comes early would rule out the branch that the model is
+            # heading for.
             any_order = any_order or any(map(_has_optional_keys, node["anyOf"]))
             branches = (
                 self._value(n, any_order=any_order, keywords=keywords) for n in node["anyOf"]
@@ -93,7 +97,8 @@ class _Rules:
         if quote := self._syntax.quote:
             words = (self._lark.literal(quote + v + quote) for v in values if isinstance(v, str))
             others = (_literal(value) for value in values if not isinstance(value, str))
-            return self._lark.rule(" | ".join([*words, *others, *['"None"'] * (None in values)]))
+            python_null = ['"None"'] if None in values else []
+            return self._lark.rule(" | ".join([*words, *others, *python_null]))
         in_python = [quoted(repr(value)) for value in values] if self._syntax.python else []
         return self._lark.terminal(" | ".join(dict.fromkeys([*map(_literal, values), *in_python])))
 
@@ -108,11 +113,11 @@ class _Rules:
         )
 
     def _key(self, key: str, *, keywords: bool) -> str:
-        """With what follows it."""
+        """Return the expression for a key, with the colon or the equals sign that follows it."""
         if (keywords or self._syntax.quote) and re.fullmatch(BARE_KEY, key):
             return self._mark(key + ("=" if keywords else ":"))
-        spelt = _literal(key) if self._syntax.quote else self._one_of([key])
-        return f"{spelt} {self._mark(':', ' ')}"
+        written = _literal(key) if self._syntax.quote else self._one_of([key])
+        return f"{written} {self._mark(':', ' ')}"
 
     def _items(self, node: Schema) -> str:
         least, most = node.get("minItems", 0), node.get("maxItems")
@@ -127,7 +132,8 @@ class _Rules:
             tail = f"({self._comma} {self._value(rest)}){{{max(0, least - len(prefix))},{more}}}"
         for index, item in reversed(list(enumerate(prefix))):
             tail = self._lark.rule(f"{self._comma if index else ''} {self._value(item)} {tail}")
-            tail += "?" * (index >= least)
+            if index >= least:
+                tail += "?"
         return tail
 
     def _options(self, node: Any) -> list[Any]:
@@ -152,6 +158,7 @@ class _Rules:
         return self._lark.any_order(required, optional, self._comma, least, most, other)
 
     def _other_member(self, node: Schema, *, keywords: bool) -> str | None:
+        """Return the expression for a member whose key isn't listed, if the object allows one."""
         if keywords or self._syntax.quote:
             parts = [
                 *node.get("patternProperties", {}).values(),

@@ -18,7 +18,10 @@ _MOST_FURTHER_CHARACTERS = 8 * 2**20
 
 
 class Lark:
-    """Each method returns an expression, and adds the rules that it needs."""
+    """A grammar that is being built.
+
+    Methods add the rules that they need and return an expression.
+    """
 
     def __init__(self, special_tokens: Mapping[str, int]) -> None:
         self._special = special_tokens
@@ -31,25 +34,29 @@ class Lark:
         self._numbers = count()
 
     def literal(self, text: str) -> str:
-        """A quoted string would force a special token's spelling, so those are named by id."""
+        """Match exactly this text.
+
+        Special tokens are named by id, since a quoted string would force the model to spell them
+        out.
+        """
         return " ".join(
             f"<[{self._special[part]}]>" if part in self._special else quoted(part)
             for part in self._split(text)
         )
 
     def text_until(self, marker: str, rules: Sequence[str] = ()) -> str:
-        """Text up to and including `marker`, whether that comes as tokens or spelt out.
+        """Match text up to and including `marker`, which may be special tokens or spelled out.
 
-        The text before it fits all `rules`, which are terminals.
+        The text before the marker must fit all `rules`, which are terminals.
         """
         text = any_of([" & ".join(rules)]) if rules else ANY_TEXT
-        spelt = self._add("until{}[lazy]", f"{text} {quoted(marker)}").removesuffix("[lazy]")
+        spelled_out = self._add("until{}[lazy]", f"{text} {quoted(marker)}").removesuffix("[lazy]")
         if self.literal(marker) == quoted(marker):
-            return spelt
+            return spelled_out
         # The lexer never goes back, so what precedes the first special token is part of the text.
         lead = "".join(takewhile(lambda part: part not in self._special, self._split(marker)))
         before = self.terminal(f"{text} {quoted(lead)}") if lead or rules else ANY_TEXT
-        return f"({spelt} | {before} {self.literal(marker.removeprefix(lead))})"
+        return f"({spelled_out} | {before} {self.literal(marker.removeprefix(lead))})"
 
     def terminal(self, body: str) -> str:
         return self._add("TERMINAL{}", body)
@@ -61,7 +68,7 @@ class Lark:
         return self.terminal(f"/{regex_to_lark(pattern, 'dw')}/")
 
     def declare(self) -> str:
-        """A name for a rule that refers to itself, or that is defined later."""
+        """Return a name for a rule that refers to itself, or that is defined later."""
         return f"rule{next(self._numbers)}"
 
     def define(self, name: str, body: str) -> None:
@@ -76,18 +83,19 @@ class Lark:
         most: int | None = None,
         repeatable: str | None = None,
     ) -> str:
-        """Each required part, and any optional ones, once each and in any order.
+        """Match each required part and any optional parts, once each and in any order.
 
-        Parts are given by their keys. Past `MOST_TRACKED`, required parts come first, and it takes
-        further grammars to keep optional ones from repeating. `least` and `most` are then loose,
-        as they are beside a repeatable part.
+        The parts are expressions, given by their keys. `least` and `most` bound the number of
+        parts. Past `MOST_TRACKED` parts, the required parts come first, and further grammars keep
+        the optional parts from repeating. The bounds are then loose, as they are beside a
+        `repeatable` part.
         """
         if most == 0 or not (required or optional or repeatable):
             return ""
         if not (required or optional):
             more = f"{{{max(0, least - 1)},{'' if most is None else most - 1}}}"
             rest = "" if most == 1 else f"({separator} {repeatable}){more}"
-            return self.rule(f"{repeatable} {rest}") + "?" * (not least)
+            return self.rule(f"{repeatable} {rest}") + ("" if least else "?")
         musts, extras = list(required.values()), list(optional.values())
         first, needed = musts[:-MOST_TRACKED], musts[-MOST_TRACKED:]
         room = MOST_TRACKED - len(needed)
@@ -99,8 +107,9 @@ class Lark:
         if extras[room:]:
             name, parts = self.declare(), {**required, **optional}
             further = without_repeats(name, parts, separator, repeatable)
-            self._versions[name], whole = [f"{name}: {whole}", *further], name
-        return whole + "?" * (not (required or least))
+            self._versions[name] = [f"{name}: {whole}", *further]
+            whole = name
+        return whole if required or least else f"{whole}?"
 
     def json_schema(self, schema: Schema) -> str:
         return self._embed({"json_schema": schema})
@@ -121,7 +130,7 @@ class Lark:
         return first, *(self.finish(start, version) for version in range(1, total))
 
     def _split(self, text: str) -> list[str]:
-        """Into special tokens and the text between them."""
+        """Split a text into special tokens and the text between them."""
         if text not in self._parts:
             present = sorted((s for s in self._special if s in text), key=len, reverse=True)
             parts = re.split(f"({'|'.join(map(re.escape, present))})", text) if present else [text]
@@ -137,6 +146,10 @@ class Lark:
         least: int,
         most_optional: int | None,
     ) -> str:
+        """Match parts in any order, with a rule parameter that has a bit for each written part.
+
+        The `free` parts have no bit, so they may repeat.
+        """
         part, rest, tracked = self.declare(), self.declare(), [*required, *optional]
         room = len(optional) if most_optional is None else min(most_optional, len(optional))
         is_whole = f"is_ones([0:{len(required)}])" if required else "true"

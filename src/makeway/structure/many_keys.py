@@ -3,8 +3,9 @@
 One grammar can remember only 64 keys. So each further grammar remembers one group of the keys and
 leaves the others free, and the output must fit all of them.
 
-A model must never begin a key that each grammar takes for another, unwritten one. So keys that
-begin alike are in the same group, and where they are too many for that, a grammar counts them.
+If keys with the same beginning were in different groups, the model could start a key that each
+grammar takes for a different unwritten key, and then be unable to finish it. So keys that begin
+alike are in the same group. Where they are too many for one group, a grammar counts them.
 """
 
 import json
@@ -45,23 +46,26 @@ def without_repeats(
 
 
 def _groups(keys: Iterable[str]) -> list[list[str]]:
-    """Return the small groups, which share the keys out, and the large ones, which are counted."""
-    spelt = {json.dumps(key, ensure_ascii=False).encode(): key for key in keys}
-    large, small = [sorted(spelt)], list[list[bytes]]()
+    """Return small groups that partition the keys, and then the large groups that are counted."""
+    by_json = {json.dumps(key, ensure_ascii=False).encode(): key for key in keys}
+    large, small = [sorted(by_json)], list[list[bytes]]()
     for group in large:  # The list grows meanwhile.
         for branch in _branches(group):
-            (small if len(branch) <= MOST_TRACKED else large).append(branch)
+            if len(branch) <= MOST_TRACKED:
+                small.append(branch)
+            else:
+                large.append(branch)
     packed: list[list[bytes]] = []
     for branch in sorted(small, key=len, reverse=True):
         if roomy := [each for each in packed if len(each) + len(branch) <= MOST_TRACKED]:
             roomy[0].extend(branch)
         else:
             packed.append(branch)
-    return [[spelt[each] for each in group] for group in packed + large[:_MOST_COUNTED]]
+    return [[by_json[each] for each in group] for group in packed + large[:_MOST_COUNTED]]
 
 
 def _branches(ordered: list[bytes]) -> list[list[bytes]]:
-    """Split sorted keys where they first differ. A closing quote makes none a prefix of another."""
+    """Split sorted keys where they first differ. With its closing quote, no key begins another."""
     first, last = ordered[0], ordered[-1]
     fork = next(index for index, byte in enumerate(first) if byte != last[index])
     return [list(alike) for _, alike in groupby(ordered, lambda text: text[fork])]

@@ -1,7 +1,7 @@
-"""Patterns for the markup that a model writes around its thoughts and calls.
+"""Define patterns for the markup that a model writes around its thoughts and calls.
 
 A pattern is a string with placeholders. The grammar, the parser and the writer of past calls all
-follow from it, so they can't disagree.
+follow from the same pattern, so they can't disagree.
 """
 
 import re
@@ -9,8 +9,12 @@ from collections.abc import Iterator
 
 from makeway.structure.lark import Lark
 
-NAME, WORD, SPACE = "\ue000", "\ue001", "\ue002"
-"""A tool's or an argument's name; an id, a number or a type; some white space, or none."""
+NAME = "\ue000"
+"""This stands for the name of a tool or of an argument."""
+WORD = "\ue001"
+"""This stands for an id, a number or a type."""
+SPACE = "\ue002"
+"""This stands for some white space, or none."""
 _OPEN, _OR, _CLOSE = "\ue003", "\ue004", "\ue005"
 _PLACEHOLDER = re.compile("([\ue000-\ue005])")
 _WORD, _SPACE = "[A-Za-z0-9_:.-]{1,64}", r"[ \n]{1,16}"
@@ -19,7 +23,7 @@ _GROUPING = {_OPEN: "(?:", _OR: "|", _CLOSE: ")"}
 
 
 def either(*patterns: str) -> str:
-    """The first is the usual one."""
+    """Return a pattern that matches any of `patterns`, of which the first is the usual spelling."""
     return f"{_OPEN}{_OR.join(patterns)}{_CLOSE}"
 
 
@@ -28,12 +32,12 @@ def optional(pattern: str) -> str:
 
 
 def leading_text(pattern: str) -> str:
-    """Up to its first placeholder or line break."""
+    """Return a pattern's text up to its first placeholder or line break."""
     return _PLACEHOLDER.split(pattern.lstrip(SPACE))[0].partition("\n")[0]
 
 
 def as_text(pattern: str, name: str = "") -> str:
-    """Its usual spelling."""
+    """Return a pattern's usual spelling."""
     innermost = f"{_OPEN}([^{_OPEN}{_OR}{_CLOSE}]*)[^{_OPEN}{_CLOSE}]*{_CLOSE}"
     while _OPEN in pattern:
         pattern = re.sub(innermost, r"\1", pattern)
@@ -46,7 +50,7 @@ def as_regex(pattern: str, name: str = _TOOL_NAME) -> str:
 
 
 def as_prefix_regex(pattern: str) -> str:
-    """Matches, in full, any text that may still become the pattern."""
+    """Return a regex that fully matches any text which may still grow into the pattern."""
     meanings = {NAME: r"[\w.-]*", WORD: rf"(?:{_WORD}|\Z)", SPACE: r"\s*", **_GROUPING}
     return "".join(meanings.get(each) or rf"(?:{re.escape(each)}|\Z)" for each in pattern)
 
@@ -59,7 +63,11 @@ def as_lark(lark: Lark, pattern: str, name: str = "") -> str:
 
 
 def _parts(pattern: str, name: str | None = None) -> Iterator[str]:
-    """A name joins the text beside it, so that it is no prefix of another name to the lexer."""
+    """Yield a pattern's placeholders and the texts between them.
+
+    A given `name` is joined to the text beside it, so that the lexer doesn't see it as a prefix of
+    another name.
+    """
     text = ""
     for part in _PLACEHOLDER.split(pattern):
         if part == NAME and name is not None:

@@ -18,7 +18,7 @@ from makeway.structure.lark import Lark
 _CACHED_GRAMMARS = 64
 _STUCK = "The answer can't go on within its constraint"
 _LIMITS = LLParserLimits(verbose_errors=False, max_items_in_row=20_000, step_max_items=200_000)
-"""Ten and four times the defaults, since any of an object's optional keys may come next."""
+"""These are ten and four times the defaults, since any optional key of an object may come next."""
 
 
 class GrammarCompiler:
@@ -40,7 +40,8 @@ class GrammarCompiler:
         return LlguidanceMatcher(map(self._compiled, grammars))
 
     def _tokenizer(self) -> tuple[LLTokenizer, dict[str, int]]:
-        with self._lock:  # Takes about a second, so it waits for the first grammar.
+        # Creating the tokenizer takes about a second, so it is put off until the first grammar.
+        with self._lock:
             if self._ready is None:
                 tokenizer = self._create_tokenizer()
                 tokens = self._special_tokens.items()

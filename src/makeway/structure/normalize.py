@@ -1,7 +1,7 @@
 """Bring a JSON schema of any draft, or of OpenAPI, into one form of draft 2020-12.
 
 The result allows exactly the same values. It has no annotations, and every reference points into
-its own `$defs`. The validator runs on this form, and the grammar is derived from it.
+the result's `$defs`. The validator runs on this form, and the grammar is derived from it.
 """
 
 from collections import deque
@@ -51,7 +51,7 @@ def _below(path: str, *steps: str | int) -> str:
 
 
 def normalized(schema: Schema) -> tuple[Schema, list[Unenforceable]]:
-    """Also returns the faults. A keyword that is at fault is left out."""
+    """Return the normalized schema and its faults. A keyword that is at fault is left out."""
     normalizer = _Normalizer(schema)
     return normalizer.result(), normalizer.faults
 
@@ -61,7 +61,7 @@ def target_name(reference: str) -> str:
 
 
 def references_in_place(node: Any) -> Iterator[str]:
-    """The definitions that apply to the very value that `node` does."""
+    """Yield the definitions that apply to the same value as `node`, and not to a part of it."""
     if isinstance(node, dict):
         if "$ref" in node:
             yield target_name(node["$ref"])
@@ -98,7 +98,7 @@ class _Normalizer:
             self.faults.append(Unenforceable("the value", path, "should be a schema"))
             return True
         node = {}
-        for keyword, value in _in_todays_words(schema).items():
+        for keyword, value in _in_current_draft(schema).items():
             try:
                 node[keyword] = self._value(schema, keyword, value, path)
             except Unenforceable as fault:
@@ -125,7 +125,10 @@ class _Normalizer:
         return int(value) if keyword in _COUNTS else value
 
     def _reference(self, schema: Schema, path: str) -> str:
-        """Each target goes into `$defs` once. What nothing refers to is left out."""
+        """Return the new reference, and put its target into `$defs` once.
+
+        Definitions that nothing refers to are thus left out.
+        """
         if (target := self._references.target(schema)) is None:
             reason = f"points to {schema['$ref']!r}, which is not within the schema"
             raise Unenforceable("$ref", path, reason)
@@ -137,7 +140,7 @@ class _Normalizer:
         return f"#/$defs/{self._names[id(target)]}"
 
 
-def _in_todays_words(schema: Schema) -> Schema:
+def _in_current_draft(schema: Schema) -> Schema:
     node = {keyword: value for keyword, value in schema.items() if keyword in ASSERTIONS}
     if isinstance(node.get("items"), list) and "prefixItems" not in node:
         node["prefixItems"], node["items"] = node["items"], schema.get("additionalItems")

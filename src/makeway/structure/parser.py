@@ -13,7 +13,7 @@ from makeway.structure.reasoning import Turn
 from makeway.structure.tools.parser import CallParser
 
 _State = Callable[[], bool]
-"""Reads from the buffer, and returns whether the next state should have a look."""
+"""A state reads from the buffer, and returns whether the next state should run at once."""
 
 
 class ChatOutputParser:
@@ -27,7 +27,7 @@ class ChatOutputParser:
         self._skips_newlines = bool(turn.style.opening) and not constrained
         self._has_text = turn.is_continued and turn.position == "answer"
         self._skips_newlines &= not self._has_text
-        # An end without its start is the answer's own text.
+        # An end marker without its start marker is part of the answer's text.
         self._end = (
             "" if turn.style.answer_start and turn.position != "answer" else turn.style.answer_end
         )
@@ -56,15 +56,16 @@ class ChatOutputParser:
         return pieces
 
     def flush(self) -> list[Piece]:
-        """What was held back because it might have become a marker."""
+        """Return the text that was held back because it might have become a marker."""
         if self._buffer and self.is_thinking:
             return [Reasoning(self._buffer)]
         return [Text(self._buffer)] if self._buffer and self.is_answering else []
 
     def _start(self) -> bool:
-        """Between two parts. Their first words show which comes next."""
+        """Read between two parts of a turn, until the first words show which part comes next."""
         text, style = self._buffer.lstrip("\n"), self._style
-        self._buffer = text if self._skips_newlines else self._buffer
+        if self._skips_newlines:
+            self._buffer = text
         options: list[tuple[str, _State]] = [
             (style.bridge, self._start),
             (style.ending, self._over),
@@ -78,14 +79,17 @@ class ChatOutputParser:
         for pattern, state in options:
             if pattern and (header := re.match(as_regex(pattern), text)):
                 self._buffer = text[header.end() :]
-                self._end = style.answer_end if state == self._answer else self._end
+                if state == self._answer:
+                    self._end = style.answer_end
                 return self._go(state)
         if self._calls and self._calls.begins(text):
             self._buffer = text
             return self._go(self._call)
         patterns += [self._calls.opening] if self._calls else []
         may_become_one = patterns and re.fullmatch(as_prefix_regex(either(*patterns)), text)
-        return bool(text) and not may_become_one and self._go(self._answer)
+        if not text or may_become_one:
+            return False
+        return self._go(self._answer)
 
     def _thought_start(self) -> bool:
         self._buffer = self._buffer.lstrip("\n")
@@ -97,7 +101,8 @@ class ChatOutputParser:
         if found != self._style.closing:
             return bool(found) and self._go(self._call)
         self._buffer = self._buffer.removeprefix(found)
-        self._may_think, self._skips_newlines = self._style.has_headers, True
+        self._may_think = self._style.has_headers
+        self._skips_newlines = True
         return self._go(self._start)
 
     def _answer(self) -> bool:
@@ -123,14 +128,17 @@ class ChatOutputParser:
         return False
 
     def _emit_until(self, kind: type[Text | Reasoning], markers: list[str]) -> str | None:
-        """Returns the marker with which the buffer now starts. Newlines before one are dropped."""
+        """Emit the text before the first marker, and return that marker if there is one.
+
+        The buffer then starts with the marker. Newlines before the marker are dropped.
+        """
         padded = ["\n" * count + marker for marker in markers for count in range(4)]
         safe, found = find_first(self._buffer, padded)
         if safe:
             self._pieces.append(kind(self._buffer[:safe]))
             self._has_text |= kind is Text
         self._buffer = self._buffer[safe:].lstrip("\n") if found else self._buffer[safe:]
-        return found and found.lstrip("\n")
+        return found.lstrip("\n") if found else found
 
     def _go(self, state: _State) -> bool:
         self._state = state

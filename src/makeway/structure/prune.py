@@ -14,7 +14,7 @@ def without_dead_ends(root: Any, definitions: Schema) -> tuple[Any, Schema]:
     known = -1
     while len(possible) > known:
         known = len(possible)
-        for name, node in reversed(definitions.items()):  # The inner ones were found last.
+        for name, node in reversed(definitions.items()):  # Inner definitions were found last.
             if name not in possible and _pruned(node, possible) is not False:
                 possible.add(name)
     kept = {name: _pruned(node, possible) for name, node in definitions.items() if name in possible}
@@ -22,13 +22,19 @@ def without_dead_ends(root: Any, definitions: Schema) -> tuple[Any, Schema]:
 
 
 def _pruned(node: Any, possible: set[str]) -> Any:
+    """Return the node without its impossible parts, or `False` if no value can fit it.
+
+    `possible` names the definitions that are known to allow a value.
+    """
     if isinstance(node, bool):
         return node
     if "$ref" in node:
-        return target_name(node["$ref"]) in possible and node
+        return node if target_name(node["$ref"]) in possible else False
     if "anyOf" in node:
         left = [each for part in node["anyOf"] if (each := _pruned(part, possible))]
-        return {"anyOf": left} if len(left) > 1 else bool(left) and left[0]
+        if not left:
+            return False
+        return {"anyOf": left} if len(left) > 1 else left[0]
     if node.get("type") == "array":
         return _pruned_array(dict(node), possible)
     return _pruned_object(dict(node), possible) if node.get("type") == "object" else node
@@ -44,7 +50,7 @@ def _pruned_array(node: Schema, possible: set[str]) -> Any:
         node["prefixItems"] = prefix
     limits = [node["maxItems"]] if "maxItems" in node else []
     limits += [len(prefix)] if node.get("items") is False else []
-    return all(node.get("minItems", 0) <= limit for limit in limits) and node
+    return node if all(node.get("minItems", 0) <= limit for limit in limits) else False
 
 
 def _pruned_object(node: Schema, possible: set[str]) -> Any:
@@ -58,4 +64,5 @@ def _pruned_object(node: Schema, possible: set[str]) -> Any:
     if not (node.get("additionalProperties", True) or any(patterns.values())):
         limits.append(sum(map(bool, keys.values())))
     least = max(len(required), node.get("minProperties", 0))
-    return all(keys[key] for key in required) and all(least <= limit for limit in limits) and node
+    is_possible = all(keys[key] for key in required) and all(least <= limit for limit in limits)
+    return node if is_possible else False

@@ -1,6 +1,6 @@
-"""The markup that models put around their reasoning and their answer, and how to switch thinking.
+"""Describe the markup around a model's reasoning and answer, and switch thinking on or off.
 
-A turn is a thought, then an answer or tool calls. Some models give each its own header.
+A model's turn is a thought, then an answer or tool calls. Some models give each part a header.
 """
 
 import re
@@ -12,28 +12,32 @@ from makeway.structure.markup import SPACE, WORD, as_regex, as_text, either, opt
 
 @dataclass(frozen=True)
 class Style:
-    """`opening` and `answer_start` are patterns of `markup`, and the others plain text."""
+    """The markup of one family of models.
+
+    `opening` and `closing` enclose a thought. `opening` and `answer_start` are patterns of the
+    `markup` module, and the other markers are plain text.
+    """
 
     name: str
     opening: str = ""
     closing: str = ""
     gap: str = ""
-    """Follows the closing where makeway writes that itself."""
+    """The text that follows `closing` where makeway closes a thought itself."""
     answer_start: str = ""
     answer_end: str = ""
     bridge: str = ""
-    """Stands between two parts that have headers."""
+    """The text between two parts that have headers."""
     ending: str = ""
-    """Stands after the last of them."""
+    """The text after the last part."""
     has_headers: bool = False
     """Whether an answer must begin with `answer_start`."""
     efforts: tuple[str, ...] = ()
-    """The only ones that the model knows, where its template would take any."""
+    """The reasoning efforts that the model knows, where its template would take any."""
     vllm_parser: str | None = None
 
     @property
     def markup(self) -> str:
-        """Holds every control token that the parser must see."""
+        """Return a text that holds every control token that the parser must see."""
         parts = self.answer_start, self.answer_end, self.bridge, self.ending
         return "".join([self.opening, self.closing, *parts])
 
@@ -49,7 +53,7 @@ PLAIN = Style("none")
 _CONTENT_TYPE = optional(f"{SPACE}{optional('<|constrain|>')}{SPACE}{WORD}")
 _COMMAND_THOUGHT = "<|START_THINKING|>", "<|END_THINKING|>"
 _STYLES = {
-    # By what gives each away in a template, or in what it renders. The first wins.
+    # Each key is a text that reveals the style in a template or its output. The first match wins.
     "<|channel|>final": Style(
         "Harmony",
         "<|channel|>analysis<|message|>",
@@ -122,7 +126,7 @@ _STYLES = {
 
 @dataclass(frozen=True)
 class Turn:
-    """How the model's output goes on from the prompt."""
+    """The state in which the model's output continues from the prompt."""
 
     style: Style = PLAIN
     may_think: bool = False
@@ -136,7 +140,10 @@ def styles_in(text: str) -> list[Style]:
 
 
 def settle(styles: list[Style], prompt: str, *, thinks: bool, calls: bool) -> tuple[str, Turn]:
-    """The prompt, with thinking closed if it is not wanted. Not every template has a switch."""
+    """Return the prompt and its `Turn`, after closing an open thought unless `thinks` is set.
+
+    Not every template has a switch for thinking. `calls` says whether the model may call tools.
+    """
     style = next((each for each in styles if _ends_with(prompt, each.opening)), styles[0])
     if _ends_with(prompt, style.opening):
         if thinks:
@@ -160,19 +167,25 @@ def thought_closing(style: Style, *, calls: bool) -> str:
 
 
 def continued(prompt: str, turn: Turn, thought: str, answer: str) -> tuple[str, Turn]:
-    """The prompt with the turn's beginning. A thought may also be spelt out in `answer`."""
+    """Append the beginning of a turn that the model is to continue, and return the new `Turn`.
+
+    The thought may also be spelled out within `answer`.
+    """
     style, opening = turn.style, as_text(turn.style.opening)
     if opening and answer.lstrip().startswith(opening):
         thought, closed, answer = answer.lstrip().removeprefix(opening).partition(style.closing)
     else:
-        closed = style.closing * bool(answer)
-        answer = style.gap * bool(thought and closed) + answer
+        closed = style.closing if answer else ""
+        if thought and closed:
+            answer = style.gap + answer
     if turn.may_think:
-        prompt += opening * (turn.position != "thought") + thought
+        if turn.position != "thought":
+            prompt += opening
+        prompt += thought
         if not closed:
             return prompt, Turn(style, may_think=True, position="thought", is_continued=True)
         prompt += closed + style.bridge
-    header = as_text(style.answer_start) * (turn.position != "answer")
+    header = "" if turn.position == "answer" else as_text(style.answer_start)
     return prompt + header + answer, Turn(style, position="answer", is_continued=True)
 
 

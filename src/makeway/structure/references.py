@@ -19,9 +19,8 @@ class References:
         pending: list[tuple[Any, Any]] = [(root, None)]
         while pending:
             node, resolver = pending.pop()
-            with suppress(
-                AttributeError, TypeError, ValueError
-            ):  # A malformed `$id` names nothing.
+            # A malformed `$id` names nothing.
+            with suppress(AttributeError, TypeError, ValueError):
                 if node is root:
                     resolver = Registry[Any]().resolver_with_root(draft.create_resource(root))
                 elif isinstance(node, dict):

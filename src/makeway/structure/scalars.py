@@ -1,6 +1,7 @@
 """Find schemas for strings and numbers that llguidance can compile.
 
-What it can't is left out, so the result may allow more than it should. The validator has the rest.
+A keyword that llguidance can't compile is left out, so the result may allow more than it should.
+The validator checks those keywords.
 """
 
 import json
@@ -20,7 +21,7 @@ FORMATS = {
     **dict.fromkeys(["hostname", "idn-hostname"], "hostname"),
     **dict.fromkeys(["uri", "iri", "uri-reference", "iri-reference"], "uri"),
 }
-"""Those that are asserted, each with the one of llguidance's that it is narrowed to."""
+"""These formats are enforced. Each maps to the format of llguidance to which it is narrowed."""
 STRING_KEYWORDS = ("minLength", "maxLength", "format", "pattern")
 NUMBER_KEYWORDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf")
 
@@ -28,14 +29,17 @@ _YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _FOURTH = "(0[48]|[2468][048]|[13579][26])"
 _DAY = rf"({_YEAR}-((0[13-9]|1[0-2])-\d\d|02-([01]\d|2[0-8]))|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
 _EXISTING = {"date": f"^{_DAY}", "date-time": f"^{_DAY}.{{7}}[0-5]", "time": "^.{6}[0-5]"}
-"""llguidance's formats allow 29 February in every year, and a leap second in every minute."""
+"""These patterns rule out dates and times that don't exist.
+
+llguidance's formats allow 29 February in every year, and a leap second in every minute.
+"""
 _EXACT_NUMBERS = 2**53
 _REGEX_PART = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|.", re.DOTALL)
 _TIGHTER = {"min": max, "max": min}
 
 
 def validator_for(schema: Schema) -> Any:
-    """The schema must be normalized, so that it refers to nothing that would be fetched."""
+    """Return a validator. The schema must be normalized, so that no reference is fetched."""
     return jsonschema_rs.Draft202012Validator(schema, validate_formats=True)
 
 
@@ -48,7 +52,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def scalar(kind: str, parts: list[Schema], loosened: set[str]) -> Schema | None:
-    """A value of this type that fits all `parts`, or `None` if there is no such value.
+    """Return a schema of this type that fits all `parts`, or `None` if no value fits them all.
 
     Keywords that can't be kept as they are go into `loosened`.
     """
@@ -73,6 +77,7 @@ def scalar(kind: str, parts: list[Schema], loosened: set[str]) -> Schema | None:
 
 
 def grammar_problem(schema: Schema) -> str:
+    """Return why llguidance can't compile a schema, or an empty text. This bypasses the cache."""
     return _problem.__wrapped__(json.dumps(schema))
 
 

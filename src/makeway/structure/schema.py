@@ -29,13 +29,13 @@ _ANNOTATIONS = (
 @dataclass(frozen=True)
 class CompiledSchema:
     simple: Schema
-    """It is cached, so it must not be changed."""
+    """The simplified schema for the grammar. It is cached, so it must not be changed."""
     validator: Any
     unenforced: tuple[str, ...]
-    """What the grammar alone may let through."""
+    """Descriptions of the parts of the schema that the grammar alone may not enforce."""
 
     def fault(self, text: str) -> str | None:
-        """Why this JSON text is no valid answer, if it isn't."""
+        """Return why this JSON text is not a valid answer, or `None` if it is valid."""
         try:
             self.validator.validate(parse_answer(text))
         except MakewayError as error:
@@ -47,7 +47,10 @@ class CompiledSchema:
 
 
 def compiled(schema: Schema, what: str = "The schema", *, lenient: bool = False) -> CompiledSchema:
-    """A fault is a `RequestError` with its keyword and path. If `lenient`, it is left out."""
+    """Compile a schema, or raise a `RequestError` with the faulty keyword and its path.
+
+    If `lenient` is set, a faulty keyword is left out instead.
+    """
     check_depth(schema, MAX_DEPTH, what, "schema")
     try:
         text = json.dumps(schema, allow_nan=False, ensure_ascii=False).encode(errors="replace")
@@ -80,7 +83,10 @@ def _compiled(text: bytes, lenient: bool) -> CompiledSchema:
 
 
 def _misplaced_fields(schema: Schema) -> list[Unenforceable]:
-    """By the standard an unknown keyword means nothing, so an example would allow any answer."""
+    """Find an example of an answer that was given in place of a schema.
+
+    By the standard an unknown keyword means nothing, so such an example would allow any answer.
+    """
     if schema.keys() & ASSERTIONS - {"type", "required"}:
         return []
     for key, value in schema.items():

@@ -1,8 +1,8 @@
-"""Derive from a normalized schema the simple one that a grammar is written from.
+"""Derive from a normalized schema the simple schema that a grammar is written from.
 
-In it, a schema is `true`, a reference, an `enum`, one type with its own keywords, or an `anyOf` of
+A simple schema is `true`, a reference, an `enum`, one type with its keywords, or an `anyOf` of
 those. It is exact where that can be done. It is narrower in two ways: an object that lists its keys
-gets no others, and a tagged union's tag is written. Elsewhere it is looser, and the validator
+gets no other keys, and a tagged union's tag is required. Elsewhere it is looser, and the validator
 decides.
 """
 
@@ -31,7 +31,7 @@ _ANY_OF_A_TYPE = [{"type": name} for name in TYPES if name != "integer"]
 
 
 def simplified(schema: Schema) -> tuple[Schema, set[str]]:
-    """Also returns the keywords that it may not enforce in full."""
+    """Return the simple schema, and the keywords that it may not enforce in full."""
     try:
         return _Simplifier(schema, conditions=True).result()
     except Unenforceable:
@@ -58,7 +58,10 @@ class _Simplifier:
         return {**({} if root is True else root), "$defs": definitions}, self._loosened
 
     def _all_of(self, nodes: list[Any]) -> Any:
-        """What may be recursive becomes a definition, and is worked out later."""
+        """Return a simple schema for the values that fit all `nodes`.
+
+        A schema that may be recursive becomes a definition, which is worked out later.
+        """
         if not any(any(references_in_place(node)) for node in nodes):
             return self._inline(nodes)
         distinct = {json.dumps(node): node for node in nodes}
@@ -75,7 +78,9 @@ class _Simplifier:
         found = list({json.dumps(each): each for each in found}.values())
         if all(each in found for each in _ANY_OF_A_TYPE):
             return True
-        return {"anyOf": found} if len(found) > 1 else found[0] if found else False
+        if not found:
+            return False
+        return {"anyOf": found} if len(found) > 1 else found[0]
 
     def _typed(self, parts: Alternative) -> list[Schema]:
         if (options := options_of(parts)) is not None:
@@ -88,11 +93,13 @@ class _Simplifier:
         return [each for kind in types if (each := self._of_type(kind, parts))]
 
     def _of_type(self, kind: str, parts: Alternative) -> Schema | None:
-        excluded = _all(parts, EXCLUDED)
+        excluded = _entries_of(parts, EXCLUDED)
         if kind in ("boolean", "null"):
             values = [True, False] if kind == "boolean" else [None]
             left = [value for value in values if not any(value is each for each in excluded)]
-            return {"type": kind} if left == values else {"enum": left} if left else None
+            if left == values:
+                return {"type": kind}
+            return {"enum": left} if left else None
         if kind == "object":
             return self._object(parts)
         if kind == "array":
@@ -107,7 +114,7 @@ class _Simplifier:
         return leaf
 
     def _new_rules(self, parts: Alternative) -> int:
-        """llguidance is asked about each, once."""
+        """Count the scalar rules that are new, since llguidance is asked about each only once."""
         known = len(self._rules)
         self._rules |= {(k, part[k]) for part in parts for k in _SCALAR_KEYWORDS[1:] if k in part}
         return len(self._rules) - known
@@ -117,26 +124,27 @@ class _Simplifier:
         length = max((len(part.get("prefixItems", ())) for part in parts), default=0)
         self._expander.spend(length * (len(parts) + length // 100))
         if length:
-            node["prefixItems"] = [self._all_of(_item(parts, at)) for at in range(length)]
-        if rest := _item(parts, length) or _each(parts, "unevaluatedItems"):
+            node["prefixItems"] = [self._all_of(_item(parts, index)) for index in range(length)]
+        if rest := _item(parts, length) or _values_of(parts, "unevaluatedItems"):
             node["items"] = self._all_of(rest)
         for part in parts:
             if "contains" in part:
                 node["minItems"] = max(node.get("minItems", 0), part.get("minContains", 1))
-            node |= {"uniqueItems": True} if "uniqueItems" in part else {}
+            if "uniqueItems" in part:
+                node["uniqueItems"] = True
             self._loosened |= part.keys() & {"contains", "uniqueItems"}
         return node
 
     def _object(self, parts: Alternative) -> Schema | None:
         node: Schema = {"type": "object", **_counts(parts, "Properties")}
-        required = list(dict.fromkeys(_all(parts, "required")))
-        names = self._inline([{"type": "string"}, *_each(parts, "propertyNames")])
+        required = list(dict.fromkeys(_entries_of(parts, "required")))
+        names = self._inline([{"type": "string"}, *_values_of(parts, "propertyNames")])
         words = names.get("enum", ()) if names else ()
-        keys = dict.fromkeys([*_all(parts, "properties"), *required, *words])
+        keys = dict.fromkeys([*_entries_of(parts, "properties"), *required, *words])
         if len(keys) > MAX_KEYS:
             reason = f"has {len(keys):,} keys in one object, and the limit is {MAX_KEYS:,}"
             raise Unenforceable("the schema", "#", reason)
-        pattern_count = len(_all(parts, "patternProperties"))
+        pattern_count = len(_entries_of(parts, "patternProperties"))
         self._expander.spend((len(keys) + pattern_count) * (len(parts) + pattern_count) // 4)
         if keys:
             node["properties"] = {key: self._all_of(_member(parts, key)) for key in keys}
@@ -144,9 +152,11 @@ class _Simplifier:
             node["required"] = required
         if patterns := self._patterns(parts):
             node["patternProperties"] = patterns
-        others = _each(parts, "additionalProperties") or _each(parts, "unevaluatedProperties")
+        others = _values_of(parts, "additionalProperties") or _values_of(
+            parts, "unevaluatedProperties"
+        )
         listed = _listed_keys(parts)
-        # Left open, a model invents keys, and the grammar can't force the closing brace.
+        # In an open object, a model invents keys, and the grammar can't force the closing brace.
         is_whole = listed >= set(required) and len(listed) >= max(1, node.get("minProperties", 0))
         if words or not names or (not others and (is_whole or patterns)):
             node["additionalProperties"] = False
@@ -159,7 +169,7 @@ class _Simplifier:
 
     def _patterns(self, parts: Alternative) -> Schema:
         found = {}
-        for pattern in dict.fromkeys(_all(parts, "patternProperties")):
+        for pattern in dict.fromkeys(_entries_of(parts, "patternProperties")):
             rules = [
                 part.get("patternProperties", {}).get(
                     pattern, part.get("additionalProperties", True)
@@ -172,39 +182,46 @@ class _Simplifier:
 
 
 def _enum(values: list[Any], parts: Alternative) -> list[Schema]:
-    tests = [own for part in parts if (own := {k: part[k] for k in _SCALAR_KEYWORDS if k in part})]
+    scalar_parts = ({key: part[key] for key in _SCALAR_KEYWORDS if key in part} for part in parts)
+    tests = [test for test in scalar_parts if test]
     if tests:
         values = list(filter(scalars.validator_for({"allOf": tests}).is_valid, values))
     return [{"enum": values}] if values else []
 
 
-def _each(parts: Alternative, keyword: str) -> list[Any]:
+def _values_of(parts: Alternative, keyword: str) -> list[Any]:
     return [part[keyword] for part in parts if keyword in part]
 
 
-def _all(parts: Alternative, keyword: str) -> list[Any]:
-    return [item for items in _each(parts, keyword) for item in items]
+def _entries_of(parts: Alternative, keyword: str) -> list[Any]:
+    return [item for items in _values_of(parts, keyword) for item in items]
 
 
 def _listed_keys(parts: Alternative) -> set[str]:
-    return set(_all([part for part in parts if CONDITION not in part], "properties"))
+    return set(_entries_of([part for part in parts if CONDITION not in part], "properties"))
 
 
 def _counts(parts: Alternative, what: str) -> Schema:
     tightest = {f"min{what}": max, f"max{what}": min}
-    return {key: pick(own) for key, pick in tightest.items() if (own := _each(parts, key))}
+    return {
+        key: pick(bounds) for key, pick in tightest.items() if (bounds := _values_of(parts, key))
+    }
 
 
 def _item(parts: Alternative, index: int) -> list[Any]:
-    own = (part.get("prefixItems", [])[index:] or _each([part], "items") for part in parts)
-    return [rules[0] for rules in own if rules]
+    """Return the schemas that apply to an array's item at `index`."""
+    candidates = (
+        part.get("prefixItems", [])[index:] or _values_of([part], "items") for part in parts
+    )
+    return [rules[0] for rules in candidates if rules]
 
 
 def _member(parts: Alternative, key: str) -> list[Any]:
+    """Return the schemas that apply to an object's value at `key`."""
     rules = []
     for part in parts:
-        own = [part["properties"][key]] if key in part.get("properties", ()) else []
+        matching = [part["properties"][key]] if key in part.get("properties", ()) else []
         patterns = part.get("patternProperties", {}).items()
-        own += [rule for pattern, rule in patterns if scalars.matches(pattern, key)]
-        rules += own or _each([part], "additionalProperties")
+        matching += [rule for pattern, rule in patterns if scalars.matches(pattern, key)]
+        rules += matching or _values_of([part], "additionalProperties")
     return rules

@@ -1,4 +1,4 @@
-"""The notations in which models write values, and a reader that turns any of them into JSON."""
+"""Describe the notations in which models write values, and translate those notations to JSON."""
 
 import json
 import re
@@ -8,13 +8,17 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Syntax:
     free_spacing: bool = False
-    """Otherwise a comma or a colon has one space after it, and the grammar can force whole keys."""
+    """Whether any spacing is allowed.
+
+    If not, a comma or a colon has one space after it, and the grammar can force whole keys.
+    """
     python: bool = False
-    """Python's single quotes, `True`, `False` and `None` are allowed beside JSON's."""
+    """Whether Python's single quotes, `True`, `False` and `None` are allowed beside JSON's forms.
+    """
     keywords: bool = False
-    """The outermost object is written as `(key=value)`."""
+    """Whether the outermost object is written as `(key=value)`."""
     quote: str | None = None
-    """Stands on both sides of a string, which has no escapes. Keys have no quotes."""
+    """The marker on both sides of a string. Strings then have no escapes, and keys no quotes."""
 
     @property
     def is_json(self) -> bool:
@@ -40,7 +44,7 @@ class JsonReader:
         self._depth = 0
 
     def read(self, text: str) -> tuple[str, str]:
-        """Returns more JSON, and the text that it has not used."""
+        """Return more JSON, and the rest of `text` that was not used."""
         text = text if self._depth else text.lstrip()
         for index, character in enumerate(text):
             if self._escaped:
@@ -71,11 +75,11 @@ class LiteralReader:
         )
 
     def read(self, text: str) -> tuple[str, str]:
-        parts, at = [], 0
-        while not self.is_done and (token := self._token.match(text, at)):
+        parts, position = [], 0
+        while not self.is_done and (token := self._token.match(text, position)):
             parts.append(self._translated(token))
-            at = token.end()
-        return "".join(parts), text[at:]
+            position = token.end()
+        return "".join(parts), text[position:]
 
     def _translated(self, token: re.Match[str]) -> str:
         if mark := token["mark"]:

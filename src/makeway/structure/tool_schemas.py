@@ -1,7 +1,8 @@
-"""The schemas of tools' arguments.
+"""Compile the schemas of tools' arguments.
 
-A user can mend their own schema, but not one that their agent sends. So only a strict tool's schema
-can fail a request. Of any other, the grammar enforces what it can, and the rest is logged.
+Users can mend a schema that they wrote, but not a schema that their agent sends. So only a strict
+tool's schema can fail a request. For any other tool, the grammar enforces what it can, and the rest
+is logged.
 """
 
 import json
@@ -38,9 +39,10 @@ def arguments_of(function: Function) -> CompiledSchema:
 
 
 def loosened(tools: Tools | None, error: RequestError) -> Tools:
-    """After an error that a tool's schema may have caused. If none is loose, it is raised again.
+    """Return the tools with fewer constraints, after an error that a schema may have caused.
 
-    Those that aren't strict then take any object, and have their schema in their description.
+    A tool that isn't strict then takes any object, and has its schema in its description. If all
+    tools are strict, `error` is raised again.
     """
     if tools is None or all(function.strict for function in tools.shown):
         raise error
@@ -59,7 +61,7 @@ def _described(function: Function) -> Function:
 
 @lru_cache(1024)
 def _warn_once(message: str) -> None:
-    """Agents send the same tools with every request."""
+    """Log a message only once, since agents send the same tools with every request."""
     log.warning("%s", message)
 
 

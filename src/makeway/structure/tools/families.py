@@ -1,4 +1,7 @@
-"""The tool formats that makeway knows. A template gets the first that reads back its probe call."""
+"""List the known formats of tool calls.
+
+A template gets the first format whose parser reads back a probe call that the template rendered.
+"""
 
 import hashlib
 import re
@@ -60,7 +63,7 @@ HERMES = ToolFormat(
     "Hermes", f"<tool_call>\n{_NAMED}", "}\n</tool_call>", sign="<tool_call>", vllm_parser="hermes"
 )
 GENERIC = replace(HERMES, name="generic")
-"""For a model with no known format. It is explained in the system message."""
+"""A model with no known format gets this format, which the system message explains."""
 
 FORMATS = (
     HERMES,
@@ -236,7 +239,7 @@ FORMATS = (
         after_text=False,
     ),
     ToolFormat("Functionary 3.1", f"<function={NAME}>", "</function>"),
-    # These have so little markup that they would match within others.
+    # These formats come last, since they have so little markup that they would match others.
     ToolFormat(
         "Llama 3",
         optional("<|python_tag|>") + f'{{"name": "{NAME}", "parameters": ',

@@ -14,7 +14,7 @@ class Tags:
 
     opening: str
     closing: str
-    """Plain text."""
+    """The closing tag, which is plain text and not a pattern."""
     after: str = SPACE
     cdata: bool = False
     """Whether a string may stand in XML's CDATA."""
@@ -34,15 +34,16 @@ class ToolFormat:
     lax_head: str | None = None
     """What a model sometimes writes instead of `head`."""
     lax_start: str | None = None
-    """And instead of `start`."""
+    """What a model sometimes writes instead of `start`."""
     after_text: bool = True
-    """Whether its leading text is unusual enough to be recognised in the middle of an answer."""
+    """Whether a call's opening is unusual enough to be recognized in the middle of an answer."""
     ends_thought: bool = False
     """Whether a model may begin a call without closing its thought."""
     sign: str | None = None
-    """Stands in the prompt of a template that offers tools, but can't write past calls."""
+    """A text that reveals this format in a template which offers tools but can't write past calls.
+    """
     past_id: Callable[[str, str, int], str] | None = None
-    """From a past call's id, name and number, the id that the template or the model needs."""
+    """A function from a past call's id, name and number to the id that the model expects."""
     vllm_parser: str | None = None
 
     @property
@@ -51,7 +52,7 @@ class ToolFormat:
 
     @property
     def openings(self) -> tuple[str, ...]:
-        """Each way to write the first call up to its arguments."""
+        """Return each way to write the first call up to its arguments."""
         starts = (self.start, self.lax_start) if self.lax_start else (self.start,)
         return tuple(start + head for start in starts for head in self.heads)
 
@@ -61,13 +62,16 @@ class ToolFormat:
 
     @property
     def markup(self) -> str:
-        """Holds every control token that the parser must see."""
-        own = self.arguments
-        within = own.opening + own.closing if isinstance(own, Tags) else own.quote or ""
+        """Return a text that holds every control token that the parser must see."""
+        syntax = self.arguments
+        within = syntax.opening + syntax.closing if isinstance(syntax, Tags) else syntax.quote or ""
         return "".join([*self.openings, within, self.tail, self.between, self.end])
 
     def write(self, calls: list[dict[str, Any]]) -> str:
-        """For a template that can't. Those of models that use tags all can."""
+        """Write past calls as text, for a template that can't show them.
+
+        Formats with `Tags` aren't supported, since their templates all show past calls.
+        """
         assert isinstance(self.arguments, Syntax)
         written = []
         for call in calls:

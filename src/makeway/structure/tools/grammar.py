@@ -14,11 +14,14 @@ from makeway.structure.tools.tagged import tagged_arguments
 
 @dataclass(frozen=True)
 class CallRules:
+    """The Lark expressions for a turn's tool calls."""
+
     at_once: str
+    """The calls with no text before them."""
     after_text: str | None
-    """With any text before the first call, if the format allows that."""
+    """The calls after any text, if the format allows that."""
     in_thought: str | None
-    """The same, where the text is a thought that is never closed."""
+    """The calls after a thought that is never closed, if the format allows that."""
     is_required: bool
 
 

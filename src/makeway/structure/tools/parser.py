@@ -16,7 +16,7 @@ class Reader(Protocol):
     is_done: bool
 
     def read(self, text: str) -> tuple[str, str]:
-        """Returns more of the arguments' JSON, and the text that it has not used."""
+        """Return more of the arguments' JSON, and the rest of `text` that was not used."""
 
 
 def new_call(index: int, name: str) -> ToolCall:
@@ -37,13 +37,17 @@ class CallParser:
         return head is not None and _name_in(head) in self._schemas
 
     def push(self, text: str) -> list[ToolCall]:
-        """Takes the text from the first call's opening on."""
+        """Parse more text, and return the new pieces.
+
+        The text starts at the first call's opening.
+        """
         self._buffer += text
         pieces = []
         while True:
             if self._reader and not self._reader.is_done:
                 arguments, self._buffer = self._reader.read(self._buffer)
-                pieces += [ToolCall(self._count - 1, arguments)] if arguments else []
+                if arguments:
+                    pieces.append(ToolCall(self._count - 1, arguments))
                 if not self._reader.is_done:
                     return pieces
             head = (self._next if self._count else self._first).match(self._buffer)

@@ -1,4 +1,4 @@
-"""Arguments that each stand between tags: their grammar, and their translation into JSON."""
+"""Write the grammar for arguments that each stand between tags, and translate them into JSON."""
 
 import json
 import re
@@ -33,13 +33,16 @@ def tagged_arguments(lark: Lark, tags: Tags, schema: Schema) -> str:
 
 
 def _parameters(schema: Schema) -> dict[str, list[Schema]]:
-    """The formats have only a plain list of parameters, so the branches of a union are merged."""
+    """Return the schemas that each parameter's value may have.
+
+    These formats have only a flat list of parameters, so the branches of a union are merged.
+    """
     kinds: dict[str, dict[str, Schema]] = {}
     for each in _branches(schema, schema):
         for key, value in each.get("properties", {}).items():
             if value and re.fullmatch(_KEY, key):
-                own = {to_json(branch): branch for branch in _branches(value, schema)}
-                kinds.setdefault(key, {}).update(own)
+                by_json = {to_json(branch): branch for branch in _branches(value, schema)}
+                kinds.setdefault(key, {}).update(by_json)
     return {key: list(branches.values()) for key, branches in kinds.items()}
 
 
@@ -54,7 +57,7 @@ def _is_text(branch: Schema) -> bool:
 
 
 def _value(lark: Lark, branch: Schema, schema: Schema, closing: str) -> str:
-    """With its closing tag."""
+    """Return the expression for a value with its closing tag."""
     if _is_text(branch):
         return lark.text_until(closing, _text_rules(lark, branch))
     words = [
@@ -69,7 +72,7 @@ def _value(lark: Lark, branch: Schema, schema: Schema, closing: str) -> str:
 
 
 def _text_rules(lark: Lark, branch: Schema) -> list[str]:
-    """Of a string's rules, those that can be told without JSON's quotes."""
+    """Return terminals for those of a string's rules that can be checked without JSON's quotes."""
     rules = []
     if branch.keys() & {"minLength", "maxLength"}:
         rules.append(f"/(?s:.{{{branch.get('minLength', 0)},{branch.get('maxLength', '')}}})/")
@@ -87,7 +90,7 @@ class TagReader:
         self._tag = re.compile(f"{as_regex(tags.opening, f'({_KEY})')}|(?={re.escape(ending)})")
         self._separator = "{"
         self._branches: list[Schema] | None = None
-        """Of the argument that is being read."""
+        """The schemas of the argument that is being read, or `None` between arguments."""
 
     def read(self, text: str) -> tuple[str, str]:
         parts: list[str] = []
@@ -106,11 +109,15 @@ class TagReader:
             self.is_done = True
             return "{}" if separator == "{" else "}", text[tag.end() :]
         self._branches = self._parameters.get(tag[1], [{}])
-        return f"{separator}{to_json(tag[1])}: " + '"' * self._is_streamed, text[tag.end() :]
+        quote = '"' if self._is_streamed else ""
+        return f"{separator}{to_json(tag[1])}: {quote}", text[tag.end() :]
 
     @property
     def _is_streamed(self) -> bool:
-        """Plain strings are the long ones."""
+        """Say whether the value is passed on as it arrives.
+
+        Plain strings are, since they get long.
+        """
         are_strings = (each.get("type") == "string" for each in self._branches or ())
         return not self._cdata and all(are_strings)
 
@@ -123,7 +130,7 @@ class TagReader:
         return value, text[safe + len(self._closing) :]
 
     def _typed(self, text: str) -> str:
-        """Text is a string, unless it spells a value of another type that the schema allows."""
+        """Return a value as JSON. It is a string, unless it spells another type that is allowed."""
         branches = self._branches or []
         if self._cdata and text.startswith("<![CDATA[") and text.endswith("]]>"):
             return to_json(text.removeprefix("<![CDATA[").removesuffix("]]>"))
@@ -132,8 +139,8 @@ class TagReader:
         with suppress(ValueError):
             translated, rest = LiteralReader(PYTHON).read(f"[{text}]")
             (value,) = json.loads(translated + rest, parse_constant=int)
-            is_spelt_out = isinstance(value, str) and any(map(_is_text, branches))
-            if not is_spelt_out and any(_allows(each, value) for each in branches):
+            is_quoted_text = isinstance(value, str) and any(map(_is_text, branches))
+            if not is_quoted_text and any(_allows(each, value) for each in branches):
                 return translated[1:-1]
         return to_json(text)
 
