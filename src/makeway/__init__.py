@@ -1,4 +1,14 @@
-"""Run a language model for people and for bulk jobs at once."""
+"""Run a local language model for chats and for bulk jobs at once.
+
+    Engine, AsyncEngine      Load a model in this process, and generate, embed or rerank with it.
+    connect, connect_async   Make the same calls on a server, which is started if need be.
+    batch, extract, embed,   Run a job over every row of a table. An interrupted job continues
+    match, themes            when the same call is made again.
+    evaluate, compare        Check a job's answers against true values, or against another run.
+    register                 Ask a model from DuckDB's SQL.
+
+Only the names in `__all__` are public. Every error that makeway raises is a `MakewayError`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -69,6 +79,7 @@ _MODULES = {
     **dict.fromkeys(["connect", "connect_async"], "api.remote"),
     "evaluate": "api.evaluation",
 }
+"""The module that defines each name which is imported on first use."""
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,13 @@
-"""Declare an option once, as the field of a dataclass, for every front to follow from."""
+"""Declare an option once, as a dataclass field, from which its flag and its keyword are derived."""
 
 from dataclasses import field
 from typing import Any
 
 
 def option(text: str, default: Any = None, metavar: str | None = None, **limits: Any) -> Any:
-    """Declare an option. `limits` are arguments of pydantic's `Field`.
+    """Return a dataclass field with the help `text`.
 
-    Where the `metavar` is FILE, the command takes a file that holds the option's value.
+    `limits` go into the field's metadata, where pydantic reads constraints such as `ge` and `le`.
+    If `metavar` is FILE, the command line takes a file that holds the option's value.
     """
     return field(default=default, metadata={"help": text, "metavar": metavar, **limits})

@@ -8,7 +8,7 @@ USE_ADAPTER = "Convert it with llama.cpp's convert_lora_to_gguf.py, and serve it
 
 
 class MakewayError(Exception):
-    """Base of every error that makeway raises."""
+    """The base class of every error that makeway raises."""
 
     code: str | None = None
     """The name by which programs know this kind of error, in a reply and in a job's results."""
@@ -24,7 +24,7 @@ class OutOfMemoryError(ModelError):
 
 class NotConvertible(ModelError):
     def __init__(self, name: str, why: str, repos: list[str] | None = None) -> None:
-        """`repos` hold the same model as GGUF files."""
+        """`repos` are Hugging Face repositories that hold the same model as GGUF files."""
         advice = f"search huggingface.co for '{Path(name).name} GGUF'"
         advice = f"the most used are {', '.join(repos)}" if repos else advice
         super().__init__(
@@ -40,7 +40,10 @@ class InvalidAnswerError(ModelError):
 
 
 class RequestError(MakewayError):
-    """The caller asked for something invalid. `param` names the field, where one is at fault."""
+    """The caller asked for something invalid.
+
+    `param` is the name of the argument or field that is at fault, or `None` if no single one is.
+    """
 
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)
@@ -48,9 +51,10 @@ class RequestError(MakewayError):
 
 
 class OptionError(RequestError):
-    """A fault whose message names options, for which each front has its own names.
+    """An invalid request whose message names options, which each interface spells differently.
 
-    In `template`, a name in braces stands for one of `values`, or else for that option.
+    In `template`, a name in braces is filled from `values`. Any other name in braces is an option.
+    By default, an option is written as its command-line flag.
     """
 
     def __init__(self, template: str, **values: object) -> None:
@@ -58,28 +62,29 @@ class OptionError(RequestError):
         super().__init__(self.worded(lambda option: f"--{option.replace('_', '-')}"))
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        """Another process gets the finished message, which is no template."""
+        """Pickle this as a plain `RequestError`, because the finished message is not a template."""
         return RequestError, (str(self),)
 
     def worded(self, name_of: Callable[[str], str]) -> str:
+        """Return the message, with each option written as `name_of` spells it."""
         options = {name: name_of(name) for name in re.findall(r"\{(\w+)", self._template)}
         return self._template.format_map(options | self._values)
 
 
 class ContextLengthError(RequestError):
-    """The prompt leaves no room for an answer."""
+    """The prompt is so long that the model's context has no room left for an answer."""
 
     code = "context_length_exceeded"
 
 
 class OverloadedError(MakewayError):
-    """The queue is full. The same request may succeed later."""
+    """Too many requests are waiting in this lane's queue. The same request may succeed later."""
 
     code = "rate_limit_exceeded"
 
 
 class UnavailableError(ModelError):
-    """The model's process is down. The same request may succeed once it is back."""
+    """The model's process is down. The same request may succeed after the process restarts."""
 
     code = "model_unavailable"
 
@@ -90,11 +95,11 @@ class ClosedError(UnavailableError):
 
 
 class CrashError(UnavailableError):
-    """The model's process died while it had this request."""
+    """The model's process died while this request was in flight."""
 
 
 class ModelChangedError(UnavailableError):
-    """The model's file was overwritten while its weights were read from it."""
+    """The model's file was overwritten while the loaded model was still reading weights from it."""
 
 
 def prompt_too_long(ctx: int, tokens: str) -> ContextLengthError:

@@ -14,6 +14,7 @@ from platformdirs import user_data_path
 
 
 def home() -> Path:
+    """Return makeway's folder, creating it if need be. `MAKEWAY_HOME` overrides the default."""
     chosen = os.environ.get("MAKEWAY_HOME")
     folder = Path(chosen).expanduser() if chosen else user_data_path("makeway", appauthor=False)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,7 +39,7 @@ def write_private(path: Path, text: str) -> None:
 
 
 def publish(draft: Path, path: Path) -> None:
-    """Rename a finished file into place, so that even a power cut leaves no part of one."""
+    """Rename a finished file into place, so that even a power cut leaves no partial file."""
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
     draft.replace(path)

@@ -1,6 +1,6 @@
-"""`AsyncEngine`, the Python API for asyncio.
+"""Provide `AsyncEngine`, the Python API for asyncio.
 
-It never blocks the event loop, and cancelling a task cancels its requests.
+It never blocks the event loop, and cancelling a task cancels the task's requests.
 """
 
 import asyncio
@@ -37,7 +37,15 @@ from makeway.structure.grammar import check_constraint
 
 
 class AsyncEngine:
-    """`Engine` for an event loop, which it never blocks. The model loads on entry or first use."""
+    """A model that runs in this process, for asyncio programs.
+
+        async with makeway.AsyncEngine("HuggingFaceTB/SmolLM2-360M-Instruct") as engine:
+            print((await engine.generate("Name a fruit.")).text)
+
+    The arguments and the methods are those of `Engine`. The model loads on another thread, when
+    `async with` is entered or at the first call, so the event loop is never blocked. Cancelling a
+    task cancels its requests.
+    """
 
     def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
         self._model = model
@@ -47,6 +55,7 @@ class AsyncEngine:
         self._closed = False
 
     async def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
+        """Return the whole answer to a prompt. `Engine.generate` describes the arguments."""
         call = CallOptions.of(options, "interactive")
         async with AsyncStream(self, call, prompt, streamed=False) as stream:
             async for _ in stream:
@@ -54,7 +63,10 @@ class AsyncEngine:
         return stream.result
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "AsyncStream":
-        """The answer starts with the first read. Closing or dropping the stream cancels it."""
+        """Return an async iterator over the answer's text. The arguments are those of `generate`.
+
+        The request starts with the first read. Closing or dropping the stream cancels the request.
+        """
         return AsyncStream(self, CallOptions.of(options, "interactive"), prompt)
 
     async def generate_batch(
@@ -65,7 +77,10 @@ class AsyncEngine:
         on_result: OnResult | None = None,
         **options: Unpack[Options],
     ) -> list[Result]:
-        """One result for each prompt, in order. Callbacks run on the event loop."""
+        """Answer many prompts, and return a `Result` for each, in the prompts' order.
+
+        `Engine.generate_batch` describes the arguments. The callbacks run on the event loop.
+        """
         collector = Collector(options, on_text, on_result)
         await asyncio.to_thread(check_constraint, collector.call.form)
         exchange = await self._exchange()
@@ -84,13 +99,13 @@ class AsyncEngine:
         return collector.results
 
     async def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
-        """A unit vector for each text, in order."""
+        """Return a float32 array with a unit vector for each text. See `Engine.embed`."""
         return await self._computed(partial(Embedding, texts, options), "embedding")
 
     async def rerank(
         self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
     ) -> list[Ranked]:
-        """Each document's index and score, best first."""
+        """Return each document's index and score for the query, best first. See `Engine.rerank`."""
         prepare = partial(Embedding, documents, {**options, "query": query}, ranks=True)
         return ranked(await self._computed(prepare, "reranking"), options.get("top_n"))
 
@@ -107,7 +122,7 @@ class AsyncEngine:
         return embedding.vectors
 
     async def tokenize(self, prompt: Prompt, **options: Unpack[Options]) -> list[int]:
-        """The tokens of a text, or those of a conversation as `generate` would read it."""
+        """Return the token ids of a text or a conversation. See `Engine.tokenize`."""
         request, backend = to_tokenize(prompt, options), (await self._exchange()).backend
         return await asyncio.to_thread(backend.tokenize, request) if request.prompt else []
 
@@ -126,6 +141,7 @@ class AsyncEngine:
         return Exchange(self._backend or await asyncio.to_thread(self._load))
 
     async def _exchange_for(self, kind: ModelKind) -> Exchange:
+        """Return an exchange with the model of this kind. A server connection overrides this."""
         return await self._exchange()
 
     def _open(self) -> tuple[Backend, Callable[[], object]]:
@@ -148,7 +164,7 @@ class AsyncEngine:
 
 
 async def _submit_patiently(exchange: Exchange, index: int, request: Request) -> None:
-    """Other callers may have filled the queue."""
+    """Submit a request, and retry for as long as other callers keep the queue full."""
     while True:
         with suppress(OverloadedError):
             return await exchange.submit(index, request)
@@ -156,7 +172,11 @@ async def _submit_patiently(exchange: Exchange, index: int, request: Request) ->
 
 
 class AsyncStream(StreamState):
-    """An answer's text, piece by piece."""
+    """An async iterator over the pieces of an answer's text, which `AsyncEngine.stream` returns.
+
+    Once the stream has ended, `result` has the whole answer. Closing the stream, dropping it or
+    leaving its `async with` block cancels the request.
+    """
 
     def __init__(
         self, engine: AsyncEngine, call: CallOptions, prompt: Prompt, *, streamed: bool = True
@@ -176,7 +196,8 @@ class AsyncStream(StreamState):
                     self._exchange = await self._engine._exchange()
                     weakref.finalize(self, self._exchange.cancel)
                     await self._exchange.submit(0, self._request)
-                if text := self._take((await anext(self._exchange))[1]):
+                _, event = await anext(self._exchange)
+                if text := self._take(event):
                     return text
         except BaseException:
             await self.aclose()
@@ -184,6 +205,7 @@ class AsyncStream(StreamState):
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
+        """Cancel the request if it is still running. `result` then has the text that was read."""
         if self._exchange is not None:
             self._exchange.cancel()
         self._ended = True

@@ -1,4 +1,4 @@
-"""`Engine`, the Python API for ordinary and threaded programs.
+"""Provide `Engine`, the Python API for ordinary and threaded programs.
 
 However a call ends, Ctrl-C included, it leaves no request running.
 """
@@ -35,12 +35,53 @@ from makeway.structure.grammar import check_constraint
 
 
 class Engine:
-    """A model in this process. Any number of threads may call it, and they share its steps."""
+    """A model that runs in this process.
+
+        with makeway.Engine("HuggingFaceTB/SmolLM2-360M-Instruct", ctx=4096) as engine:
+            print(engine.generate("Name a fruit.").text)
+
+    `model` is a GGUF file, a folder, or a Hugging Face repository as "org/repo[:QUANT]", which is
+    downloaded if need be. Without it, the default model is used. `settings` are the engine flags of
+    `makeway serve` as keywords, such as `ctx`, `threads` and `gpu_layers`.
+
+    Any number of threads may call an engine at once, and their requests are computed together.
+    Closing or dropping the engine frees the model's memory. To share one copy of a model between
+    processes, use `makeway.connect` instead.
+    """
 
     def __init__(self, model: ModelArgument = None, **settings: Unpack[Settings]) -> None:
         self._backend, self._close = open_model(self, model, engine_settings(settings))
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
+        """Return the whole answer to a prompt, as a `Result`.
+
+        `prompt` is a string, which becomes one user message, or a conversation as a list of
+        `{"role": ..., "content": ...}`. The options are:
+
+            system                  The system message.
+            raw                     If true, continue the string without the chat template.
+            max_tokens, stop        End the answer after so many tokens, or at a stop string.
+            temperature, top_p, top_k, min_p, seed, logit_bias, ignore_eos, frequency_penalty,
+            presence_penalty, repetition_penalty
+                                    Control sampling. Otherwise the model's defaults apply.
+            schema                  Answer in JSON that fits this JSON schema or pydantic model.
+                                    `Result.data` has the parsed value.
+            regex, choice, grammar  Answer with a match of a regular expression, with one of
+                                    a list of strings, or within a Lark grammar.
+            format_instruction      If false, don't show the model the schema or the choices.
+            tools, tool_choice      Offer functions in OpenAI's format. The choice is "auto",
+                                    "none", "required" or a function's name.
+            images                  Images to show with the last user message.
+            reasoning_effort        How long a reasoning model thinks, from "none" to "max".
+            chat_template_kwargs    Further variables for the chat template.
+            logprobs                Report each token's log probability, with so many alternatives.
+            lora                    The name of one of the engine's LoRA adapters.
+            priority                "interactive" (the default), or "batch" to make way for chats.
+            timeout                 A time limit in seconds, if shorter than the engine's.
+
+        Raises `RequestError` for an invalid argument, `ContextLengthError` if the prompt is too
+        long, `OverloadedError` if the queue is full, and `ModelError` if the model fails.
+        """
         call = CallOptions.of(options, "interactive")
         with Stream(self, call, prompt, streamed=False) as stream:
             for _ in stream:
@@ -48,7 +89,10 @@ class Engine:
         return stream.result
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> "Stream":
-        """Start an answer. Closing or dropping the stream cancels it."""
+        """Start an answer, and return an iterator over the pieces of its text.
+
+        The arguments are those of `generate`. Closing or dropping the stream cancels the request.
+        """
         return Stream(self, CallOptions.of(options, "interactive"), prompt)
 
     def generate_batch(
@@ -59,7 +103,19 @@ class Engine:
         on_result: OnResult | None = None,
         **options: Unpack[Options],
     ) -> list[Result]:
-        """One result for each prompt, in order. Callbacks run on the calling thread."""
+        """Answer many prompts, and return a `Result` for each, in the prompts' order.
+
+        `prompts` is any iterable, and is read as the engine has room. The `options` of `generate`
+        apply to every prompt. To override them for one prompt, make it a dict, as in `{"prompt":
+        "Name a river.", "max_tokens": 5}`. By default the prompts have batch priority, so they make
+        way for chats.
+
+        A prompt that fails does not raise: its result has an `error`, and the others go on.
+        `on_text(index, text)` is called for each piece of text, and `on_result(index, result)` for
+        each finished answer. Both run on the calling thread.
+
+        For work that must survive an interruption, use `makeway.batch`.
+        """
         collector = Collector(options, on_text, on_result)
         check_constraint(collector.call.form)
         exchange = _BlockingExchange(self._backend)
@@ -78,23 +134,38 @@ class Engine:
         return collector.results
 
     def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Matrix:
-        """A unit vector for each text, in order."""
+        """Return a float32 array with a unit vector for each text, in the texts' order.
+
+        This needs an embedding model. A text that is too long is an error, unless `truncate` is
+        true. `dimensions` shortens the vectors. `priority` and `timeout` are as in `generate`, but
+        many texts have batch priority by default.
+        """
         backend = self._backend_for("embedding")
         return _computed(backend, Embedding(texts, options, backend.info))
 
     def rerank(
         self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
     ) -> list[Ranked]:
-        """Each document's index and score, best first."""
-        backend, asked = self._backend_for("reranking"), {**options, "query": query}
-        scores = _computed(backend, Embedding(documents, asked, backend.info, ranks=True))
+        """Score documents against a query, and return each one's index and score, best first.
+
+        This needs a reranker. `top_n` keeps only the best documents. A document that is too long is
+        an error, unless `truncate` is true. `priority` and `timeout` are as in `embed`.
+        """
+        backend = self._backend_for("reranking")
+        with_query = {**options, "query": query}
+        scores = _computed(backend, Embedding(documents, with_query, backend.info, ranks=True))
         return ranked(scores, options.get("top_n"))
 
     def _backend_for(self, kind: ModelKind) -> Backend:
+        """Return the back end of the model of this kind. A server connection overrides this."""
         return self._backend
 
     def tokenize(self, prompt: Prompt, **options: Unpack[Options]) -> list[int]:
-        """The tokens of a text, or those of a conversation as `generate` would read it."""
+        """Return the token ids of a text or a conversation.
+
+        A string without options is tokenized as it is. For a conversation, or with any option, the
+        tokens are those that `generate` would read, the chat template included.
+        """
         request = to_tokenize(prompt, options)
         return self._backend.tokenize(request) if request.prompt else []
 
@@ -122,7 +193,15 @@ def _computed(backend: Backend, embedding: Embedding) -> Matrix:
 
 
 class Stream(StreamState):
-    """An answer's text, piece by piece."""
+    """An iterator over the pieces of an answer's text, which `Engine.stream` returns.
+
+        stream = engine.stream("Name a river.")
+        for text in stream:
+            print(text, end="")
+        print(stream.result.finish_reason)
+
+    Closing the stream, dropping it or leaving its `with` block cancels the request.
+    """
 
     def __init__(
         self, engine: Engine, call: CallOptions, prompt: Prompt, *, streamed: bool = True
@@ -139,7 +218,8 @@ class Stream(StreamState):
     def __next__(self) -> str:
         try:
             while not self._ended:
-                if text := self._take(self._exchange.next_event()[1]):
+                _, event = self._exchange.next_event()
+                if text := self._take(event):
                     return text
         except KeyboardInterrupt:
             self.close()
@@ -147,6 +227,7 @@ class Stream(StreamState):
         raise StopIteration
 
     def close(self) -> None:
+        """Cancel the request if it is still running. `result` then has the text that was read."""
         self._cancel()
         self._ended = True
 
@@ -158,7 +239,7 @@ class Stream(StreamState):
 
 
 class _BlockingExchange:
-    """Requests in flight, and their events in order of arrival."""
+    """The blocking counterpart of `Exchange`: requests in flight, and their events as they come."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -170,7 +251,8 @@ class _BlockingExchange:
         return not self._events.empty()
 
     def submit(self, index: int, request: Request) -> None:
-        self.open[index] = request.id  # First, so that Ctrl-C can't leave a request unknown.
+        # Record the request before it starts, so that it is cancelled wherever Ctrl-C strikes.
+        self.open[index] = request.id
         try:
             self._backend.generate(request, lambda event: self._events.put((index, event)))
         except Exception:
@@ -178,7 +260,7 @@ class _BlockingExchange:
             raise
 
     def submit_patiently(self, index: int, request: Request) -> None:
-        """Other callers may have filled the queue."""
+        """Submit a request, and retry for as long as other callers keep the queue full."""
         while True:
             with suppress(OverloadedError):
                 return self.submit(index, request)

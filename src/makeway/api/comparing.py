@@ -1,4 +1,4 @@
-"""`compare`: what changed between two runs."""
+"""Provide `compare`, which shows what changed between two runs of a job."""
 
 import os
 from dataclasses import replace
@@ -13,9 +13,14 @@ from makeway.tables.assumptions import ReadOptions
 
 
 def compare(a: Any, b: Any, truth: Truth | None = None) -> Comparison:
-    """Compare two tables of answers, output files or jobs' ids. Print the result to read it.
+    """Compare the answers of two runs over the same rows. Print the result to read it.
 
-    Its `differing` has the rows whose answers differ, in the kind of table that `a` is.
+    `a` and `b` are each a table that `batch` returned, the path of a job's output file, or a job's
+    id. `truth` names the column of true values. With it, the result also has both runs' accuracies,
+    and says whether their difference could be chance.
+
+    The result's `differing` has the rows whose answers differ. It is the same kind of table as `a`,
+    or a list of dicts if `a` is a path or an id.
     """
     comparison = compare_runs(_run(a, "a"), _run(b, "b"), truth_list(truth))
     if isinstance(a, str | os.PathLike):

@@ -19,7 +19,7 @@ from makeway.protocol.validation import validated
 
 Matrix = NDArray[np.float32]
 _TEXTS_IN_A_REQUEST = 256
-"""So that the first are computed while the others are tokenized."""
+"""Texts are split into requests, so that the first are computed while the rest are tokenized."""
 
 
 class EmbedOptions(TypedDict, total=False):
@@ -44,6 +44,8 @@ class _CheckedRanking(_Checked):
 
 
 class Embedding:
+    """One call of `embed` or `rerank`: its `requests`, and the `vectors` that their events fill."""
+
     def __init__(
         self,
         texts: str | Iterable[str],
@@ -52,21 +54,29 @@ class Embedding:
         *,
         ranks: bool = False,
     ) -> None:
-        """If it `ranks`, the options have the query, and each row is one score."""
-        call, texts = validated(_CheckedRanking if ranks else _Checked, options), _listed(texts)
+        """With `ranks`, this is a reranking: `options` has the query, and each row is one score."""
+        call = validated(_CheckedRanking if ranks else _Checked, options)
+        texts = _listed(texts)
         check_kind(model, "reranking" if ranks else "embedding")
-        lane = call.priority or (reranking_lane if ranks else embedding_lane)(len(texts))
-        sampling, query = Sampling(timeout=call.timeout), options.get("query")
+        default_lane = reranking_lane if ranks else embedding_lane
+        lane = call.priority or default_lane(len(texts))
+        sampling = Sampling(timeout=call.timeout)
+        query = options.get("query")
         self._next_rows = list(range(0, len(texts), _TEXTS_IN_A_REQUEST))
+        """For each request, the row of `vectors` that its next vector fills."""
         self.requests = [
             Request(
                 Texts(
-                    texts[at : at + _TEXTS_IN_A_REQUEST], call.truncate, call.dimensions, at, query
+                    texts[start : start + _TEXTS_IN_A_REQUEST],
+                    call.truncate,
+                    call.dimensions,
+                    start,
+                    query,
                 ),
                 sampling,
                 lane,
             )
-            for at in self._next_rows
+            for start in self._next_rows
         ]
         width = 1 if ranks else min(call.dimensions or model.dimensions, model.dimensions)
         self.vectors: Matrix = np.empty((len(texts), width), np.float32)

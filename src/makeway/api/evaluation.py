@@ -1,4 +1,4 @@
-"""`evaluate`: check a table's labels against its true ones."""
+"""Provide `evaluate`, which checks a table's answers against its true values."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +19,7 @@ Truth = str | Sequence[str] | Mapping[str, str]
 
 
 def truth_list(truth: Truth | None, param: str = "truth") -> list[str]:
+    """Return the argument as the command line would give it: `COLUMN` or `FIELD=COLUMN` strings."""
     if isinstance(truth, Mapping):
         return [f"{field}={column}" for field, column in truth.items()]
     if isinstance(truth, list | tuple | None):
@@ -36,28 +37,41 @@ def evaluate(
     prompt: str | None = None,
     may_be_null: bool | None = None,
 ) -> Report:
-    """Compare the answers in `column` with `truth`, or several as `{answers: truth}`.
+    """Check a table's answers against its true values, and return a `Report` to print.
 
-    The job's `prompt` shows which rows it skipped, and `may_be_null` says whether null is an
-    answer. Without them, both are inferred from the table.
+        table = makeway.batch(df, "Classify: {text}", choice=["good", "bad"])
+        print(makeway.evaluate(table, truth="category").accuracy)
+
+    `table` is a pandas, polars or pyarrow table, or a list of dicts. `truth` names the column of
+    true values, and `column` names the column of answers. Without `column`, the answers are taken
+    from the column that shares values with the truth, preferably `output`. To check several
+    columns, give `truth` as `{answer column: truth column}`.
+
+    `prompt` is the job's prompt, which shows which rows the job skipped. `may_be_null` says whether
+    null is a valid answer. Without them, both are inferred from the table.
     """
-    frame, truths, names = Frame(table, "table"), {}, {}
-    for each in truth_list(truth):
-        name, _, true = each.partition("=")
-        if each in frame.columns or not true:
-            name, true = column or _answers_to(each, frame), each
-        true_at = column_named(true, frame.columns)
-        truths[at := column_named(name, frame.columns)], names[at] = true_at, name
+    frame = Frame(table, "table")
+    truths, names = {}, {}  # Both are keyed by the index of a column of answers.
+    for entry in truth_list(truth):
+        answer_name, _, truth_name = entry.partition("=")
+        if entry in frame.columns or not truth_name:
+            answer_name, truth_name = column or _answers_to(entry, frame), entry
+        truth_at = column_named(truth_name, frame.columns)
+        answer_at = column_named(answer_name, frame.columns)
+        truths[answer_at] = truth_at
+        names[answer_at] = answer_name
     answered = AnsweredTable(frame.columns, frame.cells, truths, prompt)
     fields = {names[at]: _checked(answered, at, may_be_null) for at in truths}
     return Report(len(answered.has_truth), fields)
 
 
 def _checked(table: AnsweredTable, at: int, may_be_null: bool | None) -> FieldReport:
+    """Return the report for the column of answers at index `at`."""
     answers, truths = table.cells(at), table.cells(table.truths[at])
     authors = table.authors(at, may_be_null)
     given = [answer for answer, author in zip(answers, authors, strict=True) if author]
-    if is_inferred := may_be_null is None:
+    is_inferred = may_be_null is None
+    if is_inferred:
         says_null = any(not is_blank(each) and meaning(each) == NULL for each in truths)
         may_be_null = says_null or any(map(is_blank, given))
     is_list = _has_lists(given) or _has_lists(truths)
@@ -92,7 +106,10 @@ def _distinct(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def _has_lists(cells: list[Cell]) -> bool:
-    """Text in brackets can be a label, so a column of text must have lists throughout."""
+    """Return whether a column holds lists.
+
+    Text in brackets can also be a label, so a column of text counts only if every value is a list.
+    """
     if any(isinstance(cell, list) for cell in cells):
         return True
     values = [cell for cell in _distinct(cells) if cell != NULL]
@@ -104,14 +121,15 @@ def _items(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def _answers_to(truth: str, frame: Frame) -> str:
+    """Return the name of the one column that seems to hold the answers for the column `truth`."""
     true_cells = _distinct(frame.cells(column_named(truth, frame.columns)))
     names = LabelNames(true_cells)
     items = {meaning(item) for cell in true_cells for item in items_of(cell, [])}
     listed = {meaning(item) for item in _items(true_cells)}
 
     def is_shared(cell: Cell) -> bool:
-        if (own := as_list(cell)) is not None:
-            return any(meaning(item) in items for item in own) or bool(names.find(cell))
+        if (answer_items := as_list(cell)) is not None:
+            return any(meaning(item) in items for item in answer_items) or bool(names.find(cell))
         return not is_blank(cell) and (bool(names.find(cell)) or meaning(cell) in listed)
 
     likely = [

@@ -1,6 +1,6 @@
 """Read a data frame or a list of dicts as a table, and give it back with more columns.
 
-The user's own columns never leave their library, so they keep their types and the index.
+The caller's columns are never converted on the way back, so they keep their types and their index.
 """
 
 import datetime
@@ -19,6 +19,8 @@ _PART_ROWS = 4096
 
 
 class Frame:
+    """A caller's pandas, polars or pyarrow table, or list of dicts. Errors call it `param`."""
+
     def __init__(self, given: Any, param: str) -> None:
         self._records: list[Mapping[Any, Any]] = []
         try:
@@ -30,7 +32,8 @@ class Frame:
         if isinstance(self._frame, nw.DataFrame):
             self._keys = list(self._frame.columns)
         elif isinstance(given, list) and all(isinstance(row, Mapping) for row in given):
-            self._records, self._keys = given, list(dict.fromkeys(k for row in given for k in row))
+            self._records = given
+            self._keys = list(dict.fromkeys(key for row in given for key in row))
         else:
             kind = type(given).__name__
             raise RequestError(
@@ -40,7 +43,7 @@ class Frame:
         self.columns = list(map(str, self._keys))
 
     def table(self, wanted: set[int] | None = None) -> Table:
-        """Columns that are not `wanted` are empty, so that they are not sent or stored."""
+        """Return the rows as a `Table`. Columns not `wanted` are empty, so they are never sent."""
 
         def rows() -> Iterator[Row]:
             used = [at for at in range(len(self._keys)) if wanted is None or at in wanted]
@@ -68,13 +71,16 @@ class Frame:
         if not isinstance(self._frame, nw.DataFrame):
             rows = zip(*map(_as_python, columns.values()), strict=True)
             return [dict(zip(columns, cells, strict=True)) for cells in rows]
-        series = {name: self._series(self._frame, name, own) for name, own in columns.items()}
+        series = {name: self._series(self._frame, name, column) for name, column in columns.items()}
         return nw.from_dict(series, backend=self._frame.implementation).to_native()
 
     def extended(
         self, positions: list[int], added: dict[str, list[Any]], types: Mapping[str, type]
     ) -> Any:
-        """The rows at `positions`, with these columns. `types` hold even for empty columns."""
+        """Return the rows at `positions` with the `added` columns, in the caller's kind of table.
+
+        `types` fixes the type of some added columns, even if they have no values.
+        """
         if not isinstance(self._frame, nw.DataFrame):
             return [
                 {**self._records[position], **dict(zip(added, cells, strict=True))}
@@ -82,19 +88,21 @@ class Frame:
                     positions, *map(_as_python, added.values()), strict=True
                 )
             ]
-        frame = (
-            self._frame if positions == list(range(len(self._frame))) else self._frame[positions]
+        keeps_every_row = positions == list(range(len(self._frame)))
+        frame = self._frame if keeps_every_row else self._frame[positions]
+        series = (
+            self._series(frame, name, column, types.get(name)) for name, column in added.items()
         )
-        series = (self._series(frame, name, own, types.get(name)) for name, own in added.items())
         return frame.with_columns(series).to_native()
 
     def _series(self, frame: Any, name: str, cells: list[Any], known: type | None = None) -> Any:
+        """Return the cells as a column, of the `known` type or of a type that fits them all."""
         backend, values = frame.implementation, _as_python(cells)
         kind = _type_of([known()] if known else values)
         if backend.is_pandas_like():
-            # With a gap, pandas would make floats of integers, and objects of booleans.
-            nullable = "Int64" if kind == nw.Int64 else "boolean" if kind == nw.Boolean else None
-            if nullable and (None in values or not values):
+            # With a missing value, pandas would turn integers into floats, and bools into objects.
+            if kind in (nw.Int64, nw.Boolean) and (None in values or not values):
+                nullable = "Int64" if kind == nw.Int64 else "boolean"
                 array = backend.to_native_namespace().array(values, dtype=nullable)
                 return nw.new_series(name, array, backend=backend)
             return nw.new_series(name, values, kind if known else None, backend=backend)
@@ -110,7 +118,7 @@ def is_table(given: Any) -> bool:
 
 
 def with_index_as_columns(given: Any) -> Any:
-    """A pandas index that has a name, such as a product's code, is a part of each row."""
+    """Turn a pandas index that has a name, such as an article number, into columns."""
     if not nw.dependencies.is_pandas_like_dataframe(given):
         return given
     named = [name for name in given.index.names if name is not None and name not in given.columns]
@@ -118,12 +126,15 @@ def with_index_as_columns(given: Any) -> Any:
 
 
 def _as_python(cells: list[Cell]) -> list[Any]:
-    """A master's dates are cells of their own kind, and go back as dates."""
+    """Turn date and time cells, such as those from a master table, back into Python's objects."""
     return [as_moment(cell) or cell for cell in cells]
 
 
 def _type_of(values: list[Any]) -> DType | None:
-    """`None` if only text can hold them all. Polars itself would look at the first alone."""
+    """Return the type that holds all the values, or `None` if only text can.
+
+    Polars would infer the type from the first value alone.
+    """
     present = [value for value in values if value is not None]
     kinds = {type(value) for value in present}
     if kinds == {list}:
@@ -142,4 +153,6 @@ def _type_of(values: list[Any]) -> DType | None:
         return nw.Datetime()
     if kinds <= {str}:
         return nw.String()
-    return nw.Boolean() if kinds == {bool} else nw.Float64() if kinds <= {int, float} else None
+    if kinds == {bool}:
+        return nw.Boolean()
+    return nw.Float64() if kinds <= {int, float} else None

@@ -33,7 +33,7 @@ RETRY_SECONDS = 0.05
 ModelArgument = str | os.PathLike[str] | None
 Prompt = str | Sequence[Mapping[str, Any]]
 BatchItem = Prompt | Mapping[str, Any]
-"""A mapping has a `prompt`, and options that hold for this prompt alone."""
+"""A prompt, or a mapping with a `prompt` and options that apply to this prompt alone."""
 
 
 class Options(TypedDict, total=False):
@@ -72,7 +72,7 @@ class _Messages(BaseModel):
 
 
 def _function_of(tool: Any) -> Any:
-    """With OpenAI's wrapper, or without. Anthropic has another name for the parameters."""
+    """Return a tool's function, whether the tool is bare, or in OpenAI's or Anthropic's shape."""
     if isinstance(tool, Mapping) and "input_schema" in tool:
         return {**tool, "parameters": tool["input_schema"]}
     return tool.get("function", tool) if isinstance(tool, Mapping) else tool
@@ -84,13 +84,19 @@ def _name_of(choice: Any) -> Any:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A call of a tool that the model asks for, with the function's name and parsed arguments.
+
+    To continue the conversation, add `{"role": "assistant", "tool_calls": result.tool_calls}`, and
+    then a message with the role "tool" whose `tool_call_id` is this call's `id`.
+    """
+
     id: str
     name: str
     arguments: dict[str, Any]
 
 
 def _with_plain_calls(message: Any) -> Any:
-    """So that a result's `tool_calls` can go back into the conversation."""
+    """Turn a message's `ToolCall` objects into dicts, so that a result's calls can be sent back."""
     if not (isinstance(message, Mapping) and isinstance(message.get("tool_calls"), list)):
         return message
     calls = [
@@ -101,7 +107,7 @@ def _with_plain_calls(message: Any) -> Any:
 
 
 class CallOptions(Sampling, ConstraintFields):
-    """Checked options, which make a request of each prompt."""
+    """The validated options of one call, which turn each prompt into a request."""
 
     raw: bool = False
     system: str | None = None
@@ -117,6 +123,7 @@ class CallOptions(Sampling, ConstraintFields):
 
     @staticmethod
     def of(options: Options, lane: Lane) -> "CallOptions":
+        """Validate a call's keywords. `lane` is the default priority."""
         call = validated(CallOptions, {"priority": lane, **options})
         if call.raw and call.system is not None:
             raise RequestError("A raw prompt has no system message. Leave one out.", "system")
@@ -124,7 +131,7 @@ class CallOptions(Sampling, ConstraintFields):
             raise RequestError("A raw prompt can't show tools. Leave one out.", "tools")
         if call.raw and call.images:
             raise RequestError("A raw prompt can't show images. Leave one out.", "images")
-        _ = call.offered, call.pictures
+        _ = call.offered, call.pictures  # Reading these properties validates the tools and images.
         return call
 
     @cached_property
@@ -152,11 +159,12 @@ class CallOptions(Sampling, ConstraintFields):
         return named_tool(functions, choice)
 
     def data(self, answer: Answer) -> Any:
+        """Return the answer's parsed JSON, or an instance of the caller's pydantic model."""
         if not (isinstance(self.shape, type) and answer.has_data(self.form)):
             return answer.data(self.form)
         try:
             return self.shape.model_validate_json(answer.text)  # type: ignore[attr-defined]
-        except ValidationError as error:  # A model's own validators are not in its schema.
+        except ValidationError as error:  # A JSON schema can't express pydantic's validators.
             reason = describe(error.errors())
             raise ModelError(f"The answer is no valid {self.shape.__name__}: {reason}") from None
 
@@ -198,15 +206,18 @@ class CallOptions(Sampling, ConstraintFields):
 
 
 def _add_to_question(messages: list[Message], images: list[Image]) -> None:
-    """Before its text, so that other questions about them share their cells."""
-    question = next((each for each in reversed(messages) if each.role == "user"), None)
+    """Put the images into the last user message.
+
+    They go before its text, so that other questions about the same images reuse their KV cells.
+    """
+    question = next((message for message in reversed(messages) if message.role == "user"), None)
     if question is None:
         raise RequestError("images go with a user's message, and there is none.", "images")
     question.parts = [*images, *(question.parts or [question.content or ""])]
 
 
 def to_tokenize(prompt: Prompt, options: Options) -> Request:
-    """A string is plain text here, unless an option makes it part of a chat."""
+    """Return the request for `tokenize`. A string is raw text, unless any option is given."""
     plain: Options = {"raw": isinstance(prompt, str) and not options}
     call = CallOptions.of(plain | options, "interactive")
     return Request("") if call.raw and prompt == "" else call.request(prompt)
@@ -225,14 +236,14 @@ def check_many(prompts: Iterable[BatchItem]) -> Iterable[BatchItem]:
 
 
 def refuse_table(given: object, param: str) -> None:
-    """Iterating over a table gives its columns or their names, and not its rows."""
+    """Refuse a whole table, because iterating over one gives its columns and not its rows."""
     if isinstance(given, Mapping) or hasattr(type(given), "columns"):
         kind = type(given).__name__
         raise RequestError(f'A {kind} is a whole table. Give one column, as in df["text"].', param)
 
 
 def batch_window(model: ModelInfo) -> int:
-    """Requests in flight: enough to keep the engine full, and far from its queue's limit."""
+    """Return how many requests to keep in flight: enough to fill the engine but not its queue."""
     return 4 * model.max_seqs
 
 
@@ -246,7 +257,8 @@ def engine_settings(given: Mapping[str, Any]) -> EngineSettings:
 def open_model(
     engine: object, model: ModelArgument, settings: EngineSettings
 ) -> tuple[Backend, Callable[[], object]]:
-    """The back end, and the function that closes it. Dropping `engine` closes it too."""
-    name, stack = model_or_starter(model, attached=bool(settings.backend_url)), ExitStack()
+    """Return the back end, and the function that closes it. Dropping `engine` closes it too."""
+    name = model_or_starter(model, attached=bool(settings.backend_url))
+    stack = ExitStack()
     backend = stack.enter_context(open_backend(name.label, name, settings))
     return backend, weakref.finalize(engine, stack.close)

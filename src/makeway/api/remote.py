@@ -1,4 +1,4 @@
-"""`connect` and `connect_async`: an engine's calls, on a server."""
+"""Provide `connect` and `connect_async`, which give engines whose model is on a server."""
 
 import asyncio
 import threading
@@ -18,25 +18,44 @@ from makeway.protocol.exchange import Exchange
 
 
 def connect(model: ModelArgument = None, *, server: str | None = None) -> Engine:
-    """A model on the shared server, or on the one at the URL `server`. Closing leaves it there."""
+    """Return an `Engine` whose model runs on a server, so that this process loads no copy.
+
+        with makeway.connect() as model:
+            print(model.generate("Name a fruit.").text)
+
+    By default this uses the server that all makeway commands share, and starts it in the background
+    if it is not running. `server` is the URL of another makeway server, whose API key is read from
+    `MAKEWAY_API_KEY`. Without `model`, the server's chat model answers.
+
+    If the model is a chat model, `embed` and `rerank` use the server's embedding model and
+    reranker. Closing the engine closes only the connection: the model stays loaded.
+    """
     return _Connection(model, server)
 
 
 def connect_async(model: ModelArgument = None, *, server: str | None = None) -> "_AsyncConnection":
-    """`connect` for asyncio. Use the result in `async with`, await it, or just call it."""
+    """Return an `AsyncEngine` whose model runs on a server. The arguments are those of `connect`.
+
+        async with makeway.connect_async() as model:
+            print((await model.generate("Name a fruit.")).text)
+
+    The result can also be awaited, or used directly, in which case it connects at the first call.
+    """
     return _AsyncConnection(model, server)
 
 
 class _Connection(Engine):
     def __init__(self, model: ModelArgument, server: str | None) -> None:
-        self._server, self._stack, self._opening = server, ExitStack(), threading.Lock()
+        self._server = server
+        self._stack = ExitStack()
+        self._opening = threading.Lock()
         reach = partial(shared_server.connect, server, model, say, kind=None)
         self._backend = self._stack.enter_context(closing(RemoteBackend(reach, None)))
         self._backends = {self._backend.info.kind: self._backend}
         self._close = weakref.finalize(self, self._stack.close)
 
     def _backend_for(self, kind: ModelKind) -> Backend:
-        """Beside a chat model, the server's other models embed and rerank."""
+        """Return the back end of the server's model of this kind, connecting to it on first use."""
         with self._opening:
             if kind not in self._backends:
                 reach = partial(shared_server.connect, self._server, None, say, kind=kind)
@@ -47,7 +66,7 @@ class _Connection(Engine):
 
 
 class _AsyncConnection(AsyncEngine):
-    """The server is reached on another thread, at the first use."""
+    """An `AsyncEngine` on a server. It connects on another thread, at its first use."""
 
     def __init__(self, model: ModelArgument, server: str | None) -> None:
         super().__init__(model)

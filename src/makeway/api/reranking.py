@@ -16,6 +16,11 @@ class RerankOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Ranked:
+    """One result of `rerank`: a document's `index` in the input, and its `relevance_score`.
+
+    A higher score means that the document is more relevant to the query.
+    """
+
     index: int
     relevance_score: float
 

@@ -18,13 +18,26 @@ from makeway.protocol.request import Request
 
 @dataclass(frozen=True)
 class Result:
+    """A model's whole answer to one prompt.
+
+    text           The answer, without any reasoning or tool calls.
+    finish_reason  "stop", "length", "tool_calls", "cancelled" or "error".
+    stop_reason    The stop string that ended the text, or the guard that did: "timeout", or
+                   "whitespace" for an endless run of whitespace. Otherwise `None`.
+    metrics        The token counts and times.
+    data           With a `schema`, the parsed JSON or the instance of the pydantic model.
+                   It is `None` if the answer was cut off.
+    reasoning      What a reasoning model thought before it answered, or `None`.
+    logprobs       With the option `logprobs`, each token and its log probability.
+    error          Why this prompt of a `generate_batch` failed, or `None`.
+    tool_calls     The `ToolCall`s that the model asks for.
+    """
+
     text: str
     finish_reason: FinishReason
     stop_reason: str | None
-    """The stop string that ended the text, or the guard: "timeout" or "whitespace"."""
     metrics: Metrics
     data: Any = None
-    """With a schema, and if the answer is complete: the parsed JSON, or the pydantic model."""
     reasoning: str | None = None
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
     error: MakewayError | None = None
@@ -36,9 +49,10 @@ OnResult = Callable[[int, Result], object]
 
 
 def result_of(answer: Answer, call: CallOptions) -> Result:
-    done, data, calls = answer.done, None, []
+    done = answer.done
+    data, calls = None, []
     try:
-        if done.finish_reason == "tool_calls":  # Otherwise the last may be cut off.
+        if done.finish_reason == "tool_calls":  # Otherwise the last call may be cut off.
             calls = [
                 ToolCall(c.id or "", c.name or "", parse_answer(c.arguments)) for c in answer.calls
             ]
@@ -68,12 +82,17 @@ class StreamState:
 
     @cached_property
     def result(self) -> Result:
-        """The whole answer. After `close`, the text that was read, as `cancelled`."""
+        """The whole answer, once the stream has ended.
+
+        If the stream was closed early, this has the text that was read, and its `finish_reason` is
+        "cancelled". Reading it before the stream has ended raises `MakewayError`.
+        """
         if not self._ended:
             raise MakewayError("The stream has no result yet. Read it to its end, or close it.")
         return result_of(self._answer, self._call)
 
     def _take(self, event: Event) -> str:
+        """Add an event to the answer and return its text, if any. Raise the error of a failure."""
         self._answer.add(event)
         if isinstance(event, Done):
             self._ended = True
@@ -88,8 +107,10 @@ class Collector:
     def __init__(
         self, options: Options, on_text: OnText | None, on_result: OnResult | None
     ) -> None:
-        self._options, self.call = options, CallOptions.of(options, "batch")
-        self._own_calls: dict[int, CallOptions] = {}
+        self._options = options
+        self.call = CallOptions.of(options, "batch")
+        self._overridden_calls: dict[int, CallOptions] = {}
+        """The options of the prompts that override the batch's options, by index."""
         self._on_text = on_text
         self._on_result = on_result
         self._answers: dict[int, Answer] = {}
@@ -104,9 +125,9 @@ class Collector:
         if isinstance(item, Mapping):
             if "prompt" not in item:
                 raise RequestError('A dict needs a "prompt", beside its own options.', "prompt")
-            own = {name: value for name, value in item.items() if name != "prompt"}
-            call = self._own_calls[index] = CallOptions.of(
-                cast(Options, {**self._options, **own}), "batch"
+            overrides = {name: value for name, value in item.items() if name != "prompt"}
+            call = self._overridden_calls[index] = CallOptions.of(
+                cast(Options, {**self._options, **overrides}), "batch"
             )
             prompt = item["prompt"]
         return call.request(cast(Prompt, prompt), streamed=bool(self._on_text))
@@ -114,7 +135,7 @@ class Collector:
     def add(self, index: int, event: Event) -> None:
         self._answers.setdefault(index, Answer()).add(event)
         if isinstance(event, Done):
-            call = self._own_calls.pop(index, self.call)
+            call = self._overridden_calls.pop(index, self.call)
             self._results[index] = result_of(self._answers.pop(index), call)
             if self._on_result:
                 self._on_result(index, self._results[index])

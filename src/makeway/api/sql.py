@@ -1,4 +1,4 @@
-"""`register`: give a DuckDB connection functions that ask a model about each row.
+"""Provide `register`, which gives a DuckDB connection functions that ask a model about each row.
 
 DuckDB hands a function some 2,000 rows at a time. Each such part runs as a job, so it uses the
 batch lane, and a row that any job has asked before is not asked again.
@@ -32,7 +32,19 @@ def register(
     embedder: ModelArgument = None,
     server: str | None = None,
 ) -> None:
-    """Add `llm`, `llm_choose`, `llm_json` and `llm_embed`, or replace them. NULL gives NULL."""
+    """Add SQL functions that ask a model to a DuckDB connection, or replace the earlier ones.
+
+        llm(prompt)                  The answer, as text.
+        llm_choose(prompt, choices)  One of a list of strings.
+        llm_json(prompt, schema)     JSON text that fits a JSON schema, which is given as text.
+        llm_embed(text)              The text's embedding, as FLOAT[].
+
+    A NULL argument gives NULL, and a row that fails ends the query with an error. The rows run as
+    jobs, so a row that was answered before is not asked again.
+
+    `model` is the chat model, and `embedder` is the model of `llm_embed`. Both run on the shared
+    server, or on the server at the URL `server`. This needs the extra makeway[parquet].
+    """
     require_extra(".parquet", "The SQL functions")
     import pyarrow as pa
 
@@ -48,7 +60,7 @@ def register(
         if (name,) in known:
             try:
                 connection.remove_function(name)
-            except Exception:  # DuckDB's own class of error needs an import of DuckDB.
+            except Exception:  # Naming DuckDB's error class would mean importing DuckDB.
                 message = f"This database has {name} already, from another connection or a macro."
                 raise RequestError(message) from None
         connection.create_function(
@@ -62,6 +74,7 @@ def register(
 
 
 def _on_arrow(function: Callable[..., list[Any]], arrow_type: Any) -> Callable[..., Any]:
+    """Wrap a function of Python lists as a function of Arrow columns, for DuckDB."""
     import pyarrow as pa
 
     @wraps(function)  # DuckDB counts the function's parameters.
@@ -75,20 +88,27 @@ class _Jobs:
     def __init__(self, model: ModelArgument, embedder: ModelArgument, server: str | None) -> None:
         self._model, self._embedder, self._server = model, embedder, server
         self._one_at_a_time = threading.Lock()
-        """DuckDB's threads take turns, so that a later part finds an earlier part's answers."""
+        """DuckDB's threads run one job at a time, so a later part reuses earlier answers."""
 
     def answer(self, prompts: list[str | None]) -> list[str | None]:
         return [result.get("text") for result in self._ask(prompts, [{}] * len(prompts))]
 
     def choose(self, prompts: list[str | None], choices: list[list[str] | None]) -> list[Any]:
         # A classifier's answers would depend on how DuckDB divides the rows.
-        forms = [None if own is None else {"choice": own, "method": "model"} for own in choices]
+        forms = [
+            None if labels is None else {"choice": labels, "method": "model"} for labels in choices
+        ]
         return [result.get("text") for result in self._ask(prompts, forms)]
 
     def fill_schema(self, prompts: list[str | None], schemas: list[str | None]) -> list[Any]:
         parsed = {text: _with_schema(text) for text in set(schemas) if text is not None}
-        results = self._ask(prompts, [None if own is None else parsed[own] for own in schemas])
-        return [json.dumps(r["data"], ensure_ascii=False) if "data" in r else None for r in results]
+        results = self._ask(
+            prompts, [None if schema is None else parsed[schema] for schema in schemas]
+        )
+        return [
+            json.dumps(result["data"], ensure_ascii=False) if "data" in result else None
+            for result in results
+        ]
 
     def embed(self, texts: list[str | None]) -> list[Any]:
         results = self._run(texts, EmbedOptions(), self._embedder)
@@ -96,14 +116,15 @@ class _Jobs:
 
     def _ask(self, prompts: list[str | None], forms: Sequence[Json | None]) -> list[Json]:
         """Run one job for each form of answer. A row without a form gets an empty result."""
-        rows_by_form, results = defaultdict[str, list[int]](list), list[Json]([{}] * len(prompts))
+        rows_by_form: dict[str, list[int]] = defaultdict(list)
+        results: list[Json] = [{}] * len(prompts)
         for row, form in enumerate(forms):
             if form is not None:
                 rows_by_form[json.dumps(form)].append(row)
         for text, rows in rows_by_form.items():
             options, _ = read_batch_options(json.loads(text) | {"prompt": "{text}"}, _quiet)
-            own = self._run([prompts[row] for row in rows], options, self._model)
-            for row, result in zip(rows, own, strict=True):
+            answers = self._run([prompts[row] for row in rows], options, self._model)
+            for row, result in zip(rows, answers, strict=True):
                 results[row] = result
         return results
 
@@ -137,7 +158,7 @@ def _with_schema(text: str) -> Json:
 
 
 def _quiet(_: str) -> None:
-    """A query runs many small jobs, whose summaries would only be noise."""
+    """Drop a message. A query runs many small jobs, whose summaries would only be noise."""
 
 
 class _NoProgress:

@@ -18,6 +18,8 @@ from makeway.protocol.events import (
 
 
 class Answer:
+    """The answer to one request, as far as its events have arrived."""
+
     def __init__(self) -> None:
         self._clear()
 
@@ -52,8 +54,9 @@ class Answer:
                 self.done = event
 
     def has_data(self, constraint: Constraint | None) -> bool:
+        """Return whether JSON was asked for, and the model finished writing it."""
         return bool(constraint and constraint.kind == "json" and self.done.finish_reason == "stop")
 
     def data(self, constraint: Constraint | None) -> Any:
-        """The parsed JSON, if that was asked for and is complete."""
+        """Return the parsed JSON, or `None` unless JSON was asked for and is complete."""
         return parse_answer(self.text) if self.has_data(constraint) else None

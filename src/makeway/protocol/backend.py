@@ -1,4 +1,4 @@
-"""The one interface between the fronts and whatever runs the model.
+"""Define `Backend`, which whatever runs a model implements, and the checks that back ends share.
 
 A request that a back end accepts gets exactly one `Done`.
 """
@@ -12,7 +12,7 @@ from makeway.protocol.events import Event
 from makeway.protocol.request import LANES, LONGEST_TOKEN, Lane, Request, Texts
 
 Sink = Callable[[Event], None]
-"""Called on the back end's thread, so it must only hand the event over."""
+"""Receives a request's events. It runs on the back end's thread, so it must only hand them over."""
 ModelKind = Literal["chat", "embedding", "reranking"]
 State = Literal["ready", "loading", "unloaded", "restarting"]
 _KINDS = {
@@ -20,8 +20,9 @@ _KINDS = {
     "embedding": ("an embedding model", "embed"),
     "reranking": ("a reranker", "rerank"),
 }
+"""For error messages: what each kind of model is called, and what that kind does."""
 MAX_QUEUED = 4096
-"""Requests in each lane that wait to start."""
+"""The most requests that may wait to start in each lane."""
 
 
 class FileVersion(NamedTuple):
@@ -36,32 +37,34 @@ class FileVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """What a back end knows about its model, and about how the model runs."""
+
     name: str
     device: str
     ctx: int
     max_seqs: int
-    """Requests that it works on at once, in each lane."""
+    """The number of requests that the back end works on at once, in each lane."""
     fingerprint: str
-    """The fingerprint covers samples of the weights, the chat template and the KV cache's type."""
+    """A digest of samples of the weights, the chat template and the KV cache's type."""
     kind: ModelKind = "chat"
     dimensions: int = 0
-    """Of an embedding model's vectors."""
+    """The length of an embedding model's vectors."""
     kernels: str | None = None
-    """An instruction set, or "llama.cpp". Unknown before the model is loaded, and on vLLM."""
+    """The kernels' instruction set, or "llama.cpp". It is `None` before loading, and on vLLM."""
     draft_model: str | None = None
     """The name of the model that guesses this model's tokens. Unknown until both are loaded."""
     projector: str | None = None
-    """The fingerprint of what lets it see images."""
+    """The fingerprint of the projector, without which the model can't see images."""
     adapters: tuple[tuple[str, str], ...] = ()
-    """Names and fingerprints."""
+    """The name and the fingerprint of each LoRA adapter."""
     base: str | None = None
-    """The name of the model that this one is an adapter of."""
+    """If this model is a LoRA adapter, the name of its base model."""
     mapped_bytes: int = 0
-    """These weights are used from the mapped file. It is an estimate until the model is loaded."""
+    """The size of the weights that are used from the mapped file. Before loading, an estimate."""
     cpu_bytes: int = 0
-    """The plan leaves this much to the CPU. It is 0 if a GPU computes every layer."""
+    """The bytes that the memory plan leaves to the CPU, or 0 if a GPU computes every layer."""
     gpu_bytes: int = 0
-    """The GPU holds this much, in its own memory or in main memory."""
+    """The bytes that the GPU holds, whether in its own memory or in main memory."""
     repeatable: bool | None = None
     """Whether a request gets the same answer under any load. `None` until that is known."""
     unrepeatable_because: str | None = None
@@ -78,29 +81,31 @@ class ModelInfo:
         return {"repeatable": self.repeatable, "unrepeatable_because": self.unrepeatable_because}
 
     def with_obstacle(self, obstacle: str | None) -> "ModelInfo":
-        """Return a copy that says whether answers repeat. Without an obstacle, answers repeat."""
+        """Return a copy whose answers are repeatable unless `obstacle` says why they are not."""
         return replace(self, repeatable=not obstacle, unrepeatable_because=obstacle)
 
 
 @dataclass(frozen=True)
 class Stats:
+    """A snapshot of a back end's load."""
+
     running: dict[Lane, int] = field(default_factory=lambda: dict.fromkeys(LANES, 0))
     waiting: dict[Lane, int] = field(default_factory=lambda: dict.fromkeys(LANES, 0))
     busy_seconds: dict[Lane, float] = field(default_factory=lambda: dict.fromkeys(LANES, 0.0))
-    """Spent in steps since the model was loaded."""
+    """The time that each lane has spent in steps since the model was loaded."""
     kv_tokens: int = 0
     kv_in_use: int = 0
-    """Held by requests. The rest of the pool is free, or cache that yields to them."""
+    """The KV cells that requests hold. The others are free, or hold evictable prefix cache."""
     parked_bytes: int = 0
     memory_bytes: int = 0
     state: State = "ready"
     restarts: int = 0
     replicas: tuple["Stats", ...] = ()
-    """Of a model on several machines. The other figures are their totals."""
+    """The figures of each replica of a replicated model. The other fields are then their totals."""
 
 
 class Backend(Protocol):
-    """Every method may be called from any thread."""
+    """Runs one model. Every method may be called from any thread."""
 
     @property
     def info(self) -> ModelInfo: ...
@@ -108,27 +113,27 @@ class Backend(Protocol):
     def generate(self, request: Request, sink: Sink) -> None:
         """Check and queue a request. Either this raises, or `sink` gets exactly one `Done`.
 
-        `Texts` are answered with `Vectors`.
-        Blocks while the model loads and the prompt is prepared, but not for the answer.
+        A prompt of `Texts` is answered with `Vectors`. The call blocks while the model loads and
+        the prompt is prepared, but it does not wait for the answer.
         """
 
     def tokenize(self, request: Request) -> list[int]:
-        """The request's prompt, even if it is too long for the context, within reason."""
+        """Return the tokens of the request's prompt, even if they somewhat exceed the context."""
 
     def detokenize(self, tokens: list[int]) -> str: ...
 
     def cancel(self, request_id: str) -> None:
-        """Never blocks. Does nothing if the request has ended."""
+        """Cancel a request without blocking. Do nothing if the request has ended."""
 
     def stats(self) -> Stats:
-        """Answers within a moment, whatever state the model is in."""
+        """Return the current load promptly, whatever state the model is in."""
 
     def close(self) -> None:
         """End all requests and free the model."""
 
 
 class Forwarding:
-    """A back end that passes every call on to another. A subclass changes some."""
+    """A back end that passes every call on to `inner`. Subclasses override some of the calls."""
 
     def __init__(self, inner: Backend) -> None:
         self._inner = inner
@@ -180,19 +185,22 @@ def wrong_kind(name: str, kind: str, wanted: str) -> str:
 
 
 def check_length(request: Request, model: ModelInfo) -> None:
-    """Refuses what can't fit by a wide margin, before it is copied, rendered or tokenized."""
-    least = max(request.length // LONGEST_TOKEN, len(getattr(request.prompt, "messages", ())))
-    if least > model.ctx and not isinstance(request.prompt, Texts):
-        raise prompt_too_long(model.ctx, f"more than {least}")
+    """Refuse a prompt that is far too long, before it is copied, rendered or tokenized."""
+    least_tokens = max(
+        request.length // LONGEST_TOKEN, len(getattr(request.prompt, "messages", ()))
+    )
+    if least_tokens > model.ctx and not isinstance(request.prompt, Texts):
+        raise prompt_too_long(model.ctx, f"more than {least_tokens}")
 
 
 def check_request(request: Request, model: ModelInfo) -> None:
-    """What every back end refuses, before it has a token."""
+    """Refuse a request that the model can't serve. These checks need no tokenizer."""
     prompt = request.prompt
-    is_pair = getattr(prompt, "query", None) is not None
-    check_kind(
-        model, "reranking" if is_pair else "embedding" if isinstance(prompt, Texts) else "chat"
-    )
+    is_reranking = getattr(prompt, "query", None) is not None
+    if is_reranking:
+        check_kind(model, "reranking")
+    else:
+        check_kind(model, "embedding" if isinstance(prompt, Texts) else "chat")
     check_length(request, model)
     check_images(request, model)
     if request.labels:
@@ -206,7 +214,7 @@ def check_request(request: Request, model: ModelInfo) -> None:
     elif (prompt.dimensions or 0) > model.dimensions:
         message = f"dimensions: This model's vectors have only {model.dimensions}."
         raise RequestError(message, "dimensions")
-    elif "" in prompt.texts and not is_pair:
+    elif "" in prompt.texts and not is_reranking:
         raise RequestError(
             f"Input {prompt.first_index + prompt.texts.index('')} is empty.", "input"
         )

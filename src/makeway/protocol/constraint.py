@@ -1,6 +1,6 @@
-"""The form that an answer must have: a schema, a regex, a choice or a grammar.
+"""Describe the form that an answer must have: a JSON schema, a regex, a choice or a grammar.
 
-At most one applies.
+A request has at most one constraint.
 """
 
 import json
@@ -17,8 +17,9 @@ from makeway.protocol.validation import Items
 Schema = dict[str, Any]
 ANY_OBJECT: Schema = {"type": "object"}
 Labels = dict[str, list[Any]]
-"""The distinct values that fields of a JSON answer may have, or those of `WHOLE_ANSWER`."""
+"""The values that each named field of a JSON answer may have."""
 WHOLE_ANSWER = "\0"
+"""The key in `Labels` that stands for the answer as a whole, instead of one of its fields."""
 
 _LONGEST_GRAMMAR = 256 * 1024
 _WRAPPERS = (
@@ -43,7 +44,7 @@ class Constraint:
 
 
 class ConstraintFields(BaseModel):
-    """The fields that every front has. Each has its own way to give a JSON schema."""
+    """The constraint fields that all interfaces share. Each takes a JSON schema in its own way."""
 
     regex: str | None = Field(None, min_length=1, max_length=_LONGEST_GRAMMAR)
     choice: Items[Annotated[str, Field(min_length=1)]] | None = Field(None, min_length=1)
@@ -51,6 +52,7 @@ class ConstraintFields(BaseModel):
     format_instruction: bool = True
 
     def constraint(self, schema: Schema | None) -> Constraint | None:
+        """Return the constraint that these fields or `schema` give. More than one is an error."""
         instruction = None if self.format_instruction else ""
         given = [
             Constraint("json", schema and unwrapped(schema), instruction),
@@ -66,7 +68,10 @@ class ConstraintFields(BaseModel):
 
 
 def unwrapped(schema: Schema) -> Schema:
-    """The schema within an API's wrappers. As a schema, a wrapper would allow any answer at all."""
+    """Return the schema inside wrappers such as OpenAI's `{"json_schema": {"schema": ...}}`.
+
+    A wrapper that was mistaken for the schema would allow any answer at all.
+    """
     while len(inner := list(schema.keys() - _BESIDE_A_WRAPPER)) == 1:
         if inner[0] not in _WRAPPERS or not isinstance(schema[inner[0]], dict):
             break
@@ -76,7 +81,7 @@ def unwrapped(schema: Schema) -> Schema:
 
 
 def schema_format(schema: Schema) -> dict[str, Any]:
-    """As OpenAI's `response_format`."""
+    """Wrap a schema as OpenAI's `response_format`."""
     return {"type": "json_schema", "json_schema": {"schema": schema}}
 
 
@@ -93,7 +98,7 @@ def read_schema(path: Path) -> Schema:
 
 
 def parse_answer(text: str) -> Any:
-    """JSON's grammar allows numbers and depths that no parser can hold."""
+    """Parse a model's JSON. Raise `ModelError` for a number or a depth too large for Python."""
 
     def finite(literal: str) -> float:
         if not math.isfinite(number := float(literal)):

@@ -1,4 +1,4 @@
-"""A chat's messages and tools, in OpenAI's shape. Every protocol is translated into these."""
+"""Hold a chat's messages and tools, in OpenAI's shape. Every protocol is translated into these."""
 
 import json
 import logging
@@ -43,7 +43,7 @@ class Function(BaseModel):
 class CalledFunction(BaseModel):
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
-    """Templates want an object, and OpenAI sends its JSON text."""
+    """The arguments as an object, which chat templates need. OpenAI sends them as JSON text."""
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -71,7 +71,7 @@ class Message(BaseModel):
     tool_calls: Items[PastCall] | None = None
     tool_call_id: str | None = None
     parts: SkipJsonSchema[Any] = Field(None, exclude=True)
-    """The content as `Parts`, if it has images. What a caller gives here is replaced."""
+    """The content as `Parts` if it has images, else `None`. A value from the caller is replaced."""
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +100,7 @@ class Message(BaseModel):
         return [part for part in self.parts or () if isinstance(part, Image)]
 
     def text(self, shown: Callable[[Image], str]) -> str:
+        """Return the content as text, with each image replaced by what `shown` returns for it."""
         parts = self.parts or [self.content or ""]
         return "".join(part if isinstance(part, str) else shown(part) for part in parts)
 
@@ -114,7 +115,7 @@ class Message(BaseModel):
 
 
 def joined(parts: Iterable[str | Image], separator: str) -> Parts:
-    """Neighbouring texts become one. Nothing is put around an image, as in llama-server."""
+    """Merge neighbouring texts with `separator`. As in llama-server, images get no separator."""
     whole: Parts = []
     for are_texts, run in groupby(parts, lambda part: isinstance(part, str)):
         alike = list(run)
@@ -139,13 +140,17 @@ def _read_part(part: Any) -> str | Image:
 
 
 def as_content(parts: Iterable[str | Image]) -> list[Any]:
+    """Return the parts as a message's `content` list. Images stay `Image` objects."""
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
 @dataclass(frozen=True)
 class Tools:
     shown: list[Function]
-    """Also those that can't be called now, so that narrowing the choice keeps the prefix."""
+    """The tools in the prompt.
+
+    Uncallable ones stay, so a narrower choice keeps the cached prefix.
+    """
     callable: list[Function]
     required: bool = False
     parallel: bool = True
@@ -165,7 +170,11 @@ class Conversation:
         return [image for message in self.messages for image in message.images]
 
     def continues(self, *, constrained: bool) -> bool:
-        """Whether the last message is the answer's beginning. A grammar needs a whole answer."""
-        last, must_call = self.messages[-1], bool(self.tools and self.tools.required)
+        """Return whether the model should continue the last message instead of starting a new turn.
+
+        It can't under a constraint or a required tool call, because a grammar needs a whole answer.
+        """
+        last = self.messages[-1]
+        must_call = bool(self.tools and self.tools.required)
         is_open = last.role == "assistant" and not last.tool_calls and len(self.messages) > 1
         return is_open and not (constrained or must_call)

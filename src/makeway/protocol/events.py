@@ -1,4 +1,4 @@
-"""What a request sends back: any number of pieces, then exactly one `Done`."""
+"""Define the events that answer a request: any number of pieces, then exactly one `Done`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,10 +13,12 @@ FinishReason = Literal["stop", "length", "tool_calls", "cancelled", "error"]
 
 @dataclass(frozen=True, slots=True)
 class Logprob:
+    """A token with its log probability, and in `top` the likeliest tokens for its position."""
+
     utf8: bytes
-    """A token may hold only part of a character."""
+    """The token's bytes, which may hold only part of a character."""
     logprob: float | None
-    """`None` for a prompt's first token, which nothing predicts."""
+    """This is `None` for a prompt's first token, which nothing predicts."""
     top: tuple["Logprob", ...] = ()
 
     @property
@@ -24,13 +26,24 @@ class Logprob:
         return self.utf8.decode(errors="backslashreplace")
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """Several times faster than a dataclass's own, and a step waits for it."""
+        """Pickle several times faster than a dataclass does. A step waits for the pickling."""
         return Logprob, (self.utf8, self.logprob, self.top)
 
 
 @dataclass(frozen=True, slots=True)
 class Metrics:
-    """Counts are in tokens and times in seconds."""
+    """The counts and times of one request. Times are in seconds.
+
+    queue_time       From the request's arrival to its first step.
+    ttft             From the request's arrival to its first token.
+    generation_time  From the first step to the end, including the prompt and any pauses.
+    tokens           The number of tokens that the model wrote.
+    tps              `tokens` divided by `generation_time`.
+    prompt_tokens    The length of the prompt in tokens.
+    cached_tokens    How many of the prompt's tokens were reused from the prefix cache.
+    preemptions      How often the request was set aside to make room for others.
+    peak_rss_bytes   The peak memory of the process that runs the model.
+    """
 
     queue_time: float = 0.0
     generation_time: float = 0.0
@@ -60,7 +73,10 @@ class Reasoning:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call's first piece has its id and name. The others add to its arguments' JSON text."""
+    """A piece of a tool call.
+
+    A call's first piece has its id and name. Later pieces add to the JSON text of its arguments.
+    """
 
     index: int
     arguments: str
@@ -70,19 +86,20 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
-    """A unit vector for each of the request's next texts, or from a reranker, one score."""
+    """A row for each of the request's next texts: a unit vector, or a reranker's one score."""
 
     rows: NDArray[np.float32]
 
     @staticmethod
     def of(rows: NDArray[np.float32]) -> "Vectors":
+        """Return the event for these rows, each scaled to length 1."""
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
         return Vectors(rows / np.maximum(lengths, np.float32(1e-12)))
 
 
 @dataclass(frozen=True, slots=True)
 class LabelScores:
-    """For each field of the request's `labels` that the answer has: each label's probability."""
+    """The probability of each label, for each field of `Request.labels` that the answer has."""
 
     fields: dict[str, list[float]]
 
@@ -98,7 +115,10 @@ class Done:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """The answer begins again, because it was invalid or its machine was lost. Never in streams."""
+    """Discard the pieces so far: the answer was invalid or its machine was lost, and begins again.
+
+    A streamed request never gets this event.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,12 +10,15 @@ from makeway.protocol.events import Done, Event
 from makeway.protocol.preparers import Preparers
 from makeway.protocol.request import Request
 
-# For each model, so that a chat never waits behind one that is loading.
+# Each model has separate threads, so that a chat never waits for another model to load.
 _PREPARERS: WeakKeyDictionary[Backend, Preparers] = WeakKeyDictionary()
 
 
 class Exchange:
-    """Some requests in flight, and their events as `(index, event)` in order of arrival."""
+    """A group of requests in flight. Iterating gives `(index, event)` in order of arrival.
+
+    The caller chooses each request's index. Iteration ends when every request has had its `Done`.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -59,7 +62,7 @@ class Exchange:
         return index, event
 
     def _submit(self, index: int, request: Request) -> None:
-        if self.cancelled:  # The caller left while it waited for a thread.
+        if self.cancelled:  # The caller left while the request waited for a thread.
             return
         self.backend.generate(request, partial(self._deliver, index))
         self._open[index] = request.id

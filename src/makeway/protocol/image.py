@@ -1,4 +1,4 @@
-"""An image in a conversation, as the bytes of its file. It is known by their digest.
+"""Hold an image of a conversation as the bytes of its file, identified by their digest.
 
 Images come only inline: nothing here fetches an address or opens a path.
 """
@@ -20,7 +20,10 @@ IMAGE_PARTS = ("image_url", "input_image", "image")
 class Image:
     data: bytes = field(repr=False, compare=False)
     is_optional: bool = False
-    """If the model can't see it, it becomes a note. A tool's result is not the user's to mend."""
+    """Whether a model without vision gets `NO_IMAGE` in this image's place, instead of refusing.
+
+    This is for images in a tool's result, which the user can't remove.
+    """
     digest: bytes = b""
 
     @staticmethod
@@ -30,7 +33,7 @@ class Image:
 
     @staticmethod
     def decoded(text: Any, *, is_optional: bool = False) -> "Image":
-        """From base64, bare or in a data URL."""
+        """Return the image in `text`, which is bare base64 or a data URL."""
         if not isinstance(text, str) or (":" in text[:16] and not text.startswith("data:")):
             raise RequestError(
                 "An image must be sent inline, in base64 or as a data: URL. "
@@ -46,9 +49,9 @@ class Image:
 
     @staticmethod
     def in_part(part: dict[str, Any], *, is_optional: bool = False) -> "Image":
-        """From a part of a message, in OpenAI's shapes or in Anthropic's."""
+        """Return the image in a message's content part, in OpenAI's shapes or in Anthropic's."""
         given = part.get("image_url") or part.get("source")
-        text = given.get("url") or given.get("data") if isinstance(given, dict) else given
+        text = (given.get("url") or given.get("data")) if isinstance(given, dict) else given
         return Image.decoded(text, is_optional=is_optional)
 
     def as_part(self) -> dict[str, Any]:

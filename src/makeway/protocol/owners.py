@@ -2,9 +2,9 @@
 
 SERVER_USER = "server's user"
 KEY_HOLDER = "key"
-"""Everyone who has the server's key, whatever that key is."""
+"""The one owner that all clients with the server's API key share, even if the key changes."""
 ANONYMOUS = "anonymous"
-"""Every client that has no key and can't be identified."""
+"""The one owner that all clients share which have no key and can't be identified."""
 
 
 def local_user(user_id: int) -> str:
@@ -12,5 +12,9 @@ def local_user(user_id: int) -> str:
 
 
 def salt_of(owner: str) -> str:
-    """The server's user has no salt, and so shares a disk cache with their own Python engines."""
+    """Return the owner's cache salt.
+
+    The server's user has no salt, and so shares a disk cache with the engines that they run in
+    Python.
+    """
     return "" if owner == SERVER_USER else owner

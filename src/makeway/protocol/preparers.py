@@ -1,7 +1,7 @@
-"""The threads that turn one model's requests into tokens and grammars.
+"""Provide the threads that turn one model's requests into tokens and grammars.
 
-Each lane has its own, and so has what may take long. So a plain chat never waits behind a job, a
-grammar or a huge prompt.
+Each lane has one thread pool for quick requests and another for slow ones. So a plain chat never
+waits behind a job, a grammar or a huge prompt.
 """
 
 from concurrent.futures import ThreadPoolExecutor

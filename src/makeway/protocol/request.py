@@ -1,4 +1,4 @@
-"""One request for one answer. Every front builds this, and every back end takes it."""
+"""Define `Request`, which asks for one answer. Every interface builds it for a back end."""
 
 import hashlib
 import uuid
@@ -16,7 +16,7 @@ LANES: tuple[Lane, Lane] = ("interactive", "batch")
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 64
 LONGEST_TOKEN = 256
-"""Characters. Text beyond this many for each token of context is not tokenized."""
+"""The most characters assumed for a token. A prompt too long even by this is never tokenized."""
 _FEW_TEXTS, _FEW_DOCUMENTS = 8, 64
 _NO_LIMIT = 2**31 - 1
 
@@ -26,7 +26,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _without_limit(value: Any) -> Any:
-    """As llama-server reads -1. A limit past the context's end is capped."""
+    """Read -1 as no limit, like llama-server. A limit past the context's end is capped later."""
     return _NO_LIMIT if value == -1 else value
 
 
@@ -57,27 +57,27 @@ class Sampling(BaseModel):
     max_tokens: TokenLimit | None = Field(None, ge=1)
     ignore_eos: bool | None = None
     timeout: float | None = Field(None, gt=0)
-    """Seconds. It can only shorten the engine's own limit."""
+    """The request's time limit in seconds. It can only shorten the engine's limit."""
 
     def over(self, defaults: "Sampling") -> "Sampling":
-        """These settings, with `defaults` wherever they are silent."""
+        """Return these settings, with the value from `defaults` for each one that is `None`."""
         chosen = {name: getattr(self, name) for name in Sampling.model_fields}
         return defaults.model_copy(update={k: v for k, v in chosen.items() if v is not None})
 
     def for_choice(self, index: int) -> Self:
-        """Choices of one seeded request must differ from each other, and still repeat."""
+        """Return the settings for choice `index`. With a seed, choices differ but still repeat."""
         return self if self.seed is None else self.model_copy(update={"seed": self.seed + index})
 
 
 @dataclass(frozen=True)
 class Texts:
-    """What to embed, or with a `query`, the documents to score."""
+    """The texts to embed, or with a `query`, the documents to score against the query."""
 
     texts: list[str]
     truncate: bool = False
     dimensions: int | None = None
     first_index: int = 0
-    """For errors, where these are a part of the caller's texts."""
+    """The position of `texts[0]` in the caller's whole list, for error messages."""
     query: str | None = None
 
 
@@ -88,9 +88,9 @@ class Infill:
     prefix: str
     suffix: str
     files: tuple[tuple[str, str], ...] = ()
-    """Names and texts, for context."""
+    """The name and the text of other files, which the model sees as context."""
     typed: str = ""
-    """The beginning of the middle."""
+    """The text with which the completion must begin."""
 
     def __len__(self) -> int:
         others = sum(len(name) + len(text) for name, text in self.files)
@@ -101,12 +101,12 @@ class Infill:
 
 
 def reranking_lane(documents: int) -> Lane:
-    """Someone waits for a search's candidates to be ordered, and these are rarely more."""
+    """Return the default lane. A search, for which someone waits, rarely has many candidates."""
     return "interactive" if documents <= _FEW_DOCUMENTS else "batch"
 
 
 def embedding_lane(texts: int) -> Lane:
-    """A few texts are a search, and many are a corpus."""
+    """Return the default lane. A few texts are probably a search, and many are a corpus."""
     return "interactive" if texts <= _FEW_TEXTS else "batch"
 
 
@@ -117,24 +117,27 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     lane: Lane = "interactive"
     logprobs: int | None = None
-    """Report each token's log probability, with this many alternatives."""
+    """If set, each token's log probability is reported, with this many alternatives."""
     echo: bool = False
-    """Begin the answer with the prompt."""
+    """Whether the answer begins with the prompt."""
     constraint: Constraint | None = None
     streamed: bool = True
-    """Whether pieces are passed on as they come, so that they can't be taken back."""
+    """Whether the caller passes pieces on as they come, which rules out a `Restart`."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     labels: Labels | None = None
-    """Report how likely each of these was. The constraint must allow them."""
+    """The labels whose probabilities are reported. The constraint must allow each of them."""
     adapter: str | None = None
     """The name of one of the model's LoRA adapters."""
     cache_salt: str = ""
     """Only requests with the same salt share cached prefixes, encoded images and drafts."""
     scores_forced: bool = True
-    """If false, a token that the constraint forces takes no step, and its log probability is 0."""
+    """Whether tokens that the constraint forces are scored.
+
+    If not, such a token takes no step, and its log probability is reported as 0.
+    """
 
     def salted(self, salt: str | None) -> "Request":
-        """Return this request with a further salt, which narrows whom it shares caches with."""
+        """Return this request with a further salt, so that fewer requests share its caches."""
         if not salt:
             return self
         digest = hashlib.sha256(ascii([self.cache_salt, salt]).encode())
@@ -142,9 +145,9 @@ class Request:
 
     @property
     def length(self) -> int:
-        """Of the prompt, in characters or token ids, without a template's or tools' text."""
+        """The prompt's length in characters or token ids, without the template and the tools."""
         if isinstance(self.prompt, Conversation):
             return sum(len(message.content or "") for message in self.prompt.messages)
-        return (
-            sum(map(len, self.prompt.texts)) if isinstance(self.prompt, Texts) else len(self.prompt)
-        )
+        if isinstance(self.prompt, Texts):
+            return sum(map(len, self.prompt.texts))
+        return len(self.prompt)

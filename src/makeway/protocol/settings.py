@@ -1,5 +1,7 @@
-"""The engine's settings. Each is declared here alone: its flag, its environment variable and its
-Python keyword follow from that, and `make generate` writes its reference and its type hint.
+"""Declare the engine's settings.
+
+Each setting is declared only here. Its flag, its environment variable and its Python keyword are
+derived from the declaration, and `make generate` writes its reference and its type hint.
 
 This module must not import pydantic, which would slow `makeway --help`.
 """
@@ -17,13 +19,18 @@ from makeway.errors import RequestError
 
 STEP_TOKENS = 512
 DEFAULT_MAX_SEQS = 16
-DRAFTED_STREAMS, DRAFT_CONTEXT, MOST_GUESSES = 4, 768, 12
-"""A draft model follows so many streams, holds so many tokens of each, and guesses so far."""
-DRAFT_CELLS, DRAFT_SLOTS = DRAFTED_STREAMS * (DRAFT_CONTEXT + MOST_GUESSES), 2 * DRAFTED_STREAMS
+DRAFTED_STREAMS = 4
+"""The most streams that a draft model follows at once."""
+DRAFT_CONTEXT = 768
+"""The most tokens of each stream that a draft model holds."""
+MOST_GUESSES = 12
+"""The most tokens that a draft model guesses ahead."""
+DRAFT_CELLS = DRAFTED_STREAMS * (DRAFT_CONTEXT + MOST_GUESSES)
+DRAFT_SLOTS = 2 * DRAFTED_STREAMS
 ENCODED_BYTES = 64 * 2**20
-"""For the latest images, so that another prompt about one encodes nothing."""
+"""The size of the cache of encoded images, which spares a later prompt the encoding."""
 PATH_SETTINGS = {"chat_template", "cache_dir", "mmproj"}
-"""In a configuration file, these start at its folder."""
+"""The settings whose paths, in a configuration file, are relative to that file's folder."""
 MODEL_NAME = r"\w[\w.:/-]{0,127}"
 
 KVType = Literal["f16", "q8_0", "q4_0"]
@@ -35,21 +42,28 @@ _EVERYWHERE = _LOCAL + _STARTED_VLLM + _ATTACHED_VLLM
 
 
 def step_outputs(slots: int) -> int:
-    """The most rows of logits in a step. llama.cpp wants one for each slot, and the scratch one."""
+    """Return the most rows of logits in a step.
+
+    llama.cpp needs at least one row for each slot, including the scratch slot.
+    """
     return min(max(64, slots + 1), STEP_TOKENS)
 
 
 def adapters_in(given: Any, folder: Path) -> list[str]:
-    """From a configuration file's table, list or text. Its paths start at `folder`."""
-    listed = given if isinstance(given, list) else [given]
-    pairs = (
-        given.items() if isinstance(given, dict) else (str(e).partition("=")[::2] for e in listed)
-    )
+    """Read a configuration file's `lora` (a table, a list or a string) as NAME=FILE strings.
+
+    Paths are relative to `folder`.
+    """
+    if isinstance(given, dict):
+        pairs = list(given.items())
+    else:
+        entries = given if isinstance(given, list) else [given]
+        pairs = [(name, file) for name, _, file in (str(e).partition("=") for e in entries)]
     return [f"{name}={file and folder / Path(str(file)).expanduser()}" for name, file in pairs]
 
 
 def draft_in(given: Any, folder: Path) -> Any:
-    """Read a configuration file's `draft`. A path starts at `folder`, and false means off."""
+    """Read a configuration file's `draft`. A path is relative to `folder`, and false means off."""
     if isinstance(given, bool):
         return "auto" if given else "off"
     is_name = isinstance(given, str) and given not in ("auto", "off", "")
@@ -58,10 +72,11 @@ def draft_in(given: Any, folder: Path) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings:
-    """`None` leaves the choice to the machine and the model. `validated` checks the limits.
+    """The settings of one engine. For a setting that is `None`, the machine and the model decide.
 
-    A setting has an effect only in its `runtimes`. `makeway fit` takes the settings that matter
-    for `sizing`. A setting with `flag=False` has no flag of its own.
+    The constructor does not check limits such as `ge`: `validation.validated` does. A setting has
+    an effect only in its `runtimes`. `makeway fit` takes the settings that are marked `sizing`. A
+    setting with `flag=False` has no command-line flag.
     """
 
     __pydantic_config__: ClassVar = {
@@ -193,7 +208,7 @@ class EngineSettings:
     )
 
     def __post_init__(self) -> None:
-        _ = self.cache_bytes, self.adapters
+        _ = self.cache_bytes, self.adapters  # Reading these properties validates their settings.
         if not self.uses_vllm and (wrong := self.without_effect()):
             raise RequestError(f"{wrong[0]} is only for vLLM. Choose that with --backend vllm.")
 
@@ -203,7 +218,9 @@ class EngineSettings:
         if not size:
             message = f"cache_size: Give a size such as 10GB, not {self.cache_size!r}."
             raise RequestError(message, "cache_size")
-        return int(float(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
+        number, prefix, is_binary = size.groups()
+        power = " KMGT".index(prefix or " ")
+        return int(float(number) * (1024 if is_binary else 1000) ** power)
 
     @property
     def adapters(self) -> dict[str, Path]:
@@ -218,7 +235,7 @@ class EngineSettings:
 
     @property
     def for_others(self) -> EngineSettings:
-        """Without the files that can only fit one model's weights."""
+        """The settings for a server's other models, without files that fit only the first model."""
         draft = "auto" if self.named_draft_model else self.draft
         return replace(self, mmproj=None, lora=(), draft=draft)
 
@@ -244,6 +261,10 @@ class EngineSettings:
         return min(wanted or self.timeout, self.timeout)
 
     def without_effect(self) -> list[str]:
-        """The settings that were changed, and that mean nothing to what runs the model."""
-        changed = (each for each in fields(self) if getattr(self, each.name) != each.default)
-        return [each.name for each in changed if self.runtime not in each.metadata["runtimes"]]
+        """Return the names of the changed settings that the chosen runtime ignores."""
+        changed = (
+            setting for setting in fields(self) if getattr(self, setting.name) != setting.default
+        )
+        return [
+            setting.name for setting in changed if self.runtime not in setting.metadata["runtimes"]
+        ]

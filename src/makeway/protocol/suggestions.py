@@ -1,4 +1,4 @@
-"""Suggest the setting that a caller meant by a name that is misspelt, or is another tool's."""
+"""Suggest the setting that a caller meant by a name that is misspelled, or is another tool's."""
 
 from collections.abc import Collection
 from difflib import get_close_matches

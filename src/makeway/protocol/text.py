@@ -2,5 +2,5 @@
 
 
 def well_formed(text: str) -> str:
-    """Half of a pair becomes U+FFFD."""
+    """Return the text with each unpaired surrogate replaced by U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -12,8 +12,11 @@ Mode = Literal["auto", "none", "required"]
 def offered_tools(
     offered: Iterable[Function], mode: Mode, only: list[str] | None, *, parallel: bool
 ) -> Tools | None:
-    """`only` names those that may be called, if not all may."""
-    # Without a protocol's own fields, which the template would show to the model.
+    """Return the tools to show and allow, or `None` if the model gets no tools.
+
+    `only` names the tools that may be called. With `None`, all may be.
+    """
+    # Drop the fields that a protocol's subclass adds, or the template would show them to the model.
     shown = [
         Function.model_construct(**{name: getattr(each, name) for name in Function.model_fields})
         for each in offered
@@ -32,5 +35,5 @@ def offered_tools(
 
 
 def named_tool(offered: Iterable[Function], name: str | None) -> Tools | None:
-    """Exactly one call, of this tool."""
+    """Return tools with which the model must make exactly one call, of the tool `name`."""
     return offered_tools(offered, "required", [name] if name else [], parallel=False)

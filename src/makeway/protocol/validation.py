@@ -17,7 +17,7 @@ Items = Annotated[list[Item], Field(fail_fast=True)]
 
 
 def validated(kind: type[Model], fields: Mapping[str, Any]) -> Model:
-    """`kind` is a pydantic model or a dataclass."""
+    """Build the pydantic model or dataclass `kind` from `fields`, or raise `RequestError`."""
     try:
         if issubclass(kind, BaseModel):
             return kind.model_validate(fields)
@@ -34,11 +34,12 @@ def _names_of(kind: type) -> list[str]:
 
 
 def describe(findings: Sequence[Mapping[str, Any]], known: Sequence[str] = ()) -> RequestError:
-    """`known` has the valid names, of which one is suggested for a name that is unknown."""
+    """Return one error for pydantic's findings. For an unknown name, suggest one of `known`."""
     # Of the ways in which a union failed, the deepest is the one that the caller meant.
     finding = max(findings, key=lambda finding: len(finding["loc"]))
     param = ".".join(str(part) for part in finding["loc"] if _is_field(part))
-    problem, meant = finding["msg"].removeprefix("Value error, "), None
+    problem = finding["msg"].removeprefix("Value error, ")
+    meant = None
     if finding["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         problem, meant = "There is no such setting", meant_by(param, known)
     message = (f"{param}: {problem}" if param else problem).rstrip(".") + "."
@@ -46,7 +47,7 @@ def describe(findings: Sequence[Mapping[str, Any]], known: Sequence[str] = ()) -
 
 
 def levels_of(value: Any) -> Iterator[list[Any]]:
-    """The objects and lists within a JSON value, from the outside in."""
+    """Yield the objects and lists within a JSON value, one level of nesting at a time."""
     containers = dict, list
     level: list[Any] = [value] if isinstance(value, containers) else []
     while level:
@@ -61,5 +62,5 @@ def check_depth(value: Any, limit: int, what: str, param: str | None = None) -> 
 
 
 def _is_field(part: str | int) -> bool:
-    """Pydantic puts the names of a union's members into the path."""
+    """Return false for a union member's name, which pydantic also puts into an error's path."""
     return not re.fullmatch(r"str|int|constrained-str|.*\[.*|ToolChoice", str(part))
