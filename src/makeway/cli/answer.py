@@ -16,8 +16,14 @@ def _show(text: str, file: TextIO) -> None:
 
 
 def print_answer(client: "Client", body: dict[str, Any], pieces: list[str]) -> None:
-    """Print an answer as it comes. `pieces` keeps what came, even if it is interrupted."""
-    started, ending, metrics, thinking = time.perf_counter(), "", None, False
+    """Print an answer as it streams, and then its metrics.
+
+    The text is also appended to `pieces`, so that the caller has it even after an interruption.
+    """
+    started = time.perf_counter()
+    ending = ""
+    metrics = None
+    thinking = False
     try:
         for chunk in client.chat(body):
             metrics = chunk.get("metrics")

@@ -175,6 +175,7 @@ def _run(
     examples: "ExampleSource | None" = None,
     report: Path | None = None,
 ) -> None:
+    """Read and check the input, run the job on a server, and write the output."""
     from makeway.cli.progress import JobProgress
     from makeway.client.jobs import Display, RemoteJob
     from makeway.client.shared_server import connect_for_job

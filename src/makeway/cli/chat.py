@@ -73,7 +73,8 @@ def chat(
 
 
 def _conversation(given: dict[str, Any], model: str | None) -> "Conversation":
-    from makeway.cli.conversation import Conversation  # Its client is slow to import.
+    """Start a conversation. `given` holds the command's arguments by name."""
+    from makeway.cli.conversation import Conversation  # The HTTP client is slow to import.
 
     settings = options.request_fields(given)
     conversation = Conversation(given["server"], model, given["system"], settings)
@@ -92,6 +93,6 @@ def _piped_text() -> str:
         return ""
     data = sys.stdin.buffer.read()
     try:
-        return data.decode(json.detect_encoding(data))  # It knows the byte order marks.
+        return data.decode(json.detect_encoding(data))  # This recognizes byte order marks.
     except UnicodeDecodeError as error:
         raise RequestError(f"The piped input is not UTF-8 text: see byte {error.start}.") from None

@@ -1,6 +1,6 @@
-"""The loop of `makeway chat`, and the commands that begin with a slash.
+"""Run the loop of `makeway chat`, and the commands that begin with a slash.
 
-No fault and no Ctrl-C ends the loop, so the conversation is never lost by accident.
+Neither an expected error nor Ctrl-C ends the loop, so the conversation is never lost by accident.
 """
 
 import json
@@ -35,7 +35,7 @@ _HELP = '''/model NAME      go on with another model; without a name, list the m
 Enter sends. Alt-Enter starts a line, and so does Enter between """ and """.
 Ctrl-C stops an answer or drops the line. Tab completes a command.'''
 _COMMAND = re.compile(r"/([A-Za-z?]+)(?:\s+(.*))?", re.DOTALL)
-"""A path such as /etc/hosts is no command."""
+"""This matches a command and its argument, but not a path such as /etc/hosts."""
 _LEAVING = ("exit", "quit", "bye")
 
 
@@ -59,10 +59,12 @@ def talk(conversation: Conversation) -> None:
 
 
 class _Commands(Completer):
+    """The slash commands, and their completion with Tab."""
+
     def __init__(self, conversation: Conversation) -> None:
         self._chat = conversation
         self._own_file: Path | None = None
-        """This conversation was loaded from this file or saved to it, and so may replace it."""
+        """The file that this conversation came from or was saved to, which /save may replace."""
         self._actions: dict[str, Callable[[str], None]] = {
             "model": self._model,
             "system": self._system,
@@ -109,10 +111,10 @@ class _Commands(Completer):
         with closing(self._chat.connect(name)) as client:
             listed = client.get("/v1/models")["data"]
             chats = [each["id"] for each in listed if each["kind"] == "chat"]
-        own = [each for each in chats if not client.model or each in spellings(client.model)]
-        if name and not own:
+        matching = [each for each in chats if not client.model or each in spellings(client.model)]
+        if name and not matching:
             raise RequestError(f"The server has no chat model {name!r}. See /model.")
-        return str(own[0] if own else client.model)
+        return str(matching[0] if matching else client.model)
 
     def _system(self, text: str) -> None:
         self._chat.system = unquoted(text) or None
@@ -140,25 +142,31 @@ class _Commands(Completer):
         say(f"Messages: {len(self._chat.messages)}")
 
     def _save(self, argument: str) -> None:
-        name, chat = argument.removesuffix("--overwrite").strip(" '\""), self._chat
+        chat = self._chat
+        name = argument.removesuffix("--overwrite").strip(" '\"")
         if not name:
             raise RequestError("Give the conversation a name, as in /save plans.")
-        path, may_replace = path_of(name), argument.endswith("--overwrite")
+        path = path_of(name)
+        may_replace = argument.endswith("--overwrite")
         if os.path.lexists(path) and path != self._own_file and not may_replace:
             raise RequestError(f"{path} exists. Choose another name, or add --overwrite.")
         model = chat.model or self._served_name()
         model = os.path.abspath(model) if os.path.exists(model) else model
-        own = {"system": chat.system, "settings": chat.settings, "messages": chat.messages}
-        write_chat(path, SavedChat(model=model, **own))
+        saved = SavedChat(
+            model=model, system=chat.system, settings=chat.settings, messages=chat.messages
+        )
+        write_chat(path, saved)
         self._own_file = path
         say(f"Saved {len(chat.messages)} messages to {path}.")
 
     def _load(self, argument: str) -> None:
-        name, chat = argument.strip("'\""), self._chat
+        chat = self._chat
+        name = argument.strip("'\"")
         if not name:
             say("\n".join(saved_names()) or "No conversation is saved yet.")
             return
-        if not os.path.exists(path := path_of(name)) and is_model_here(name, chat.server):
+        path = path_of(name)
+        if not os.path.exists(path) and is_model_here(name, chat.server):
             self._model(name)  # Ollama's /load takes a model too.
             return
         saved = read_chat(path)

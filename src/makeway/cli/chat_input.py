@@ -19,7 +19,7 @@ QUOTES = '"""'
 
 
 def entries(completer: Completer) -> Iterator[str]:
-    """Give each message or command that the user enters, until the input ends."""
+    """Yield each message or command that the user enters, until the input ends."""
     return _from_terminal(completer) if sys.stdin.isatty() else _from_pipe()
 
 
@@ -29,7 +29,7 @@ def unquoted(text: str) -> str:
 
 
 def _is_unfinished(text: str) -> bool:
-    """Say whether a message, or a command's argument, has opened quotes that are not closed yet."""
+    """Return whether a message, or a command's argument, has triple quotes that are still open."""
     command, _, rest = text.strip().partition(QUOTES)
     opens = QUOTES in text and (not command or command.startswith("/")) and "\n" not in command
     return opens and not rest.endswith(QUOTES)
@@ -39,7 +39,9 @@ def _from_pipe() -> Iterator[str]:
     lines: list[str] = []
     for line in sys.stdin:
         lines.append(line)
-        if not _is_unfinished(lines[0] + line * (len(lines) > 1)):
+        # Only the first line can open the quotes, and only the latest can close them.
+        first_and_latest = lines[0] + line if len(lines) > 1 else line
+        if not _is_unfinished(first_and_latest):
             yield "".join(lines)
             lines = []
     if lines:
@@ -73,7 +75,7 @@ def _keys() -> KeyBindings:
 
     @keys.add("enter")
     def send_or_go_on(event: KeyPressEvent) -> None:
-        # A terminal that doesn't mark pasted text sends its line ends with more keys behind them.
+        # Some terminals don't mark pasted text. There, more keys are queued after a pasted Enter.
         is_pasted = any(each.key != Keys.CPRResponse for each in event.key_processor.input_queue)
         if is_pasted or _is_unfinished(event.current_buffer.text):
             event.current_buffer.insert_text("\n")

@@ -44,6 +44,6 @@ def _setting(argument: str) -> Json:
         value = json.loads(text)
     if name == "stop" and text and not isinstance(value, str | list):
         value = text
-    if name in ("max_tokens", "seed") and value == -1:  # To Ollama, this means none.
+    if name in ("max_tokens", "seed") and value == -1:  # In Ollama, -1 means unset.
         value = None
     return {name: getattr(validated(_Settable, {name: value}), name)}

@@ -37,12 +37,8 @@ def compare(
 
     if a == b == PIPE:
         raise RequestError("Only one of the two runs can come from a pipe.")
-    if (
-        output
-        and output != PIPE
-        and not overwrite
-        and output.resolve() in (a.resolve(), b.resolve())
-    ):
+    is_protected = output != PIPE and not overwrite
+    if output and is_protected and output.resolve() in (a.resolve(), b.resolve()):
         raise RequestError(f"{output} is an input. Choose another output, or add --overwrite.")
     with ExitStack() as stack:
         paths = [stack.enter_context(input_file(each)) for each in (a, b)]

@@ -15,6 +15,7 @@ _PATHS = {"log_file", "models_dir", *PATH_SETTINGS}
 
 
 def apply_config(context: typer.Context, path: Path | None) -> Path | None:
+    """Make the file's values the defaults of the command's flags. This is a typer callback."""
     if path is None or context.resilient_parsing:
         return None
     flags = {each.name or "": each for each in context.command.params}
@@ -26,12 +27,14 @@ def apply_config(context: typer.Context, path: Path | None) -> Path | None:
         if name not in known:
             close = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1))
             raise RequestError(f"{path}: There is no setting {key!r}.{close}")
-        value = adapters_in(value, path.parent) if name == "lora" else value
-        value = draft_in(value, path.parent) if name == "draft" else value
+        if name == "lora":
+            value = adapters_in(value, path.parent)
+        elif name == "draft":
+            value = draft_in(value, path.parent)
         values = value if isinstance(value, list) and flags[name].multiple else [value]
         if any(isinstance(each, list | dict) for each in values):
             raise RequestError(f"{path}: {key} takes a single value.")
-        # As text, so that they are checked like the flags.
+        # Typer gets the values as text, so that it checks them as it checks the flags.
         texts = [
             str(path.parent / os.path.expanduser(str(v)) if name in _PATHS else v) for v in values
         ]

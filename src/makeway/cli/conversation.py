@@ -1,4 +1,4 @@
-"""The state of a terminal's conversation: its model, its settings and its messages."""
+"""Hold the state of a conversation in the terminal: its model, its settings and its messages."""
 
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -17,12 +17,12 @@ class Conversation:
     model: str | None
     system: str | None
     settings: Json
-    """These are further fields of each chat request, such as `temperature`."""
+    """Further fields of each chat request, such as `temperature`."""
     messages: list[Json] = field(default_factory=list)
     images: list[Json] = field(default_factory=list)
-    """These images go with the next message."""
+    """The images that go with the next message."""
     _first_model: str | None = None
-    """A server that has ended during a long silence comes back with this model."""
+    """The model to restart the shared server with, if it ends during a long silence."""
 
     def connect(self, model: str | None = None) -> Client:
         client = connect(self.server, model or self.model, say, self._first_model)
@@ -36,9 +36,10 @@ class Conversation:
             self.images += [read_image(path).as_part() for path in paths]
 
     def ask(self, text: str) -> None:
-        """Print the answer. As much of the answer as came is kept, even after an interruption."""
+        """Send a message and print the answer. An interrupted answer is kept as far as it came."""
         content = [*self.images, {"type": "text", "text": text}] if self.images else text
-        asked, pieces = [*self.messages, {"role": "user", "content": content}], list[str]()
+        asked = [*self.messages, {"role": "user", "content": content}]
+        pieces: list[str] = []
         opening = [] if self.system is None else [{"role": "system", "content": self.system}]
         self.images = []
         try:

@@ -48,14 +48,16 @@ def fit(
             f"{readable_size(plan.on_gpu)} on the GPU, of {readable_size(plan.free_on_gpu)} free; "
             f"{readable_size(plan.in_main_memory)} in main memory, of {readable_size(plan.free)}"
         )
+    kv_pool = f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens"
+    if plan.small_window:
+        kv_pool += f", with a small window for {plan.slots - 1} requests at once"
     lines = {
         "model": name.label,
-        "device": f"{plan.device}, {plan.threads} thread{'s' * (plan.threads > 1)}",
+        "device": f"{plan.device}, {plan.threads} thread{'s' if plan.threads > 1 else ''}",
         "kernels": plan.kernels or LLAMA_CPP,
         "context": f"{plan.ctx:,} tokens",
         "weights": f"{readable_size(plan.weights)}, {'mapped' if plan.mmap else 'read'}",
-        "KV pool": f"{readable_size(plan.kv_pool)}, for {plan.kv_tokens:,} tokens"
-        + f", with a small window for {plan.slots - 1} requests at once" * plan.small_window,
+        "KV pool": kv_pool,
         "buffers": readable_size(plan.buffers),
         "draft": f"{readable_size(plan.draft)}, for {draft_model}" if draft_model else "no model",
         "total": total,

@@ -1,4 +1,4 @@
-"""Make command-line flags of the engine's settings and of a job's options."""
+"""Derive command-line flags from the engine's settings and from a job's options."""
 
 from collections.abc import Callable
 from dataclasses import Field, fields
@@ -14,17 +14,24 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def serve_flag(name: str, text: str, **more: Any) -> Any:
+    """Return a flag that can also be set in the environment, as MAKEWAY_<NAME>."""
     variable = f"MAKEWAY_{name.upper().replace('-', '_')}"
     return typer.Option(f"--{name}", envvar=variable, show_envvar=False, help=text, **more)
 
 
 def with_engine_flags(*, only_sizing: bool = False) -> Callable[[Command], Command]:
+    """Give a command a flag for each engine setting, or for each that affects memory and fit."""
     types = get_type_hints(EngineSettings) | {"lora": list[str] | None}  # Typer repeats only lists.
     return _with_flags(
         [
-            (each, types[each.name], serve_flag(each.name.replace("_", "-"), each.metadata["help"]))
-            for each in fields(EngineSettings)
-            if each.metadata.get("flag", True) and (each.metadata.get("sizing") or not only_sizing)
+            (
+                setting,
+                types[setting.name],
+                serve_flag(setting.name.replace("_", "-"), setting.metadata["help"]),
+            )
+            for setting in fields(EngineSettings)
+            if setting.metadata.get("flag", True)
+            and (setting.metadata.get("sizing") or not only_sizing)
         ]
     )
 
@@ -32,21 +39,27 @@ def with_engine_flags(*, only_sizing: bool = False) -> Callable[[Command], Comma
 def with_option_flags(*kinds: type) -> Callable[[Command], Command]:
     """Give a command a flag for each option that these dataclasses declare."""
     flags = []
-    for each in (each for kind in kinds for each in fields(kind) if "help" in each.metadata):
-        about = each.metadata
+    options = [each for kind in kinds for each in fields(kind) if "help" in each.metadata]
+    for option in options:
+        about = option.metadata
         flag = typer.Option(
-            f"--{each.name.replace('_', '-')}",
+            f"--{option.name.replace('_', '-')}",
             help=about["help"],
             metavar=about["metavar"],
             min=about.get("ge"),
             max=about.get("le"),
         )
-        flags.append((each, Path | None if about["metavar"] == "FILE" else each.type, flag))
+        flag_type = (Path | None) if about["metavar"] == "FILE" else option.type
+        flags.append((option, flag_type, flag))
     return _with_flags(flags)
 
 
 def _with_flags(flags: list[tuple[Field[Any], Any, Any]]) -> Callable[[Command], Command]:
-    """Typer reads a command's signature, so the flags take the place of its `**keywords`."""
+    """Return a decorator that replaces a command's `**keywords` with these flags.
+
+    Typer reads the command's signature, so the decorator rewrites that. Each flag is given as its
+    dataclass field, its type and its `typer.Option`.
+    """
     added = [
         Parameter(
             each.name,
@@ -58,9 +71,9 @@ def _with_flags(flags: list[tuple[Field[Any], Any, Any]]) -> Callable[[Command],
     ]
 
     def decorate(command: Command) -> Command:
-        *own, _ = signature(command).parameters.values()
-        vars(command)["__signature__"] = signature(command).replace(parameters=[*own, *added])
-        command.__annotations__ = {each.name: each.annotation for each in [*own, *added]}
+        *declared, _ = signature(command).parameters.values()
+        vars(command)["__signature__"] = signature(command).replace(parameters=[*declared, *added])
+        command.__annotations__ = {each.name: each.annotation for each in [*declared, *added]}
         return command
 
     return decorate

@@ -34,14 +34,14 @@ def list_jobs(as_json: options.AsJson = False) -> None:
         say("No jobs yet.")
     for job in jobs:
         rows = f"{job['done']:,}/{job['total']:,} done, {job['failed']:,} failed"
-        rows += f", {job['skipped']:,} skipped" if job["skipped"] else ""
-        print(
-            printable(
-                f"{job['id']:23}  {job['status']:11}  {job['created']}  {rows}  {job['name']}"
-            )
-            + (printable(f" -> {job['output']}") if job["output"] else "")
-            + (printable(f"  {_beginning(job['prompt'])!r}") if job["prompt"] else "")
-        )
+        if job["skipped"]:
+            rows += f", {job['skipped']:,} skipped"
+        line = f"{job['id']:23}  {job['status']:11}  {job['created']}  {rows}  {job['name']}"
+        if job["output"]:
+            line += f" -> {job['output']}"
+        if job["prompt"]:
+            line += f"  {_beginning(job['prompt'])!r}"
+        print(printable(line))
 
 
 def _beginning(prompt: str) -> str:
@@ -55,7 +55,8 @@ def show(job_id: JobId, as_json: options.AsJson = False) -> None:
     from makeway.jobs.store.answers import Answers
     from makeway.jobs.submit import wording_remark
 
-    job = (store := _store()).get(job_id)
+    store = _store()
+    job = store.get(job_id)
     provenances = Answers(store, job).provenances().items()
     details = _summary(job) | {"owner": job.owner, "columns": job.layout.columns}
     details |= asdict(job.options) | {
@@ -97,7 +98,8 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
     store = _store()
     job = store.get(job_id)
     check_output(output, job.done + job.failed)
-    without_sheet = re.sub(r" \[[^][]*\]$", "", job.name)  # A sheet's name holds no bracket.
+    # A job's name is its input's path, and perhaps " [sheet]". A sheet's name holds no bracket.
+    without_sheet = re.sub(r" \[[^][]*\]$", "", job.name)
     destination = OutputFile(output, overwrite=overwrite, source=Path(without_sheet))
     with destination.reserved(), destination.writing() as draft:
         write(store, job, draft, destination.kind)
@@ -109,12 +111,13 @@ def export(job_id: JobId, output: options.OutputPath, overwrite: options.Overwri
 def rm(job_id: JobId) -> None:
     """Delete a job and its answers. Files that it wrote stay."""
     store = _store()
-    found = [job for job in store.all() if job.id == job_id]  # It may be half deleted.
+    found = [job for job in store.all() if job.id == job_id]  # This finds a half-deleted job.
     store.delete(found[0] if found else store.get(job_id))
     say(f"Deleted {job_id}.")
 
 
 def _store() -> "JobStore":
+    """Open the job store, and tell the user if another process keeps it locked for long."""
     from makeway.home import home
     from makeway.jobs.store.jobs import JobStore
     from makeway.machine.waiting import MAY_BE_SUSPENDED, remark_if_slow

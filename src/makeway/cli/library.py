@@ -29,12 +29,13 @@ def add(
 
     library.check_name(name)
     source = model_or_starter(model)
-    ModelFile(name, path := resolve(source), EngineSettings())
-    was = library.added().get(name)
+    path = resolve(source)
+    ModelFile(name, path, EngineSettings())  # This raises if the file is not a usable model.
+    previous = library.added().get(name)
     library.set_name(
         name, source if store.find(source.source, source.quant) else ModelName(str(path))
     )
-    say(f"{name} is {path}" + (f", and no longer {was.source}." if was else "."))
+    say(f"{name} is {path}" + (f", and no longer {previous.source}." if previous else "."))
 
 
 def show(model: Model, as_json: options.AsJson = False, server: options.Server = None) -> None:
@@ -55,14 +56,14 @@ def show(model: Model, as_json: options.AsJson = False, server: options.Server =
     verdicts = {True: "true", False: f"false, because {obstacle}", None: "known once it is loaded"}
     facts["repeatable"] = verdicts[facts["repeatable"]]
     for key, value in facts.items():
-        text = ", ".join(value) if isinstance(value, list) else value or "none"
-        text = (
-            readable_size(value)
-            if key == "bytes"
-            else f"{value:,}"
-            if isinstance(value, int)
-            else text
-        )
+        if key == "bytes":
+            text = readable_size(value)
+        elif isinstance(value, int):
+            text = f"{value:,}"
+        elif isinstance(value, list):
+            text = ", ".join(value)
+        else:
+            text = value or "none"
         print(printable(f"{key.replace('_', ' ').replace('bytes', 'size'):16} {text}"))
 
 
@@ -87,12 +88,11 @@ def ps(as_json: options.AsJson = False, server: options.Server = None) -> None:
     if as_json:
         print(json.dumps(loaded, indent=2))
         return
-    if not (client and loaded):
-        say(
-            f"No model is loaded in the server at {client.url}."
-            if client
-            else "No server is running."
-        )
+    if not client:
+        say("No server is running.")
+        return
+    if not loaded:
+        say(f"No model is loaded in the server at {client.url}.")
         return
     header = ["NAME", "STATE", "MEMORY", "DEVICE", "CONTEXT", "REQUESTS", "UNLOADS IN", "ADDRESS"]
     print_table([header, *([*_status_cells(each), client.url] for each in loaded)])
@@ -101,8 +101,12 @@ def ps(as_json: options.AsJson = False, server: options.Server = None) -> None:
 def _status_cells(model: dict[str, Any]) -> list[str]:
     seconds = model["unloads_in"]
     return [
-        *(model["name"], model["state"], readable_size(model["memory_bytes"]), model["device"]),
-        *(f"{model['context']:,}", str(model["requests"])),
+        model["name"],
+        model["state"],
+        readable_size(model["memory_bytes"]),
+        model["device"],
+        f"{model['context']:,}",
+        str(model["requests"]),
         "-" if seconds is None else f"{seconds:.0f} s",
     ]
 

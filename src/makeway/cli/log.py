@@ -24,7 +24,8 @@ def logs(
     """Show the log of the server that runs, or last ran, with this MAKEWAY_HOME."""
     from makeway.server.record import log_path
 
-    if not ((path := log_path()).exists() or follow):
+    path = log_path()
+    if not (path.exists() or follow):
         raise MakewayError("No server has run with this MAKEWAY_HOME yet, so there is no log.")
     identity, shown = None, 0
     while True:
@@ -40,7 +41,10 @@ def logs(
 
 
 def start_log(file: Path | None, *, is_background: bool) -> None:
-    """A background server's stderr is the shared log already."""
+    """Log to stderr, to `file` if there is one, and to the shared log that `makeway logs` shows.
+
+    A background server's stderr is the shared log already. A second server leaves that log alone.
+    """
     from makeway.server.record import log_path, running_server
 
     handlers: list[logging.Handler] = [logging.StreamHandler()]
@@ -62,14 +66,14 @@ def start_log(file: Path | None, *, is_background: bool) -> None:
 
 class _SharedLog(RotatingFileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """This file only repeats stderr for `makeway logs`, so its faults go unmentioned."""
+        """Ignore errors, since this file only repeats stderr for `makeway logs`."""
 
 
 class _LogFile(RotatingFileHandler):
     _has_failed = False
 
     def handleError(self, record: logging.LogRecord) -> None:
-        """The standard one prints a traceback for every line."""
+        """Report a failed write once. The standard handler prints a traceback for every line."""
         error = sys.exception()
         if not isinstance(error, OSError):
             super().handleError(record)

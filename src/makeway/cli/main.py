@@ -21,7 +21,7 @@ from makeway.errors import ContextLengthError, MakewayError, RequestError
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse a second model, of which only the last would count without a word."""
+        """Refuse a repeated -m. Otherwise the last would silently win."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         if [each.name for each in given].count("model") > 1 and not ctx.resilient_parsing:
             raise RequestError("-m is given twice, and a command has one model. Leave one out.")
@@ -97,6 +97,6 @@ def _explained(error: MakewayError | OSError) -> str:
     if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         return str(error)
     with suppress(OSError):
-        sys.stdout.close()  # Python would fail again at its exit, on what is left to write.
+        sys.stdout.close()  # Otherwise Python fails again when it flushes stdout at exit.
     what = error.filename or "the output, or in makeway's folder"
     return f"The disk is full: can't write {what}."

@@ -27,21 +27,25 @@ def model_and_prompt(
 
 
 def is_model_here(name: str, server: str | None) -> bool:
+    """Return whether the name means a model of the server or of this machine, with no download."""
     from makeway.models import library, store  # These are slow to import.
     from makeway.models.names import ModelName
 
     if set(library.spellings(name)) & set(model_names(server)):
         return True
+    if server:
+        return False
     with suppress(ModelError):
-        if not server and (path := (parsed := ModelName.parse(name)).path):
+        parsed = ModelName.parse(name)
+        if path := parsed.path:
             files = path.iterdir() if path.is_dir() else [path]
             return any(file.suffix in (".gguf", ".safetensors") for file in files)
-        return not server and bool(store.find(parsed.source, parsed.quant))
+        return bool(store.find(parsed.source, parsed.quant))
     return False
 
 
 def model_names(server: str | None) -> list[str]:
-    """Name the models of the running server and of this machine. No server is started."""
+    """Return the models of the running server and of this machine. No server is started."""
     from makeway.client.shared_server import model_folders, running_client
     from makeway.models import library
 
@@ -53,7 +57,7 @@ def model_names(server: str | None) -> list[str]:
 
 
 def _looks_like_a_model(word: str) -> bool:
-    """`llama3.2` and `org/name-7B` do. A plain word, a sum such as `1/2` and a URL do not."""
+    """Return true for words like `llama3.2` and `org/name-7B`, but not `hello`, `1/2` or a URL."""
     from makeway.models.near_misses import is_open_model
 
     is_one_name = re.fullmatch(r"[A-Za-z][\w.-]*(/[\w.-]+){0,2}(:[\w.-]+)?", word)

@@ -35,7 +35,8 @@ def models(as_json: AsJson = False) -> None:
         {"name": f"{record.source}:{record.quant}", "bytes": record.size, "path": str(record.path)}
         for record in store.records()
     ]
-    added, left_out = library.added(), []
+    added = library.added()
+    left_out = []
     entries = [entry for entry in library.entries() if entry.name in added]
     in_folders = {entry.name: entry for entry in reversed(library.in_folders(model_folders()))}
     entries += [in_folders[name] for name in sorted(in_folders) if name not in added]

@@ -8,7 +8,10 @@ import typer
 from makeway.errors import RequestError
 from makeway.protocol import ReasoningEffort
 
-FAILED, USAGE, SOME_ROWS_FAILED, INTERRUPTED = 1, 2, 3, 130
+FAILED = 1
+USAGE = 2
+SOME_ROWS_FAILED = 3
+INTERRUPTED = 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OutputPath = Annotated[
@@ -36,7 +39,7 @@ Effort = Annotated[
 
 
 def request_fields(given: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a chat request that a command's arguments stand for."""
+    """Return the fields of a chat request that a command's arguments stand for."""
     names = ("max_tokens", "temperature", "seed", "choice", "reasoning_effort")
     fields = {name: given[name] for name in names if given[name] not in (None, [])}
     if given["schema"]:

@@ -7,7 +7,7 @@ _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """A model's or a file's text must not drive the terminal."""
+    """Remove control characters, so that a model's or a file's text can't drive the terminal."""
     return _TERMINAL_CONTROLS.sub("", text)
 
 

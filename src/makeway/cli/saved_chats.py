@@ -20,7 +20,7 @@ class SavedChat(BaseModel):
 
 
 def path_of(name: str) -> Path:
-    """A plain name is a file in makeway's own folder, and anything else is a path."""
+    """Return the file for a name: in makeway's folder, unless the name looks like a path."""
     is_path = name.endswith(".json") or "/" in name or os.sep in name
     return Path(name).expanduser().absolute() if is_path else home() / "chats" / f"{name}.json"
 

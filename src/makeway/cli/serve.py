@@ -138,9 +138,12 @@ def serve(
 
 
 def _variables(context: typer.Context) -> dict[str, list[str | None]]:
-    """A command compares its own environment with these, to notice a setting without effect."""
+    """Return each flag's environment variable, with its value there and the value in effect.
+
+    A later command compares its environment with these, to notice a variable that has no effect.
+    """
     names = {str(each.envvar): each.name for each in context.command.params if each.envvar}
-    del names["MAKEWAY_API_KEY"]  # A command reads that for a server that `--server` names.
+    del names["MAKEWAY_API_KEY"]  # For other commands, this is the key of the `--server` URL.
     return {
         name: [os.environ.get(name), str(context.params[str(flag)])] for name, flag in names.items()
     }

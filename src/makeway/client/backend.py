@@ -15,17 +15,24 @@ from makeway.client import wire
 from makeway.client.http import Client, NoAnswer
 from makeway.errors import MakewayError, ModelError, OverloadedError, RequestError
 from makeway.models.library import spellings
+from makeway.protocol import Json
 from makeway.protocol.backend import ModelInfo, ModelKind, Sink, Stats, check_request
 from makeway.protocol.events import Done
 from makeway.protocol.request import Request, Texts
 
-_MAX_SEQS, _MOST_EMBEDDINGS = 16, 4
+_MAX_SEQS = 16
+_MOST_EMBEDDINGS = 4
+"""The most embedding or reranking requests that are sent to the server at once."""
 _RETRY_SECONDS = 1.0
 
 
 class RemoteBackend:
     def __init__(self, reach: Callable[[], Client], kind: ModelKind | None) -> None:
-        """`reach` is called again if the server has gone, as the shared one does when idle."""
+        """`reach` returns a client, and is called again if the server has gone.
+
+        The shared server does go when it has been idle. Unless the client names a model, the
+        server's first model of this `kind` is used. With no `kind`, a chat model is preferred.
+        """
         self._reach, self._kind = reach, kind
         self._connect()
         self._loop = asyncio.new_event_loop()
@@ -39,22 +46,27 @@ class RemoteBackend:
     def _connect(self) -> None:
         client = self._reach()
         served = client.get("/v1/models")["data"]
-        named = [each for each in served if each["id"] in spellings(client.model or "")]
-        usual = [each for each in served if each["kind"] == (self._kind or "chat")]
-        if not (models := named if client.model else usual or served * (self._kind is None)):
+        if client.model:
+            models = [each for each in served if each["id"] in spellings(client.model)]
+        else:
+            models = [each for each in served if each["kind"] == (self._kind or "chat")]
+            if not models and self._kind is None:
+                models = served
+        if not models:
             wanted = f"model {client.model!r}" if client.model else f"{self._kind} model"
             names = ", ".join(each["id"] for each in served)
             raise RequestError(f"The server has no {wanted}. It has: {names}.", "model")
-        model, self._client = models[0], client
+        model = models[0]
+        self._client = client
         self.info = ModelInfo(
-            model["id"],
-            "server",
-            model["max_model_len"],
-            _MAX_SEQS,
-            "",
-            model["kind"],
-            model["dimensions"],
-            projector="the server knows",
+            name=model["id"],
+            device="server",
+            ctx=model["max_model_len"],
+            max_seqs=_MAX_SEQS,
+            fingerprint="",
+            kind=model["kind"],
+            dimensions=model["dimensions"],
+            projector="the server knows",  # Let images pass here, for the server to check.
             adapters=tuple((e["id"], "") for e in served if e["parent"] == model["id"]),
         )
 
@@ -91,7 +103,7 @@ class RemoteBackend:
         if self._closed:
             raise ModelError("The connection is closed.")
 
-    def _post(self, path: str, body: wire.Json) -> wire.Json:
+    def _post(self, path: str, body: Json) -> Json:
         self._check_open()
         client = self._client
         try:
@@ -101,8 +113,11 @@ class RemoteBackend:
             return self._client.post(path, {"model": self.info.name} | body)
 
     def _main(self) -> None:
+        """Run the event loop on this back end's thread until `close`, and then end all requests."""
+
         async def end() -> None:
-            for task in (tasks := list(self._running.values())):
+            tasks = list(self._running.values())
+            for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._http.aclose()
@@ -121,20 +136,20 @@ class RemoteBackend:
             task.cancel()
 
     def _end(self, request_id: str, sink: Sink, task: "asyncio.Task[Done]") -> None:
+        """Send the one `Done` of a request whose task has ended."""
         del self._running[request_id]
         if task.cancelled() and not self._closed:
             sink(Done("cancelled"))
-        elif (
-            error := ModelError("The connection is closed.")
-            if task.cancelled()
-            else task.exception()
-        ):
+        elif task.cancelled():
+            sink(Done("error", error=ModelError("The connection is closed.")))
+        elif error := task.exception():
             known = error if isinstance(error, MakewayError) else MakewayError(repr(error))
             sink(Done("error", error=known))
         else:
             sink(task.result())
 
     async def _answer(self, request: Request, sink: Sink) -> Done:
+        """Ask the server. Reconnect once if it has gone, and retry batch work while it is full."""
         may_reconnect = True
         while True:
             client = self._client

@@ -1,4 +1,4 @@
-"""Call a makeway server over HTTP. Its refusals and lost connections become our own errors."""
+"""Call a makeway server over HTTP, and turn refusals and lost connections into makeway's errors."""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _WHY_SLOW = "It may be loading a model, or be suspended."
 
 
 class NoAnswer(MakewayError):
-    pass
+    """The server could not be reached, or the connection broke."""
 
 
 class Client:
@@ -33,19 +33,24 @@ class Client:
         self.embedder: str | None = None
         """The server's name for the embedding model of a job."""
         self.first_model: str | None = None
-        """What the shared server was started with."""
+        """The model that the shared server was started with."""
         secure = self.url.startswith("https")
         self.headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
-        self.headers |= {b"Owner-Token": owner_token.encode()} if owner_token else {}
+        if owner_token:
+            self.headers[b"Owner-Token"] = owner_token.encode()
         self._settings: Json = {
             "timeout": httpx2.Timeout(None, connect=10),
-            "trust_env": secure,  # A proxy would see the key, and can't reach loopback anyway.
-            "verify": secure,  # Loading certificates is slow.
+            # Over plain HTTP a proxy would see the key, and it can't reach loopback anyway.
+            "trust_env": secure,
+            "verify": secure,  # Loading certificates is slow, and plain HTTP needs none.
         }
         self._http = httpx2.Client(headers=self.headers, **self._settings)
 
     def for_asyncio(self) -> httpx2.AsyncClient:
-        """A connection is not kept, since the server may close it just as it is used again."""
+        """Return an async HTTP client with the same settings, but without this client's headers.
+
+        It keeps no connection alive, since the server may close one just as it is reused.
+        """
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
         return httpx2.AsyncClient(limits=limits, **self._settings)
 
@@ -61,6 +66,7 @@ class Client:
         )
 
     def chat(self, body: Json) -> Iterator[Json]:
+        """Stream a chat completion, and yield each chunk."""
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         body = {"model": self.model, **body, **streaming}
         with self._request("POST", "/v1/chat/completions", content=json.dumps(body)) as response:
@@ -82,7 +88,7 @@ class Client:
     def _request(
         self, method: str, path: str, waiting: str = "", **more: Any
     ) -> Iterator[httpx2.Response]:
-        """The user is told `waiting` if the reply is slow to begin."""
+        """Send a request and yield the reply. If the reply is slow to begin, print `waiting`."""
         try:
             with ExitStack() as stack:
                 with remark_if_slow(
@@ -111,11 +117,12 @@ class Client:
 
 
 def error_of(status: int, error: Json) -> MakewayError:
+    """Return the exception for the server's HTTP status and the `error` object of its reply."""
     message, param = error["message"], error.get("param")
     if error["code"] == ContextLengthError.code:
         return ContextLengthError(message, param)
     if status == 400:
         return RequestError(message, param)
-    return (OverloadedError if status == 429 else ModelError if status >= 500 else MakewayError)(
-        message
-    )
+    if status == 429:
+        return OverloadedError(message)
+    return ModelError(message) if status >= 500 else MakewayError(message)

@@ -31,7 +31,7 @@ _OPENING = (
 _POLL_SECONDS, _LAST_POLL_SECONDS, _LAST_ROWS, _FIRST_SECONDS = 1.0, 0.2, 16, 10
 """Each poll takes a core from the model, so polls are frequent only at first and near the end."""
 _MOST_FILES_NAMED = 10
-_CURES = {"batch": " See also --truncate and --max-tokens.", "embed": " See also --truncate."}
+_REMEDIES = {"batch": " See also --truncate and --max-tokens.", "embed": " See also --truncate."}
 
 
 class Progress(Protocol):
@@ -44,13 +44,13 @@ class Display:
 
     say: Callable[[str], None]
     progress: Callable[[int, int], AbstractContextManager[Progress]]
-    """It takes the count of finished rows, and that of all rows."""
+    """Opens a progress display, given the number of finished rows and the number of all rows."""
     command: str
-    """The word for what the user runs: a command or a call."""
+    """What messages call the thing that the user ran: "command", "call" or "query"."""
 
 
 class RemoteIntake:
-    """The server's `Intake`, through its private routes."""
+    """Submits a job through the server's private routes, with the methods of its `Intake`."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -88,16 +88,19 @@ class RemoteIntake:
 
 
 class RemoteJob:
+    """One job over a table, as the command or the call that runs it sees it."""
+
     def __init__(self, table: TableInput, display: Display, report: OutputFile | None) -> None:
         self._table, self._display, self._report = table, display, report
         self._go_on = f"Finished rows are kept: run the same {display.command} to go on."
         self._failures: list[str] = []
         self._shortened = 0
         self.corrections: CorrectionsByField = {}
-        """The user made these corrections on the web page. They are fetched when the job ends."""
+        """The corrections that the user made on the web page, fetched when the job ends."""
         self._job: Json = {"done": 0, "failed": 0, "model": None, "findings": {}}
 
     def note_as_author_of(self, output: Path) -> None:
+        """Record that this job wrote the file, so that `compare` can find the job's settings."""
         if not self._table.has_nothing_to_do:
             note_job(output, self._job["id"], self._job["lineage"])
 
@@ -109,14 +112,17 @@ class RemoteJob:
     def finished(
         self, reach: Callable[[], Client], name: str, target: str | None = None
     ) -> Iterator[Iterable[Answered]]:
-        """Run the job, give its results to the block, and then sum it up. Ctrl-C pauses the job.
+        """Run the job, yield its results, and then print a summary and write the report.
 
-        The server is reached only once all else is in order.
+        Ctrl-C pauses the job. `reach` connects to the server, and is called only if there are rows
+        to ask and the report can be written. `name` identifies the job's input, and `target` is the
+        output's path.
         """
         with ExitStack() as stack:
             if self._report:
                 stack.enter_context(self._report.reserved())
-            checker, opening = self._table.checker, f"Wrote {target}: " if target else ""
+            checker = self._table.checker
+            opening = f"Wrote {target}: " if target else ""
             if self._table.has_nothing_to_do:
                 yield ((at, cells, SKIPPED) for at, cells in enumerate(self._table.rows()))
                 why = "No row meets the condition" if self._table.count else "The table has no rows"
@@ -133,7 +139,8 @@ class RemoteJob:
                 prompt = self._table.task.options.prompt
                 report = replace(checker.report(), model=self._job["model"], prompt=prompt)
                 figures = report.to_dict() | self._job["findings"]
-                figures |= {"assumed": assumed} if (assumed := self._table.task.assumed) else {}
+                if assumed := self._table.task.assumed:
+                    figures["assumed"] = assumed
                 with self._report.writing() as draft:
                     draft.write_text(json.dumps(figures, indent=2) + "\n")
 
@@ -144,7 +151,8 @@ class RemoteJob:
             yield intake
         except KeyboardInterrupt:
             with suppress(MakewayError):
-                self._job = intake.pause(intake.job_id) if intake.job_id else self._job
+                if intake.job_id:
+                    self._job = intake.pause(intake.job_id)
             self._display.say(
                 f"Paused at {self._job['done']:,} of {self._table.count:,} rows. "
                 f"Run the same {self._display.command} to go on."
@@ -171,14 +179,15 @@ class RemoteJob:
         options = self._table.task.options
         if assumed := " ".join(self._table.task.assumed):
             may_choose = options.kind == "extract" and not options.locale
-            say(f"Assumed: {assumed}" + " --locale chooses the way." * may_choose)
+            advice = " --locale chooses the way." if may_choose else ""
+            say(f"Assumed: {assumed}{advice}")
         if self._failures:
-            same = f"The same {self._display.command}" + (
-                " without --fresh" if options.fresh else ""
-            )
+            same = f"The same {self._display.command}"
+            if options.fresh:
+                same += " without --fresh"
             for line in self._failures:
                 say(line)
-            say(f"{same} retries only these.{_CURES.get(options.kind, '')}")
+            say(f"{same} retries only these.{_REMEDIES.get(options.kind, '')}")
         if checker and done:
             for line in str(checker.report()).splitlines():
                 say(line)
@@ -186,12 +195,14 @@ class RemoteJob:
                 say(f"{checker.examples_seen:,} rows are also examples, so they were not checked.")
 
     def _follow(self, client: Client) -> None:
+        """Poll the job and show its progress until it is complete. Raise if it stops otherwise."""
         job = self._job
         if job["done"]:
             self._display.say(f"{job['done']:,} of {job['total']:,} rows are already done.")
         if job["wording"]:
             self._display.say(f"{job['wording']} --fresh asks every row in today's words.")
-        troubled_since, said = None, None
+        troubled_since = None
+        announced_wait = None
         begun = last_change = time.monotonic()
         with self._display.progress(job["done"], job["total"]) as progress:
             while job["status"] == "in_progress":
@@ -205,10 +216,11 @@ class RemoteJob:
                 progress.show(job["done"] + job["failed"], job["failed"], job["stage"])
                 if job["total"] - job["done"] - job["failed"] != left:
                     last_change = time.monotonic()
-                elif time.monotonic() - last_change > PATIENCE_SECONDS and job[
-                    "waiting_for"
-                ] not in (None, said):
-                    self._display.say(f"Waiting for {(said := job['waiting_for'])}")
+                elif time.monotonic() - last_change > PATIENCE_SECONDS:
+                    waiting_for = job["waiting_for"]
+                    if waiting_for not in (None, announced_wait):
+                        announced_wait = waiting_for
+                        self._display.say(f"Waiting for {waiting_for}")
                 troubled_since = (troubled_since or time.monotonic()) if job["problem"] else None
                 if troubled_since and time.monotonic() - troubled_since > 2:
                     raise MakewayError(f"{job['problem']} {self._go_on}")
@@ -226,20 +238,22 @@ class RemoteJob:
             self.corrections.setdefault(name, {})[position] = Correction(*correction)
 
     def _results(self, client: Client) -> Iterator[Answered]:
+        """Yield the results in row order, a page at a time, and note failures for the summary."""
         expected, sample = 0, self._table.sample
         while expected < self._job["total"]:
             page = client.get(f"{_JOBS}/{self._job['id']}/results?after={expected - 1}")["results"]
             if not page or page[-1][0] != expected + len(page) - 1:
                 raise MakewayError(f"Another command has restarted this job. {self._go_on}")
             for position, cells, result in page:
-                self._shortened += "truncated" in result and "error" not in result
                 if "error" in result:
                     self._note_failure(sample[position] if sample else position, cells, result)
+                elif "truncated" in result:
+                    self._shortened += 1
             yield from page
             expected += len(page)
 
     def _note_failure(self, position: int, cells: list[Cell], result: Json) -> None:
-        """A failure is named by its file where rows have files, and else by its row."""
+        """Add a failed row to the summary, by its file if rows have files, else by its number."""
         layout, count = self._table.task.layout, len(self._failures)
         column = 0 if layout.has_documents else layout.image_column
         if column is None and not count:

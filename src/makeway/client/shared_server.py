@@ -53,29 +53,36 @@ def connect(
     kind: "ModelKind | None" = "chat",
     for_job: bool = False,
 ) -> Client:
-    """`say` tells the user what happens. A server starts with `fallback` if no model is named.
+    """Return a client for the server at `url`, or else for the shared server.
 
-    Without a `kind`, a model that is named may be of either. The default model `for_job` never
-    depends on what other commands have loaded.
+    The shared server is started if need be, and `model` is added to it. If no model is named, a new
+    server starts with `fallback`. The model must be of this `kind`, or of any kind if that is
+    `None`. With `for_job`, the default model never depends on what other commands have loaded.
+    `say` tells the user what happens.
     """
     model = os.fspath(model) if model else None
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), model)
-    with locked(home() / "start.lock", "starting the server"):  # So that commands get one server.
-        record, has_it_first = _ready_server(), False
-        logged = _log_size()
+    # The lock makes commands that start at the same moment share one server.
+    with locked(home() / "start.lock", "starting the server"):
+        record = _ready_server()
+        started_with_model = False
+        log_offset = _log_size()
         if record and _gives_way(record, say):
-            fallback, record = fallback or (None if for_job else record.model), None
+            fallback = fallback or (None if for_job else record.model)
+            record = None
         if not record:
             attached = bool(os.environ.get("MAKEWAY_BACKEND_URL"))
             wanted = model_or_starter(model or _STARTERS.get(kind, fallback), attached=attached)
-            record, logged = _start(wanted, say), 0
-            has_it_first = record.model == str(wanted)  # The user may have started one meanwhile.
+            record = _start(wanted, say)
+            log_offset = 0
+            # The user may have started a server with another model meanwhile.
+            started_with_model = record.model == str(wanted)
     client = _client_of(record)
-    if not has_it_first:
+    if not started_with_model:
         client.model = _served_name(client, record, model, kind, for_job=for_job)
     if record.is_background:
-        _pass_on_warnings(logged, say)
+        _pass_on_warnings(log_offset, say)
     return client
 
 
@@ -85,15 +92,17 @@ def connect_for_job(
     say: Say,
     task: "TableTask[TableJobOptions]",
 ) -> Client:
-    """Also adds the embedding model that the job wants. Only the default may fail to be there."""
+    """Connect for a job, and add the embedding model to the shared server if the job needs one.
+
+    If the default embedding model can't be loaded, the job goes on without it. If the user named
+    one, that is an error.
+    """
     from makeway.jobs.answer_form import wants_embedder
     from makeway.jobs.options import model_kind_for
 
-    options, kind = task.options, model_kind_for(task.options)
-    client, named = (
-        connect(url, model, say, kind=kind, for_job=True),
-        getattr(options, "embedder", None),
-    )
+    options = task.options
+    client = connect(url, model, say, kind=model_kind_for(options), for_job=True)
+    named = getattr(options, "embedder", None)
     if not wants_embedder(options, task.layout):
         if named:
             say("The embedder has no effect, because no classifier takes part in this job.")
@@ -128,7 +137,7 @@ def _pass_on_warnings(offset: int, say: Say) -> None:
 
 
 def running_client(url: str | None) -> Client | None:
-    """Starts no server."""
+    """Return a client for `url` or the running shared server, or `None`. No server is started."""
     if url:
         return Client(url, os.environ.get("MAKEWAY_API_KEY"), None)
     return _client_of(record) if (record := _ready_server()) else None
@@ -141,9 +150,14 @@ def _client_of(record: ServerRecord) -> Client:
 
 
 def _gives_way(record: ServerRecord, say: Say) -> bool:
-    """Stop an idle background server whose settings differ from the environment's."""
+    """Stop an idle background server whose settings differ from the environment's.
+
+    Return whether the server was stopped.
+    """
     differing = [
-        n for n, own in record.variables.items() if os.environ.get(n, "") not in ("", *own)
+        name
+        for name, server_values in record.variables.items()
+        if os.environ.get(name, "") not in ("", *server_values)
     ]
     if not (names := ", ".join(differing)):
         return False
@@ -168,12 +182,15 @@ def _served_name(
     *,
     for_job: bool,
 ) -> str | None:
-    """Adds the model to the server, if it isn't there yet."""
+    """Return the server's name for the model, after adding the model to the server if need be.
+
+    `None` leaves the choice of a model to the server.
+    """
     served = client.get("/v1/models")["data"]
     starter = _STARTERS.get(wanted_kind)
     model = model or (None if starter else os.environ.get("MAKEWAY_MODEL") or None)
-    own = [each for each in served if each["owned_by"] == "makeway"]
-    fitting = [each["id"] for each in own if each["kind"] == (wanted_kind or "chat")]
+    outside_library = [each for each in served if each["owned_by"] == "makeway"]
+    fitting = [each["id"] for each in outside_library if each["kind"] == (wanted_kind or "chat")]
     if model is None and fitting and not for_job:
         return None
     if model is None and not record.is_background:
@@ -190,24 +207,25 @@ def _served_name(
     attached = not (model or starter) and bool(os.environ.get("MAKEWAY_BACKEND_URL"))
     if found := next((listed[s] for s in library.spellings(model or "") if s in listed), None):
         name, kind = found["id"], found["kind"]
-        if found not in own and wanted_kind in (None, kind):  # Only its owner hears why it fails.
+        if found not in outside_library and wanted_kind in (None, kind):
+            # Load the library's model now: only this route tells the owner why a load fails.
             client.post("/internal/models/load", {"name": name}, waiting=f"Loading {name}.")
-    elif (
-        str(wanted := model_or_starter(model or starter, attached=attached, folders=folders))
-        == record.model
-    ):
-        name, kind = served[0]["id"], served[0]["kind"]  # It may be on vLLM, and have no GGUF file.
     else:
-        body = {"name": wanted.label, "path": str(resolve(wanted))}
-        added = client.post("/internal/models", body, waiting=f"Loading {wanted.label}.")
-        name, kind = added["name"], added["kind"]
+        wanted = model_or_starter(model or starter, attached=attached, folders=folders)
+        if str(wanted) == record.model:
+            # Don't resolve the server's first model, which may be on vLLM and have no GGUF file.
+            name, kind = served[0]["id"], served[0]["kind"]
+        else:
+            body = {"name": wanted.label, "path": str(resolve(wanted))}
+            added = client.post("/internal/models", body, waiting=f"Loading {wanted.label}.")
+            name, kind = added["name"], added["kind"]
     if wanted_kind not in (None, kind):
         raise ModelError(wrong_kind(name, kind, str(wanted_kind)))
     return str(name)
 
 
 def _ready_server(*, is_ours: bool = False) -> ServerRecord | None:
-    """Wait while a server is loading or ending."""
+    """Return the running server's record, or `None`. Wait while a server is loading or ending."""
     if not (record := running_server()):
         return None
     waiting = f"Waiting for the server, process {record.pid}, to be ready. `makeway stop` ends it."
@@ -225,17 +243,20 @@ def _ready_server(*, is_ours: bool = False) -> ServerRecord | None:
 
 
 def _start(model: ModelName, say: Say) -> ServerRecord:
+    """Start a server in the background, and return its record once it is ready."""
     from makeway.models.resolve import resolve
 
     if not (os.environ.get("MAKEWAY_BACKEND") == "vllm" or os.environ.get("MAKEWAY_BACKEND_URL")):
-        resolve(model)  # Here, where the user sees its progress and its errors.
+        resolve(model)  # Download in this process, where the user sees progress and errors.
     label = model.label or "vLLM's model"
     say(f"Starting a server for {label}. It ends after {IDLE_SECONDS // 60} idle minutes.")
     command = [sys.executable, "-P", "-m", "makeway", "serve", str(model)]
     command += ["--host", "127.0.0.1", "--port", "0", "--only-if-first"]
     environment = {"MAKEWAY_EXIT_WHEN_IDLE": str(IDLE_SECONDS), **os.environ}
-    environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)  # Arguments are public.
-    log_path().write_text("\n")  # On a full disk this fails, and the server couldn't say why.
+    # The key goes in the environment, because other users can read a process's arguments.
+    environment["MAKEWAY_API_KEY"] = secrets.token_urlsafe(32)
+    # A full disk fails here. The server would fail too, but could not log the reason.
+    log_path().write_text("\n")
     with log_path().open("ab") as log:
         server = subprocess.Popen(
             command,
@@ -243,7 +264,7 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            # Out of reach of this terminal's Ctrl-C.
+            # Keep this terminal's Ctrl-C from reaching the server.
             start_new_session=True,
             creationflags=WITHOUT_CONSOLE,
         )
@@ -251,7 +272,7 @@ def _start(model: ModelName, say: Say) -> ServerRecord:
         if record := _ready_server(is_ours=True):
             return record
         time.sleep(_POLL_SECONDS)
-    if not server.returncode:  # Another was first, and may have ended since.
+    if not server.returncode:  # Another server started first, and may have ended since.
         return _ready_server() or _start(model, say)
     last_line = log_path().read_text(errors="replace").strip().rpartition("\n")[2]
     if server.returncode < 0 or not last_line:

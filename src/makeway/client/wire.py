@@ -6,7 +6,7 @@ import numpy as np
 
 from makeway.client.http import error_of
 from makeway.errors import MakewayError
-from makeway.protocol import Json as Json
+from makeway.protocol import Json
 from makeway.protocol.backend import Sink
 from makeway.protocol.constraint import schema_format
 from makeway.protocol.conversation import Conversation, Message, Tools, as_content
@@ -17,6 +17,7 @@ from makeway.protocol.request import Request, Texts
 
 
 def body_of(request: Request) -> tuple[str, Json]:
+    """Return the route and the JSON body for a request, without the server's name for the model."""
     prompt, scores = request.prompt, request.logprobs
     body = request.sampling.model_dump(exclude_none=True) | {"priority": request.lane}
     if isinstance(prompt, Texts) and prompt.query is not None:
@@ -37,6 +38,7 @@ def body_of(request: Request) -> tuple[str, Json]:
 
 
 def prompt_fields(request: Request) -> Json:
+    """Return the fields that determine the prompt's tokens, which `/tokenize` takes too."""
     prompt, constraint = request.prompt, request.constraint
     fields: Json = {"prompt": prompt}
     if isinstance(prompt, Conversation):
@@ -50,8 +52,11 @@ def prompt_fields(request: Request) -> Json:
         fields["response_format"] = schema_format(constraint.value)
     elif constraint:
         fields[constraint.kind] = constraint.value
-    fields |= {"model": request.adapter} if request.adapter else {}
-    return fields | ({"format_instruction": constraint.instruction != ""} if constraint else {})
+    if request.adapter:
+        fields["model"] = request.adapter
+    if constraint:
+        fields["format_instruction"] = constraint.instruction != ""
+    return fields
 
 
 def _message(message: Message) -> Json:
@@ -74,12 +79,15 @@ def _tool_fields(tools: Tools) -> Json:
 
 
 class ReplyReader:
-    """Takes a whole reply, or each chunk of a stream."""
+    """Turns a whole reply, or each chunk of a streamed one, into events for `sink`."""
 
     def __init__(self, request: Request, sink: Sink) -> None:
-        self._sink, self._alternatives = sink, request.logprobs or 0
+        self._sink = sink
+        self._alternatives = request.logprobs or 0
         self._ending: Json = {}
+        """The choice that had a `finish_reason`."""
         self._totals: Json = {}
+        """The reply or chunk that had the `metrics`."""
 
     def read(self, reply: Json) -> None:
         if "error" in reply:
@@ -102,8 +110,10 @@ class ReplyReader:
             for index, call in enumerate(message.get("tool_calls") or ()):
                 arguments, name = call["function"]["arguments"], call["function"].get("name")
                 self._sink(ToolCall(call.get("index", index), arguments, call.get("id"), name))
-            self._ending = choice if choice.get("finish_reason") else self._ending
-        self._totals = reply if "metrics" in reply else self._totals
+            if choice.get("finish_reason"):
+                self._ending = choice
+        if "metrics" in reply:
+            self._totals = reply
 
     def done(self) -> Done:
         if not (self._ending and self._totals):
