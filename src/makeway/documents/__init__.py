@@ -5,4 +5,4 @@ A small file can ask its library for gigabytes or crash it, and PDFium isn't thr
 """
 
 NOT_READ = "Attachment, not read: "
-"""In a mail's text, these words begin the line that names such an attachment."""
+"""In a mail's text, these words begin the line that names an attachment without readable text."""

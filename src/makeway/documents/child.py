@@ -28,7 +28,10 @@ Send = Callable[[Any], None]
 
 
 def _texts(path: Path) -> Iterator[str]:
-    """Each library is slow to import, and a folder may need only one."""
+    """Return the document's text in pieces.
+
+    Only its own library is imported, since each is slow.
+    """
     match path.suffix.lower():
         case ".pdf":
             from makeway.documents.pdf import texts
@@ -46,7 +49,8 @@ def _texts(path: Path) -> Iterator[str]:
 def _text(path: Path, most_characters: int) -> str:
     parts, size = [], 0
     for part in _texts(path):
-        if (size := size + len(part)) > most_characters:
+        size += len(part)
+        if size > most_characters:
             raise RequestError(f"{path.name} has over {most_characters:,} characters.")
         parts.append(part)
     return "".join(parts)
@@ -61,9 +65,11 @@ def _draw(path: Path, send: Send, only_scans: bool, most_pages: int, most_bytes:
         if file is None:
             has_text = True
             continue
-        if (count := count + 1) > most_pages:
+        count += 1
+        size += len(file)
+        if count > most_pages:
             raise RequestError(f"{path.name} has over {most_pages} pages to show.")
-        if (size := size + len(file)) > most_bytes:
+        if size > most_bytes:
             raise RequestError(f"A row's images may have {most_bytes // 10**6} MB: {path.name}.")
         send({"page": base64.b64encode(file).decode()})
     return has_text
@@ -83,7 +89,11 @@ def _answer(send: Send, task: str, path: str, **options: Any) -> None:
 
 
 def _end_with(parent_id: int) -> None:
-    """A busy child doesn't read stdin, and a fork of the parent may hold that pipe open."""
+    """Exit when the parent ends.
+
+    Waiting for stdin to close is not enough: a busy child doesn't read stdin, and a fork of the
+    parent may hold that pipe open.
+    """
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(parent_id)
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:

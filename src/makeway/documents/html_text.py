@@ -19,7 +19,7 @@ _INLINE = {
     *("strong", "sub", "sup", "time", "tt", "u", "var", "wbr"),
 }
 _SET_APART = {"td": "\t", "th": "\t", **dict.fromkeys(["input", "label", "select", "option"], " ")}
-"""Any other tag that is not inline begins a new line."""
+"""The separator that each of these tags inserts. Any other tag that is not inline begins a line."""
 _WITHOUT_A_SHOWN_VALUE = ("hidden", "password", "submit", "reset", "button", "image", "file")
 
 
@@ -28,10 +28,10 @@ def texts(path: Path) -> Iterator[str]:
 
 
 def decoded(content: bytes, charset: str | None = None) -> str:
-    """Decode as a browser does: by the given charset, by the page's own, or by a guess."""
-    header = charset and f"text/html; charset={charset}"
+    """Decode as a browser does: by `charset`, by the page's declared charset, or by a guess."""
+    header = f"text/html; charset={charset}" if charset else None
     return html_to_unicode(
-        header, content, auto_detect_fun=lambda own: chardet.detect(own)["encoding"]
+        header, content, auto_detect_fun=lambda data: chardet.detect(data)["encoding"]
     )[1]
 
 
@@ -51,11 +51,13 @@ class _Parser(HTMLParser):
         super().__init__()
         self.parts = [""]
         self._unseen_until: tuple[str, ...] = ()
+        """Within an element that is not shown, the end tags that end that element."""
         self._is_preformatted = self._is_raised = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = dict(attrs)
-        self.handle_endtag("option" if tag == "option" else "")
+        if tag == "option":
+            self.handle_endtag("option")  # An option's end tag may be left out.
         if tag not in _INLINE:
             self.parts.append(_SET_APART.get(tag, "\n"))
         if tag in _UNSEEN or (tag == "option" and "selected" not in attributes):
@@ -70,15 +72,16 @@ class _Parser(HTMLParser):
             self.handle_data(f"{shown} ")
 
     def handle_endtag(self, tag: str) -> None:
-        self._unseen_until = () if tag in self._unseen_until else self._unseen_until
+        if tag in self._unseen_until:
+            self._unseen_until = ()
         self._is_preformatted &= tag not in ("pre", "textarea")
         if tag and tag not in _INLINE:
             self.parts.append(" " if tag in _SET_APART else "\n")
 
     def handle_data(self, data: str) -> None:
-        """Raised digits get a caret, so that they don't lengthen the number before them."""
         if not self._unseen_until:
-            caret = "^" * (self._is_raised and data[:1].isdigit())
+            # Raised digits get a caret, so that they don't lengthen the number before them.
+            caret = "^" if self._is_raised and data[:1].isdigit() else ""
             self.parts.append(
                 caret + (data if self._is_preformatted else re.sub(r"\s+", " ", data))
             )

@@ -36,12 +36,12 @@ def _message(message: EmailMessage, read_document: Read) -> Iterator[str]:
 
 
 def _part(part: Any, read_document: Read) -> Iterator[str]:
-    """An attachment that has no text for makeway is named, so that its lack is not silent."""
+    """Yield the text of a MIME part. An attachment that can't be read is at least named."""
     kind, name = part.get_content_type(), part.get_filename()
     if kind == "multipart/alternative":
         # The last version is the fullest. An invitation only repeats the body for calendars.
-        own = (each for each in part.iter_parts() if each.get_content_type() != "text/calendar")
-        versions = ("".join(_part(each, read_document)) for each in reversed(list(own)))
+        parts = (each for each in part.iter_parts() if each.get_content_type() != "text/calendar")
+        versions = ("".join(_part(each, read_document)) for each in reversed(list(parts)))
         yield next(filter(str.strip, versions), "")
     elif kind == "message/rfc822":
         yield "\n"
@@ -62,6 +62,7 @@ def _attached_text(part: Any, suffix: str, read_document: Read) -> str:
     if suffix in _DOCUMENTS:
         # A damaged or locked attachment must not hide the mail.
         with tempfile.TemporaryDirectory() as folder, suppress(Exception):
-            (file := Path(folder, f"attached{suffix}")).write_bytes(part.get_payload(decode=True))
+            file = Path(folder, f"attached{suffix}")
+            file.write_bytes(part.get_payload(decode=True))
             return "".join(read_document(file)).replace("\f", "\n")
     return ""

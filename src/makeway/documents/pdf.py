@@ -14,38 +14,43 @@ from makeway.errors import RequestError
 
 _DPI, _LONGEST_SIDE = 150, 2048
 _BROKEN_WORD = re.compile(r"(\b\w{1,40})?(?:[\x02\ufffe]\n?|\xad\n?)(\w*)")
-"""PDFium marks a hyphen at a line's end, which may also be the word's own."""
+"""A word that PDFium marks as hyphenated at a line's end. The hyphen may belong to the word."""
 _COMPOUND = re.compile(r"\b(?=(\w{1,40}-\w{1,40}))")
 
 
 def texts(path: Path) -> Iterator[str]:
-    """Give the text of each page. A form feed begins each page after the first."""
+    """Yield the text of each page. A form feed begins each page after the first."""
     compounds: set[str] = set()
 
     def joined(match: re.Match[str]) -> str:
-        """The hyphen stays before a capital or a digit, and in a word that has it elsewhere too."""
+        """Rejoin a word that a line's end broke.
+
+        The hyphen stays before a capital or a digit, and in a word that has it elsewhere too.
+        """
         first, second = match[1] or "", match[2]
         is_one_word = first[-1:].isalpha() and (second[:1].islower() or (first + second).isupper())
-        is_own = not is_one_word or f"{first}-{second}".casefold() in compounds
-        return f"{first}-{second}" if is_own and "\xad" not in match[0] else first + second
+        keeps_hyphen = not is_one_word or f"{first}-{second}".casefold() in compounds
+        return f"{first}-{second}" if keeps_hyphen and "\xad" not in match[0] else first + second
 
     for index, page in enumerate(_pages(path)):
         text = _text(page).replace("\r\n", "\n").replace("\r", "\n").replace("\f", "\n")
         compounds.update(_COMPOUND.findall(text.casefold()))
-        yield "\n\f" * bool(index) + _BROKEN_WORD.sub(joined, text)
+        page_break = "\n\f" if index else ""
+        yield page_break + _BROKEN_WORD.sub(joined, text)
 
 
 def drawings(path: Path, *, only_scans: bool) -> Iterator[bytes | None]:
-    """Give each page as a JPEG file.
+    """Yield each page as a JPEG file.
 
-    With `only_scans`, a page that has text gives `None`, and an empty page gives nothing.
+    With `only_scans`, a page that has text yields `None`, and an empty page is skipped.
     """
     for page in _pages(path):
         if only_scans and page.get_textpage().get_text_bounded().strip():
             yield None
         elif not only_scans or any(page.get_objects()):
             scale = min(_DPI / 72, _LONGEST_SIDE / max(page.get_size()))
-            page.render(scale).to_pil().save(file := io.BytesIO(), "JPEG", quality=90)
+            file = io.BytesIO()
+            page.render(scale).to_pil().save(file, "JPEG", quality=90)
             yield file.getvalue()
 
 

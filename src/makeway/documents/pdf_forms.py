@@ -11,7 +11,7 @@ import pypdfium2.raw as pdfium
 _TICKED = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
 _UNSEEN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
 _FARTHEST_LEFT, _FARTHEST_ELSEWHERE = 300, 30
-"""A caption is at most so many points from its field: on the left, and on any other side."""
+"""The most points between a field and its caption: to the left, and on any other side."""
 
 
 class _Box(NamedTuple):
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 
 def entries_of(page: Any) -> Iterator[Entry]:
-    """Give the filled fields, the boxes to tick, and the text that was typed onto the page."""
+    """Yield the filled fields, the check boxes, and the text that was typed onto the page."""
     for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
         annotation = pdfium.FPDFPage_GetAnnot(page, index)
         try:
@@ -41,26 +41,25 @@ def entries_of(page: Any) -> Iterator[Entry]:
 
 
 def _entry(annotation: Any, form: Any) -> Entry | None:
-    subtype, place = pdfium.FPDFAnnot_GetSubtype(annotation), pdfium.FS_RECTF()
+    subtype = pdfium.FPDFAnnot_GetSubtype(annotation)
     if subtype not in (pdfium.FPDF_ANNOT_FREETEXT, pdfium.FPDF_ANNOT_WIDGET):
         return None
     if pdfium.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
         return None
+    place = pdfium.FS_RECTF()
     pdfium.FPDFAnnot_GetRect(annotation, place)
-    (left, right), (bottom, top) = (
-        sorted([place.left, place.right]),
-        sorted([place.bottom, place.top]),
-    )
-    box, own = _Box(left, bottom, right, top), partial(pdfium.FPDFAnnot_GetStringValue, annotation)
+    left, right = sorted([place.left, place.right])
+    bottom, top = sorted([place.bottom, place.top])
+    box = _Box(left, bottom, right, top)
+    value_of = partial(pdfium.FPDFAnnot_GetStringValue, annotation)
     if subtype == pdfium.FPDF_ANNOT_FREETEXT:
-        return Entry("", _string(partial(own, b"Contents")), box)
+        return Entry("", _string(partial(value_of, b"Contents")), box)
     if not form or (kind := pdfium.FPDFAnnot_GetFormFieldType(form, annotation)) < 0:
-        return Entry(_string(partial(own, b"T")), _string(partial(own, b"V")), box)
+        return Entry(_string(partial(value_of, b"T")), _string(partial(value_of, b"V")), box)
     name = _string(partial(pdfium.FPDFAnnot_GetFormFieldName, form, annotation))
     if kind in _TICKED:
-        return Entry(
-            name, "[x]" if pdfium.FPDFAnnot_IsChecked(form, annotation) else "[ ]", box, True
-        )
+        tick = "[x]" if pdfium.FPDFAnnot_IsChecked(form, annotation) else "[ ]"
+        return Entry(name, tick, box, is_tick=True)
     chosen = [
         _string(partial(pdfium.FPDFAnnot_GetOptionLabel, form, annotation, at))
         for at in range(pdfium.FPDFAnnot_GetOptionCount(form, annotation))
@@ -71,14 +70,18 @@ def _entry(annotation: Any, form: Any) -> Entry | None:
 
 
 def _string(fill: Callable[[Any, int], int]) -> str:
-    """PDFium first tells the size of a text, and then fills a buffer of that size with UTF-16."""
-    buffer = ctypes.create_string_buffer(size := fill(None, 0))
+    """Return a string from PDFium, which first gives its size and then writes it as UTF-16."""
+    size = fill(None, 0)
+    buffer = ctypes.create_string_buffer(size)
     fill(ctypes.cast(buffer, ctypes.POINTER(pdfium.FPDF_WCHAR)), size)
     return buffer.raw[:-2].decode("utf-16-le", "replace")
 
 
 def text_with(entries: list[Entry], text_page: Any) -> str:
-    """An entry without a caption nearby follows the page's text, under its field's name."""
+    """Return the page's text, with each entry's value beside its caption.
+
+    An entry without a caption nearby follows the page's text, under its field's name.
+    """
     count = text_page.count_chars()
     characters = [chr(pdfium.FPDFText_GetUnicode(text_page, at)) for at in range(count)]
     boxes = {
@@ -99,7 +102,10 @@ def text_with(entries: list[Entry], text_page: Any) -> str:
 
 
 def _caption(entry: Entry, boxes: dict[int, _Box]) -> tuple[int | None, bool]:
-    """Return the character that the entry belongs next to, and whether that is on its right."""
+    """Return the index of the character to put the entry beside, and whether it is on the right.
+
+    The index is `None` if no text is near enough.
+    """
     field = entry.box
     in_line = {
         at: b for at, b in boxes.items() if field.bottom <= (b.bottom + b.top) / 2 <= field.top

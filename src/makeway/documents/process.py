@@ -26,7 +26,7 @@ MOST_MEMORY = 750 * 10**6
 SECONDS, SECONDS_PER_PAGE = 20, 1
 """The processor time for a document, and the further time for each page that is drawn."""
 _WAITING_FACTOR = 30
-"""A child that is stuck uses no processor time. It gets this many times as long on the clock."""
+"""A stuck child uses no processor time, so it may take this many times the limit on the clock."""
 IDLE_SECONDS = 30
 _CHECK_SECONDS = 0.02
 _MOST_KEPT_MEMORY = 200 * 10**6
@@ -43,7 +43,7 @@ class _Reading:
     processor_seconds_before: float
     pages: list[str] = field(default_factory=list)
     waited: float = 0
-    """The sum of the watcher's pauses, which leaves out any time that it was suspended."""
+    """The sum of the watcher's pauses. Unlike the clock, this leaves out time spent suspended."""
 
 
 class ReaderProcess:
@@ -67,7 +67,7 @@ class ReaderProcess:
         self._reading: _Reading | None = None
         self._last_used = time.monotonic()
         self._lock = threading.Lock()
-        """It keeps a kill for one document from hitting the next."""
+        """This keeps a kill that is meant for one document from hitting the next document."""
         try:
             # On Windows, the process that was started may be only a launcher of Python.
             self._child = psutil.Process(int(self._replies.readline()))
@@ -78,7 +78,7 @@ class ReaderProcess:
 
     @property
     def is_reusable(self) -> bool:
-        """Memory that one document left behind must not count against the next."""
+        """Whether the child is alive and small. Leftover memory would count against a document."""
         with suppress(psutil.Error):
             # A killed child has no exit status until the last of its threads has ended.
             is_dying = self._excess or self._child.status() == psutil.STATUS_ZOMBIE
@@ -127,7 +127,7 @@ class ReaderProcess:
             time.sleep(_CHECK_SECONDS)
 
     def _exceeded(self, reading: _Reading) -> str | None:
-        """Return the limit that the document is past."""
+        """Return the limit that the document has exceeded, in words, or `None`."""
         if self._child.memory_info().rss > MOST_MEMORY:
             return f"{readable_size(MOST_MEMORY)} of memory"
         reading.waited += _CHECK_SECONDS

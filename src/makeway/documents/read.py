@@ -15,7 +15,7 @@ from pathlib import Path
 from makeway.documents.process import ReaderProcess
 
 _MOST_CHILDREN = 2
-"""One slow document doesn't hold up every other, and many at once don't fill the memory."""
+"""With two, one slow document doesn't hold up all others, and memory stays bounded."""
 
 
 def text_of(path: Path, *, most_characters: int) -> str:
@@ -48,10 +48,10 @@ class _Pool:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """A fork must not use the children of its parent."""
+        """Forget all children. A forked process calls this, as it must not use its parent's."""
         self._places = threading.Semaphore(_MOST_CHILDREN)
         self._idle: list[ReaderProcess] = []
-        """Taking a child from a list is atomic, so no two threads get the same one."""
+        """The idle children. Taking one from a list is atomic, so no two threads get the same."""
 
     @contextmanager
     def borrowed(self) -> Iterator[ReaderProcess]:

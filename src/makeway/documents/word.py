@@ -1,7 +1,7 @@
 """Extract all of a Word file's text. Only the child process may import this module.
 
-python-docx opens the package. Its own text leaves out text boxes, notes, form fields, tracked
-insertions and automatic numbers, so this module walks the XML.
+python-docx opens the package. The text that python-docx returns leaves out text boxes, notes, form
+fields, tracked insertions and automatic numbers, so this module walks the XML.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _NOTES = {"footnote": "", "endnote": "end "}
 
 
 def texts(path: Path) -> Iterator[str]:
-    """Give the headers, the body, the notes and the footers, a paragraph or a row at a time."""
+    """Return the headers, the body, the notes and the footers, a paragraph or a row at a time."""
     with ZipFile(path) as archive:
         if sum(each.file_size for each in archive.infolist()) > _MOST_UNPACKED:
             raise RequestError(f"{path.name} unpacks to over {_MOST_UNPACKED >> 20} MiB.")
@@ -54,11 +54,13 @@ class _Document:
 
     def _parts(self, kind: str) -> list[Any]:
         links = self._document.part.rels.values()
-        own = (each for each in links if each.reltype.endswith(f"/{kind}") and not each.is_external)
-        return [parse_xml(each.target_part.blob) for each in own]
+        matching = (
+            each for each in links if each.reltype.endswith(f"/{kind}") and not each.is_external
+        )
+        return [parse_xml(each.target_part.blob) for each in matching]
 
     def _margins(self, kind: str) -> Iterator[str]:
-        """Several sections often repeat one header."""
+        """Return the distinct headers or footers. Several sections often repeat the same one."""
         each_text = ("".join(self._blocks(part, "\n")) for part in self._parts(kind))
         return filter(str.strip, dict.fromkeys(each_text))
 
@@ -92,9 +94,8 @@ class _Document:
         if name == "t":
             # Raised digits get a caret, so that they don't lengthen the number before them.
             is_raised = setting(element.getparent(), "rPr", "vertAlign") == "superscript"
-            return "^" * (is_raised and (element.text or " ")[0].isdigit()) + str(
-                element.text or ""
-            )
+            text = str(element.text or "")
+            return f"^{text}" if is_raised and text[:1].isdigit() else text
         if (kind := name.removesuffix("Reference")) in _NOTES:
             marks = self._marks[kind]
             return marks.setdefault(element.get(qn("w:id")), f"[{_NOTES[kind]}{len(marks) + 1}]")

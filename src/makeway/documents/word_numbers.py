@@ -7,7 +7,9 @@ from typing import Any
 
 from docx.oxml.ns import qn
 
-_LEVELS, _LONGEST_CHAIN_OF_STYLES, _LARGEST_SPELT = 9, 20, 3999
+_LEVELS = 9
+_LONGEST_CHAIN_OF_STYLES = 20
+_LARGEST_IN_LETTERS = 3999
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
@@ -28,10 +30,8 @@ def _by_id(parents: list[Any], name: str, key: str) -> dict[str, Any]:
 class Numbering:
     def __init__(self, numbering: list[Any], styles: list[Any]) -> None:
         self._definitions = _by_id(numbering, "abstractNum", "abstractNumId")
-        self._lists, self._styles = (
-            _by_id(numbering, "num", "numId"),
-            _by_id(styles, "style", "styleId"),
-        )
+        self._lists = _by_id(numbering, "num", "numId")
+        self._styles = _by_id(styles, "style", "styleId")
         self._counts = defaultdict[Any, dict[int, int]](dict)
         """Each level's last number. Lists with one definition share their counts."""
         self._begun: set[tuple[str, int]] = set()
@@ -45,7 +45,11 @@ class Numbering:
         overrides = _by_id([self._lists[list_id]], "lvlOverride", "ilvl")
         levels = _by_id([definition, *overrides.values()], "lvl", "ilvl")
         style = setting(paragraph, "pPr", "pStyle")
-        of_style = (at for at, own in levels.items() if style and setting(own, "pStyle") == style)
+        of_style = (
+            at
+            for at, candidate in levels.items()
+            if style and setting(candidate, "pStyle") == style
+        )
         depth = int(
             _first(holders[:1], "ilvl") or next(of_style, "") or _first(holders, "ilvl") or 0
         )
@@ -71,7 +75,7 @@ class Numbering:
             style = self._styles.get(setting(style, "basedOn"))
 
     def _definition_of(self, list_id: str) -> Any:
-        """A definition may only name the list style that has the levels."""
+        """Return a list's definition, following its link to a list style if it has one."""
         definition = self._definitions.get(setting(self._lists.get(list_id), "abstractNumId"))
         if (style := self._styles.get(setting(definition, "numStyleLink"))) is None:
             return definition
@@ -84,15 +88,15 @@ def _first(holders: list[Any], name: str) -> str:
 
 
 def _advance(counts: dict[int, int], depth: int, levels: dict[str, Any]) -> None:
-    """A level that was skipped shows its first number, and deeper levels begin again."""
+    """Count a paragraph at `depth`. Skipped levels show their first number, deeper ones restart."""
     for at in range(_LEVELS):
-        own = levels.get(str(at))
-        start = int(setting(own, "start") or 0)
+        level = levels.get(str(at))
+        start = int(setting(level, "start") or 0)
         if at < depth:
             counts.setdefault(at, start)
         elif at == depth:
             counts[at] = counts.get(at, start - 1) + 1
-        elif depth < int(setting(own, "lvlRestart") or at):
+        elif depth < int(setting(level, "lvlRestart") or at):
             counts.pop(at, None)
 
 
@@ -102,16 +106,16 @@ def _label(level: Any, counts: dict[int, int], levels: dict[str, Any]) -> str:
     def number(match: re.Match[str]) -> str:
         at = int(match[1]) - 1
         form = "" if is_all_digits else setting(levels.get(str(at)), "numFmt")
-        return _spelt(counts.get(at, 0), form)
+        return _formatted(counts.get(at, 0), form)
 
     return re.sub("%([1-9])", number, setting(level, "lvlText"))
 
 
-def _spelt(number: int, form: str) -> str:
-    """A form without a spelling here, such as Chinese numerals, is written in digits."""
+def _formatted(number: int, form: str) -> str:
+    """Write a number in one of Word's formats. Others, such as Chinese numerals, become digits."""
     if form == "none":
         return ""
-    if not (form.endswith(("Letter", "Roman")) and 0 < number <= _LARGEST_SPELT):
+    if not (form.endswith(("Letter", "Roman")) and 0 < number <= _LARGEST_IN_LETTERS):
         return f"{number:02}" if form == "decimalZero" else str(number)
     repeats, letter = divmod(number - 1, 26)
     spelling = chr(ord("a") + letter) * (repeats + 1) if form.endswith("Letter") else _roman(number)

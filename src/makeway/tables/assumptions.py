@@ -1,4 +1,4 @@
-"""What the user said about a file, and what a reader had to assume instead.
+"""Hold what the user said about a file, and what a reader had to assume instead.
 
 Nothing is assumed silently: each assumption is shown with the option that overrides it.
 """
@@ -30,15 +30,17 @@ class ReadOptions:
 
 @dataclass
 class Assumptions:
-    """Those about single rows are complete once all rows were read."""
+    """What a reader assumed. Assumptions about single rows are complete only after all are read."""
 
     _made: dict[str, str] = field(default_factory=dict)
     _lines: dict[str, dict[int, None]] = field(default_factory=dict)
 
     def add(self, what: str, flag: str = "") -> None:
+        """Note an assumption, with the flag that overrides it."""
         self._made[what] = flag
 
     def add_line(self, what: str, line: int) -> None:
+        """Note that an assumption applies to this line. Only the first few lines are kept."""
         lines = self._lines.setdefault(what, {})
         if len(lines) <= _MOST_LINES:
             lines[line] = None
@@ -50,6 +52,7 @@ class Assumptions:
         ]
         for what, lines in self._lines.items():
             listed = ", ".join(map(str, list(lines)[:_MOST_LINES]))
-            more = " and more" * (len(lines) > _MOST_LINES)
-            parts.append(f"{what} line{'s' * (len(lines) > 1)} {listed}{more}")
+            more = " and more" if len(lines) > _MOST_LINES else ""
+            noun = "lines" if len(lines) > 1 else "line"
+            parts.append(f"{what} {noun} {listed}{more}")
         return f"Assumed: {'; '.join(parts)}." if parts else None

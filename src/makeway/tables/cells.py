@@ -1,4 +1,8 @@
-"""The types of a table and its cells. A cell is a JSON value, so a job stores it unchanged."""
+"""Define a table and its cells. A cell is a JSON value, so a job stores it unchanged.
+
+What JSON has no type for is a dict with the key "$makeway", which names its kind: a date or a time
+(a "moment"), a duration, a number with a sheet's format, an absent key or an unreadable document.
+"""
 
 import base64
 import datetime
@@ -17,18 +21,18 @@ from makeway.tables.number_formats import shown
 
 Cell = Any
 Row = tuple[int, list[Cell]]
-"""With the line on which it starts."""
+"""A row's number, such as the line on which it starts, and its cells."""
 
 MAX_ROW_CHARACTERS = 4 * 2**20
 MAX_ROW_BYTES = 6 * MAX_ROW_CHARACTERS
-"""The size of a row in JSON, where a character may take six bytes."""
+"""The largest size of a row in JSON, where a character may take six bytes."""
 SHEET_CELL = 32_767
-"""The characters that a spreadsheet's cell can hold."""
+"""The most characters that a spreadsheet's cell can hold."""
 SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384
-"""The size of a sheet, below its header."""
+"""The most rows below its header, and the most columns, that a sheet can have."""
 _TAG = "$makeway"
 ABSENT: Cell = {_TAG: "absent"}
-"""A key that this JSON object doesn't have, though others do."""
+"""The cell for a key that this row's JSON object lacks, though other rows have the key."""
 _MOMENTS: dict[str, Any] = {
     "datetime": datetime.datetime,
     "date": datetime.date,
@@ -40,21 +44,23 @@ _MOMENTS: dict[str, Any] = {
 class Table:
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
-    """Each has one cell for each column."""
+    """Starts a new pass over the rows. Each row has one cell for each column."""
     assumptions: Assumptions
     unit: str = "line"
+    """What a row's number counts, for messages: "line", "row" or "file"."""
     delimited: bool = False
+    """Whether the table is from a CSV or TSV file."""
     has_documents: bool = False
     has_pictures: bool = False
-    """Whether some of those documents can be shown as images."""
+    """Whether the documents are to be shown to the model as images, where they can be."""
     arrow_schema: str | None = None
-    """Of a Parquet file, in base64."""
+    """The Arrow schema of a Parquet input, serialized and in base64."""
     hidden_columns: Sequence[int] = ()
-    """The indexes of the columns that a sheet doesn't show. Such a row is a `HiddenRow`."""
+    """The indexes of a sheet's hidden columns. A hidden row's cells are a `HiddenRow`."""
 
 
 def from_value(value: Any, *, is_nested: bool = False) -> Cell:
-    """The cell for a value of a data frame or a Parquet file."""
+    """Return the cell for a value of a data frame or a Parquet file."""
     match value:
         case None | str() | int():
             return value
@@ -75,11 +81,12 @@ def from_value(value: Any, *, is_nested: bool = False) -> Cell:
 
 
 def unreadable(why: str) -> dict[str, Any]:
+    """Return the cell of a document that can't be read. A row that needs it fails with `why`."""
     return {_TAG: "unreadable", "why": why}
 
 
 def ended_its_reader(why: str) -> dict[str, Any]:
-    """The cell of a document that went past a limit, or crashed its reader."""
+    """Return the cell of a document that went past a limit, or crashed its reader."""
     return unreadable(why) | {"ended_its_reader": True}
 
 
@@ -97,16 +104,17 @@ def from_moment(moment: datetime.date | datetime.time, pattern: str | None = Non
 
 
 def from_number(number: float, pattern: str) -> Cell:
-    """Digits that are padded with zeros, as in a postal code, are text."""
+    """Return the cell for a formatted number. Zero-padded digits, as in a postal code, are text."""
     if isinstance(number, int) and re.fullmatch("00+", pattern):
         return shown(number, pattern)
     return {_TAG: "number", "value": number, "format": pattern}
 
 
 def from_duration(duration: datetime.timedelta, days: float, pattern: str) -> Cell:
-    """A sheet holds a duration as a number of `days`, and shows it as hours and minutes."""
+    """Return the cell for a duration, which a sheet holds as `days` and shows as H:MM:SS."""
     minutes, seconds = divmod(round(abs(duration.total_seconds())), 60)
-    text = f"{'-' * (duration.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    sign = "-" if duration.days < 0 else ""
+    text = f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return {_TAG: "duration", "text": text, "value": days, "format": pattern}
 
 
@@ -133,7 +141,7 @@ def number_format(cell: Cell) -> str | None:
 
 
 def as_value(cell: Cell) -> Cell:
-    """For a file that holds no formats: a number with all its digits, and a date as text."""
+    """Return the cell for a file without formats: a number with all its digits, a date as text."""
     if _kind(cell) == "number":
         return cell["value"]
     moment = as_moment(cell)
@@ -148,7 +156,7 @@ def as_moment(cell: Cell) -> datetime.date | datetime.time | None:
 
 
 def as_text(cell: Cell) -> str:
-    """What a person sees, and so what the model reads."""
+    """Return the text that a person sees in the cell, which is also what the model reads."""
     if isinstance(cell, str):
         return cell
     if cell is None or cell == ABSENT or why_unreadable(cell):
@@ -162,7 +170,10 @@ def as_text(cell: Cell) -> str:
 
 
 def label_text(cell: Cell) -> str:
-    """A column of whole numbers with gaps is floats in pandas."""
+    """Return the cell as a label.
+
+    2.0 becomes "2", because pandas turns a column of integers with missing values into floats.
+    """
     value = as_value(cell)
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return "null" if value is None else as_text(value)
@@ -173,12 +184,12 @@ def is_blank(cell: Cell) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """Stray case and spaces don't make another column."""
+    """Normalize a name, so that differences in case and spacing don't make another column."""
     return " ".join(name.split()).casefold()
 
 
 def without_nan(constant: str) -> Cell:
-    """For Python's additions to JSON. To pandas, NaN is an empty cell."""
+    """Return the cell for NaN or Infinity in JSON. NaN is empty, as in pandas. Infinity is text."""
     return None if constant == "NaN" else constant
 
 

@@ -19,7 +19,7 @@ def compression_of(name: Path | str) -> str:
 
 
 def kind_of(path: Path) -> str:
-    """Its extension, apart from that of a compression."""
+    """Return the file's extension in lower case, ignoring a compression's, such as `.gz`."""
     return (path.with_suffix("") if compression_of(path) else path).suffix.lower()
 
 
@@ -28,7 +28,10 @@ def open_bytes(path: Path, mode: Literal["rb", "wb"], compression: str) -> Binar
 
 
 def unpacked_size(path: Path, limit: int) -> int:
-    """Counts no further than just past `limit`. Damage is found here, for every reader."""
+    """Return the file's size when unpacked, but stop counting just past `limit`.
+
+    A damaged compressed file raises here, so that no reader has to handle that.
+    """
     if not (compression := compression_of(path)):
         return path.stat().st_size
     size = 0

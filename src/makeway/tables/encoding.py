@@ -20,11 +20,15 @@ _LIKELY = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
 )
-"""What spreadsheets write. With every encoding to choose from, short files are often misread."""
-_LEAD, _WIDE_LEAD, _LONE_SIGNS = 1.01, 3, 2
-"""How many times likelier than another reading the best one must be, if it is to be taken."""
-_PLAIN, _KEPT_PLAIN = re.compile(rb"[\t-\r -~]*"), 64
+"""The encodings that spreadsheets write. With all to choose from, short files are often misread."""
+_LEAD, _WIDE_LEAD = 1.01, 3
+"""How many times likelier than a rival the best encoding must be: usually, and in doubt."""
+_FEW_NON_ASCII = 2
+_PLAIN = re.compile(rb"[\t-\r -~]*")
+_KEPT_PLAIN = 64
+"""The number of ASCII bytes that chardet gets before the first other byte."""
 _SHOWN = 12
+"""The number of characters that an error shows on each side of a doubtful character."""
 _ADVICE = "Save the file again as UTF-8, or name the input's encoding with {encoding}."
 _KINDS = {"image": "a picture", "audio": "sound", "video": "a video", "pdf": "a PDF"}
 
@@ -33,7 +37,10 @@ codecs.register_error("makeway.nul", lambda error: ("\0", getattr(error, "end", 
 
 
 def detect_encoding(path: Path) -> str:
-    """Refuse a file that is no text, or whose likeliest encodings read it differently."""
+    """Return the file's likeliest encoding.
+
+    Refuse a file that is not text, or that two similarly likely encodings would read differently.
+    """
     head, first_line = _head_of(path)
     best, *others = chardet.detect_all(
         head, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False
@@ -42,15 +49,18 @@ def detect_encoding(path: Path) -> str:
     if group != "text" and kind != "octet-stream":
         what = _KINDS.get(group) or _KINDS.get(kind) or "a binary file"
         raise RequestError(f"{path} is {what} ({best['mime_type']}), not a table or text.")
-    if (encoding := best["encoding"] or "utf-8").startswith("utf"):
+    encoding = best["encoding"] or "utf-8"
+    if encoding.startswith("utf"):
         return encoding
-    signs, as_utf8 = sum(byte > 127 for byte in head), head.decode(errors="replace")
-    if not signs or 4 * as_utf8.count("\ufffd") < signs:
-        return "utf-8"  # In UTF-8 with a few stray bytes, the line of each is then an error.
+    non_ascii = sum(byte > 127 for byte in head)
+    as_utf8 = head.decode(errors="replace")
+    if not non_ascii or 4 * as_utf8.count("\ufffd") < non_ascii:
+        return "utf-8"  # A few stray bytes in UTF-8 are then reported with their line.
     for rival in others:
-        # Where the signs are few or Western, chardet scores mostly the language around them. It
-        # then takes Łukasz for £ukasz, or Très for Trčs. Mac Roman has a letter for any byte.
-        is_doubtful = signs <= _LONE_SIGNS or rival["encoding"] == "cp1252"
+        # Where the non-ASCII characters are few or Western, chardet mostly scores the language
+        # around them. It then takes Łukasz for £ukasz, or Très for Trčs. Mac Roman is doubtful
+        # because it has a letter for any byte.
+        is_doubtful = non_ascii <= _FEW_NON_ASCII or rival["encoding"] == "cp1252"
         is_close = (
             rival["confidence"] * (_WIDE_LEAD if is_doubtful else _LEAD) >= best["confidence"]
         )
@@ -62,9 +72,11 @@ def detect_encoding(path: Path) -> str:
 def _head_of(path: Path) -> tuple[bytes, int]:
     """Return the bytes that chardet can score, after any long ASCII beginning, and their line."""
     with open_bytes(path, "rb", compression_of(path)) as file:
-        head, line = file.read(chardet.DEFAULT_MAX_BYTES + 1), 1  # One more shows that more follow.
+        head = file.read(chardet.DEFAULT_MAX_BYTES + 1)  # The extra byte shows that more follow.
+        line = 1
         while (plain := _PLAIN.match(head)) and (skipped := plain.end() - _KEPT_PLAIN) > 1024:
-            head, line = head[skipped:] + file.read(skipped), line + head.count(b"\n", 0, skipped)
+            line += head.count(b"\n", 0, skipped)
+            head = head[skipped:] + file.read(skipped)
     return head, line
 
 
@@ -84,7 +96,7 @@ def _refuse_if_they_differ(path: Path, first_line: int, head: bytes, *encodings:
 
 @contextmanager
 def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
-    """Pass what is read to `checked`."""
+    """Open a text file. Undecodable bytes are read as NUL, so pass what is read to `checked`."""
     with open_bytes(path, "rb", compression_of(path)) as file:
         by_first_bytes = json.detect_encoding(file.read(4))
         file.seek(0)
@@ -104,6 +116,7 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
 
 
 def checked(text: str, path: Path, file: TextIO, first_line: int) -> str:
+    """Return text from `open_text`, or raise if it had binary or undecodable bytes."""
     if "\0" in text:
         raise _not_text(path, file, first_line + text.count("\n", 0, text.index("\0")))
     return text

@@ -1,6 +1,6 @@
 """Find the header of a CSV file or a sheet.
 
-It is the first row, unless there are clear signs that the rows above another are a title.
+The header is the first row, unless there are clear signs that the first rows are a title.
 """
 
 import re
@@ -15,16 +15,17 @@ from makeway.tables.cells import Cell, Row, as_text, is_blank, plain_name
 SAMPLE_ROWS = 50
 _LONGEST_NAME = 100
 _VALUE = re.compile(r"[\s$€£¥(+-]*\d[\d\s.,:/%$€£¥)TZ+-]*")
-"""A number, a date or a time."""
+"""This matches a number, a date or a time."""
 _MISSING = ("n/a", "na", "nan", "null", "none", "-", "?")
 
 
 def sample(rows: Iterable[Row]) -> list[Row]:
+    """Return the first rows that are not blank."""
     return list(islice((row for row in rows if filled(row[1])), SAMPLE_ROWS))
 
 
 def find_header(top: list[Row], wanted: set[str]) -> int:
-    """Its index in `top`. `wanted` are the plain names of the columns that the prompt uses."""
+    """Return the index of the header among the `top` rows, preferring one with `wanted` names."""
     counts = [matches(cells, wanted) for _, cells in top]
     named = [index for index, count in enumerate(counts) if count == max(counts)]
     for index in reversed(named):
@@ -36,7 +37,10 @@ def find_header(top: list[Row], wanted: set[str]) -> int:
 
 
 def given_header(rows: Iterable[Row], number: int, where: str) -> tuple[Row, list[Row]]:
-    """The header that the user named, and a sample of the rows below it."""
+    """Return the row `number` as the header, and a sample of the rows below it.
+
+    Row 0 means that there is no header, and the columns are numbered. `where` begins an error.
+    """
     top = sample(row for row in rows if row[0] >= number)
     if top and not number:
         width = max(extent(cells) for _, cells in top)
@@ -48,27 +52,32 @@ def given_header(rows: Iterable[Row], number: int, where: str) -> tuple[Row, lis
 
 def note_title(assumptions: Assumptions, unit: str, above: list[Row], header: Row) -> None:
     if above:
-        skipped = f"{len(above)} {unit}{'s' * (len(above) > 1)} above it skipped"
+        skipped = f"{len(above)} {unit}{'s' if len(above) > 1 else ''} above it skipped"
         assumptions.add(f"the header in {unit} {header[0]}, with {skipped}", "--header-row")
 
 
 def matches(cells: list[Cell], wanted: set[str]) -> int:
+    """Return how many of the `wanted` names are among the cells."""
     return len(wanted & {plain_name(as_text(cell)) for cell in cells}) if wanted else 0
 
 
 def are_names(cells: list[Cell]) -> bool:
-    """A data frame is saved with no name over its first column."""
+    """Return whether the cells look like column names.
+
+    The first may be blank, because a data frame is saved with no name over its index.
+    """
     names = [plain_name(as_text(cell)) for cell in cells[: extent(cells)]]
     is_odd = (len(name) > _LONGEST_NAME or name in _MISSING or _is_value(name) for name in names)
     return len(set(names)) == len(names) > 1 and all(names[1:]) and not any(is_odd)
 
 
 def is_prose(cells: list[Cell]) -> bool:
-    """People put a space after a comma, and programs that write tables seldom do."""
+    """Return whether a cell begins with a space, which suggests a sentence split at its commas."""
     return any(isinstance(cell, str) and cell[:1] == " " and cell.strip() for cell in cells[1:])
 
 
 def extent(cells: list[Cell]) -> int:
+    """Return the number of cells up to the last one that is not blank."""
     return next((at for at in range(len(cells), 0, -1) if not is_blank(cells[at - 1])), 0)
 
 
@@ -77,9 +86,14 @@ def filled(cells: list[Cell]) -> int:
 
 
 def _follows_a_title(top: list[Row], index: int) -> bool:
-    """No single sign is enough, since ordinary headers and first rows show each of them."""
-    (number, header), below = top[index], [cells for _, cells in top[index + 1 :]]
-    width, heads_values = extent(header), _heads_values(top, index)
+    """Return whether the row at `index` is a header, and all rows above it are a title.
+
+    No single sign is enough, since ordinary headers and first rows show each of the signs.
+    """
+    number, header = top[index]
+    below = [cells for _, cells in top[index + 1 :]]
+    width = extent(header)
+    heads_values = _heads_values(top, index)
     if 2 * sum(len(cells) >= width for cells in below) < max(1, len(below)):
         return False
     if is_prose(header) and not heads_values:
@@ -92,7 +106,7 @@ def _follows_a_title(top: list[Row], index: int) -> bool:
         has_digits = any(digit in as_text(cell) for cell in cells for digit in digits)
         if is_narrower and is_single and (is_set_apart or len(cells) >= width > 2):
             if filled(header) >= width - 1 > 0 and not _is_value(header[0]):
-                continue  # So clear that the header may have numbers, such as years.
+                continue  # The title is so clear that the header may have numbers, such as years.
             return False
         signs = is_narrower + heads_values + (is_single and is_narrower) + is_set_apart + has_digits
         if not (are_names(header) and (is_narrower or heads_values) and signs >= 2):
@@ -101,12 +115,14 @@ def _follows_a_title(top: list[Row], index: int) -> bool:
 
 
 def _heads_values(top: list[Row], index: int) -> bool:
-    """Whether some column has only numbers or dates below this row, and none down to it."""
+    """Return whether a column has only numbers or dates below this row, and none in it or above."""
     for column, name in enumerate(top[index][1]):
-        own = [(at, cells[column]) for at, (_, cells) in enumerate(top) if column < len(cells)]
-        own = [(at, cell) for at, cell in own if not is_blank(cell)]
-        is_split = all(_is_value(cell) == (at > index) for at, cell in own)
-        if not is_blank(name) and is_split and sum(at > index for at, _ in own) >= 2:
+        column_cells = [
+            (at, cells[column]) for at, (_, cells) in enumerate(top) if column < len(cells)
+        ]
+        column_cells = [(at, cell) for at, cell in column_cells if not is_blank(cell)]
+        is_split = all(_is_value(cell) == (at > index) for at, cell in column_cells)
+        if not is_blank(name) and is_split and sum(at > index for at, _ in column_cells) >= 2:
             return True
     return False
 

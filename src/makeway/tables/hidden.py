@@ -11,15 +11,19 @@ class HiddenRow(list[Cell]):
 
 
 def packed(flags: bytes | bytearray) -> str | None:
-    """Make one byte for each row small enough to store. A filter may hide most of a sheet."""
+    """Compress one hidden-or-not byte for each row into text, or return `None` if none is hidden.
+
+    A list of positions could be large, since a filter may hide most of a sheet.
+    """
     return base64.b64encode(zlib.compress(flags)).decode() if any(flags) else None
 
 
 class HiddenPositions:
-    """The positions of the rows that `packed` flags mark as hidden."""
+    """The positions of the hidden rows, from the text that `packed` returned."""
 
     def __init__(self, flags: str | None) -> None:
         self._flags = zlib.decompressobj().decompress(base64.b64decode(flags or ""), SHEET_ROWS)
 
     def marked(self, position: int, cells: list[Cell]) -> list[Cell]:
+        """Return the cells as a `HiddenRow` if the row at this position is hidden."""
         return HiddenRow(cells) if any(self._flags[position : position + 1]) else cells

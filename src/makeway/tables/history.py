@@ -1,4 +1,4 @@
-"""Remember what makeway wrote, so that a later command can tell which parts of a table are its own.
+"""Remember what makeway wrote, so that a later command can recognize it in an input table.
 
 Only digests and ids are kept, in `MAKEWAY_HOME/outputs`. They hold none of a table's text.
 """
@@ -19,13 +19,18 @@ _DIGEST_BYTES = 8
 
 
 class ErrorColumn:
-    """The record of a column of errors, under the names of all columns up to that one."""
+    """The digests of the messages that makeway wrote in an output's column of errors.
+
+    The record is filed under `columns`: the names of all columns up to and including that column.
+    """
 
     def __init__(self, columns: list[str]) -> None:
-        self._paths, self._new = list[Path](), set[bytes]()
+        self._paths: list[Path] = []
+        self._new: set[bytes] = set()
         self.also_under(columns)
 
     def also_under(self, columns: list[str]) -> None:
+        """File the record under a second list of column names too."""
         name = hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:32]
         self._paths.append(home() / "outputs" / f"errors-{name}")
 
@@ -34,13 +39,14 @@ class ErrorColumn:
             self._new.add(_digest(error))
 
     def save(self) -> None:
-        with suppress(OSError):  # Without the record, a later step adds a column of its own.
+        with suppress(OSError):  # Without the record, a later job adds a second error column.
             for path in self._paths:
                 path.parent.mkdir(exist_ok=True)
                 with path.open("ab") as record:
                     record.write(b"".join(self._new - _digests_in(path)))
 
     def has_written(self, errors: Callable[[], Iterable[Cell]]) -> bool:
+        """Return whether the record exists, and has every one of these error messages."""
         if not self._paths[0].exists():
             return False
         known = _digests_in(self._paths[0])
@@ -53,10 +59,10 @@ def _digests_in(path: Path) -> set[bytes]:
 
 
 def own_error_column(columns: list[str], cells: Callable[[int], Iterable[Cell]]) -> int | None:
-    """Return the last column of errors that makeway wrote with this header and these messages."""
+    """Return the index of the last column of errors that makeway itself wrote, if there is one."""
     for at in reversed(range(len(columns))):
-        record = _ERROR.fullmatch(columns[at]) and ErrorColumn(columns[: at + 1])
-        if record and record.has_written(partial(cells, at)):
+        is_named_error = _ERROR.fullmatch(columns[at])
+        if is_named_error and ErrorColumn(columns[: at + 1]).has_written(partial(cells, at)):
             return at
     return None
 

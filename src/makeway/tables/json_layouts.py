@@ -19,6 +19,7 @@ _ADVICE = "Save it as a list of objects, as pandas does with orient='records'."
 
 
 def rows_of(whole: dict[str, Any], path: Path, wanted: set[str], notes: Assumptions) -> list[Any]:
+    """Return the rows of the object `whole`, and note which layout was assumed."""
     values = list(whole.values())
     has_data = isinstance(whole.get("data"), list) and whole.keys() <= _SPLIT_KEYS
     if has_data and (isinstance(whole.get("columns"), list) or "index" in whole):
@@ -40,6 +41,7 @@ def rows_of(whole: dict[str, Any], path: Path, wanted: set[str], notes: Assumpti
 
 
 def _from_split(whole: dict[str, Any], path: Path) -> list[Any]:
+    """Read the layout that pandas writes with `orient="split"`, for a data frame or a series."""
     is_series = "columns" not in whole
     names = [str(name) for name in whole.get("columns", [whole.get("name") or "text"])]
     data = [[cell] for cell in whole["data"]] if is_series else whole["data"]
@@ -49,14 +51,17 @@ def _from_split(whole: dict[str, Any], path: Path) -> list[Any]:
         raise RequestError(f"{path} has rows under 'data' that don't fit its 'columns'. {_ADVICE}")
     labels = whole.get("index")
     rows = [dict(zip(names, row, strict=True)) for row in data]
-    return (
-        _labelled(labels, rows) if isinstance(labels, list) and len(labels) == len(rows) else rows
-    )
+    has_index = isinstance(labels, list) and len(labels) == len(rows)
+    return _labelled(whole["index"], rows) if has_index else rows
 
 
 def _from_nested(
     whole: dict[str, dict[str, Any]], path: Path, wanted: set[str], notes: Assumptions
 ) -> list[Any] | None:
+    """Read an object of objects, whose outer keys are either the columns or the rows.
+
+    Return `None` if the outer keys seem to be neither.
+    """
     inner = dict.fromkeys(key for value in whole.values() for key in value)
     is_full = all(len(value) == len(inner) for value in whole.values())
     # Columns may lack a cell or two, if their keys are clearly the rows' labels.
@@ -78,7 +83,7 @@ def _from_nested(
 
 
 def _wrapper(whole: dict[str, Any], path: Path, wanted: set[str]) -> str | None:
-    """The key of the list that holds the rows, as in `{"data": [...]}`."""
+    """Return the key of the list that holds the rows, as in `{"data": [...]}`, if there is one."""
     lists = [
         key
         for key, value in whole.items()
@@ -93,8 +98,10 @@ def _wrapper(whole: dict[str, Any], path: Path, wanted: set[str]) -> str | None:
         return None
     if len(known or lists) > 1:
         raise RequestError(f"{path} has rows under {' and '.join(map(repr, lists))}. {_ADVICE}")
-    has_own_text = any(isinstance(value, str) for value in whole.values())
-    return next(iter(known or (lists if wanted or not has_own_text else ())), None)
+    if known:
+        return known[0]
+    may_be_one_row = not wanted and any(isinstance(value, str) for value in whole.values())
+    return lists[0] if lists and not may_be_one_row else None
 
 
 def _has(keys: Iterable[str], wanted: set[str]) -> bool:
@@ -106,7 +113,7 @@ def _are_labels(keys: Iterable[str]) -> bool:
 
 
 def _labelled(labels: Iterable[Any], rows: list[dict[str, Any]]) -> list[Any]:
-    """A data frame's index becomes a column, unless it only counts the rows."""
+    """Add a data frame's index to the rows as a column, unless the index only counts the rows."""
     labels = list(labels)
     if all(str(label) == str(number) for number, label in enumerate(labels)):
         return rows

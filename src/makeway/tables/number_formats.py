@@ -13,20 +13,22 @@ _EXACT = Context(prec=800, rounding=ROUND_HALF_UP)
 
 
 def shown(number: float, pattern: str) -> str:
+    """Return the text that a spreadsheet shows for the number in this format."""
     sections = _sections(pattern)
     index = 2 if number == 0 else int(number < 0)
-    has_own = index < len(sections) and "@" not in sections[index]
-    parts = sections[index if has_own else 0]
-    is_beyond = {"/", "E", "e", "@"} & set(parts) or re.search(r"\[[<>=]", pattern)
-    if is_beyond or not parts:
+    has_section = index < len(sections) and "@" not in sections[index]
+    parts = sections[index if has_section else 0]
+    is_unsupported = {"/", "E", "e", "@"} & set(parts) or re.search(r"\[[<>=]", pattern)
+    if is_unsupported or not parts:
         return str(number)
     value = Decimal(str(abs(number))).scaleb(2 * parts.count("%"))
-    return "-" * (number < 0 and not has_own) + _filled(parts, value).strip()
+    sign = "-" if number < 0 and not has_section else ""
+    return sign + _filled(parts, value).strip()
 
 
 @lru_cache(1024)
 def _sections(pattern: str) -> list[list[str]]:
-    """For positive numbers, negative ones, and zero."""
+    """Split a format into its sections (for positive numbers, negative ones and zero) and parts."""
     sections: list[list[str]] = [[]]
     for part in _PART.findall(pattern):
         if part == ";":
@@ -37,14 +39,17 @@ def _sections(pattern: str) -> list[list[str]]:
 
 
 def _filled(parts: list[str], value: Decimal) -> str:
+    """Return a section's text, with the value's digits in the section's digit placeholders."""
     places = [at for at, part in enumerate(parts) if part in _DIGITS]
     texts = [f"{value:f}" if part.lower() == "general" else _literal(part) for part in parts]
     if not places:
         return "".join(texts)
     point = parts.index(".") if "." in parts else len(parts)
-    before, after = [at for at in places if at < point], [at for at in places if at > point]
+    before = [at for at in places if at < point]
+    after = [at for at in places if at > point]
     commas = [at for at, part in enumerate(parts) if part == "," and at > places[0]]
-    thousands = sum(at > places[-1] for at in commas)  # Each divides the number by 1,000.
+    # Each comma after the last digit divides the number by 1,000.
+    thousands = sum(at > places[-1] for at in commas)
     rounded = value.scaleb(-3 * thousands).quantize(Decimal(1).scaleb(-len(after)), context=_EXACT)
     whole, _, fraction = f"{rounded:f}".partition(".")
     whole = whole.lstrip("0").zfill(sum(parts[at] == "0" for at in before))

@@ -1,6 +1,7 @@
 """Write a job's output file.
 
-It appears whole, and without `--overwrite` it replaces only an unedited file of our own.
+The file appears whole or not at all. Without `--overwrite`, it replaces only a file that makeway
+wrote and that nobody has edited since.
 """
 
 import hashlib
@@ -17,6 +18,8 @@ from makeway.tables.compression import compression_of, kind_of
 
 
 class OutputFile:
+    """An output's path. Hold `reserved` during the job, and write the file within `writing`."""
+
     def __init__(self, path: Path, *, overwrite: bool, source: Path | None = None) -> None:
         self._shown = path
         self.path = path.resolve()
@@ -25,13 +28,13 @@ class OutputFile:
         self._draft = self.path.with_name(f".{self.path.name}.partial")
         name = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:32]
         self._record = home() / "outputs" / name
-        """The digests of what makeway wrote at this path."""
+        """The file that holds the digests of what makeway wrote at this path."""
         self._record.parent.mkdir(exist_ok=True)
         self.kind = kind_of(path) + compression_of(path)
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        """Checks before the work, so that no night is spent on an output that can't be written."""
+        """Lock the output, and check that it can be written before hours are spent on the job."""
         try:
             held = FileLock(f"{self._record}.lock").acquire(timeout=0)
         except Timeout:
@@ -49,13 +52,14 @@ class OutputFile:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
+        """Yield a temporary path to write, and move that file into place when the block ends."""
         try:
             yield self._draft
             self._check_replaceable()
             if self.path.exists():
                 self._check_not_open()
                 self._draft.chmod(self.path.stat().st_mode)
-            # Until the new file is in place, the old one must count as ours too.
+            # Until the new file is in place, the old one must still count as makeway's.
             write_private(self._record, "\n".join([*self._digests(), _digest(self._draft)]))
             publish(self._draft, self.path)
             write_private(self._record, self._digests()[-1])
@@ -84,7 +88,11 @@ class OutputFile:
         raise RequestError(f"{self._shown} {problem}. Choose another output, or add --overwrite.")
 
     def _check_not_open(self) -> None:
-        """Only Windows refuses to replace an open file. Elsewhere the next save would undo it."""
+        """Raise `OSError` if a spreadsheet program has the file open.
+
+        Only Windows refuses to replace an open file. Elsewhere, the program's next save would undo
+        the replacement.
+        """
         for marker in (f"~${self.path.name}", f".~lock.{self.path.name}#"):
             if self.path.with_name(marker).exists():
                 raise OSError(f"{marker} shows that a spreadsheet has it open")

@@ -33,6 +33,7 @@ def _has_nanoseconds(kind: pa.DataType) -> bool:
 
 
 def _exact_cell(scalar: pa.Scalar, *, is_nested: bool = True) -> Cell:
+    """Return the cell for a scalar that may have nanoseconds at any depth, without losing them."""
     kind = scalar.type
     if not (scalar.is_valid and _has_nanoseconds(kind)):
         return from_value(scalar.as_py(), is_nested=is_nested)
@@ -54,7 +55,7 @@ def _exact_cell(scalar: pa.Scalar, *, is_nested: bool = True) -> Cell:
 
 
 def _seconds(nanoseconds: int) -> float | str:
-    """A float holds about 16 digits, so a duration that has more is text."""
+    """Return a duration in seconds: as a float if that is exact, and otherwise as text."""
     exact = Decimal(nanoseconds).scaleb(-9)
     return float(exact) if Decimal(str(float(exact))) == exact else f"{exact:f}"
 
@@ -70,7 +71,7 @@ def array_of(cells: tuple[Cell, ...], kind: pa.DataType) -> pa.Array:
 
 
 def _value(cell: Cell, kind: pa.DataType) -> Any:
-    """The reverse of `from_value`."""
+    """Return the Python value from which Arrow builds this type. This reverses `from_value`."""
     if cell is None:
         return None
     if types.is_dictionary(kind):
@@ -109,4 +110,5 @@ def _temporal(cell: Cell, kind: pa.DataType) -> Any:
 
 
 def encodable(text: str) -> str:
+    """Escape unpaired surrogates, which UTF-8 can't encode."""
     return text.encode(errors="backslashreplace").decode()

@@ -1,6 +1,7 @@
-"""Take a table from standard input, or give one to standard output, where its name is `-`.
+"""Read a table from standard input, or write one to standard output, where the file's name is `-`.
 
-A table is read several times and appears only whole, so both pass through a temporary file.
+An input is read several times, and an output must appear whole, so both pass through a temporary
+file.
 """
 
 import codecs
@@ -33,7 +34,7 @@ _CHUNK = 2**20
 
 @contextmanager
 def input_file(path: Path, wanted: Collection[str] = ()) -> Iterator[Path]:
-    """Give the path itself, or a file that holds standard input and is named for its format.
+    """Yield the path itself, or for `-`, a copy of standard input that is named for its format.
 
     `wanted` has the plain names of columns that the table should have, if any are known.
     """
@@ -45,7 +46,8 @@ def input_file(path: Path, wanted: Collection[str] = ()) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         if not (chunk := sys.stdin.buffer.read(_CHUNK)):
             raise RequestError("The piped input is empty. Did the command before this one fail?")
-        with (copy := Path(folder, f"stdin{_kind_by(chunk, wanted)}")).open("wb") as file:
+        copy = Path(folder, f"stdin{_kind_by(chunk, wanted)}")
+        with copy.open("wb") as file:
             while chunk and file.tell() <= MAX_BYTES:  # The reader refuses a file that is larger.
                 file.write(chunk)
                 chunk = sys.stdin.buffer.read(_CHUNK)
@@ -54,11 +56,16 @@ def input_file(path: Path, wanted: Collection[str] = ()) -> Iterator[Path]:
 
 
 def _kind_by(opening: bytes, wanted: Collection[str]) -> str:
-    """Text is a table if its first line names a wanted column. Otherwise the reader decides."""
+    """Return the extension that suits the input's first bytes, or "" to let the reader decide.
+
+    Text counts as CSV or TSV unless there are `wanted` columns and its first line names none.
+    """
     start = opening.removeprefix(codecs.BOM_UTF8).lstrip()
-    known = (kind for mark, kind in _KINDS_BY_OPENING.items() if re.match(mark, start))
-    if kind := next(known, None if start else ".jsonl"):
-        return kind
+    if not start:
+        return ".jsonl"
+    for mark, kind in _KINDS_BY_OPENING.items():
+        if re.match(mark, start):
+            return kind
     first_line = start.partition(b"\n")[0].decode(errors="replace")
     names = {plain_name(name.strip('" \r')) for name in re.split("[,;|\t]", first_line)}
     if wanted and names.isdisjoint(wanted):
@@ -67,7 +74,7 @@ def _kind_by(opening: bytes, wanted: Collection[str]) -> str:
 
 
 class StandardOutput:
-    """This stands in for an `OutputFile`. JSON and TSV go out as they came, and all else as CSV."""
+    """An `OutputFile` for `-`. A JSON input gives JSONL, TSV gives TSV, and the others give CSV."""
 
     path = None
 
@@ -80,8 +87,9 @@ class StandardOutput:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
-            yield (draft := Path(folder, "stdout"))
-            if not draft.stat().st_size:  # The next command takes no bytes at all for a failure.
+            draft = Path(folder, "stdout")
+            yield draft
+            if not draft.stat().st_size:  # The next command would take an empty pipe for a failure.
                 draft.write_bytes(b"\n")
             with draft.open("rb") as file:
                 if file.read(3) != codecs.BOM_UTF8:  # Only spreadsheets want that mark.

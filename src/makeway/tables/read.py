@@ -22,14 +22,19 @@ _OTHER_TABLES = (".xls", ".xlsb", ".ods", ".numbers", ".doc", ".zip", ".zst", ".
 
 
 def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
-    """`wanted` are the plain names that the prompt uses. They show which row is the header."""
-    kind, assumptions = kind_of(path), Assumptions()
+    """Open a file or a folder of documents as a table.
+
+    `wanted` has the plain names of the columns that the job reads, which show which row is the
+    header.
+    """
+    kind = kind_of(path)
+    assumptions = Assumptions()
     if not path.is_dir():
         _check_file(path, kind)
-    for each in fields(options):
-        if each.name not in options_for(path) and getattr(options, each.name) is not None:
+    for option in fields(options):
+        if option.name not in options_for(path) and getattr(options, option.name) is not None:
             raise OptionError(
-                f"{{{each.name}}} has no meaning for a file such as {{path}}.", path=path
+                f"{{{option.name}}} has no meaning for a file such as {{path}}.", path=path
             )
     if path.is_dir() or kind in DOCUMENTS:
         return read_documents(path, wanted, options.encoding, assumptions)
@@ -42,7 +47,7 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
         from makeway.tables.read_xlsx import read_xlsx  # Slow to import.
 
         if not is_zipfile(path):
-            detect_encoding(path)  # It says so if this is a picture.
+            detect_encoding(path)  # This gives a clearer error if the file is a picture.
         return read_xlsx(path, wanted, options, assumptions)
     encoding = options.encoding or detect_encoding(path)
     if not (options.encoding or encoding.startswith("utf")):
@@ -53,7 +58,7 @@ def read_table(path: Path, wanted: set[str], options: ReadOptions) -> Table:
 
 
 def options_for(path: Path) -> tuple[str, ...]:
-    """Those of `ReadOptions` that have a meaning for it."""
+    """Return the names of the `ReadOptions` that apply to this kind of file."""
     kind = kind_of(path)
     if path.is_dir() or kind in (*DOCUMENTS, *_JSON):
         return ("encoding",)
@@ -72,7 +77,7 @@ def _check_file(path: Path, kind: str) -> None:
     if kind in _OTHER_TABLES:
         raise RequestError(f"makeway can't read {kind} files. Save {path} as xlsx, CSV or JSONL.")
     size = unpacked_size(path, MAX_BYTES)
-    if not size and kind not in _JSON_LINES:  # Those have no header, so no rows means no bytes.
+    if not size and kind not in _JSON_LINES:  # JSONL has no header, so it is empty without rows.
         raise RequestError(f"{path} is empty.")
     if size > MAX_BYTES:
         raise RequestError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")

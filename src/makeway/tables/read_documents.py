@@ -36,7 +36,7 @@ def read_documents(
         require_extra(kind)
     can_be_shown = any(file.suffix.lower() in (".pdf", *PICTURES) for file in files)
     has_pictures = can_be_shown and ("text" in wanted or _is_for_looking(files, wanted))
-    # Rows are read several times, and extracting them is slow.
+    # Rows are read several times, and extracting text is slow, so the first pass saves each row.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
 
     def rows() -> Iterator[Row]:
@@ -45,7 +45,8 @@ def read_documents(
             spool.seek(position)
             if not (line := spool.readline()):
                 cells = [file.relative_to(folder).as_posix(), _text(file, encoding, assumptions)]
-                spool.write(line := json.dumps(cells).encode() + b"\n")
+                line = json.dumps(cells).encode() + b"\n"
+                spool.write(line)
             position += len(line)
             yield number, json.loads(line)
 
@@ -61,16 +62,19 @@ def read_documents(
 
 
 def _files_in(folder: Path, wanted: set[str], assumptions: Assumptions) -> list[Path]:
-    """Hidden files, and those that Word makes while a document is open, don't count.
+    """Return the files of a folder and its subfolders that become rows, sorted.
 
-    Links to folders are followed after all real folders, and no folder is read twice.
+    These are either the texts and documents, or the PDFs and pictures. Hidden files, and those that
+    Word makes while a document is open, don't count. Links to folders are followed after all real
+    folders, and no folder is read twice.
     """
 
     def refuse(error: OSError) -> None:
         raise RequestError(f"Can't read {error.filename}: {error.strerror}.")
 
     found: list[Path] = []
-    roots, seen = [folder], set[Path]()
+    seen: set[Path] = set()
+    roots = [folder]  # The loop appends the links that it finds, and so walks them last.
     for parent, folders, names in chain.from_iterable(os.walk(r, onerror=refuse) for r in roots):
         if (real := Path(parent).resolve()) in seen:
             folders.clear()
@@ -100,13 +104,13 @@ def _files_in(folder: Path, wanted: set[str], assumptions: Assumptions) -> list[
 
 
 def _is_for_looking(files: list[Path], wanted: set[str]) -> bool:
-    """The prompt says whether files are there to be read or to be looked at."""
+    """Return whether the prompt's columns suggest showing the files as images, not as text."""
     has_pictures = any(file.suffix.lower() in PICTURES for file in files)
     return "text" not in wanted and (has_pictures or "file" not in wanted)
 
 
 def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
-    """The form feeds of blank first pages stay, so that the other pages keep their numbers."""
+    """Return the cell with a file's text, or with the reason why it can't be read."""
     kind = file.suffix.lower()
     if kind in PICTURES:
         return unreadable(f"{file.name} is a picture, and has no text.")
@@ -120,6 +124,7 @@ def _text(file: Path, encoding: str | None, assumptions: Assumptions) -> Cell:
         else:
             whole = _plain_text(file, encoding, assumptions)
             text = whole.strip()
+            # Keep the form feeds of blank first pages, so that other pages keep their numbers.
             text = "\f" * whole.count("\f", 0, whole.find(text)) + text
     except ReaderEndedError as error:
         return ended_its_reader(str(error))

@@ -45,15 +45,17 @@ def read_json(path: Path, encoding: str, wanted: set[str], assumptions: Assumpti
 
 
 class _Values:
-    """The standard parser on a moving window, which also gives each value's line."""
+    """Parses JSON values from a window that moves through the file, and tracks each one's line."""
 
     def __init__(self, file: TextIO, path: Path) -> None:
         self._file, self._path = file, path
-        self._text, self._at, self._line = "", 0, 1
+        self._text = ""
+        self._at = 0
+        self._line = 1
         self._decode = json.JSONDecoder(parse_constant=without_nan, parse_float=_finite).raw_decode
 
     def read(self, unpack: Callable[[dict[str, Any]], list[Any]]) -> Iterator[tuple[int, Any]]:
-        """`unpack` finds the rows of a file that is one object."""
+        """Yield each row with its line. `unpack` finds the rows of a file that is one object."""
         if self._peek() == "[":
             yield from self._array()
             if self._peek():
@@ -62,7 +64,8 @@ class _Values:
             line, first = self._value()
             is_whole = isinstance(first, dict) and not self._peek()
             is_json = kind_of(self._path) == ".json"
-            yield from ((line, row) for row in (unpack(first) if is_whole and is_json else [first]))
+            rows = unpack(first) if is_whole and is_json else [first]
+            yield from ((line, row) for row in rows)
         while self._peek():
             yield self._value()
 
@@ -99,6 +102,7 @@ class _Values:
                 return line, value
 
     def _peek(self) -> str:
+        """Skip whitespace, and return the next character, or "" at the end of the file."""
         while True:
             space = _SPACE.match(self._text, self._at)
             self._advance(space.end() if space else self._at)

@@ -25,11 +25,11 @@ from makeway.tables.write import distinct
 
 _PART_ROWS, _PART_BYTES = 1024, 8 * 2**20
 _DELTA_ROWS = 32
-"""The rows of a part whose values repeat the start of the one before, at a size that is unknown."""
+"""The most rows in a part with delta-encoded values, whose unpacked size can't be estimated."""
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _MOST_CATEGORIES = 10_000
 _VALUE_BYTES = 3
-"""The least that an item of a list takes in a stored row, however well the file packs it."""
+"""The fewest bytes that a list's item takes in a stored row, however well the file packs it."""
 
 
 def read_parquet(path: Path, assumptions: Assumptions) -> Table:
@@ -40,7 +40,8 @@ def read_parquet(path: Path, assumptions: Assumptions) -> Table:
                 if part.nbytes > MAX_ROW_BYTES:
                     raise _too_long(path, number + 1, number + 1)
                 for cells in zip(*map(cells_of, part.columns), strict=True):
-                    yield (number := number + 1), list(cells)
+                    number += 1
+                    yield number, list(cells)
 
     with _opened(path) as file:
         _check_sizes(path, file.metadata)
@@ -50,7 +51,7 @@ def read_parquet(path: Path, assumptions: Assumptions) -> Table:
 
 
 def _with_named_index(schema: pa.Schema) -> pa.Schema:
-    """pandas stores an index without a name as `__index_level_0__`. Call that column `index`."""
+    """Give the name `index` to an unnamed pandas index, which is stored as `__index_level_0__`."""
     notes = dict(schema.metadata or {})
     for at, name in enumerate(schema.names):
         if _UNNAMED_INDEX.fullmatch(name):
@@ -72,7 +73,7 @@ def _opened(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
 
 
 def _check_sizes(path: Path, metadata: pq.FileMetaData) -> None:
-    """If a group's rows are too long on average, one of them is, and none need be unpacked."""
+    """Refuse a row group whose rows are too long on average, without unpacking any row."""
     before = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         if group.num_rows and _mean_row_bytes(group) > MAX_ROW_BYTES:
@@ -98,21 +99,22 @@ def _mean_row_bytes(group: pq.RowGroupMetaData) -> int:
 
 
 def _parts(path: Path, file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
-    """A part that is larger than `_PART_BYTES` has one row."""
+    """Yield the rows in parts of at most `_PART_BYTES`. Only a single row can be larger."""
     for index in range(file.num_row_groups):
         if file.metadata.row_group(index).num_rows:
             count = _rows_in_a_part(path, file.metadata, index)
             for part in file.iter_batches(count, row_groups=[index], use_threads=False):
                 columns = [
-                    c.dictionary_decode() if types.is_dictionary(c.type) else c
-                    for c in part.columns
+                    column.dictionary_decode() if types.is_dictionary(column.type) else column
+                    for column in part.columns
                 ]
                 yield from _halved(pa.record_batch(columns, names=part.schema.names))
 
 
 def _rows_in_a_part(path: Path, metadata: pq.FileMetaData, index: int) -> int:
     group = metadata.row_group(index)
-    if 2 * (row_bytes := _mean_row_bytes(group)) <= _PART_BYTES:
+    row_bytes = _mean_row_bytes(group)
+    if 2 * row_bytes <= _PART_BYTES:
         row_bytes += _repeated_bytes(path, metadata, index)
         pa.default_memory_pool().release_unused()
     has_deltas = any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in _chunks(group))
@@ -156,13 +158,16 @@ def _longest_value(column: pa.Array) -> int:
 
 
 def _with_categories(file: pq.ParquetFile) -> pa.Schema:
-    """The order of categories, and those that no row has, are in the data and not in the type."""
+    """Return the file's schema, with each categorical column's categories in its metadata.
+
+    The type alone has neither the order of the categories, nor the categories that no row uses.
+    """
     schema = file.schema_arrow
-    for index, each in enumerate(schema):
-        if types.is_dictionary(each.type) and "string" in str(each.type.value_type):
-            first = next(file.iter_batches(1, columns=[each.name]), None)
+    for index, field in enumerate(schema):
+        if types.is_dictionary(field.type) and "string" in str(field.type.value_type):
+            first = next(file.iter_batches(1, columns=[field.name]), None)
             values = first[0].dictionary if first else None
             if values and len(values) <= _MOST_CATEGORIES and values.nbytes <= _PART_BYTES:
                 note = {CATEGORIES: json.dumps(values.to_pylist())}
-                schema = schema.set(index, each.with_metadata((each.metadata or {}) | note))
+                schema = schema.set(index, field.with_metadata((field.metadata or {}) | note))
     return schema

@@ -1,7 +1,7 @@
 """Read CSV, TSV and plain lines.
 
-Of the ways to split a file, the one is taken that has even rows and skips the least. Two that are
-equally good are an error.
+Each separator is tried. The best one shows the wanted columns, gives rows of equal width, and skips
+the fewest lines above the header. A tie between two separators is an error.
 """
 
 import csv
@@ -35,18 +35,25 @@ def read_lines(path: Path, encoding: str, assumptions: Assumptions) -> Table:
 def read_text(
     path: Path, encoding: str, wanted: set[str], options: ReadOptions, assumptions: Assumptions
 ) -> Table:
-    """A file that isn't called CSV or TSV is a table if it clearly is one, and else lines."""
+    """Read a text file as a table.
+
+    A file not named .csv or .tsv is read as plain lines, unless it clearly is a table, or the
+    options or the prompt's columns say so.
+    """
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     usual = _USUAL.get(kind_of(path))
     declared = re.fullmatch(r'"?sep=(.)"?\n', next(lines_of(path, encoding), ""))
     given = options.separator or (declared[1] if declared else None)
+    candidates = given or dict.fromkeys([usual or "\t", *_SEPARATORS])
     readings = [
         _reading(_Dialect(path, encoding, each, bool(declared)), wanted, options.header_row)
-        for each in given or dict.fromkeys([usual or "\t", *_SEPARATORS])
+        for each in candidates
     ]
     best, *others = sorted(readings, key=lambda each: each.score, reverse=True)
-    is_told = usual or given or options.header_row is not None or wanted - {"text", "prompt"}
-    if not (is_told or best.is_clearly_a_table(wanted)):
+    is_asked_for_table = (
+        usual or given or options.header_row is not None or wanted - {"text", "prompt"}
+    )
+    if not (is_asked_for_table or best.is_clearly_a_table(wanted)):
         return read_lines(path, encoding, assumptions)
     separator, width = best.dialect.separator, len(best.header[1])
     if others and others[0].score == best.score and width > 1:
@@ -72,12 +79,15 @@ def read_text(
 
 @dataclass(frozen=True)
 class _Dialect:
+    """One way to split a file into cells."""
+
     path: Path
     encoding: str
     separator: str
     is_declared: bool
-    """Excel's `sep=;` stands in the first line."""
+    """Whether the first line is Excel's declaration of the separator, such as `sep=;`."""
     spaced: bool = False
+    """Whether spaces after a separator are skipped."""
     quoted: bool = True
 
     def records(self, *, strict: bool = True) -> Iterator[Row]:
@@ -91,7 +101,7 @@ class _Dialect:
         line = 1
         try:
             for cells in reader:
-                if line > self.is_declared:
+                if not (self.is_declared and line == 1):
                     yield line, list(cells)
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -104,6 +114,8 @@ class _Dialect:
 
 @dataclass(frozen=True)
 class _Reading:
+    """The first rows of a file as one dialect splits them, around the header that was found."""
+
     dialect: _Dialect
     above: list[Row]
     header: Row
@@ -120,6 +132,7 @@ class _Reading:
 
     @property
     def score(self) -> tuple[int, ...]:
+        """How plausible this reading is. Higher is better, and earlier items count for more."""
         width = len(self.header[1])
         fits = all(headers.extent(cells) <= width for _, cells in self.below)
         # A header that splits where no row does is one name with a comma in it, or a title.
@@ -160,7 +173,7 @@ def _reading(dialect: _Dialect, wanted: set[str], header_row: int | None) -> _Re
 
 
 def _has_spaces_before_quotes(dialect: _Dialect, rows: list[Row]) -> bool:
-    """As in `1, "Cheap, but loud"`. Read by the standard, that quote would be text."""
+    """Detect rows like `1, "Cheap, but loud"`, where standard CSV would take the quotes as text."""
     if not any(re.match(' +"', cell) for _, cells in rows for cell in cells):
         return False
     opening = re.compile(f'{re.escape(dialect.separator)} +"')
@@ -169,17 +182,20 @@ def _has_spaces_before_quotes(dialect: _Dialect, rows: list[Row]) -> bool:
 
 
 def _has_bare_quotes(dialect: _Dialect, header: Row) -> bool:
-    """Spreadsheets quote in tab-separated files. Most other programs leave quotes as they are."""
+    """Return whether the quotes in a tab-separated file are plain text.
+
+    Spreadsheets quote cells in such files, but most other programs leave quotes as they are.
+    """
     with suppress(RequestError):
         if not any(_holds_rows(cells, "\t") for _, cells in dialect.records()):
             return False
-    # Only if every line is a whole row. Otherwise the quotes do mean something, and one is wrong.
+    # Quotes are text only if every line is then a whole row. Otherwise one quote is misplaced.
     lines = replace(dialect, quoted=False).records()
     return all(len(cells) in (0, len(header[1])) for number, cells in lines if number > header[0])
 
 
 def _holds_rows(cells: list[str], separator: str) -> bool:
-    """Whether each line of a record would be a whole row, as when two stray quotes meet."""
+    """Return whether each line of a record would be a whole row, as when two stray quotes meet."""
     text = separator.join(cells)
     if len(cells) < 2 or not ("\n" in text or "\r" in text):
         return False

@@ -44,8 +44,9 @@ def read_xlsx(
     hidden_columns = [index for index, at in enumerate(layout.kept[:width]) if at in hidden]
 
     def body() -> Iterator[Row]:
-        own, hidden_rows = _below(book.rows(name), header[0], layout, width, path), 0
-        for number, cells in _with_merges(own, merges, width):
+        rows = _below(book.rows(name), header[0], layout, width, path)
+        hidden_rows = 0
+        for number, cells in _with_merges(rows, merges, width):
             if any(cells[index] is UNCALCULATED for index in used):
                 raise RequestError(
                     f"{path}, row {number} has a formula without its result. "
@@ -79,6 +80,7 @@ def _header(
 def _below(
     rows: Iterator[SheetRow], header: int, layout: SheetColumns, width: int, path: Path
 ) -> Iterator[Row]:
+    """Yield the rows below the header. A value outside the table's columns is an error."""
     known = set(layout.kept[:width])
     for number, cells, is_hidden in rows:
         if number > header and cells:
@@ -87,13 +89,14 @@ def _below(
                     f"{path}, row {number} has {max(cells) + 1} cells, but the header has {width}. "
                     "Name every column."
                 )
-            own = layout.cells(cells)[:width]
-            yield number, HiddenRow(own) if is_hidden else own
+            kept = layout.cells(cells)[:width]
+            yield number, HiddenRow(kept) if is_hidden else kept
 
 
 def _note_hidden(assumptions: Assumptions, rows: int, columns: int) -> None:
     counts = {"row": rows, "column": columns}
-    if named := [f"{n:,} hidden {unit}{'s' * (n > 1)}" for unit, n in counts.items() if n]:
+    named = [f"{n:,} hidden {unit}{'s' if n > 1 else ''}" for unit, n in counts.items() if n]
+    if named:
         verb = "is" if rows + columns == 1 else "are"
         assumptions.add(f"that {' and '.join(named)} {verb} part of the table")
 
@@ -138,7 +141,10 @@ def _first_rows(book: Workbook, sheet: str) -> list[SheetRow]:
 
 
 def _last_rows(book: Workbook, sheet: str) -> dict[int, int]:
-    """The whole sheet is parsed for this only if it uses more columns than its first rows do."""
+    """Return each filled column of the sheet, with a last row in which it was found filled.
+
+    The whole sheet is parsed only if it uses more columns than its first rows do.
+    """
     last_rows = _last_filled(_first_rows(book, sheet))
     is_complete = book.columns_in_use(sheet) <= last_rows.keys()
     return last_rows if is_complete else _last_filled(book.rows(sheet))
@@ -150,6 +156,7 @@ def _last_filled(rows: Iterable[SheetRow]) -> dict[int, int]:
 
 
 def _as_seen(rows: Iterable[SheetRow], layout: SheetColumns) -> Iterator[Row]:
+    """Yield the rows for finding the header, with "=" for a formula that has no result."""
     for row in rows:
         yield row.number, ["=" if c is UNCALCULATED else c for c in layout.cells(row.cells)]
 
@@ -163,7 +170,7 @@ def _has_value(cell: Cell) -> bool:
 
 
 def _with_merges(rows: Iterator[Row], merges: list[Merge], width: int) -> Iterator[Row]:
-    """A merged cell's value is stored only in its corner, and seen in all of it."""
+    """Copy each merged cell's value, which is stored only in its corner, to all that it covers."""
     waiting = deque(merges)
     begun: dict[Merge, Cell] = {}
     for number, cells in rows:

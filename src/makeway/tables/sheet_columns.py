@@ -22,7 +22,8 @@ class SheetColumns:
         self.kept: list[int] = []
         self.gaps: list[range] = []
         for before, column in pairwise([-1, *sorted(filled)]):
-            if len(gap := range(before + 1, column)) > _LONGEST_GAP:
+            gap = range(before + 1, column)
+            if len(gap) > _LONGEST_GAP:
                 self.gaps.append(gap)
             else:
                 self.kept += gap
@@ -36,6 +37,7 @@ class SheetColumns:
         return bisect_left(self.kept, column)
 
     def merge(self, merge: Merge) -> Merge:
+        """Return the merged range with its columns as the table numbers them."""
         return merge._replace(left=self.place(merge.left), right=self.place(merge.right + 1) - 1)
 
 

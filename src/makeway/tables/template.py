@@ -10,7 +10,7 @@ _BRACED = re.compile(r"\{([^{}\n]+)\}")
 _LIKE_A_NAME = re.compile(r"\s*[^\W\d][\w .-]*")
 _UNIT = r' [(\[][^"]{1,30}[)\]]|\([$€£%]\)|[$€£#%?*]'
 _DECORATED = re.compile(rf"[$€£#% ]{{0,4}}[^\W\d][\w .'&-]{{0,200}}({_UNIT}) {{0,4}}")
-"""A name with a unit or a sign, as spreadsheets have them."""
+"""This matches a column's name with a unit or a symbol, such as `Price ($)`."""
 
 
 def names_in(template: str) -> set[str]:
@@ -18,6 +18,7 @@ def names_in(template: str) -> set[str]:
 
 
 def find_column(name: str, columns: list[str]) -> int | None:
+    """Return the index of the column with this name, preferring an exact match, or `None`."""
     exact = [index for index, column in enumerate(columns) if column == name]
     found = exact or [
         i for i, column in enumerate(columns) if plain_name(column) == plain_name(name)
@@ -43,7 +44,11 @@ def _no_such_column(name: str, columns: list[str]) -> RequestError:
 
 
 def check_spelling(template: str, columns: list[str]) -> None:
-    """Stricter than `RowTemplate`, which must go on reading the prompts of stored jobs."""
+    """Refuse a placeholder such as `{Price ($)}` that is no column, but seems meant as one.
+
+    This check is stricter than `RowTemplate`, which must go on accepting the prompts of stored
+    jobs.
+    """
     bare = [_bare(column) for column in columns]
     for name in _BRACED.findall(re.sub(r"\{\{[^{}]*\}\}", "", template)):
         if find_column(name, columns) is None and _DECORATED.fullmatch(name):
@@ -57,8 +62,11 @@ def _bare(name: str) -> str:
 
 
 class RowTemplate:
+    """A prompt whose placeholders are bound to a table's columns."""
+
     def __init__(self, template: str, columns: list[str], *, has_image: bool = False) -> None:
         self._parts: list[str | int] = []
+        """The prompt in order: literal text, and the index of each placeholder's column."""
         position = 0
         for match in _BRACED.finditer(template):
             column = find_column(match[1], columns) if match[1].strip() else None
@@ -84,6 +92,7 @@ class RowTemplate:
         return sum(isinstance(part, int) for part in self._parts) == 1
 
     def within_frame(self, filled: str) -> str:
+        """Return a filled-in prompt without the template's opening and closing words."""
         before, after = self.frame
         return filled.removeprefix(before).removesuffix(after)
 
@@ -91,10 +100,13 @@ class RowTemplate:
         return bool(self.used) and all(is_blank(cells[column]) for column in self.used)
 
     def fault(self, cells: list[Cell]) -> str | None:
+        """Return why a document that the prompt needs can't be read, or `None`."""
         return next(filter(None, (why_unreadable(cells[column]) for column in self.used)), None)
 
     def fill(self, cells: list[Cell]) -> str:
-        return "".join(p if isinstance(p, str) else _for_prompt(cells[p]) for p in self._parts)
+        return "".join(
+            part if isinstance(part, str) else _for_prompt(cells[part]) for part in self._parts
+        )
 
 
 def _is_meant_as_column(text: str, columns: list[str]) -> bool:
@@ -103,5 +115,5 @@ def _is_meant_as_column(text: str, columns: list[str]) -> bool:
 
 
 def _for_prompt(cell: Cell) -> str:
-    """The system that saved the file must not change the answer."""
+    """Return a cell's text with uniform line ends, so that they can't change the answer."""
     return as_text(cell).replace("\r\n", "\n").replace("\r", "\n")

@@ -15,13 +15,17 @@ _CUE_WITH_WORDS = re.compile(r"(?m)^[ \d:.,]+-->.*\n *\S")
 
 
 def spoken_text(subtitles: str, kind: str) -> str:
-    """A speaker is named where the speaker changes. A damaged file raises `ValueError`."""
+    """Return the spoken lines, with a name where the speaker changes.
+
+    A damaged file raises `ValueError`.
+    """
     try:
         cues = webvtt.from_buffer(io.StringIO(subtitles.strip()), format=kind.lstrip(".")).captions
     except (MalformedFileError, MalformedCaptionError) as error:
         raise ValueError(f"it is not in the format of a {kind} file: {error}") from None
-    if len(cues) < (wanted := len(_CUE_WITH_WORDS.findall(subtitles))):
-        raise ValueError(f"{wanted - len(cues)} of its {wanted} cues are malformed")
+    expected = len(_CUE_WITH_WORDS.findall(subtitles))
+    if len(cues) < expected:
+        raise ValueError(f"{expected - len(cues)} of its {expected} cues are malformed")
     lines, speaker = [], None
     for voice, words in _lines_of(cues):
         lines.append(words if voice in (None, speaker) else f"{voice}: {words}")
@@ -30,14 +34,17 @@ def spoken_text(subtitles: str, kind: str) -> str:
 
 
 def _lines_of(cues: list[Any]) -> Iterator[tuple[str | None, str]]:
-    """A rolling caption begins, without a pause, with the line that the cue before ended with."""
+    """Yield each line's speaker, if named, and its words, without the repeats of rolling captions.
+
+    A rolling caption begins, without a pause, with the line that the cue before it ended with.
+    """
     last_words, last_end = "", ""
     for cue in cues:
-        voices = (match and match[1] for match in map(_VOICE.search, cue.lines))
+        voices = (match[1] if match else None for match in map(_VOICE.search, cue.lines))
         texts = (html.unescape(_MARKUP.sub("", each)).strip() for each in cue.lines)
-        own = [(voice, words) for voice, words in zip(voices, texts, strict=True) if words]
-        is_rolling = (
-            own[:1] == [(None, last_words)] and cue.start == last_end and len(cue.lines) > 1
-        )
-        yield from own[1:] if is_rolling else own
-        last_words, last_end = own[-1][1] if own else "", cue.end
+        lines = [(voice, words) for voice, words in zip(voices, texts, strict=True) if words]
+        repeats_last_line = bool(lines) and lines[0] == (None, last_words)
+        is_rolling = repeats_last_line and cue.start == last_end and len(cue.lines) > 1
+        yield from lines[1:] if is_rolling else lines
+        last_words = lines[-1][1] if lines else ""
+        last_end = cue.end

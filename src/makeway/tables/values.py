@@ -8,7 +8,7 @@ from decimal import Decimal
 from makeway.tables.cells import Cell, as_value, is_blank, label_text, plain_name
 
 NULL = "null"
-"""The name of no value, among the names of a field's answers."""
+"""The name that stands for a missing value among a field's answers."""
 
 _CURRENCIES = "$£¥€₹₩ "
 _AMOUNT = re.compile(r"([-+]?)([\d.,' ]+(?:[eE][-+]?\d{1,3})?)")
@@ -27,9 +27,9 @@ def is_number(cell: Cell) -> bool:
 
 
 def number_text(cell: Cell, *, is_expected: bool = False) -> str | None:
-    """Return the one spelling of the number that the cell is or spells, or else `None`.
+    """Return the canonical text of the number in the cell, or `None` if it holds no number.
 
-    Where a number `is_expected`, a currency's sign and leading zeros are left out.
+    Where a number `is_expected`, currency symbols and leading zeros are ignored.
     """
     text = " ".join(label_text(cell).split()).replace("\N{MINUS SIGN}", "-")
     if is_expected:
@@ -51,7 +51,7 @@ def number_text(cell: Cell, *, is_expected: bool = False) -> str | None:
 
 
 def meaning(cell: Cell) -> str:
-    """Return text that is equal for equal values."""
+    """Return a canonical text, which is the same for cells that mean the same value."""
     if is_blank(cell):
         return NULL
     value = _parsed(as_value(cell))
@@ -66,7 +66,7 @@ def meaning(cell: Cell) -> str:
 
 
 def _parsed(value: Cell) -> Cell:
-    """In a CSV file, an object is JSON text."""
+    """Parse a value that is the JSON text of an object, which is how a CSV file holds one."""
     if not (isinstance(value, str) and value.lstrip().startswith("{")):
         return value
     try:

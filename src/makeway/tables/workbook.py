@@ -1,7 +1,8 @@
-"""Read the cells of an xlsx file, as a person sees them. The cost follows the filled cells.
+"""Read the cells of an xlsx file as a person sees them, in time proportional to the filled cells.
 
-openpyxl refuses strict files and some writers' styles, and pads rows to their last formatted cell.
-python-calamine gives no number formats. So this reads the XML, by local names.
+openpyxl refuses Strict Open XML files and some writers' styles, and pads rows to their last
+formatted cell. python-calamine gives no number formats. So this module reads the XML itself,
+ignoring namespaces.
 """
 
 import posixpath
@@ -24,10 +25,10 @@ from makeway.errors import RequestError
 from makeway.tables.cells import SHEET_COLUMNS, Cell, from_duration, from_moment, from_number
 
 UNCALCULATED = object()
-"""A formula that was saved without its result."""
+"""The cell of a formula that was saved without its result."""
 
 _FORMATS = {**dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd"), **BUILTIN_FORMATS}
-"""The others are dates in East Asian locales."""
+"""The built-in number formats by id. Ids 27 to 36 and 50 to 58 are dates in East Asian locales."""
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
 """Only what XML can't hold is ever escaped, so anything else that looks like this is text."""
 _MERGE = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"']")
@@ -36,11 +37,12 @@ _DAMAGE = (BadZipFile, ParseError, zlib.error, LookupError, ValueError, EOFError
 
 
 class Merge(NamedTuple):
+    """A range of merged cells, with inclusive bounds. Rows count from 1, and columns from 0."""
+
     top: int
     bottom: int
     left: int
     right: int
-    """Rows count from 1, and columns from 0."""
 
 
 class SheetRow(NamedTuple):
@@ -58,7 +60,7 @@ class Workbook:
         self._parts = dict(related.values())
         self._sheets: dict[str, str] = {}
         self.visible: dict[str, bool] = {}
-        """By the name of each sheet that has cells, as against a chart."""
+        """Whether each sheet is visible, by name. Sheets that are charts are left out."""
         for sheet in root.iterfind(".//{*}sheet"):
             link = next((value for key, value in sheet.items() if key.endswith("}id")), "")
             if related.get(link, ("", ""))[0] == "worksheet":
@@ -83,7 +85,7 @@ class Workbook:
                 yield SheetRow(number, cells, _is_hidden(row, "ht"))
 
     def hidden_columns(self, sheet: str) -> set[int]:
-        """They are listed before the rows, and count from 0 here."""
+        """Return the hidden columns, counted from 0. The XML lists them before the rows."""
         hidden: set[int] = set()
         with self._open(self._sheets[sheet]) as file:
             for _, element in iterparse(file, ("start",)):
@@ -148,17 +150,17 @@ class Workbook:
 
     @cached_property
     def _formats(self) -> dict[int, str]:
-        """By style."""
+        """The number format of each cell style, by the style's index."""
         if "styles" not in self._parts:
             return {}
         root = self._xml(self._parts["styles"])
-        own = root.iterfind("{*}numFmts/{*}numFmt")
-        known = _FORMATS | {int(e.get("numFmtId", 0)): e.get("formatCode", "") for e in own}
+        custom = root.iterfind("{*}numFmts/{*}numFmt")
+        known = _FORMATS | {int(e.get("numFmtId", 0)): e.get("formatCode", "") for e in custom}
         styles = enumerate(root.iterfind("{*}cellXfs/{*}xf"))
         return {at: known.get(int(e.get("numFmtId", 0))) or "General" for at, e in styles}
 
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
-        """By id, the kind and the name of each part that this one refers to."""
+        """Return the kind and the name of each part that this part refers to, by id."""
         folder, name = posixpath.split(part)
         return {
             link.get("Id", ""): (
@@ -186,7 +188,7 @@ class Workbook:
 
 
 def _elements(file: IO[bytes], name: str) -> Iterator[Element]:
-    """Each is dropped once it was used, so that memory doesn't grow with the file."""
+    """Yield the elements with this name, and drop each after use, so that memory doesn't grow."""
     parent = None
     for event, element in iterparse(file, ("start", "end")):
         if event == "start":
@@ -197,7 +199,7 @@ def _elements(file: IO[bytes], name: str) -> Iterator[Element]:
 
 
 def _found(pattern: re.Pattern[bytes], file: IO[bytes]) -> set[bytes]:
-    """Searching a sheet is much quicker than parsing it."""
+    """Return the pattern's matches in a file. Searching a sheet is much quicker than parsing it."""
     found, tail = set(), b""
     for chunk in iter(partial(file.read, 2**20), b""):
         found.update(pattern.findall(tail + chunk))
@@ -206,7 +208,7 @@ def _found(pattern: re.Pattern[bytes], file: IO[bytes]) -> set[bytes]:
 
 
 def _is_hidden(element: Element, size: str) -> bool:
-    """Some programs hide a row or a column by giving it no size."""
+    """Return whether a row or a column is hidden. Some programs hide one by making its size 0."""
     return element.get("hidden") in ("1", "true") or element.get(size) in ("0", "0.0")
 
 
@@ -215,7 +217,7 @@ def _name(element: Element) -> str:
 
 
 def _text(string: Element) -> str:
-    """Without `rPh`, which is a guide to pronunciation."""
+    """Return a string element's text, without `rPh`, which is a guide to pronunciation."""
     runs = (child for child in string if _name(child) in ("t", "r"))
     return _unescaped("".join(e.text or "" for run in runs for e in run.iter() if _name(e) == "t"))
 

@@ -48,7 +48,7 @@ def check_output(path: Path, rows: int = 0, columns: int = 0) -> None:
 
 
 def distinct(kept: list[str], added: list[str]) -> list[str]:
-    """`kept` as they are, then `added`, numbered where a name is taken."""
+    """Return `kept` unchanged and then `added`, with `_2` and so on after a name that is taken."""
     names, taken, numbers = list(kept), set(map(plain_name, kept)), Counter[str]()
     for name in added:
         free = name
@@ -71,8 +71,13 @@ def write_table(
     arrow_schema: str | None = None,
     hidden_columns: Sequence[int] = (),
 ) -> None:
-    """The first `own` columns are the user's. If they came from CSV, they go back unchanged."""
-    check_output(name := Path(f"output{kind}"), columns=len(columns))
+    """Write the rows to the file `draft`, in the format of the extension `kind`.
+
+    The first `own` columns are the user's. If they came from CSV, they go back unchanged. In other
+    CSV and TSV cells, text that a spreadsheet would run as a formula is escaped.
+    """
+    name = Path(f"output{kind}")
+    check_output(name, columns=len(columns))
     if kind == ".xlsx":
         from makeway.tables.write_xlsx import write_xlsx  # Slow to import.
 
@@ -87,12 +92,13 @@ def write_table(
                 _write_jsonl(file, _unique(columns), rows)
             else:
                 separator = "\t" if kind_of(name) == ".tsv" else ","
-                texts = (_inert(cells, own * from_csv) for cells in chain([columns], rows))
+                unchanged = own if from_csv else 0
+                texts = (_inert(cells, unchanged) for cells in chain([columns], rows))
                 _write_delimited(file, separator, texts, draft.parent)
 
 
 def _unique(columns: list[str]) -> list[str]:
-    """A sheet may have two columns of one name, but an object can't."""
+    """Number repeated names, which a sheet can have but a JSON object or Parquet file can't."""
     firsts = {column: at for at, column in reversed(list(enumerate(columns)))}
     repeats = [column for at, column in enumerate(columns) if firsts[column] != at]
     renamed = iter(distinct(columns, repeats)[len(columns) :])
@@ -109,6 +115,10 @@ def _write_jsonl(file: BinaryIO, keys: list[str], rows: Iterable[list[Cell]]) ->
 
 
 def _inert(cells: list[Cell], unchanged: int) -> list[str]:
+    """Return the cells as text, with an apostrophe before any that looks like a formula.
+
+    The first `unchanged` cells get no apostrophe.
+    """
     texts = [as_text(as_value(cell)) for cell in cells]
     for index in range(unchanged, len(cells)):
         text = texts[index]
@@ -129,6 +139,6 @@ def _write_delimited(
             all_ascii = all_ascii and all(map(str.isascii, texts))
             writer.writerow(texts)
         body.seek(0)
-        # Without this mark Excel garbles accents. Plain files are spared it.
+        # Without a byte order mark, Excel garbles accents. A file of pure ASCII needs none.
         file.write(b"" if all_ascii else codecs.BOM_UTF8)
         shutil.copyfileobj(body, file)

@@ -21,7 +21,10 @@ _PART_ROWS, _PART_BYTES = 16_384, 8 * 2**20
 def write_parquet(
     draft: Path, columns: list[str], rows: Iterable[list[Cell]], arrow_schema: str | None
 ) -> None:
-    """Other columns get the type that fits all their cells, so the rows are read twice."""
+    """Write the rows. The first columns have the types of the input's `arrow_schema`, if any.
+
+    Each other column gets the type that fits all its cells, so the rows are saved and read again.
+    """
     given = pa.schema([])
     if arrow_schema:
         given = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(arrow_schema)))
@@ -50,6 +53,7 @@ def _as_written(field: pa.Field, name: str) -> pa.Field:
 
 
 def _column(cells: tuple[Cell, ...], field: pa.Field) -> pa.Array:
+    """Return the cells as an array. A categorical one keeps the input's order of categories."""
     categories = tuple(json.loads((field.metadata or {}).get(CATEGORIES, "[]")))
     return array_of(categories + cells, field.type).slice(len(categories))
 
@@ -67,9 +71,9 @@ def _parts(rows: Iterable[list[Cell]]) -> Iterator[list[list[Cell]]]:
 
 
 def _widened(kind: pa.DataType | None, cells: list[Cell]) -> pa.DataType | None:
-    """`None` if only text can hold them all."""
+    """Return a type that holds both `kind` and these cells, or `None` if only text can."""
     values = [as_moment(cell) or as_value(cell) for cell in cells]
-    # Arrow would make these mixtures fit, by dropping times and by turning truths into numbers.
+    # Arrow would make these mixtures fit, by dropping times and by turning booleans into numbers.
     mixed = {type(value) for value in values}
     if kind is None or mixed >= {datetime.date, datetime.datetime} or mixed >= {bool, float}:
         return None
@@ -80,6 +84,6 @@ def _widened(kind: pa.DataType | None, cells: list[Cell]) -> pa.DataType | None:
 
 
 def _storable(kind: pa.DataType | None) -> pa.DataType:
-    """Parquet has no object without keys."""
+    """Return the type to store. Parquet has no struct without fields, so that becomes text too."""
     is_text = kind is None or types.is_null(kind) or "struct<>" in str(kind)
     return pa.string() if is_text else kind

@@ -32,7 +32,8 @@ def write_xlsx(
             return cell
         if _OVERFLOW not in book.sheetnames:
             book.create_sheet(_OVERFLOW).append(["row", "column", "part", "text"])
-        overflow, (first, *rest) = book[_OVERFLOW], _parts(text)
+        overflow = book[_OVERFLOW]
+        first, *rest = _parts(text)
         for index, part in enumerate(rest, 2):
             overflow.append([_cell(overflow, each) for each in (number, column[:255], index, part)])
         return first + _GOES_ON
@@ -62,8 +63,9 @@ def _cell(sheet: Any, cell: Cell) -> Any:
     # Excel keeps 15 digits of a number.
     if cell is None or (isinstance(cell, int | float) and abs(cell) < 10**15):
         return cell
-    written = WriteOnlyCell(sheet, text := _escaped(as_text(cell).replace("\r\n", "\n")))
-    written.data_type = "s"  # Never a formula.
+    text = _escaped(as_text(cell).replace("\r\n", "\n"))
+    written = WriteOnlyCell(sheet, text)
+    written.data_type = "s"  # Text that begins with = must not become a formula.
     return written if text else None
 
 
@@ -72,7 +74,7 @@ def _escaped(text: str) -> str:
 
 
 def _fits(text: str, room: int) -> bool:
-    """An escape takes seven characters, and Excel counts an emoji as two."""
+    """Return whether the text fits, where an escape takes seven characters and an emoji two."""
     return 7 * len(text) <= room or len(_escaped(text).encode("utf-16-le")) // 2 <= room
 
 
