@@ -55,7 +55,7 @@ def peak(device: int, threads: int, *, floats: bool) -> float:
         return max(once() for _ in range(10))
 
 
-def products(kind: Type, weights: np.ndarray, tokens: int) -> Builder:
+def matmuls(kind: Type, weights: np.ndarray, tokens: int) -> Builder:
     count, inputs = min(MATRICES, 1024 // tokens), noise(tokens, SIDE)
 
     def node(graph: Graph) -> int:
@@ -143,7 +143,7 @@ def main() -> None:
     print(" " * 4, *(f"{tokens:12}" for tokens in TOKENS))
     for name in options.type or TYPES:
         weights = quantized(noise(SIDE, SIDE), Type[name].value)
-        cells = (compare(products(Type[name], weights, n), device, options) for n in TOKENS)
+        cells = (compare(matmuls(Type[name], weights, n), device, options) for n in TOKENS)
         print(name, *cells, flush=True)
     print(f"\nAttention, with heads of 64, 128 and 256. The peak is {floats:.0f}.")
     for name, step in STEPS.items():

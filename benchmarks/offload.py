@@ -25,7 +25,7 @@ _SETTLE = 0.05
 
 
 def build(graph: Graph, weights: np.ndarray, chosen: np.ndarray | None, tokens: int) -> list[int]:
-    """Return the products. Without `chosen` experts, every token meets all the weights."""
+    """Return the matmuls. Without `chosen` experts, every token meets all the weights."""
     nodes = []
     for _ in range(MATRICES):
         if chosen is None:

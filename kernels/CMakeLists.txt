@@ -1,3 +1,4 @@
+# Builds makeway's CPU kernels, which llama.cpp uses as a device. docs/kernels.md explains them.
 cmake_minimum_required(VERSION 3.20)
 project(makeway_kernels NONE)
 
@@ -42,18 +43,20 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 find_package(Threads REQUIRED)
 include_directories(src)
-# A compiler that fuses products and sums at will may round two copies of one formula differently.
+# A compiler that is free to fuse multiplications and additions may round two copies of one formula
+# differently.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 if(MAKEWAY_TESTS)
   add_compile_options(-Werror)
 endif()
 
 add_library(kernels STATIC src/attention.cpp src/convolution.cpp src/experts.cpp src/isa.cpp
-                           src/packing.cpp src/product.cpp src/row_chain.cpp src/state_moves.cpp
+                           src/packing.cpp src/matmul.cpp src/row_chain.cpp src/state_moves.cpp
                            src/thread_pool.cpp src/visibility.cpp)
 target_link_libraries(kernels PUBLIC Threads::Threads)
 
-# Compiles a layer, and with it the micro-kernels. Further arguments are the compiler's flags.
+# Compiles an instruction set's file in src/isa/, and with it the micro-kernels. Further arguments
+# are the compiler's flags.
 function(add_isa name layer vnni)
   add_library(${name} OBJECT src/isa/${layer}.cpp)
   string(REPLACE "_" "-" label ${name})
@@ -89,7 +92,7 @@ add_library(makeway_kernels MODULE src/ggml/device.cpp src/ggml/executor.cpp src
                                    src/ggml/row_nodes.cpp src/ggml/slices.cpp
                                    src/ggml/unit_tables.cpp)
 target_link_libraries(makeway_kernels PRIVATE kernels)
-# One name on every system.
+# The library has the same file name on every system.
 set_target_properties(makeway_kernels PROPERTIES OUTPUT_NAME kernels PREFIX "" SUFFIX .so)
 install(TARGETS makeway_kernels DESTINATION makeway.libs)
 

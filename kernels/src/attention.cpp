@@ -21,22 +21,24 @@ constexpr int kChunkCost = 2;
 int group_of(const AttentionProblem& problem) { return problem.heads / problem.kv_heads; }
 
 // Rounded keys and queries are filled up to whole vectors of pairs.
-size_t paired_bytes(int width) { return ceil_div(width, 2 * kMostLanes) * kMostLanes * 4; }
+size_t paired_bytes(int width) {
+    return ceil_div(width, 2 * kMaxVectorWidth) * kMaxVectorWidth * 4;
+}
 
 size_t state_bytes(const AttentionProblem& problem) {
     const int width = problem.values.width;
     return sizeof(QueryState) + paired_bytes(problem.keys.width) + width * sizeof(int32_t) +
-           (width + kMostLanes) * sizeof(double);
+           (width + kMaxVectorWidth) * sizeof(double);
 }
 
-// The size of one KV head's scores and units for these chunks.
+// Returns the bytes that one KV head's scores and units take for these chunks.
 size_t score_bytes(std::span<const Chunk> chunks, int group) {
     if (chunks.empty()) return 0;
     const int viewers = chunks.back().first_viewer + chunks.back().viewers - chunks[0].first_viewer;
     return (chunks.size() + size_t(viewers) * group) * kChunkCells * sizeof(float);
 }
 
-// Where a piece begins, so that all pieces of a block cost about the same.
+// Returns the chunk at which a piece begins, so that all pieces of a block cost about the same.
 const Chunk* first_chunk(const TokenTile& tile, int piece, int pieces) {
     const int64_t total = tile.viewers.size() + kChunkCost * tile.chunks.size();
     const Chunk* chunks = tile.chunks.data();
@@ -46,7 +48,7 @@ const Chunk* first_chunk(const TokenTile& tile, int piece, int pieces) {
     return std::partition_point(chunks, chunks + tile.chunks.size(), is_before);
 }
 
-// How many neighbouring KV heads a block takes.
+// Returns how many neighbouring KV heads a block takes.
 int heads_of_a_block(const AttentionProblem& problem, const std::vector<TokenTile>& tiles) {
     size_t head_bytes = 1;
     for (const TokenTile& tile : tiles)
@@ -111,31 +113,33 @@ int Attention::cut_into_pieces(const AttentionProblem& problem, const Visibility
     const int wanted =
         pool_.size() == 1 ? 1 : ceil_div(kPiecesForEachThread * pool_.size(), blocks);
     const int chunks = int(tiles.back().chunks.size());
-    const int each =
+    const int block_pieces =
         std::max(1, std::min({wanted, kMostPieces, chunks, chunks * heads / kSmallestPiece}));
     pieces_.clear();
     // Later tokens see more, and long pieces should come first.
     for (auto tile = tiles.rbegin(); tile != tiles.rend(); ++tile) {
         for (int head = 0; head < problem.kv_heads; head += heads) {
-            const int own_heads = std::min(heads, problem.kv_heads - head);
-            for (int i = 0; i < each; i++) {
-                const std::span own(first_chunk(*tile, i, each), first_chunk(*tile, i + 1, each));
-                pieces_.push_back({&*tile, head, task_for(problem, *tile, head, own_heads, own),
-                                   own_heads * score_bytes(own, group_of(problem))});
+            const int block_heads = std::min(heads, problem.kv_heads - head);
+            for (int i = 0; i < block_pieces; i++) {
+                const std::span piece_chunks(first_chunk(*tile, i, block_pieces),
+                                             first_chunk(*tile, i + 1, block_pieces));
+                pieces_.push_back({&*tile, head,
+                                   task_for(problem, *tile, head, block_heads, piece_chunks),
+                                   block_heads * score_bytes(piece_chunks, group_of(problem))});
             }
         }
     }
-    return each;
+    return block_pieces;
 }
 
 void Attention::run(const AttentionProblem& problem, const Visibility& visibility) {
-    const int each = cut_into_pieces(problem, visibility), pieces = int(pieces_.size());
+    const int block_pieces = cut_into_pieces(problem, visibility), pieces = int(pieces_.size());
     size_t queries = 0, bytes = 0;
     for (const Piece& piece : pieces_) {
         queries = std::max<size_t>(queries, queries_of(piece.task));
         bytes = std::max(bytes, piece.score_bytes);
     }
-    const int slots = each == 1 ? pool_.size() : pieces;
+    const int slots = block_pieces == 1 ? pool_.size() : pieces;
     peaks_.reserve(queries * sizeof(Peaks), slots);
     states_.reserve(queries * state_bytes(problem), slots);
     scores_.reserve(bytes, slots);
@@ -143,8 +147,10 @@ void Attention::run(const AttentionProblem& problem, const Visibility& visibilit
     rounded_.reserve(kChunkCells * paired_bytes(std::max(problem.keys.width, problem.values.width)),
                      pool_.size());
 
-    const auto block_at = [&](int index) { return std::span(pieces_).subspan(index * each, each); };
-    if (each == 1) {
+    const auto block_at = [&](int index) {
+        return std::span(pieces_).subspan(index * block_pieces, block_pieces);
+    };
+    if (block_pieces == 1) {
         return pool_.run(pieces, [&](int index, int thread) {
             score(problem, pieces_[index], thread, thread);
             mix(pieces_[index], thread);
@@ -153,7 +159,7 @@ void Attention::run(const AttentionProblem& problem, const Visibility& visibilit
     }
     pool_.run(pieces,
               [&](int index, int thread) { score(problem, pieces_[index], index, thread); });
-    for (int block = 0; block < pieces / each; block++) {
+    for (int block = 0; block < pieces / block_pieces; block++) {
         const AttentionTask& first = block_at(block)[0].task;
         for (Piece& piece : block_at(block).subspan(1)) {
             merge_peaks(first, piece.task);
@@ -162,7 +168,7 @@ void Attention::run(const AttentionProblem& problem, const Visibility& visibilit
     }
     pool_.run(pieces, [&](int index, int thread) { mix(pieces_[index], thread); });
     const int eights = ceil_div(visibility.tiles()[0].tokens, 8);
-    pool_.run(pieces / each * eights, [&](int index, int) {
+    pool_.run(pieces / block_pieces * eights, [&](int index, int) {
         finish(problem, block_at(index / eights), 0xffull << index % eights * 8);
     });
 }

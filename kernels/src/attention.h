@@ -1,5 +1,6 @@
-// Attention for a whole step, cut into pieces for the threads: by tokens, by heads, and where that
-// gives too few, by cells. How the work is cut changes no bit of the result.
+// Computes attention for a whole step. The work is cut into pieces for the threads: by tokens, by
+// heads, and by cells if that gives too few pieces. How the work is cut changes no bit of the
+// result.
 #pragma once
 
 #include <span>
@@ -14,22 +15,22 @@ struct AttentionProblem {
     const float* queries;
     size_t token_stride, head_stride, slice_stride;
     int slice_tokens;
-    // Their widths are multiples of kMostLanes.
+    // The widths of keys and values are multiples of kMaxVectorWidth.
     Cache keys, values;
     int heads, kv_heads;
     float scale;
-    // 0 for none.
+    // Scores are capped softly at this size. 0 means that there is no cap.
     float soft_cap;
-    // For each head, the score of a cell that has no value. May be null.
+    // Each head may have a sink, which is the score of a cell without a value. This may be null.
     const float* sinks;
-    // By token, then head.
+    // The results are ordered by token and then by head.
     float* out;
     // If this is not null, the cells' units are kept there, by KV head and then cell.
     CellUnits* units = nullptr;
     size_t units_stride = 0;
 };
 
-// The most tokens of a tile, so that the scores of the tile's queries don't take too much memory.
+// Returns the most tokens that a tile may have, so that its scores don't take too much memory.
 int tile_tokens_for(const AttentionProblem& problem, const Mask& mask);
 
 class Attention {
@@ -56,9 +57,9 @@ class Attention {
     const Isa& isa_;
     ThreadPool& pool_;
     std::vector<Piece> pieces_;
-    // A piece keeps its slot in these from the first pass to the end.
+    // A piece keeps its part of these buffers from the first pass to the end.
     Scratch peaks_, states_, scores_;
-    // Each thread has a part of these.
+    // Each thread has a part of these buffers.
     Scratch queries_, rounded_;
 };
 

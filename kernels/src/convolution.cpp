@@ -55,8 +55,8 @@ void Windows::fill(const float* history, size_t history_stride, const float* x, 
     const int past = taps_ - 1;
     for_each_run([&](int first, int count) {
         for (int s = 0; s < sequences_; s++) {
-            const float* own = history + s * history_stride + first * past;
-            split_groups(own, past, count, row(s, 0) + first, channels_);
+            const float* run_history = history + s * history_stride + first * past;
+            split_groups(run_history, past, count, row(s, 0) + first, channels_);
             for (int t = 0; t < tokens_; t++) {
                 const float* token = x + s * sequence_stride + t * token_stride;
                 std::copy_n(token + first, count, row(s, past + t) + first);
@@ -69,8 +69,8 @@ void Windows::store_history(float* history, size_t history_stride) const {
     const int past = taps_ - 1;
     for_each_run([&](int first, int count) {
         for (int s = 0; s < sequences_; s++) {
-            float* own = history + s * history_stride + first * past;
-            join_groups(row(s, tokens_) + first, channels_, past, count, own);
+            float* run_history = history + s * history_stride + first * past;
+            join_groups(row(s, tokens_) + first, channels_, past, count, run_history);
         }
     });
 }

@@ -1,4 +1,4 @@
-// The short convolution of recurrent layers, in which each channel has a few weights of its own.
+// Computes the short convolution of recurrent layers, in which each channel has a few weights.
 //
 // A sequence's window is its latest few inputs from earlier steps, followed by the step's tokens.
 // ggml keeps a window channel by channel. Here it lies token by token, so channels fill vectors.

@@ -98,8 +98,8 @@ bool Experts::multiply(const Matrix& weights, const ExpertProblem& problem) {
         const Stripe& stripe = stripes_[piece / pieces];
         const uint8_t* expert = weights.data + stripe.expert * rows * weights.row_bytes();
         alignas(64) float results[kMostStreams][kStripeTokens * kMostPanelRows];
-        ProductTask task{{},           {}, size_t(width), 0, weights.columns, inputs_of(stripe),
-                         stripe.tokens};
+        MatmulTask task{{},           {}, size_t(width), 0, weights.columns, inputs_of(stripe),
+                        stripe.tokens};
         for (int panel = piece % pieces; panel < panels; panel += pieces, task.panel_count++) {
             task.panels[task.panel_count] = expert + panel * width * weights.row_bytes();
             task.out[task.panel_count] = results[task.panel_count];

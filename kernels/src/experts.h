@@ -1,4 +1,4 @@
-// Products with the experts that a router chose. Tokens are sorted by expert, so that each
+// Multiplies tokens with the experts that a router chose. Tokens are sorted by expert, so that each
 // expert's weights are read once for all its tokens.
 #pragma once
 
@@ -10,10 +10,10 @@
 
 namespace makeway {
 
-// Each token has some slots, and each slot an expert and a row of results.
+// Each token has `slots` slots. A slot has one chosen expert and one row of results.
 struct ExpertProblem {
     int experts, tokens, slots;
-    // A slot with a negative one gets zeros.
+    // These are the slots' experts. A slot whose choice is negative gets zeros.
     const int32_t* choices;
     size_t choices_stride;
     // Slot `s` reads a token's input `s % inputs`. The stride counts floats.
@@ -27,15 +27,15 @@ class Experts {
   public:
     Experts(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
 
-    // `weights` has all experts, one below another, and each expert's rows fill whole panels. The
-    // result is false if a choice is no expert.
+    // `weights` has all experts, one below another, and each expert's rows fill whole panels.
+    // Returns false if a choice is beyond the last expert.
     bool multiply(const Matrix& weights, const ExpertProblem& problem);
 
     // `first` is the first expert, and the other experts follow it in memory.
     bool multiply(const FloatMatrix& first, const ExpertProblem& problem);
 
   private:
-    // Some of `sorted_`, which have one expert.
+    // A stripe is a run of the slots in `sorted_` that all have the same expert.
     struct Stripe {
         int expert, first, tokens;
     };
@@ -47,7 +47,8 @@ class Experts {
 
     const Isa& isa_;
     ThreadPool& pool_;
-    // Slots, counted through all tokens.
+    // `sorted_` has the slots of all tokens, ordered by expert. `ends_` has each expert's end in
+    // it.
     std::vector<int> sorted_, ends_;
     std::vector<Stripe> stripes_;
     Scratch inputs_, widened_, results_;

@@ -1,30 +1,33 @@
-// What the portable driver asks of an instruction set. Everything here is plain data: a function
-// defined in this header could be compiled for one instruction set and linked into another's code.
+// Declares what the portable code asks of an instruction set. Everything here is plain data,
+// because a function defined in this header could be compiled for one instruction set and linked
+// into another's code.
 #pragma once
 
 #include "layout.h"
 
 namespace makeway {
 
-// These are the columns in a block of a product's input.
+// A block of a matmul's input has this many columns.
 constexpr int kNarrowColumns = 32, kWideColumns = 256;
 // A stripe is the tokens that pass over a panel together. Their sums stay in the first-level cache.
 constexpr int kStripeTokens = 72;
-// With more, the arithmetic takes longer than fetching the weights.
+// With more tokens than this, the arithmetic takes longer than fetching the weights.
 constexpr int kMemoryBoundTokens = 3;
-constexpr int kMostLanes = 16, kMostPanelRows = 2 * kMostLanes;
+// The widest SIMD vector of any instruction set has this many 32-bit elements.
+constexpr int kMaxVectorWidth = 16, kMostPanelRows = 2 * kMaxVectorWidth;
 
-// 32 columns of one token, quantized: a value is `scale * code`.
+// Holds 32 quantized columns of one token. A value is `scale * code`.
 struct NarrowInput {
     int8_t codes[kNarrowColumns];
     float scale;
     float sum;
-    // Sums start from these, which cancels the bias of unsigned weights: each half, and the whole.
+    // Sums start from these values, which cancel the bias of unsigned weights. There is a value for
+    // each half of the columns, and one for all of them.
     int32_t half_start[2], start;
 };
 
-// 256 columns of one token, quantized: a value is `scale * share * code`. Each part of 32 columns
-// has a share of its own, or else one large value would leave too few bits for all the others.
+// Holds 256 quantized columns of one token. A value is `scale * share * code`. Each part of 32
+// columns has its own share, or else one large value would leave too few bits for all the others.
 struct WideInput {
     static constexpr int kParts = kWideColumns / kNarrowColumns, kSumFactor = 8;
     int8_t codes[kWideColumns];
@@ -45,10 +48,10 @@ constexpr InputLayout kInputLayouts[kInputForms] = {{kNarrowColumns, sizeof(Narr
 // Most CPUs fetch several streams of memory faster than one, so panels are read side by side.
 constexpr int kMostStreams = 2;
 
-// Some panels times a stripe of tokens.
-struct ProductTask {
+// Describes the multiplication of some panels with a stripe of tokens.
+struct MatmulTask {
     const uint8_t* panels[kMostStreams];
-    // For each panel, where the first token's results go.
+    // For each panel, this is where the first token's results go.
     float* out[kMostStreams];
     size_t out_stride;
     int panel_count, columns;
@@ -57,7 +60,7 @@ struct ProductTask {
     int tokens;
 };
 
-// Weights that are not quantized, as they lie in memory. The stride counts bytes.
+// Describes weights that are not quantized, as they lie in memory. The stride counts bytes.
 struct FloatMatrix {
     const char* data;
     enum Form { kFloat32, kFloat16, kBfloat16 } form;
@@ -65,11 +68,11 @@ struct FloatMatrix {
     size_t row_stride;
 };
 
-// The most rows and tokens of a task, and the columns that it widens at a time. The tokens' columns
-// then stay in the second-level cache, and the widened weights in the first.
+// A task has at most this many rows and tokens, and widens this many columns at a time. The tokens'
+// columns then stay in the second-level cache, and the widened weights in the first.
 constexpr int kFloatRows = 192, kFloatTokens = 180, kFloatColumns = 192;
 constexpr int kFloatScratch =
-    kFloatRows * kFloatTokens + (kFloatTokens + 2 * kMostLanes) * kFloatColumns;
+    kFloatRows * kFloatTokens + (kFloatTokens + 2 * kMaxVectorWidth) * kFloatColumns;
 
 // Strides count floats.
 struct FloatTask {
@@ -82,13 +85,14 @@ struct FloatTask {
     float* scratch;
 };
 
-// An operation on the rows of a tensor. A row has `runs` of `width` floats, such as a token's
-// heads. `width` is a multiple of kMostLanes. Strides count floats, and `out` has no gaps.
+// Describes an operation on the rows of a tensor. A row has `runs` runs of `width` floats, such as
+// a token's heads. `width` is a multiple of kMaxVectorWidth. Strides count floats, and `out` has no
+// gaps.
 struct RowOp {
     // A rotation's `b` has cosines and sines, where `a` has the first and second of each pair.
     enum Kind { kAdd, kMultiply, kScale, kNorm, kSwiglu, kRotatePairs, kRotateHalves, kGeglu } kind;
     int rows, runs, width;
-    // The scale, or the norm's epsilon.
+    // This is the factor of kScale, or the epsilon of kNorm.
     float constant;
     float* out;
     const float *a, *b;
@@ -98,7 +102,7 @@ struct RowOp {
 // Attention takes this many cells of the KV cache at a time.
 constexpr int kChunkCells = 32;
 
-// A token, and a bit for each cell of a chunk that it may see.
+// A viewer is a token that attends to a chunk. `visible` has a bit for each cell that it sees.
 struct Viewer {
     int32_t token;
     uint32_t visible;
@@ -109,11 +113,11 @@ struct Chunk {
     int32_t cells[kChunkCells];
     int count;
     int first_viewer, viewers;
-    // A bit for each viewer's token.
+    // This has a bit for each viewer's token.
     uint64_t tokens;
 };
 
-// Keys or values.
+// Describes the keys or the values of a KV cache.
 struct Cache {
     const char* data;
     size_t cell_stride, head_stride;
@@ -127,21 +131,22 @@ using CellUnits = uint32_t;
 
 constexpr float kNoScore = -1e30f;
 
-// What attention's first pass finds out about a query. Both are logarithms to base 2.
+// Attention's first pass finds these for each query. Both are logarithms to base 2.
 struct Peaks {
-    // The largest score of a cell that the query sees.
+    // This is the largest score of a cell that the query sees.
     float score = kNoScore;
-    // The largest sum of a cell's score and the logarithm of the unit of the cell's value.
+    // This is the largest sum of a cell's score and the logarithm of its value's unit.
     float term = kNoScore;
 };
 
-// One query's working memory. Three arrays follow it: the query as pairs of 16-bit integers, its
-// 32-bit sums of values, and the doubles into which the sums spill. micro/attend.h finds them.
+// This is one query's working memory. Three arrays follow it: the query as pairs of 16-bit
+// integers, its 32-bit sums of values, and the doubles into which the sums spill. micro/attend.h
+// finds them.
 struct alignas(64) QueryState {
-    // These are the `Peaks` so far, for each lane.
-    float peak_scores[kMostLanes], peak_terms[kMostLanes];
-    // These are the sums of the cells' shares and weights since the last spill, for each lane.
-    uint32_t shares[kMostLanes], weights[kMostLanes];
+    // These are the `Peaks` so far, for each element.
+    float peak_scores[kMaxVectorWidth], peak_terms[kMaxVectorWidth];
+    // These are the sums of the cells' shares and weights since the last spill, for each element.
+    uint32_t shares[kMaxVectorWidth], weights[kMaxVectorWidth];
     // A 16-bit integer of the query stands for this much.
     float unit;
     // A cell's proportion is 2 to the power of its score minus `base`.
@@ -151,9 +156,9 @@ struct alignas(64) QueryState {
     bool has_spilled;
 };
 
-// Some chunks, for some KV heads. The arrays of queries, peaks and states are ordered by KV head,
-// token, and the head within the group. Scores are logarithms to base 2, so `scale` and `soft_cap`
-// include the factor log2(e).
+// A task covers some chunks for some KV heads. The arrays of queries, peaks and states are ordered
+// by KV head, token, and the head within the group. Scores are logarithms to base 2, so `scale` and
+// `soft_cap` include the factor log2(e).
 struct AttentionTask {
     Cache keys, values;
     CellUnits* units;
@@ -175,9 +180,10 @@ struct AttentionTask {
     int32_t* rounded;
 };
 
-// The gated delta rule for one head of one sequence. The pointers are those of the first token.
+// Describes the gated delta rule for one head of one sequence. The pointers are for the first
+// token.
 struct DeltaRuleTask {
-    // `width` is a multiple of kMostLanes.
+    // `width` is a multiple of kMaxVectorWidth.
     int width, heads, tokens;
     const float *queries, *keys, *values;
     // The strides count floats from token to token.
@@ -191,16 +197,17 @@ struct DeltaRuleTask {
     float* out;
 };
 
+// Lists the micro-kernels of one instruction set.
 struct Isa {
     const char* name;
     Packing packing;
-    // A stripe is whole tiles.
+    // A tile has this many tokens, and a stripe consists of whole tiles.
     int tile_tokens;
     // Block `b` of token `t` becomes input `b * out_stride + t`.
     void (*quantize[kInputForms])(const float* x, size_t x_stride, int tokens, int blocks,
                                   void* out, int out_stride);
     // This has a function for each `Type`.
-    void (*const* multiply)(const ProductTask& task);
+    void (*const* multiply)(const MatmulTask& task);
     void (*multiply_floats)(const FloatTask& task);
     void (*apply)(const RowOp* ops, int count, int first_row, int end_row);
     // Attention's first pass writes the task's scores and peaks.
@@ -211,14 +218,15 @@ struct Isa {
     void (*finish)(const AttentionTask& task, QueryState* const* states, int count, float sink,
                    float* out);
     void (*delta_rule)(const DeltaRuleTask& task);
-    // These two repeat the instruction that limits a product, and return the multiply-adds done.
+    // These two repeat the instruction that limits a matmul's speed, and return the multiply-adds
+    // done.
     double (*peak_integers)(int rounds);
     double (*peak_floats)(int rounds);
     // Reads memory as fast as it can, in so many streams. `bytes` is a multiple of 64 for each.
     void (*peak_reading)(const char* data, size_t bytes, int streams);
 };
 
-// Those that this CPU can run, best first, and then null.
+// Returns the instruction sets that this CPU can run, best first. The list ends with null.
 const Isa* const* supported_isas();
 
 // Returns the number of panels that this CPU reads fastest side by side.

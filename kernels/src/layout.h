@@ -1,6 +1,6 @@
-// The quantized types, and how their bytes lie in a file and in a panel.
+// Lists the quantized types, and how their bytes lie in a file and in a panel.
 //
-// A panel is a few rows that are multiplied together, one row in each lane of a vector. For each
+// A panel is a few rows that are multiplied together, one row in each element of a vector. For each
 // block it has the first 32-bit word of every row, then the second, and so on, and last the 16-bit
 // floats. Nothing is added or lost, so packing happens in place, and can be undone.
 #pragma once
@@ -27,11 +27,11 @@ enum Type {
     kTypes
 };
 
-// A product's input is rounded in blocks. The K-quants take wide blocks, and every other type takes
+// A matmul's input is rounded in blocks. The K-quants take wide blocks, and every other type takes
 // narrow blocks.
 enum InputForm { kNarrow, kWide, kInputForms };
 
-// One block of one row, as a GGUF file has it.
+// Describes one block of one row, as a GGUF file has it.
 struct Layout {
     const char* name;
     int ggml_type;
@@ -62,7 +62,8 @@ constexpr Layout kLayouts[kTypes] = {
 
 struct Packing {
     int panel_rows;
-    // Added to Q8_0's codes, for instructions that take unsigned weights: 0 or 128.
+    // This is added to Q8_0's codes. It is 128 for instructions that take unsigned weights, or else
+    // 0.
     int code_bias;
 };
 

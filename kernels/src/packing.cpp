@@ -21,9 +21,9 @@ uint32_t gather_bits(uint32_t spread) {
     return word;
 }
 
-// Copies one row into its lane of a panel, or else out of it.
+// Copies one row to its place in a panel if kPack is set, or else from the panel to the row.
 template <bool kPack, Type type>
-void copy_row_of(const Matrix& matrix, Packing packing, int lane, const uint8_t* from,
+void copy_row_of(const Matrix& matrix, Packing packing, int row_in_panel, const uint8_t* from,
                  uint8_t* to) {
     constexpr Layout layout = kLayouts[type];
     const size_t rows = packing.panel_rows;
@@ -32,7 +32,7 @@ void copy_row_of(const Matrix& matrix, Packing packing, int lane, const uint8_t*
     for (size_t start = 0, end = matrix.row_bytes(); start < end; start += layout.bytes) {
         for (int i = 0; i < layout.words; i++) {
             const size_t in_row = start + layout.words_at + 4 * i;
-            const size_t in_panel = (start + 4 * i) * rows + 4 * lane;
+            const size_t in_panel = (start + 4 * i) * rows + 4 * row_in_panel;
             uint32_t word;
             std::memcpy(&word, from + (kPack ? in_row : in_panel), 4);
             word = i != spread_word ? word ^ bias : kPack ? spread_bits(word) : gather_bits(word);
@@ -41,21 +41,26 @@ void copy_row_of(const Matrix& matrix, Packing packing, int lane, const uint8_t*
         for (int i = 0; i < layout.halves; i++) {
             constexpr int size = layout.half_bytes;
             const size_t in_row = start + layout.halves_at + size * i;
-            const size_t in_panel = (start + 4 * layout.words + size * i) * rows + size * lane;
+            const size_t in_panel =
+                (start + 4 * layout.words + size * i) * rows + size * row_in_panel;
             std::memcpy(to + (kPack ? in_panel : in_row), from + (kPack ? in_row : in_panel), size);
         }
     }
 }
 
 template <bool kPack, int type = 0>
-void copy_row(const Matrix& matrix, Packing packing, int lane, const uint8_t* from, uint8_t* to) {
-    if (matrix.type == type) return copy_row_of<kPack, Type(type)>(matrix, packing, lane, from, to);
-    if constexpr (type + 1 < kTypes) copy_row<kPack, type + 1>(matrix, packing, lane, from, to);
+void copy_row(const Matrix& matrix, Packing packing, int row_in_panel, const uint8_t* from,
+              uint8_t* to) {
+    if (matrix.type == type)
+        return copy_row_of<kPack, Type(type)>(matrix, packing, row_in_panel, from, to);
+    if constexpr (type + 1 < kTypes)
+        copy_row<kPack, type + 1>(matrix, packing, row_in_panel, from, to);
 }
 
 constexpr auto to_panel = copy_row<true>, to_row = copy_row<false>;
 
-// Calls `rewrite(a copy of the panel's bytes, the panel, lane)` for each row of each whole panel.
+// Calls `rewrite(a copy of the panel's bytes, the panel, row_in_panel)` for each row of each whole
+// panel.
 template <typename Rewrite>
 void rewrite_panels(const Matrix& matrix, Packing packing, ThreadPool& pool, Rewrite rewrite) {
     const size_t panel_bytes = packing.panel_rows * matrix.row_bytes();
@@ -64,22 +69,26 @@ void rewrite_panels(const Matrix& matrix, Packing packing, ThreadPool& pool, Rew
     pool.run(matrix.rows / packing.panel_rows, [&](int index, int thread) {
         uint8_t *panel = matrix.data + index * panel_bytes, *copy = copies.part<uint8_t>(thread);
         std::memcpy(copy, panel, panel_bytes);
-        for (int lane = 0; lane < packing.panel_rows; lane++) rewrite(copy, panel, lane);
+        for (int row_in_panel = 0; row_in_panel < packing.panel_rows; row_in_panel++)
+            rewrite(copy, panel, row_in_panel);
     });
 }
 
 }  // namespace
 
 void pack(const Matrix& matrix, Packing packing, ThreadPool& pool) {
-    rewrite_panels(matrix, packing, pool, [&](const uint8_t* rows, uint8_t* panel, int lane) {
-        to_panel(matrix, packing, lane, rows + lane * matrix.row_bytes(), panel);
-    });
+    rewrite_panels(matrix, packing, pool,
+                   [&](const uint8_t* rows, uint8_t* panel, int row_in_panel) {
+                       to_panel(matrix, packing, row_in_panel,
+                                rows + row_in_panel * matrix.row_bytes(), panel);
+                   });
 }
 
 void unpack(const Matrix& matrix, Packing packing, ThreadPool& pool) {
-    rewrite_panels(matrix, packing, pool, [&](const uint8_t* panel, uint8_t* rows, int lane) {
-        to_row(matrix, packing, lane, panel, rows + lane * matrix.row_bytes());
-    });
+    rewrite_panels(
+        matrix, packing, pool, [&](const uint8_t* panel, uint8_t* rows, int row_in_panel) {
+            to_row(matrix, packing, row_in_panel, panel, rows + row_in_panel * matrix.row_bytes());
+        });
 }
 
 void pack_rest(const Matrix& packed, Packing packing, uint8_t* panel) {
@@ -92,9 +101,9 @@ void pack_rest(const Matrix& packed, Packing packing, uint8_t* panel) {
 }
 
 void read_row(const Matrix& packed, Packing packing, int row, uint8_t* out) {
-    const int lane = row % packing.panel_rows, first = row - lane;
+    const int row_in_panel = row % packing.panel_rows, first = row - row_in_panel;
     if (first + packing.panel_rows <= packed.rows) {
-        to_row(packed, packing, lane, packed.data + first * packed.row_bytes(), out);
+        to_row(packed, packing, row_in_panel, packed.data + first * packed.row_bytes(), out);
     } else {
         std::memcpy(out, packed.data + row * packed.row_bytes(), packed.row_bytes());
     }

@@ -6,7 +6,7 @@
 
 namespace makeway {
 
-// Once it is packed, the rows after its last whole panel still lie as in the file.
+// Once a matrix is packed, the rows after its last whole panel still lie as in the file.
 struct Matrix {
     uint8_t* data;
     Type type;
@@ -25,10 +25,10 @@ inline size_t input_bytes(InputForm form, int columns) {
 void pack(const Matrix& matrix, Packing packing, ThreadPool& pool);
 void unpack(const Matrix& matrix, Packing packing, ThreadPool& pool);
 
-// The rows after the last whole panel, as a panel that is filled up with zeros.
+// Writes the rows after the last whole panel as a panel that is filled up with zeros.
 void pack_rest(const Matrix& packed, Packing packing, uint8_t* panel);
 
-// One row of a packed matrix, as the file has it.
+// Writes one row of a packed matrix to `out`, as the file has it.
 void read_row(const Matrix& packed, Packing packing, int row, uint8_t* out);
 
 }  // namespace makeway

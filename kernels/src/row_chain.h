@@ -1,4 +1,4 @@
-// Small operations that follow each other, as one job for the threads in place of one each.
+// Runs consecutive small operations as a single job for the threads.
 #pragma once
 
 #include <vector>
@@ -12,7 +12,7 @@ class RowChain {
   public:
     RowChain(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
 
-    // It is done by the next `finish` at the latest.
+    // Queues an operation, which is computed by the next `finish` at the latest.
     void add(const RowOp& op);
     void finish();
     // Drops what a step that failed has left undone.

@@ -1,4 +1,4 @@
-// Working memory that only grows, and starts on a cache line.
+// `Scratch` is working memory that only grows, and starts on a cache line.
 #pragma once
 
 #include <cstddef>

@@ -19,7 +19,8 @@ struct StateTable {
     size_t row_bytes;
 };
 
-// The rows from `first` on are to get the states that `sources` names. The step's own come first.
+// The rows from `first` on are to get the states that `sources` names. The states of the step's
+// sequences come first.
 struct Rearrangement {
     int first, sequences;
     std::span<int32_t> sources;

@@ -6,7 +6,7 @@
 namespace makeway {
 namespace {
 
-// Longer than the gaps within a step, since waking a thread takes tens of microseconds.
+// Threads spin for longer than the gaps within a step, since waking takes tens of microseconds.
 constexpr int kSpinMicroseconds = 300;
 
 void pause() {
@@ -99,8 +99,8 @@ void ThreadPool::run_job(int pieces, const void* work, Call call) {
 void ThreadPool::take_pieces(int thread) {
     const void* work = work_;
     const Call call = call_;
-    for (int turn = 0, threads = job_threads_; turn < threads; turn++) {
-        Share& share = shares_[(thread + turn) % threads];
+    for (int offset = 0, threads = job_threads_; offset < threads; offset++) {
+        Share& share = shares_[(thread + offset) % threads];
         while (share.next.load(std::memory_order_relaxed) < share.end) {
             gate_.pass();  // A job's pieces are all done, even if the work is to end after it.
             const int piece = share.next.fetch_add(1, std::memory_order_relaxed);

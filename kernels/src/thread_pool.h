@@ -1,5 +1,5 @@
-// Threads that share out the pieces of a job. A job never waits for a thread that has not begun
-// it, so a thread that has lost its core costs no more than the piece that it holds.
+// Shares the pieces of a job among threads. A job never waits for a thread that has not joined it,
+// so a thread that has lost its core delays only the piece that it holds.
 #pragma once
 
 #include <atomic>
@@ -11,12 +11,12 @@
 
 namespace makeway {
 
-// Where threads wait for a condition: they spin for a moment, and then give up their core.
+// Threads wait here for a condition. They spin for a moment, and then give up their core.
 class Signal {
   public:
     template <typename Condition>
     void wait(int spin_microseconds, Condition is_met);
-    // Call it after changing the condition.
+    // Call this after changing the condition.
     void notify();
 
   private:
@@ -25,8 +25,8 @@ class Signal {
     std::condition_variable changed_;
 };
 
-// Lets another thread stop the work between two pieces. While `closed` is set, `wait` is called. It
-// returns when the work may go on, or with false, when it is to end.
+// Lets another thread stop the work between two pieces. While `closed` is set, `wait` is called.
+// `wait` returns true when the work may go on, or false when the work must end.
 struct Gate {
     const bool* closed = nullptr;
     bool (*wait)() = nullptr;
@@ -42,10 +42,10 @@ class ThreadPool {
 
     int size() const { return int(shares_.size()); }
 
-    // From now on, jobs are shared among this many threads, of the pool's own or else lent.
+    // Shares later jobs among this many threads. If they are `lent`, the pool starts no threads.
     void use(int threads, bool lent = false);
 
-    // Calls `work(piece, thread)` once for each piece. It must not throw.
+    // Calls `work(piece, thread)` once for each piece. `work` must not throw.
     template <typename Work>
     void run(int pieces, const Work& work) {
         run_job(pieces, &work, [](const void* erased, int piece, int thread) {
@@ -77,7 +77,8 @@ class ThreadPool {
     int threads_ = 1;
     Signal job_opened_, helpers_left_;
 
-    // Odd while a job may be joined. Its fields change only while no helper is inside.
+    // This is odd while a job may be joined. The job's fields change only while no helper is
+    // inside.
     alignas(128) std::atomic<uint64_t> phase_{0};
     const void* work_ = nullptr;
     Call call_ = nullptr;

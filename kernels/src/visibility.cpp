@@ -37,23 +37,23 @@ bool read_columns(const uint16_t* first_row, size_t stride, int tokens, int colu
 
 bool Visibility::read(const Mask& mask, int tile_tokens, ThreadPool& pool) {
     const int tokens = mask.slice_tokens * mask.slices;
-    const int each = ceil_div(tokens, ceil_div(tokens, tile_tokens));
-    tiles_.resize(ceil_div(tokens, each));
+    const int even_tokens = ceil_div(tokens, ceil_div(tokens, tile_tokens));
+    tiles_.resize(ceil_div(tokens, even_tokens));
     workspaces_.resize(pool.size());
     std::atomic<bool> plain{true};
     pool.run(int(tiles_.size()), [&](int index, int thread) {
         TokenTile& tile = tiles_[index];
-        tile.first_token = index * each;
-        tile.tokens = std::min(each, tokens - tile.first_token);
+        tile.first_token = index * even_tokens;
+        tile.tokens = std::min(even_tokens, tokens - tile.first_token);
         if (!find_seen(mask, tile, workspaces_[thread])) plain = false;
         cut_into_chunks(workspaces_[thread].seen, tile);
     });
     return plain;
 }
 
-bool Visibility::find_seen(const Mask& mask, const TokenTile& tile, Workspace& room) {
-    room.seen.clear();
-    if (int(room.places.size()) < mask.cell_count) room.places.resize(mask.cell_count);
+bool Visibility::find_seen(const Mask& mask, const TokenTile& tile, Workspace& workspace) {
+    workspace.seen.clear();
+    if (int(workspace.places.size()) < mask.cell_count) workspace.places.resize(mask.cell_count);
     bool plain = true;
     for (int done = 0, tokens; done < tile.tokens; done += tokens) {
         const int slice = (tile.first_token + done) / mask.slice_tokens;
@@ -74,20 +74,21 @@ bool Visibility::find_seen(const Mask& mask, const TokenTile& tile, Workspace& r
                 const int cell =
                     mask.cells ? mask.cells[slice * mask.cells_stride + first + c] : first + c;
                 if (cell < 0) continue;
-                if (!room.places[cell]) {
-                    room.seen.push_back({cell, 0});
-                    room.places[cell] = int(room.seen.size());
+                if (!workspace.places[cell]) {
+                    workspace.seen.push_back({cell, 0});
+                    workspace.places[cell] = int(workspace.seen.size());
                 }
-                room.seen[room.places[cell] - 1].tokens |= seen_by[c] << done;
+                workspace.seen[workspace.places[cell] - 1].tokens |= seen_by[c] << done;
             }
         }
     }
-    for (const SeenCell& each : room.seen) room.places[each.cell] = 0;
+    for (const SeenCell& entry : workspace.seen) workspace.places[entry.cell] = 0;
     return plain;
 }
 
 void Visibility::cut_into_chunks(std::vector<SeenCell>& seen, TokenTile& tile) {
-    // A sequence's tokens are neighbours, so the last and first to see a cell say whose it is.
+    // A sequence's tokens are neighbours, so the last and first token that see a cell identify its
+    // sequences.
     const auto order = [](const SeenCell& a, const SeenCell& b) {
         return std::pair(-__builtin_clzll(a.tokens), __builtin_ctzll(a.tokens)) <
                std::pair(-__builtin_clzll(b.tokens), __builtin_ctzll(b.tokens));

@@ -1,4 +1,4 @@
-// Turns an attention mask into chunks of cells, each with the tokens that see it. Cells that the
+// Converts an attention mask into chunks of cells, each with the tokens that see it. Cells that the
 // same tokens see come together, whichever sequences those belong to and wherever the cells lie.
 // One mask serves many layers, so this is done once for them all.
 #pragma once
@@ -12,19 +12,19 @@ namespace makeway {
 
 // A step's tokens come in slices of equal length. Strides count items.
 struct Mask {
-    // For each token and column, a 16-bit float: 0 if it is seen, else minus infinity. If null, all
-    // are seen.
+    // This has a 16-bit float for each token and column: 0 if the token sees the column, or else
+    // minus infinity. If it is null, every token sees every column.
     const uint16_t* data;
     size_t token_stride, slice_stride;
     int columns, slice_tokens, slices;
-    // For each slice and column, the cell, or a negative number for none. If null, it is the
-    // column.
+    // This has the cell for each slice and column, or a negative number for none. If it is null, a
+    // column's number is its cell.
     const int32_t* cells;
     size_t cells_stride;
     int cell_count;
 };
 
-// Neighbouring tokens, which share the reading of their cells.
+// A tile is a run of neighbouring tokens, whose cells are read once for all of them.
 struct TokenTile {
     static constexpr int kMostTokens = 64;
     int first_token = 0, tokens = 0;
@@ -45,12 +45,12 @@ class Visibility {
         uint64_t tokens;
     };
     struct Workspace {
-        // For each cell, 0 or 1 more than its place in `seen`.
+        // For each cell, this is its index in `seen` plus 1, or 0 if it is not there.
         std::vector<int32_t> places;
         std::vector<SeenCell> seen;
     };
 
-    static bool find_seen(const Mask& mask, const TokenTile& tile, Workspace& room);
+    static bool find_seen(const Mask& mask, const TokenTile& tile, Workspace& workspace);
     static void cut_into_chunks(std::vector<SeenCell>& seen, TokenTile& tile);
 
     std::vector<TokenTile> tiles_;

@@ -12,10 +12,10 @@ namespace {
 
 constexpr uint16_t kHidden = 0xfc00, kNotANumber = 0x7e00;
 
-// For each token, the cells that it sees.
+// This lists the cells that each token sees.
 using Sight = std::vector<std::vector<int>>;
 
-// Sequences with a shared prefix and a past of their own, as a step has them.
+// Makes up a step of sequences that share a prefix, and each have a separate past.
 Sight sequences(Random& random, int tokens, int& cells) {
     const int prefix = random.among({0, 5, 70, 300}), window = random.among({1000, 1000, 7, 100});
     const bool both_ways = random.one_in(4);
@@ -34,7 +34,7 @@ Sight sequences(Random& random, int tokens, int& cells) {
     return sight;
 }
 
-// No pattern at all, and some tokens see nothing.
+// Makes up a step without any pattern, in which some tokens see nothing.
 Sight scattered(Random& random, int tokens, int& cells) {
     cells = random.between(1, 200);
     Sight sight(tokens);
@@ -47,7 +47,8 @@ Sight scattered(Random& random, int tokens, int& cells) {
     return sight;
 }
 
-// In either of ggml's forms: over the whole pool, or over a list of cells for each slice.
+// Builds a mask in either of ggml's forms: over the whole pool, or over a list of cells for each
+// slice.
 struct MaskData {
     std::vector<uint16_t> values;
     std::vector<int32_t> cells;
@@ -81,7 +82,7 @@ struct MaskData {
     }
 };
 
-// In halves, of which a quantized block has its scale first.
+// Returns a row's size in 16-bit words. A quantized block has its scale in its first word.
 int size_of(Cache::Form form, int width) {
     return form == Cache::kFloat16 ? width : width / 32 * (form == Cache::kBlocksOf8Bits ? 17 : 9);
 }
@@ -153,7 +154,8 @@ std::vector<char> moved(const Cache& cache, const std::vector<int>& from,
     return bytes;
 }
 
-// What a token gets in a step of its own, with its cells in other places and in another order.
+// Returns a token's result in a step by itself, with its cells in other places and in another
+// order.
 std::vector<float> attend_alone(const Isa& isa, Random& random, AttentionProblem problem, int token,
                                 const std::vector<int>& seen) {
     const int pool = int(seen.size()) + 9;
@@ -264,8 +266,9 @@ void test_attention(const Isa& isa, unsigned seed) {
     CHECK(!Visibility().read(mask.mask, 64, pool), "seed %u: a bias went unnoticed", seed);
 }
 
-// Many cells that all pull one way. Where their scores are alike, 32-bit sums would overflow. Where
-// the first cell stands out, each other cell's weight is below one unit, but together they matter.
+// Tests many cells that all pull one way. Where their scores are alike, 32-bit sums would overflow.
+// Where the first cell stands out, each other cell's weight is below one unit, but together they
+// matter.
 void test_long_attention(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     constexpr int kCells = 20'000, kWidth = 16;

@@ -1,4 +1,4 @@
-// What the tests share: seeded randomness, and a way to fail.
+// Defines what the tests share: seeded randomness, and a way to fail.
 #pragma once
 
 #include <cstdio>
@@ -22,12 +22,12 @@ namespace makeway {
 struct Random {
     std::mt19937 bits;
 
-    // Both ends included.
+    // Both ends are included.
     int between(int low, int high) { return low + int(bits() % unsigned(high - low + 1)); }
     bool one_in(int count) { return bits() % count == 0; }
     int among(std::initializer_list<int> items) { return items.begin()[bits() % items.size()]; }
     float normal() { return std::normal_distribution<float>()(bits); }
-    // A 16-bit float of either sign, from 2^`low` up to 2^`high`.
+    // Returns a 16-bit float of either sign, from 2^`low` up to 2^`high`.
     uint16_t half(int low, int high) {
         return (bits() & 0x83ff) | between(15 + low, 14 + high) << 10;
     }
@@ -37,9 +37,9 @@ inline bool have_same_bits(const float* a, const float* b, size_t count) {
     return !std::memcmp(a, b, count * sizeof(float));
 }
 
-void test_product(const Isa& isa, unsigned seed);
+void test_matmul(const Isa& isa, unsigned seed);
 void test_gated_input(const Isa& isa, unsigned seed);
-void test_float_product(const Isa& isa, unsigned seed);
+void test_float_matmul(const Isa& isa, unsigned seed);
 void test_experts(const Isa& isa, unsigned seed);
 void test_rows(const Isa& isa, unsigned seed);
 void test_attention(const Isa& isa, unsigned seed);

@@ -11,9 +11,9 @@ int main(int count, char** arguments) {
         std::printf("%s\n", (*isa)->name);
         std::fflush(stdout);
         for (unsigned seed = 0; seed < seeds; seed++) {
-            test_product(**isa, seed);
+            test_matmul(**isa, seed);
             test_gated_input(**isa, seed);
-            test_float_product(**isa, seed);
+            test_float_matmul(**isa, seed);
             test_experts(**isa, seed);
             test_rows(**isa, seed);
             test_delta_rule(**isa, seed);

@@ -1,4 +1,4 @@
-// The file formats, read one weight at a time. It shares no code with the kernels.
+// Reads the file formats one weight at a time, and shares no code with the kernels.
 #pragma once
 
 #include "layout.h"

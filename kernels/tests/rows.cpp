@@ -6,7 +6,7 @@
 namespace makeway {
 namespace {
 
-// One operation on all its rows, before the next begins.
+// Computes one operation on all its rows, in doubles.
 void reference(const RowOp& op, const float* base, std::vector<double>& memory) {
     const int half = op.width / 2;
     for (int row = 0; row < op.rows; row++) {
@@ -15,7 +15,7 @@ void reference(const RowOp& op, const float* base, std::vector<double>& memory) 
             const double* b = &memory[op.b - base + row * op.b_stride + run * op.b_run_stride];
             double squares = 0;
             for (int i = 0; i < op.width; i++) squares += a[i] * a[i];
-            const auto turned = [&](int i, int first, int second) {
+            const auto rotated = [&](int i, int first, int second) {
                 return i == first ? a[first] * b[first] - a[second] * b[second]
                                   : a[first] * b[second] + a[second] * b[first];
             };
@@ -27,8 +27,8 @@ void reference(const RowOp& op, const float* base, std::vector<double>& memory) 
                     a[i] * op.constant,
                     a[i] / std::sqrt(squares / op.width + op.constant),
                     a[i] * b[i] / (1 + std::exp(-a[i])),
-                    turned(i, i & ~1, i | 1),
-                    turned(i, i % half, half + i % half),
+                    rotated(i, i & ~1, i | 1),
+                    rotated(i, i % half, half + i % half),
                     a[i] * b[i] / 2 *
                         (1 + std::tanh(0.7978845608 * (a[i] + 0.044715 * std::pow(a[i], 3)))),
                 };

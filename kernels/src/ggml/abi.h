@@ -1,5 +1,6 @@
-// The few layouts of ggml that a back end needs, for the version that makeway pins. The installed
-// package lacks ggml's private headers. `tests/abi.cpp` checks these against the real ones.
+// Declares the few structures of ggml that a back end needs, for the version that makeway pins. The
+// installed package lacks ggml's private headers. `tests/abi.cpp` checks these declarations against
+// the real headers.
 #pragma once
 
 #include <cstddef>
@@ -55,7 +56,7 @@ constexpr int kWeightsUsage = 1, kComputeUsage = 2;
 
 struct Buffer;
 struct Device;
-// A function that we neither define nor call.
+// This stands for a function that we neither define nor call.
 using Unused = void (*)();
 
 struct Tensor {
@@ -79,7 +80,7 @@ struct Graph {
     int size, n_nodes, n_leafs;
     Tensor** nodes;
     void* unused[3];
-    // By a tensor's place in a hash table with linear probing.
+    // This is indexed by a tensor's place in `keys`, a hash table with linear probing.
     int32_t* use_counts;
     size_t places;
     void* places_used;
@@ -178,7 +179,8 @@ using SetAbortCallback = void (*)(Backend*, AbortCallback, void* data);
 constexpr char kSetThreads[] = "ggml_backend_set_n_threads";
 constexpr char kSetAbortCallback[] = "ggml_backend_set_abort_callback";
 
-// What we use of the ggml that is already loaded. The caller hands it in, so nothing is linked.
+// These are the parts of the loaded ggml that we use. The caller passes them in, so the kernels are
+// not linked with ggml.
 struct Library {
     Device* cpu;
     Buffer* (*buffer_from_pointer)(void* memory, size_t size);

@@ -1,4 +1,4 @@
-// llama.cpp's own CPU back end, which computes every node that we have no kernel for.
+// Wraps llama.cpp's CPU back end, which computes every node that we have no kernel for.
 #pragma once
 
 #include <span>
@@ -19,7 +19,8 @@ class CpuBackend {
         find<SetAbortCallback>(kSetAbortCallback)(backend_, callback, data);
     }
 
-    // `whole` is the graph that the nodes come from. ggml looks up there which it may fuse.
+    // `whole` is the graph that the nodes come from. ggml reads it to find out which nodes it may
+    // fuse.
     Status compute(Graph whole, std::span<Tensor*> nodes) {
         whole.nodes = nodes.data(), whole.n_nodes = int(nodes.size()), whole.uid = 0;
         return backend_->graph_compute(backend_, &whole);

@@ -1,4 +1,4 @@
-// The kernels as a device of ggml's, and the library's C interface.
+// Offers the kernels to ggml as a device, and defines the library's C interface.
 //
 // The device is never registered. A model that is loaded with it runs on it, as it would on a GPU,
 // and other models in the process are untouched.
@@ -39,7 +39,7 @@ Status compute(Backend* backend, Graph* graph) try {
         self.executor = std::make_unique<Executor>(ours(self.device).setup, self.threads);
     }
     return self.executor->compute(*graph, self.threads, self.abort);
-} catch (const std::exception&) {  // No memory, or no thread, was to be had.
+} catch (const std::exception&) {  // Allocating memory or starting a thread failed.
     return kAllocFailed;
 }
 
@@ -54,13 +54,14 @@ Backend* make_backend(Device* device, const char*) {
     return backend;
 }
 
-// We take every node, so that a graph is never split. But llama.cpp also asks before it loads a
-// weight, with an empty buffer. Those that we can't multiply are left for it to pack in its way.
+// We take every node, so that a graph is never split. llama.cpp also calls this before it loads a
+// weight, with an empty buffer. We refuse weights that we can't multiply, so that llama.cpp packs
+// them in its own way.
 bool takes(Device* device, const Tensor* node) {
     if (node->op == kMulMat || node->op == kMulMatId) {
         const Buffer* buffer = node->src[0]->buffer;
         if (buffer && buffer->buft == &ours(device).memory && !buffer->size)
-            return is_product(*node) || is_float_product(*node);
+            return is_matmul(*node) || is_float_matmul(*node);
     }
     return cpu_of(device)->supports_op(cpu_of(device), node);
 }
@@ -118,25 +119,26 @@ OurDevice::OurDevice(const Isa& isa, const Library& library)
 #define MAKEWAY_EXPORT extern "C" __attribute__((visibility("default")))
 #endif
 
-// The instruction sets that this CPU can run, best first. Ask with 0, 1 and so on, until null.
+// Names the instruction sets that this CPU can run, best first. Past the last, it returns null.
 MAKEWAY_EXPORT const char* makeway_isa_name(int index) {
     const Isa* isa = supported_isas()[index];
     return isa ? isa->name : nullptr;
 }
 
-// A device that lasts as long as the process.
+// Returns a new device, which lasts as long as the process.
 MAKEWAY_EXPORT Device* makeway_device(int isa, const Library* library) {
     return new OurDevice(*supported_isas()[isa], *library);
 }
 
-// For a device whose back ends are told nothing, as with an image encoder. Call it before any use.
+// Sets the threads and the gate of a device whose user sets neither threads nor an abort callback,
+// such as an image encoder. Call this before the device is used.
 MAKEWAY_EXPORT void makeway_gate(Device* device, int threads, const bool* closed, bool (*wait)()) {
     ours(device).setup.threads = threads;
     ours(device).setup.gate = {closed, wait};
 }
 
-// For benchmarks: from now on, add up the time of each `Kind` of node in `seconds`, or with null,
-// don't.
+// For benchmarks: from now on, adds up the time of each `Kind` of node in `seconds`. Null stops
+// that.
 MAKEWAY_EXPORT void makeway_profile(Device* device, double* seconds) {
     ours(device).setup.seconds = seconds;
 }
@@ -147,6 +149,7 @@ MAKEWAY_EXPORT double makeway_peak(Device* device, bool floats, int rounds) {
     return (floats ? isa.peak_floats : isa.peak_integers)(rounds);
 }
 
+// For benchmarks: reads memory as fast as one core can.
 MAKEWAY_EXPORT void makeway_read(Device* device, const char* data, size_t bytes, int streams) {
     ours(device).setup.isa.peak_reading(data, bytes, streams);
 }

@@ -14,30 +14,31 @@ namespace {
 // A smaller slice would cost more to set up and share out than to compute.
 constexpr int64_t kSliceElements = 8192;
 
-// A slice of a product or of attention takes a few milliseconds, or else has this many tokens.
+// A slice of a matmul or of attention takes a few milliseconds, or else has kSliceTokens tokens.
 constexpr double kSliceCycles = 1e7;
 constexpr int64_t kSliceTokens = 64;
 
-// With fewer, quantizing one block of each token would leave most lanes empty.
+// With fewer tokens, quantizing one block of each token would leave most of a vector empty.
 constexpr int64_t kFewestGatedTokens = 8;
 
-// A weight's `extra` is null while it lies as in the file, or else the address of one of these.
+// A weight's `extra` is null while the weight lies as in the file. Otherwise it points to a mark.
 char packed_mark, never_pack_mark;
 
 bool does_work(const Tensor& node) {
     return node.op != kNone && !is_view(node) && node.flags & kComputeFlag && elements_of(node);
 }
 
-// Otherwise these are better left to ggml's own threads, which can also share out a single token.
+// Long nodes are cut into slices only if there is a gate. Otherwise they are better left to ggml's
+// threads, which can also share out a single token.
 bool is_long(const Tensor& node) { return node.op == kMulMat || node.op == kFlashAttn; }
 
-// Roughly, on one core.
+// Estimates roughly how many cycles a node takes on one core.
 double cycles_of(const Tensor& node, Kind kind) {
     const double elements = elements_of(node);
     if (node.op == kFlashAttn) return elements * node.src[1]->ne[1] / 4;
     if (node.op != kMulMat && node.op != kMulMatId) return elements;
     const double columns = node.src[0]->ne[0];
-    if (kind != kProduct) return elements * columns / 4;
+    if (kind != kMatmul) return elements * columns / 4;
     return (elements + 4 * node.ne[0]) * columns / (as_matrix(*node.src[0]) ? 32 : 8);
 }
 
@@ -46,7 +47,7 @@ double cycles_of(const Tensor& node, Kind kind) {
 Executor::Executor(const Setup& setup, int most_threads)
     : setup_(setup),
       pool_(most_threads, setup.gate),
-      product_(setup.isa, pool_),
+      matmul_(setup.isa, pool_),
       experts_(setup.isa, pool_),
       attention_(setup.isa, pool_),
       recurrent_(setup.isa, pool_),
@@ -67,7 +68,7 @@ void Executor::timed(Kind kind, const Work& work) {
 Status Executor::compute(const Graph& graph, int threads, Abort abort) {
     graph_ = &graph, abort_ = abort, status_ = kSuccess, input_ = nullptr;
     masks_.clear();
-    turns_.forget();
+    rotations_.forget();
     chain_.forget();
     classify();
     unit_tables_.forget_written_cells(nodes_, outside_writes());
@@ -94,10 +95,10 @@ Kind Executor::kind_of(const Tensor& node) const {
     const Tensor* first = node.src[0];
     if (first && first->buffer && first->buffer->buft == setup_.memory &&
         first->buffer->usage == kWeightsUsage && first->extra != &never_pack_mark) {
-        if (is_product(node)) return kProduct;
+        if (is_matmul(node)) return kMatmul;
         if (is_lookup(node)) return kLookup;
     }
-    if (is_float_product(node)) return kProduct;
+    if (is_float_matmul(node)) return kMatmul;
     if (is_attention(node)) return kAttention;
     if (row_op_of(node)) return kChained;
     return separate_rows(node) && (setup_.gate.closed || !is_long(node)) ? kRows : kForeign;
@@ -118,7 +119,7 @@ int64_t Executor::slices_of(const Tensor& node) const {
 void Executor::settle_weights() {
     bool changed = false;
     for (size_t i = 0; i < nodes_.size(); i++) {
-        const bool reads_packed = kinds_[i] == kProduct || kinds_[i] == kLookup;
+        const bool reads_packed = kinds_[i] == kMatmul || kinds_[i] == kLookup;
         for (Tensor* source : std::span(nodes_[i]->src).subspan(reads_packed)) {
             if (!source) continue;
             Tensor& base = const_cast<Tensor&>(base_of(*source));
@@ -136,13 +137,13 @@ void Executor::settle_weights() {
 bool Executor::is_mostly_ours() const {
     double ours = 0, foreign = 0;
     for (size_t i = 0; i < nodes_.size(); i++) {
-        if (kinds_[i] == kProduct) ours += cycles_of(*nodes_[i], kProduct);
+        if (kinds_[i] == kMatmul) ours += cycles_of(*nodes_[i], kMatmul);
         if (kinds_[i] == kForeign) foreign += cycles_of(*nodes_[i], kForeign);
     }
     return foreign <= ours / 20;
 }
 
-// Nodes between two foreign ones, as one custom node of ggml's.
+// A run is the nodes between two foreign nodes. ggml sees the run as one custom node.
 struct Executor::Run {
     Run(Executor& executor, size_t first) : executor(executor), first(first), end(first + 1) {}
 
@@ -159,7 +160,8 @@ struct Executor::Run {
     }
 };
 
-// Large foreign nodes need ggml's own threads. So those run the graph, and are lent to our kernels.
+// Large foreign nodes need ggml's threads. So ggml runs the graph, and lends its threads to our
+// kernels.
 Status Executor::compute_on_lent_threads(int threads) {
     std::deque<Run> runs;
     std::vector<Tensor*> outer;
@@ -203,7 +205,8 @@ Status Executor::compute_nodes(size_t first, size_t end) try {
     return status_ = kAllocFailed;
 }
 
-// Computes a node, and those after it that belong to the same job. Returns the next node's index.
+// Computes a node, and the following nodes that belong to the same job. Returns the next node's
+// index.
 size_t Executor::compute_next(size_t i, size_t end) {
     const auto is_small = [&](size_t at) {
         return kinds_[at] == kForeign || (kinds_[at] == kRows && slices_of(*nodes_[at]) <= 1);
@@ -220,7 +223,7 @@ size_t Executor::compute_next(size_t i, size_t end) {
         compute_in_slices(node);
     } else if (begins_feed_forward(i, end)) {
         feed_forward(&nodes_[i]), next = i + 4;
-    } else if (kinds_[i] == kProduct) {
+    } else if (kinds_[i] == kMatmul) {
         multiply(node);
     } else if (kinds_[i] == kRecurrent) {
         recurrent_.compute(node);
@@ -245,7 +248,7 @@ void Executor::multiply(const Tensor& node) {
     for (int64_t index = 0; index < weights.ne[2]; index++) {
         const auto [x, x_stride, tokens, out] = operands_of(node, index);
         if (!as_matrix(weights)) {
-            product_.multiply(float_matrix_of(weights, index), x, x_stride, tokens, out);
+            matmul_.multiply(float_matrix_of(weights, index), x, x_stride, tokens, out);
             continue;
         }
         Matrix matrix = packed(weights);
@@ -253,25 +256,25 @@ void Executor::multiply(const Tensor& node) {
         if (weights.ne[2] == 1) {
             set_input(*node.src[1]);
         } else {
-            product_.set_input(x, x_stride, tokens, matrix.columns), input_ = nullptr;
+            matmul_.set_input(x, x_stride, tokens, matrix.columns), input_ = nullptr;
         }
-        product_.multiply(matrix, out);
+        matmul_.multiply(matrix, out);
     }
 }
 
 bool Executor::begins_feed_forward(size_t i, size_t end) const {
-    return i + 4 <= end && kinds_[i] == kProduct && kinds_[i + 1] == kProduct &&
-           kinds_[i + 2] == kChained && kinds_[i + 3] == kProduct &&
+    return i + 4 <= end && kinds_[i] == kMatmul && kinds_[i + 1] == kMatmul &&
+           kinds_[i + 2] == kChained && kinds_[i + 3] == kMatmul &&
            rows_of(*nodes_[i]) >= kFewestGatedTokens && is_feed_forward(*graph_, &nodes_[i]);
 }
 
 void Executor::feed_forward(Tensor* const* nodes) {
     const Matrix down = packed(*nodes[3]->src[0]);
     set_input(*nodes[0]->src[1]);
-    product_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]),
-                        row_op_of(*nodes[2])->kind, down);
+    matmul_.gate_input(packed(*nodes[0]->src[0]), packed(*nodes[1]->src[0]),
+                       row_op_of(*nodes[2])->kind, down);
     input_ = nullptr;
-    if (may_go_on()) product_.multiply(down, static_cast<float*>(nodes[3]->data));
+    if (may_go_on()) matmul_.multiply(down, static_cast<float*>(nodes[3]->data));
 }
 
 Matrix Executor::packed(Tensor& weights) {
@@ -282,15 +285,15 @@ Matrix Executor::packed(Tensor& weights) {
 
 void Executor::set_input(const Tensor& input) {
     if (input_ == &input) return;
-    product_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
-                       int(rows_of(input)), int(input.ne[0]));
+    matmul_.set_input(static_cast<const float*>(input.data), input.nb[1] / sizeof(float),
+                      int(rows_of(input)), int(input.ne[0]));
     input_ = &input;
 }
 
 void Executor::compute_chain(std::span<Tensor*> nodes) {
     for (const Tensor* node : nodes) {
         RowOp op = *row_op_of(*node);
-        if (node->op == kRope && !(op.b = turns_.of(*node, op, single_[0], *graph_))) {
+        if (node->op == kRope && !(op.b = rotations_.of(*node, op, single_[0], *graph_))) {
             status_ = kFailed;
             break;
         }

@@ -1,6 +1,6 @@
-// Computes a step's whole graph: products, attention and the commonest small nodes with our
-// kernels, and the rest with llama.cpp's code. Only one team of threads is ever at work, since two
-// would slow each other.
+// Computes a step's whole graph. Matrix multiplications, attention and the commonest small nodes
+// run on our kernels, and the rest on llama.cpp's code. Only one team of threads is ever at work,
+// since two would slow each other.
 #pragma once
 
 #include <deque>
@@ -13,24 +13,26 @@
 #include "ggml/recurrent_nodes.h"
 #include "ggml/row_nodes.h"
 #include "ggml/unit_tables.h"
-#include "product.h"
+#include "matmul.h"
 #include "row_chain.h"
 
 namespace makeway::ggml {
 
-enum Kind { kProduct, kAttention, kRecurrent, kLookup, kChained, kRows, kForeign };
+// A node's kind says what computes it. kChained nodes go to `RowChain`. ggml's code computes kRows
+// nodes, which can be cut into slices for our threads, and kForeign nodes, which stay whole.
+enum Kind { kMatmul, kAttention, kRecurrent, kLookup, kChained, kRows, kForeign };
 
-// What a device's executors share.
+// All executors of a device share this.
 struct Setup {
     const Isa& isa;
     Library library;
-    // Weights in such a buffer are ours to pack.
+    // We may pack the weights that lie in a buffer of this type.
     const BufferType* memory;
     // If not null, the time of each kind of node is added up there.
     double* seconds = nullptr;
-    // Until a back end is told otherwise.
+    // A back end uses this many threads until it is told another number.
     int threads = 1;
-    // With one, every long node is cut into pieces, so that the work can stop at once.
+    // If there is a gate, every long node is cut into pieces, so that the work can stop at once.
     Gate gate = {};
 };
 
@@ -74,19 +76,19 @@ class Executor {
 
     const Setup& setup_;
     ThreadPool pool_;
-    Product product_;
+    Matmul matmul_;
     Experts experts_;
     Attention attention_;
     RecurrentNodes recurrent_;
     UnitTables unit_tables_;
     RowChain chain_;
-    Turns turns_;
-    // One for each of our threads, and one that has threads of its own.
+    RotationTables rotations_;
+    // Each of our threads has a single-threaded back end of ggml's. `team_` runs ggml's threads.
     std::deque<CpuBackend> single_;
     CpuBackend team_;
     Scratch rows_;
 
-    // The step at hand.
+    // The remaining fields describe the current step.
     const Graph* graph_ = nullptr;
     Abort abort_;
     std::vector<Tensor*> nodes_;

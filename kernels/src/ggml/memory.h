@@ -1,5 +1,6 @@
-// Ordinary memory for ggml's tensors, in huge pages where the system has them. A step reads all
-// the weights, and with small pages it would wait for the address of every one.
+// Allocates ggml's tensors in ordinary memory, in huge pages where the system has them. A step
+// reads all the weights, and with small pages it would wait for each page's address to be
+// translated.
 #pragma once
 
 #include "ggml/abi.h"
@@ -9,7 +10,7 @@ namespace makeway::ggml {
 // The device and the library must outlive the buffer type.
 BufferType make_buffer_type(Device* device, const Library* library);
 
-// Counts the changes that no graph made to any buffer whose tensors last, such as a KV cache.
+// Counts the writes from outside any graph to buffers that outlive a graph, such as a KV cache.
 uint64_t outside_writes();
 
 }  // namespace makeway::ggml

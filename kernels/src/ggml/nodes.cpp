@@ -4,10 +4,10 @@ namespace makeway::ggml {
 namespace {
 
 enum AttentionSource { kQueries, kKeys, kValues, kMask, kSinks, kCells };
-enum ProductParam { kProductHint = 1 };
+enum MatmulParam { kMatmulHint = 1 };
 enum AttentionParam { kScoreScale, kAlibi, kSoftCap };
 
-// Floats, in rows that are all the same distance apart.
+// Says whether a tensor has floats, in rows that are all the same distance apart.
 bool has_even_rows(const Tensor& tensor) {
     size_t stride = tensor.nb[1];
     for (int axis = 1; axis < 4; stride *= tensor.ne[axis++]) {
@@ -28,7 +28,7 @@ std::optional<Cache::Form> form_of(const Tensor& cache) {
 }
 
 bool is_cache(const Tensor& tensor) {
-    return form_of(tensor) && tensor.ne[0] % kMostLanes == 0 && tensor.ne[3] == 1;
+    return form_of(tensor) && tensor.ne[0] % kMaxVectorWidth == 0 && tensor.ne[3] == 1;
 }
 
 Cache cache_of(const Tensor& tensor) {
@@ -38,7 +38,7 @@ Cache cache_of(const Tensor& tensor) {
 
 bool is_one_matrix(const Tensor& tensor) { return as_matrix(tensor) && tensor.ne[2] == 1; }
 
-// Whether a plain product has one matrix for all its input, or else a matrix for each head.
+// Says whether a matmul without experts has one matrix for all its input, or one for each head.
 bool has_plain_operands(const Tensor& node) {
     const Tensor &weights = *node.src[0], &input = *node.src[1];
     if (node.op != kMulMat || weights.ne[3] != 1 || !is_dense(node)) return false;
@@ -85,7 +85,7 @@ std::optional<Matrix> as_matrix(const Tensor& tensor) {
     return {};
 }
 
-bool is_product(const Tensor& node) {
+bool is_matmul(const Tensor& node) {
     if (node.op == kMulMatId)
         return as_matrix(*node.src[0]) && node.src[0]->ne[1] % kMostPanelRows == 0 &&
                has_routed_operands(node);
@@ -95,7 +95,7 @@ bool is_product(const Tensor& node) {
 bool is_feed_forward(const Graph& graph, Tensor* const* nodes) {
     const Tensor &gate = *nodes[0], &up = *nodes[1], &glu = *nodes[2], &down = *nodes[3];
     const auto is_plain = [](const Tensor& node) {
-        return is_product(node) && node.src[0]->ne[2] == 1 && node.op == kMulMat;
+        return is_matmul(node) && node.src[0]->ne[2] == 1 && node.op == kMulMat;
     };
     return glu.op == kGlu && glu.src[0] == &gate && glu.src[1] == &up && gate.src[1] == up.src[1] &&
            down.src[1] == &glu && is_plain(gate) && is_plain(up) && is_plain(down) &&
@@ -117,14 +117,14 @@ ExpertProblem experts_of(const Tensor& node) {
     };
 }
 
-bool is_float_product(const Tensor& node) {
+bool is_float_matmul(const Tensor& node) {
     if (node.op == kMulMatId) {
         const Tensor& weights = *node.src[0];
         return float_form_of(weights) && weights.nb[2] == weights.ne[1] * weights.nb[1] &&
                has_routed_operands(node);
     }
-    // ggml computes a product that has a hint, such as a Hadamard transform, in a faster way.
-    return node.op == kMulMat && !node.op_params[kProductHint] && float_form_of(*node.src[0]) &&
+    // ggml has a faster way for a matmul with a hint, such as a Hadamard transform.
+    return node.op == kMulMat && !node.op_params[kMatmulHint] && float_form_of(*node.src[0]) &&
            node.src[0]->ne[0] > 0 && has_plain_operands(node);
 }
 

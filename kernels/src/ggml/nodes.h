@@ -1,4 +1,4 @@
-// Which nodes of ggml's graph our kernels can compute, and those nodes in the kernels' own terms.
+// Says which nodes of ggml's graph our kernels can compute, and translates them for the kernels.
 #pragma once
 
 #include <optional>
@@ -10,21 +10,21 @@
 
 namespace makeway::ggml {
 
-// If it has the type and shape of a matrix that can be packed. Experts are one matrix.
+// Returns the tensor as a matrix, if its type and shape can be packed. All experts form one matrix.
 std::optional<Matrix> as_matrix(const Tensor& tensor);
 
-// These two need their first source to be packed.
-bool is_product(const Tensor& node);
+// These say whether a node multiplies with, or looks rows up in, a matrix that can be packed.
+bool is_matmul(const Tensor& node);
 bool is_lookup(const Tensor& node);
 
-// Whether four nodes in a row are two products, their gating and a product of that, and nothing
-// else reads the first three.
+// Says whether four consecutive nodes are a feed-forward layer: two matmuls, their gating, and a
+// matmul of the gated result. No other node may read the first three.
 bool is_feed_forward(const Graph& graph, Tensor* const* nodes);
 
-bool is_float_product(const Tensor& node);
+bool is_float_matmul(const Tensor& node);
 FloatMatrix float_matrix_of(const Tensor& weights, int64_t index);
 
-// The tokens that one matrix of a product multiplies, and where their results go.
+// These are the tokens that one matrix of a matmul multiplies, and the place for their results.
 struct Operands {
     const float* x;
     size_t x_stride;

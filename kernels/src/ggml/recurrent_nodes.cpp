@@ -127,7 +127,8 @@ void RecurrentNodes::read_delta_rule(const Tensor& node) {
         return source->type == kF32 && source->ne[3] == values.ne[3];
     };
     if (node.op_params[kSnapshots] != 1 || node.src[kLogDecays]->ne[0] != 1 ||
-        values.ne[0] % kMostLanes || !std::all_of(node.src, node.src + kStates + 1, has_own_rows))
+        values.ne[0] % kMaxVectorWidth ||
+        !std::all_of(node.src, node.src + kStates + 1, has_own_rows))
         return;
     ours_.insert(&node);
 
@@ -180,7 +181,7 @@ void RecurrentNodes::compute(const Tensor& node) {
     }
 }
 
-// Only the step's own states are gathered, since the others have been moved already.
+// Only the states of the step's sequences are gathered, since the others have been moved already.
 void RecurrentNodes::gather(const Tensor& node) {
     const Tensor& table = *node.src[0];
     const size_t row_bytes = table.nb[1], parts = ceil_div(row_bytes, kGatheredPieceBytes);

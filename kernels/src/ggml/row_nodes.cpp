@@ -38,7 +38,7 @@ std::optional<RowOp::Kind> kind_of(const Tensor& node) {
             if (node.ne[3] != 1) return {};
             if (node.src[2] && node.src[2]->op != kNone) return {};
             if (node.op_params[kRopeMode] == kRopePairs) return RowOp::kRotatePairs;
-            if (node.op_params[kRopeMode] != kRopeHalves || node.ne[0] % (2 * kMostLanes))
+            if (node.op_params[kRopeMode] != kRopeHalves || node.ne[0] % (2 * kMaxVectorWidth))
                 return {};
             return RowOp::kRotateHalves;
         default:
@@ -50,7 +50,7 @@ std::optional<RowOp::Kind> kind_of(const Tensor& node) {
 
 std::optional<RowOp> row_op_of(const Tensor& node) {
     const auto kind = kind_of(node);
-    if (!kind || node.ne[0] % kMostLanes) return {};
+    if (!kind || node.ne[0] % kMaxVectorWidth) return {};
     // Our arithmetic differs from ggml's in the last bits, so whether a node is ours must not
     // depend on the number of tokens, which may be the length of either axis.
     const Tensor &a = *node.src[0], *b = node.src[1];
@@ -79,7 +79,8 @@ std::optional<RowOp> row_op_of(const Tensor& node) {
     return op;
 }
 
-const float* Turns::of(const Tensor& node, const RowOp& op, CpuBackend& cpu, const Graph& graph) {
+const float* RotationTables::of(const Tensor& node, const RowOp& op, CpuBackend& cpu,
+                                const Graph& graph) {
     for (size_t i = 0; i < used_; i++) {
         const Tensor& other = *tables_[i].node;
         if (other.src[1] == node.src[1] && other.src[2] == node.src[2] &&

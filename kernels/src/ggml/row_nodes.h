@@ -1,4 +1,4 @@
-// Which of the small nodes our kernels compute, and those nodes in the kernels' own terms.
+// Says which of the small nodes our kernels compute, and translates them for the kernels.
 #pragma once
 
 #include <deque>
@@ -10,15 +10,16 @@
 
 namespace makeway::ggml {
 
-// A rotation still lacks its `b`, which `Turns` has.
+// For a rotation, the caller must still set `b` from `RotationTables`.
 std::optional<RowOp> row_op_of(const Tensor& node);
 
-// The cosines and sines by which a step's tokens are rotated. ggml works them out again in every
-// layer. Here it rotates the number 1 once, so every way of scaling positions stays its own.
-class Turns {
+// Keeps the cosines and sines by which a step's tokens are rotated (RoPE), which ggml would work
+// out again in every layer. They are found by having ggml rotate the number 1, so every way of
+// scaling positions is left to ggml.
+class RotationTables {
   public:
     void forget() { used_ = 0; }
-    // Null if ggml failed.
+    // Returns null if ggml failed.
     const float* of(const Tensor& node, const RowOp& op, CpuBackend& cpu, const Graph& graph);
 
   private:

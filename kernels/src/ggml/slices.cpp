@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kWhole = -1;
 
-// The axis along which the result and the first two sources are cut.
+// A cut names the axes along which the result and the first two sources are sliced.
 struct Cut {
     int64_t rows;
     int result, sources[2];

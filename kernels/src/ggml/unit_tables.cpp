@@ -5,7 +5,7 @@
 namespace makeway::ggml {
 namespace {
 
-// Whether a view's cells are the rows of a tensor that outlives the graph, in our memory.
+// Says whether a view's cells are the rows of a tensor that outlives the graph, in our memory.
 bool is_lasting(const Tensor& view, const BufferType* memory) {
     const Tensor& cache = base_of(view);
     return cache.op == kNone && cache.buffer && cache.buffer->buft == memory &&
@@ -13,7 +13,7 @@ bool is_lasting(const Tensor& view, const BufferType* memory) {
            view.ne[1] <= rows_of(cache) && view.nb[1] == cache.nb[1];
 }
 
-// Whether a node writes whole cells, whose numbers are known before the graph is computed.
+// Says whether a node writes whole cells, whose numbers are known before the graph is computed.
 bool writes_known_cells(const Tensor& node) {
     if (node.op != kSetRows) return false;
     const Tensor &cache = base_of(node), &indexes = *node.src[1];
@@ -62,9 +62,9 @@ UnitTables::Table* UnitTables::lasting_table(const Tensor& node, const BufferTyp
                                              const AttentionProblem& problem) {
     const Tensor &keys = *node.src[1], &values = *node.src[2];
     if (!is_lasting(keys, memory) || !is_lasting(values, memory)) return nullptr;
-    const auto table = std::ranges::find_if(tables_, [&](const Table& each) {
-        return is_same(each.keys, problem.keys) && is_same(each.values, problem.values) &&
-               each.kv_heads == problem.kv_heads;
+    const auto table = std::ranges::find_if(tables_, [&](const Table& known) {
+        return is_same(known.keys, problem.keys) && is_same(known.values, problem.values) &&
+               known.kv_heads == problem.kv_heads;
     });
     if (table != tables_.end()) return table->is_usable ? &*table : nullptr;
     // The table is used from the next graph on, because this graph's writes went unexamined.

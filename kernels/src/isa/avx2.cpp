@@ -1,7 +1,8 @@
-// AVX2, and with MAKEWAY_VNNI, AVX-VNNI. docs/kernels.md says what a layer must define.
+// Defines the vector operations for AVX2, or with MAKEWAY_VNNI for AVX-VNNI. docs/kernels.md says
+// what each instruction set must define.
 #include <immintrin.h>
 
-#define MAKEWAY_LANES 8
+#define MAKEWAY_VECTOR_WIDTH 8
 #include "micro/vectors.h"
 
 namespace makeway {
@@ -60,7 +61,7 @@ MAKEWAY_INLINE Words look_up(const uint8_t (&table)[16], Words bytes) {
 
 MAKEWAY_INLINE bool any(Ints flags) { return _mm256_movemask_ps(__m256(flags)); }
 
-MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
+MAKEWAY_INLINE void transpose(Floats (&rows)[kVectorWidth]) {
     Floats pairs[8], fours[8];
     MAKEWAY_UNROLL
     for (int i = 0; i < 8; i += 2) {
@@ -80,7 +81,7 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
     }
 }
 
-MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
+MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kVectorWidth]) {
     const auto sums_of_four = [&](int first) MAKEWAY_INLINE_LAMBDA {
         const auto row = [&](int i) MAKEWAY_INLINE_LAMBDA { return __m256i(rows[first + i]); };
         return _mm256_hadd_epi32(_mm256_hadd_epi32(row(0), row(1)),

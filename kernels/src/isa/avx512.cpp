@@ -1,7 +1,8 @@
-// AVX-512, with or without MAKEWAY_VNNI. docs/kernels.md says what a layer must define.
+// Defines the vector operations for AVX-512, with or without MAKEWAY_VNNI. docs/kernels.md says
+// what each instruction set must define.
 #include <immintrin.h>
 
-#define MAKEWAY_LANES 16
+#define MAKEWAY_VECTOR_WIDTH 16
 #include "micro/vectors.h"
 
 namespace makeway {
@@ -68,7 +69,8 @@ MAKEWAY_INLINE bool any(Ints flags) {
     return _mm512_test_epi32_mask(__m512i(flags), __m512i(flags));
 }
 
-// Interleaves two vectors: in round 0 by lanes, in round 1 by pairs of lanes, and then by fours.
+// Interleaves two vectors: in round 0 by elements, in round 1 by pairs of elements, and then by
+// fours.
 MAKEWAY_INLINE Floats interleaved(int round, bool is_upper, Floats a, Floats b) {
     if (round == 0) {
         return is_upper ? _mm512_maskz_unpackhi_ps(0xffff, a, b)
@@ -79,7 +81,7 @@ MAKEWAY_INLINE Floats interleaved(int round, bool is_upper, Floats a, Floats b) 
                     : _mm512_maskz_shuffle_f32x4(0xffff, a, b, 0x88);
 }
 
-MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
+MAKEWAY_INLINE void transpose(Floats (&rows)[kVectorWidth]) {
     MAKEWAY_UNROLL
     for (int round = 0; round < 4; round++) {
         Floats next[16];
@@ -89,7 +91,7 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
         MAKEWAY_UNROLL
         for (int i = 0; i < 16; i++) rows[i] = next[i];
     }
-    // The first two rounds pick the lane within a group of four by its upper bit first.
+    // The first two rounds pick the element within a group of four by its upper bit first.
     MAKEWAY_UNROLL
     for (int i = 1; i < 16; i += 4) {
         const Floats second = rows[i + 1];
@@ -97,7 +99,7 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
     }
 }
 
-MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
+MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kVectorWidth]) {
     MAKEWAY_UNROLL
     for (int round = 0; round < 4; round++) {
         const int pairs = 8 >> round;

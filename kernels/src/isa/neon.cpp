@@ -1,7 +1,8 @@
-// ARM's NEON with dot products. docs/kernels.md says what a layer must define.
+// Defines the vector operations for ARM's NEON with dot products. docs/kernels.md says what each
+// instruction set must define.
 #include <arm_neon.h>
 
-#define MAKEWAY_LANES 4
+#define MAKEWAY_VECTOR_WIDTH 4
 #include "micro/vectors.h"
 
 namespace makeway {
@@ -18,7 +19,7 @@ MAKEWAY_INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, 
 
 MAKEWAY_INLINE Ints dot(Ints sums, Words codes, const int8_t* input, int word) {
     const int8x16_t weights = int8x16_t(codes), sixteen = vld1q_s8(input + word / 4 * 16);
-    switch (word % 4) {  // The lane must be a literal.
+    switch (word % 4) {  // The element's index must be a literal.
         case 0:
             return vdotq_laneq_s32(sums, weights, sixteen, 0);
         case 1:
@@ -57,7 +58,7 @@ MAKEWAY_INLINE Words look_up(const uint8_t (&table)[16], Words bytes) {
 
 MAKEWAY_INLINE bool any(Ints flags) { return vmaxvq_u32(uint32x4_t(flags)); }
 
-MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
+MAKEWAY_INLINE void transpose(Floats (&rows)[kVectorWidth]) {
     const float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
     MAKEWAY_UNROLL
     for (int i = 0; i < 2; i++) {
@@ -66,7 +67,7 @@ MAKEWAY_INLINE void transpose(Floats (&rows)[kLanes]) {
     }
 }
 
-MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kLanes]) {
+MAKEWAY_INLINE Ints sum_of_each(Ints (&rows)[kVectorWidth]) {
     return vpaddq_s32(vpaddq_s32(rows[0], rows[1]), vpaddq_s32(rows[2], rows[3]));
 }
 

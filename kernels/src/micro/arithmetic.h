@@ -1,5 +1,5 @@
-// Arithmetic that several micro-kernels share. The compiler fuses no product with a sum on its own,
-// so a formula gives the same bits wherever it is inlined.
+// Defines arithmetic that several micro-kernels share. The compiler never fuses a multiplication
+// with an addition by itself, so a formula gives the same bits wherever it is inlined.
 #pragma once
 
 #include "micro/vectors.h"
@@ -36,8 +36,8 @@ MAKEWAY_INLINE Floats two_to(Floats x) {
     return x < kLowestExponent ? Floats{} : two_to(x, kCoefficients);
 }
 
-// Combines all lanes of a vector into one number, half with half.
-template <typename Item, int kCount = kLanes, typename Vector, typename Combine>
+// Combines all elements of a vector into one number, half with half.
+template <typename Item, int kCount = kVectorWidth, typename Vector, typename Combine>
 MAKEWAY_INLINE Item fold(const Vector& vector, Combine combine) {
     if constexpr (kCount == 2) {
         return combine(vector[0], vector[1]);
@@ -49,11 +49,11 @@ MAKEWAY_INLINE Item fold(const Vector& vector, Combine combine) {
     }
 }
 
-MAKEWAY_INLINE float largest_lane(Floats vector) {
+MAKEWAY_INLINE float largest_element(Floats vector) {
     return fold<float>(vector, [](auto a, auto b) MAKEWAY_INLINE_LAMBDA { return max(a, b); });
 }
 
-MAKEWAY_INLINE float sum_of_lanes(Floats vector) {
+MAKEWAY_INLINE float sum_of_elements(Floats vector) {
     return fold<float>(vector, [](auto a, auto b) MAKEWAY_INLINE_LAMBDA { return a + b; });
 }
 

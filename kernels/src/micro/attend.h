@@ -1,5 +1,5 @@
-// What attention's two passes share. Each goes through a task a chunk at a time, and reads a chunk
-// once for all the queries that see it: those of every token and sequence, and of a whole group of
+// Defines what attention's two passes share. Each pass goes through a task a chunk at a time. It
+// reads a chunk once for all the queries that see it, across tokens, sequences and a group of
 // heads.
 //
 // A query's result is the same to the bit however its cells fall into chunks and tasks. Every
@@ -30,7 +30,7 @@ constexpr int tile_vectors(int queries) {
 
 MAKEWAY_INLINE bool are_few(int queries, const Cache& cache) {
     return queries <= kFewQueries && cache.form == Cache::kFloat16 &&
-           cache.width % (2 * kLanes) == 0;
+           cache.width % (2 * kVectorWidth) == 0;
 }
 
 MAKEWAY_INLINE QueryState* state_at(const AttentionTask& task, size_t index) {
@@ -38,11 +38,12 @@ MAKEWAY_INLINE QueryState* state_at(const AttentionTask& task, size_t index) {
 }
 MAKEWAY_INLINE Words* pairs_of(QueryState* state) { return reinterpret_cast<Words*>(state + 1); }
 MAKEWAY_INLINE Ints* sums_of(const AttentionTask& task, QueryState* state) {
-    return reinterpret_cast<Ints*>(pairs_of(state) + unsigned(key_pairs(task.keys.width)) / kLanes);
+    return reinterpret_cast<Ints*>(pairs_of(state) +
+                                   unsigned(key_pairs(task.keys.width)) / kVectorWidth);
 }
-// After a double for each column come the spilled shares, a double for each lane.
+// After a double for each column come the spilled shares, a double for each element.
 MAKEWAY_INLINE double* spilled_of(const AttentionTask& task, QueryState* state) {
-    return reinterpret_cast<double*>(sums_of(task, state) + task.values.width / kLanes);
+    return reinterpret_cast<double*>(sums_of(task, state) + task.values.width / kVectorWidth);
 }
 
 // Calls `visit(index, state)` for each query that sees any of the task's chunks.
@@ -57,7 +58,7 @@ MAKEWAY_INLINE void for_each_query(const AttentionTask& task, Visit visit) {
     }
 }
 
-// A query that sees a chunk, and a bit for each cell that it sees.
+// This is a query that sees a chunk. `visible` has a bit for each cell that it sees.
 struct Query {
     QueryState* state;
     uint32_t visible;
@@ -101,14 +102,14 @@ MAKEWAY_INLINE void for_each_chunk(const AttentionTask& task, const Cache& cache
     addresses[0].point_at(cache, task.chunks[0]);
     for (int index = 0; index < task.chunk_count; index++) {
         const Chunk& chunk = task.chunks[index];
-        Addresses *own = &addresses[index % 2], *following = &addresses[1 - index % 2];
+        Addresses *current = &addresses[index % 2], *following = &addresses[1 - index % 2];
         following->point_at(cache, task.chunks[min(index + 1, task.chunk_count - 1)]);
         for (int head = 0; head < task.kv_heads; head++) {
             const size_t offset = head * cache.head_stride;
-            const Rows next = head + 1 < task.kv_heads ? Rows{own, offset + cache.head_stride}
+            const Rows next = head + 1 < task.kv_heads ? Rows{current, offset + cache.head_stride}
                                                        : Rows{following, 0};
             const Viewers viewers(task, chunk, head, rows + 1);
-            visit(chunk, head, Cells{{own, offset}, next, cache.width}, viewers, rows[0]);
+            visit(chunk, head, Cells{{current, offset}, next, cache.width}, viewers, rows[0]);
             rows += 1 + viewers.left;
         }
     }
@@ -121,7 +122,8 @@ MAKEWAY_INLINE void prefetch_scores(const PerCell* row) {
         __builtin_prefetch(reinterpret_cast<char*>(uintptr_t(row) + kBytesAhead + at));
 }
 
-// Adds to each query's sums the products of its pair number `at` with a row of vectors.
+// Multiplies each query's pair number `at` with a row of vectors, and adds that to the query's
+// sums.
 template <int kQueries, int kVectors>
 MAKEWAY_INLINE void add_row(Ints (&sums)[kQueries][kVectors], const Words* const (&pairs)[kQueries],
                             long at, const Words* row) {

@@ -6,7 +6,7 @@
 namespace makeway {
 namespace {
 
-// What a type's codes and scales mean.
+// A form says what a type's codes and scales mean.
 enum class Form {
     kOffset,  // A code has up to 5 bits, and a weight is `scale * code - second`.
     kBytes,   // A weight is `scale * (code - kCodeBias)`.
@@ -16,13 +16,13 @@ struct Scales {
     Floats scale, second;
 };
 
-// 32 columns of a block. `part` says which of the block's columns those are.
+// Reads 32 columns of a block. `part` says which 32 columns.
 template <Type type>
 struct Columns : PanelBlock<type> {
     int part;
 };
 
-// `codes(i)` has a byte for each of the four columns from 4i on, and a row in each lane.
+// `codes(i)` has a byte for each of the four columns from 4i on, and a row in each element.
 template <Type type>
 struct Format;
 
@@ -99,7 +99,7 @@ struct Format<kIQ4_XS> : Columns<kIQ4_XS> {
     }
 };
 
-// Its scale is the exponent of a float.
+// MXFP4's scale is the exponent of a float.
 template <>
 struct Format<kMXFP4> : Columns<kMXFP4> {
     static constexpr Form kForm = Form::kBytes;
@@ -111,7 +111,7 @@ struct Format<kMXFP4> : Columns<kMXFP4> {
     }
 };
 
-// Any of them, once it has been read.
+// Holds 32 columns of any of these types after they have been read.
 template <Form form>
 struct Unpacked {
     static constexpr Form kForm = form;

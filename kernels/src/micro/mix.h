@@ -1,4 +1,4 @@
-// Attention's second pass. It turns scores into whole-numbered weights, and adds up the weighted
+// Attention's second pass converts scores into whole-numbered weights, and adds up the weighted
 // values exactly.
 //
 // A cell's proportion is 2 to the power of its score, up to a factor that is the same for all of a
@@ -11,22 +11,23 @@
 namespace makeway {
 namespace {
 
-using Doubles = double __attribute__((vector_size(4 * kLanes)));
+using Doubles = double __attribute__((vector_size(4 * kVectorWidth)));
 
 // The share of the peak score is 2 to this power.
 constexpr int kShareBits = 26;
 // The weight of the peak term is just below 2 to this power.
 constexpr int kWeightBits = 15;
-// A state's sums spill once a lane of its shares or weights reaches 2 to this power. Weights are
-// tallied at such a scale that the sums of values can't overflow before then.
+// A state's sums spill once an element of its shares or weights reaches 2 to this power. Weights
+// are tallied at such a scale that the sums of values can't overflow before then.
 constexpr int kSpillBits = 29;
-constexpr int32_t kTallyScale = (1 << kSpillBits) / (kChunkCells << kWeightBits) * kLanes;
+constexpr int32_t kTallyScale = (1 << kSpillBits) / (kChunkCells << kWeightBits) * kVectorWidth;
 
 MAKEWAY_INLINE void clear_sums(const AttentionTask& task, QueryState* state) {
     store(state->shares, Words{});
     Ints* sums = sums_of(task, state);
     // Without `forget_loads`, the compiler would call memset, which is slower for so few bytes.
-    for (int v = task.values.width / kLanes - 1; v >= 0; v--) sums[v] = Ints{}, forget_loads();
+    for (int v = task.values.width / kVectorWidth - 1; v >= 0; v--)
+        sums[v] = Ints{}, forget_loads();
 }
 
 MAKEWAY_INLINE void begin_mixing(const AttentionTask& task, Peaks peaks, QueryState* state) {
@@ -43,11 +44,11 @@ MAKEWAY_INLINE void begin_mixing(const AttentionTask& task, Peaks peaks, QuerySt
 
 // Doubles hold whole numbers of up to 53 bits, so these sums are exact.
 MAKEWAY_INLINE void add_to_doubles(double* totals, bool is_first, Ints sums) {
-    using Wide = double __attribute__((vector_size(8 * kLanes)));
+    using Wide = double __attribute__((vector_size(8 * kVectorWidth)));
     const Wide wide = __builtin_convertvector(sums, Wide);
     Doubles halves[2];
     __builtin_memcpy(halves, &wide, sizeof wide);
-    for (int half = 0; half < 2; half++, totals += kLanes / 2)
+    for (int half = 0; half < 2; half++, totals += kVectorWidth / 2)
         store(totals, is_first ? halves[half] : load<Doubles>(totals) + halves[half]);
 }
 
@@ -68,8 +69,8 @@ __attribute__((noinline)) void make_room(const AttentionTask& task, QueryState* 
     const int width = task.values.width;
     double* totals = spilled_of(task, state);
     const bool is_first = !state->has_spilled;
-    for (int at = 0; at < width; at += kLanes)
-        add_to_doubles(totals + at, is_first, sums_of(task, state)[at / kLanes]);
+    for (int at = 0; at < width; at += kVectorWidth)
+        add_to_doubles(totals + at, is_first, sums_of(task, state)[at / kVectorWidth]);
     add_to_doubles(totals + width, is_first, load<Ints>(state->shares));
     state->has_spilled = true;
     clear_sums(task, state);
@@ -121,7 +122,7 @@ struct CachedValues {
 
     template <int kVectors>
     MAKEWAY_INLINE void get(int pair, int first, Words (&row)[kVectors]) const {
-        round_pair<kVectors>(cells, factors, pair, first * kLanes, row);
+        round_pair<kVectors>(cells, factors, pair, first * kVectorWidth, row);
     }
 };
 
@@ -144,7 +145,7 @@ MAKEWAY_INLINE void add_values(Ints* const (&totals)[kQueries],
         for (int i = 0; i < kQueries * kVectors; i++)
             totals[i / kVectors][first + i % kVectors] = sums[i / kVectors][i % kVectors];
     }
-    if constexpr (kVectors * kLanes > kMostLanes) {
+    if constexpr (kVectors * kVectorWidth > kMaxVectorWidth) {
         add_values<kQueries, kVectors / 2>(totals, weights, values, first, count);
     }
 }
@@ -171,7 +172,7 @@ __attribute__((noinline)) void mix_tiles(const AttentionTask& task, Viewers view
         if (__builtin_expect(is_full(tallies), false)) {
             for (int q = 0; q < kQueries; q++) make_room(task, states[q], weights[q]);
         }
-        add_values<kQueries, kVectors>(sums, pairs, values, 0, task.values.width / kLanes);
+        add_values<kQueries, kVectors>(sums, pairs, values, 0, task.values.width / kVectorWidth);
     }
     if constexpr (kQueries > 1) {
         if (viewers.left) mix_tiles<kQueries - 1>(task, viewers, value_units, values);
@@ -190,7 +191,7 @@ void mix(const AttentionTask& task) {
         in_form(cells, task.values.form,
                 [&](const auto& reader) { round_values(reader, factors, rounded); });
         mix_tiles<kTileQueries>(task, viewers, value_units,
-                                StoredValues{rounded, cells.width / kLanes});
+                                StoredValues{rounded, cells.width / kVectorWidth});
     };
     for_each_chunk(task, task.values, mix_chunk);
 }
@@ -204,7 +205,8 @@ MAKEWAY_INLINE void add_states(const AttentionTask& task, QueryState* const* sta
         add_to_doubles(reinterpret_cast<double*>(totals), false, sums(states[i]));
         if (!states[i]->has_spilled) continue;
         for (int half = 0; half < 2; half++)
-            totals[half] += load<Doubles>(spilled_of(task, states[i]) + at + half * kLanes / 2);
+            totals[half] +=
+                load<Doubles>(spilled_of(task, states[i]) + at + half * kVectorWidth / 2);
     }
 }
 
@@ -217,18 +219,18 @@ void finish(const AttentionTask& task, QueryState* const* states, int count, flo
         task, states, count, width, [](QueryState* state) { return load<Ints>(state->shares); },
         totals);
     const auto add = [](auto a, auto b) MAKEWAY_INLINE_LAMBDA { return a + b; };
-    const float shares = float(fold<double, kLanes / 2>(totals[0] + totals[1], add));
+    const float shares = float(fold<double, kVectorWidth / 2>(totals[0] + totals[1], add));
     const float factor = states[0]->share_factor, sink_exponent = sink - states[0]->base;
     const float sink_share = factor * two_to(splat(sink_exponent > 100 ? 100 : sink_exponent))[0];
     // A spoilt query has no shares and a factor of 0, so its results become NaN.
     const float scale = factor / (shares + sink_share);
-    for (int at = 0; at < width; at += kLanes) {
-        using Narrow = float __attribute__((vector_size(2 * kLanes)));
+    for (int at = 0; at < width; at += kVectorWidth) {
+        using Narrow = float __attribute__((vector_size(2 * kVectorWidth)));
         add_states(
             task, states, count, at,
-            [&](QueryState* state) { return sums_of(task, state)[at / kLanes]; }, totals);
+            [&](QueryState* state) { return sums_of(task, state)[at / kVectorWidth]; }, totals);
         for (int half = 0; half < 2; half++)
-            store(out + at + half * kLanes / 2,
+            store(out + at + half * kVectorWidth / 2,
                   __builtin_convertvector(totals[half], Narrow) * scale);
     }
 }

@@ -8,7 +8,7 @@
 namespace makeway {
 namespace {
 
-// Adds the products with the words from `first` up to `last`.
+// Multiplies the words from `first` up to `last` with the inputs, and adds the results to `sums`.
 template <int kTokens, typename Weights>
 MAKEWAY_INLINE void add_words(Ints (&sums)[kTokens][kPanelVectors], const Weights* weights,
                               const NarrowInput* inputs, int first, int last) {
@@ -70,7 +70,7 @@ MAKEWAY_INLINE void add_tokens(Floats* totals, const Weights* weights, const Nar
     if constexpr (kTokens > 1) add_tokens<(kTokens + 1) / 2>(totals, weights, inputs, tokens);
 }
 
-// Asks for as many bytes as one part of a block takes, some way ahead.
+// Prefetches as many bytes as one part of a block takes, some way ahead.
 template <Type type>
 MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
     constexpr Layout layout = kLayouts[type];
@@ -81,7 +81,7 @@ MAKEWAY_INLINE void prefetch_part(const uint8_t* block, int part) {
 // Calls `add(totals, weights, inputs)` for each panel and each 32 columns, with a `Format` for each
 // vector of rows.
 template <Type type, typename Add>
-MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* totals, Add add) {
+MAKEWAY_INLINE void for_each_part(const MatmulTask& task, int tokens, Floats* totals, Add add) {
     constexpr Layout layout = kLayouts[type];
     auto* inputs = static_cast<const NarrowInput*>(task.inputs);
     const size_t end = size_t(task.columns / layout.columns) * kPanelRows * layout.bytes;
@@ -104,13 +104,13 @@ MAKEWAY_INLINE void for_each_part(const ProductTask& task, int tokens, Floats* t
 
 // Few tokens use each weight too seldom for it to be worth a trip through memory.
 template <Type type, int kTokens>
-void multiply_few(const ProductTask& task, Floats* totals) {
+void multiply_few(const MatmulTask& task, Floats* totals) {
     const auto add = [](auto... arguments)
                          MAKEWAY_INLINE_LAMBDA { add_tile<kTokens>(arguments...); };
     for_each_part<type>(task, kTokens, totals, add);
 }
 
-// Not inlined, so that a block's eight parts share it.
+// This is not inlined, so that a block's eight parts share its code.
 template <typename Weights>
 __attribute__((noinline)) void add_stripe(Floats* totals, const Weights* weights,
                                           const NarrowInput* inputs, int tokens) {
@@ -118,7 +118,7 @@ __attribute__((noinline)) void add_stripe(Floats* totals, const Weights* weights
 }
 
 template <Type type>
-void multiply_many(const ProductTask& task, Floats* all_totals) {
+void multiply_many(const MatmulTask& task, Floats* all_totals) {
     const int tokens = task.tokens;
     const auto add = [=](Floats* totals, const Format<type>* weights, const NarrowInput* inputs)
                          MAKEWAY_INLINE_LAMBDA {
@@ -139,10 +139,10 @@ void multiply_many(const ProductTask& task, Floats* all_totals) {
     for_each_part<type>(task, tokens, all_totals, add);
 }
 
-// Q8_0 has nothing to unpack, so where the registers hold a tile's totals too, it goes along the
-// whole panel. With each block it asks for some `lines` of the next panel.
+// Q8_0 has nothing to unpack. So where the registers can hold a tile's totals too, the tile goes
+// along the whole panel. With each block it prefetches `lines` cache lines of the next panel.
 template <int kTokens>
-void multiply_along(const ProductTask& task, int panel, int token, uintptr_t ahead, int lines) {
+void multiply_along(const MatmulTask& task, int panel, int token, uintptr_t ahead, int lines) {
     for (; token + kTokens <= task.tokens; token += kTokens) {
         Floats totals[kTokens * kPanelVectors];
         MAKEWAY_UNROLL
@@ -158,14 +158,14 @@ void multiply_along(const ProductTask& task, int panel, int token, uintptr_t ahe
         MAKEWAY_UNROLL
         for (int i = 0; i < kTokens * kPanelVectors; i++) {
             const int t = token + i / kPanelVectors, v = i % kPanelVectors;
-            store(task.out[panel] + t * task.out_stride + v * kLanes, totals[i]);
+            store(task.out[panel] + t * task.out_stride + v * kVectorWidth, totals[i]);
         }
     }
     if constexpr (kTokens > 1) multiply_along<kTokens - 1>(task, panel, token, ahead, lines);
 }
 
 template <int kTokens>
-void multiply_along(const ProductTask& task) {
+void multiply_along(const MatmulTask& task) {
     constexpr int kBytes = kPanelRows * kLayouts[kQ8_0].bytes;
     const int tiles = (task.tokens + kTokens - 1) / kTokens;
     const size_t size = size_t(task.columns / kNarrowColumns) * kBytes;
@@ -176,12 +176,12 @@ void multiply_along(const ProductTask& task) {
 }
 
 template <Type type>
-void multiply_narrow(const ProductTask& task) {
+void multiply_narrow(const MatmulTask& task) {
     constexpr bool kGoesAlong = type == kQ8_0 && kAlongTokens > 0;
     if constexpr (kGoesAlong) {
         if (task.tokens > kMemoryBoundTokens) return multiply_along<kAlongTokens>(task);
     }
-    // By panel, token and vector.
+    // The totals are ordered by panel, token and vector.
     Floats totals[kMostStreams * kStripeTokens * kPanelVectors];
     __builtin_memset(totals, 0, task.panel_count * task.tokens * kPanelVectors * sizeof(Floats));
     if (task.tokens == 1) {

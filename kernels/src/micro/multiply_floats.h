@@ -1,7 +1,7 @@
-// Products of weights that are not quantized, in 32-bit floats. A few rows at a time are widened
-// and laid across the lanes. Each result adds up its columns one by one, in order, so columns that
-// are multiplied by 0 change nothing. Pooling needs that: a text's vector must not depend on where
-// its tokens are in the step.
+// Multiplies with weights that are not quantized, in 32-bit floats. A few rows at a time are
+// widened and laid across the elements of a vector. Each result adds up its columns one by one, in
+// order, so columns that are multiplied by 0 change nothing. Pooling needs that: a text's vector
+// must not depend on where its tokens are in the step.
 #pragma once
 
 #include "micro/vectors.h"
@@ -9,7 +9,7 @@
 namespace makeway {
 namespace {
 
-constexpr int kWideRows = 2 * kLanes, kWideTokens = kTileSums / 2;
+constexpr int kWideRows = 2 * kVectorWidth, kWideTokens = kTileSums / 2;
 static_assert(kFloatRows % kWideRows == 0);
 
 template <FloatMatrix::Form form>
@@ -28,38 +28,39 @@ struct FloatReader {
     }
 };
 
-// Calls `use(column, vector)` for `count` columns of kLanes rows, in order. Past the last row, that
-// row is repeated.
+// Calls `use(column, vector)` for `count` columns of kVectorWidth rows, in order. Past the last
+// row, that row is repeated.
 template <FloatMatrix::Form form, typename Use>
 MAKEWAY_INLINE void for_each_column(const FloatMatrix& weights, int first_row, int first_column,
                                     int count, Use use) {
     using Reader = FloatReader<form>;
     const size_t stride = weights.row_stride, bytes_ahead = kWideRows * stride;
     first_row = min(first_row, weights.rows - 1);
-    const int rows = min(kLanes, weights.rows - first_row);
+    const int rows = min(kVectorWidth, weights.rows - first_row);
     const char* corner = weights.data + first_row * stride + first_column * Reader::kBytes;
     int column = 0;
-    for (; rows == kLanes && column + kLanes <= count; column += kLanes) {
-        Floats square[kLanes];
+    for (; rows == kVectorWidth && column + kVectorWidth <= count; column += kVectorWidth) {
+        Floats square[kVectorWidth];
         const char* from = corner + column * Reader::kBytes;
         MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++, from += stride) {
-            square[lane] = Reader::read(from);
+        for (int element = 0; element < kVectorWidth; element++, from += stride) {
+            square[element] = Reader::read(from);
             __builtin_prefetch(reinterpret_cast<char*>(uintptr_t(from) + bytes_ahead), 0, 2);
         }
         transpose(square);
         MAKEWAY_UNROLL
-        for (int at = 0; at < kLanes; at++) use(column + at, square[at]);
+        for (int at = 0; at < kVectorWidth; at++) use(column + at, square[at]);
     }
-    for (; column < count; column += kLanes) {
-        Floats square[kLanes];
-        for (int lane = 0; lane < kLanes; lane++) {
-            const char* from = corner + min(lane, rows - 1) * stride + column * Reader::kBytes;
-            square[lane] = column + kLanes <= count ? Reader::read(from)
-                                                    : Reader::read_last(from, count - column);
+    for (; column < count; column += kVectorWidth) {
+        Floats square[kVectorWidth];
+        for (int element = 0; element < kVectorWidth; element++) {
+            const char* from = corner + min(element, rows - 1) * stride + column * Reader::kBytes;
+            square[element] = column + kVectorWidth <= count
+                                  ? Reader::read(from)
+                                  : Reader::read_last(from, count - column);
         }
         transpose(square);
-        for (int at = 0; at < min(kLanes, count - column); at++) use(column + at, square[at]);
+        for (int at = 0; at < min(kVectorWidth, count - column); at++) use(column + at, square[at]);
     }
 }
 
@@ -70,7 +71,7 @@ void multiply_few_floats(const FloatTask& task) {
         if (task.tokens < kTokens) return multiply_few_floats<form, kTokens - 1>(task);
     }
     const FloatMatrix& weights = task.weights;
-    for (int row = 0; row < weights.rows; row += kLanes) {
+    for (int row = 0; row < weights.rows; row += kVectorWidth) {
         Floats sums[kTokens] = {};
         const auto add = [&](long column, Floats vector) MAKEWAY_INLINE_LAMBDA {
             MAKEWAY_UNROLL
@@ -82,7 +83,7 @@ void multiply_few_floats(const FloatTask& task) {
         for (int t = 0; t < kTokens; t++) {
             const Floats sum = sums[t];
             __builtin_memcpy(task.out + t * task.out_stride + row, &sum,
-                             min(kLanes, weights.rows - row) * sizeof(float));
+                             min(kVectorWidth, weights.rows - row) * sizeof(float));
         }
     }
 }
@@ -96,11 +97,11 @@ void add_tiles(const float* x, int tokens, bool is_first, int count, const float
         MAKEWAY_UNROLL
         for (int t = 0; t < kTokens; t++) {
             sums[t][0] = is_first ? Floats{} : load<Floats>(totals + t * kFloatRows);
-            sums[t][1] = is_first ? Floats{} : load<Floats>(totals + t * kFloatRows + kLanes);
+            sums[t][1] = is_first ? Floats{} : load<Floats>(totals + t * kFloatRows + kVectorWidth);
         }
         _Pragma("GCC unroll 4") for (long column = 0; column < count; column++) {
             const Floats left = load<Floats>(wide + column * kWideRows);
-            const Floats right = load<Floats>(wide + column * kWideRows + kLanes);
+            const Floats right = load<Floats>(wide + column * kWideRows + kVectorWidth);
             MAKEWAY_UNROLL
             for (int t = 0; t < kTokens; t++) {
                 const Floats value = splat(x[t * kFloatColumns + column]);
@@ -112,7 +113,7 @@ void add_tiles(const float* x, int tokens, bool is_first, int count, const float
         MAKEWAY_UNROLL
         for (int t = 0; t < kTokens; t++) {
             store(totals + t * kFloatRows, sums[t][0]);
-            store(totals + t * kFloatRows + kLanes, sums[t][1]);
+            store(totals + t * kFloatRows + kVectorWidth, sums[t][1]);
         }
         x += kTokens * kFloatColumns, totals += kTokens * kFloatRows;
     }
@@ -136,7 +137,7 @@ void multiply_floats(const FloatTask& task) {
                              count * sizeof(float));
         }
         for (int row = 0; row < weights.rows; row += kWideRows) {
-            for (int side = 0; side < kWideRows; side += kLanes) {
+            for (int side = 0; side < kWideRows; side += kVectorWidth) {
                 const auto keep = [&](long column, Floats vector) MAKEWAY_INLINE_LAMBDA {
                     store(wide + column * kWideRows + side, vector);
                 };

@@ -18,7 +18,7 @@ MAKEWAY_INLINE Words factor_of(Ints multiplier) {
                       : Words(to_floats(multiplier));
 }
 
-// A block in the form that a tile needs, which is worked out as it is asked for.
+// Reads a block in the form that a tile needs, and unpacks each part when it is asked for.
 template <Type type>
 struct PackedBlock : WideFormat<type> {
     static constexpr bool kIsUnpacked = false;
@@ -28,7 +28,7 @@ struct PackedBlock : WideFormat<type> {
     }
 };
 
-// The same block, worked out once for many tiles.
+// Holds a block that was unpacked once, for many tiles.
 template <Type type>
 struct UnpackedBlock {
     static constexpr bool kIsUnpacked = true;
@@ -60,13 +60,13 @@ struct UnpackedBlock {
     MAKEWAY_INLINE Floats offset_scale() const { return own_offset_scale; }
 };
 
-// The weights that a tile asks for as it goes: some cache lines with each 32 columns.
+// A tile prefetches `lines` cache lines of weights from `next` on, with each 32 columns.
 struct Ahead {
     uintptr_t next;
     int lines;
 };
 
-// Adds the products with some words of a block to the sums of a tile.
+// Multiplies some words of a block with the inputs, and adds the results to the sums of a tile.
 template <int kSums, typename Block>
 MAKEWAY_INLINE void add_words(Ints (&sums)[kSums], const Block* blocks, const WideInput* inputs,
                               int first, int count) {
@@ -114,7 +114,7 @@ template <int kSums, typename Block>
 MAKEWAY_INLINE void add_part_in_short_sums(Floats (&subtotals)[kSums], const Block* blocks,
                                            const WideInput* inputs, int part) {
     constexpr int kGroupWords = Block::kGroupColumns / 4;
-    // Each word adds two products to a short sum, which must not overflow.
+    // Each word adds two terms to a short sum, which must not overflow.
     constexpr int kRunWords = min(kGroupWords, 32767 / (2 * 127 * Block::kLargestCode));
     Ints widened[kSums] = {};
     MAKEWAY_UNROLL
@@ -186,9 +186,9 @@ template <Type type>
 constexpr int kPanelBlockBytes = kPanelRows * kLayouts[type].bytes;
 
 // Calls `add(totals, blocks, inputs, ahead)` for each panel and each 256 columns, with a block for
-// each vector of rows. The `tiles` of one call together ask for as many bytes as the call reads.
+// each vector of rows. The `tiles` of one call together prefetch as many bytes as the call reads.
 template <Type type, typename Add>
-MAKEWAY_INLINE void for_each_block(const ProductTask& task, Floats* totals, int tiles, Add add) {
+MAKEWAY_INLINE void for_each_block(const MatmulTask& task, Floats* totals, int tiles, Add add) {
     const int lines = (kPanelBlockBytes<type> + 512 * tiles - 1) / (512 * tiles);
     auto* inputs = static_cast<const WideInput*>(task.inputs);
     for (size_t at = 0; at < size_t(task.columns / kWideColumns); at++, inputs += task.tokens) {
@@ -205,7 +205,7 @@ MAKEWAY_INLINE void for_each_block(const ProductTask& task, Floats* totals, int 
 
 // Few tokens use each weight too seldom for it to be worth a trip through memory.
 template <Type type, int kTokens = kFewWideTokens>
-void multiply_few_wide(const ProductTask& task, Floats* totals) {
+void multiply_few_wide(const MatmulTask& task, Floats* totals) {
     if constexpr (kTokens > 1) {
         if (task.tokens < kTokens) return multiply_few_wide<type, kTokens - 1>(task, totals);
     }
@@ -228,7 +228,7 @@ void add_tiles(Floats* totals, const Block* blocks, const WideInput* inputs, Ahe
 }
 
 template <Type type>
-void multiply_many_wide(const ProductTask& task, Floats* all_totals) {
+void multiply_many_wide(const MatmulTask& task, Floats* all_totals) {
     const int tiles = (task.tokens + kWideTileTokens - 1) / kWideTileTokens;
     const auto add = [&](Floats* totals, const PackedBlock<type>* blocks, const WideInput* inputs,
                          Ahead ahead) MAKEWAY_INLINE_LAMBDA {
@@ -240,7 +240,7 @@ void multiply_many_wide(const ProductTask& task, Floats* all_totals) {
 }
 
 template <Type type>
-void multiply_wide(const ProductTask& task) {
+void multiply_wide(const MatmulTask& task) {
     Floats totals[kMostStreams * kStripeTokens * kPanelVectors];
     __builtin_memset(totals, 0, task.panel_count * task.tokens * kPanelVectors * sizeof(Floats));
     if (task.tokens <= kFewWideTokens) {

@@ -6,10 +6,10 @@
 namespace makeway {
 namespace {
 
-constexpr int kPanelVectors = 2, kPanelRows = kPanelVectors * kLanes;
+constexpr int kPanelVectors = 2, kPanelRows = kPanelVectors * kVectorWidth;
 constexpr int kPrefetchBytes = 8192;
 
-// Asks for some cache lines. They go to the second-level cache: asking for the first makes a step
+// Prefetches some cache lines into the second-level cache. Prefetching into the first makes a step
 // of one token a third slower on Zen 4.
 MAKEWAY_INLINE void prefetch(uintptr_t from, int lines) {
     for (int line = 0; line < lines; line++)
@@ -17,12 +17,12 @@ MAKEWAY_INLINE void prefetch(uintptr_t from, int lines) {
 }
 
 // Copies the totals of a task, which are ordered by panel, token and vector, to where they belong.
-MAKEWAY_INLINE void store_totals(const ProductTask& task, const Floats* totals) {
+MAKEWAY_INLINE void store_totals(const MatmulTask& task, const Floats* totals) {
     for (int panel = 0; panel < task.panel_count; panel++) {
         for (int t = 0; t < task.tokens; t++) {
             MAKEWAY_UNROLL
             for (int v = 0; v < kPanelVectors; v++)
-                store(task.out[panel] + t * task.out_stride + v * kLanes, *totals++);
+                store(task.out[panel] + t * task.out_stride + v * kVectorWidth, *totals++);
         }
     }
 }
@@ -33,19 +33,19 @@ MAKEWAY_INLINE Words moved(Words words, int from_bit, int to_bit) {
     return from_bit > to_bit ? words >> (from_bit - to_bit) : words << (to_bit - from_bit);
 }
 
-// One block of one vector of a panel's rows.
+// Reads one block for as many of a panel's rows as fill one vector.
 template <Type type>
 struct PanelBlock {
     const uint8_t* block;
     int vector;
 
     MAKEWAY_INLINE Words word(int index) const {
-        return load<Words>(block + 4 * (index * kPanelRows + vector * kLanes));
+        return load<Words>(block + 4 * (index * kPanelRows + vector * kVectorWidth));
     }
     MAKEWAY_INLINE const uint8_t* half_at(int index) const {
         constexpr Layout layout = kLayouts[type];
         return block + 4 * layout.words * kPanelRows +
-               layout.half_bytes * (index * kPanelRows + vector * kLanes);
+               layout.half_bytes * (index * kPanelRows + vector * kVectorWidth);
     }
     MAKEWAY_INLINE Floats half(int index) const { return load_halves(half_at(index)); }
     MAKEWAY_INLINE Words nibbles(int index, int high) const {

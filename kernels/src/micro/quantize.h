@@ -1,4 +1,4 @@
-// Turns a product's input into 8-bit codes, in narrow blocks or in wide blocks.
+// Quantizes a matmul's input to 8-bit codes, in narrow blocks or in wide blocks.
 #pragma once
 
 #include "micro/arithmetic.h"
@@ -6,12 +6,12 @@
 namespace makeway {
 namespace {
 
-// With short sums, a 16-bit lane adds up two neighbouring columns from each of four words.
+// With short sums, a 16-bit element adds up two neighbouring columns from each of four words.
 constexpr int short_sum_of(int column) { return column / 16 * 2 + column % 4 / 2; }
 
-// The value that becomes 127. Without a dot-product instruction it may be more than the largest,
-// so that 8-bit weights can be summed in 16 bits at all, which halves the work:
-// - Neighbours add up to at most 128, so their products with bytes up to 255 never saturate.
+// Returns the value that becomes the code 127. Without a dot-product instruction, this may be more
+// than the largest value, so that 8-bit weights can be summed in 16 bits, which halves the work:
+// - Neighbours add up to at most 128, so multiplying them with bytes up to 255 never saturates.
 // - The sizes of a short sum's 8 codes add up to at most 255, so with weights up to 128 it fits.
 // Both limits leave room for rounding.
 MAKEWAY_INLINE Floats full_scale(const Floats (&x)[kNarrowColumns]) {
@@ -28,18 +28,19 @@ MAKEWAY_INLINE Floats full_scale(const Floats (&x)[kNarrowColumns]) {
     return top + (sizes[0] + sizes[1] + sizes[2] + sizes[3]) * 0;
 }
 
-// Narrow blocks lie across the lanes, so no step is horizontal.
-MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
-                                    NarrowInput* const (&to)[kLanes]) {
+// Each element of a vector works on a different narrow block, so no operation is horizontal.
+MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kVectorWidth],
+                                    NarrowInput* const (&to)[kVectorWidth]) {
     Floats x[kNarrowColumns];
     MAKEWAY_UNROLL
-    for (int c = 0; c < kNarrowColumns; c += kLanes) {
-        Floats square[kLanes];
+    for (int c = 0; c < kNarrowColumns; c += kVectorWidth) {
+        Floats square[kVectorWidth];
         MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++) square[lane] = load<Floats>(from[lane] + c);
+        for (int element = 0; element < kVectorWidth; element++)
+            square[element] = load<Floats>(from[element] + c);
         transpose(square);
         MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++) x[c + lane] = square[lane];
+        for (int element = 0; element < kVectorWidth; element++) x[c + element] = square[element];
     }
     const Floats top = full_scale(x), inverse = 127 / max(top, splat(1e-30f));
     Words words[8] = {}, sums[4] = {};
@@ -57,7 +58,7 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     const Floats scale = top * (1.f / 127);
     const Floats sum = to_floats(Ints(sums[0] + sums[1] + sums[2] + sums[3])) * scale;
 
-    // The fields of `NarrowInput`, in their order.
+    // These are the fields of `NarrowInput`, in their order.
     Floats fields[16] = {};
     MAKEWAY_UNROLL
     for (int word = 0; word < 8; word++) fields[word] = Floats(words[word]);
@@ -66,13 +67,14 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
     fields[12] = Floats(starts[0] + starts[1]);
     MAKEWAY_UNROLL
     for (int at = 0; at < int(sizeof(NarrowInput)); at += sizeof(Floats)) {
-        Floats square[kLanes];
+        Floats square[kVectorWidth];
         MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++) square[lane] = fields[at / 4 + lane];
+        for (int element = 0; element < kVectorWidth; element++)
+            square[element] = fields[at / 4 + element];
         transpose(square);
         MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++) {
-            __builtin_memcpy(reinterpret_cast<char*>(to[lane]) + at, &square[lane],
+        for (int element = 0; element < kVectorWidth; element++) {
+            __builtin_memcpy(reinterpret_cast<char*>(to[element]) + at, &square[element],
                              min(sizeof(Floats), sizeof(NarrowInput) - at));
         }
     }
@@ -81,15 +83,15 @@ MAKEWAY_INLINE void quantize_blocks(const float* const (&from)[kLanes],
 void quantize_narrow(const float* x, size_t x_stride, int tokens, int blocks, void* out,
                      int out_stride) {
     for (int token = 0, block = 0; token < tokens;) {
-        const float* from[kLanes];
-        NarrowInput* to[kLanes];
-        for (int lane = 0; lane < kLanes; lane++) {
-            if (token == tokens) {  // Spare lanes do the last block again.
-                from[lane] = from[lane - 1], to[lane] = to[lane - 1];
+        const float* from[kVectorWidth];
+        NarrowInput* to[kVectorWidth];
+        for (int element = 0; element < kVectorWidth; element++) {
+            if (token == tokens) {  // Spare elements do the last block again.
+                from[element] = from[element - 1], to[element] = to[element - 1];
                 continue;
             }
-            from[lane] = x + token * x_stride + block * kNarrowColumns;
-            to[lane] = static_cast<NarrowInput*>(out) + size_t(block) * out_stride + token;
+            from[element] = x + token * x_stride + block * kNarrowColumns;
+            to[element] = static_cast<NarrowInput*>(out) + size_t(block) * out_stride + token;
             if (++block == blocks) block = 0, token++;
         }
         quantize_blocks(from, to);
@@ -114,38 +116,38 @@ MAKEWAY_INLINE void quantize_block(const float* x, WideInput& out) {
     for (int part = 0; part < kParts; part++) {
         Floats sizes = {};
         MAKEWAY_UNROLL
-        for (int c = part * kNarrowColumns; c < (part + 1) * kNarrowColumns; c += kLanes) {
+        for (int c = part * kNarrowColumns; c < (part + 1) * kNarrowColumns; c += kVectorWidth) {
             sizes = max(sizes, abs(load<Floats>(x + c)));
             spoilt += load<Floats>(x + c) * 0;
         }
-        tops[part] = largest_lane(sizes), top = max(top, tops[part]);
+        tops[part] = largest_element(sizes), top = max(top, tops[part]);
     }
     // A value that is not a number must spoil the result, not vanish in a maximum.
-    out.scale = top * (1.f / 127) + sum_of_lanes(spoilt);
+    out.scale = top * (1.f / 127) + sum_of_elements(spoilt);
     for (int part = 0; part < kParts; part++) {
         shares[part] = share_for(tops[part], top), inverses[part] = 127 / (top * shares[part]);
         out.shares[part] = shares[part] * (kShortSums ? 1 : kRounder);
     }
-    for (int first = 0; first < 2 * kParts; first += kLanes) {
-        Ints halves[kLanes] = {};
+    for (int first = 0; first < 2 * kParts; first += kVectorWidth) {
+        Ints halves[kVectorWidth] = {};
         MAKEWAY_UNROLL
         for (int i = 0; i < 16; i++) {
-            using Bytes = int8_t __attribute__((vector_size(kLanes)));
-            const int c = 16 * first + i * kLanes;
+            using Bytes = int8_t __attribute__((vector_size(kVectorWidth)));
+            const int c = 16 * first + i * kVectorWidth;
             const Floats rounded =
                 multiply_add(load<Floats>(x + c), inverses[c / kNarrowColumns], kRounder);
             // The lowest byte is the code. Cutting off the rest keeps even a spoilt block's sums
             // small.
             const Ints codes = Ints(Words(rounded) << 24) >> 24;
             store(out.codes + c, __builtin_convertvector(codes, Bytes));
-            halves[i * kLanes / 16] += codes;
+            halves[i * kVectorWidth / 16] += codes;
         }
         Floats factors = {};
         MAKEWAY_UNROLL
-        for (int lane = 0; lane < kLanes; lane++)
-            factors[lane] = WideInput::kSumFactor * shares[(first + lane) / 2];
+        for (int element = 0; element < kVectorWidth; element++)
+            factors[element] = WideInput::kSumFactor * shares[(first + element) / 2];
         const Floats sums = multiply_add(to_floats(sum_of_each(halves)), factors, kRounder);
-        using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
+        using Shorts = int16_t __attribute__((vector_size(2 * kVectorWidth)));
         store(out.sums_of_16 + first, __builtin_convertvector(Ints(sums), Shorts));
     }
     for (int part = 0; part < kParts; part++)

@@ -1,5 +1,5 @@
-// The small operations between products. A token's row goes through several while it is in the
-// first-level cache.
+// Computes the small operations between matmuls. A token's row goes through several operations
+// while it is in the first-level cache.
 #pragma once
 
 #include "micro/arithmetic.h"
@@ -7,21 +7,21 @@
 namespace makeway {
 namespace {
 
-using Pairs = uint64_t __attribute__((vector_size(4 * kLanes)));
+using Pairs = uint64_t __attribute__((vector_size(4 * kVectorWidth)));
 
 template <typename Work>
 MAKEWAY_INLINE void each_vector(int width, float* out, const float* a, const float* b, Work work) {
-    for (int at = 0; at < width; at += kLanes)
+    for (int at = 0; at < width; at += kVectorWidth)
         store(out + at, work(load<Floats>(a + at), load<Floats>(b + at)));
 }
 
 MAKEWAY_INLINE float inverse_root_mean_square(const float* x, int width, float epsilon) {
     Floats squares = {};
-    for (int at = 0; at < width; at += kLanes)
+    for (int at = 0; at < width; at += kVectorWidth)
         squares = multiply_add(load<Floats>(x + at), load<Floats>(x + at), squares);
     float total = 0;
     MAKEWAY_UNROLL
-    for (int lane = 0; lane < kLanes; lane++) total += squares[lane];
+    for (int element = 0; element < kVectorWidth; element++) total += squares[element];
     return 1 / __builtin_sqrtf(total / width + epsilon);
 }
 
@@ -37,18 +37,19 @@ MAKEWAY_INLINE Floats geglu(Floats gate, Floats up) {
     return times_sigmoid(gate * up, gate * multiply_add(gate * gate, 0.0713548163f, 1.59576912f));
 }
 
-// Each pair is a complex number, and so is each cosine and sine of `turns`.
-MAKEWAY_INLINE Floats rotated(Floats x, Floats turns) {
-    const Pairs cosines = Pairs(turns) & 0xffffffff, sines = Pairs(turns) >> 32;
+// Each pair is a complex number, and so is each cosine and sine of `rotations`.
+MAKEWAY_INLINE Floats rotated(Floats x, Floats rotations) {
+    const Pairs cosines = Pairs(rotations) & 0xffffffff, sines = Pairs(rotations) >> 32;
     const Floats swapped = Floats(Pairs(x) << 32 | Pairs(x) >> 32);
     return multiply_add(x, Floats(cosines | cosines << 32),
                         swapped * Floats((sines ^ 0x80000000) | sines << 32));
 }
 
-MAKEWAY_INLINE void rotate_halves(int half, float* out, const float* x, const float* turns) {
-    for (int at = 0; at < half; at += kLanes) {
+MAKEWAY_INLINE void rotate_halves(int half, float* out, const float* x, const float* rotations) {
+    for (int at = 0; at < half; at += kVectorWidth) {
         const Floats first = load<Floats>(x + at), second = load<Floats>(x + half + at);
-        const Floats cosines = load<Floats>(turns + at), sines = load<Floats>(turns + half + at);
+        const Floats cosines = load<Floats>(rotations + at),
+                     sines = load<Floats>(rotations + half + at);
         store(out + at, multiply_add(first, cosines, -second * sines));
         store(out + half + at, multiply_add(first, sines, second * cosines));
     }

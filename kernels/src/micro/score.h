@@ -1,4 +1,4 @@
-// Attention's first pass. It multiplies queries with keys in 16-bit integers, keeps the scores, and
+// Attention's first pass multiplies queries with keys in 16-bit integers, keeps the scores, and
 // finds each query's peaks.
 #pragma once
 
@@ -14,14 +14,14 @@ MAKEWAY_INLINE void begin_query(const AttentionTask& task, const float* query, Q
     const int width = task.keys.width;
     const auto read = [=](int at) MAKEWAY_INLINE_LAMBDA { return load<Floats>(query + at); };
     Floats largest = {}, sum = {};
-    for (int at = 0; at < width; at += kLanes)
+    for (int at = 0; at < width; at += kVectorWidth)
         largest = max(largest, abs(read(at))), sum += abs(read(at));
-    const float total = sum_of_lanes(sum);
-    const float unit =
-        max(largest_lane(largest) * (1 / kLargestQuery) + 1e-30f, total * (1 / kLargestQuerySum));
-    for (int at = 0; at < width; at += 2 * kLanes) {
-        const Floats second = at + kLanes < width ? read(at + kLanes) : Floats{};
-        pairs_of(state)[at / (2 * kLanes)] = paired(read(at), 1 / unit, second, 1 / unit);
+    const float total = sum_of_elements(sum);
+    const float unit = max(largest_element(largest) * (1 / kLargestQuery) + 1e-30f,
+                           total * (1 / kLargestQuerySum));
+    for (int at = 0; at < width; at += 2 * kVectorWidth) {
+        const Floats second = at + kVectorWidth < width ? read(at + kVectorWidth) : Floats{};
+        pairs_of(state)[at / (2 * kVectorWidth)] = paired(read(at), 1 / unit, second, 1 / unit);
     }
     const bool is_finite = __builtin_isfinite(total);
     state->unit = is_finite ? unit * task.scale : 0;
@@ -29,7 +29,7 @@ MAKEWAY_INLINE void begin_query(const AttentionTask& task, const float* query, Q
     store(state->peak_terms, splat(is_finite ? kNoScore : kSpoiltTerm));
 }
 
-// What the first pass knows of a chunk's cells.
+// Holds what the first pass knows of a chunk's cells.
 struct Keys {
     const Words* pairs;
     PerCell units;
@@ -56,7 +56,7 @@ MAKEWAY_INLINE void units_of(const AttentionTask& task, const Chunk& chunk, int 
     for (int v = 0; v < kChunkVectors; v++) {
         const auto find = [&](const Cells& cells, Cache::Form form, float largest_code) {
             return in_form(cells, form, [&](const auto& reader) {
-                return find_units(reader, v * kLanes, largest_code);
+                return find_units(reader, v * kVectorWidth, largest_code);
             });
         };
         units[v] = find(keys, task.keys.form, kLargestKey) |
@@ -93,19 +93,19 @@ MAKEWAY_INLINE Floats masked(Floats scores, uint32_t visible) {
     return (load<Words>(kBits) & visible) != 0 ? scores : splat(-__builtin_inff());
 }
 
-// Turns a query's dot products with the chunk's vectors from `first` on into scores.
+// Converts a query's dot products with the chunk's vectors from `first` on into scores.
 template <int kVectors>
-MAKEWAY_INLINE void keep_scores(const Ints (&products)[kVectors], int first, Query query,
+MAKEWAY_INLINE void keep_scores(const Ints (&dot_products)[kVectors], int first, Query query,
                                 const Keys& keys, float soft_cap, PerCell& row) {
     Floats scores[kVectors];
     MAKEWAY_UNROLL
     for (int v = 0; v < kVectors; v++)
-        scores[v] = to_floats(products[v]) * keys.units[first + v] * query.state->unit;
+        scores[v] = to_floats(dot_products[v]) * keys.units[first + v] * query.state->unit;
     if (__builtin_expect(~query.visible || soft_cap > 0, false)) {
         MAKEWAY_UNROLL
         for (int v = 0; v < kVectors; v++) {
             if (soft_cap > 0) scores[v] = soft_capped(scores[v], soft_cap);
-            scores[v] = masked(scores[v], query.visible >> (first + v) * kLanes);
+            scores[v] = masked(scores[v], query.visible >> (first + v) * kVectorWidth);
         }
     }
     Floats peak_scores = load<Floats>(query.state->peak_scores);
@@ -149,7 +149,8 @@ __attribute__((noinline)) void score_tiles(const AttentionTask& task, Viewers vi
     }
 }
 
-// Each dot product is left spread over a vector's lanes, and the lanes are added up at the end.
+// Each dot product is left spread over a vector's elements, and the elements are added up at the
+// end.
 template <int kQueries>
 __attribute__((noinline)) void score_few(const AttentionTask& task, Viewers viewers,
                                          const Keys& keys, const Cells cells,
@@ -161,28 +162,29 @@ __attribute__((noinline)) void score_few(const AttentionTask& task, Viewers view
     constexpr int kCells = tile_vectors(kQueries);
     Query queries[kQueries];
     for (Query& query : queries) query = viewers.take();
-    Ints spread[kQueries][kChunkVectors][kLanes];
+    Ints spread[kQueries][kChunkVectors][kVectorWidth];
     for (int first = 0; first < kChunkCells; first += kCells) {
         Ints sums[kQueries][kCells] = {};
-        for (long at = 0; at < cells.width; at += 2 * kLanes) {
+        for (long at = 0; at < cells.width; at += 2 * kVectorWidth) {
             MAKEWAY_UNROLL
             for (int c = 0; c < kCells; c++) {
                 const Words key = rounded_key<true>(cells, factors, first + c, at);
                 MAKEWAY_UNROLL
                 for (int q = 0; q < kQueries; q++)
-                    sums[q][c] = dot_pairs(sums[q][c], key,
-                                           pairs_of(queries[q].state)[size_t(at) / (2 * kLanes)]);
+                    sums[q][c] =
+                        dot_pairs(sums[q][c], key,
+                                  pairs_of(queries[q].state)[size_t(at) / (2 * kVectorWidth)]);
             }
         }
         MAKEWAY_UNROLL
         for (int i = 0; i < kQueries * kCells; i++)
-            spread[i / kCells][unsigned(first) / kLanes][unsigned(first) % kLanes + i % kCells] =
-                sums[i / kCells][i % kCells];
+            spread[i / kCells][unsigned(first) / kVectorWidth]
+                  [unsigned(first) % kVectorWidth + i % kCells] = sums[i / kCells][i % kCells];
     }
     for (int q = 0; q < kQueries; q++) {
-        Ints products[kChunkVectors];
-        for (int v = 0; v < kChunkVectors; v++) products[v] = sum_of_each(spread[q][v]);
-        keep_scores(products, 0, queries[q], keys, task.soft_cap, viewers.scores[q]);
+        Ints dot_products[kChunkVectors];
+        for (int v = 0; v < kChunkVectors; v++) dot_products[v] = sum_of_each(spread[q][v]);
+        keep_scores(dot_products, 0, queries[q], keys, task.soft_cap, viewers.scores[q]);
     }
 }
 
@@ -206,8 +208,8 @@ void score(const AttentionTask& task) {
     };
     for_each_chunk(task, task.keys, score_chunk);
     for_each_query(task, [&](int index, QueryState* state) {
-        task.peaks[index] = {largest_lane(load<Floats>(state->peak_scores)),
-                             largest_lane(load<Floats>(state->peak_terms))};
+        task.peaks[index] = {largest_element(load<Floats>(state->peak_scores)),
+                             largest_element(load<Floats>(state->peak_terms))};
     });
 }
 

@@ -1,4 +1,4 @@
-// A layer includes this last. It compiles the micro-kernels, and lists them as MAKEWAY_ISA.
+// Compiles the micro-kernels, and lists them as MAKEWAY_ISA. Each file in isa/ includes this last.
 #pragma once
 
 #include <utility>
@@ -17,10 +17,10 @@ namespace {
 
 static_assert(kStripeTokens % kTileTokens == 0, "A stripe is whole tiles.");
 
-// Enough independent sums to hide the latency of one.
+// This many independent sums hide the latency of one instruction.
 constexpr int kChains = 12;
 
-// Volatile, so that the compiler can neither work the loop out nor drop it.
+// `kept` is volatile, so that the compiler can neither work the loop out nor drop it.
 template <typename Vector, typename Step>
 MAKEWAY_INLINE double repeat(int rounds, Step step) {
     static volatile Vector kept;
@@ -33,7 +33,7 @@ MAKEWAY_INLINE double repeat(int rounds, Step step) {
     }
     MAKEWAY_UNROLL
     for (const Vector& sum : sums) kept = sum;
-    return double(rounds) * kChains * kLanes;
+    return double(rounds) * kChains * kVectorWidth;
 }
 
 double peak_integers(int rounds) {
@@ -48,8 +48,8 @@ double peak_floats(int rounds) {
 void peak_reading(const char* data, size_t bytes, int streams) {
     static volatile Words kept;
     Words all = kept;
-    for (size_t at = 0, each = bytes / streams; at < each; at += 64) {
-        for (const char* from = data + at; from < data + bytes; from += each) {
+    for (size_t at = 0, stream_bytes = bytes / streams; at < stream_bytes; at += 64) {
+        for (const char* from = data + at; from < data + bytes; from += stream_bytes) {
             prefetch(uintptr_t(from) + kPrefetchBytes, 1);
             all |= load<Words>(from);
         }
@@ -58,7 +58,7 @@ void peak_reading(const char* data, size_t bytes, int streams) {
 }
 
 template <Type type>
-void multiply(const ProductTask& task) {
+void multiply(const MatmulTask& task) {
     if constexpr (kLayouts[type].input == kWide) {
         multiply_wide<type>(task);
     } else {
@@ -67,11 +67,11 @@ void multiply(const ProductTask& task) {
 }
 
 template <typename Types>
-struct Products;
+struct MatmulKernels;
 
 template <int... types>
-struct Products<std::integer_sequence<int, types...>> {
-    static constexpr void (*kByType[])(const ProductTask&) = {multiply<Type(types)>...};
+struct MatmulKernels<std::integer_sequence<int, types...>> {
+    static constexpr void (*kByType[])(const MatmulTask&) = {multiply<Type(types)>...};
 };
 
 }  // namespace
@@ -82,7 +82,7 @@ constexpr Isa MAKEWAY_ISA = {
     .packing = {kPanelRows, kCodeBias},
     .tile_tokens = kTileTokens,
     .quantize = {quantize_narrow, quantize_wide},
-    .multiply = Products<std::make_integer_sequence<int, kTypes>>::kByType,
+    .multiply = MatmulKernels<std::make_integer_sequence<int, kTypes>>::kByType,
     .multiply_floats = multiply_floats,
     .apply = apply,
     .score = score,

@@ -1,4 +1,4 @@
-// Vectors of MAKEWAY_LANES lanes, on which the compiler's own operators work.
+// Defines SIMD vectors of MAKEWAY_VECTOR_WIDTH elements, on which the compiler's operators work.
 //
 // The files of this folder are compiled once for each instruction set. All that they define has
 // internal linkage and they use no templates of the standard library, so that the linker can never
@@ -14,10 +14,10 @@
 namespace makeway {
 namespace {
 
-constexpr int kLanes = MAKEWAY_LANES;
-using Floats = float __attribute__((vector_size(4 * kLanes)));
-using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
-using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+constexpr int kVectorWidth = MAKEWAY_VECTOR_WIDTH;
+using Floats = float __attribute__((vector_size(4 * kVectorWidth)));
+using Ints = int32_t __attribute__((vector_size(4 * kVectorWidth)));
+using Words = uint32_t __attribute__((vector_size(4 * kVectorWidth)));
 
 template <typename Vector>
 MAKEWAY_INLINE Vector load(const void* from) {
@@ -43,8 +43,8 @@ MAKEWAY_INLINE Number max(Number a, Number b) {
 MAKEWAY_INLINE Floats abs(Floats values) { return Floats(Words(values) & 0x7fffffff); }
 constexpr int min(int a, int b) { return a < b ? a : b; }
 
-// Has a value computed by this point. Left to itself, the compiler regroups a tile's sums until
-// they no longer fit the registers, which halves the speed.
+// Forces a value to be computed by this point. Left to itself, the compiler regroups a tile's sums
+// until they no longer fit the registers, which halves the speed.
 template <typename Vector>
 MAKEWAY_INLINE void pin([[maybe_unused]] Vector& value) {
 #if defined(__aarch64__)
@@ -54,7 +54,7 @@ MAKEWAY_INLINE void pin([[maybe_unused]] Vector& value) {
 #endif
 }
 
-// Has values read from memory again. The compiler would rather copy them to the stack.
+// Forces values to be read from memory again. The compiler would rather copy them to the stack.
 MAKEWAY_INLINE void forget_loads() { asm volatile("" : : : "memory"); }
 
 // Adding this rounds a small float to a whole number, which then stands in its lowest bits.

@@ -9,7 +9,7 @@
 namespace makeway {
 namespace {
 
-// `codes(i)` has a byte for each of the four columns from 4i on, and a row in each lane.
+// `codes(i)` has a byte for each of the four columns from 4i on, and a row in each element.
 template <Type type>
 struct WideFormat;
 
@@ -60,9 +60,9 @@ struct SixBitGroups : PanelBlock<type> {
     MAKEWAY_INLINE Floats offset_scale() const { return this->half(1); }
 
     MAKEWAY_INLINE Ints six_bits(int group, int which) const {
-        const Words own = this->word(which);
-        const Words last_four = this->nibbles(2, which) | (own >> 2 & bytes_of(48));
-        return Ints((group < 4 ? own : last_four) >> group % 4 * 8 & 63);
+        const Words first_four = this->word(which);
+        const Words last_four = this->nibbles(2, which) | (first_four >> 2 & bytes_of(48));
+        return Ints((group < 4 ? first_four : last_four) >> group % 4 * 8 & 63);
     }
 };
 

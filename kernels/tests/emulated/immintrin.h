@@ -1,10 +1,10 @@
-// Stands in for the compiler's header, so that layers for newer CPUs can be tested on any x86-64.
-// SIMDe emulates the instructions. Those that its older releases lack are made of others.
+// Stands in for the compiler's header, so that newer instruction sets can be tested on any x86-64.
+// SIMDe emulates the instructions. Instructions that its older releases lack are built from others.
 #pragma once
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_NATIVE
-// Inlined into the unrolled kernels, they take the compiler many minutes.
+// If the emulations were inlined into the unrolled kernels, compiling would take many minutes.
 #define SIMDE_NO_INLINE
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>

@@ -1,4 +1,4 @@
-#include "product.h"
+#include "matmul.h"
 
 #include <algorithm>
 #include <cmath>
@@ -82,7 +82,7 @@ double error_of_sums(const float* x, int columns) {
 
 }  // namespace
 
-void test_product(const Isa& isa, unsigned seed) {
+void test_matmul(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     const Type type = Type(seed % kTypes);
     const int tokens = random.between(1, random.among({2, 4, 16, 80, 512}));
@@ -111,9 +111,9 @@ void test_product(const Isa& isa, unsigned seed) {
     std::vector<uint8_t> packed = file, row(matrix.row_bytes());
     matrix.data = packed.data();
     pack(matrix, isa.packing, pool);
-    Product product(isa, pool);
-    product.set_input(x.data(), stride, tokens, columns);
-    product.multiply(matrix, out.data());
+    Matmul matmul(isa, pool);
+    matmul.set_input(x.data(), stride, tokens, columns);
+    matmul.multiply(matrix, out.data());
 
     std::vector<double> weights(rows * columns);
     for (int r = 0; r < rows; r++) {
@@ -152,8 +152,8 @@ void test_product(const Isa& isa, unsigned seed) {
         if (count > tokens) break;
         const int first = random.between(0, tokens - count);
         std::vector<float> fewer(count * rows);
-        product.set_input(&x[first * stride], stride, count, columns);
-        product.multiply(matrix, fewer.data());
+        matmul.set_input(&x[first * stride], stride, count, columns);
+        matmul.multiply(matrix, fewer.data());
         for (int t = 0; t < count; t++) {
             CHECK(first + t == spoilt ||
                       have_same_bits(&fewer[t * rows], &out[(first + t) * rows], rows),
@@ -188,15 +188,15 @@ void test_gated_input(const Isa& isa, unsigned seed) {
     std::vector<float> right(tokens * rows), out(right);
     for (float& value : x) value = random.normal();
 
-    Product product(isa, pool);
-    product.set_input(x.data(), columns, tokens, columns);
-    product.multiply(gate, gates.data()), product.multiply(up, ups.data());
-    product.gate_input(gate, up, activation, down), product.multiply(down, out.data());
+    Matmul matmul(isa, pool);
+    matmul.set_input(x.data(), columns, tokens, columns);
+    matmul.multiply(gate, gates.data()), matmul.multiply(up, ups.data());
+    matmul.gate_input(gate, up, activation, down), matmul.multiply(down, out.data());
     const RowOp gating{
         activation, 1, 1, tokens * hidden, 0, gates.data(), gates.data(), ups.data(), 0, 0, 0, 0};
     isa.apply(&gating, 1, 0, 1);
-    product.set_input(gates.data(), hidden, tokens, hidden);
-    product.multiply(down, right.data());
+    matmul.set_input(gates.data(), hidden, tokens, hidden);
+    matmul.multiply(down, right.data());
     CHECK(out == right, "seed %u", seed);
 }
 
@@ -221,7 +221,7 @@ void test_experts(const Isa& isa, unsigned seed) {
                                 x.data(), size_t(columns), inputs, out.data()};
     CHECK(Experts(isa, pool).multiply(matrix, problem), "seed %u", seed);
 
-    Product product(isa, pool);
+    Matmul matmul(isa, pool);
     const auto choice_of = [&](int slot) { return choices[slot / slots * 4 + slot % slots]; };
     const auto input_of = [&](int slot) {
         return &x[(slot / slots * inputs + slot % slots % inputs) * columns];
@@ -229,11 +229,10 @@ void test_experts(const Isa& isa, unsigned seed) {
     for (int slot = 0; slot < tokens * slots; slot++) {
         const int choice = choice_of(slot);
         std::vector<float> right(rows);
-        product.set_input(input_of(slot), 0, 1, columns);
+        matmul.set_input(input_of(slot), 0, 1, columns);
         if (choice >= 0)
-            product.multiply(
-                {matrix.data + choice * rows * matrix.row_bytes(), type, rows, columns},
-                right.data());
+            matmul.multiply({matrix.data + choice * rows * matrix.row_bytes(), type, rows, columns},
+                            right.data());
         CHECK(have_same_bits(&out[slot * rows], right.data(), rows), "seed %u, slot %d", seed,
               slot);
     }
@@ -248,7 +247,7 @@ void test_experts(const Isa& isa, unsigned seed) {
     for (int slot = 0; slot < tokens * slots; slot++) {
         std::vector<float> right(rows);
         if (choice_of(slot) >= 0)
-            product.multiply(float_expert(choice_of(slot)), input_of(slot), 0, 1, right.data());
+            matmul.multiply(float_expert(choice_of(slot)), input_of(slot), 0, 1, right.data());
         CHECK(have_same_bits(&out[slot * rows], right.data(), rows), "seed %u, slot %d in floats",
               seed, slot);
     }

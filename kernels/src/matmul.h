@@ -1,4 +1,4 @@
-// Products of packed weights with tokens, cut into pieces for the threads.
+// Multiplies matrices of weights with tokens, in pieces that the threads share.
 #pragma once
 
 #include "isa.h"
@@ -7,23 +7,23 @@
 
 namespace makeway {
 
-class Product {
+class Matmul {
   public:
-    Product(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
+    Matmul(const Isa& isa, ThreadPool& pool) : isa_(isa), pool_(pool) {}
 
     // Sets the tokens for all the matrices that follow. `stride` counts floats. The tokens are
     // quantized when a matrix first needs them in its form, so they must stay until then.
     void set_input(const float* x, size_t stride, int tokens, int columns);
 
-    // Replaces the input with the SwiGLU or GeGLU of its two products, for `down` to multiply. The
-    // two products never leave the first-level cache.
+    // Multiplies the input with `gate` and with `up`, and replaces it with the SwiGLU or GeGLU of
+    // the two results, for `down` to multiply. The two results never leave the first-level cache.
     void gate_input(const Matrix& gate, const Matrix& up, RowOp::Kind activation,
                     const Matrix& down);
 
     // Writes a row of `weights.rows` floats for each token.
     void multiply(const Matrix& weights, float* out);
 
-    // The same for weights that are not quantized. It takes its own input.
+    // Does the same for weights that are not quantized. It reads `x`, and ignores `set_input`.
     void multiply(const FloatMatrix& weights, const float* x, size_t stride, int tokens,
                   float* out);
 

@@ -1,4 +1,4 @@
-#include "product.h"
+#include "matmul.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,23 +12,23 @@ constexpr int kFewFloatTokens = 16;
 
 }  // namespace
 
-Product::Stripe Product::stripe(int index) const {
+Matmul::Stripe Matmul::stripe(int index) const {
     const int first = index * stripe_tokens_;
     return {first, std::min(stripe_tokens_, tokens_ - first)};
 }
 
-char* Product::inputs_of(const Stripe& part, InputForm form) {
+char* Matmul::inputs_of(const Stripe& part, InputForm form) {
     return inputs_[form].part<char>() + part.first_token * input_bytes(form, columns_);
 }
 
-void Product::set_input(const float* x, size_t stride, int tokens, int columns) {
+void Matmul::set_input(const float* x, size_t stride, int tokens, int columns) {
     x_ = x, x_stride_ = stride, tokens_ = tokens, columns_ = columns;
     const int even = ceil_div(tokens, ceil_div(tokens, kStripeTokens));
     stripe_tokens_ = ceil_div(even, isa_.tile_tokens) * isa_.tile_tokens;
     std::ranges::fill(is_quantized_, false);
 }
 
-void Product::quantize(InputForm form) {
+void Matmul::quantize(InputForm form) {
     if (std::exchange(is_quantized_[form], true)) return;
     const InputLayout layout = kInputLayouts[form];
     inputs_[form].reserve(tokens_ * input_bytes(form, columns_));
@@ -45,8 +45,8 @@ void Product::quantize(InputForm form) {
     });
 }
 
-void Product::multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part,
-                             float* out, size_t out_stride) {
+void Matmul::multiply_panel(const Matrix& weights, const uint8_t* panel, const Stripe& part,
+                            float* out, size_t out_stride) {
     const char* inputs = inputs_of(part, weights.input_form());
     isa_.multiply[weights.type](
         {{panel}, {out}, out_stride, 1, weights.columns, inputs, part.tokens});
@@ -54,8 +54,8 @@ void Product::multiply_panel(const Matrix& weights, const uint8_t* panel, const 
 
 // A piece has 32 rows, and quantizes them itself if that is a whole block. Pieces of 256 rows would
 // be too few for many threads, so wide blocks are quantized afterwards.
-void Product::gate_input(const Matrix& gate, const Matrix& up, RowOp::Kind activation,
-                         const Matrix& down) {
+void Matmul::gate_input(const Matrix& gate, const Matrix& up, RowOp::Kind activation,
+                        const Matrix& down) {
     quantize(gate.input_form()), quantize(up.input_form());
     const bool is_narrow = down.input_form() == kNarrow;
     const int blocks = gate.rows / kNarrowColumns;
@@ -92,25 +92,27 @@ void Product::gate_input(const Matrix& gate, const Matrix& up, RowOp::Kind activ
     if (is_narrow) std::swap(inputs_[kNarrow], gated_), is_quantized_[kNarrow] = true;
 }
 
-void Product::multiply(const Matrix& weights, float* out) {
+void Matmul::multiply(const Matrix& weights, float* out) {
     quantize(weights.input_form());
     const int width = isa_.packing.panel_rows, panels = weights.rows / width;
     const size_t panel_bytes = width * weights.row_bytes();
     // Each thread has an equal share of neighbouring panels, which it reads in streams. A piece
     // takes one panel from each stream, and the next piece goes on from there.
     const int streams = tokens_ > kMemoryBoundTokens ? 1 : memory_streams(), shares = pool_.size();
-    const int each = ceil_div(ceil_div(panels, shares), streams), pieces = shares * each;
+    const int share_pieces = ceil_div(ceil_div(panels, shares), streams),
+              pieces = shares * share_pieces;
     pool_.run(stripes() * pieces, [&](int piece, int) {
         const Stripe part = stripe(piece / pieces);
-        const int share = piece % pieces / each, end = panels * (share + 1) / shares;
-        ProductTask task{{},
-                         {},
-                         size_t(weights.rows),
-                         0,
-                         weights.columns,
-                         inputs_of(part, weights.input_form()),
-                         part.tokens};
-        for (int panel = panels * share / shares + piece % each; panel < end; panel += each) {
+        const int share = piece % pieces / share_pieces, end = panels * (share + 1) / shares;
+        MatmulTask task{{},
+                        {},
+                        size_t(weights.rows),
+                        0,
+                        weights.columns,
+                        inputs_of(part, weights.input_form()),
+                        part.tokens};
+        for (int panel = panels * share / shares + piece % share_pieces; panel < end;
+             panel += share_pieces) {
             task.panels[task.panel_count] = weights.data + panel * panel_bytes;
             task.out[task.panel_count++] = out + part.first_token * task.out_stride + panel * width;
         }
@@ -119,8 +121,8 @@ void Product::multiply(const Matrix& weights, float* out) {
     if (weights.rows % width) multiply_rest(weights, out);
 }
 
-void Product::multiply(const FloatMatrix& weights, const float* x, size_t stride, int tokens,
-                       float* out) {
+void Matmul::multiply(const FloatMatrix& weights, const float* x, size_t stride, int tokens,
+                      float* out) {
     // Few tokens wait for memory, which is read fastest a few whole rows at a time. Otherwise the
     // rows are cut so that each thread gets as many runs.
     const int even_runs = ceil_div(ceil_div(weights.rows, kFloatRows), pool_.size()) * pool_.size();
@@ -140,7 +142,7 @@ void Product::multiply(const FloatMatrix& weights, const float* x, size_t stride
     });
 }
 
-void Product::multiply_rest(const Matrix& weights, float* out) {
+void Matmul::multiply_rest(const Matrix& weights, float* out) {
     const int width = isa_.packing.panel_rows, rest = weights.rows % width;
     last_panel_.reserve(width * weights.row_bytes());
     pack_rest(weights, isa_.packing, last_panel_.part<uint8_t>());

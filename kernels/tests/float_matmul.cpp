@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "check.h"
-#include "product.h"
+#include "matmul.h"
 #include "reference.h"
 
 namespace makeway {
 
-void test_float_product(const Isa& isa, unsigned seed) {
+void test_float_matmul(const Isa& isa, unsigned seed) {
     Random random{std::mt19937(seed)};
     // One side at a time is longer than a task, so that emulators get through it.
     const int longer = seed % 3;
@@ -33,8 +33,8 @@ void test_float_product(const Isa& isa, unsigned seed) {
                              size_t(columns) * (is_wide ? 4 : 2)};
     ThreadPool pool(random.between(1, 3));
     pool.use(pool.size());
-    Product product(isa, pool);
-    product.multiply(matrix, x.data(), stride, tokens, out.data());
+    Matmul matmul(isa, pool);
+    matmul.multiply(matrix, x.data(), stride, tokens, out.data());
     for (int at = 0; at < tokens * rows; at++) {
         double sum = 0, size = 0;
         for (int column = 0; column < columns; column++) {
@@ -49,16 +49,16 @@ void test_float_product(const Isa& isa, unsigned seed) {
     // A token alone gets the same bits.
     float* token = &x[(tokens - 1) * stride];
     std::vector<float> alone(rows), without_first(rows);
-    product.multiply(matrix, token, 0, 1, alone.data());
+    matmul.multiply(matrix, token, 0, 1, alone.data());
     CHECK(have_same_bits(alone.data(), &out[(tokens - 1) * rows], rows), "seed %u", seed);
 
     // Columns that are multiplied by 0 might as well be missing, as other texts are in pooling.
     const int skipped = random.between(0, columns - 1);
     std::fill_n(token, skipped, 0.f);
-    product.multiply(matrix, token, 0, 1, alone.data());
+    matmul.multiply(matrix, token, 0, 1, alone.data());
     FloatMatrix narrower = matrix;
     narrower.data += skipped * (is_wide ? 4 : 2), narrower.columns -= skipped;
-    product.multiply(narrower, token + skipped, 0, 1, without_first.data());
+    matmul.multiply(narrower, token + skipped, 0, 1, without_first.data());
     CHECK(have_same_bits(alone.data(), without_first.data(), rows), "seed %u", seed);
 }
 
