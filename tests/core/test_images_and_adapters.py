@@ -7,7 +7,7 @@ import pytest
 
 from makeway.core.images import MOST_SETBACKS
 from makeway.core.plan import ImageSpan
-from makeway.core.token_budget import LONGEST_TURN
+from makeway.core.token_budget import LONGEST_BATCH_STEP
 from makeway.errors import RequestError
 from tests.support.scripted import KINDS, PLAIN, ScriptedRunner, cpu_cost, gpu_cost, habits
 from tests.support.simulation import Simulation
@@ -72,7 +72,7 @@ def test_a_chat_pauses_a_rows_encoding_and_none_of_it_is_lost():
     assert chat.output.count == 1
     while not chat.output.finished:
         simulation.step()
-        assert simulation.outcome.seconds <= LONGEST_TURN
+        assert simulation.outcome.seconds <= LONGEST_BATCH_STEP
     assert simulation.runner.encoding[1] > spent
     simulation.run()
     assert row.output.finished and simulation.seconds["batch"] < 3 + cpu_cost(100) + 0.1
@@ -91,7 +91,7 @@ def test_rows_advance_while_chats_with_images_never_pause(whole):
         simulation.run(until=lambda chat=chat: chat.output.finished)
         waited.append(simulation.seconds["batch"] - before)
     assert all(row.output.finished for row in rows)
-    assert sum(seconds > LONGEST_TURN for seconds in waited) <= len(waited) / 20
+    assert sum(seconds > LONGEST_BATCH_STEP for seconds in waited) <= len(waited) / 20
 
 
 def test_a_stream_goes_on_beside_another_chats_image_and_adapter():

@@ -41,7 +41,7 @@ def test_paused_work_stays_in_the_pool_while_there_is_room():
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.3])
-def test_on_a_cpu_batch_work_takes_short_turns_within_its_share(share):
+def test_on_a_cpu_batch_work_takes_short_steps_within_its_share(share):
     simulation, _ = flooded(ScriptedRunner(), batch_share=share)
     chat = simulation.add(prompt(99, 10), 900)
     simulation.seconds.clear()
@@ -54,7 +54,7 @@ def test_on_a_cpu_batch_work_takes_short_turns_within_its_share(share):
     )
 
 
-def test_on_a_gpu_batch_work_rides_along():
+def test_on_a_gpu_batch_tokens_are_piggybacked():
     runner = ScriptedRunner(replace(PLAIN, can_abort=False, cells=20_000), cost=gpu_cost)
     simulation, _ = flooded(runner, length=700)
     chat = simulation.add(prompt(99, 10), 100)

@@ -74,7 +74,7 @@ def test_one_long_prompt_is_never_held_up():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_turn_that_overruns_holds_a_stream_only_briefly(seed):
+def test_a_batch_step_that_overruns_holds_a_stream_only_briefly(seed):
     rng = random.Random(seed)
     simulation = on_a_machine(rng.choice([1, 3, 20]))
     runner, usual = simulation.runner, simulation.runner.cost

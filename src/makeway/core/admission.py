@@ -12,13 +12,13 @@ from makeway.core.sequence import NO_SLOT, Sequence
 from makeway.protocol.request import LANES, Lane
 
 HEADROOM = 16
-"""Free cells that each sequence needs to be admitted. Without them it would be parked at once."""
+"""A sequence is admitted only with this many spare cells, or it would be parked at once."""
 _SLOW_SAVE_BYTES = 8 * 2**20
 """Saving this many bytes takes several milliseconds."""
 _SLOTS_FOR_A_CHAT = 3
 """A chat takes a slot and a snapshot, and another slot is always kept free."""
 _LEAST_CACHED = 2
-"""This many cached slots stay, since they probably hold prefixes that a job's rows share."""
+"""This many cached slots stay, since they probably hold prefixes that batch requests share."""
 
 Queues = dict[Lane, list[Sequence]]
 by_arrival = attrgetter("arrival")
@@ -33,7 +33,7 @@ class Admission:
         waiting: Queues,
         running: Queues,
     ) -> None:
-        """`running` has the sequences in the pool, oldest first, whether in this step or not."""
+        """`running` has all sequences in the pool, oldest first, even those outside this step."""
         self._capabilities, self._max_seqs, self.kv = capabilities, max_seqs, kv
         self.waiting, self.running = waiting, running
 
@@ -42,7 +42,7 @@ class Admission:
 
     @property
     def residents(self) -> list[Sequence]:
-        """Highest rank first."""
+        """The sequences in the pool, highest rank first."""
         return self.running["interactive"] + self.running["batch"]
 
     def remove(self, sequence: Sequence) -> None:
@@ -51,7 +51,7 @@ class Admission:
         self.kv.retire(sequence)
 
     def branch(self, sequence: Sequence, tokens: list[int]) -> None:
-        """Give a running sequence other tokens. It keeps the cells that they have in common."""
+        """Replace a running sequence's tokens, and keep the cells of the common prefix."""
         if sequence.computed <= self._capabilities.cut_limit:
             self.kv.branch(sequence, tokens)
         else:  # This memory can't go back, so the sequence starts again from the prefix cache.
@@ -61,7 +61,7 @@ class Admission:
         sequence.has_branched = True
 
     def admit(self, lane: Lane) -> Sequence | None:
-        """Let a lane's waiting sequences in, in order. Returns the one that resumed, if any.
+        """Admit a lane's waiting sequences in order, and return the sequence that resumed, if any.
 
         Resuming ends the round, so that the caller can give that sequence the next step.
         """
@@ -69,7 +69,7 @@ class Admission:
         for sequence in self.waiting[lane][:places]:
             ahead = self.residents if lane == "batch" else self.running[lane][:]
             hit = self.kv.find_hit(sequence)
-            if self._follows(sequence, hit, ahead):
+            if self._waits_for_prefix(sequence, hit, ahead):
                 continue
             if ahead and not self._fits(sequence, hit, ahead):
                 break
@@ -82,7 +82,7 @@ class Admission:
         return None
 
     def make_room(self, extra_cells: int = 0) -> None:
-        """Free cells for every resident's gap, and a slot for whoever comes next."""
+        """Free cells for every resident's gap, and a slot for the next sequence."""
         kv = self.kv
         while True:
             residents = self.residents
@@ -103,7 +103,7 @@ class Admission:
             self.kv.evict(keep_chats=True, for_slot=True)
 
     def spare_cells(self, wanted: int) -> int:
-        """Up to `wanted` cells that no running sequence needs. Only cache is evicted."""
+        """Return how many of `wanted` cells can be spared, evicting only from the prefix cache."""
         gaps = sum(sequence.gap for sequence in self.residents)
         while (spare := self._capabilities.cells - self.kv.pool.used - gaps) < wanted:
             if not self.kv.evict(keep_chats=self.has_work("batch")):
@@ -111,7 +111,7 @@ class Admission:
         return wanted
 
     def start_over(self) -> None:
-        """The runner has lost its memory. The tokens are known, so nothing else is lost."""
+        """Queue all sequences to be computed again, because the runner has lost its memory."""
         self.kv.clear()
         for lane in LANES:
             self.waiting[lane] = sorted(self.running[lane] + self.waiting[lane], key=by_arrival)
@@ -119,8 +119,11 @@ class Admission:
             for sequence in self.waiting[lane]:
                 sequence.slot, sequence.computed, sequence.saved = NO_SLOT, 0, []
 
-    def _follows(self, sequence: Sequence, hit: CacheHit, ahead: list[Sequence]) -> bool:
-        """Whether another sequence is about to compute a prefix that this one needs."""
+    def _waits_for_prefix(self, sequence: Sequence, hit: CacheHit, ahead: list[Sequence]) -> bool:
+        """Say whether another sequence is about to compute a prefix that `sequence` needs.
+
+        If so, the prefix's end becomes a checkpoint of that other sequence.
+        """
         for leader in ahead:
             if leader.streaming or not (
                 self._capabilities.can_share or self._capabilities.can_save
@@ -135,6 +138,7 @@ class Admission:
         return False
 
     def _fits(self, sequence: Sequence, hit: CacheHit, ahead: list[Sequence]) -> bool:
+        """Say whether the pool has cells and a slot for `sequence` beside the sequences `ahead`."""
         pool, slots = self.kv.pool, [other.slot for other in ahead]
         taken = pool.footprint(slots) + sum(other.gap + HEADROOM for other in ahead)
         shared = min(hit.shared, pool.overlap(hit.source, slots)) if hit.shared else 0

@@ -1,4 +1,4 @@
-"""What decides whether two sequences may share cells of the KV cache.
+"""Decide whether two sequences may share cells of the KV cache.
 
 Cells are shared only up to the first position at which the keys differ in any way.
 """
@@ -6,18 +6,20 @@ Cells are shared only up to the first position at which the keys differ in any w
 from dataclasses import dataclass
 
 Extras = frozenset[tuple[int, int, bytes]]
-"""Digests of what changes the cells but doesn't show in the tokens, each with its start and end.
-For an adapter or a salt, both are 0. For an image, they are those of its placeholder tokens."""
+"""Each extra is a start, an end and the digest of something that changes cells but not tokens.
+
+For an adapter or a cache salt, start and end are 0. For an image, they span its placeholder tokens.
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class CacheKey:
     tokens: list[int]
-    """In a sequence's own key this is the sequence's list, so the key grows with it."""
+    """In `Sequence.key` this is the sequence's list itself, so the key grows with the sequence."""
     extras: Extras = frozenset()
 
     def common(self, other: "CacheKey", limit: int) -> int:
-        """How many positions from the start, up to `limit`, are the same in both.
+        """Return the length of the prefix that both keys share, up to `limit`.
 
         An image counts whole or not at all: some models give all its cells one position.
         """
@@ -25,7 +27,7 @@ class CacheKey:
         return self.boundary(common_prefix(self.tokens, other.tokens, min([limit, *differing])))
 
     def boundary(self, length: int) -> int:
-        """`length`, or the start of the image that it would cut."""
+        """Return `length`, or the start of the image that a cut at `length` would split."""
         return next((start for start, end, _ in self.extras if start < length < end), length)
 
     def prefix(self, length: int) -> "CacheKey":
@@ -34,7 +36,7 @@ class CacheKey:
 
 
 def common_prefix(a: list[int] | str, b: list[int] | str, limit: int) -> int:
-    """Compares slices, because that runs at C speed."""
+    """Return the length of the common prefix, up to `limit`. Comparing slices runs at C speed."""
     low, high = 0, min(len(a), len(b), limit)
     while low < high:
         middle = (low + high + 1) // 2

@@ -1,7 +1,7 @@
-"""What a step costs: first as the runner reports it, then learnt from the steps so far.
+"""Predict a step's seconds, first from the runner's timings and then from the steps so far.
 
-A step fetches the weights once, and computes while it does. So a few tokens cost about as much
-as one, and many cost what their arithmetic does. A few is three on a CPU, and dozens on a GPU.
+A step fetches the weights once, and computes while it does. So a few tokens cost about as much as
+one, and many cost what their arithmetic does. A few is three on a CPU, and dozens on a GPU.
 """
 
 from math import hypot, sqrt
@@ -19,26 +19,27 @@ class Work(NamedTuple):
     tokens: int
     outputs: int = 0
     cells: int = 0
-    """That attention fetches, shared ones once."""
+    """The number of KV cells that attention fetches. Shared cells count once."""
     pairs: float = 0
-    """Of a token and a cell that it attends to."""
+    """The number of pairs of a token and a KV cell that the token attends to."""
 
 
 class CostModel:
-    """Each figure is a multiple of the time for the weights or for a token, so what one kind of
-    step shows about the machine carries over to the kinds that have not been seen.
+    """Keeps each cost as a multiple of the time for the weights or for one token.
+
+    So what one kind of step shows about the machine carries over to kinds that have not been seen.
     """
 
     def __init__(self, times: StepTimes) -> None:
         token = sqrt(max(0, times.many**2 - times.one**2) / (times.many_tokens**2 - 1))
         self._token = min(max(token, times.one / _MOST_FREE_TOKENS), 0.9 * times.one)
         self.fixed = sqrt(times.one**2 - self._token**2)
-        """Seconds to fetch the weights."""
+        """The seconds that a step needs to fetch the weights."""
         self._cell_in_weights = 1 / 4000
         self._output_in_tokens = 0.2
         self._pair_in_tokens = 1 / 1500
         self._sizes = [1.0] * _SIZE_CLASSES
-        """Corrections for small steps, because kernels differ in how well the two overlap."""
+        """Small steps get these factors, as kernels overlap fetching and computing unevenly."""
 
     @property
     def shortest_step(self) -> float:
@@ -49,16 +50,16 @@ class CostModel:
         return hypot(weights + cells, sum(arithmetic)) * self._sizes[_size_class(work.tokens)]
 
     def token(self, depth: float) -> float:
-        """The most seconds that a token adds to a step, `depth` into its sequence."""
+        """Return the most seconds that a token adds to a step, `depth` tokens into its sequence."""
         return self._token * (1 + self._pair_in_tokens * depth)
 
     def tokens_within(self, seconds: float, depth: float) -> int:
         return int(sqrt(max(0, seconds**2 - self.fixed**2)) / self.token(depth))
 
     def learn(self, work: Work, seconds: float) -> None:
-        """Share the error out among the figures by their part in the prediction.
+        """Divide the prediction's error among the costs, in proportion to their part in it.
 
-        Unlike least squares this keeps them positive, and a thousand one-token steps don't
+        Unlike least squares, this keeps the costs positive, and a thousand one-token steps don't
         unlearn what a large step costs.
         """
         weights, cells, tokens, outputs, pairs = self._terms(work)
@@ -74,7 +75,7 @@ class CostModel:
         self._pair_in_tokens *= surprise ** (rate * computing * pairs)
 
     def _terms(self, work: Work) -> tuple[float, float, float, float, float]:
-        """Seconds to fetch the weights and cells, and to compute tokens, logits and attention."""
+        """Return the seconds to fetch weights and cells, and for tokens, logits and attention."""
         return (
             self.fixed,
             self.fixed * self._cell_in_weights * work.cells,
@@ -85,6 +86,6 @@ class CostModel:
 
 
 def _size_class(tokens: int) -> int:
-    """2 tokens, up to 4, up to 8 and so on. One token and large steps are in class 0."""
+    """Return 1 for 2 tokens, 2 for up to 4, and so on. One token and large steps are in class 0."""
     size = max(0, tokens - 1).bit_length()
     return size if size < _SIZE_CLASSES else 0

@@ -55,7 +55,7 @@ class EmbeddingOutputProcessor(OutputProcessor):
 
 @dataclass(eq=False, slots=True)
 class EmbeddingSequence(Sequence):
-    """Its `computed` counts texts."""
+    """Holds a request's texts. Here `computed` counts texts, not tokens."""
 
     texts: list[list[int]] = field(default_factory=list)
 
@@ -68,17 +68,21 @@ class EmbeddingScheduler(Scheduler):
         """The sequence of each span."""
 
     def remove(self, sequence: Sequence) -> None:
-        (self._running if sequence.started else self._waiting)[sequence.lane].remove(sequence)
+        queues = self._running if sequence.started else self._waiting
+        queues[sequence.lane].remove(sequence)
 
     def plan(self, *, short: bool = False) -> Plan:
         chats_wait = self._has_work("interactive")
-        is_turn = self._has_work("batch") and self._lanes.gives_turn(all_chats_stream=chats_wait)
-        if chats_wait and not is_turn:
-            self._fill("interactive", self._budget.turn(0) if short else self._budget.full_step(0))
+        batch_is_due = self._has_work("batch") and self._lanes.gives_turn(
+            all_chats_stream=chats_wait
+        )
+        if chats_wait and not batch_is_due:
+            size = self._budget.batch_step if short else self._budget.full_step
+            self._fill("interactive", size(0))
         else:
-            self._fill(
-                "batch", (self._budget.turn if short or is_turn else self._budget.batch_step)(0)
-            )
+            is_between_chats = short or batch_is_due
+            size = self._budget.batch_step if is_between_chats else self._budget.step_without_chats
+            self._fill("batch", size(0))
             self._budget.protect(self._plan, holds_streams=short or chats_wait)
         self.step = list(dict.fromkeys(self._owners))
         return self._plan
@@ -108,10 +112,12 @@ class EmbeddingScheduler(Scheduler):
         return self.step
 
     def _fill(self, lane: Lane, room: int) -> None:
-        """Take whole texts in their order, and at least one."""
+        """Plan a step of whole texts in order: up to `room` tokens, but at least one text."""
         self._plan, self._owners = Plan(), []
         queue, spans = self._running[lane] + self._waiting[lane], self._plan.spans
-        for sequence in queue[:1] if queue and queue[0].suspect else queue:
+        if queue and queue[0].suspect:
+            queue = queue[:1]
+        for sequence in queue:
             assert isinstance(sequence, EmbeddingSequence)
             for index in range(sequence.computed, len(sequence.texts)):
                 room -= len(sequence.texts[index])

@@ -29,8 +29,8 @@ class GenerationScheduler(Scheduler):
         self._images = ImageSteps(self._budget, self._cost)
         self._counter = count()
         self._last_served: dict[object, int] = {}
-        """For each group of sequences that can share a step, when it last had one."""
-        self._shortest_first = self._shortest_row_first = False
+        """This says when each group of sequences that can share a step last had a step."""
+        self._shortest_first = self._shortest_batch_first = False
         self._step, self._plan = Step(), Plan()
 
     def add(self, sequence: Sequence) -> None:
@@ -55,7 +55,8 @@ class GenerationScheduler(Scheduler):
         self._plan = Plan(self.kv.take_moves(), step.spans)
         if not step.spans:
             return self._plan
-        self._plan.adapter, chats = self.step[0].adapter, self._running["interactive"]
+        self._plan.adapter = self.step[0].adapter
+        chats = self._running["interactive"]
         if step.encodes:
             others_wait = short or any(chat is not self.step[0] for chat in chats)
             self._images.time_encoding(self._plan, self.step[0], others_wait=others_wait)
@@ -134,7 +135,9 @@ class GenerationScheduler(Scheduler):
         return replace(
             super().stats(),
             kv_tokens=self._capabilities.cells,
-            kv_in_use=self.kv.pool.footprint([each.slot for each in self._admission.residents]),
+            kv_in_use=self.kv.pool.footprint(
+                [sequence.slot for sequence in self._admission.residents]
+            ),
             parked_bytes=self.kv.host.used,
         )
 
@@ -143,35 +146,44 @@ class GenerationScheduler(Scheduler):
         return self.step[0].lane == "batch"
 
     def _next_step(self, short: bool) -> Step:
+        """Choose between a step of batch work, of the draft model, and of chats.
+
+        A step of chats also carries drafts and piggybacked batch tokens where those pay.
+        """
         resumed = self._admission.admit("interactive")
         chats = self._running["interactive"]
-        self._images.note_rows(self._running["batch"])
+        self._images.note_batch_requests(self._running["batch"])
         if not chats:
             if self._has_work("batch"):
                 self._admission.free_slot_for_chat()
-            is_turn = short or self._lanes.turn_is_owed
-            size = self._budget.turn if is_turn else self._budget.batch_step
-            return self._batch_step(size(self._batch_depth()), may_overrun=not short)
+            is_between_chats = short or self._lanes.turn_is_owed
+            size = self._budget.batch_step if is_between_chats else self._budget.step_without_chats
+            return self._batch_only_step(size(self._batch_depth()), may_overrun=not short)
         may_share = not resumed and self._has_work("batch")
         all_stream = all(chat.output.count for chat in chats)
         if may_share and self._lanes.gives_turn(all_chats_stream=all_stream):
-            turn = self._batch_step(self._budget.turn(self._batch_depth()), may_overrun=False)
-            if turn.spans:
-                return turn
+            tokens = self._budget.batch_step(self._batch_depth())
+            batch_step = self._batch_only_step(tokens, may_overrun=False)
+            if batch_step.spans:
+                return batch_step
         step = self._chat_step(chats, resumed)
         if not resumed and (guessing := self._draft_model_plan(step, chats)):
             return Step(step.sequences, for_draft_model=guessing)
         step = self._drafted(step, chats, MOST_DRAFTED)
-        if not (may_share and all_stream) or step.spans[0].image:
-            return step
-        riders = self._budget.riders(step.work(self.kv.pool), self._batch_depth())
-        if riders and len(step.spans) < self._max_seqs:
-            has_drafts = step.outputs > len(step.spans)  # An admitted row might take their cells.
-            resumed = None if has_drafts else self._admission.admit("batch")
-            rows, adapter = self._running["batch"], step.sequences[0].adapter
-            alike = [row for row in rows if row.adapter == adapter and not row.image]
-            step.fill(_in_order(alike, resumed), riders, self._capabilities, self._max_seqs)
+        if may_share and all_stream and not step.spans[0].image:
+            self._piggyback(step)
         return step
+
+    def _piggyback(self, step: Step) -> None:
+        """Add the batch tokens that fit into a step of chats within the batch share."""
+        tokens = self._budget.piggybacked_tokens(step.work(self.kv.pool), self._batch_depth())
+        if tokens and len(step.spans) < self._max_seqs:
+            # A newly admitted batch request might take the cells that the drafts need.
+            has_drafts = step.outputs > len(step.spans)
+            resumed = None if has_drafts else self._admission.admit("batch")
+            batch, adapter = self._running["batch"], step.sequences[0].adapter
+            alike = [other for other in batch if other.adapter == adapter and not other.image]
+            step.fill(_in_order(alike, resumed), tokens, self._capabilities, self._max_seqs)
 
     def _chat_step(self, chats: list[Sequence], resumed: Sequence | None) -> Step:
         streams = [chat for chat in chats if chat.streaming]
@@ -184,22 +196,27 @@ class GenerationScheduler(Scheduler):
             streamed, len(prompts), prompts[0].computed if prompts else 0
         )
         step = self._filled(streams + prompts, resumed, tokens)
-        if prompts and step.carries(prompts[0]):
+        if prompts and prompts[0] in step.sequences:
             # Every other chunk goes to the short prompts, so that a long one can't stall them.
             self._shortest_first = not self._shortest_first
         return step
 
-    def _batch_step(self, tokens: int, *, may_overrun: bool) -> Step:
+    def _batch_only_step(self, tokens: int, *, may_overrun: bool) -> Step:
         resumed = self._admission.admit("batch")
-        rows = self._running["batch"]
+        batch = self._running["batch"]
         if not (may_overrun or self._lanes.turn_is_owed):
-            rows = [row for row in rows if self._images.indivisible_tokens(row) <= tokens]
-        first_prompt = next((row for row in rows if not row.streaming), None)
+            batch = [
+                sequence
+                for sequence in batch
+                if self._images.indivisible_tokens(sequence) <= tokens
+            ]
+        first_prompt = next((sequence for sequence in batch if not sequence.streaming), None)
         if first_prompt and first_prompt.gap > tokens:
             # Every other step goes to the short prompts first, so that a long one can't stall them.
-            self._shortest_row_first = not self._shortest_row_first
-            rows = sorted(rows, key=lambda row: row.gap) if self._shortest_row_first else rows
-        step = self._filled(rows, resumed, tokens)
+            self._shortest_batch_first = not self._shortest_batch_first
+            if self._shortest_batch_first:
+                batch = sorted(batch, key=lambda sequence: sequence.gap)
+        step = self._filled(batch, resumed, tokens)
         return self._drafted(step, step.sequences, tokens)
 
     def _draft_model_plan(self, step: Step, chats: list[Sequence]) -> Plan | None:
@@ -211,7 +228,7 @@ class GenerationScheduler(Scheduler):
         return self._drafter.draft_model_plan(step, step.work(self.kv.pool))
 
     def _drafted(self, step: Step, rivals: list[Sequence], tokens: int) -> Step:
-        """Add the drafts that pay, up to `tokens` in all, unless a rival still reads its prompt."""
+        """Add the drafts that pay, up to `tokens` in all, unless a rival is reading its prompt."""
         capabilities = self._capabilities
         room = min(
             min(tokens, capabilities.step_tokens) - step.tokens,
@@ -220,11 +237,16 @@ class GenerationScheduler(Scheduler):
         guesses = self._drafter.guesses(step)[: max(0, room)]
         if guesses and all(sequence.streaming for sequence in rivals):
             count = self._drafter.worthwhile(step, guesses, step.work(self.kv.pool))
-            self._drafter.add(step, guesses[: count and self._admission.spare_cells(count)])
+            if count:
+                self._drafter.add(step, guesses[: self._admission.spare_cells(count)])
         return step
 
     def _filled(self, sequences: list[Sequence], resumed: Sequence | None, tokens: int) -> Step:
-        """A step has one adapter, and text or one image. The group that waited longest has it."""
+        """Return a step of up to `tokens` for the group of sequences that has waited longest.
+
+        Sequences are grouped because a step has one adapter, and either text or one image. A
+        resumed sequence's group goes first.
+        """
         step, groups = Step(), defaultdict(list)
         for sequence in filter(self._images.can_run, _in_order(sequences, resumed)):
             kind = sequence.lane if sequence.image else (sequence.lane, sequence.adapter)
@@ -232,7 +254,8 @@ class GenerationScheduler(Scheduler):
         if not groups:
             return step
         kind = min(groups, key=lambda k: (resumed not in groups[k], self._last_served.get(k, -1)))
-        self._last_served[kind], group = next(self._counter), groups[kind]
+        self._last_served[kind] = next(self._counter)
+        group = groups[kind]
         if group[0].image:
             return self._images.step(group, resumed, min(tokens, self._capabilities.step_tokens))
         step.fill(group, tokens, self._capabilities, self._max_seqs)
@@ -246,11 +269,14 @@ class GenerationScheduler(Scheduler):
                 self._admission.make_room()
 
     def _batch_depth(self) -> float:
+        """Return the mean number of computed tokens of the running batch requests."""
         running = self._running["batch"]
         return sum(sequence.computed for sequence in running) / max(1, len(running))
 
 
 def _in_order(sequences: list[Sequence], resumed: Sequence | None) -> list[Sequence]:
-    """Streams before prompts. A sequence that was just restored comes first, or it might be
-    parked again before it has made a step."""
-    return sorted(sequences, key=lambda each: (each is not resumed, not each.streaming))
+    """Sort streams before prompts, and the resumed sequence before all.
+
+    If the resumed sequence came later, it might be parked again before it has made a step.
+    """
+    return sorted(sequences, key=lambda sequence: (sequence is not resumed, not sequence.streaming))

@@ -1,7 +1,8 @@
-"""Schedule the images of sequences: encode each one, and then give the model its embeddings.
+"""Schedule the images of sequences: encode each image, and then give the model its embeddings.
 
-An image has steps to itself. The encoder holds one unfinished image, so a chat's image costs a
-batch row what was done of the row's own image, but only so often.
+An image has steps to itself. The encoder holds only one unfinished image, so a chat's image
+discards the work done on a batch request's image. That is called a setback, and setbacks are
+limited.
 """
 
 from makeway.core.cost import CostModel, Work
@@ -13,9 +14,9 @@ from makeway.core.token_budget import LONG_STEP, TokenBudget
 from makeway.errors import MakewayError
 
 MOST_SETBACKS = 20
-"""After so many, a chat's image waits for the row's. That leaves 19 of 20 chats untouched."""
+"""After this many setbacks a chat's image waits instead. That leaves 19 of 20 chats untouched."""
 _LEAST_ENCODING = 0.005
-"""A step that was paused within these seconds got nowhere."""
+"""An encoding step that was paused within this many seconds made no progress."""
 
 
 class ImageSteps:
@@ -31,17 +32,21 @@ class ImageSteps:
     def indivisible_tokens(self, sequence: Sequence) -> int:
         """Count the tokens of an encoded image that can't be spread over several steps."""
         image = sequence.image
-        is_whole = image and image.attends_both_ways and not self._needs_encoder(sequence)
-        return image.end - image.start if image and is_whole else 0
+        if image and image.attends_both_ways and not self._needs_encoder(sequence):
+            return image.end - image.start
+        return 0
 
-    def note_rows(self, rows: list[Sequence]) -> None:
-        tokens = max(map(self.indivisible_tokens, rows), default=0) if self._encoded else 0
+    def note_batch_requests(self, batch: list[Sequence]) -> None:
+        """Tell the lane policy how long the largest indivisible image of these requests takes."""
+        tokens = max(map(self.indivisible_tokens, batch), default=0) if self._encoded else 0
         self._lanes.indivisible_seconds = self._cost.predict(Work(tokens)) if tokens else 0.0
 
     def step(self, sequences: list[Sequence], resumed: Sequence | None, tokens: int) -> Step:
         """Return a step for one sequence's image: up to `tokens` of it, or none to encode it."""
-        # What is encoded already holds memory, so that goes first.
-        sequence = min(sequences, key=lambda each: (each is not resumed, self._needs_encoder(each)))
+        # An image that is already encoded holds memory, so it goes first.
+        sequence = min(
+            sequences, key=lambda other: (other is not resumed, self._needs_encoder(other))
+        )
         if self._must_wait(sequence) and self._holder:
             sequence = self._holder
         image, start = sequence.image, sequence.computed
@@ -54,21 +59,21 @@ class ImageSteps:
         return Step([sequence], [span], len(span.tokens))
 
     def time_encoding(self, plan: Plan, sequence: Sequence, *, others_wait: bool) -> None:
-        """A pause loses nothing, so a chat may cut encoding short on any model's memory."""
+        """Set when encoding pauses. That loses nothing, so a chat may abort it on any model."""
         is_owed = sequence.lane == "batch" and self._lanes.turn_is_owed
         plan.abortable = not is_owed
         plan.encode_for = LONGEST_STALL if others_wait or is_owed else LONG_STEP
 
     def commit_encoding(self, sequence: Sequence, outcome: Outcome, *, contended: bool) -> None:
-        """An image that can't be encoded fails its sequence."""
-        is_row, seconds, result = sequence.lane == "batch", outcome.seconds, outcome.encoded
-        if is_row and seconds < _LEAST_ENCODING:
+        """Take in an encoding step's outcome. An image that can't be encoded fails its sequence."""
+        is_batch, seconds, result = sequence.lane == "batch", outcome.seconds, outcome.encoded
+        if is_batch and seconds < _LEAST_ENCODING:
             self._lanes.note_turn(seconds, contended=contended)
         else:
-            self._budget.account(seconds, chats=not is_row, batch=is_row, contended=contended)
+            self._budget.account(seconds, chats=not is_batch, batch=is_batch, contended=contended)
         if self._holder not in (None, sequence):
             self._setbacks += 1
-        elif is_row and result is not None:
+        elif is_batch and result is not None:
             self._setbacks = 0
         self._unfinished = sequence if result is None else None
         if isinstance(result, MakewayError):
@@ -77,7 +82,7 @@ class ImageSteps:
             self._encoded[sequence] = sequence.image, result
 
     def forget(self, sequence: Sequence) -> None:
-        """The sequence has ended, or the model has read its image."""
+        """Drop a sequence's image, once the sequence has ended or the model has read the image."""
         self._encoded.pop(sequence, None)
         if self._unfinished is sequence:
             self._unfinished = None

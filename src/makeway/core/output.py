@@ -1,6 +1,6 @@
-"""The base of the output processors, for text and for vectors.
+"""Define the base class of the output processors, for text and for vectors.
 
-It holds what a request has produced and not yet sent, and how the request ended.
+An output processor holds what a request has produced and not yet sent, and how the request ended.
 """
 
 from abc import ABC, abstractmethod
@@ -17,20 +17,23 @@ class OutputProcessor(ABC):
     def __init__(self, prompt_tokens: int, timeout: float | None) -> None:
         self.prompt_tokens, self.timeout = prompt_tokens, timeout
         self.unscored = 0
-        """Prompt tokens whose log probabilities are still to be reported."""
+        """The number of prompt tokens whose log probabilities are still to be reported."""
         self.count = self.reasoning_count = 0
         self.max_tokens, self.is_greedy = 0, True
         self.has_scores = False
-        """Log probabilities are sent as they come, since many at once would hold up a step."""
+        """Whether log probabilities are wanted for every token.
+
+        They are sent as they come, since sending many at once would hold up a step.
+        """
         self.finished: FinishReason | None = None
         self.branch: list[int] | None = None
-        """With the answer written: other tokens for the sequence, whose logits are wanted."""
+        """While a written answer's labels are scored, the sequence computes these tokens."""
         self.error: MakewayError | None = None
         self._pieces: list[Piece] = []
 
     @abstractmethod
     def advance(self, rows: Logits) -> list[int]:
-        """Take the rows that were asked for, and return the tokens that follow."""
+        """Take the rows of logits that were asked for, and return the tokens that follow."""
 
     def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
         """Predict from a draft model's logits the choice that comes after `ahead` others.
@@ -40,7 +43,8 @@ class OutputProcessor(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def cut_off(self, guard: Guard) -> None: ...
+    def cut_off(self, guard: Guard) -> None:
+        """End the request because it has hit a guard, such as its time limit."""
 
     @property
     def is_written(self) -> bool:
@@ -51,7 +55,7 @@ class OutputProcessor(ABC):
         return None
 
     def take_pieces(self) -> list[Piece]:
-        """Neighbouring texts come as one, because each piece costs the server time."""
+        """Return the unsent pieces. Adjacent texts are joined, as each piece costs server time."""
         pieces: list[Piece] = []
         for is_text, run in groupby(self._pieces, lambda piece: isinstance(piece, Text)):
             alike = list(run)

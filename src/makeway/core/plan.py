@@ -1,4 +1,4 @@
-"""The interface between the scheduler and a model runner: plans go in, and outcomes come out.
+"""Define the interface between the scheduler and a runner: plans go in, and outcomes come out.
 
 Both are plain data, so tests can put a scripted runner in llama.cpp's place.
 """
@@ -18,7 +18,7 @@ Undo = Literal["tokens", "span"] | None
 
 @dataclass(frozen=True)
 class StepTimes:
-    """Seconds for a step of one token, and for one of `many_tokens`, both at a sequence's start."""
+    """Holds the seconds for steps of one token and of `many_tokens`, at a sequence's start."""
 
     one: float = 0.01
     many: float = 0.04
@@ -27,12 +27,12 @@ class StepTimes:
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What a model's memory and its device allow, and what steps cost there."""
+    """Says what a model's memory and its device allow, and what steps cost there."""
 
     cells: int
-    """Tokens that the pool holds, counting shared ones once."""
+    """The number of tokens that the KV pool holds. Shared tokens count once."""
     slots: int
-    """Sequences that the pool holds, cached ones included."""
+    """The number of sequences that the KV pool holds, including cached sequences."""
     step_tokens: int
     step_outputs: int
     cut_limit: int
@@ -43,12 +43,12 @@ class Capabilities:
     can_abort: bool
     token_bytes: int
     state_bytes: int
-    """What a saved sequence takes besides its tokens."""
+    """The bytes that a saved sequence takes besides the bytes for its tokens."""
     times: StepTimes = field(default_factory=StepTimes)
     can_share: bool = True
     """Whether slots can share cells. If not, the prefix cache lies in host memory."""
     can_save: bool = True
-    """If not, a parked request is computed again."""
+    """Whether a slot can be saved to host memory. If not, a parked request is computed again."""
     can_batch: bool = True
     """Whether a step can carry more than one sequence."""
     undo: Undo = None
@@ -95,7 +95,7 @@ class Save:
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """Append what was saved as `key` to a slot that ends where that starts."""
+    """Append the state saved as `key` to a slot, which must end where the state starts."""
 
     key: int
     slot: int
@@ -103,6 +103,8 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Forget:
+    """Free the state saved as `key`."""
+
     key: int
 
 
@@ -118,7 +120,7 @@ class Import:
 
 @dataclass(frozen=True, slots=True)
 class Export:
-    """Give what was saved as `key` with the outcome. A plan has at most one."""
+    """Return the state saved as `key` in the outcome. A plan has at most one export."""
 
     key: int
 
@@ -128,45 +130,53 @@ Move = Copy | Cut | Save | Load | Forget | Import | Export
 
 @dataclass(frozen=True, eq=False)
 class ImageSpan:
-    """Placeholder tokens that stand for an image, or for one tile of it."""
+    """Marks the placeholder tokens that stand for an image, or for one tile of an image."""
 
     start: int
     end: int
     digest: bytes
     attends_both_ways: bool = False
-    """Then one step must carry all of it."""
+    """Whether the image's tokens also attend to later ones. If so, one step must carry them all."""
     source: Any = None
-    """What the runner needs to encode it."""
+    """The data that the runner needs to encode the image."""
 
 
 @dataclass(slots=True)
 class Span:
+    """Holds one sequence's tokens in a step, which follow the first `start` tokens of its slot."""
+
     slot: int
     start: int
     tokens: list[int]
     outputs: int
     """How many of the last tokens need logits."""
     image: ImageSpan | None = None
-    """If it has no tokens, the step is spent on encoding this. An image has a step to itself."""
+    """The image that the tokens belong to. An image has a step to itself.
+
+    If the span has no tokens, the step is spent on encoding the image.
+    """
     embeddings: Embeddings | None = None
-    """One for each token, in its place."""
+    """An image's embeddings, which the model reads in place of the tokens."""
     drafts: int = 0
-    """So many of the last tokens are guesses, which may be taken back."""
+    """This many of the last tokens are guesses, which may be taken back."""
 
 
 @dataclass(slots=True)
 class Plan:
-    """Moves come first, and always happen. The spans are one step: all or nothing."""
+    """The moves run first, and always happen. The spans are one step, which is all or nothing."""
 
     moves: list[Move] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     abortable: bool = False
     time_limit: float | None = None
-    """Seconds after which it is to be aborted, because streams wait."""
+    """The step is aborted after this many seconds, because streams are waiting."""
     adapter: str | None = None
     encode_for: float | None = None
-    """Seconds after which encoding pauses, as it does on an abort. The next step for the same image
-    goes on from there, unless another image was encoded in between."""
+    """An image's encoding pauses after this many seconds, as it does on an abort.
+
+    The next step for the same image goes on from there, unless another image was encoded in
+    between.
+    """
     for_draft_model: "Plan | None" = None
     """A plan with a step of the draft model has nothing else, and gets that step's outcome."""
 
@@ -174,12 +184,15 @@ class Plan:
 @dataclass(slots=True)
 class Outcome:
     logits: Logits | None
-    """A row for each output, in order, valid until the next step. `None` if no step was made."""
+    """This has a row for each output, in order, and is valid until the next step.
+
+    It is `None` if no step was completed.
+    """
     seconds: float = 0.0
-    """Of an aborted step too."""
+    """The time that the step took, even if it was aborted."""
     exported: memoryview | None = None
     encoded: Embeddings | MakewayError | None = None
-    """Once an image's encoding has ended."""
+    """An image's embeddings or its error, once its encoding has ended."""
 
 
 class Runner(Protocol):
@@ -189,7 +202,7 @@ class Runner(Protocol):
     def run(self, plan: Plan) -> Outcome: ...
 
     def set_abort(self, wanted: bool) -> None:
-        """While set, abortable steps end at once. The only method for other threads."""
+        """While this is set, abortable steps end at once. Other threads may call only this."""
 
     def reset(self) -> None:
         """Empty the pool and forget all that was saved."""

@@ -1,7 +1,7 @@
-"""The interface between the engine's loop and a model's scheduler.
+"""Define the interface between the engine's loop and a model's scheduler.
 
 Call `plan`, run the plan, and then call `commit`, or `recover` if the run failed. Add and remove
-sequences only between such rounds. Chats come first, and batch work has the turns that the lane
+sequences only between such rounds. Chats come first, and batch work gets the steps that the lane
 policy gives it.
 """
 
@@ -33,7 +33,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def plan(self, *, short: bool = False) -> Plan:
-        """With `short`, chats on another model are waiting for this step to end."""
+        """Plan the next step. With `short`, chats on another model are waiting for it to end."""
 
     @abstractmethod
     def commit(self, outcome: Outcome) -> list[Sequence]:
@@ -54,7 +54,7 @@ class Scheduler(ABC):
             sequence.pause()
 
     def recover(self, error: Exception) -> list[Sequence]:
-        """The failed step's sequences run again one by one. Return any that failed alone."""
+        """Have a failed step's sequences run again one by one. Return any that failed alone."""
         if len(self.step) == 1 and self.step[0].suspect:
             message = str(error) if isinstance(error, MakewayError) else repr(error)
             self.step[0].output.fail(ModelError(message))

@@ -1,4 +1,4 @@
-"""One request as the scheduler sees it: its tokens, and how many of them are computed."""
+"""Define a request as the scheduler sees it: its tokens, and how many of them are computed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,11 +10,12 @@ from makeway.protocol.request import Lane
 
 NO_SLOT = -1
 SHORT_GAP = 32
+"""A sequence that has begun its answer counts as a stream while its gap is at most this long."""
 
 
 @dataclass(eq=False)
 class SavedPart:
-    """The state of the positions of `prefix` from `start` on, in host memory."""
+    """Stands for the state in host memory of the positions of `prefix` from `start` on."""
 
     id: int
     start: int
@@ -27,10 +28,10 @@ class SavedPart:
 
 
 Saved = list[SavedPart]
-"""Consecutive parts from position 0.
+"""A saved sequence consists of consecutive parts from position 0.
 
-A sequence is saved in parts, split where others fork from it. So a shared prefix is stored
-once, and only the parts that the pool lacks are loaded again.
+It is split where other sequences fork from it. So a shared prefix is stored once, and only the
+parts that the pool lacks are loaded again.
 """
 
 
@@ -39,28 +40,32 @@ class Sequence:
     id: str
     lane: Lane
     tokens: list[int]
-    """The tokens known: the prompt, then the answer so far."""
+    """The known tokens: the prompt, and then the answer so far."""
     output: OutputProcessor
     checkpoints: set[int] = field(default_factory=set)
-    """Lengths that others will want to share. Memory that can't be cut is snapshotted there."""
+    """Other sequences will want prefixes of these lengths.
+
+    If the model's memory can't be cut, a snapshot is taken at each of them.
+    """
     key_extras: Extras = frozenset()
     again: "Callable[[], Sequence] | None" = None
-    """Builds another try, for when the answer turns out to be invalid."""
+    """This builds the sequence for another try, if the answer proves invalid."""
     adapter: str | None = None
     images: tuple[ImageSpan, ...] = ()
-    """In their order. Text follows the last."""
+    """The prompt's images, in order. Text follows the last image."""
     cache_salt: str = ""
 
     computed: int = 0
+    """This many of the known tokens have their cells in the KV pool."""
     slot: int = NO_SLOT
     saved: Saved = field(default_factory=list)
     arrival: int = 0
     started: bool = False
     paused: bool = False
     suspect: bool = False
-    """It was in a step that failed, so it runs alone until it has produced a token."""
+    """Whether the sequence was in a failed step. It then runs alone until it produces a token."""
     has_branched: bool = False
-    """Its tokens are no longer its answer, but another label that is being scored."""
+    """Whether `tokens` no longer has the answer, but another label that is being scored."""
     cached_tokens: int = 0
     preemptions: int = 0
 
@@ -80,6 +85,7 @@ class Sequence:
 
     @property
     def gap(self) -> int:
+        """The number of tokens that are known but not yet computed."""
         return len(self.tokens) - self.computed
 
     @property

@@ -15,14 +15,11 @@ from makeway.core.sequence import Sequence
 class Step:
     sequences: list[Sequence] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
-    """One for each sequence."""
+    """This has one span for each sequence."""
     tokens: int = 0
     outputs: int = 0
     for_draft_model: Plan | None = None
-    """The draft model guesses the sequences' next tokens, and the step has no spans."""
-
-    def carries(self, sequence: Sequence) -> bool:
-        return sequence in self.sequences
+    """With this plan, the draft model guesses the sequences' next tokens. There are no spans."""
 
     def work(self, pool: KVPool) -> Work:
         slots = [span.slot for span in self.spans]
@@ -32,6 +29,7 @@ class Step:
 
     @property
     def encodes(self) -> bool:
+        """Whether the step is spent on encoding an image."""
         return bool(self.spans) and not self.tokens
 
     def fill(

@@ -1,6 +1,6 @@
 """Decide how many tokens a step may have.
 
-Limits are set in seconds, and the cost model turns them into tokens. Batch work loses only a
+Limits are set in seconds, and the cost model converts them into tokens. Batch work loses only a
 bounded part of its time to aborts.
 """
 
@@ -11,14 +11,14 @@ from makeway.core.lane_policy import LONGEST_STALL, LanePolicy
 from makeway.core.plan import Capabilities, Plan
 
 LONG_STEP = 0.2
-"""Seconds. Long enough to be efficient, and short enough that an abort wastes little."""
+"""A step of this many seconds is efficient, and yet an abort wastes little."""
 _FEWEST_IN_A_FULL_STEP = 64
 """Weights are unpacked once for each step, and fewer tokens don't repay that."""
-LONGEST_TURN = 0.12
-"""Seconds after which a turn is aborted. That leaves 30 ms for the abort, within 150 ms."""
+LONGEST_BATCH_STEP = 0.12
+"""A batch step is aborted after these seconds. That leaves 30 ms for the abort, within 150 ms."""
 _AT_RISK = 1 / 3
-"""Of its time since the latest chat, what batch work stakes on one step."""
-_FEWEST_RIDERS, _SMALLEST_CHUNK = 8, 4
+"""Batch work risks this part of its time since the latest chat on one abortable step."""
+_FEWEST_PIGGYBACKED, _SMALLEST_CHUNK = 8, 4
 
 
 class TokenBudget:
@@ -26,23 +26,24 @@ class TokenBudget:
         self._cost = cost
         self._capabilities = capabilities
         self._share = batch_share
-        self.lanes = LanePolicy(batch_share, self._turn_seconds)
+        self.lanes = LanePolicy(batch_share, self._batch_step_seconds)
         self._quiet = inf
-        """Seconds for which batch work has run since the latest chat."""
-        self._turn_scale = 1.0
-        """Below 1 after turns that overran, which the cost model is slow to learn from."""
+        """The seconds for which batch work has run since the latest chat."""
+        self._batch_step_scale = 1.0
+        """This falls below 1 after batch steps overran, since the cost model learns slowly."""
 
     def note_chat(self) -> None:
         self._quiet = 0.0
         self.lanes.note_chat()
 
     def full_step(self, depth: float) -> int:
-        """Tokens for a step that holds up no stream."""
+        """Return the tokens for a step that holds up no stream."""
         return self._allowed(
             max(_FEWEST_IN_A_FULL_STEP, self._cost.tokens_within(LONG_STEP, depth))
         )
 
-    def batch_step(self, depth: float) -> int:
+    def step_without_chats(self, depth: float) -> int:
+        """Return the tokens for a step of batch work while no chat is running."""
         if self._capabilities.can_abort:
             # Steps start small after a chat and grow, so the next chat wastes at most a quarter.
             seconds = min(max(_AT_RISK * self._quiet, 2 * self._cost.shortest_step), 3600)
@@ -55,7 +56,7 @@ class TokenBudget:
         )
 
     def chat_step(self, streamed: int, prompts: int, depth: float) -> int:
-        """Tokens for a step of chats: the streams' own, and chunks of the others' prompts."""
+        """Return the tokens for a step of chats: `streamed` tokens, and chunks of the prompts."""
         if not prompts:
             return self._capabilities.step_tokens
         if not streamed:
@@ -68,39 +69,41 @@ class TokenBudget:
         chunk = max(_SMALLEST_CHUNK, self._cost.tokens_within(seconds, depth), streamed * prompts)
         return self._allowed(streamed + min(chunk, self.full_step(depth)))
 
-    def turn(self, depth: float) -> int:
-        """Tokens for a step of batch work between two steps of chats."""
-        tokens = self._cost.tokens_within(self._turn_seconds(), depth)
-        return self._allowed(int(tokens * self._turn_scale))
+    def batch_step(self, depth: float) -> int:
+        """Return the tokens for a step of batch work between two steps of chats."""
+        tokens = self._cost.tokens_within(self._batch_step_seconds(), depth)
+        return self._allowed(int(tokens * self._batch_step_scale))
 
     def protect(self, plan: Plan, *, holds_streams: bool) -> None:
-        """Say when a plan with batch work may be aborted."""
+        """Set whether and when a plan with batch work may be aborted."""
         plan.abortable = self._capabilities.can_abort and not self.lanes.turn_is_owed
         if plan.abortable and holds_streams:
-            plan.time_limit = max(LONGEST_TURN, 1.9 * self._cost.shortest_step)
+            plan.time_limit = max(LONGEST_BATCH_STEP, 1.9 * self._cost.shortest_step)
 
-    def riders(self, chats: Work, depth: float) -> int:
-        """Batch tokens that fit into a step of chats within their share. On a CPU: none."""
+    def piggybacked_tokens(self, chats: Work, depth: float) -> int:
+        """Return how many batch tokens fit their share of a step of chats. On a CPU, none do."""
         seconds = self._cost.predict(chats) * self._share / (1 - self._share)
         room = self._capabilities.step_tokens - chats.tokens
         tokens = min(room, int(seconds / self._cost.token(depth)))
-        return tokens if tokens >= _FEWEST_RIDERS else 0
+        return tokens if tokens >= _FEWEST_PIGGYBACKED else 0
 
     def account(self, seconds: float, *, chats: bool, batch: bool, contended: bool) -> None:
-        """Note a step that carried chats, batch work or both, while both lanes had work or not."""
+        """Note a step of chats, batch work or both. `contended` means that both lanes had work."""
         self.lanes.note_step(seconds, chats=chats, batch=batch, contended=contended)
         if chats:
             self._quiet = 0.0
         else:
             self._quiet += seconds
-            self._turn_scale = min(1.0, 1.1 * self._turn_scale)
+            self._batch_step_scale = min(1.0, 1.1 * self._batch_step_scale)
 
     def account_abort(self, plan: Plan, seconds: float, *, contended: bool) -> None:
         if plan.time_limit and seconds >= plan.time_limit:
-            self._turn_scale = max(self._turn_scale / 3, 1 / self._capabilities.step_tokens)
+            self._batch_step_scale = max(
+                self._batch_step_scale / 3, 1 / self._capabilities.step_tokens
+            )
         self.lanes.note_abort(seconds, contended=contended)
 
-    def _turn_seconds(self) -> float:
+    def _batch_step_seconds(self) -> float:
         return max(LONGEST_STALL, 1.5 * self._cost.shortest_step)
 
     def _allowed(self, tokens: int) -> int:

@@ -215,7 +215,7 @@ def test_a_constrained_row_is_paused_while_it_holds_drafts(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_rows_that_ride_leave_the_drafts_their_cells(seed):
+def test_piggybacked_tokens_leave_the_drafts_their_cells(seed):
     rng, capabilities = random.Random(seed), replace(PLAIN, cells=700, slots=64)
     simulation = Simulation(ScriptedRunner(capabilities, copying, gpu_cost), batch_share=0.5)
     chat = simulation.add([*TEXT, 255], 400)

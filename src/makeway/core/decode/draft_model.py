@@ -1,7 +1,7 @@
 """Propose an answer's next tokens with a much smaller model, which makes steps of its own.
 
 The draft model reads a stream's opening and its recent tokens, so a long prompt costs no more than
-a short one. Each stream has two slots there. The first holds known tokens only, and the second
+a short one. A stream has two slots in its pool. The first holds known tokens only, and the second
 shares them and adds the guesses. No slot is ever cut in part, so any kind of memory will do.
 """
 
@@ -18,6 +18,7 @@ from makeway.protocol.settings import DRAFT_CONTEXT, MOST_GUESSES
 ANY_GUESS = GuessKind("draft model, any lead", 0.7)
 """This kind stands for a guess that the draft model has yet to make."""
 _LEADS = (0.25, 0.5, 1, 1.5, 2.5, 4, 6)
+"""Guesses are sorted into kinds at these leads of their token over the runner-up."""
 _KINDS_BY_LEAD = [
     GuessKind("draft model", chance) for chance in (0.35, 0.42, 0.5, 0.62, 0.75, 0.87, 0.95, 0.98)
 ]
@@ -32,7 +33,7 @@ class _Stream:
     slot: int
     """The guesses go into the slot after this one."""
     seen: int = 0
-    """So many of the sequence's tokens were read, skipped, or put into `unread`."""
+    """This many of the sequence's tokens were read, skipped, or put into `unread`."""
     length: int = 0
     unread: list[int] = field(default_factory=list)
     guesses: Proposal = Proposal("", ())  # noqa: RUF009
@@ -63,7 +64,7 @@ class DraftModelProposer:
 
     def follow(self, sequences: list[Sequence]) -> None:
         """Take note of these sequences' new tokens. Other sequences give up their slots."""
-        for other in [each for each in self._streams if each not in sequences]:
+        for other in [followed for followed in self._streams if followed not in sequences]:
             self.forget(other)
         for sequence in sequences:
             if sequence not in self._streams:
@@ -90,7 +91,8 @@ class DraftModelProposer:
             if not stream.unread:
                 self._step.append((sequence, self._guessing_span(stream)))
             elif tokens := stream.unread[:room]:
-                room, outputs = room - len(tokens), int(len(tokens) == len(stream.unread))
+                room -= len(tokens)
+                outputs = 1 if len(tokens) == len(stream.unread) else 0
                 self._step.append((sequence, Span(stream.slot, stream.length, tokens, outputs)))
         spans = [span for _, span in self._step]
         only_reads = all(self._streams[sequence].unread for sequence, _ in self._step)
@@ -148,7 +150,8 @@ class DraftModelProposer:
         return self._cost.predict(self._work(tokens)) + _STEP_OVERHEAD
 
     def _work(self, tokens: int) -> Work:
-        streams, cells = len(self._streams), sum(each.length for each in self._streams.values())
+        streams = len(self._streams)
+        cells = sum(stream.length for stream in self._streams.values())
         return Work(tokens, streams, cells, tokens * (cells + tokens / 2) / streams)
 
 

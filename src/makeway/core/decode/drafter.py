@@ -26,17 +26,18 @@ from makeway.core.sequence import SHORT_GAP, Sequence
 from makeway.core.step import Step
 
 MOST_DRAFTED = 64
-"""A step of chats with drafts has at most so many tokens, since a new chat may wait for it."""
+"""A step of chats with drafts has at most this many tokens, since a new chat may wait for it."""
 _LEAST_CHANCE = 0.05
 _LEAST_GAIN = 1.04
 """The cost model's errors would outweigh a smaller gain."""
 _LONGEST_SHARED = 2.5
+"""Drafts may make a step of several chats this many times as long, or up to `LONGEST_STALL`."""
 _LOOKAHEADS = (1, 3)
 """One more guess may not beat an n-gram's proposal where several would."""
 _PAUSE_AFTER_REFUSAL = 0.02
 """Weighing the draft model before every step would slow a small chat model by 2%."""
 _LEAST_TOKENS_LEFT = 16
-"""An answer is expected to go on for this many tokens, and as many more as it has so far."""
+"""An answer is expected to go on for this many tokens, and as many more as it already has."""
 
 
 class Guess(NamedTuple):
@@ -125,13 +126,15 @@ class Drafter:
         if not (state and state.proposals):
             sequence.tokens += output.advance(rows)
             return 0
-        proposals, state.proposals, written = state.proposals, [], ""
+        proposals, state.proposals = state.proposals, []
+        written = ""
         drafts = proposals[0].tokens[: span.drafts]
         while not output.is_written and drafts.startswith(written):
             tokens = output.advance(rows[len(written) :][:1])
             sequence.tokens += tokens
-            for proposal in proposals if tokens else ():
-                _check(proposal, written, tokens[0], state.rates)
+            if tokens:
+                for proposal in proposals:
+                    _check(proposal, written, tokens[0], state.rates)
             written += as_text(tokens)
         right = common_prefix(written, drafts, span.drafts)
         if is_from_draft_model(proposals[0]):
@@ -141,7 +144,7 @@ class Drafter:
         return span.drafts - right
 
     def note_chat_step(self, step: Step, work: Work, seconds: float) -> None:
-        """Settle the draft model's account, once all of a step's sequences have advanced."""
+        """Update the draft model's credit, after all of a step's sequences have advanced."""
         saved = 0.0
         if self._seconds_guessing and (drafts := sum(span.drafts for span in step.spans)):
             without_drafts = work._replace(tokens=work.tokens - drafts, outputs=len(step.spans))
@@ -158,7 +161,8 @@ class Drafter:
 
     def recover(self, *, draft_model_failed: bool) -> None:
         """Go on after the runner was reset. A draft model that has failed is not used again."""
-        self._model = None if draft_model_failed else self._model
+        if draft_model_failed:
+            self._model = None
         if self._model:
             self._model.start_over()
 
@@ -186,7 +190,8 @@ class Drafter:
                 rates = AcceptanceRates(self._rates[sequence.output.is_greedy])
                 self._states[sequence] = _DraftState(rates)
             state = self._states[sequence]
-            proposals = filter(None, (each.propose(sequence, length) for each in self._proposers))
+            offers = (proposer.propose(sequence, length) for proposer in self._proposers)
+            proposals = filter(None, offers)
             rated = [(state.chances(proposal.kinds), proposal) for proposal in proposals]
             rated.sort(key=lambda pair: sum(pair[0]), reverse=True)
             state.proposals = [proposal for _, proposal in rated]
@@ -203,18 +208,21 @@ class Drafter:
         return len(self._guessed_kinds(sequence)) < self._model.most_guesses
 
     def _guessing_pays(self, step: Step, streams: list[Sequence], work: Work) -> bool:
+        """Say whether more guesses of the draft model promise more tokens a second."""
         assert self._model
         chances, spent = self._chances(step), self._seconds_guessing
-        rate = self._best(step, _ranked(chances), work, spent)[1] * (1 if spent else _LEAST_GAIN)
+        _, rate = self._best(step, _ranked(chances), work, spent)
+        if not spent:
+            rate *= _LEAST_GAIN
         steps_left = max(map(_expected_steps_left, streams))
         spent += self._model.reading_seconds() / steps_left
         for ahead in _LOOKAHEADS:
             hoped = dict(chances)
-            for index, own in chances.items():
+            for index, span_chances in chances.items():
                 if (sequence := step.sequences[index]) in streams:
                     kinds = (*self._guessed_kinds(sequence), *[ANY_GUESS] * ahead)
                     kinds = kinds[: self._longest_draft(sequence, step)]
-                    hoped[index] = max(own, self._states[sequence].chances(kinds), key=sum)
+                    hoped[index] = max(span_chances, self._states[sequence].chances(kinds), key=sum)
             seconds = spent + ahead * self._model.step_seconds()
             if self._best(step, _ranked(hoped), work, seconds)[1] > rate:
                 return True
@@ -244,7 +252,9 @@ class Drafter:
 
 
 def _ranked(chances: dict[int, list[float]]) -> list[Guess]:
-    guesses = (Guess(chance, span) for span, own in chances.items() for chance in own)
+    guesses = (
+        Guess(chance, span) for span, span_chances in chances.items() for chance in span_chances
+    )
     return sorted(guesses, reverse=True)
 
 

@@ -1,8 +1,9 @@
 """Work out how likely each allowed label of an answer was, as a whole label.
 
-A label's probability is the chance that drawing at temperature 1, within the grammar, writes it.
-That is a product over the forks at which labels part. The answer's own forks cost nothing, and
-another is computed, as a branch of the same sequence, only where it can change the result.
+A label's probability is the chance that sampling at temperature 1, within the grammar, writes it.
+That is found by multiplying the chances at the forks, the tokens at which labels part. The forks
+along the written answer cost nothing. Any other fork is computed as a branch of the same sequence,
+and only if it can change the result.
 """
 
 import json
@@ -21,7 +22,7 @@ from makeway.protocol.events import LabelScores
 LEAST_MASS = 0.05
 """A branch with less probability is shared evenly among its labels, unless it may be second."""
 MOST_BRANCHES = 8
-"""For one field."""
+"""At most this many branches are computed for one field."""
 _FREE_TEXT = 4096
 """A grammar that allows more tokens than this is not choosing a label."""
 _BEFORE_A_VALUE = len('": ')
@@ -29,7 +30,7 @@ _PUNCTUATION = re.compile(r"\s*[{:,]\s*")
 
 
 class GrammarMatcher(Protocol):
-    """A grammar. Its methods raise if it can't go on."""
+    """Tracks an answer's place in a grammar. Its methods raise if the grammar can't go on."""
 
     @property
     def complete(self) -> bool:
@@ -42,7 +43,7 @@ class GrammarMatcher(Protocol):
     def allows(self, tokens: list[int]) -> bool: ...
 
     def forced(self) -> list[int]:
-        """The tokens that must come next."""
+        """Return the tokens that must come next."""
 
     def copy(self) -> Self: ...
 
@@ -59,7 +60,7 @@ class _Fork(NamedTuple):
 
 @dataclass
 class _Branch:
-    """Answers that begin with these tokens."""
+    """A branch stands for all answers that begin with these tokens."""
 
     tokens: list[int]
     text: bytes
@@ -68,7 +69,7 @@ class _Branch:
 
 
 class _Field:
-    """Its labels are sorted by their spelling, so those with one beginning are a range."""
+    """Keeps a field's labels sorted by their bytes, so labels with one prefix form a range."""
 
     def __init__(self, name: str, head: bytes, spellings: list[bytes], chosen: bytes) -> None:
         self.name, self.head = name, head
@@ -80,7 +81,7 @@ class _Field:
         self.branches = 0
 
     def labels(self, text: bytes, *, ended: bool) -> range:
-        """Those that an answer which begins with `text` may have."""
+        """Return the labels that are still possible for an answer that begins with `text`."""
         if not (text.startswith(self.head) or (self.head.startswith(text) and not ended)):
             return range(0)
         value = text[len(self.head) :]
@@ -90,7 +91,7 @@ class _Field:
             return going_on
         for length in range(len(value), 0, -1):
             index = bisect_left(self._spellings, value[:length])
-            if self._spellings[index : index + 1] == [value[:length]]:
+            if index < len(self._spellings) and self._spellings[index] == value[:length]:
                 return range(index, index + 1)
         return range(0)
 
@@ -115,11 +116,15 @@ class _Field:
         for branch in self.open:
             mass[branch.labels] += branch.mass / len(branch.labels)
         in_order[self._order] = mass
-        return [float(each) for each in in_order]
+        return [float(probability) for probability in in_order]
 
 
 class LabelScorer:
-    """Is told the answer as it is written. Then `next_branch` and `read` alternate."""
+    """Scores the labels of one answer.
+
+    Call `note_fork` and `note_token` while the answer is written, and then `finish`. After that,
+    alternate `next_branch` and `read` until no branch is left.
+    """
 
     def __init__(
         self,
@@ -142,17 +147,18 @@ class LabelScorer:
         self._tokens.append(token)
 
     def finish(self, answer: str) -> None:
-        """A thought may stand before `answer`."""
+        """Find the labelled fields in `answer`. The noted tokens may have a thought before it."""
         pieces = list(map(self._bytes, self._tokens))
         text = b"".join(pieces)
         before = text[: max(0, text.rfind(answer.encode()))]
         for name, start, chosen, spellings in _values(answer, self._labels):
             field = _Field(name, before + answer[:start].encode(), spellings, chosen)
             self._follow_answer(field, pieces)
-            self._fields.insert(0, field)  # The last first, so that the sequence only shortens.
+            # The last field is scored first, so that the sequence only gets shorter.
+            self._fields.insert(0, field)
 
     def next_branch(self) -> list[int] | None:
-        """The tokens after the prompt whose logits are wanted next."""
+        """Return the tokens after the prompt whose logits are wanted next, or `None` when done."""
         for field in self._fields:
             if branch := field.next_branch():
                 matcher = self._grammar.copy()
@@ -211,18 +217,20 @@ class LabelScorer:
 
 
 def _values(answer: str, labels: Labels) -> Iterator[tuple[str, int, bytes, list[bytes]]]:
-    """For each field that has one of its labels: where that starts, and the spellings."""
+    """For each field whose value is a label, yield its name, start, value and all its labels."""
     if WHOLE_ANSWER in labels:
         yield WHOLE_ANSWER, 0, answer.encode(), [label.encode() for label in labels[WHOLE_ANSWER]]
         return
     for name, start, end in _members(answer):
-        spellings = [json.dumps(each, ensure_ascii=False).encode() for each in labels.get(name, ())]
+        spellings = [
+            json.dumps(label, ensure_ascii=False).encode() for label in labels.get(name, ())
+        ]
         if (chosen := answer[start:end].encode()) in spellings:
             yield name, start, chosen, spellings
 
 
 def _members(answer: str) -> Iterator[tuple[str, int, int]]:
-    """The keys of a JSON object, with the start and end of each value."""
+    """Yield the keys of a JSON object, each with the start and end of its value."""
     decoder, end = json.JSONDecoder(), 0
 
     def value_after(position: int) -> tuple[Any, int, int]:

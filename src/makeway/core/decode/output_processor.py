@@ -1,4 +1,4 @@
-"""Turn one request's logits into tokens, and its tokens into text, reasoning and tool calls.
+"""Convert one request's logits into tokens, and its tokens into text, reasoning and tool calls.
 
 All of a request's decoding state lives here, so preempting its sequence loses nothing. A fault here
 ends this request and no other.
@@ -23,7 +23,7 @@ from makeway.protocol.guards import BlankRun, Guard
 from makeway.protocol.request import Sampling
 
 _IMPOSSIBLE = -9999.0
-"""OpenAI's stand-in for minus infinity, which JSON lacks."""
+"""This is OpenAI's stand-in for minus infinity, which JSON lacks."""
 
 
 class OutputParser(Protocol):
@@ -46,7 +46,7 @@ class OutputParser(Protocol):
 
 @dataclass(frozen=True)
 class GenerationParams:
-    """A request with everything settled that the model decides."""
+    """Holds a request's parameters, after all that depends on the model has been settled."""
 
     prompt: list[int]
     sampling: Sampling
@@ -54,7 +54,7 @@ class GenerationParams:
     end_tokens: frozenset[int]
     spell: Callable[[int], bytes]
     silent_tokens: frozenset[int] = frozenset()
-    """Control tokens, which add nothing to the text."""
+    """The control tokens, which add nothing to the text."""
     logprobs: int | None = None
     scores_forced: bool = True
     echo: str | None = None
@@ -65,7 +65,7 @@ class GenerationParams:
     """Whether the grammar governs the answer's text, and not only tool calls."""
     parser: OutputParser | None = None
     check: Callable[[Answer], str | None] | None = None
-    """Says what is wrong with a finished answer."""
+    """This returns what is wrong with a finished answer, or `None` if the answer is valid."""
     labels: Labels | None = None
     thinking_budget: ThinkingBudget | None = None
 
@@ -92,7 +92,7 @@ class TextOutputProcessor(OutputProcessor):
                 params.labels, params.matcher, params.spell, params.end_tokens
             )
         self.opening = self._forced()[: max(0, params.max_tokens - 1)]
-        """Forced from the start, so computed along with the prompt, and sent after it."""
+        """The grammar forces these first tokens, so they are computed along with the prompt."""
 
     @property
     def stop_reason(self) -> str | None:
@@ -115,7 +115,7 @@ class TextOutputProcessor(OutputProcessor):
         return self._sampler.guess(logits, ahead)
 
     def finish(self, reason: FinishReason) -> None:
-        if self.branch:  # Cancelled, or out of time.
+        if self.branch:  # The request was cancelled, or ran out of time, during scoring.
             self.finished, self.branch = reason, None
             return
         if not self._text.stopped_by:
@@ -151,7 +151,7 @@ class TextOutputProcessor(OutputProcessor):
             self.unscored -= 1
             return []
         if not self.count:
-            if params.echo or self._prompt_logprobs:  # It is no part of the answer.
+            if params.echo or self._prompt_logprobs:  # The echo is no part of the answer.
                 self._pieces.append(Text(params.echo or "", tuple(self._prompt_logprobs)))
             self._write_all(self.opening)
         if not params.max_tokens:
@@ -182,7 +182,10 @@ class TextOutputProcessor(OutputProcessor):
         return [] if is_within_character else budget.closing(self.reasoning_count, matcher)
 
     def _forced(self) -> list[int]:
-        """They need no step each. But then they have no logits, and so no log probabilities."""
+        """Return the tokens that the grammar forces next, which need no step each.
+
+        Such tokens have no logits, so none are returned if their log probabilities are wanted.
+        """
         matcher = self._params.matcher
         return matcher.forced() if matcher and not self.has_scores else []
 
@@ -212,7 +215,7 @@ class TextOutputProcessor(OutputProcessor):
             utf8 = utf8.removeprefix(b" ")
         text = self._decoder.decode(utf8)
         self._route(text, logprob)
-        is_complete = any(each and each.complete for each in (params.matcher, params.parser))
+        is_complete = any(reader and reader.complete for reader in (params.matcher, params.parser))
         if self._text.stopped_by or is_complete:
             self.finish("stop")
         elif self._blank_run.is_too_long(text):
@@ -221,12 +224,16 @@ class TextOutputProcessor(OutputProcessor):
             self.finish("length")
 
     def _route(self, text: str, logprob: Logprob | None = None, *, final: bool = False) -> None:
-        """Stop strings and log probabilities are the answer's alone."""
+        """Send text on as answer, reasoning or tool call.
+
+        Stop strings and log probabilities apply only to the answer.
+        """
         parser = self._params.parser
         pieces: list[Piece] = [Text(text)]
         if parser:
             pieces = parser.push(text) + (parser.flush() if final else [])
-            self.reasoning_count += parser.is_thinking and not final
+            if parser.is_thinking and not final:
+                self.reasoning_count += 1
         if logprob and (not parser or parser.is_answering):
             self._text.note(logprob)
         for piece in pieces:

@@ -1,4 +1,4 @@
-"""What the sources of drafts have in common: their interface, and the odds that they are right.
+"""Define the interface of the sources of drafts, and learn the odds that they are right.
 
 A proposal's tokens are the characters of a string, so that comparing and searching run at C speed.
 """
@@ -23,7 +23,7 @@ class GuessKind(NamedTuple):
 class Proposal(NamedTuple):
     tokens: str
     kinds: tuple[GuessKind, ...]
-    """Each token has a kind."""
+    """This has the kind of each token."""
 
 
 class Proposer(Protocol):

@@ -58,7 +58,7 @@ class Sampler:
         self._seen.add(token)
 
     def choose(self, logits: Logits) -> int:
-        """Overwrites `logits`."""
+        """Return the next token. This overwrites `logits`."""
         self._penalize(logits)
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
@@ -70,9 +70,10 @@ class Sampler:
         return token
 
     def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
-        """Predict the choice after `ahead` others, without changing any. Overwrites `logits`.
+        """Predict the choice that follows `ahead` others, without changing any choice.
 
-        Return the token, and its lead over the runner-up as a difference of logarithms.
+        Return the token, and its lead over the runner-up as a difference of logarithms. This
+        overwrites `logits`.
         """
         self._penalize(logits)
         best = int(logits.argmax())
@@ -86,7 +87,7 @@ class Sampler:
         return token, math.log(highest / second) if second > 0 else math.inf
 
     def candidates(self, logits: Logits, highest: float) -> tuple[Tokens | None, Logits]:
-        """The tokens that may be drawn (`None` for all), and their weights, of which 1 is best."""
+        """Return the tokens that may be drawn (`None` for all), and weights of at most 1."""
         tokens = None
         if 0 < self._top_k < len(logits):
             tokens = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
@@ -107,7 +108,10 @@ class Sampler:
         return _draw_in_column(tokens, weights, int(scores.argmax()), luck.fraction), scores
 
     def _luck(self, ahead: int) -> _Luck:
-        """Python's generator gives the same numbers in every version, which numpy's does not."""
+        """Return the random numbers for the draw that follows `ahead` others.
+
+        Python's generator gives the same numbers in every version, which numpy's does not.
+        """
         while len(self._coming_luck) <= ahead:
             integers = np.frombuffer(self._random.randbytes(4 * (_COLUMNS + 1)), "<u4")
             uniform = (integers + 0.5) / 2**32
@@ -133,7 +137,7 @@ def _narrowed(tokens: Tokens | None, weights: Logits, kept: Tokens) -> tuple[Tok
 
 
 def _nucleus(weights: Logits, top_p: float) -> Tokens:
-    """The fewest indexes whose weights make up `top_p` of the whole."""
+    """Return the fewest indexes whose weights make up `top_p` of the whole."""
     total = float(weights.sum())
     # All weights below this bound together are too light to reach into the nucleus.
     indexes = np.flatnonzero(weights >= min(1.0, (1 - top_p) * total / len(weights)))

@@ -10,20 +10,24 @@ from makeway.protocol.events import Logprob, Text
 
 
 def find_first(text: str, markers: Sequence[str]) -> tuple[int, str | None]:
-    """The marker that is complete first, and where it starts.
+    """Return the start of the marker that is complete first in `text`, and that marker.
 
-    Without one: where an unfinished marker may start, or else the end of the text.
+    If no marker is complete, return where an unfinished marker may start, or else the end of the
+    text, and `None`.
     """
-    found = [(at + len(marker), at, marker) for marker in markers if (at := text.find(marker)) >= 0]
+    found = []
+    for marker in markers:
+        if (start := text.find(marker)) >= 0:
+            found.append((start + len(marker), start, marker))
     if found:
         return min(found)[1:]
     safe = len(text)
     for marker in markers:
-        at = text.find(marker[0], max(0, len(text) - len(marker) + 1), safe)
-        while at >= 0 and not marker.startswith(text[at:]):
-            at = text.find(marker[0], at + 1, safe)
-        if at >= 0:
-            safe = at
+        start = text.find(marker[0], max(0, len(text) - len(marker) + 1), safe)
+        while start >= 0 and not marker.startswith(text[start:]):
+            start = text.find(marker[0], start + 1, safe)
+        if start >= 0:
+            safe = start
     return safe, None
 
 
@@ -33,11 +37,11 @@ class StopStringFilter:
         self._held = ""
         self._sent = 0
         self._logprobs: deque[tuple[int, Logprob]] = deque()
-        """With the offsets of their tokens, so that they are held back along with the text."""
+        """Each entry has its token's offset, so that it is held back along with the text."""
         self.stopped_by: str | None = None
 
     def note(self, logprob: Logprob) -> None:
-        """For the token whose text comes next."""
+        """Keep the log probability of the token whose text comes next."""
         self._logprobs.append((self._sent + len(self._held), logprob))
 
     def push(self, text: str) -> Text:
@@ -46,7 +50,7 @@ class StopStringFilter:
         return self._release(safe)
 
     def flush(self) -> Text:
-        """What was held back, when no more is coming."""
+        """Return the text that was held back. Call this when no more text is coming."""
         return Text("") if self.stopped_by else self._release(len(self._held) + 1)
 
     def _release(self, length: int) -> Text:

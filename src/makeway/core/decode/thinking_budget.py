@@ -11,8 +11,10 @@ class ThinkingBudget:
         """The model has just written this many tokens of the closing itself."""
 
     def note_token(self, token: int) -> None:
-        goes_on = self._closing[self._begun : self._begun + 1] == [token]
-        self._begun = self._begun + 1 if goes_on else int(self._closing[0] == token)
+        if self._begun < len(self._closing) and self._closing[self._begun] == token:
+            self._begun += 1
+        else:
+            self._begun = 1 if self._closing[0] == token else 0
 
     def closing(self, thought_tokens: int, matcher: GrammarMatcher | None) -> list[int]:
         """Return the tokens that close the thought now, or none while it may go on."""

@@ -1,6 +1,6 @@
 """Keep track of the KV state that is saved in host memory, for parked requests and idle chats.
 
-It stays within a byte budget, and a prefix that several sequences share is saved once.
+The state stays within a byte budget, and a prefix that several sequences share is saved once.
 """
 
 from itertools import count
@@ -21,10 +21,10 @@ class HostCache:
         self._parts: list[SavedPart] = []
         self.used = 0
         self.cache: list[Saved] = []
-        """Finished chats, oldest first. They yield to anything newer."""
+        """The saved states of idle chats, oldest first. They are dropped when room is needed."""
 
     def save(self, slot: int, key: CacheKey, forks: list[int]) -> Saved:
-        """Save a slot that holds all of `key`. Returns nothing if the budget doesn't allow it."""
+        """Save a slot that holds all of `key`. Return no parts if the budget doesn't allow it."""
         length = len(key.tokens)
         saved = self._known_parts(key) if length <= self._capabilities.cut_limit else []
         start = saved[-1].end if saved else 0
@@ -49,10 +49,15 @@ class HostCache:
         return saved + fresh
 
     def adopt(self, key: CacheKey, states: list[tuple[int, int, bytearray]]) -> Saved:
-        """For a sequence that is about to start, so one may briefly exceed the budget."""
+        """Import states from the disk cache, unless the budget is exceeded already.
+
+        The states are for a sequence that is about to start, so they may briefly exceed the budget.
+        """
         if self.used > self._budget:
             return []
-        saved = [SavedPart(next(self._ids), a, key.prefix(b), users=1) for a, b, _ in states]
+        saved = [
+            SavedPart(next(self._ids), start, key.prefix(end), users=1) for start, end, _ in states
+        ]
         for part, (_, _, state) in zip(saved, states, strict=True):
             self._moves.append(Import(part.id, part.start, part.end, state))
             self.used += self._size(part)
@@ -65,11 +70,12 @@ class HostCache:
 
     def export_saved(self, prefix: CacheKey, start: int) -> bool:
         part = next((p for p in self._parts if p.start == start and p.prefix == prefix), None)
-        self._moves += [Export(part.id)] if part else []
+        if part:
+            self._moves.append(Export(part.id))
         return part is not None
 
     def keep(self, chat: Saved) -> None:
-        """Short chats are cheap to compute again, so only the latest few may take memory."""
+        """Cache a chat. Short chats are cheap to compute again, so only the latest few are kept."""
         self.cache.append(chat)
         short = [saved for saved in self.cache if saved[-1].end < _SHORT_CHAT]
         if len(short) > MOST_SHORT_CHATS:
@@ -77,7 +83,7 @@ class HostCache:
             self.release(short[0])
 
     def borrow(self, cached: Saved, *, keep: bool) -> Saved:
-        """A chat that is wanted only in part stays in the cache, for its own next turn."""
+        """Take a chat from the cache. With `keep`, it also stays cached for its next turn."""
         self.cache.remove(cached)
         if keep:
             self.cache.append(cached)
@@ -94,6 +100,7 @@ class HostCache:
                 self._moves.append(Forget(part.id))
 
     def _known_parts(self, key: CacheKey) -> Saved:
+        """Return consecutive saved parts that already hold a prefix of `key`."""
         chain: Saved = []
         end = 0
         for part in sorted(self._parts, key=lambda part: (part.start, part.end)):

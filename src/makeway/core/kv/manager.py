@@ -14,21 +14,24 @@ from makeway.core.sequence import NO_SLOT, Saved, Sequence
 from makeway.protocol.request import Lane
 
 WORTH_SHARING = 8
-"""The shortest prefix that is worth a wait or a snapshot."""
-_SHORT_ROW = 128
+"""A prefix needs this many tokens to be worth a wait or a snapshot."""
+_SHORT_BATCH_REQUEST = 128
 _LONG_CHAT = 1024
-"""An agent comes back to its conversation after side requests that pushed it out of the pool."""
+"""A chat with this many unshared cells is saved to host memory when it is evicted.
+
+An agent comes back to its conversation after side requests have pushed it out of the pool.
+"""
 _LOAD_SPEEDUP = 50
-"""A modest guess at how much faster loading a token is than computing it."""
+"""This is a modest guess at how much faster loading a token is than computing it."""
 
 
 @dataclass
 class CacheHit:
-    """Where a sequence's first `length` tokens can be had without computing them."""
+    """Says where a sequence's first `length` tokens can be had without computing them."""
 
     source: int = NO_SLOT
     shared: int = 0
-    """Cells to share with `source`. The parts of `saved` follow them."""
+    """The number of cells to share with the slot `source`. The parts of `saved` follow them."""
     length: int = 0
     saved: Saved = field(default_factory=list)
 
@@ -38,7 +41,7 @@ class CacheHit:
 
     @property
     def peak(self) -> int:
-        """The last part is loaded whole, even if only its beginning is wanted."""
+        """The most cells held while loading. The last part is loaded whole, and cut afterwards."""
         return max([self.length, *(part.end for part in self.parts)])
 
 
@@ -55,7 +58,7 @@ class KVCacheManager:
         self.free_slots = list(reversed(range(capabilities.slots)))
         self._keys: dict[int, CacheKey] = {}
         self._cache: dict[int, Lane] = {}
-        """Slots that no request owns, least recently used first."""
+        """The prefix cache: slots that no request owns, least recently used first."""
 
     @property
     def cached_slots(self) -> int:
@@ -73,6 +76,10 @@ class KVCacheManager:
         return moves
 
     def find_hit(self, sequence: Sequence) -> CacheHit:
+        """Find the sequence's longest reusable prefix, in the pool or in host memory.
+
+        This may add a checkpoint to the sequence.
+        """
         best, fork = CacheHit(), 0
         for slot, key in self._keys.items():
             common, usable = self._match(sequence, key, self.pool.length[slot])
@@ -85,12 +92,13 @@ class KVCacheManager:
             # Only a sequence that was parked within an image can go on from within that image.
             if saved is sequence.saved and sequence.key.boundary(saved[-1].end) < saved[-1].end:
                 usable = saved[-1].end
-            fork = fork if self._capabilities.can_share else max(fork, common)
+            if not self._capabilities.can_share:
+                fork = max(fork, common)
             # Parts are loaded whole, so a short match with a long chat isn't worth loading.
             gain = usable - best.length
             if gain > 0 and (saved is sequence.saved or gain * _LOAD_SPEEDUP >= saved[-1].end):
                 best = CacheHit(in_pool.source, self._joint(in_pool, saved), usable, saved)
-        # This memory can't be cut there. A snapshot lets the next such request share the prefix.
+        # The memory can't be cut at the fork. A snapshot there lets later requests share it.
         if fork - best.length >= WORTH_SHARING:
             sequence.checkpoints.add(fork)
         return best
@@ -126,13 +134,18 @@ class KVCacheManager:
         self.host.release(sequence.saved)
         if not self._capabilities.can_share and sequence.computed and sequence.lane != "batch":
             self.snapshot(sequence)
-        if sequence.computed and self._capabilities.can_share and not self._is_spent_row(sequence):
+        if (
+            sequence.computed
+            and self._capabilities.can_share
+            and not self._is_spent_batch_request(sequence)
+        ):
             self._cache[sequence.slot] = sequence.lane
         elif sequence.slot != NO_SLOT:
             self._drop(sequence.slot)
         sequence.slot, sequence.saved = NO_SLOT, []
 
     def take_back(self, sequence: Sequence, tokens: int) -> None:
+        """Remove the sequence's last `tokens` computed tokens from its slot."""
         sequence.computed -= tokens
         self._cut(sequence.slot, sequence.computed)
 
@@ -149,7 +162,7 @@ class KVCacheManager:
             self.host.keep(saved)
 
     def export(self, key: CacheKey, start: int, end: int) -> bool:
-        """Have the runner hand out these positions. Returns whether the cache still has them."""
+        """Have the runner hand out these positions. Return whether the cache still has them."""
         for slot, held in self._keys.items():
             length = self.pool.length[slot]
             can_give = (start, end) == (0, length) or end <= length <= self._capabilities.cut_limit
@@ -159,39 +172,44 @@ class KVCacheManager:
         return self.host.export_saved(key.prefix(end), start)
 
     def evict(self, *, keep_chats: bool, for_slot: bool = False) -> bool:
-        """Drop the oldest cached slot that stands in the way. Returns whether there was one."""
+        """Drop the oldest cached slot that frees cells or a needed slot. Return whether any did.
+
+        A chat is first saved to host memory if it is long, or if `keep_chats` is set.
+        """
         owned = [slot for slot in self._keys if slot not in self._cache]
         for_slot = for_slot or not self.free_slots
         for slot, lane in self._cache.items():
             if for_slot or self.pool.overlap(slot, owned) < self.pool.length[slot]:
-                is_dear = keep_chats or self._own_cells(slot) >= _LONG_CHAT
-                if is_dear and lane == "interactive" and (saved := self._save(slot)):
+                is_worth_saving = keep_chats or self._unshared_cells(slot) >= _LONG_CHAT
+                if is_worth_saving and lane == "interactive" and (saved := self._save(slot)):
                     self.host.keep(saved)
                 del self._cache[slot]
                 self._drop(slot)
                 return True
         return False
 
-    def _own_cells(self, slot: int) -> int:
+    def _unshared_cells(self, slot: int) -> int:
         return self.pool.length[slot] - max(self.pool.forks(slot), default=0)
 
-    def _is_spent_row(self, sequence: Sequence) -> bool:
-        """A short row under an instruction that stays in the pool. Hardly any is asked again.
+    def _is_spent_batch_request(self, sequence: Sequence) -> bool:
+        """Say whether this is a short batch request whose longer prefix stays in the pool.
 
-        Keeping them would slow a job, because a step's mask reaches to the last cell in use.
+        Such a request is hardly ever repeated. Caching it would slow a job, because a step's mask
+        reaches to the last cell in use.
         """
         if sequence.lane != "batch":
             return False
         shared = max(self.pool.forks(sequence.slot), default=0)
-        return sequence.computed - shared < min(_SHORT_ROW, shared)
+        return sequence.computed - shared < min(_SHORT_BATCH_REQUEST, shared)
 
     def _match(self, sequence: Sequence, held: CacheKey, length: int) -> tuple[int, int]:
-        """The positions in common with the first `length` of `held`, and how many can be reused."""
+        """Count the positions shared with the first `length` of `held`, and the reusable ones."""
         common = sequence.key.common(held, min(length, sequence.first_output))
-        return common, common if common == length or length <= self._capabilities.cut_limit else 0
+        is_reusable = common == length or length <= self._capabilities.cut_limit
+        return common, common if is_reusable else 0
 
     def _joint(self, in_pool: CacheHit, saved: Saved) -> int:
-        """The last position at which saved parts can continue what the pool has."""
+        """Return the last position at which saved parts can continue what the pool has."""
         if not in_pool.length or self.pool.length[in_pool.source] > self._capabilities.cut_limit:
             return 0
         return max(part.start for part in saved if part.start <= in_pool.length)

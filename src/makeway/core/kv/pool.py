@@ -30,16 +30,16 @@ class KVPool:
         self.length[slot] = length
 
     def forks(self, slot: int) -> list[int]:
-        """The positions at which other slots part from this one, in order."""
+        """Return the positions at which other slots part from this slot, in order."""
         return sorted(set(self._shared[slot].tolist()) - {0})
 
     def overlap(self, slot: int, others: list[int]) -> int:
-        """How many of a slot's cells stay in use as long as `others` do."""
+        """Return how many of a slot's cells stay in use as long as the slots `others` do."""
         if slot in others:
             return self.length[slot]
         return int(self._shared[slot, others].max(initial=0))
 
     def footprint(self, slots: list[int]) -> int:
-        """The cells in use if only these slots were."""
+        """Return the number of cells that these slots hold, counting shared cells once."""
         with_earlier = np.tril(self._shared[np.ix_(slots, slots)]).max(axis=1, initial=0)
         return sum(self.length[slot] for slot in slots) - int(with_earlier.sum())
