@@ -179,19 +179,19 @@ def test_the_machines_sleep_is_not_charged(rig, monkeypatch):
     assert (done.metrics.tokens, done.stop_reason) == (5, None)
 
 
-def test_a_turn_among_models_lasts_until_the_guesses_are_checked(rig):
+def test_a_time_slice_lasts_until_the_guesses_are_checked(rig):
     drafter = draft_runner(noise, 1, lambda tokens: 0.0005)
-    engine, turns = rig(ScriptedRunner(draft_model=drafter)), queue.SimpleQueue()
+    engine, completions = rig(ScriptedRunner(draft_model=drafter)), queue.SimpleQueue()
     engine.loop.hold(True)
     engine.submit([1, 2, 3], 500)
     eventually(lambda: engine.loop.queued("interactive"))
     for number in range(1, 6):
-        engine.loop.take_turn(False, turns.put)
-        assert turns.get(timeout=30) and len(engine.runner.steps) == number
+        engine.loop.take_turn(False, completions.put)
+        assert completions.get(timeout=30) and len(engine.runner.steps) == number
     assert len(drafter.steps) > 4
 
 
-def test_a_turn_that_never_ends_is_aborted_and_the_stream_goes_on(rig):
+def test_a_batch_step_that_never_ends_is_aborted_and_the_stream_goes_on(rig):
     class Stuck(ScriptedRunner):
         overruns = 0
 

@@ -30,8 +30,12 @@ def describe(file: ModelFile, info: ModelInfo) -> Json:
     source = file.template or header.metadata.get("tokenizer.chat_template") or ""
     tools, reasoning = _formats(source)
     abilities = ["chat", "completion", "structured output", "tools"]
-    abilities += ["reasoning"] * bool(reasoning) + ["infill"] * header.has_infill
-    abilities += ["vision"] * bool(info.projector)
+    if reasoning:
+        abilities.append("reasoning")
+    if header.has_infill:
+        abilities.append("infill")
+    if info.projector:
+        abilities.append("vision")
     formats = {"tool_format": tools, "reasoning": reasoning}
     return facts | formats | {"capabilities": abilities, "template": source}
 

@@ -1,8 +1,9 @@
 """Keep the KV state of long prefixes in files, so that it outlasts the model's process.
 
 A file holds the positions from a start to an end. Its name has a digest of the model, its adapter,
-the salt, the KV settings and every token up to that end, so only what would compute that state
-finds it. Its checksum covers the digest of all the weights, which is not known at once.
+the cache salt, the KV settings and every token up to that end. So a file is found only by a request
+that would compute the same state. The digest of all the weights is not known at once, so it goes
+into the file's checksum instead of its name.
 """
 
 import hashlib
@@ -37,7 +38,7 @@ class DiskCache:
     def __init__(
         self, folder: Path, identity: str, limit: int, weights: Callable[[], str] = str
     ) -> None:
-        """`weights` may wait until it has the digest, so only reading and writing call it."""
+        """`weights` returns the weights' digest. It may block, so only reads and writes call it."""
         self._weights = weights
         self._folder, self._identity, self.limit = folder.expanduser() / "kv", identity, limit
         self._known: dict[str, Entry] = {}
@@ -56,7 +57,7 @@ class DiskCache:
         return entry.name in self._known
 
     def entries(self, key: CacheKey, spans: Iterable[tuple[int, int]]) -> Iterator[Entry]:
-        """The spans must come in the order of their ends, and end before any image."""
+        """Yield an entry for each span. Spans must be sorted by end, and precede any image."""
         extras = b" ".join(sorted(digest for _, end, digest in key.extras if not end))
         digest, done = hashlib.blake2b(self._identity.encode() + extras, digest_size=16), 0
         for start, end in spans:
@@ -65,7 +66,7 @@ class DiskCache:
             yield Entry(f"{digest.hexdigest()}-{start}-{end}.kv", start, end)
 
     def longest(self, key: CacheKey) -> list[Entry]:
-        """Entries that follow each other from position 0, as far into `key` as there are any."""
+        """Return consecutive entries from position 0 that reach as far into `key` as possible."""
         spans = {
             (end, start) for _, start, end in list(self._known.values()) if end <= len(key.tokens)
         }
@@ -76,7 +77,7 @@ class DiskCache:
         return chains[max(chains)]
 
     def read(self, entry: Entry) -> bytearray | None:
-        """A damaged file is deleted."""
+        """Return an entry's state, or `None` if it can't be read. A damaged file is deleted."""
         path = self._folder / entry.name
         with suppress(OSError, ModelError), path.open("rb") as file:
             checksum = file.read(4)
@@ -89,7 +90,7 @@ class DiskCache:
         return None
 
     def write(self, entry: Entry, state: memoryview, chain: list[Entry]) -> None:
-        """There is no need to sync it: what a power cut leaves fails its checksum."""
+        """Write an entry's file. It needs no sync, since a half-written file fails its checksum."""
         checksum = self._checksum(entry, state)
         try:
             if not self._folder.is_dir():  # People empty a cache by deleting it.
@@ -110,7 +111,11 @@ class DiskCache:
             self._prune()
 
     def touch(self, chain: list[Entry]) -> None:
-        """With one time for all, a prefix loses its end first, and its beginning stays of use."""
+        """Mark a chain as just used.
+
+        All its files get the same time, so pruning takes a prefix's end first, and its beginning
+        stays usable.
+        """
         now = time.time()
         for entry in chain:
             with suppress(OSError):

@@ -39,7 +39,7 @@ def with_drafts(create_runner: Callable[[], LlamaRunner], file: ModelFile, fit: 
 
 
 class DraftingRunner:
-    """The two vocabularies may be padded to different sizes, which the scheduler never sees."""
+    """Runs both models, and hides that their vocabularies may be padded to different sizes."""
 
     def __init__(self, chat: LlamaRunner, draft_path: Path, fit: Fit) -> None:
         """The draft model is loaded for the CPU, wherever the chat model runs."""

@@ -56,7 +56,7 @@ from makeway.protocol.validation import validated
 
 DEFAULT_TEMPERATURE = 0.7
 _SHARES_AFTER_RUNNING_OUT = 0.9, 0.75, 0.5, 0
-"""Each further try offers the planner this share of what the GPU could not hold."""
+"""After the GPU runs out of memory, each further try may use this share of the last try's bytes."""
 _RECOMMENDATIONS = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -66,12 +66,13 @@ _RECOMMENDATIONS = {
 }
 
 Parts = tuple[Callable[[], Runner], Callable[[Capabilities], Scheduler]]
+"""These two factories make the runner and the scheduler, on the engine's thread."""
 
 log = logging.getLogger("makeway.engine")
 
 
 def fit_here(file: ModelFile, free_memory: int, taken_on_gpu: int = 0, at_most: float = inf) -> Fit:
-    """Plan with this machine's GPUs and kernels, using `at_most` so many bytes of the GPU.
+    """Fit the model to this machine's GPUs and kernels, using up to `at_most` bytes of the GPU.
 
     `taken_on_gpu` is what this server's other models hold there.
     """
@@ -135,8 +136,8 @@ class LocalBackend:
                 parts = _embedding_parts(model, fit, settings, ranks=self.info.kind == "reranking")
             else:
                 self._builder = _sequence_builder(model, vocabulary, file, self.info, projector)
-                parts = _writing_parts(model, file, fit, projector)
-                disk = _disk(model, self.info, fit, settings)
+                parts = _generation_parts(model, file, fit, projector)
+                disk = _disk_cache(model, self.info, fit, settings)
             self.loop = EngineLoop(*parts, settings, flush, self._watch.check, disk)
             on_failure.pop_all()
         if file.draft_model and self.loop.capabilities.draft_model:
@@ -185,6 +186,7 @@ class LocalBackend:
 
     @contextmanager
     def _loaded(self) -> Iterator[None]:
+        """Keep the model loaded while a prompt is prepared. Raise `ClosedError` if it is closed."""
         with self._state:
             if self._closed:
                 raise ClosedError()
@@ -198,15 +200,17 @@ class LocalBackend:
 
 
 def _projector(file: ModelFile, model: Model, fit: Fit) -> Projector | None:
-    if not (own := file.projector):
+    if not (source := file.projector):
         return None
-    projector = Projector(own.path, model, fit.threads, limits_tokens=own.limits_tokens)
+    projector = Projector(source.path, model, fit.threads, limits_tokens=source.limits_tokens)
     if file.settings.mmproj:  # The user's own file should fail now, not later.
         projector.load()
     return projector
 
 
-def _writing_parts(model: Model, file: ModelFile, fit: Fit, projector: Projector | None) -> Parts:
+def _generation_parts(
+    model: Model, file: ModelFile, fit: Fit, projector: Projector | None
+) -> Parts:
     settings = file.settings
     create_runner = partial(
         LlamaRunner,
@@ -227,8 +231,10 @@ def _writing_parts(model: Model, file: ModelFile, fit: Fit, projector: Projector
     )
 
 
-def _disk(model: Model, info: ModelInfo, fit: Fit, settings: EngineSettings) -> DiskCache | None:
-    """Stored cells are used only where computing them again would give the same bits."""
+def _disk_cache(
+    model: Model, info: ModelInfo, fit: Fit, settings: EngineSettings
+) -> DiskCache | None:
+    """Open the disk cache. Cells are reused only where computing them would give the same bits."""
     if settings.cache_dir is None:
         return None
     layout = (
@@ -240,10 +246,8 @@ def _disk(model: Model, info: ModelInfo, fit: Fit, settings: EngineSettings) -> 
         fit.device,
         fit.kernels and (fit.kernels, kernels.digest()),
     )
-    files, identity = (
-        (*info.files, *dict(info.adapter_files).values()),
-        f"{info.fingerprint} {layout}",
-    )
+    files = (*info.files, *dict(info.adapter_files).values())
+    identity = f"{info.fingerprint} {layout}"
     return DiskCache(
         settings.cache_dir, identity, settings.cache_bytes, lambda: digest_of(files).result()
     )
@@ -282,15 +286,16 @@ def _sequence_builder(
             f"{file.path} is a {model.architecture} model, which can't generate text, "
             "and it names no pooling for embeddings."
         )
-    template = file.template or _own_template(model, vocabulary, file.name)
-    sampling, layout = _recommended_sampling(model), projector.layout if projector else None
+    template = file.template or _default_template(model, vocabulary, file.name)
+    sampling = _recommended_sampling(model)
+    layout = projector.layout if projector else None
     builder = SequenceBuilder(vocabulary, template, sampling, info.ctx, layout, info.adapters)
     if file.template:
         _ = builder.chat.template  # The user's own file should fail now, not later.
     return builder
 
 
-def _own_template(model: Model, vocabulary: Vocabulary, name: str) -> str:
+def _default_template(model: Model, vocabulary: Vocabulary, name: str) -> str:
     hints = f"{model.architecture} {model.metadata('general.name')} {name}"
     return model.metadata("tokenizer.chat_template") or family_format(
         vocabulary.controls | vocabulary.added, hints

@@ -1,4 +1,4 @@
-"""The engine's thread, which plans a step, runs it and commits it, over and over.
+"""Run the engine's thread, which plans a step, runs it and commits it, over and over.
 
 Only this thread touches the scheduler and the runner. If the thread fails, its requests fail too.
 """
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from makeway.core.plan import Capabilities, Outcome, Plan, Runner
 from makeway.core.scheduler import Scheduler
@@ -30,8 +31,13 @@ Action = Callable[[], None]
 log = logging.getLogger("makeway.engine")
 
 
+class _TimeSlice(NamedTuple):
+    short: bool
+    when_done: Callable[[bool], None]
+
+
 class EngineLoop:
-    """Steps hold no lock: other threads post messages, and read counts up to a step old."""
+    """Steps hold no lock. Other threads post messages, and read counts that may be a step old."""
 
     def __init__(
         self,
@@ -55,12 +61,13 @@ class EngineLoop:
         )
         self._busy_seconds: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         self._gather_until = 0.0
+        """Batch work waits until this time, so that more requests can join its first step."""
         self._held = self._was_draft_step = False
-        self._turn: tuple[bool, Callable[[bool], None]] | None = None
+        self._time_slice: _TimeSlice | None = None
         self._stopped: ModelError | None = None
         self._posting = threading.Lock()
         self.steps = 0
-        """Odd while a step runs. One odd number for minutes means that the step hangs."""
+        """This count is odd while a step runs. One odd value for minutes means a hung step."""
         ready: Future[None] = Future()
         self._thread = threading.Thread(
             target=self._main,
@@ -89,6 +96,7 @@ class EngineLoop:
         self._post((state, stored), sequence.lane == "interactive")
 
     def settle(self) -> None:
+        """Wait a while for the disk cache to be written."""
         if self._warm:
             self._warm.settle()
 
@@ -104,14 +112,18 @@ class EngineLoop:
         self._inbox.put(partial(self._requests.cancel, request_id))
 
     def hold(self, held: bool) -> None:
-        """While held, the engine steps only when it is given a turn: another model has work."""
+        """While held, the engine steps only in its time slices, because another model has work."""
         self._inbox.put(partial(self._set_held, held))
         if held:
             self._runner.set_abort(True)
 
     def take_turn(self, short: bool, when_done: Callable[[bool], None]) -> None:
-        """`when_done` is told whether the step was completed."""
-        self._inbox.put(partial(setattr, self, "_turn", (short, when_done)))
+        """Give a held engine a time slice: one step, and any draft model's steps before it.
+
+        With `short`, chats on another model are waiting. `when_done` is told whether the step was
+        completed.
+        """
+        self._inbox.put(partial(setattr, self, "_time_slice", _TimeSlice(short, when_done)))
 
     def stats(self) -> Stats:
         return replace(self._scheduler.stats(), busy_seconds=dict(self._busy_seconds))
@@ -150,17 +162,17 @@ class EngineLoop:
         reason: UnavailableError = ClosedError()
         try:
             while self._read_inbox():
-                turn, self._turn = self._turn, None
+                time_slice, self._time_slice = self._time_slice, None
                 self.steps += 1
                 started = time.perf_counter()
-                completed = self._step(short=bool(turn and turn[0]))
+                completed = self._step(short=bool(time_slice and time_slice.short))
                 self.steps += 1
-                if turn and self._was_draft_step:
+                if time_slice and self._was_draft_step:
                     # Another model's step between any two guesses would cost more than they save.
-                    self._turn = turn
-                elif turn:
-                    turn[1](completed)
-                if turn or not self._requests.can_wait(time.perf_counter() - started):
+                    self._time_slice = time_slice
+                elif time_slice:
+                    time_slice.when_done(completed)
+                if time_slice or not self._requests.can_wait(time.perf_counter() - started):
                     self._requests.send()
         except ModelChangedError as error:
             log.error("%s", error)
@@ -175,7 +187,9 @@ class EngineLoop:
             self._runner.close()
 
     def _step(self, *, short: bool) -> bool:
-        watch, completed, outcome = Stopwatch(), False, None
+        """Plan, run and commit one step. Return whether the step was completed."""
+        watch = Stopwatch()
+        completed, outcome = False, None
         plan = self._scheduler.plan(short=short)
         self._was_draft_step = bool(plan.for_draft_model)
         carried = [self._requests.all[sequence.id] for sequence in self._scheduler.step]
@@ -215,15 +229,15 @@ class EngineLoop:
             timer.cancel()
 
     def _read_inbox(self) -> bool:
-        """Wait until a step is due. Returns whether to go on."""
+        """Handle messages until a step is due. Return false if the engine was closed."""
         while True:
             # Cleared before looking, so that a chat is either seen here or aborts the next step.
             self._runner.set_abort(False)
-            patience = self._patience()
-            if patience == 0 and self._inbox.empty():
+            timeout = self._seconds_until_step()
+            if timeout == 0 and self._inbox.empty():
                 return True
             try:
-                message = self._inbox.get(timeout=patience)
+                message = self._inbox.get(timeout=timeout)
             except queue.Empty:
                 continue
             if message is None:
@@ -235,13 +249,14 @@ class EngineLoop:
                 message()
             del message  # A prefix that was read from the disk is large.
 
-    def _patience(self) -> float | None:
-        """Seconds until the next step, or `None` if that depends on the inbox."""
-        if self._turn:
+    def _seconds_until_step(self) -> float | None:
+        """Return the seconds until the next step, or `None` to wait for a message."""
+        if self._time_slice:
             return 0
         warm, has_chats = self._warm, bool(self._requests.chats)
         # A model that is being unloaded may write its cache, though another model has work.
-        is_held = self._held and bool(self._requests.all or not (warm and warm.settling))
+        only_writes_cache = bool(warm and warm.settling) and not self._requests.all
+        is_held = self._held and not only_writes_cache
         is_writing = warm and not (is_held or has_chats) and warm.plan(may_copy=self._inbox.empty())
         if is_held or self._scheduler.idle:
             return _DISK_POLL if is_writing else None

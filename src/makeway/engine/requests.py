@@ -15,7 +15,7 @@ from makeway.protocol.backend import Sink
 from makeway.protocol.events import Done, Event, FirstToken, Metrics, Restart
 
 FRAME = 0.07
-"""Seconds. A lone stream is sent this often at most: each sending takes a core from the step."""
+"""A lone stream is sent at most once in these seconds, as sending takes a core from the step."""
 _LONGEST_IDLE_STEP = 1.0
 
 
@@ -26,7 +26,7 @@ class RequestState:
     submitted: float
     time_left: float
     streamed: bool
-    """If not, the text after the first piece is sent only when the request ends."""
+    """Whether text is sent as it comes. If not, all but the first piece waits for the end."""
     started: float | None = None
     first_token: float | None = None
 
@@ -56,8 +56,8 @@ class OpenRequests:
         self._scheduler, self._flush, self._on_end = scheduler, flush, on_end
         self.all: dict[str, RequestState] = {}
         self.chats: dict[str, RequestState] = {}
-        self._news: dict[str, RequestState] = {}
-        """The streams whose text goes with the next sending."""
+        self._unsent: dict[str, RequestState] = {}
+        """The streams whose new text goes out with the next `send`."""
         self._sent, self._ended_since_sent = 0.0, False
 
     def add(self, state: RequestState) -> None:
@@ -78,12 +78,12 @@ class OpenRequests:
         if sequence.output.finished or not state.first_token:
             self._report(state)
         elif state.streamed or sequence.output.has_scores:
-            self._news[sequence.id] = state
+            self._unsent[sequence.id] = state
 
     def charge(self, seconds: float, carried: list[RequestState]) -> None:
-        """Count a step against the time limits of all chats, and of the batch rows in the step."""
-        rows = [state for state in carried if state.sequence.lane == "batch"]
-        for state in [*self.chats.values(), *rows]:
+        """Count a step against the time limits of all chats, and of its batch requests."""
+        batch = [state for state in carried if state.sequence.lane == "batch"]
+        for state in [*self.chats.values(), *batch]:
             state.time_left -= seconds
             if state.time_left <= 0 and not state.sequence.output.finished:
                 self._scheduler.remove(state.sequence)
@@ -91,7 +91,7 @@ class OpenRequests:
                 self._report(state)
 
     def can_wait(self, step_seconds: float) -> bool:
-        """Whether a lone stream's events may be sent with the next step's, within one frame."""
+        """Say whether a lone stream's events can wait for the next step's, within one `FRAME`."""
         if len(self.all) != 1 or self._ended_since_sent:
             return False
         (state,) = self.all.values()
@@ -99,7 +99,7 @@ class OpenRequests:
         return has_begun and time.perf_counter() + step_seconds < self._sent + FRAME
 
     def send(self) -> None:
-        for state in list(self._news.values()):
+        for state in list(self._unsent.values()):
             self._report(state)
         self._sent, self._ended_since_sent = time.perf_counter(), False
         self._flush()
@@ -112,7 +112,7 @@ class OpenRequests:
 
     def _report(self, state: RequestState) -> None:
         output = state.sequence.output
-        self._news.pop(state.sequence.id, None)
+        self._unsent.pop(state.sequence.id, None)
         pieces: list[Event] = [*output.take_pieces()]
         if output.count and not state.first_token:
             state.first_token = time.perf_counter()
@@ -140,7 +140,10 @@ class OpenRequests:
 
 
 class Stopwatch:
-    """Times a step. Some clocks run on while the machine sleeps, but CPU time never does."""
+    """Times a step, without counting most of the time that the machine slept.
+
+    Some clocks run on while the machine sleeps, but CPU time never does.
+    """
 
     def __init__(self) -> None:
         self.started = time.perf_counter()

@@ -1,6 +1,6 @@
 """Move long chats between the prefix cache and the disk, without holding up another chat.
 
-Files are read on the caller's thread and written on one of their own. The engine's thread only
+Files are read on the caller's thread and written on a writer thread. The engine's thread only
 copies state out of the pool, a block at a time, and only while no chat runs.
 """
 
@@ -20,18 +20,21 @@ from makeway.engine.disk_cache import DiskCache, Entry
 from makeway.errors import ModelError
 
 SHORTEST, BLOCK = 512, 128
-"""Tokens. Blocks let all conversations and turns with one prefix share its files."""
+"""A prefix of at least `SHORTEST` tokens is stored, in blocks of `BLOCK` tokens.
+
+Blocks let all conversations and turns with one prefix share its files.
+"""
 _MOST_WRITES, _MOST_CHATS, _READERS = 4, 16, 8
 _PATIENCE_SECONDS = 10
 
 log = logging.getLogger("makeway.engine")
 
 Parts = list[tuple[int, int, bytearray]]
-"""Starts, ends and states."""
+"""Each part has a start, an end, and the state of the positions between them."""
 
 
 Post = Callable[[Callable[[], None], bool], None]
-"""Runs an action on the engine's thread. If the flag is set, a batch step is aborted for it."""
+"""This runs an action on the engine's thread. If the flag is set, batch work is aborted for it."""
 
 
 @dataclass
@@ -47,7 +50,7 @@ class WarmStart:
     ) -> None:
         self._disk, self._capabilities, self._kv, self._post = disk, capabilities, kv, post
         self.settling: list[Future[int]] = []
-        """Callers who wait until all is written."""
+        """These futures belong to callers who wait until everything is written."""
         self._chats: deque[_Chat] = deque(maxlen=_MOST_CHATS)
         self._copying: tuple[Entry, list[Entry]] | None = None
         self._writer = ThreadPoolExecutor(1, "makeway-cache")
@@ -59,7 +62,8 @@ class WarmStart:
         length = _before_images(sequence, sequence.first_output)
         if sequence.lane == "batch" or length < SHORTEST:
             return []
-        self._disk.touch(chain := self._disk.longest(sequence.key.prefix(length)))
+        chain = self._disk.longest(sequence.key.prefix(length))
+        self._disk.touch(chain)
 
         def tell_cached(answer: Future[int]) -> None:
             answer.set_result(self._kv.find_hit(sequence).length)
@@ -77,6 +81,7 @@ class WarmStart:
             self._ask(self.settling.append, urgent=False)
 
     def _ask(self, question: Callable[[Future[int]], None], *, urgent: bool) -> int:
+        """Run `question` on the engine's thread. Return its answer, or 0 if that takes too long."""
         answer: Future[int] = Future()
         self._post(lambda: question(answer), urgent)
         with suppress(TimeoutError):
@@ -87,7 +92,7 @@ class WarmStart:
         sequence.saved = self._kv.host.adopt(sequence.key, stored)
 
     def note(self, sequence: Sequence) -> None:
-        """A chat has ended. Memory that can't be cut has only its snapshots to give."""
+        """Queue an ended chat for writing. If its memory can't be cut, only snapshots are kept."""
         length = _before_images(sequence, min(sequence.computed, sequence.output.prompt_tokens))
         if sequence.lane == "batch" or length < SHORTEST:
             return
@@ -124,7 +129,7 @@ class WarmStart:
                 continue
             elif self._kv.export(chat.key, entry.start, entry.end):
                 self._copying = entry, chat.chain
-            else:  # It has left the cache.
+            else:  # The chat has left the prefix cache.
                 self._chats.popleft()
         is_busy = self._is_busy
         while self.settling and not is_busy:
@@ -149,5 +154,5 @@ class WarmStart:
 
 
 def _before_images(sequence: Sequence, length: int) -> int:
-    """A file doesn't say where an image's positions lie."""
+    """Limit `length` to the text before any image, since files don't store an image's positions."""
     return min(length, sequence.images[0].start) if sequence.images else length

@@ -19,7 +19,7 @@ from makeway.llama.model import Model
 from makeway.machine.sharing import ThreadBudget
 
 Position = Callable[[int, int], int]
-"""Of a slot's token with this index."""
+"""This takes a slot and a token's index in the slot, and returns llama.cpp's position for it."""
 
 _ABORTED = 2
 _TIMED_TOKENS = 16
@@ -31,14 +31,14 @@ _set_output = library.keeping_gil(api.llama_batch_ext_set_output_logits)
 
 
 class Context:
-    """Create and use it on one thread: a second team of OpenMP threads slows the first."""
+    """Create and use a context on one thread: a second team of OpenMP threads slows the first."""
 
     def __init__(
         self, model: Model, *, cells: int, step_tokens: int, threads: int, **settings: Any
     ) -> None:
         params = api.llama_context_default_params()
         params.n_ctx = cells
-        # Equal, so that a step is one micro-batch, which happens whole or not at all.
+        # With equal sizes a step is one micro-batch, which happens whole or not at all.
         params.n_batch = params.n_ubatch = step_tokens
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = params.swa_full = params.no_perf = True
@@ -63,7 +63,7 @@ class Context:
         self._budget, self._threads = ThreadBudget(threads), threads
 
     def step(self, plan: Plan, position: Position = lambda _, index: index) -> bool:
-        """Returns false if it was aborted."""
+        """Compute the plan's spans. Return false if the step was aborted."""
         if plan.abortable != self._armed:
             self._armed = plan.abortable
             address = self.abort.address(self._armed)
@@ -82,7 +82,7 @@ class Context:
             code = api.llama_process(self.handle, api.LLAMA_PROCESS_TYPE_DECODE, self._batch)
         if code not in (0, _ABORTED):
             raise ModelError(f"llama.cpp failed with code {code}: {library.take_error()}.")
-        return not code
+        return bool(code != _ABORTED)
 
     def close(self) -> None:
         api.llama_batch_ext_free(self._batch)
@@ -90,7 +90,8 @@ class Context:
 
     def _switch_to(self, adapter: str | None, *, is_causal: bool) -> None:
         if adapter != self._adapter:
-            self._adapter, chosen = adapter, [self._adapters[adapter]] if adapter else []
+            self._adapter = adapter
+            chosen = [self._adapters[adapter]] if adapter else []
             handles = (api.llama_adapter_lora_p_ctypes * len(chosen))(*chosen)
             api.llama_set_adapters_lora(self.handle, handles, len(chosen), ctypes.c_float(1))
         if is_causal != self._is_causal:
@@ -112,6 +113,7 @@ class Context:
         for span in spans:
             start = position_of(span.slot, span.start)
             first_output = start + len(span.tokens) - span.outputs
+            # The loop writes each position straight into the C integer that `pointer` points to.
             for position.value, token in enumerate(span.tokens, start):
                 index = _add_token(batch, span.slot, token)
                 if index < 0:
@@ -122,18 +124,18 @@ class Context:
 
 
 def time_steps(step: Callable[[int], float]) -> StepTimes:
-    """`step` makes a step of so many tokens, and returns its seconds."""
+    """Time a runner's steps. `step` makes a step of the given tokens, and returns its seconds."""
     step(1)  # Pages the weights in, or packs them.
     return StepTimes(step(1), step(_TIMED_TOKENS), _TIMED_TOKENS)
 
 
 def rows_at(pointer: Any, count: int, width: int) -> Logits:
-    """A view of llama.cpp's own buffer, valid until the next step."""
+    """Return a view of llama.cpp's buffer, which is valid until the next step."""
     return _view(ctypes.addressof(pointer.contents), count, width)
 
 
 @lru_cache(256)
 def _view(address: int, count: int, width: int) -> Logits:
-    """Cached, because the buffer seldom moves, and Python runs slowly just after a step."""
+    """Views are cached, since the buffer seldom moves, and Python runs slowly just after a step."""
     floats = (ctypes.c_float * (count * width)).from_address(address)
     return np.frombuffer(memoryview(floats), np.float32).reshape(count, width)

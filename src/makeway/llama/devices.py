@@ -65,9 +65,9 @@ def gpu() -> Gpu | None:
         return None
     on_apple_silicon = (sys.platform, platform.machine()) == ("darwin", "arm64")
     return Gpu(
-        " + ".join(each.description.decode(errors="replace") for each in found),
-        free=sum(each.free for each in found),
-        total=sum(each.total for each in found),
+        " + ".join(device.description.decode(errors="replace") for device in found),
+        free=sum(device.free for device in found),
+        total=sum(device.total for device in found),
         shares_memory=on_apple_silicon or found[0].type == _INTEGRATED,
         displaces_programs=on_apple_silicon,
     )
@@ -75,4 +75,4 @@ def gpu() -> Gpu | None:
 
 if __name__ == "__main__":
     facts = gpu()
-    print(f"\n{json.dumps(facts and asdict(facts))}", end="")
+    print(f"\n{json.dumps(asdict(facts) if facts else None)}", end="")

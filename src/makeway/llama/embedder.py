@@ -1,4 +1,4 @@
-"""The runner of an embedding model or a reranker: it gives one vector for each span of a plan."""
+"""Run an embedding model or a reranker, which gives one vector for each span of a plan."""
 
 import time
 from dataclasses import replace
@@ -57,7 +57,7 @@ class LlamaEmbedder:
         self._context.abort.set(wanted)
 
     def reset(self) -> None:
-        if self._context.memory:  # A decoder that was trained to embed has one.
+        if self._context.memory:  # A decoder that was trained to embed has a KV cache.
             api.llama_memory_clear(self._context.memory, False)
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ class Gate:
         self._open, self._is_cancelled = threading.Event(), False
 
     def may_pass(self) -> bool:
-        """Waits while it is closed. False tells the work to end."""
+        """Wait while the gate is closed. Return false if the work was cancelled and must end."""
         self._open.wait()
         return not self._is_cancelled
 

@@ -1,6 +1,6 @@
-"""Encode images on a thread of their own, which runs only while the engine gives it a step.
+"""Encode images on a separate thread, which runs only while the engine gives it a step.
 
-A tile takes seconds. A pause keeps all that was done of it, and the latest results are kept too.
+A tile takes seconds. A pause loses none of the work on a tile, and the latest results are cached.
 """
 
 import threading
@@ -27,7 +27,7 @@ class ImageEncoder:
             self._wake.set()
 
     def step(self, image: ImageSpan, plan: Plan) -> Embeddings | MakewayError | None:
-        """`None` if it is not finished yet."""
+        """Encode for one step. Return the embeddings or an error, or `None` if work is left."""
         if (kept := self._kept.pop(image.digest, None)) is not None:
             return self._keep(image.digest, kept)
         if not self._work or self._work[0] != image.digest:
@@ -36,7 +36,8 @@ class ImageEncoder:
             self._work = image.digest, self._thread.submit(self._projector.encode, image.source)
             self._work[1].add_done_callback(lambda _: self._wake.set())
         self._gate.open()
-        self._wait(work := self._work[1], plan)
+        work = self._work[1]
+        self._wait(work, plan)
         self._gate.close()
         if not work.done():
             return None
@@ -67,6 +68,6 @@ class ImageEncoder:
 
     def _keep(self, digest: bytes, embeddings: Embeddings) -> Embeddings:
         self._kept[digest] = embeddings
-        while sum(each.nbytes for each in self._kept.values()) > ENCODED_BYTES:
+        while sum(kept.nbytes for kept in self._kept.values()) > ENCODED_BYTES:
             del self._kept[next(iter(self._kept))]
         return embeddings

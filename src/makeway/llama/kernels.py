@@ -17,7 +17,7 @@ from makeway.llama.gate import Gate
 from makeway.llama.library import api
 
 KNOWN_VERSIONS = ("0.3.38", "1.0.0")
-"""Of llama-cpp-python and its ggml. The kernels rely on layouts that change between versions."""
+"""The kernels need these versions of llama-cpp-python and ggml, whose private layouts they use."""
 _FILE = "makeway.libs/kernels.so"
 
 log = logging.getLogger("makeway.engine")
@@ -25,7 +25,7 @@ log = logging.getLogger("makeway.engine")
 
 @cache
 def native() -> Any:
-    """The library, or `None` if it was not built, or not for this llama.cpp."""
+    """Return the kernels' library, or `None` if it was not built, or not for this llama.cpp."""
     path, versions = _path(), (api.__version__, library.ggml_version())
     if not path:
         log.warning("makeway was installed without its kernels, so llama.cpp's slower ones run.")
@@ -45,7 +45,8 @@ def native() -> Any:
 
 
 def _path() -> Path | None:
-    files = (Path(str(each.locate_file(_FILE))) for each in metadata.distributions(name="makeway"))
+    installs = metadata.distributions(name="makeway")
+    files = (Path(str(install.locate_file(_FILE))) for install in installs)
     return next((file for file in files if file.exists()), None)
 
 
@@ -56,7 +57,7 @@ def digest() -> str | None:
 
 
 def instruction_sets() -> list[str]:
-    """Those that can run here, best first."""
+    """Return the instruction sets whose kernels can run on this CPU, best first."""
     if not native():
         return []
     return [name.decode() for name in takewhile(bool, map(native().makeway_isa_name, count()))]
@@ -72,7 +73,7 @@ def device(instruction_set: str) -> int:
 
 
 def gated_device(instruction_set: str, threads: int, gate: Gate) -> int:
-    """For libmtmd, which tells a device neither its threads nor when to stop."""
+    """Return a device for libmtmd, which tells a device neither its threads nor when to stop."""
     made = _new_device(instruction_set)
     native().makeway_gate(ctypes.c_void_p(made), threads, ctypes.byref(gate.flag), gate.wait)
     return made

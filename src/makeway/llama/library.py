@@ -87,14 +87,20 @@ def failure(what: str, advice: str) -> ModelError:
 
 
 def take_error() -> str:
-    """llama.cpp says why a call failed only in its log, and the first line is the cause."""
+    """Return why a call failed, and clear the errors.
+
+    llama.cpp gives the reason only in its log, where the first error is the cause.
+    """
     cause = _errors[0].split(": ", 1)[-1] if _errors else "llama.cpp gave no reason"
     _errors.clear()
     return cause.removeprefix("error loading model: ")
 
 
 def keeping_gil(function: Any) -> Any:
-    """For calls of a microsecond. Once the GIL is let go, a busy thread keeps it for 5 ms."""
+    """Wrap a very short C function so that calling it keeps the GIL.
+
+    Once the GIL is released, a busy thread may keep it for 5 ms.
+    """
     signature = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)
     return signature(ctypes.cast(function, ctypes.c_void_p).value or 0)
 

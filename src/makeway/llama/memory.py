@@ -1,7 +1,8 @@
 """Decide which operations are safe on a model's kind of memory.
 
-llama.cpp carries out the others too, and then aborts or gives wrong logits. Each kind here has only
-what passes `tests/llama/test_model_memory.py`, and one that is not known has the minimum.
+llama.cpp carries out unsafe operations too, and then aborts or gives wrong logits. Each kind of
+memory is allowed only what passes `tests/llama/test_model_memory.py`. An unknown kind is allowed
+the minimum.
 """
 
 from dataclasses import dataclass
@@ -17,13 +18,15 @@ _WITH_STATES = {
 }
 _WITH_INDEXERS = {"deepseek32", "glm-dsa", "hy_v4", "mistral-large4", "dots3note", "minimax-m3"}
 _UNSHARED = {"qwen4exp", "kimi-k31", "glm5-next", "deepseek4", "deepseek41"}
-"""These pool or compress their cells, in a way that belongs to one sequence."""
+"""These architectures pool or compress their cells, in a way that belongs to one sequence."""
 _UNBATCHED = {"plamo2"}
-"""llama.cpp stores their states at a wrong offset when a step has several sequences."""
+"""llama.cpp stores these architectures' states at a wrong offset in a step of several sequences."""
 
 
 @dataclass(frozen=True)
 class Operations:
+    """These fields have the same meanings as in `Capabilities`."""
+
     cut_limit: int = 0
     can_share: bool = False
     can_save: bool = False
@@ -35,9 +38,10 @@ class Operations:
 def operations(
     model: Model, cells: int, *, small_window: bool, has_backups: bool = False
 ) -> Operations:
-    """`has_backups` says whether there is room for a copy of each recurrent state in a step.
+    """Return the operations that are safe for this model.
 
-    In a `small_window` cache, shared cells would never be freed for the next window.
+    `has_backups` says whether there is room for a copy of each recurrent state in a step. A
+    `small_window` cache can't share, because shared cells would never be freed for the next window.
     """
     if model.architecture in _UNSHARED:
         return Operations(can_save=True)
@@ -48,12 +52,21 @@ def operations(
         can_abort = can_share and has_backups and bool(model.kernels)
         can_batch = model.architecture not in _UNBATCHED
         return Operations(
-            0, can_share, is_known, can_abort, can_batch, "span" if can_share else None
+            cut_limit=0,
+            can_share=can_share,
+            can_save=is_known,
+            can_abort=can_abort,
+            can_batch=can_batch,
+            undo="span" if can_share else None,
         )
     has_indexer = model.metadata(f"{model.architecture}.attention.indexer.top_k") not in (None, "0")
     if has_indexer and model.architecture not in _WITH_INDEXERS:
         return Operations()
     cut_limit = model.window - 1 if model.window else cells
     return Operations(
-        cut_limit, not small_window, can_save=True, can_abort=model.on_cpu, undo="tokens"
+        cut_limit=cut_limit,
+        can_share=not small_window,
+        can_save=True,
+        can_abort=model.on_cpu,
+        undo="tokens",
     )

@@ -22,7 +22,7 @@ class Model:
         kernels: str | None = None,
         cpu_expert_layers: int = 0,
     ) -> None:
-        """`kernels` is an instruction set of our own kernels. Without it, llama.cpp's run."""
+        """`kernels` names an instruction set of our kernels. Without it, llama.cpp's are used."""
         library.start()
         library.take_error()
         params = api.llama_model_default_params()
@@ -39,7 +39,7 @@ class Model:
         self.kernels = kernels if self.on_cpu else None
         """This is the instruction set, if our kernels compute the whole model."""
         self.is_split = 0 < gpu_layers <= api.llama_model_n_layer(self.handle)
-        """Some layers are on a GPU, and the others on the CPU."""
+        """Whether some layers are on a GPU, and the others on the CPU."""
         self.architecture = self.metadata("general.architecture") or ""
         self.window: int = api.llama_model_n_swa(self.handle)
         self.recurrent: bool = any(
@@ -47,7 +47,7 @@ class Model:
         )
 
     def add_adapter(self, name: str, path: Path) -> None:
-        """It is freed with the model."""
+        """Load a LoRA adapter, which is freed with the model."""
         if not (adapter := api.llama_adapter_lora_init(self.handle, os.fsencode(path))):
             raise ModelError(f"Can't load the adapter {path}: {library.take_error()}.")
         self.adapters[name] = adapter
@@ -70,6 +70,7 @@ class Model:
 
     @property
     def can_write(self) -> bool:
+        """Whether the model can generate text, token by token."""
         return not (
             api.llama_model_has_encoder(self.handle)
             or api.llama_model_is_diffusion(self.handle)

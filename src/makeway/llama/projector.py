@@ -1,6 +1,6 @@
 """Load a vision model's projector with libmtmd, lay an image out in tokens, and encode its tiles.
 
-It is loaded with the first image, so a model that is only used for text doesn't hold it.
+The projector is loaded with the first image, so it takes no memory while only text is used.
 """
 
 import ctypes
@@ -28,7 +28,7 @@ from makeway.protocol.settings import STEP_TOKENS
 mtmd: Any = import_module("llama_cpp.mtmd_cpp")
 """This is loaded after `library`, which tells the bindings where libmtmd lies."""
 _FAR = 2**20
-"""A position that shows which of an image's own are counted from where it stands."""
+"""An image is laid out here and at 0, to find which of its positions move with the image."""
 _ALIGNMENT = 4
 """DeepSeek 4 pads an image, so that the image begins at a multiple of this many tokens."""
 _PROBE_SIDE = 448
@@ -52,9 +52,9 @@ class Tile:
     length: int
     attends_both_ways: bool
     extent: int
-    """The positions that it takes."""
+    """The number of positions that the tile takes."""
     places: tuple[NDArray[np.int32], NDArray[np.int32]] | None
-    """If it has its own: each token's four positions, and 1 for those that move with the image."""
+    """With M-RoPE: each token's four positions, and a 1 for each that moves with the image."""
 
     def positions(self, first: int) -> NDArray[np.int32]:
         if self.places is None:
@@ -64,7 +64,7 @@ class Tile:
 
 class Projector:
     def __init__(self, path: Path, model: Model, threads: int, *, limits_tokens: bool) -> None:
-        """If it `limits_tokens`, images are scaled down until one step holds them."""
+        """With `limits_tokens`, images are scaled down until one step holds them."""
         self.gate, self.can_pause = Gate(), model.on_cpu
         self._path, self._model, self._threads = path, model, threads
         self._most_tokens = STEP_TOKENS if limits_tokens else -1
@@ -97,7 +97,7 @@ class Projector:
     def layout(
         self, width: int, height: int, pixels: Callable[[], bytes], number: int = 0, start: int = 0
     ) -> list[Any]:
-        """Return lists of the model's own tokens, and tiles. Any thread may call this.
+        """Return an image's layout, as tiles and lists of tokens. Any thread may call this.
 
         The image follows `number` other images and `start` tokens. No pixels are read.
         """
@@ -105,7 +105,10 @@ class Projector:
         return self._pieces(self._placed(picture, number, start) if self._minds_place else picture)
 
     def encode(self, tile: Tile) -> Embeddings:
-        """For one thread. The tiles of one picture follow each other, and are scaled together."""
+        """Return a tile's embeddings. Only one thread may call this.
+
+        A picture is scaled once for all its tiles, as long as they follow each other.
+        """
         if not self._prepared or self._prepared[0] is not tile.picture:
             self._drop_prepared()
             self._prepared = tile.picture, self._chunks(tile.picture, with_pixels=True)
@@ -127,7 +130,7 @@ class Projector:
 
     @cached_property
     def _minds_place(self) -> bool:
-        """Say whether the model numbers or aligns images. The others are spared the stand-ins."""
+        """Say whether the model numbers or aligns images. Other models need no stand-ins."""
         first = Picture(_PROBE_SIDE, _PROBE_SIDE, bytes)
         return _outline(self._pieces(first)) != _outline(self._pieces(self._placed(first, 1, 1)))
 
@@ -157,15 +160,17 @@ class Projector:
         self, picture: Picture, *, with_pixels: bool = False, lead_only: bool = False
     ) -> Any:
         """Have libmtmd tokenize the picture's stand-ins and fillers, and then the picture."""
-        handle, own = self.load(), _bitmap(picture, picture.pixels() if with_pixels else None)
+        handle = self.load()
+        image = _bitmap(picture, picture.pixels() if with_pixels else None)
         blank, filler = _bitmap(picture, None), mtmd.mtmd_input_text(b"a", 1, False, False)
         parts = [mtmd.mtmd_input_part(bitmap=blank)] * picture.stand_ins
         parts += [mtmd.mtmd_input_part(text=ctypes.pointer(filler))] * picture.fillers
-        parts += [] if lead_only else [mtmd.mtmd_input_part(bitmap=own)]
+        if not lead_only:
+            parts.append(mtmd.mtmd_input_part(bitmap=image))
         listed = (ctypes.POINTER(mtmd.mtmd_input_part) * len(parts))(*map(ctypes.pointer, parts))
         chunks = mtmd.mtmd_input_chunks_init()
         failed = parts and mtmd.mtmd_tokenize_from_parts(handle, chunks, listed, len(parts), False)
-        for bitmap in (own, blank):
+        for bitmap in (image, blank):
             mtmd.mtmd_bitmap_free(bitmap)
         if failed:
             mtmd.mtmd_input_chunks_free(chunks)
@@ -199,7 +204,7 @@ def _bitmap(picture: Picture, pixels: bytes | None) -> Any:
 
 def _outline(pieces: list[list[int] | Tile]) -> list[Any]:
     """Reduce a layout to its tokens and its tiles' positions, which can be compared."""
-    return [each if isinstance(each, list) else each.positions(0).tolist() for each in pieces]
+    return [piece if isinstance(piece, list) else piece.positions(0).tolist() for piece in pieces]
 
 
 def _places(chunk: Any, length: int, first: int) -> NDArray[np.int32]:

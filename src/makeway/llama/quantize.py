@@ -1,6 +1,6 @@
 """Quantize a GGUF file: `python -m makeway.llama.quantize SOURCE TARGET QUANT`.
 
-It is a program of its own because the call takes minutes and can't be interrupted.
+This is a separate program because the call takes minutes and can't be interrupted.
 """
 
 import ctypes

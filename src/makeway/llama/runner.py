@@ -1,6 +1,6 @@
-"""The runner of a chat model: it carries out the scheduler's plans on a llama.cpp context.
+"""Run a chat model: carry out the scheduler's plans on a llama.cpp context.
 
-Its `Capabilities` allow only the moves that are safe for this model's kind of memory.
+The runner's `Capabilities` allow only the moves that are safe for this model's kind of memory.
 """
 
 import ctypes
@@ -74,6 +74,7 @@ class LlamaRunner:
             state_bytes=0,
         )
         self._scratch = slots
+        """This extra slot holds a part of a sequence while the part is saved or loaded."""
         self._context = Context(
             model,
             # llama.cpp caps a step at the context's size, and needs a token in it for each slot.
@@ -91,7 +92,7 @@ class LlamaRunner:
         self._saved: dict[int, _Saved] = {}
         self._backups = Backups(self._memory, spare_ids)
         self._positions = Positions(slots + 1)
-        self._encoder = projector and ImageEncoder(projector)
+        self._encoder = ImageEncoder(projector) if projector else None
         self._exported: memoryview | None = None
         self._warm_up()
 
@@ -138,8 +139,9 @@ class LlamaRunner:
             return self._context.step(plan, self._positions.of)
         self._backups.take([span for span in plan.spans if plan.abortable or span.drafts])
         is_complete = self._context.step(plan, self._positions.of)
-        for span in () if is_complete else plan.spans:
-            self._backups.restore(span.slot, span.start)
+        if not is_complete:
+            for span in plan.spans:
+                self._backups.restore(span.slot, span.start)
         return is_complete
 
     def _move(self, move: Move) -> None:
@@ -205,7 +207,7 @@ class LlamaRunner:
         self._positions.put(slot, end, shifts)
 
     def _warm_up(self) -> None:
-        """Besides their times, the first steps show what a saved sequence weighs."""
+        """Make the first steps, to measure their times and the bytes of a saved sequence."""
         sizes = {}
 
         def step(tokens: int) -> float:

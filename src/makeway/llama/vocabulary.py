@@ -1,4 +1,4 @@
-"""Tokenize and spell tokens with a model's own vocabulary, through llama.cpp.
+"""Convert between text and tokens with a model's vocabulary, through llama.cpp.
 
 Where llama.cpp's tokenizers for embedding models differ from those of transformers, the classes at
 the end of this module take their place.
@@ -40,14 +40,14 @@ _IDEOGRAPH = re.compile(
     "\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f]"
 )
 _OTHER_MARK = re.compile("[\u0e33\u0eb3\u200c\u200d\uff9e\uff9f\U0001f3fb-\U0001f3ff]")
-"""These cling to the character before them, although their category is not a mark's."""
+"""These characters cling to the character before them, although their category is not a mark's."""
 _CLUSTER = re.compile("[bm]m+")
 _LONGEST_CLUSTER = 5
 """The `tokenizers` library normalizes a cluster of more bytes one character at a time."""
 
 
 class Vocabulary:
-    """Safe to use from any thread, while the model is loaded."""
+    """Any thread may use a vocabulary while its model is loaded."""
 
     def __init__(self, model: Model) -> None:
         self.handle = api.llama_model_get_vocab(model.handle)
@@ -57,7 +57,7 @@ class Vocabulary:
         self.controls: dict[str, int] = {}
         """The tokens that give a conversation its structure, by spelling."""
         self.added: dict[str, int] = {}
-        """Tokens that are matched as a whole, but are otherwise text, such as `<think>`."""
+        """The tokens that are matched as a whole, but are otherwise text, such as `<think>`."""
         self._attributes: dict[int, int] = {}
         if self._kind != api.LLAMA_VOCAB_TYPE_NONE:
             self._find_special_tokens()
@@ -87,29 +87,30 @@ class Vocabulary:
             and model.metadata("tokenizer.ggml.metaspace.prepend_scheme") == "first"
         )
         self.spaces_words |= self._spaces_start
-        self._own: _WordPiece | _Unigram | None = None
+        self._replacement: _WordPiece | _Unigram | None = None
         if self._kind == api.LLAMA_VOCAB_TYPE_WPM:
-            self._own = _WordPiece(self, model)
+            self._replacement = _WordPiece(self, model)
         elif settings := model.metadata("makeway.unigram"):
-            self._own = _Unigram(settings, self._tokenize)
+            self._replacement = _Unigram(settings, self._tokenize)
 
     def spell(self, token: int) -> bytes:
+        """Return a token's bytes."""
         if token not in self._spellings:
             self._spellings[token] = self._piece(token) if token >= 0 else b""
         return self._spellings[token]
 
     def strips(self, token: int) -> tuple[bool, bool]:
-        """Whether a special token swallows the white space before it, and after it."""
+        """Say whether a special token swallows the white space before it, and after it."""
         attributes = self._attributes[token]
         before, after = api.LLAMA_TOKEN_ATTR_LSTRIP, api.LLAMA_TOKEN_ATTR_RSTRIP
         return bool(attributes & before), bool(attributes & after)
 
     def encode(self, text: str, *, at_start: bool) -> list[int]:
-        """Tokenize text in which no spelling is a control token, except as `_Unigram` says."""
+        """Tokenize text. A control token's spelling is read as plain text, except by `_Unigram`."""
         if self._kind == api.LLAMA_VOCAB_TYPE_NONE:
             raise RequestError("This model has no tokenizer. Send token ids as the prompt.")
-        if self._own:
-            return self._own.encode(well_formed(text))
+        if self._replacement:
+            return self._replacement.encode(well_formed(text))
         if self._composes:
             text = unicodedata.normalize("NFC", text)
         if self._spaces_start and at_start and text and not text.startswith(" "):
@@ -117,28 +118,30 @@ class Vocabulary:
         text = well_formed(text)
         if self._kind != api.LLAMA_VOCAB_TYPE_BPE or len(text) <= _LONGEST_RUN:
             return self._tokenize(text.encode())
-        runs = _LONG_RUN.finditer(text)
-        cuts = [0, *(at for run in runs for at in range(*run.span(), _LONGEST_RUN)[1:]), len(text)]
-        return [t for a, b in pairwise(cuts) for t in self._tokenize(text[a:b].encode())]
+        cuts = [0]
+        for run in _LONG_RUN.finditer(text):
+            cuts += range(run.start() + _LONGEST_RUN, run.end(), _LONGEST_RUN)
+        parts = (text[start:end] for start, end in pairwise([*cuts, len(text)]))
+        return [token for part in parts for token in self._tokenize(part.encode())]
 
     def frame(self) -> tuple[list[int], list[int]]:
-        """The tokens that go before a text to embed, and those after it."""
+        """Return the tokens that go before a text to embed, and the tokens that go after it."""
         bare, framed = self._tokenize(b"a"), self._tokenize(b"a", framed=True)
         start = framed.index(bare[0])
         return framed[:start], framed[start + len(bare) :]
 
     def _tokenize(self, utf8: bytes, *, framed: bool = False) -> list[int]:
         count = -(len(utf8) + 8)
-        while count < 0:  # A negative count is the room that it needs.
+        while count < 0:  # A negative count is the room that llama.cpp needs.
             tokens = (api.llama_token * -count)()
             count = api.llama_tokenize(self.handle, utf8, len(utf8), tokens, -count, framed, False)
         return list(tokens[:count])
 
     def grammar_tokenizer(self, end_tokens: list[int]) -> LLTokenizer:
-        """The model must outlive it."""
+        """Return this vocabulary as llguidance's tokenizer, which must not outlive the model."""
         if self._kind == api.LLAMA_VOCAB_TYPE_NONE or not end_tokens:
             raise RequestError("A constraint needs a model with a tokenizer and an end token.")
-        # It calls a deprecated function for every token.
+        # llguidance calls a deprecated function for every token.
         warnings.filterwarnings("ignore", "llama_token_get_attr")
         return lltokenizer_from_vocab(self.handle, eos_token=end_tokens)
 
