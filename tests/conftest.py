@@ -7,6 +7,7 @@ import pytest
 
 from makeway.models.names import ModelName
 from makeway.models.resolve import resolve
+from tests.support import forked
 from tests.support.tiny import write_gguf
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -55,6 +56,9 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith("MAKEWAY_") and name != "MAKEWAY_VLLM":
             del os.environ[name]
+    os.environ["OPENBLAS_NUM_THREADS"] = (
+        "1"  # numpy's threads would fight over a worker's one core.
+    )
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
         # On llama.cpp's kernels, models on the same cores would slow each other many times over.
         cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
@@ -65,6 +69,11 @@ def pytest_xdist_auto_num_workers():
     return 2 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1 else 0
 
 
+@pytest.fixture(scope="session", autouse=True)
+def usual_environment():
+    forked.note_usual_environment()
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("MAKEWAY_HOME", str(tmp_path / "home"))
@@ -72,9 +81,11 @@ def home(tmp_path, monkeypatch):
 
 
 def converted(name, tmp_path_factory):
-    """Afresh, so that every run tests the converter."""
+    """Each run converts a model once, for all of pytest's workers, and so tests the converter."""
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MAKEWAY_HOME", str(tmp_path_factory.mktemp("models")))
+        patch.setenv("MAKEWAY_HOME", str(shared / "converted"))
         return resolve(ModelName(name))
 
 

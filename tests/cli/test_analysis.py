@@ -132,6 +132,7 @@ def test_a_masters_types_come_back_in_a_data_frame():
     assert joined.select("match_id", "match_since").rows() == [(2**60, day), (None, None)]
 
 
+@pytest.mark.slow
 def test_a_match_that_is_killed_gives_what_an_undisturbed_one_gives(server):
     for name, rows in zip(("rows", "master"), products(1500), strict=True):
         pd.DataFrame(rows).to_csv(f"{name}.csv", index=False)

@@ -33,7 +33,7 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     chats = [sequence for sequence in live if sequence.lane == "interactive"]
     unanswered = [chat for chat in chats if not chat.output.count]
     started = [sequence for sequence in live if sequence.started]
-    is_owed = scheduler._lanes.turn_is_owed
+    is_owed = scheduler._lanes.batch_step_is_owed
     simulation.step(abort=rng.random() < 0.1)
 
     kv = scheduler.kv

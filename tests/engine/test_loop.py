@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,6 +48,16 @@ def rig():
     yield lambda *arguments, **settings: rigs.append(Rig(*arguments, **settings)) or rigs[-1]
     for each in rigs:
         each.loop.close()
+
+
+def test_a_scheduler_that_can_not_be_made_fails_the_start_and_hangs_nobody():
+    def failing(_):
+        raise ModelError("No room.")
+
+    runner = SimpleNamespace(capabilities=None, close=(closed := threading.Event()).set)
+    with pytest.raises(ModelError, match="No room"):
+        EngineLoop(lambda: runner, failing, EngineSettings())
+    assert closed.is_set()
 
 
 def test_a_chat_aborts_the_batch_step_in_flight(rig):
@@ -186,7 +197,7 @@ def test_a_time_slice_lasts_until_the_guesses_are_checked(rig):
     engine.submit([1, 2, 3], 500)
     eventually(lambda: engine.loop.queued("interactive"))
     for number in range(1, 6):
-        engine.loop.take_turn(False, completions.put)
+        engine.loop.take_time_slice(False, completions.put)
         assert completions.get(timeout=30) and len(engine.runner.steps) == number
     assert len(drafter.steps) > 4
 

@@ -105,6 +105,7 @@ def test_sliding_windows_and_hybrids(architecture, tmp_path):
     assert {"products", "attention"} <= compare(path, kernels.best())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instruction_set", kernels.instruction_sets())
 @pytest.mark.parametrize("name", ["qwen35-dense", "mamba2-dense"])
 def test_recurrent_layers_give_llama_cpps_logits(name, instruction_set, tmp_path, monkeypatch):

@@ -45,6 +45,7 @@ def test_tiny_models_of_every_kind(architecture, seed, tmp_path):
     assert worst_error(path, seed, requests=40, own_kernels=seed > 0) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*KINDS.values(), *(pytest.param(n, marks=pytest.mark.models) for n in OTHERS)]
 )
@@ -52,6 +53,7 @@ def test_each_of_llama_cpps_kinds_of_memory(name, tmp_path):
     assert worst_error(generated(name, tmp_path), 1, requests=14, vocabulary=VOCABULARY) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gemma4-dense", "lfm3-dense", "dots3note-moe", "deepseek4-moe"])
 def test_a_small_window_cache(name, tmp_path):
     settings = {"cells": 1024, "slots": 4, "small_window": True, "vocabulary": VOCABULARY}

@@ -51,6 +51,7 @@ def tiny(folder, quant, architecture="llama", **options):
     return folder / "model.gguf"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", kernels.instruction_sets())
 @pytest.mark.parametrize(("seed", "quant"), list(enumerate(["Q8_0", "Q4_K_M", "F16", "Q2_K"])))
 def test_every_instruction_set(isa, seed, quant, tmp_path):
@@ -79,6 +80,7 @@ def test_the_short_convolution(seed, tmp_path):
     assert rows_that_differ(tiny(tmp_path, "Q4_K_M", "lfm2"), seed) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", kernels.instruction_sets())
 @pytest.mark.parametrize("name", ["qwen35-dense", "granitehybrid-dense"])
 def test_recurrent_layers(name, isa, tmp_path):
@@ -94,6 +96,7 @@ def test_adapters(tmp_path):
     assert rows_that_differ(tiny(tmp_path, "Q8_0"), 6, adapters=adapters) == 0
 
 
+@pytest.mark.slow
 def test_the_real_model(real_model):
     assert rows_that_differ(real_model, 7, requests=8) == 0
 

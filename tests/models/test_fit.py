@@ -85,6 +85,7 @@ def test_unified_memory_is_not_counted_twice():
     assert plan.total <= 0.85 * 8 * GB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*KINDS.values(), "gpt-oss-moe", "kimi-k31-moe", "glm5-next-moe"])
 def test_the_header_predicts_what_llama_cpp_allocates(tmp_path, name, caplog):
     path = generated(name, tmp_path)
@@ -164,6 +165,7 @@ def test_the_command_prints_the_plan(real_model):
     assert "143 MB, read" in makeway("fit", real_model).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["zaya1-moe", "qwen35-dense"])
 @pytest.mark.parametrize("max_seqs", [111, 123, 128])
 def test_the_most_sequences_leave_the_runner_its_own_ids(name, max_seqs, tmp_path):

@@ -43,8 +43,8 @@ def test_a_table_comes_back_as_its_own_kind(server, kind):
     first, skipped, last = rows = records(done)
     assert [{name: row[name] for name in COLUMNS} for row in rows] == records(table)
     assert (first["city_2"], skipped["city_2"], last["city_2"]) == ("Rome", None, "Paris")
-    assert (first["city_runner_up"], first["sure_runner_up"]) == ("Paris", not first["sure"])
-    assert 0.5 < first["city_confidence"] <= 1 and first["tags"] == ["a", "a"]
+    assert (first["city_2_runner_up"], first["sure_runner_up"]) == ("Paris", not first["sure"])
+    assert 0.5 < first["city_2_confidence"] <= 1 and first["tags"] == ["a", "a"]
     report = makeway.evaluate(done, truth="city")
     assert (report.rows, report.checked, report.accuracy) == (3, 2, 1)
     assert report.accept[0]["threshold"] is None and "accuracy 100%" in repr(report)

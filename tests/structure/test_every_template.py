@@ -143,7 +143,7 @@ def test_nothing_is_lost_or_moved_in_rendering(name, puppet):
 
 def test_the_manual_lists_every_family_and_nearly_all_are_native():
     forms = [templates.traits_of(name).tool_format.name for name in templates.names_with_tools()]
-    assert len(forms) - forms.count("generic") >= 60
+    assert len(forms) - forms.count("generic") >= 69
     manual = (Path(__file__).parents[2] / "docs" / "model-families.md").read_text()
     assert templates.families_table() in manual
 

@@ -53,8 +53,8 @@ def test_no_invalid_instance_of_the_standard_suite_is_allowed():
                 assert case["valid"] or not allowed, (path.name, group["description"], case)
                 counts[f"{'valid' if case['valid'] else 'invalid'}, allowed: {allowed}"] += 1
     print(counts)
-    assert counts["accepted"] > 310
-    assert counts["valid, allowed: True"] > 500
+    assert counts["accepted"] >= 324
+    assert counts["valid, allowed: True"] >= 639
 
 
 class Colour(enum.StrEnum):

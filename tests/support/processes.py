@@ -4,23 +4,30 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
+
+from tests.support import forked
 
 MAKEWAY = [sys.executable, "-m", "makeway"]
 
 
 def makeway(*arguments, stdin="", **environment):
-    return subprocess.run(
-        [*MAKEWAY, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        encoding="utf-8",
-        env=os.environ | environment,
-        timeout=180,
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        for path, text in zip(streams, (stdin, "", ""), strict=True):
+            path.write_text(text, encoding="utf-8")
+        process = forked.start(list(map(str, arguments)), os.environ | environment, *streams)
+        try:
+            status = process.wait(180)
+        finally:
+            process.kill()
+        printed = (path.read_text(encoding="utf-8") for path in streams[1:])
+        return subprocess.CompletedProcess(process.args, status, *printed)
 
 
 def spawn(*arguments, **environment):
@@ -47,12 +54,10 @@ def serving(home, *arguments, patience=60, **environment):
     """Gives the process, with its `url`."""
     home.mkdir(exist_ok=True)
     log_path = home / "serve.log"
-    with log_path.open("w") as log:
-        process = subprocess.Popen(
-            [*MAKEWAY, "serve", "--port", "0", *map(str, arguments)],
-            stderr=log,
-            env=os.environ | {"MAKEWAY_HOME": str(home), **environment},
-        )
+    log_path.write_text("")
+    command = ["serve", "--port", "0", *map(str, arguments)]
+    environment = os.environ | {"MAKEWAY_HOME": str(home), **environment}
+    process = forked.start(command, environment, os.devnull, os.devnull, log_path)
 
     def address():
         assert process.poll() is None, log_path.read_text()

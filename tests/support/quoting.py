@@ -6,7 +6,7 @@ import re
 
 from llguidance import LLMatcher, LLTokenizer
 
-from makeway.extraction.grammar import spelt
+from makeway.extraction.grammar import serialized
 from makeway.jobs.inputs.files import read_extract_options
 from makeway.jobs.inputs.table import TableInput
 from makeway.jobs.output import TableOutput
@@ -30,7 +30,7 @@ def allows(grammar, text):
 
 def reply_of(values, doubtful=()):
     """Each byte is a token. A doubtful quote has a probability of 0.3, and all else of 1."""
-    written = spelt(values)
+    written = serialized(values)
     doubts = {written.encode().find(json.dumps(each).encode()) for each in doubtful}
     scores = (
         Logprob(bytes([byte]), math.log(0.3) if at in doubts else 0.0)

@@ -276,7 +276,9 @@ def _needed(frame: Frame, options: TableJobOptions, errors: int | None) -> set[i
     image = options.image if options.kind == "batch" else None
     plain = set(map(plain_name, [*names, image] if image else names))
     named = {at for at, name in enumerate(frame.columns) if plain_name(name) in plain}
-    named.update(Where(options.where or [], frame.columns).columns, [errors] if errors else [])
+    named.update(Where(options.where or [], frame.columns).columns)
+    if errors is not None:
+        named.add(errors)
     return named.union(RowTemplate(prompt, frame.columns, has_image=bool(image)).used)
 
 

@@ -119,7 +119,7 @@ def match(
     server: options.Server = None,
     **given: Any,
 ) -> None:
-    """Join every row to the row of a master list that it means, though it is spelt differently.
+    """Join every row to the row of a master list that it means, though it is spelled differently.
 
     -m names an embedding model. The options for reading a file apply to INPUT.
     """

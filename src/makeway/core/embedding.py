@@ -73,7 +73,7 @@ class EmbeddingScheduler(Scheduler):
 
     def plan(self, *, short: bool = False) -> Plan:
         chats_wait = self._has_work("interactive")
-        batch_is_due = self._has_work("batch") and self._lanes.gives_turn(
+        batch_is_due = self._has_work("batch") and self._lanes.gives_batch_step(
             all_chats_stream=chats_wait
         )
         if chats_wait and not batch_is_due:

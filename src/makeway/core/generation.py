@@ -156,12 +156,12 @@ class GenerationScheduler(Scheduler):
         if not chats:
             if self._has_work("batch"):
                 self._admission.free_slot_for_chat()
-            is_between_chats = short or self._lanes.turn_is_owed
+            is_between_chats = short or self._lanes.batch_step_is_owed
             size = self._budget.batch_step if is_between_chats else self._budget.step_without_chats
             return self._batch_only_step(size(self._batch_depth()), may_overrun=not short)
         may_share = not resumed and self._has_work("batch")
         all_stream = all(chat.output.count for chat in chats)
-        if may_share and self._lanes.gives_turn(all_chats_stream=all_stream):
+        if may_share and self._lanes.gives_batch_step(all_chats_stream=all_stream):
             tokens = self._budget.batch_step(self._batch_depth())
             batch_step = self._batch_only_step(tokens, may_overrun=False)
             if batch_step.spans:
@@ -204,7 +204,7 @@ class GenerationScheduler(Scheduler):
     def _batch_only_step(self, tokens: int, *, may_overrun: bool) -> Step:
         resumed = self._admission.admit("batch")
         batch = self._running["batch"]
-        if not (may_overrun or self._lanes.turn_is_owed):
+        if not (may_overrun or self._lanes.batch_step_is_owed):
             batch = [
                 sequence
                 for sequence in batch

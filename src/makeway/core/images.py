@@ -60,7 +60,7 @@ class ImageSteps:
 
     def time_encoding(self, plan: Plan, sequence: Sequence, *, others_wait: bool) -> None:
         """Set when encoding pauses. That loses nothing, so a chat may abort it on any model."""
-        is_owed = sequence.lane == "batch" and self._lanes.turn_is_owed
+        is_owed = sequence.lane == "batch" and self._lanes.batch_step_is_owed
         plan.abortable = not is_owed
         plan.encode_for = LONGEST_STALL if others_wait or is_owed else LONG_STEP
 
@@ -68,7 +68,7 @@ class ImageSteps:
         """Take in an encoding step's outcome. An image that can't be encoded fails its sequence."""
         is_batch, seconds, result = sequence.lane == "batch", outcome.seconds, outcome.encoded
         if is_batch and seconds < _LEAST_ENCODING:
-            self._lanes.note_turn(seconds, contended=contended)
+            self._lanes.note_batch_step(seconds, contended=contended)
         else:
             self._budget.account(seconds, chats=not is_batch, batch=is_batch, contended=contended)
         if self._holder not in (None, sequence):

@@ -26,7 +26,7 @@ class LanePolicy:
         self._chats_ahead, self._seconds_starved = 0, 0.0
 
     @property
-    def turn_is_owed(self) -> bool:
+    def batch_step_is_owed(self) -> bool:
         """Whether batch work starves. Its step then comes before any chat, and is not aborted.
 
         One chat ends by itself, however long it is. Only a series of chats can go on for ever.
@@ -36,13 +36,13 @@ class LanePolicy:
             return False
         return earned >= max(self._batch_step_seconds(), self.indivisible_seconds)
 
-    def gives_turn(self, *, all_chats_stream: bool) -> bool:
+    def gives_batch_step(self, *, all_chats_stream: bool) -> bool:
         """Say whether a batch step comes next.
 
         Unless batch work starves, it gets nothing while a chat waits for its first token.
         """
         is_due = self._credit >= self._batch_step_seconds() and not self._just_had_batch_step
-        return self.turn_is_owed or (all_chats_stream and is_due)
+        return self.batch_step_is_owed or (all_chats_stream and is_due)
 
     def note_chat(self) -> None:
         self._chats_ahead += 1
@@ -54,7 +54,7 @@ class LanePolicy:
         elif self._share:
             self._seconds_starved += seconds
         if not chats:
-            self.note_turn(seconds, contended=contended)
+            self.note_batch_step(seconds, contended=contended)
             return
         most = max(_MOST_CREDIT, self._batch_step_seconds())
         earned = 0 if batch else seconds * self._share
@@ -64,9 +64,9 @@ class LanePolicy:
     def note_abort(self, seconds: float, *, contended: bool) -> None:
         """Charge an aborted batch step too, or streams would be held up twice in a row."""
         self._seconds_starved += max(seconds, _ABORT_SECONDS)
-        self.note_turn(seconds, contended=contended)
+        self.note_batch_step(seconds, contended=contended)
 
-    def note_turn(self, seconds: float, *, contended: bool) -> None:
+    def note_batch_step(self, seconds: float, *, contended: bool) -> None:
         """Charge batch work for a step, whether or not the step achieved anything."""
         credit = max(self._credit - seconds * (1 - self._share), -_MOST_CREDIT)
         self._credit = credit if contended else 0.0

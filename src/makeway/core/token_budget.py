@@ -76,7 +76,7 @@ class TokenBudget:
 
     def protect(self, plan: Plan, *, holds_streams: bool) -> None:
         """Set whether and when a plan with batch work may be aborted."""
-        plan.abortable = self._capabilities.can_abort and not self.lanes.turn_is_owed
+        plan.abortable = self._capabilities.can_abort and not self.lanes.batch_step_is_owed
         if plan.abortable and holds_streams:
             plan.time_limit = max(LONGEST_BATCH_STEP, 1.9 * self._cost.shortest_step)
 

@@ -117,7 +117,7 @@ class EngineLoop:
         if held:
             self._runner.set_abort(True)
 
-    def take_turn(self, short: bool, when_done: Callable[[bool], None]) -> None:
+    def take_time_slice(self, short: bool, when_done: Callable[[bool], None]) -> None:
         """Give a held engine a time slice: one step, and any draft model's steps before it.
 
         With `short`, chats on another model are waiting. `when_done` is told whether the step was
@@ -151,11 +151,16 @@ class EngineLoop:
         except Exception as error:
             ready.set_exception(error)
             return
-        self._scheduler = create_scheduler(self._runner.capabilities)
-        if self._disk and self._scheduler.kv and self._runner.capabilities.can_save:
-            self._warm = WarmStart(
-                self._disk, self._runner.capabilities, self._scheduler.kv, self._post
-            )
+        try:
+            self._scheduler = create_scheduler(self._runner.capabilities)
+            if self._disk and self._scheduler.kv and self._runner.capabilities.can_save:
+                self._warm = WarmStart(
+                    self._disk, self._runner.capabilities, self._scheduler.kv, self._post
+                )
+        except Exception as error:
+            self._runner.close()
+            ready.set_exception(error)
+            return
         on_end = self._warm.note if self._warm else lambda _: None
         self._requests = OpenRequests(self._scheduler, self._flush, on_end)
         ready.set_result(None)

@@ -81,6 +81,3 @@ class _Rules:
 def serialized(answer: object) -> str:
     """Return JSON exactly as the grammar writes it. A space after a comma would cost a token."""
     return json.dumps(answer, ensure_ascii=False, separators=(",", ": "))
-
-
-spelt = serialized  # Only tests/support/quoting.py still imports this name.

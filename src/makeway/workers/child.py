@@ -40,9 +40,9 @@ class ChildWorker(WorkerClient):
         """
         self._post("", "hold", held)
 
-    def take_turn(self, short: bool) -> Future[Any]:
+    def take_time_slice(self, short: bool) -> Future[Any]:
         """Give the engine a time slice of one step. The result says whether the step completed."""
-        return self._call(next(self._keys), "take_turn", short)
+        return self._call(next(self._keys), "take_time_slice", short)
 
     def settle(self) -> None:
         """Give the worker some time to finish writing its disk cache."""

@@ -30,7 +30,7 @@ class TimeSlicer:
         self._aborting = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
-        threading.Thread(target=self._main, name="makeway-turns", daemon=True).start()
+        threading.Thread(target=self._main, name="makeway-slices", daemon=True).start()
 
     def on_request(self, request: Request) -> None:
         if len(self._models) > 1:
@@ -71,9 +71,9 @@ class TimeSlicer:
         chatting = [child for child in busy if busy[child]]
         others = [child for child in busy if not busy[child]]
         streaming = all(active.answering for chats in busy.values() for active in chats)
-        is_owed = bool(others) and self._lanes.turn_is_owed
+        is_owed = bool(others) and self._lanes.batch_step_is_owed
         for_batch = not chatting or (
-            bool(others) and self._lanes.gives_turn(all_chats_stream=streaming)
+            bool(others) and self._lanes.gives_batch_step(all_chats_stream=streaming)
         )
         child = min(others if for_batch else chatting, key=lambda c: self._last_slice.get(c, 0))
         self._stepping_batch = child if for_batch and not is_owed else None
@@ -87,7 +87,7 @@ class TimeSlicer:
                 seconds, chats=not for_batch, batch=for_batch, contended=contended
             )
         elif seconds < _EMPTY_STEP:
-            self._lanes.note_turn(seconds, contended=contended)
+            self._lanes.note_batch_step(seconds, contended=contended)
         else:
             self._lanes.note_abort(seconds, contended=contended)
         if seconds < _EMPTY_STEP:  # The model's request is still being prepared.
@@ -95,7 +95,7 @@ class TimeSlicer:
 
     def _step(self, child: ChildWorker, *, short: bool) -> bool:
         with suppress(MakewayError):
-            time_slice = child.take_turn(short)
+            time_slice = child.take_time_slice(short)
             try:
                 return bool(time_slice.result(_LONGEST_WAIT))
             except TimeoutError:

@@ -77,8 +77,8 @@ class Worker:
     def settle(self, key: str) -> None:
         threading.Thread(target=self._answer, args=(key, self._backend.loop.settle)).start()
 
-    def take_turn(self, key: str, short: bool) -> None:
-        self._backend.loop.take_turn(short, partial(self._queue, key))
+    def take_time_slice(self, key: str, short: bool) -> None:
+        self._backend.loop.take_time_slice(short, partial(self._queue, key))
 
     def heartbeat(self, key: str) -> None:
         self._end_if_broken()

@@ -62,7 +62,7 @@ def test_a_billing_line_does_not_spoil_the_cache(messages):
     ("turns", "cause"),
     [
         (user("x " * 3000), "prompt is too long"),
-        (user([{"type": "document", "source": {}}]), "'document' is not supported"),
+        (user([{"type": "document", "source": {}}]), "must be plain text"),
         (user([{"type": "image", "source": {"data": "AAAA"}}]), "can't see images"),
         ([], "messages"),
         (user([]), "There is no message"),

@@ -59,6 +59,8 @@ class FieldChanges:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How two runs over the same rows differ. `str()` gives the summary that the command prints."""
+
     rows: int
     """The number of rows that are in both runs."""
     only_in_a: int

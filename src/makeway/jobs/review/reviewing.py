@@ -20,7 +20,7 @@ from makeway.protocol import Json
 from makeway.tables.cells import Cell, as_text, label_text
 
 Listing = Literal["doubtful", "sample", "reviewed"]
-_ROWS_THAT_SETTLE_DATES = 200
+ROWS_THAT_SETTLE_DATES = 200
 
 
 def can_be_reviewed(job: Job) -> bool:
@@ -73,7 +73,7 @@ class Review:
 
     @cached_property
     def _first_rows(self) -> list[Answered]:
-        return self.answers.page(-1)[:_ROWS_THAT_SETTLE_DATES]
+        return self.answers.page(-1)[:ROWS_THAT_SETTLE_DATES]
 
     def labels(self, field: str) -> dict[str, Cell]:
         """Return the labels that a field can have, by their text."""

@@ -106,7 +106,7 @@ def show(body: Named, http: Request) -> Json:
     }
 
 
-@router.post("/pull")
+@router.post("/pull", include_in_schema=False)
 def pull(body: Named, http: Request) -> Response:
     """Many programs pull their model at each start. That succeeds if the model is here."""
     try:

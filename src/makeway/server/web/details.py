@@ -9,7 +9,7 @@ from typing import Any
 from makeway.errors import ContextLengthError
 from makeway.jobs.options import ApiBatchOptions, BatchOptions, TableJobOptions
 from makeway.jobs.output import TableOutput
-from makeway.jobs.review.reviewing import can_be_reviewed
+from makeway.jobs.review.reviewing import ROWS_THAT_SETTLE_DATES, can_be_reviewed
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.job import Job
 from makeway.jobs.store.jobs import JobStore
@@ -27,8 +27,6 @@ from makeway.tables.cells import as_text
 _FIRST_ROWS = 3
 _MORE_TOKENS = 4
 _LONG_BESIDE_THE_LONGEST = 0.1
-_ROWS_THAT_SETTLE_DATES = 200
-"""The number of rows that decide whether the first rows' dates have the day or the month first."""
 
 
 def details_of(store: JobStore, job: Job) -> Json:
@@ -46,7 +44,7 @@ def details_of(store: JobStore, job: Job) -> Json:
     first_failed = min((position for _, position in failures.values()), default=None)
     if first_failed is not None and all(position != first_failed for position, *_ in first):
         first.append(answers.at(first_failed))
-    later = islice(answers, _FIRST_ROWS, _ROWS_THAT_SETTLE_DATES) if task.form.schema else ()
+    later = islice(answers, _FIRST_ROWS, ROWS_THAT_SETTLE_DATES) if task.form.schema else ()
     rows = [
         {
             "number": (positions[position] if positions else position) + 1,
