@@ -17,7 +17,14 @@ import pytest
 )
 def test_only_listed_skips_pass_in_ci(source, passes, tmp_path):
     (tmp_path / "test_it.py").write_text(f"import pytest\ndef test_other(): pass\n{source}\n")
-    command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--strict-skips"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--strict-skips",
+        "-pxdist.plugin",
+        "-ptests.conftest",
+    ]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     environment.pop("PYTEST_XDIST_WORKER", None)

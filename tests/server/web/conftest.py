@@ -5,6 +5,7 @@ import httpx2
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from makeway.jobs.store.jobs import JobStore
 from tests.support.processes import serving
 
 KEY = "öpen sesame"
@@ -31,8 +32,8 @@ def http(server):
     headers = {"Authorization": f"Bearer {KEY}".encode()}
     with httpx2.Client(base_url=server.url, headers=headers, timeout=120) as http:
         yield http
-        for job in http.get("/internal/page/jobs").json()["jobs"]:
-            http.delete(f"/internal/page/jobs/{job['id']}")
+        for job in JobStore(server.home).listed():  # The page doesn't list the trials.
+            http.delete(f"/internal/page/jobs/{job.id}")
 
 
 @pytest.fixture(
