@@ -49,11 +49,13 @@ def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
                 lambda: sorted(r["running"]["interactive"] for r in replicas(server)) == [1, 2]
             )
             assert job.poll() is None
+            # Count before the kill, because the survivor's streams may end before it is noticed.
+            stream_counts = [replica["running"]["interactive"] for replica in replicas(server)]
 
             nodes.kill_worker()
             eventually(lambda: states(server) == ["ready", "restarting"])
-            (survivor,) = (r for r in replicas(server) if r["state"] == "ready")
-            lost = [2] if survivor["running"]["interactive"] == 2 else [0, 1]
+            dead = [replica["state"] for replica in replicas(server)].index("restarting")
+            lost = [0, 1] if stream_counts[dead] == 2 else [2]
             for index in lost:
                 *_, error, end = filter(None, lines[index])
                 assert (
