@@ -20,11 +20,12 @@ _PRELOADED = [
     *("makeway.jobs.tasks.learning.task", "makeway.jobs.tasks.extracting.task"),
     *("makeway.jobs.tasks.match", "makeway.tables.read_xlsx", "makeway.structure.schema"),
 ]
+_READ_AFTER_THE_FORK = ("MAKEWAY_", "PYTEST_", "HF_")
 _FIRST_ENVIRONMENT = {}
 
 
 def _read_at_import(environment):
-    return {k: v for k, v in environment.items() if not k.startswith(("MAKEWAY_", "PYTEST_"))}
+    return {k: v for k, v in environment.items() if not k.startswith(_READ_AFTER_THE_FORK)}
 
 
 @cache
@@ -43,7 +44,7 @@ def start(arguments, environment, stdin, stdout, stderr):
     """Start the command with three paths as its streams. The result is used like a `Popen`.
 
     Python and its libraries read some variables only once. If a test changes any variable but
-    makeway's own, the command therefore gets a new interpreter.
+    makeway's own and the hub's, the command therefore gets a new interpreter.
     """
     if _read_at_import(environment) == _read_at_import(os.environ) == _FIRST_ENVIRONMENT:
         return _Fork(arguments, environment, (stdin, stdout, stderr))
@@ -86,6 +87,7 @@ class _Fork:
 def _main(arguments, environment, paths):
     from makeway.cli.main import main
 
+    assert "huggingface_hub" not in sys.modules, "The hub would ignore a test's HF_ variables."
     os.environ.clear()
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)
