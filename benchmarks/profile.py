@@ -24,7 +24,7 @@ from makeway.llama.runner import LlamaRunner
 from makeway.machine import usable_cores
 
 STREAMS, DEPTH, STORIES = 16, 64, 6
-_KINDS = ("products", "attention", "recurrence", "lookups", "chains", "rows", "other nodes")
+_KINDS = ("matmuls", "attention", "recurrence", "lookups", "chains", "rows", "other nodes")
 """As `Kind` in kernels/src/ggml/executor.h."""
 
 

@@ -33,6 +33,7 @@ def table(name):
     return pd.read_csv(name, dtype=str, keep_default_na=False)
 
 
+@pytest.mark.slow
 def test_the_manuals_examples():
     blocks = re.findall(r"```(sh|python)\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

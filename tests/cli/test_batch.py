@@ -166,6 +166,7 @@ def test_pause_export_cancel_and_delete(tmp_path, tiny_model, home):
     assert "no job" in makeway("jobs", "show", job["id"]).stderr
 
 
+@pytest.mark.slow
 def test_an_export_spares_the_workbook_that_its_job_read(tmp_path, tiny_model):
     (tmp_path / "in.txt").write_text("Hi\n")
     assert makeway("batch", "in.txt", "-o", "a.xlsx", "-m", tiny_model, *RANDOM).returncode == 0

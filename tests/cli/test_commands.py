@@ -85,6 +85,7 @@ def test_a_stale_record_does_no_harm(home, tiny_model):
     assert makeway("run", "Hi", "-m", tiny_model, "--max-tokens", 2).returncode == 0
 
 
+@pytest.mark.slow
 def test_an_idle_server_ends_itself(tiny_model):
     makeway("run", "Hi", "-m", tiny_model, "--max-tokens", 2, MAKEWAY_EXIT_WHEN_IDLE="3")
     assert psutil.pid_exists(running_server().pid)

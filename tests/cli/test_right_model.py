@@ -17,6 +17,7 @@ from makeway.models.starter import STARTER
 from makeway.models.weights import digest_of, version_of
 from makeway.server.record import running_server
 from tests.support.processes import eventually, makeway, serving, spawn, workers
+from tests.support.sweeps import sweep
 from tests.support.tiny import write_gguf
 
 LETTERS = {"type": "string", "pattern": "^[a-z]{20}$"}
@@ -53,7 +54,9 @@ def job(*arguments, **environment):
         return json.load(file)["output"], done.stderr
 
 
-@pytest.mark.parametrize("how", ["add", "rename", "copy with the same time"])
+@pytest.mark.parametrize(
+    "how", sweep(["add", "rename", "copy with the same time"], quick=["rename"])
+)
 def test_after_a_change_the_new_model_answers_chats_and_jobs(models, how):
     first, second = models
     makeway("add", "mine", first)
@@ -181,6 +184,7 @@ def test_a_near_miss_is_a_404(home, models):
     assert "Did you mean helper?" in replies[0].text
 
 
+@pytest.mark.slow
 def test_a_setting_restarts_an_idle_background_server_or_is_said_to_have_no_effect(models, home):
     def server_after(**environment):
         done = makeway("run", "Hi", "--max-tokens", 1, **environment)
@@ -210,6 +214,7 @@ def test_a_setting_restarts_an_idle_background_server_or_is_said_to_have_no_effe
         ]
 
 
+@pytest.mark.slow
 def test_commands_say_what_they_wait_for(models, home):
     with serving(home, models[0]) as server:
         psutil.Process(server.pid).suspend()

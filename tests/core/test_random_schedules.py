@@ -16,6 +16,7 @@ from tests.support.scripted import (
     noise,
 )
 from tests.support.simulation import Simulation, random_requests
+from tests.support.sweeps import sweep
 
 CTX = 128
 
@@ -58,7 +59,7 @@ def checked_step(simulation, live, rng, max_seqs, budget):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("cells", [CTX, 200, 2000], ids=["starved", "tight", "roomy"])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", sweep(range(12), quick=range(4)))
 def test_any_schedule_gives_the_undisturbed_output(kind, cells, seed):
     rng = random.Random(f"{kind} {cells} {seed}")
     capabilities = replace(KINDS[kind], cells=cells, step_tokens=rng.choice([16, 64, 128]))

@@ -202,6 +202,7 @@ def test_a_time_slice_lasts_until_the_guesses_are_checked(rig):
     assert len(drafter.steps) > 4
 
 
+@pytest.mark.slow
 def test_a_batch_step_that_never_ends_is_aborted_and_the_stream_goes_on(rig):
     class Stuck(ScriptedRunner):
         overruns = 0

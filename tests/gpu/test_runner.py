@@ -94,7 +94,7 @@ def test_experts_on_the_cpu(instruction_set, expert_layers, tmp_path, caplog):
     caplog.set_level("DEBUG", "makeway.llama")
     with profiled(kernels.best()) as seconds, closing(Model(path, **placement)) as model:
         LlamaRunner(model, cells=256, slots=4, threads=2).close()
-    assert bool(seconds["products"]) == bool(instruction_set) and not seconds["attention"]
+    assert bool(seconds["matmuls"]) == bool(instruction_set) and not seconds["attention"]
     if instruction_set:
         expert_bytes = 3 * 4 * 256 * 256 * 34 / 32
         ours = buffer_sizes(caplog, "model")["makeway"]

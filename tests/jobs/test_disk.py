@@ -91,10 +91,12 @@ def running(disk, model, elsewhere):
     assert (elsewhere / "serve.log").read_text().count("No space left") == 1
 
 
+@pytest.mark.slow
 def test_deleting_needs_only_2_mb_and_gives_the_space_back(tmp_path):
     on_a_small_disk(deleting, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_upload_that_fills_the_disk_leaves_nothing(tmp_path, tiny_model):
     (table := tmp_path / "in.csv").write_text("text\n" + ("word " * 200 + "\n") * 45_000)
     on_a_small_disk(uploading, tmp_path, tiny_model, table)

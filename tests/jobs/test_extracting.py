@@ -22,6 +22,7 @@ from tests.support.quoting import (
     started,
     table_of,
 )
+from tests.support.sweeps import sweep
 
 TEXT, NUMBER = {"type": ["string", "null"]}, {"type": ["number", "null"]}
 DATE = TEXT | {"format": "date"}
@@ -133,7 +134,7 @@ def test_one_piece_that_says_yes_outweighs_those_that_say_no(store):
     assert (row["renews"], row["renews_quote"]) == (True, "renews")
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", sweep(range(5), quick=[0]))
 @pytest.mark.parametrize("ctx", [8192, 2048])
 def test_all_planted_facts_are_found_on_their_pages(store, seed, ctx):
     text, facts = planted.agreement(seed, 100)

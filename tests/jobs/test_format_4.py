@@ -100,6 +100,7 @@ JobStore(pathlib.Path(sys.argv[1])).database.query("SELECT 1")
 """
 
 
+@pytest.mark.slow
 def test_a_kill_during_the_migration_loses_nothing(frozen, home, tmp_path):
     def content():
         with closing(sqlite3.connect(frozen)) as db:

@@ -25,6 +25,7 @@ from makeway.models.model_file import ModelFile
 from makeway.protocol.settings import EngineSettings
 from tests.support.architectures import generated
 from tests.support.processes import serving
+from tests.support.sweeps import sweep
 from tests.support.tiny import VOCABULARY, write_gguf
 
 TOKENS = np.random.default_rng(0).integers(256, size=400).tolist()
@@ -73,7 +74,9 @@ def compare(path, instruction_set):
     return {kind for kind, spent in seconds.items() if spent}
 
 
-@pytest.mark.parametrize("instruction_set", kernels.instruction_sets())
+@pytest.mark.parametrize(
+    "instruction_set", sweep(kernels.instruction_sets(), quick=[kernels.best()])
+)
 @pytest.mark.parametrize(
     "quant",
     [
@@ -96,13 +99,13 @@ def test_every_type_runs_whole_on_our_kernels(quant, instruction_set, tmp_path):
     assert GGMLQuantizationType[quant.removesuffix("_M")] in {
         t.tensor_type for t in GGUFReader(path).tensors
     }
-    assert compare(path, instruction_set) == {"products", "attention", "lookups", "chains", "rows"}
+    assert compare(path, instruction_set) == {"matmuls", "attention", "lookups", "chains", "rows"}
 
 
 @pytest.mark.parametrize("architecture", ["gemma3", "lfm2"])
 def test_sliding_windows_and_hybrids(architecture, tmp_path):
     path = quantized(tmp_path, "Q4_K_M", architecture)
-    assert {"products", "attention"} <= compare(path, kernels.best())
+    assert {"matmuls", "attention"} <= compare(path, kernels.best())
 
 
 @pytest.mark.slow
@@ -122,11 +125,11 @@ def test_recurrent_layers_give_llama_cpps_logits(name, instruction_set, tmp_path
 @pytest.mark.parametrize("quant", ["F16", "BF16"])
 def test_weights_that_are_not_quantized_are_ours(quant, tmp_path):
     kinds = compare(quantized(tmp_path, quant), kernels.best())
-    assert kinds == {"products", "attention", "chains", "rows"}
+    assert kinds == {"matmuls", "attention", "chains", "rows"}
 
 
 def test_a_model_may_mix_our_types_with_others(tmp_path):
-    assert compare(quantized(tmp_path, "TQ2_0"), kernels.best()) >= {"products", "attention"}
+    assert compare(quantized(tmp_path, "TQ2_0"), kernels.best()) >= {"matmuls", "attention"}
 
 
 @pytest.mark.parametrize(
@@ -144,7 +147,7 @@ def test_experts_of_our_types_are_ours(quant, ours, tmp_path, caplog):
     weights = sum(tensor.n_bytes for tensor in GGUFReader(path).tensors)
     assert (float(sizes[0][-2]) > 0.99 * weights / 2**20) == ours
     if ours:
-        assert {"products", "attention"} <= compare(path, kernels.best())
+        assert {"matmuls", "attention"} <= compare(path, kernels.best())
 
 
 @pytest.mark.parametrize("kv_type", ["q8_0", "q4_0"])
@@ -194,6 +197,7 @@ def test_an_aborted_step_leaves_no_trace(quant, tmp_path):
     assert expected.shape == (1, VOCABULARY)
 
 
+@pytest.mark.slow
 def test_perplexity_is_that_of_llama_cpp(real_model):
     found = []
     for instruction_set in (kernels.best(), None):
@@ -214,7 +218,7 @@ def test_an_embedding_model(embedding_model):
             expected = theirs.embed(texts)
         with profiled(kernels.best()) as seconds:
             assert (ours.embed(texts) * expected).sum(axis=1).min() > 0.998
-    assert min(seconds["products"], seconds["attention"]) > 0 == sum(unused.values())
+    assert min(seconds["matmuls"], seconds["attention"]) > 0 == sum(unused.values())
 
 
 @pytest.mark.parametrize("setting", ["auto", "off"])

@@ -15,6 +15,7 @@ from makeway.llama.runner import LlamaRunner
 from makeway.models.header import read_header
 from makeway.models.repeatability import obstacle_in_files
 from tests.support import architectures
+from tests.support.sweeps import sweep
 from tests.support.tiny import write_adapter, write_gguf
 from tests.support.witness import fresh_logits, run_random_schedule
 
@@ -70,7 +71,7 @@ def test_a_sliding_window(pool, tmp_path):
     assert rows_that_differ(tiny(tmp_path, "Q4_0", "gemma3"), 4, **pool) == 0
 
 
-@pytest.mark.parametrize("quant", ["IQ4_XS", "MXFP4_MOE", "BF16"])
+@pytest.mark.parametrize("quant", sweep(["IQ4_XS", "MXFP4_MOE", "BF16"], quick=["MXFP4_MOE"]))
 def test_experts(quant, tmp_path):
     assert rows_that_differ(tiny(tmp_path, quant, experts=6, used_experts=2), 5) == 0
 

@@ -104,6 +104,7 @@ def test_pulls_at_once_convert_once(tmp_path):
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_pull_leaves_no_model(home, real_model, interruption):
     pull = spawn("pull", REAL_MODEL)
     eventually(lambda: list(home.rglob("*.partial")))

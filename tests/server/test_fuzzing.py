@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.processes import serving
 
 
+@pytest.mark.slow
 def test_no_request_gets_a_server_error(home, tiny_model, tmp_path):
     examples = os.environ.get("FUZZ_EXAMPLES", "10")
     with serving(home, tiny_model, "--timeout", 0.2) as server:

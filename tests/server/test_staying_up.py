@@ -114,6 +114,7 @@ def raw_request(server, body):
     return connection
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_is_cancelled_and_holds_up_nobody(home, tiny_model):
     with connected(home, tiny_model) as (server, http):
         before = psutil.Process(server.pid).memory_info().rss
@@ -125,6 +126,7 @@ def test_a_client_that_stops_reading_is_cancelled_and_holds_up_nobody(home, tiny
             assert b"it was not being read" in connection.makefile("rb").read()
 
 
+@pytest.mark.slow
 def test_a_full_queue_answers_429_and_a_paused_stream_stays_alive(home, tiny_model):
     many = {"prompt": ["x"] * 16, "n": 128, "ignore_eos": True, "priority": "batch"}
     with connected(home, tiny_model, "--max-seqs", 1) as (server, http):

@@ -14,15 +14,20 @@ from makeway.structure.markup import as_regex, as_text
 from makeway.structure.tools.parser import CallParser
 from tests.structure.test_tools import ARGUMENTS, CLOCK, TOOLS, USER, WEATHER, history, parsed
 from tests.support import templates
+from tests.support.sweeps import sweep
 
 THOUGHT = "Free {text}, not JSON."
 NUMBER = Constraint("json", {"type": "integer"})
 LIKE_A_TOKEN = r"<[|｜][^<>]*>|<[^<>]*\|>|｜DSML｜|\[/?[A-Z_]+\]|</?(?:\w+:)?(?:think|tool_call)>"
 PLAIN_CITY = {"city": "Zü x } <b>"}
 """For templates that write a string between quotes without escaping it."""
+COMMON = re.compile("Qwen3|Llama-3.1|Mistral-Small|gpt-oss|SmolLM3|granite-4.0")
+"""`make test` runs the templates of these common families, and `make test-slow` the others."""
 
 
-@pytest.fixture(params=templates.names())
+@pytest.fixture(
+    params=sweep(templates.names(), quick=list(filter(COMMON.search, templates.names())))
+)
 def name(request):
     return request.param
 

@@ -8,6 +8,7 @@ import re
 import pytest
 
 from makeway.errors import RequestError
+from tests.support.sweeps import sweep
 from tests.support.tables import read, saved
 
 NAMES = ["id", "text", "Product name", "price", "note", "when", "Größe"]
@@ -28,7 +29,7 @@ WORDS = [
 TITLES = ["", "", "Reviews\n\n", "Reviews, March\n\n", "Report{pad}\n", "Report\nBy: me\n\n"]
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", sweep(range(400), quick=range(100)))
 def test_a_table_in_any_common_dialect_reads_back_equal(seed, tmp_path):
     rng = random.Random(seed)
 

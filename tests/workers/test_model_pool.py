@@ -50,6 +50,7 @@ def poison(monkeypatch):
     monkeypatch.setattr(child.ChildWorker, "_call", deadly)
 
 
+@pytest.mark.slow
 def test_a_process_that_hangs_is_replaced(pool, tiny_model, monkeypatch):
     monkeypatch.setattr(client, "HEARTBEAT_SECONDS", 0.1)
     model = pool.add("m", tiny_model)
@@ -191,6 +192,7 @@ def test_a_chat_has_right_of_way_over_another_models_batch_work(tiny_model, real
         assert any(each.preemptions for each in metrics)
 
 
+@pytest.mark.slow
 def test_another_models_batch_work_advances_beside_overlapping_chats(pool, tiny_model, real_model):
     talker, labeller = pool.add("talker", real_model), pool.add("labeller", tiny_model)
     talker.load(), labeller.load()
@@ -227,6 +229,7 @@ def test_a_process_whose_watch_fails_is_replaced(pool, tiny_model, monkeypatch, 
     ("kernels", "how", "is_noticed"),
     [("off", "in place", True), ("off", "by rename", False), ("auto", "in place", False)],
 )
+@pytest.mark.slow
 def test_a_job_never_mixes_the_answers_of_two_files(tmp_path, kernels, how, is_noticed):
     path, other = write_gguf(tmp_path / "m.gguf"), write_gguf(tmp_path / "other.gguf", seed=1)
     settings, store = EngineSettings(threads=1, kernels=kernels, max_seqs=1), JobStore(tmp_path)

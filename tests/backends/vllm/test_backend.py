@@ -92,6 +92,7 @@ def test_an_attached_vllm_may_go_and_come_back(stand_in, running):
     assert second.poll() is None
 
 
+@pytest.mark.slow
 def test_a_vllm_that_hangs_in_good_health_is_replaced(stand_in, monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.02)
     monkeypatch.setattr(connection, "STUCK_HEARTBEATS", 40)

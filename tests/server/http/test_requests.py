@@ -110,6 +110,7 @@ def hold(server, path, body):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 def test_hanging_up_during_a_long_prefill_stops_the_work(real_model, tmp_path, stream):
     # One step shows in /health, and the next is under way by then. So the prompt needs many more.
     length, settings = 15 * STEP_TOKENS, ("--ctx", 16 * STEP_TOKENS, "--threads", 1)
@@ -218,6 +219,7 @@ def test_without_a_key_only_a_containers_name_for_the_host_is_accepted(http, nam
     assert http.get("/api/tags", headers={"Host": f"{name}:11434"}).status_code == status
 
 
+@pytest.mark.slow
 def test_a_stream_that_outlasts_the_shutdown_ends_with_an_error(home, real_model):
     with serving(home, real_model, "--kv-tokens", 8192) as server:
         body = {"prompt": "x", "ignore_eos": True, "stream": True}

@@ -112,6 +112,7 @@ def test_cancelling_keeps_what_is_finished(client, http):
 
 
 @pytest.mark.parametrize("end", ["kill", "terminate"])
+@pytest.mark.slow
 def test_a_restarted_server_resumes_and_stays_until_it_is_done(home, tiny_model, end):
     def connect(server):
         return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")

@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.server.web.conftest import KEY
@@ -192,6 +193,7 @@ def test_on_a_phone_the_conversation_keeps_its_room(page):
     expect(page.locator("#chats")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_the_library_images_and_a_server_that_goes_away(tab, home, tiny_model, tmp_path):
     (folder := tmp_path / "library").mkdir()
     (folder / "eyes.gguf").write_bytes(tiny_model.read_bytes())

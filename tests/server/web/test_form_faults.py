@@ -3,6 +3,7 @@
 import io
 
 import openpyxl
+import pytest
 from playwright.sync_api import expect
 
 from makeway.jobs.store.jobs import JobStore
@@ -15,6 +16,7 @@ from tests.support.processes import eventually
 from tests.support.tables import pdf
 
 
+@pytest.mark.slow
 def test_a_trial_is_followed_after_a_reload_and_can_be_stopped(open_page, server):
     page, store = open_page("jobs"), JobStore(server.home)
     drop(page, "a.txt", "".join(f"Write a long story about {n} cats.\n" for n in range(200)))
@@ -63,6 +65,7 @@ def test_the_sheet_follows_the_prompt_and_has_its_own_header_row(open_page):
     expect(page.get_by_label("Header row")).to_have_value("")
 
 
+@pytest.mark.slow
 def test_an_error_ends_with_its_cause_and_a_trial_with_the_encoding(open_page):
     page = open_page("jobs")
     drop(page, "a.csv", "text\na\nb\nc\né\n")
@@ -81,6 +84,7 @@ def test_an_error_ends_with_its_cause_and_a_trial_with_the_encoding(open_page):
     expect(page.locator("#job-status")).to_contain_text("from before your last change")
 
 
+@pytest.mark.slow
 def test_neither_a_second_tab_nor_deleting_the_source_takes_the_forms_rows(open_page, server):
     page = open_page("jobs")
     drop(page, "kept.csv", "text\na\nb\n")

@@ -49,6 +49,7 @@ def test_the_preview_follows_the_prompt_and_what_was_assumed_can_be_changed(page
     expect(page.locator(".job .counts")).to_have_text("3 of 3 rows · 1 skipped as empty")
 
 
+@pytest.mark.slow
 def test_from_a_dropped_file_to_a_download_on_a_phone(page, server):
     page.set_viewport_size(PHONE)
     cities = ["Rome", "Paris", "Rome", "Paris"]
@@ -112,6 +113,7 @@ def test_from_a_dropped_file_to_a_download_on_a_phone(page, server):
     assert JobStore(server.home).listed() == []
 
 
+@pytest.mark.slow
 def test_answers_that_were_cut_off_get_more_tokens(page):
     drop(page, "a.txt", "What is the capital of France?")
     write_prompt(page, "{text}")
@@ -125,6 +127,7 @@ def test_answers_that_were_cut_off_get_more_tokens(page):
     expect(page.locator(".job .badge")).to_have_text("Finished")
 
 
+@pytest.mark.slow
 def test_labels_are_charted_checked_corrected_and_taught(page):
     texts = [f"I live in {city}. ({n})" for n, city in enumerate(["Rome", "Paris"] * 15)]
     truths = ["Oslo", *["Paris", "Rome"] * 15]  # The first is wrong.
@@ -212,6 +215,7 @@ def test_the_form_and_the_cards_stay_true_through_a_restart(
         expect(tab.get_by_label("Choices", exact=True)).to_have_value("x, y")
 
 
+@pytest.mark.slow
 def test_a_running_job_is_found_again_seen_beside_a_chat_and_cancelled(page):
     drop(page, "many.txt", "".join(f"Is {n} even?\n" for n in range(20_000)))
     write_prompt(page, "{text}")

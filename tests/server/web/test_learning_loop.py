@@ -88,6 +88,7 @@ def test_corrections_relabel_the_same_job(form, http):
     assert [own["id"] for own in http.get("/internal/page/jobs").json()["jobs"]] == [job["id"]]
 
 
+@pytest.mark.slow
 def test_labels_from_themes_can_be_renamed_and_get_more_examples(form):
     page, choices = form, form.get_by_label("Choices", exact=True)
     page.get_by_label("Number of themes").fill("3")
@@ -107,6 +108,7 @@ def test_labels_from_themes_can_be_renamed_and_get_more_examples(form):
     assert {row["label"] for row in downloaded_rows(page)} == {"mine, renamed", *others}
 
 
+@pytest.mark.slow
 def test_examples_come_from_a_file(form):
     choose(form, "Labels from a file", EXAMPLES / "labels.csv")
     choose(form, "Add examples from a file", EXAMPLES / "solved.csv")
@@ -116,6 +118,7 @@ def test_examples_come_from_a_file(form):
     assert sum(row["label"] == row["category"] for row in downloaded_rows(form)) >= 30
 
 
+@pytest.mark.slow
 def test_values_are_extracted_corrected_and_learnt_from(open_page):
     page = open_page("jobs")
     drop(page, "a.csv", "id,note\n1,Ada lives in Rome.\n2,Bo lives in Oslo.\n3,Cy lives in Bern.\n")
@@ -136,6 +139,7 @@ def test_values_are_extracted_corrected_and_learnt_from(open_page):
     assert [row["city_quote"] for row in downloaded_rows(page)] == ["Rome", "Oslo", "Bern"]
 
 
+@pytest.mark.slow
 def test_a_job_of_the_command_is_reviewed_in_place(open_page, server, tmp_path):
     def labelled():
         options = ["--choices", EXAMPLES / "labels.csv", "--examples", EXAMPLES / "solved.csv"]

@@ -156,6 +156,7 @@ def test_uploads_and_trials_do_not_pile_up(jobs, tmp_path, monkeypatch):
             jobs.preview(Source(upload=upload, name="in.csv"))
 
 
+@pytest.mark.slow
 def test_an_expired_upload_goes_while_no_page_is_open(home, tiny_model):
     home.mkdir()
     uploaded(PageJobs(JobStore(home), "visitor"), "text\na\n")
