@@ -37,7 +37,7 @@ _FROM_STATS = {
 class PrometheusMetrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._backends: list[Backend] = []
+        self._backends: dict[str, Backend] = {}
         self.registry = registry = CollectorRegistry()
         registry.register(self)
         self.first_token, self.gap = (
@@ -58,14 +58,14 @@ class PrometheusMetrics(Collector):
     def observed(self, backend: Backend) -> Backend:
         """Return a wrapper of the back end that records the metrics of each request."""
         if not backend.info.base:  # An adapter's statistics are those of its base model.
-            self._backends.append(backend)
+            self._backends[backend.info.name] = backend
         for lane in LANES:  # Create every series now, so that it exists before any request.
             for metric in (self.first_token, self.gap, *self.counted.values()):
                 metric.labels(backend.info.name, lane)
         return _Observed(backend, self)
 
     def collect(self) -> Iterator[Metric]:
-        models = {backend.info.name: backend.stats() for backend in self._backends}
+        models = {name: backend.stats() for name, backend in list(self._backends.items())}
         for field, (family, name, text) in _FROM_STATS.items():
             by_lane = isinstance(getattr(Stats(), field), dict)
             metric = family(f"makeway_{name}", text, labels=_LABELS if by_lane else ["model"])
