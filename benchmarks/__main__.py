@@ -1,4 +1,4 @@
-"""Run the workloads against both servers in alternation, and print medians and ratios."""
+"""Run each workload on makeway and llama-server alternately, and print medians and ratios."""
 
 import argparse
 import json
@@ -28,13 +28,17 @@ REVISION = "the other revision"
 DEFAULTS = ""
 
 Runs = dict[str, list[Figures]]
-"""By contender: makeway, another revision of makeway, or llama-server's settings."""
+"""This maps each contender to its figures, with one entry for each round.
+
+A contender is `OURS`, `REVISION`, or a string of llama-server's flags.
+"""
 
 
 def command(workload: Workload, model: Path, contender: str, peer: Path) -> list[str]:
-    """`peer` is llama-server, or the interpreter of another revision.
+    """Return the command that starts a contender's server.
 
-    All servers read their weights, which is a little faster than mapping them.
+    `peer` is the llama-server binary, or the interpreter of another revision of makeway. All
+    servers read their weights into memory, which runs a little faster than mapping the file.
     """
     pool, threads = str(workload.kv_tokens), str(usable_cores())
     if contender in (OURS, REVISION):
@@ -85,9 +89,10 @@ def warm_up(server: Server, workload: Workload) -> None:
 
 
 def compare(workload: Workload, model: Path, options: argparse.Namespace) -> tuple[Runs, str]:
-    """The peer tries all its settings for a third of the rounds, and goes on with the best.
+    """Measure a workload on every contender. Return the runs and the peer's best settings.
 
-    All servers stay up and take short turns, because a machine's speed drifts within seconds.
+    The peer tries all its settings for a third of the rounds, and goes on with the best. All
+    servers stay up and are measured alternately, because a machine's speed drifts within seconds.
     """
     if options.peer_settings or options.no_peer:
         settings = options.peer_settings or ()
@@ -142,7 +147,10 @@ def print_table(title: str, runs: Runs, best: str) -> None:
 
 
 def ratios(pairs: list[tuple[float, float]]) -> str:
-    """Taken round by round, so that a slow spell of the machine cancels out."""
+    """Format the median and the quartiles of the ratios of makeway's figures to the peer's.
+
+    Each ratio is taken within one round, so that a slow spell of the machine cancels out.
+    """
     if not all(theirs for _, theirs in pairs):
         return ""
     low, middle, high = np.percentile([ours / theirs for ours, theirs in pairs], [25, 50, 75])

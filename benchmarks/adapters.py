@@ -1,6 +1,6 @@
-"""What LoRA adapters cost: `python -m benchmarks.adapters`.
+"""Measure how much LoRA adapters slow chats down: `python -m benchmarks.adapters`.
 
-The adapters are random, of rank 16, on the four attention matrices of every layer.
+The adapters have random weights of rank 16, on the four attention matrices of every layer.
 """
 
 import argparse
@@ -33,7 +33,9 @@ CASES = {
 
 def speed(server: Server, prompts: Prompts, adapters: list[str | None], *, is_peer: bool) -> float:
     def chat(question: str, name: str | None) -> int:
-        scales = [{"id": at, "scale": float(each == name)} for at, each in enumerate(NAMES)]
+        scales = [
+            {"id": index, "scale": float(adapter == name)} for index, adapter in enumerate(NAMES)
+        ]
         fields = {"lora": scales} if is_peer else {"model": name or "base"}
         return ask(server, question, 64, **fields).tokens
 
@@ -71,8 +73,9 @@ def main() -> None:
                     ]
                     for n in range(options.rounds)
                 ]
-                own, peer = map(median, zip(*rounds, strict=True))
-                print(f"{title:28}{own:10.1f}{peer:10.1f}{median(a / b for a, b in rounds):8.2f}")
+                our_speed, peer_speed = map(median, zip(*rounds, strict=True))
+                ratio = median(a / b for a, b in rounds)
+                print(f"{title:28}{our_speed:10.1f}{peer_speed:10.1f}{ratio:8.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Draw how a chat fares beside batch work, as SVG."""
+"""Draw an SVG chart of a chat's latency and speed beside batch work."""
 
 from xml.sax.saxutils import escape
 
@@ -13,7 +13,7 @@ _ROW, _BAR, _WAIT_X, _SPEED_X = 26, 210, 210, 510
 
 
 def draw(models: dict[str, list[Figures]]) -> str:
-    """Takes each model's figures, in the order of the contenders above."""
+    """Return the SVG text. Each model has a list of figures in the order of `_CONTENDERS`."""
     longest = max(figures[FIRST_TOKEN_BUSY] for rows in models.values() for figures in rows)
     parts = [
         _text(16, 28, "A chat beside 16 batch clients", bold=True),

@@ -1,4 +1,8 @@
-"""Two replicas against one, and the rate at which the front saturates."""
+"""Compare a job's speed on two Ray replicas with its speed on one.
+
+Then run a job on replicas that have no model, to find the most rows a second that the routing
+process can handle.
+"""
 
 import argparse
 import os
@@ -25,7 +29,10 @@ MAKEWAY = [sys.executable, "-m", "makeway"]
 
 
 def job_rate(model: Path, replicas: int, rows: int, seed: int) -> float:
-    """A Ray takes some time even when idle, so only one runs at a time."""
+    """Return a job's rows a second on a new server with this many replicas.
+
+    A Ray cluster uses some CPU even when it is idle, so only one server runs at a time.
+    """
     command = [*MAKEWAY, "serve", str(model), "--replicas", str(replicas), "--threads", "1"]
     prompts = Prompts(seed, None)
     with started(command) as server, tempfile.TemporaryDirectory() as folder:

@@ -33,10 +33,15 @@ def main() -> None:
         )
 
         def seconds(state: str, count: int, *, is_new: bool = False) -> float:
-            """The clock makes each state new. With a new salt, the questions are new too."""
+            """Time a request that asks `count` questions about the state.
+
+            Digits from the clock precede the state, so that the prefix cache never holds the state.
+            With `is_new`, a new cache salt keeps the questions from being reused too.
+            """
             questions, begun = dict(enumerate(QUESTIONS[:count])), time.perf_counter()
             body = {"state": f"{str(begun)[:-7:-1]} {state}", "questions": questions}
-            body |= {"cache_salt": str(begun)} if is_new else {}
+            if is_new:
+                body["cache_salt"] = str(begun)
             http.post("/v1/systemone", json=body).raise_for_status()
             return time.perf_counter() - begun
 
@@ -50,8 +55,8 @@ def main() -> None:
                 (seconds(state, 1), seconds(state, 5), seconds(state, 5, is_new=True))
                 for _ in range(options.rounds)
             ]
-            five, new = (median(own[at] / own[0] for own in times) for at in (1, 2))
-            one = 1000 * median(own[0] for own in times)
+            five, new = (median(timing[case] / timing[0] for timing in times) for case in (1, 2))
+            one = 1000 * median(timing[0] for timing in times)
             print(f"{tokens:,} tokens: one {one:.0f} ms, five {five:.2f}x, five new {new:.2f}x")
 
 

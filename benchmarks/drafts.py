@@ -1,4 +1,4 @@
-"""One chat with a draft model and without, in turns. The answers must be the same."""
+"""Time a chat with and without a draft model, alternately. Fail if the answers differ."""
 
 import argparse
 from pathlib import Path
@@ -40,7 +40,8 @@ def main() -> None:
     ):
         pairs = []
         for number in range(options.rounds):
-            question, order = Prompts(number, options.prompts).question(), (-1) ** number
+            question = Prompts(number, options.prompts).question()
+            order = -1 if number % 2 else 1
             engines = [drafted, plain][::order]
             both = speeds(engines, question, temperature=options.temperature, seed=number)
             pairs.append(tuple(both[::order]))

@@ -1,4 +1,4 @@
-"""Just enough of ggml's C API to compute a graph on one device."""
+"""Wrap just enough of ggml's C API to compute a graph on one device."""
 
 import ctypes
 import time
@@ -18,7 +18,10 @@ class _InitParams(ctypes.Structure):
 
 
 def call(name: str, *arguments: Any, returns: Any = c_void_p) -> Any:
-    """Whole numbers are passed as 64 bits, which suits pointers, sizes and enums alike."""
+    """Call the C function `ggml_<name>`.
+
+    Integers are passed as 64 bits, which suits pointers, sizes and enums alike.
+    """
     function = library.ggml_base[f"ggml_{name}"]
     function.restype = returns
     plain = {int: c_int64, float: c_float, bytes: c_char_p}
@@ -45,14 +48,17 @@ class Graph(ExitStack):
     def tensor(
         self, kind: int, shape: tuple[int, ...], data: np.ndarray, *, weights: bool = False
     ) -> int:
-        """The shape is in ggml's order."""
+        """Declare a tensor that `build` will fill with `data`. The shape is in ggml's order."""
         context = self._weights if weights else self.context
         tensor = call("new_tensor_4d", context, kind, *(*shape, 1, 1)[:4])
         self._contents.append((tensor, data))
         return tensor
 
     def build(self, nodes: list[int], *, repack: bool = False) -> None:
-        """With `repack`, the weights go where llama.cpp would put them on this CPU."""
+        """Allocate the tensors. If the device supports the nodes, compute the graph once.
+
+        With `repack`, the weights go into the kind of buffer that llama.cpp would use on this CPU.
+        """
         usual = call("backend_dev_buffer_type", self._device)
         others = self._function(
             b"ggml_backend_dev_get_extra_bufts", ctypes.POINTER(c_void_p), c_void_p

@@ -1,4 +1,7 @@
-"""The workloads with images. As a program, it compares both servers' answers about some."""
+"""These workloads send images.
+
+Run as a program, this module compares makeway's answers about some images with llama-server's.
+"""
 
 import sys
 import threading
@@ -52,7 +55,8 @@ def look(
 
 
 def read_signs(server: Server, prompts: Prompts) -> Figures:
-    numbers, begun = [str(prompts.random.randrange(10**5)) for _ in range(2)], time.perf_counter()
+    numbers = [str(prompts.random.randrange(10**5)) for _ in range(2)]
+    begun = time.perf_counter()
     with ThreadPoolExecutor(2) as clients:
         answers = list(
             clients.map(lambda n: look(server, n, PHOTO, 24, service_tier="flex"), numbers)
@@ -65,22 +69,20 @@ def read_signs(server: Server, prompts: Prompts) -> Figures:
 
 
 def chat_beside_images(server: Server, prompts: Prompts) -> Figures:
-    """Two clients send images without a pause, and chats of text come one after another."""
+    """Time text chats, one after another, while two clients send images without a pause."""
     over, done, busy, given_up = threading.Event(), [], [], 0
 
-    def client(own: Prompts) -> None:
-        with suppress(OSError, HTTPException):  # It is hung up on at the end.
+    def client(client_prompts: Prompts) -> None:
+        with suppress(OSError, HTTPException):  # `hang_up` cuts off the last request.
             while not over.is_set() and len(done) < 1000:
-                number = str(own.random.randrange(10**5))
+                number = str(client_prompts.random.randrange(10**5))
                 look(server, number, PHOTO, 24, service_tier="flex")
                 done.append(time.perf_counter())
 
     idle = [ask(server, prompts.question(), 32) for _ in range(15)]
     with ThreadPoolExecutor(2) as threads:
-        clients, begun = (
-            [threads.submit(client, prompts.fork()) for _ in range(2)],
-            time.perf_counter(),
-        )
+        clients = [threads.submit(client, prompts.fork()) for _ in range(2)]
+        begun = time.perf_counter()
         try:
             while time.perf_counter() < begun + 60:
                 time.sleep(prompts.random.uniform(0.5, 1.5))
@@ -88,7 +90,7 @@ def chat_beside_images(server: Server, prompts: Prompts) -> Figures:
                     busy.append(ask(server, prompts.question(), 32, patience=PATIENCE))
                 except TimeoutError:
                     given_up += 1
-            # Time ends with the last image, since an unfinished image is much of a minute.
+            # The clock stops at the last finished image, since one image takes much of a minute.
             rate = 60 * len(done) / (done[-1] - begun) if done else 0
         finally:
             over.set()
@@ -115,7 +117,7 @@ def main() -> None:
     with started(ours) as first, started(theirs) as second:
         for text in ("EXIT", "Room 214", "$19.99", "No dogs"):
             for question in questions:
-                a, b = (look(each, text, (1024, 256), 24, question) for each in (first, second))
+                a, b = (look(server, text, (1024, 256), 24, question) for server in (first, second))
                 same.append((a.text.strip(), a.prompt_tokens) == (b.text.strip(), b.prompt_tokens))
                 print(f"{a.prompt_tokens} {a.text!r}\n{b.prompt_tokens} {b.text!r}\n", flush=True)
     print(f"{sum(same)} of {len(same)} answers are the same.")

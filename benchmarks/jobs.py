@@ -1,7 +1,7 @@
-"""What a job costs: `python -m benchmarks.jobs`.
+"""Measure the overhead of a job: `python -m benchmarks.jobs`.
 
-First with a real model, beside the same requests sent straight to the engine. Then without a
-model, to see how time and memory grow with the rows.
+One part runs jobs without a model, to show how time and memory grow with the number of rows. The
+other part compares a job on a real model with the same requests sent straight to the engine.
 """
 
 import argparse
@@ -36,7 +36,10 @@ TEMPLATE = "Label this message: {text}"
 
 
 def beside_the_engine(model: Path, rows: int, rounds: int, folder: Path) -> None:
-    """The job is timed as a whole command, from its start to its output file."""
+    """Compare the rows a second of a job with those of `Engine.generate_batch`.
+
+    The job is timed as a whole command, from its start until its output file is written.
+    """
     (folder / "schema.json").write_text(json.dumps(LABEL_SCHEMA))
     serve = [sys.executable, "-m", "makeway", "serve", str(model)]
     with started(serve) as server, makeway.Engine(model) as engine:
@@ -59,7 +62,7 @@ def beside_the_engine(model: Path, rows: int, rounds: int, folder: Path) -> None
             way(["Warm up."])
         for number in range(rounds):
             prompts = Prompts(number, None)
-            # Numbered, so that rows share as much in one order as in another.
+            # Each text starts with a number, so that the shared prefixes are the same in any order.
             texts = [f"{number}{row:03}. {make_record(prompts).text}" for row in range(rows)]
             for way in (as_job, straight)[:: -1 if number % 2 else 1]:
                 begun = time.perf_counter()
@@ -76,7 +79,7 @@ def beside_the_engine(model: Path, rows: int, rounds: int, folder: Path) -> None
 
 
 def without_a_model(rows: int) -> tuple[float, float, int]:
-    """Seconds in all, seconds in the runner, and peak bytes, for a CSV to a CSV."""
+    """Run a CSV-to-CSV job. Return the total seconds, the runner's seconds and the peak bytes."""
     with tempfile.TemporaryDirectory() as name:
         folder, prompts = Path(name), Prompts(0, None)
         with (folder / "in.csv").open("w", newline="") as file:
@@ -98,7 +101,10 @@ def without_a_model(rows: int) -> tuple[float, float, int]:
 
 
 def scaling(rows: int) -> None:
-    """The small job runs before and after the large one, so that a drift in speed cancels out."""
+    """Compare the time and memory of a job with those of a job that has ten times the rows.
+
+    The small job runs before and after the large job, so that a drift in speed cancels out.
+    """
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         runs = [(n, pool.apply(without_a_model, [n])) for n in (rows, 10 * rows, rows)]
     for count, (seconds, in_runner, memory) in runs:
@@ -121,7 +127,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=int, default=50_000, help="rows without a model; 0 skips")
     options = parser.parse_args()
-    if options.scale:  # First, because a child process inherits its parent's peak memory.
+    # This part runs first, because a child process inherits its parent's peak memory.
+    if options.scale:
         scaling(options.scale)
     if options.rounds:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""The kernels alone: multiply-adds a second, beside llama.cpp's and the machine's peak."""
+"""Measure the kernels' multiply-adds a second, beside llama.cpp's and the machine's peak."""
 
 import argparse
 import ctypes
@@ -18,7 +18,7 @@ TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K",
 TYPES += ["IQ4_NL", "IQ4_XS", "MXFP4"]
 TOKENS = [1, 2, 4, 8, 16, 64, 512]
 SIDE, MATRICES = 2048, 48
-"""Together far larger than a CPU's cache, as a model is."""
+"""The square matrices are together far larger than a CPU's cache, as a model's weights are."""
 HEADS, KV_HEADS, LAYERS = 16, 4, 8
 STEPS = {
     "one token, 4,000 deep": (1, 1, 0, 4000),
@@ -27,12 +27,16 @@ STEPS = {
     "16 streams, 256 deep": (16, 1, 0, 256),
     "16 x 4 tokens on 768 shared": (16, 4, 768, 32),
 }
-"""Sequences, the tokens of each, the cells that they share, and the cells of each one's own."""
+"""These are the steps whose attention is timed.
+
+The numbers count the sequences, the tokens of each sequence, the KV cells that all sequences share,
+and the private KV cells of each sequence.
+"""
 _SETTLE = 0.02
-"""Seconds for the other side's threads to stop spinning."""
+"""A timing waits this many seconds, so that the other contender's threads stop spinning."""
 
 Builder = Callable[[Graph], tuple[list[int], float]]
-"""Gives the nodes, and the multiply-adds that they need."""
+"""A builder returns a graph's nodes, and the number of multiply-adds that the nodes need."""
 
 rng = np.random.default_rng(0)
 
@@ -65,11 +69,11 @@ def matmuls(kind: Type, weights: np.ndarray, tokens: int) -> Builder:
     return lambda graph: ([node(graph) for _ in range(count)], count * tokens * SIDE**2)
 
 
-def attention(width: int, sequences: int, tokens: int, shared: int, own: int) -> Builder:
-    """In the form that llama.cpp gives such a step: a list of cells for each sequence."""
-    length, pool = shared + own + tokens, shared + sequences * (own + tokens)
+def attention(width: int, sequences: int, tokens: int, shared: int, private: int) -> Builder:
+    """Build a step's attention as llama.cpp does, with a list of KV cells for each sequence."""
+    length, pool = shared + private + tokens, shared + sequences * (private + tokens)
     columns = -(-length // 256) * 256
-    seen = np.arange(columns) <= shared + own + np.arange(tokens)[:, None]
+    seen = np.arange(columns) <= shared + private + np.arange(tokens)[:, None]
     mask = np.tile(np.where(seen, 0, -np.inf).astype(np.float16), (sequences, 1, 1))
     cells = np.full((sequences, columns), -1, np.int32)
     cells[:, :shared] = np.arange(shared)

@@ -1,6 +1,6 @@
-"""One job, while its engine, its server and its command are killed at random moments.
+"""Run a job while its engine, its server and its command are killed at random moments.
 
-Its output must be that of an undisturbed run, byte for byte.
+The job's output must equal that of an undisturbed run, byte for byte.
 """
 
 import argparse
@@ -46,7 +46,8 @@ _QUESTION = [
 def fresh_home(count: int) -> Iterator[Path]:
     """Make a home with no server and no stored answers, and put a table of `count` rows there."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["MAKEWAY_HOME"], prompts = folder, Prompts(0, None)
+        os.environ["MAKEWAY_HOME"] = folder
+        prompts = Prompts(0, None)
         with Path(folder, "in.csv").open("w", newline="") as file:
             rows = ([f"{number}. {prompts.prose(1)}"] for number in range(count))
             csv.writer(file).writerows([["text"], *rows])
@@ -63,14 +64,19 @@ def victims(command: subprocess.Popen[bytes]) -> dict[str, psutil.Process]:
             found["command"] = psutil.Process(command.pid)
         if record := running_server():
             found["server"] = server = psutil.Process(record.pid)
-            found |= dict(zip(["engine"], server.children(), strict=False))
+            if children := server.children():
+                found["engine"] = children[0]
     return found
 
 
 def wait_for_a_moment(
     rng: random.Random, store: JobStore, command: subprocess.Popen[bytes]
 ) -> None:
-    """Half of the kills come while rows finish, and half at any time, as during a start."""
+    """Sleep until the next kill is due.
+
+    Half of the kills come just after rows have finished. The others come at any time, such as
+    during a start.
+    """
     if rng.random() < 0.5:
         time.sleep(rng.uniform(0, 2))
         return
@@ -83,7 +89,7 @@ def wait_for_a_moment(
 
 
 def run_with_kills(folder: Path, arguments: list[str], kills: int) -> dict[str, bool]:
-    """Return the checks of the run, each with whether it holds."""
+    """Run the job with kills. Return the name of each check, and whether the check passed."""
     rng, store, count = random.Random(0), JobStore(folder), _ROWS_FOR_A_KILL * kills
     killed, command = Counter[str](), None
     with (folder / "command.log").open("wb") as log:

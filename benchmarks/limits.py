@@ -1,6 +1,7 @@
-"""How near steps come to this machine's limits, and how they compare with llama.cpp's kernels.
+"""Compare the speed of steps with this machine's limits, and with llama.cpp's kernels.
 
-A step can't be faster than its multiply-adds at the peak rates, nor than reading its bytes once.
+A step takes at least as long as its multiply-adds take at the peak rates, and at least as long as
+it takes to read the step's bytes once.
 """
 
 import argparse
@@ -27,16 +28,19 @@ from makeway.machine import usable_cores
 
 STREAMS = 16
 SHAPES = {"one stream": (1, 1), "16 streams": (STREAMS, 1), "a prompt": (1, 256)}
-"""Sequences, and the tokens of each."""
+"""Each shape has a number of sequences, and the number of tokens in each sequence."""
 _LEAST_SECONDS = 0.3
 _SETTLE = 0.1
-"""Seconds for the other side's threads to stop spinning."""
+"""A timing waits this many seconds, so that the other contender's threads stop spinning."""
 _PART_BYTES = 2**28
 
 
 @cache
 def _memory(threads: int) -> list[np.ndarray]:
-    """Taken before any model, while huge pages are to be had."""
+    """Return a buffer for each thread to read.
+
+    `main` calls this before it loads any model, while huge pages are still available.
+    """
     return [np.ones(_PART_BYTES, np.uint8) for _ in range(threads)]
 
 
@@ -70,7 +74,10 @@ class Needs:
         self._state_bytes = runner.capabilities.state_bytes
 
     def of(self, sequences: int, length: int, depth: int) -> tuple[float, float, float]:
-        """Multiply-adds of integers and of floats, and bytes. Experts are chosen at random."""
+        """Return a step's integer multiply-adds, float multiply-adds and bytes of memory traffic.
+
+        The count of bytes assumes that each token chooses its experts at random.
+        """
         tokens = sequences * length
         integers, size = sequences * self._output.n_elements, self._output.n_bytes
         for tensor in self._layers:
@@ -105,8 +112,8 @@ def measure(path: Path, options: argparse.Namespace) -> None:
     device, threads, depth = kernels.device(kernels.best()), usable_cores(), options.depth
     with ExitStack() as stack:
         runners = []
-        for own in (None, kernels.best()):
-            model = stack.enter_context(closing(Model(path, mmap=False, kernels=own)))
+        for instruction_set in (None, kernels.best()):
+            model = stack.enter_context(closing(Model(path, mmap=False, kernels=instruction_set)))
             settings = {"slots": STREAMS + 1, "threads": threads, "kv_type": options.kv_type}
             runner = stack.enter_context(closing(LlamaRunner(model, cells=depth + 512, **settings)))
             for start in range(0, depth, 512):
@@ -119,7 +126,7 @@ def measure(path: Path, options: argparse.Namespace) -> None:
             integers, floats, size = needs.of(*shape, depth)
             arithmetic, rounds = integers / rates[0] + floats / rates[1], []
             for _ in range(options.rounds):
-                theirs, ours = (step_seconds(each, *shape, depth) for each in runners)
+                theirs, ours = (step_seconds(side, *shape, depth) for side in runners)
                 rounds.append((ours, theirs / ours, bandwidth(device, threads)))
             seconds, ratio, reading = map(median, zip(*rounds, strict=True))
             least, limit = max((arithmetic, "arithmetic"), (size / reading, "memory"))

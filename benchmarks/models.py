@@ -1,4 +1,7 @@
-"""The models that benchmarks take: any that makeway can resolve, or a shape with random weights."""
+"""Find the model file for a benchmark.
+
+A name is either a model that makeway can resolve, or one of `SHAPES`, whose weights are random.
+"""
 
 from pathlib import Path
 
@@ -13,7 +16,7 @@ _FOLDER = Path(__file__).parents[1] / "build" / "shapes"
 
 
 def model_path(name: str) -> Path:
-    """Return the model's file. A shape is written once, and kept."""
+    """Return the model's file. The file of a shape is written on first use, and kept."""
     if name not in SHAPES:
         return resolve(ModelName.parse(name))
     if not (path := _FOLDER / f"{name}.gguf").exists():

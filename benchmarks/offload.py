@@ -18,14 +18,14 @@ from makeway.machine import usable_cores
 
 TOKENS = [1, 16, 512]
 WIDTH, EXPERT_ROWS, EXPERTS, USED_EXPERTS = 2048, 768, 128, 8
-"""These are the sizes of Qwen3-30B-A3B."""
+"""These sizes are those of Qwen3-30B-A3B."""
 MATRICES = 6
 _SETTLE = 0.05
-"""Seconds for the other side's threads to stop spinning."""
+"""A timing waits this many seconds, so that the other contender's threads stop spinning."""
 
 
 def build(graph: Graph, weights: np.ndarray, chosen: np.ndarray | None, tokens: int) -> list[int]:
-    """Return the matmuls. Without `chosen` experts, every token meets all the weights."""
+    """Return the matmul nodes. If `chosen` names no experts, each token uses all the weights."""
     nodes = []
     for _ in range(MATRICES):
         if chosen is None:

@@ -1,7 +1,7 @@
-"""Prompts and 16 chats, against OpenVINO GenAI with weights of 8 bits.
+"""Compare makeway with OpenVINO GenAI at 8-bit weights, on a long prompt and on 16 chats.
 
-It is called within its own process, so it pays for no HTTP. It has telemetry, so it runs with
-no network.
+OpenVINO is called as a library in a child process, so its times include no HTTP. That process has
+no network, because OpenVINO has telemetry.
 """
 
 import argparse
@@ -30,7 +30,8 @@ OFFLINE = {**os.environ, "HF_HUB_OFFLINE": "1"}
 
 
 def exported(repo: str) -> Path:
-    if not ((folder := FOLDER / "models" / repo) / "openvino_tokenizer.xml").exists():
+    folder = FOLDER / "models" / repo
+    if not (folder / "openvino_tokenizer.xml").exists():
         source = snapshot_download(repo, allow_patterns=["*.json", "*.txt", "*.safetensors"])
         export = [FOLDER / "bin" / "optimum-cli", "export", "openvino", "--weight-format", "int8"]
         export += ["--task", "text-generation-with-past", "--model", source, folder]
@@ -68,15 +69,15 @@ def main() -> None:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with (
             subprocess.Popen(theirs, **pipes, text=True, env=OFFLINE) as peer,
-            started(ours) as own,
+            started(ours) as server,
         ):
             for name, measure in (
                 ("long-prompt", workloads.long_prompt),
                 ("16-chats", workloads.many_chats),
             ):
-                _, *pairs = (  # The first round warms both up.
+                _, *pairs = (  # The first round warms up both sides.
                     (
-                        measure(own, Prompts(number, None))["tokens/s"],
+                        measure(server, Prompts(number, None))["tokens/s"],
                         peer_speed(peer, name, Prompts(number, None)),
                     )
                     for number in range(1 + options.rounds)

@@ -1,4 +1,7 @@
-"""Runs in OpenVINO's own environment. For each line of JSON, it prints how many tokens it wrote."""
+"""Generate with OpenVINO for `benchmarks.openvino`, in OpenVINO's virtual environment.
+
+Each line of input is a request in JSON. Each line of output is the number of tokens generated.
+"""
 
 import json
 import sys

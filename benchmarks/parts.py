@@ -12,7 +12,7 @@ Part = Callable[..., None]
 def chosen_parts(
     parser: argparse.ArgumentParser, parts: Sequence[Part]
 ) -> Iterator[tuple[Part, argparse.Namespace]]:
-    """Add the common arguments, and give each chosen part with the options, under its heading."""
+    """Parse the command line. Print each chosen part's name, and yield the part and options."""
     by_name = {part.__name__.replace("_", "-"): part for part in parts}
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(by_name))

@@ -1,4 +1,4 @@
-"""Where a step's time goes, by kind of node, and the engine's own part."""
+"""Show how a step's time divides among the kinds of graph node, and what the engine adds."""
 
 import argparse
 import ctypes
@@ -25,16 +25,14 @@ from makeway.machine import usable_cores
 
 STREAMS, DEPTH, STORIES = 16, 64, 6
 _KINDS = ("matmuls", "attention", "recurrence", "lookups", "chains", "rows", "other nodes")
-"""As `Kind` in kernels/src/ggml/executor.h."""
+"""These names are in the order of `Kind` in kernels/src/ggml/executor.h."""
 
 
 @contextmanager
 def profiled(instruction_set: str) -> Iterator[dict[str, float]]:
-    """The seconds that our kernels' threads spend on each kind of node, filled in at the end."""
-    device, spent = (
-        ctypes.c_void_p(kernels.device(instruction_set)),
-        (ctypes.c_double * len(_KINDS))(),
-    )
+    """Yield a dict that gets, on exit, the seconds that our kernels spent on each kind of node."""
+    device = ctypes.c_void_p(kernels.device(instruction_set))
+    spent = (ctypes.c_double * len(_KINDS))()
     seconds: dict[str, float] = {}
     kernels.native().makeway_profile(device, spent)
     try:
@@ -60,7 +58,9 @@ def nodes(path: Path) -> None:
 
     def streams(count: int, depth: int, width: int = 1) -> list[Plan]:
         starts = range(depth, depth + 8 * width, width)
-        return [Plan(spans=[Span(n, at, tokens(width), 1) for n in range(count)]) for at in starts]
+        return [
+            Plan(spans=[Span(n, start, tokens(width), 1) for n in range(count)]) for start in starts
+        ]
 
     with (
         closing(Model(path, kernels=kernels.best())) as model,
@@ -79,7 +79,7 @@ def nodes(path: Path) -> None:
 
 @contextmanager
 def timing(owner: object, name: str) -> Iterator[list[tuple[float, Any]]]:
-    """The seconds and the arguments of each call."""
+    """Patch a function, and yield a list that collects the seconds and arguments of each call."""
     function, calls = getattr(owner, name), []
 
     def timed(*arguments: object) -> object:
@@ -110,7 +110,10 @@ def outside_llama(engine: makeway.Engine, prompts: Prompts) -> None:
 
 
 def missed_drafts(engine: makeway.Engine, prompts: Prompts) -> None:
-    """Sampled stories repeat little. Their plain steps show what no drafts would have cost."""
+    """Measure what drafts cost on sampled stories, which repeat little, so that most drafts miss.
+
+    The steps that had no draft show how long a story would have taken with no drafts at all.
+    """
     spent = plain = 0.0
     for seed in range(STORIES):
         with (

@@ -1,4 +1,4 @@
-"""Prompts, generated from a seed or read from a file."""
+"""Generate prompts from a seed, or read them from a file."""
 
 import json
 import random
@@ -11,7 +11,11 @@ _DEEDS = ["repaired", "painted", "sold", "measured", "borrowed", "described", "l
 _THINGS = ["an old bridge", "the red boat", "a wooden clock", "two lamps", "the garden gate"]
 _TIMES = ["before dawn", "last winter", "during the storm", "on market day", "after the war"]
 _STRIDE = 17
-"""A round takes up to 16 of a file's prompts. With a prime, rounds seldom begin with the same."""
+"""Each round starts this many prompts further into a file.
+
+A round takes up to 16 prompts. The stride is a prime, so that two rounds seldom begin with the same
+prompt.
+"""
 _PASSAGES = sorted(
     {
         " ".join(words)
@@ -25,23 +29,23 @@ _PASSAGES = sorted(
 class Prompts:
     def __init__(self, seed: int, file: Path | None) -> None:
         self._seed, self.random = seed, random.Random(seed)
-        self._own = islice(cycle(_read(file)), _STRIDE * seed, None) if file else None
+        self._from_file = islice(cycle(_read(file)), _STRIDE * seed, None) if file else None
 
     def fork(self) -> "Prompts":
-        """A generator of its own, for another thread."""
+        """Return an independent generator, for use in another thread."""
         return Prompts(self.random.randrange(2**32), None)
 
     def question(self) -> str:
-        if self._own:
-            return next(self._own)
+        if self._from_file:
+            return next(self._from_file)
         return f"{self.prose(2)} Write a long story about that."
 
     def passage(self) -> str:
-        """About 180 tokens of real prose, from the manual that comes with Python."""
+        """Return about 180 tokens of real prose, from the manual that comes with Python."""
         return _PASSAGES[self._seed % len(_PASSAGES)]
 
     def prose(self, sentences: int) -> str:
-        """About nine tokens a sentence."""
+        """Return random sentences of about nine tokens each."""
         parts = (_PEOPLE, _DEEDS, _THINGS, _TIMES)
         return " ".join(
             " ".join(map(self.random.choice, parts)).capitalize() + "." for _ in range(sentences)
@@ -49,7 +53,7 @@ class Prompts:
 
 
 def _read(file: Path) -> list[str]:
-    """One prompt a line, or JSON lines with `prompt`, `question`, `text` or `turns`."""
+    """Read one prompt a line, as text or as JSON with `prompt`, `question`, `text` or `turns`."""
     prompts = []
     for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
         if line.startswith("{"):

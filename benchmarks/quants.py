@@ -1,4 +1,4 @@
-"""Speed against perplexity, for the quantizations of one model, on our kernels and llama.cpp's."""
+"""Measure speed and perplexity for a model's quantizations, on our kernels and llama.cpp's."""
 
 import argparse
 import math
@@ -33,7 +33,7 @@ def surprises(runner: LlamaRunner, tokens: list[int]) -> list[float]:
 
 
 def perplexity(runner: LlamaRunner, texts: list[list[int]]) -> float:
-    return math.exp(fmean(each for text in texts for each in surprises(runner, text)))
+    return math.exp(fmean(surprise for text in texts for surprise in surprises(runner, text)))
 
 
 def speed(runner: LlamaRunner, sequences: int, tokens: int, steps: int) -> float:
@@ -55,11 +55,11 @@ def main() -> None:
     shapes = {"one stream": (1, 1, 24), "16 streams": (16, 1, 4), "a prompt": (1, 128, 1)}
     with ExitStack() as stack:
         runners, sizes = {}, {}
-        for quant, own in product(options.quant or QUANTS, (kernels.best(), None)):
+        for quant, instruction_set in product(options.quant or QUANTS, (kernels.best(), None)):
             path = resolve(ModelName.parse(f"{options.model}:{quant}"))
-            model = stack.enter_context(closing(Model(path, mmap=False, kernels=own)))
+            model = stack.enter_context(closing(Model(path, mmap=False, kernels=instruction_set)))
             runner = LlamaRunner(model, cells=1024, slots=16, threads=usable_cores())
-            key = f"{quant}, {own or 'llama.cpp'}"
+            key = f"{quant}, {instruction_set or 'llama.cpp'}"
             runners[key], sizes[key] = stack.enter_context(closing(runner)), path.stat().st_size
         passages = [Prompts(number, None).passage() for number in range(PASSAGES)]
         texts = [Vocabulary(model).encode(text, at_start=True) for text in passages]
@@ -69,7 +69,7 @@ def main() -> None:
                 speeds[key][name].append(speed(runner, *shape))
         print(f"Perplexity on {sum(map(len, texts))} tokens; speeds in tokens/s")
         for key, runner in runners.items():
-            shown = [f"{name} {median(own):.1f}" for name, own in speeds[key].items() if own]
+            shown = [f"{name} {median(rates):.1f}" for name, rates in speeds[key].items() if rates]
             quality = f"perplexity {perplexity(runner, texts):.3f}"
             print(f"{key}: {sizes[key] / 1e6:.0f} MB", quality, *shown, sep=", ", flush=True)
 

@@ -1,4 +1,4 @@
-"""Support tickets generated from known answers, and the task of labelling them."""
+"""Generate support tickets from known answers, and the instruction to label them."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,10 @@ def make_record(prompts: Prompts) -> Record:
 
 
 def label_instruction(prompts: Prompts) -> str:
-    """About 750 tokens. It names the fields itself, since both servers must get the same prompt."""
+    """Return a system prompt of about 750 tokens.
+
+    The prompt names the fields itself, because both servers must get the same prompt.
+    """
     return (
         f"Background notes: {prompts.prose(72)}\n\n"
         "Read the customer's message and answer in JSON with these fields: product (laptop, "

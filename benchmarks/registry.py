@@ -1,4 +1,4 @@
-"""Each workload's name, sizes and model, and the settings that llama-server may choose from."""
+"""List each workload with its sizes, its model and the settings that llama-server may try."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 @dataclass(frozen=True)
 class Workload:
     measure: Callable[[Server, Prompts], Figures]
-    """Its first figure picks the peer's best settings."""
+    """This runs one round. The first figure that it returns decides the peer's best settings."""
     rounds: int
     kv_tokens: int
     peer_settings: tuple[str, ...]
     lower_is_better: bool = False
     shows_defaults: bool = False
     model: str | None = None
-    """In place of the chat models."""
+    """The model that this workload always uses, in place of the chat models."""
     second_model: str | None = None
     draft_model: str = ""
 
@@ -119,7 +119,7 @@ WORKLOADS = {
         lower_is_better=True,
         model=images.MODEL,
     ),
-    # One llama-server process has one model, so this has no peer.
+    # One llama-server process has one model, so this workload has no peer.
     "chat-beside-embeddings": Workload(
         workloads.chat_beside_embeddings, 3, 8192, (), second_model=EMBEDDER
     ),

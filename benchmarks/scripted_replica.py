@@ -1,4 +1,4 @@
-"""A replica with no model, which leaves only the cost of the front and of Ray."""
+"""This replica has no model, so that a benchmark measures only the cost of routing and of Ray."""
 
 import queue
 import threading
@@ -13,7 +13,7 @@ TOKENS = 32
 
 
 class ScriptedEngine:
-    """Like the real one, it sends a token for each of up to 16 requests after every step."""
+    """Like the real engine, this sends a token to each of up to 16 requests after every step."""
 
     info = ModelInfo("scripted", "cpu", 4096, 16, "scripted")
     loop = SimpleNamespace(steps=0, stopped_by=None)

@@ -51,20 +51,23 @@ class Server:
     process: psutil.Process
     command: list[str]
     slots: int = 0
-    """As set with llama-server's -np."""
+    """The number of slots that llama-server's -np flag sets, or 0 without that flag."""
     ready_after: float = 0.0
     _open: set[socket.socket] = field(default_factory=set)
 
     @property
     def memory(self) -> int:
-        """Resident bytes, child processes included."""
+        """Return the resident bytes of the server and its child processes."""
         return sum(process.memory_info().rss for process in self._family)
 
     def chat(self, messages: list[dict[str, str]], patience: float = 600, **fields: Any) -> Answer:
         return self.stream("/v1/chat/completions", {"messages": messages, **fields}, patience)
 
     def stream(self, route: str, fields: dict[str, Any], patience: float = 600) -> Answer:
-        """Uses http.client, which takes the least CPU away from the server."""
+        """Send a streaming request, and note when each piece of text arrives.
+
+        This uses http.client, which takes the least CPU away from the server.
+        """
         body = {"temperature": 0, "stream": True, **fields}
         body["stream_options"] = {"include_usage": True}
         answer = Answer(time.perf_counter())
@@ -83,7 +86,7 @@ class Server:
         return answer
 
     def embed(self, texts: list[str]) -> int:
-        """Returns the number of tokens. OpenAI's client asks for base64 too."""
+        """Embed the texts and return their token count. Ask for base64, as OpenAI's client does."""
         body = json.dumps({"input": texts, "encoding_format": "base64"})
         with closing(self._connection(600)) as connection:
             connection.request("POST", "/v1/embeddings", body, {"Content-Type": "application/json"})
@@ -107,7 +110,7 @@ class Server:
                 self._open.pop().shutdown(socket.SHUT_RDWR)
 
     def settle(self) -> None:
-        """Wait until it has stopped working, so that it doesn't disturb the next measurement."""
+        """Wait until the server is idle, so that it doesn't disturb the next measurement."""
         for _ in range(5 * _START_SECONDS):
             if sum(process.cpu_percent(0.2) for process in self._family) < 10:
                 return
@@ -148,7 +151,8 @@ def _note(answer: Answer, chunk: dict[str, Any]) -> None:
 def started(command: list[str], kind: type[Server] = Server) -> Iterator[Server]:
     port = free_port()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
-        begun, end = time.perf_counter(), [*command, "--"].index("--")
+        begun = time.perf_counter()
+        end = command.index("--") if "--" in command else len(command)
         process = subprocess.Popen(
             [*command[:end], "--host", "127.0.0.1", "--port", str(port), *command[end:]],
             stdout=log,

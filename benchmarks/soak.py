@@ -1,4 +1,4 @@
-"""Mixed requests from many clients, with disconnects and killed model processes."""
+"""Send mixed requests from many clients, while some hang up and the model's worker is killed."""
 
 import argparse
 import json
@@ -57,7 +57,7 @@ def send(server: Server, number: int) -> str:
     if "error" not in reply:
         return "answered" if reply.get("choices", [reply])[0]["finish_reason"] else text
     if reply["error"]["code"] == "model_unavailable":
-        time.sleep(1)  # As Retry-After asks.
+        time.sleep(1)  # The Retry-After header asks for this pause.
         return "unavailable"
     return "refused" if (response.status, body.get("temperature")) == (400, 9) else text
 

@@ -1,4 +1,4 @@
-"""How soon a server is ready, beside llama-server, and what `makeway run` adds to a first token."""
+"""Time the start of makeway and llama-server, and what `makeway run` adds to a first token."""
 
 import argparse
 import subprocess
@@ -36,9 +36,9 @@ def main() -> None:
         with started([str(llama_server()), "-m", model, "-c", "8192", "-lm", "none"]) as peer:
             pass
         with started([*MAKEWAY, "serve", model, "--kv-tokens", "8192"]) as server:
-            own = [ask(server, QUESTION, 4).first_token for _ in range(2)][-1]
+            first_token = [ask(server, QUESTION, 4).first_token for _ in range(2)][-1]
             ready = server.ready_after, peer.ready_after, server.ready_after / peer.ready_after
-            rounds.append((*ready, first_printed(server.port) - own))
+            rounds.append((*ready, first_printed(server.port) - first_token))
     ours, theirs, ratio, added = map(median, zip(*rounds, strict=True))
     print(f"Ready after {ours:.2f} s, and llama-server after {theirs:.2f} s: {ratio:.1f}x.")
     print(f"`makeway run` prints {1000 * added:.0f} ms after the server's own first token.")

@@ -1,4 +1,4 @@
-"""vLLM alone, against a vLLM that makeway starts and stands in front of."""
+"""Compare vLLM alone with vLLM as makeway's back end."""
 
 import argparse
 import os
@@ -18,7 +18,7 @@ CLIENTS = 32
 
 class BareVllm(Server):
     def chat(self, messages: list[dict[str, str]], patience: float = 600, **fields: Any) -> Answer:
-        """Its clients use its priorities, which is the best that they can do for a chat."""
+        """Chat with vLLM's priorities, which are the best that its clients can do for a chat."""
         priority = 10 if fields.pop("service_tier", None) == "flex" else 0
         return super().chat(messages, patience, priority=priority, **fields)
 
@@ -27,7 +27,7 @@ def throughput(server: Server, prompts: Prompts) -> Figures:
     chats = many_chats(server, prompts)["tokens/s"]
     begun, rows = time.perf_counter(), [prompts.fork() for _ in range(CLIENTS)]
     with ThreadPoolExecutor(CLIENTS) as threads:
-        list(threads.map(lambda own: batch_row(server, own, 0), rows))
+        list(threads.map(lambda forked: batch_row(server, forked, 0), rows))
     return {"16 chats, tokens/s": chats, "batch, rows/s": CLIENTS / (time.perf_counter() - begun)}
 
 
@@ -69,9 +69,9 @@ def main() -> None:
                 runs[index].append(throughput(servers[index], Prompts(number, None)))
                 print(("makeway", "alone")[index], runs[index][-1], file=sys.stderr)
         figures = [
-            {name: median(run[name] for run in own) for name in own[0]}
+            {name: median(run[name] for run in rounds) for name in rounds[0]}
             | first_tokens(server, Prompts(99, None), options.flood_seconds)
-            for server, own in zip(servers, runs, strict=True)
+            for server, rounds in zip(servers, runs, strict=True)
         ]
     print(f"{'':36}{'makeway':>10}{'alone':>10}{'ratio':>8}")
     for name, value in figures[0].items():

@@ -1,6 +1,6 @@
-"""What `--cache-dir` gains and costs: `python -m benchmarks.warm_start`.
+"""Measure what `--cache-dir` gains and costs: `python -m benchmarks.warm_start`.
 
-Each round asks about a new long text, restarts the server, and asks something else about it.
+Each round asks about a new long text, restarts the server, and asks again about the same text.
 """
 
 import argparse
@@ -41,7 +41,8 @@ def main() -> None:
         text = Prompts(number, None).prose(options.sentences)
         with tempfile.TemporaryDirectory() as folder:
             with started([*serve, "--cache-dir", folder]) as server:
-                ask(server, "Name a colour.")  # So that both short chats share a prefix with one.
+                # This chat leaves a cached prefix, so that both timed short chats find one.
+                ask(server, "Name a colour.")
                 cold = ask(server, text, "What is this about?")
                 time.sleep(0.01)
                 writing = ask(server, "Name a fruit.")
@@ -50,11 +51,11 @@ def main() -> None:
             drop_from_memory(Path(folder))
             with started([*serve, "--cache-dir", folder]) as server:
                 warm = ask(server, text, "Who wrote this?")
-        rounds.append([each.first_token for each in (cold, warm, writing, idle)])
+        rounds.append([answer.first_token for answer in (cold, warm, writing, idle)])
     times = [median(column) for column in zip(*rounds, strict=True)]
     print(
         f"{cold.prompt_tokens} tokens: first token cold {times[0]:.2f} s, warm {times[1]:.2f} s,",
-        f"ratio {median(own[0] / own[1] for own in rounds):.1f};",
+        f"ratio {median(row[0] / row[1] for row in rounds):.1f};",
         f"a short chat while it is written {1000 * times[2]:.0f} ms, idle {1000 * times[3]:.0f} ms",
     )
 

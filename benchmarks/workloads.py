@@ -1,4 +1,4 @@
-"""What is measured, with text."""
+"""These workloads send text. Each measures one round on one server, and returns named figures."""
 
 import json
 import subprocess
@@ -22,7 +22,10 @@ from benchmarks.servers import Answer, Server, started
 Figures = dict[str, float]
 
 PATIENCE = 30
-"""Seconds. llama-server can starve a chat for good, so one that waits counts as this long."""
+"""A chat is given up after this many seconds, and counts as having waited this long.
+
+The limit is needed because llama-server can starve a chat indefinitely.
+"""
 FIRST_TOKEN_BUSY = "p95 first token, ms"
 FIRST_TOKEN_IDLE = "p95 first token when idle, ms"
 SPEED_KEPT = "speed against idle, %"
@@ -31,7 +34,7 @@ SPEED_KEPT = "speed against idle, %"
 def ask(
     server: Server, text: str, tokens: int, system: str | None = None, **fields: object
 ) -> Answer:
-    """Both servers write exactly `tokens` tokens."""
+    """Send a chat whose answer has exactly `tokens` tokens on every server."""
     messages = [{"role": "system", "content": system}] if system else []
     messages.append({"role": "user", "content": text})
     return server.chat(messages, max_tokens=tokens, ignore_eos=True, **fields)
@@ -47,20 +50,23 @@ def one_chat(server: Server, prompts: Prompts, **sampling: object) -> Figures:
 
 
 def sampled_chat(server: Server, prompts: Prompts) -> Figures:
-    """llama-server adds its default top_k of 40, which makes its sampling cheap."""
+    """Time a sampled chat. llama-server's default top_k of 40 makes its sampling cheap."""
     seed = prompts.random.randrange(2**31)
     return one_chat(server, prompts, temperature=0.7, top_p=0.9, seed=seed)
 
 
 def deep_chat(server: Server, prompts: Prompts) -> Figures:
-    """The text is the same in every round, so only the first has to read it."""
+    """Time a chat after a long text. All rounds share the text, so only the first must read it."""
     notes = Prompts(0, None).prose(420)
     answer = ask(server, f"{notes}\n\n{prompts.question()}", 64, temperature=0.7, top_k=40, seed=1)
     return {"tokens/s": answer.speed, "prompt tokens": answer.prompt_tokens}
 
 
 def copying(server: Server, prompts: Prompts) -> Figures:
-    """Proofreading. Given raw text and the first words, even a small model carries it out."""
+    """Time the proofreading of a passage, where the answer mostly copies the prompt.
+
+    Even a small model carries out this task if it gets a raw prompt and the answer's first words.
+    """
     text = prompts.passage()
     flawed, start = text.replace(" the ", " teh ", 2), " ".join(text.split()[:3])
     prompt = f"Text:\n{flawed}\n\nThe same text, with its spelling corrected:\n{start}"
@@ -73,7 +79,7 @@ def copying(server: Server, prompts: Prompts) -> Figures:
 def complete(
     server: Server, prompts: Prompts, length: int, tokens: int, **fields: object
 ) -> Answer:
-    """Random token ids give a prompt of an exact length, which shares nothing with another."""
+    """Complete a prompt of random token ids, which has an exact length and shares no prefix."""
     prompt = [prompts.random.randrange(300, 9000) for _ in range(length)]
     return server.stream("/v1/completions", {"prompt": prompt, "max_tokens": tokens, **fields})
 
@@ -94,7 +100,10 @@ def busy_process() -> Iterator[None]:
 
 
 def chat_beside_busy_process(server: Server, prompts: Prompts) -> Figures:
-    """The chats are short, because llama-server can take seconds for each token."""
+    """Time a chat while another process keeps a core busy.
+
+    The chats are short, because llama-server can then take seconds for each token.
+    """
     before = ask(server, prompts.question(), 48)
     with busy_process():
         beside = ask(server, prompts.question(), 48)
@@ -107,12 +116,12 @@ def chat_beside_busy_process(server: Server, prompts: Prompts) -> Figures:
 
 
 def two_servers(server: Server, prompts: Prompts) -> Figures:
-    """Two of the same kind, each with one chat. Half each would be a perfect share."""
+    """Time two equal servers with one chat each. At best, each keeps half of its idle speed."""
     question = prompts.question()
     with started(server.command) as twin, ThreadPoolExecutor(2) as clients:
         ask(twin, "Say hello.", 8)
         before = ask(server, prompts.question(), 128)
-        both = list(clients.map(lambda each: ask(each, question, 256).speed, (server, twin)))
+        both = list(clients.map(lambda target: ask(target, question, 256).speed, (server, twin)))
         idle = fmean([before.speed, ask(server, prompts.question(), 128).speed])
     return {
         "the slower one's speed against idle, %": 100 * min(both) / idle,
@@ -132,12 +141,16 @@ def many_chats(server: Server, prompts: Prompts) -> Figures:
 
 
 def pinned(server: Server, slot: int) -> dict[str, int]:
-    """llama-server reads prompts in slot order, so its first slot is its nearest to a lane."""
+    """Return the request field that pins a request to a slot, if llama-server has over 16 slots.
+
+    llama-server reads prompts in slot order, so its first slot is the nearest thing that it has to
+    an interactive lane.
+    """
     return {"id_slot": slot} if server.slots > 16 else {}
 
 
 def batch_row(server: Server, prompts: Prompts, client: int) -> Answer:
-    """A prompt of about 250 tokens, of which only the template's opening is shared."""
+    """Send a batch request of about 250 tokens, which shares only the chat template's opening."""
     return ask(
         server,
         f"{prompts.prose(23)} Summarize that.",
@@ -154,13 +167,13 @@ def flood(
     size: int = 16,
     row: Callable[[Server, Prompts, int], Answer] = batch_row,
 ) -> Iterator[None]:
-    """Clients, each of which sends its next row as soon as it has an answer."""
+    """Run `size` clients. Each sends its next batch request as soon as it has an answer."""
     over = threading.Event()
 
-    def client(own: Prompts, number: int) -> None:
+    def client(client_prompts: Prompts, number: int) -> None:
         for _ in range(1000):
             try:
-                row(server, own, number)
+                row(server, client_prompts, number)
             except (OSError, HTTPException):
                 if not over.is_set():
                     raise
@@ -210,7 +223,10 @@ def chat_beside_batch(server: Server, prompts: Prompts) -> Figures:
 
 
 def first_token_beside_batch(server: Server, prompts: Prompts) -> Figures:
-    """A chat's prompt is short here, so that its own time doesn't hide the wait."""
+    """Time the wait for a chat's first token beside batch work.
+
+    The chat's prompt is short, so that the time to read the prompt doesn't hide the wait.
+    """
 
     def first_tokens(count: int) -> list[float]:
         waits = []
@@ -219,8 +235,8 @@ def first_token_beside_batch(server: Server, prompts: Prompts) -> Figures:
             waits.append(1000 * complete(server, prompts, 8, 2, ignore_eos=True).first_token)
         return waits
 
-    def row(server: Server, own: Prompts, _: int) -> Answer:
-        return complete(server, own, 32, 32, ignore_eos=True, service_tier="flex")
+    def row(server: Server, client_prompts: Prompts, _: int) -> Answer:
+        return complete(server, client_prompts, 32, 32, ignore_eos=True, service_tier="flex")
 
     idle = first_tokens(10)
     with flood(server, prompts, row=row):
@@ -238,8 +254,8 @@ def batch_beside_chats(server: Server, prompts: Prompts) -> Figures:
     def job(with_chats: bool) -> tuple[float, float]:
         begun, chatting = time.perf_counter(), 0.0
 
-        def row(own: Prompts, number: int) -> float:
-            return batch_row(server, own, number).arrivals[-1]
+        def row(client_prompts: Prompts, number: int) -> float:
+            return batch_row(server, client_prompts, number).arrivals[-1]
 
         with ThreadPoolExecutor(16) as threads:
             rows = [threads.submit(row, prompts.fork(), number) for number in range(16)]
@@ -275,7 +291,7 @@ def shared_instruction(server: Server, prompts: Prompts) -> Figures:
 
 
 def label(server: Server, system: str, record: Record) -> tuple[Answer, float]:
-    """The answer, and the share of its fields that are right. An invalid one is an error."""
+    """Return the answer and the share of its fields that are right. Raise if it is invalid."""
     messages = [{"role": "system", "content": system}, {"role": "user", "content": record.text}]
     form = {"type": "json_schema", "json_schema": {"name": "label", "schema": LABEL_SCHEMA}}
     settings = {"response_format": form, "format_instruction": False, "service_tier": "flex"}
@@ -302,7 +318,7 @@ def json_labels(server: Server, prompts: Prompts) -> Figures:
 
 
 def passages(prompts: Prompts) -> list[str]:
-    """32 texts of about 10 to 130 tokens."""
+    """Return 32 texts of about 10 to 130 tokens each."""
     return [prompts.prose(prompts.random.randint(1, 14)) for _ in range(32)]
 
 
@@ -315,22 +331,24 @@ def embeddings(server: Server, prompts: Prompts) -> Figures:
 
 
 def reranking(server: Server, prompts: Prompts) -> Figures:
-    searches, begun = (
-        [(prompts.prose(1), passages(prompts)) for _ in range(2)],
-        time.perf_counter(),
-    )
+    searches = [(prompts.prose(1), passages(prompts)) for _ in range(2)]
+    begun = time.perf_counter()
     tokens = sum(server.rerank(query, documents) for query, documents in searches)
     return {"documents/s": 64 / (time.perf_counter() - begun), "tokens a pair": tokens / 64}
 
 
 def chat_beside_embeddings(server: Server, prompts: Prompts) -> Figures:
     def chats() -> list[Answer]:
-        return [time.sleep(0.3) or ask(server, prompts.question(), 64) for _ in range(5)]
+        answers = []
+        for _ in range(5):
+            time.sleep(0.3)
+            answers.append(ask(server, prompts.question(), 64))
+        return answers
 
-    def index(own: Prompts) -> None:
+    def index(client_prompts: Prompts) -> None:
         for _ in range(1000):
             if not over.is_set():
-                server.embed(passages(own))
+                server.embed(passages(client_prompts))
 
     server.embed(["This loads the model."])
     over, idle = threading.Event(), chats()

@@ -1,8 +1,9 @@
-# Keeps llama.cpp from crashing on CPUs with AMX. CMake reads this where llama.cpp's project begins.
+# This file keeps llama.cpp from crashing on CPUs with AMX. CMake includes the file where
+# llama.cpp's project begins.
 #
 # GCC 12's header says that loading the tiles' shapes reads 8 bytes, not 64. So the compiler never
-# writes the rest, and the CPU refuses them. makeway uses llama.cpp's AMX code only if it finds the
-# symbol that is added here.
+# writes the other 56 bytes, and the CPU rejects the shapes. makeway uses llama.cpp's AMX code only
+# if the library has the symbol `makeway_amx_is_repaired`, which this file adds.
 function(makeway_mend_amx)
   if(NOT TARGET ggml-cpu OR NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     return()

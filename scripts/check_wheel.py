@@ -1,7 +1,8 @@
-"""Fail unless a built wheel's kernels compute rightly: `python scripts/check_wheel.py WHEEL`.
+"""Check that a built wheel's kernels compute correctly: `python scripts/check_wheel.py WHEEL`.
 
-Tiny models run on every instruction set that this CPU has, and on llama.cpp's kernels. makeway
-and its dependencies must be installed, but the kernels are taken from the wheel.
+Tiny models run on every instruction set that this CPU has, and their logits are compared with those
+from llama.cpp's kernels. makeway and its dependencies must be installed, but the kernels are taken
+from the wheel.
 """
 
 import subprocess
@@ -20,9 +21,12 @@ from makeway.llama.quantize import quantize
 from makeway.llama.runner import LlamaRunner
 
 _MODELS = [("Q8_0", "llama", 0), ("Q4_K_M", "lfm2", 0), ("Q4_0", "llama", 4), ("F16", "gemma3", 0)]
-"""Each has a quantization, an architecture and a number of experts."""
+"""Each test model has a quantization, an architecture and a number of experts."""
 _LARGEST_ERROR = 0.25
-"""Rounding moves these models' logits by up to a tenth of their spread, and a fault by all."""
+"""The largest error that passes, as a share of the logits' standard deviation.
+
+Rounding causes an error of up to 0.1 in these models, and a faulty kernel causes about 1.
+"""
 
 
 def _logits(path: Path, instruction_set: str | None) -> np.ndarray:

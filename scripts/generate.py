@@ -1,4 +1,7 @@
-"""Write the files that follow from the commands and the settings. With --check, only compare."""
+"""Generate the command reference and the Python API's keyword types.
+
+With --check, write nothing, and fail if either file is out of date.
+"""
 
 import json
 import subprocess
@@ -51,19 +54,19 @@ _POSITIONAL = {
     MatchOptions: "on",
     ThemesOptions: "column",
 }
-"""Each job's function takes this option as an argument of its own."""
+"""Each job's function takes this option as a named parameter, so its keywords leave it out."""
 
 
 def keywords() -> str:
-    text = "".join(f"    {each.name}: {each.type}\n" for each in fields(EngineSettings))
+    text = "".join(f"    {field.name}: {field.type}\n" for field in fields(EngineSettings))
     for stored, accepted in _ACCEPTED_FOR.items():
         text = text.replace(stored, accepted)
     for options, positional in _POSITIONAL.items():
         text += f"\n\nclass {options.kind.title()}Keywords(TypedDict, total=False):\n"
-        for each in fields(options):
-            if "help" in each.metadata and each.name != positional:
-                own = each.type.__name__ if isinstance(each.type, type) else each.type
-                text += f"    {each.name}: {_ACCEPTED_IN_JOBS.get(each.name, own)}\n"
+        for field in fields(options):
+            if "help" in field.metadata and field.name != positional:
+                declared = field.type.__name__ if isinstance(field.type, type) else field.type
+                text += f"    {field.name}: {_ACCEPTED_IN_JOBS.get(field.name, declared)}\n"
     return _KEYWORDS + text.replace("'", '"')
 
 

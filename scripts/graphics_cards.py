@@ -13,12 +13,15 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 _MAKERS = {"10de": "NVIDIA", "1002": "AMD"}
 _DISPLAY_CLASS = "0x03"
 _CUDA_WHEELS = {13: "cu130", 12: "cu124", 11: "cu118"}
-"""A CUDA wheel brings no cuBLAS, so it needs that library's major version on the machine."""
+"""This maps a major version of cuBLAS to the kind of wheel that needs that version.
+
+A CUDA wheel doesn't include cuBLAS, so the machine must already have the library.
+"""
 _LIST_ON_WINDOWS = "(Get-CimInstance Win32_VideoController).PNPDeviceID"
 
 
 def makers(pci_devices: Path) -> list[str]:
-    """Name the makers of the cards that are there. Under WSL, only NVIDIA's tool shows a card."""
+    """Name the makers of this machine's graphics cards. Under WSL, only nvidia-smi shows a card."""
     ids = {"10de"} if shutil.which("nvidia-smi") else set()
     for device in pci_devices.glob("*"):
         with suppress(OSError):
@@ -32,10 +35,10 @@ def makers(pci_devices: Path) -> list[str]:
 
 
 def wheel_kinds(card_makers: list[str]) -> list[str]:
-    """Return the kinds to try, in order.
+    """Return the kinds of wheel to try, in order.
 
-    Vulkan comes first. Its wheel needs nothing but the card's driver, and unlike the CUDA wheels
-    it uses AVX2 for the layers that stay on the CPU.
+    Vulkan comes first. Its wheel needs nothing but the card's driver, and unlike the CUDA wheels it
+    uses AVX2 for the layers that stay on the CPU.
     """
     kinds = ["vulkan"] if card_makers else []
     if "NVIDIA" in card_makers:

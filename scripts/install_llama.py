@@ -1,7 +1,8 @@
-"""Install the pinned llama-cpp-python into this Python, quickly. It needs only pip.
+"""Install the pinned llama-cpp-python into the Python that runs this script, using only pip.
 
-With --prebuilt it tries its makers' wheels: for the machine's graphics card, and then for the CPU.
-LLAMA_WHEEL names one kind of wheel instead, and CMAKE_ARGS asks for a build of your own.
+With --prebuilt, the script tries the wheels that llama-cpp-python's makers publish: first for the
+machine's graphics card, and then for the CPU. Otherwise, or if no wheel works, it compiles the
+package. Set LLAMA_WHEEL to ask for one kind of wheel, or CMAKE_ARGS to compile with your options.
 """
 
 import argparse
@@ -26,9 +27,10 @@ PACKAGE = "llama-cpp-python"
 RELEASES = "https://api.github.com/repos/abetlen/llama-cpp-python/releases/tags"
 ROOT = Path(__file__).resolve().parents[1]
 _RECORD = Path(sys.prefix, "llama-build.txt")
-"""The first line names the build, and each further line a kind of wheel that failed here, and why.
+"""This file records which build of llama-cpp-python the script installed.
 
-A build that somebody else installed has no record, and is kept.
+The first line names the build. Each further line names a kind of wheel that failed on this machine,
+and why. A build that somebody else installed has no record, and is kept.
 """
 _FOREIGN = "somebody else's"
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
@@ -47,11 +49,11 @@ sys.exit(not any(libggml.ggml_backend_dev_by_type(int(number)) for number in sys
 
 
 class NoWheel(Exception):
-    """No wheel could be had just now, though it may be there another time."""
+    """No wheel could be fetched or installed this time, so a later run should try again."""
 
 
 class WheelFails(Exception):
-    """A wheel was tried in a folder of its own, and doesn't work on this machine."""
+    """A wheel was tried in a temporary folder, and doesn't work on this machine."""
 
 
 def pinned_version() -> str:
@@ -60,9 +62,10 @@ def pinned_version() -> str:
 
 
 def install_wheel(kind: str, version: str, releases: str, *device_types: int) -> None:
-    """Install a wheel that loads and sees a device of one of these types, if any are given.
+    """Install this kind of wheel if it loads and sees a device of one of `device_types`.
 
-    No other package is ever taken from the makers' releases.
+    With no `device_types`, the wheel only has to load. Its dependencies are never taken from the
+    makers' releases.
     """
     print(f"Looking for the {kind} wheel of {PACKAGE} {version}.", flush=True)
     tag = f"v{version}" if kind == "cpu" else f"v{version}-{kind}"
@@ -87,7 +90,10 @@ def install_wheel(kind: str, version: str, releases: str, *device_types: int) ->
 
 
 def _try_out(folder: Path, device_types: tuple[int, ...]) -> None:
-    """A wheel for a newer CPU or C library installs well, and fails only when it is loaded."""
+    """Raise `WheelFails` unless the wheel in `folder` loads and sees any device that is required.
+
+    A wheel for a newer CPU or C library installs without an error, and fails only when loaded.
+    """
     environment = os.environ | {"PYTHONPATH": str(folder)}
     if _fails([sys.executable, "-c", _LOAD], environment):
         reason = ", which may lack a driver" if device_types else ""
@@ -100,7 +106,10 @@ def _try_out(folder: Path, device_types: tuple[int, ...]) -> None:
 
 
 def install_for_card(version: str, releases: str, pci: Path, faults: dict[str, str]) -> str | None:
-    """Return the kind of wheel that uses the card. A kind in `faults` is not fetched again."""
+    """Install a wheel that uses the graphics card, and return its kind, or `None` if none works.
+
+    A kind that is in `faults` is not fetched again, and a kind that fails now is added to `faults`.
+    """
     makers, reasons = graphics_cards.makers(pci), []
     for kind in graphics_cards.wheel_kinds(makers):
         try:
@@ -124,7 +133,7 @@ def install_for_card(version: str, releases: str, pci: Path, faults: dict[str, s
 
 
 def install_for_cpu(version: str, releases: str) -> str:
-    """Return the name of the build."""
+    """Install the default wheel, or compile if that fails. Return the name of the build."""
     try:
         install_wheel(_PLAIN, version, releases)
     except (NoWheel, WheelFails) as error:
@@ -170,11 +179,12 @@ def _fails(command: list[str], environment: dict[str, str] | None = None) -> boo
 
 
 def _installed_build(version: str) -> tuple[str | None, dict[str, str]]:
-    """Return the name of the build, or `None`, and the faults of the wheels that failed."""
+    """Return the installed build's name or `None`, and why each recorded kind of wheel failed."""
     if version not in (each.version for each in metadata.distributions(name=PACKAGE)):
         return None, {}
     build, *faults = _RECORD.read_text().split("\n") if _RECORD.exists() else [_FOREIGN]
-    return None if build == "unfinished" else build, dict(each.split(": ", 1) for each in faults)
+    reasons = dict(line.split(": ", 1) for line in faults)
+    return (None if build == "unfinished" else build), reasons
 
 
 def _install_named_wheel(kind: str, version: str, releases: str) -> None:
@@ -191,16 +201,17 @@ def main() -> None:
     parser.add_argument("--pci", type=Path, default=graphics_cards.PCI_DEVICES, help="Linux's list")
     options, version = parser.parse_args(), pinned_version()
     before, faults = _installed_build(version)
-    own, kind = os.environ.get("CMAKE_ARGS", "").replace("\n", " "), os.environ.get("LLAMA_WHEEL")
-    if not (own or kind) and before not in (None, "prebuilt", "compiled "):
+    cmake_args = os.environ.get("CMAKE_ARGS", "").replace("\n", " ")
+    kind = os.environ.get("LLAMA_WHEEL")
+    if not (cmake_args or kind) and before not in (None, "prebuilt", "compiled "):
         if before == _FOREIGN and options.prebuilt and graphics_cards.makers(options.pci):
             print(f"{PACKAGE} is installed already, and is kept. To replace it, set LLAMA_WHEEL.")
-        return  # The user chose this build, or it uses the card.
-    if kind and not own:
+        return  # The user chose the installed build, or that build uses the graphics card.
+    if kind and not cmake_args:
         if (build := f"prebuilt {kind}") != before:
             _install_named_wheel(kind, version, options.releases)
-    elif own or not options.prebuilt:
-        if (build := f"compiled {own}") != before:
+    elif cmake_args or not options.prebuilt:
+        if (build := f"compiled {cmake_args}") != before:
             compile_from_source(version)
     elif kind := install_for_card(version, options.releases, options.pci, faults):
         build = f"prebuilt {kind}"

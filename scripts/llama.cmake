@@ -1,11 +1,14 @@
-# Has llama.cpp build only what makeway loads. CMake reads this where llama.cpp's project begins.
+# This file makes llama.cpp build only what makeway loads. CMake includes the file where
+# llama.cpp's project begins.
 
 include("${CMAKE_CURRENT_LIST_DIR}/amx.cmake")
 
-# The bindings force this on in the cache, which a plain variable hides. It brings an HTTP library.
+# This option pulls in an HTTP library. llama-cpp-python forces the option on in CMake's cache,
+# but a plain variable hides the cached value.
 set(LLAMA_BUILD_COMMON OFF)
 
-# The arithmetic is in ggml, which keeps -O3. Of the rest, only what `busy` matches runs often.
+# Compile a target at -O1 to save build time. The source files that `busy` matches run often, so
+# they get -O2. The arithmetic is in ggml, which keeps -O3.
 function(makeway_trim target busy)
   if(NOT TARGET ${target} OR MSVC)
     return()
@@ -18,7 +21,7 @@ function(makeway_trim target busy)
   list(FILTER sources INCLUDE REGEX "^(${busy})\\.cpp$")
   list(TRANSFORM sources PREPEND "${folder}/")
   if(sources)
-    # GCC 12 crashes on headers that were compiled at another level.
+    # GCC 12 crashes on headers that were precompiled at another optimization level.
     set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
                                 PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
   endif()

@@ -12,7 +12,10 @@ from typing import Iterator, List
 
 _CHECK = "import sys, {}; sys.exit(sys.version_info < (3, 11))"
 _VERSIONS = ("3.13", "3.12", "3.11", "3.14", "3.15")
-"""The newest versions come last, because libraries are slow to publish wheels for them."""
+"""The script tries these versions in order.
+
+The newest versions come last, because libraries are slow to publish wheels for them.
+"""
 _HOW_TO_GET_PYTHON = {
     "darwin": "Install it with `brew install python@3.13`, or from python.org.",
     "win32": "Install it with `winget install Python.Python.3.13`, or from python.org.",
@@ -26,7 +29,7 @@ def python_of(venv: Path) -> Path:
 
 
 def ensure(venv: Path) -> None:
-    """Keep an environment that works, and replace one that is too old or broken."""
+    """Create the environment if it is missing, and replace it if it is too old or broken."""
     if _is_suitable([str(python_of(venv))], needs="pip"):
         return
     if venv.exists() and any(venv.iterdir()) and not (venv / "pyvenv.cfg").exists():

@@ -15,10 +15,13 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def _is_current(stamp: Path) -> bool:
-    """The Python source is used where it lies. Only these files call for a new installation."""
+    """Return whether the installation is newer than the dependency lists and the kernels' source.
+
+    The installation is editable, so a change to the Python source needs no new installation.
+    """
     inputs = [ROOT / "pyproject.toml", ROOT / "constraints.txt", ROOT / "kernels/CMakeLists.txt"]
     inputs += (ROOT / "kernels/src").rglob("*.*")
-    return stamp.exists() and all(each.stat().st_mtime <= stamp.stat().st_mtime for each in inputs)
+    return stamp.exists() and all(path.stat().st_mtime <= stamp.stat().st_mtime for path in inputs)
 
 
 def _run(*command: object) -> None:

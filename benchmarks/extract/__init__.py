@@ -1,1 +1,1 @@
-"""How right and how fast extraction is."""
+"""This package measures the accuracy and speed of `makeway extract`."""

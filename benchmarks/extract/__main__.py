@@ -1,6 +1,7 @@
-"""How right and how fast extraction is: `python -m benchmarks.extract FOLDER [PART ...]`.
+"""Measure extraction's accuracy and speed: `python -m benchmarks.extract FOLDER [PART ...]`.
 
-The folder holds restaurants8k/train.json. Every job runs with default options, through the command.
+The folder holds restaurants8k/train.json. Jobs with a real model run through the `makeway` command,
+with default options.
 """
 
 import argparse
@@ -26,12 +27,10 @@ def run(
     schema: Any,
     *flags: object,
 ) -> tuple[Rows, float]:
-    """Return the answered rows, and the seconds of the whole command."""
+    """Run a job. Return its output rows, and the seconds that the whole command took."""
     (schema_file := home.folder / "rows.schema.json").write_text(json.dumps(schema))
-    source, output = (
-        home.saved("rows", [{"text": row["text"]} for row in rows]),
-        home.folder / "out.jsonl",
-    )
+    source = home.saved("rows", [{"text": row["text"]} for row in rows])
+    output = home.folder / "out.jsonl"
     begun = time.perf_counter()
     home.command(
         *command,
@@ -59,7 +58,7 @@ def _described(answered: Rows, rows: Rows) -> str:
 
 
 def speed(options: argparse.Namespace) -> None:
-    """Without examples, `extract` and `batch` take turns at going first."""
+    """Compare `extract` with `batch`, without examples. Each goes first in every other round."""
     rows, ways = bookings.messages(options.folder)[: options.rows], [("extract",), _BATCH]
     rates: dict[tuple[str, ...], list[float]] = {way: [] for way in ways}
     with labeller(options.model) as home:
@@ -72,10 +71,13 @@ def speed(options: argparse.Namespace) -> None:
 
 
 def examples(options: argparse.Namespace) -> None:
-    """Several draws of 12 examples, and one of 500. None of them is among the rows."""
+    """Score `extract` with several sets of 12 examples, and with one set of 500.
+
+    No example is among the rows that are scored.
+    """
     messages = bookings.messages(options.folder)
     rows, others, scores = messages[: options.rows], messages[options.rows :], []
-    draws = [*(others[12 * at : 12 * at + 12] for at in range(options.rounds)), others[:500]]
+    draws = [*(others[12 * n : 12 * n + 12] for n in range(options.rounds)), others[:500]]
     with labeller(options.model) as home:
         for solved in draws:
             flags = "--examples", home.saved("examples", solved)
@@ -87,7 +89,7 @@ def examples(options: argparse.Namespace) -> None:
 
 
 def documents(options: argparse.Namespace) -> None:
-    """A fact counts if both its value and its page are right."""
+    """Count the planted facts that `extract` finds with the right value and the right page."""
     texts, facts = zip(
         *(planted.agreement(seed, 100) for seed in range(options.documents)), strict=True
     )
@@ -96,9 +98,9 @@ def documents(options: argparse.Namespace) -> None:
             home, ("extract",), [{"text": text} for text in texts], planted.SCHEMA
         )
     found = 0
-    for row, own in zip(answered, facts, strict=True):
-        missed = {n: row[n] for n, fact in own.items() if (row[n], row[f"{n}_page"]) != fact}
-        found += len(own) - len(missed)
+    for row, true_facts in zip(answered, facts, strict=True):
+        missed = {n: row[n] for n, fact in true_facts.items() if (row[n], row[f"{n}_page"]) != fact}
+        found += len(true_facts) - len(missed)
         print(f"wrong: {missed}")
     print(f"{found} of {sum(map(len, facts))} facts found, {seconds / len(texts):.0f} s each")
 
@@ -129,7 +131,10 @@ def beside(options: argparse.Namespace) -> None:
 
 
 def scale(options: argparse.Namespace) -> None:
-    """A scripted model reads one document. Each size has a process of its own."""
+    """Measure time and memory as one document grows, with a scripted model.
+
+    Each size runs in a new process, so that each has a separate peak of memory.
+    """
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for pages in (100, 300, 1000):
             seconds, memory, are_found = pool.apply(read_agreement, [pages])

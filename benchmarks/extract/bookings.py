@@ -29,29 +29,30 @@ class Score(NamedTuple):
     f1: float
     given: int
     outside: int
-    """The count of the given values that are not in their text."""
+    """The number of extracted values that don't occur in their message."""
 
 
 def messages(folder: Path) -> Rows:
     """Return the distinct messages of over 40 characters with their true values, shuffled."""
     rows = {}
-    for each in json.loads((folder / "restaurants8k" / "train.json").read_bytes()):
-        if len(text := each["userInput"].get("text", "")) >= _SHORTEST:
-            spans = {label["slot"]: label["valueSpan"] for label in each.get("labels", ())}
+    for message in json.loads((folder / "restaurants8k" / "train.json").read_bytes()):
+        if len(text := message["userInput"].get("text", "")) >= _SHORTEST:
+            spans = {label["slot"]: label["valueSpan"] for label in message.get("labels", ())}
             true = {name: text[s.get("startIndex", 0) : s["endIndex"]] for name, s in spans.items()}
             rows[text] = {"text": text} | dict.fromkeys(FIELDS) | true
     return random.Random(0).sample(list(rows.values()), len(rows))
 
 
 def score_of(answered: Rows, truths: Rows) -> Score:
-    """A value is right only if it has exactly the characters of the true span."""
+    """Score a job's output. A value is right only if it equals the true span exactly."""
     pairs = [
         (row[name], truth[name], truth["text"])
         for row, truth in zip(answered, truths, strict=True)
         for name in FIELDS
     ]
     given = [(value, true, text) for value, true, text in pairs if value is not None]
-    right, wanted = sum(v == t for v, t, _ in given), sum(t is not None for _, t, _ in pairs)
+    right = sum(value == true for value, true, _ in given)
+    wanted = sum(true is not None for _, true, _ in pairs)
     outside = sum(value not in text for value, _, text in given)
     f1 = 2 * right / (len(given) + wanted)
     return Score(right / max(1, len(given)), right / wanted, f1, len(given), outside)

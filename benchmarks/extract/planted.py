@@ -67,8 +67,8 @@ def _page(draw: random.Random) -> list[str]:
     sentences: list[str] = []
     while sum(map(len, sentences)) < _PAGE_CHARACTERS:
         if draw.random() < _SHARE_OF_ASIDES:
-            spelt = {kind: words for kind, (words, _) in _values(draw).items()}
-            sentences.append(draw.choice(_ASIDES).format(**spelt))
+            wordings = {kind: words for kind, (words, _) in _values(draw).items()}
+            sentences.append(draw.choice(_ASIDES).format(**wordings))
         else:
             parts = map(draw.choice, (_WHO, _DOES, _WHAT, _WHEN))
             sentences.append("{} shall {} {} {}.".format(*parts))
@@ -76,10 +76,11 @@ def _page(draw: random.Random) -> list[str]:
 
 
 def _values(draw: random.Random) -> dict[str, tuple[str, Any]]:
-    """Return a value of each kind, as a text spells the value and as a job should give it."""
+    """Return a random value of each kind, as a pair of its wording and the expected output."""
     amount, day, year = 50 * draw.randint(1, 900), draw.randint(1, 28), draw.randint(2019, 2035)
     month = draw.choice(_MONTHS)
     name, code = f"{draw.choice(_FIRST)} {draw.choice(_LAST)}", f"KX-{draw.randint(10**4, 10**6)}"
-    date = datetime.strptime(words := f"{day} {month} {year}", "%d %B %Y").date().isoformat()
+    words = f"{day} {month} {year}"
+    date = datetime.strptime(words, "%d %B %Y").date().isoformat()
     spellings = {"amount": (f"${amount:,}", amount), "date": (words, date)}
     return spellings | {"name": (name, name), "code": (code, code)}

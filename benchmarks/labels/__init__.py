@@ -1,1 +1,1 @@
-"""How right and how fast labelling jobs are, on public data with known answers."""
+"""This package measures the accuracy and speed of labelling jobs, on data with known answers."""

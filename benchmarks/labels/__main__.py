@@ -1,7 +1,8 @@
-"""How right and how fast labelling is: `python -m benchmarks.labels FOLDER [PART ...]`.
+"""Measure labelling's accuracy and speed: `python -m benchmarks.labels FOLDER [PART ...]`.
 
 The folder holds banking77/train.csv, goemotions/train.tsv with labels.txt, and
-restaurants8k/train.json. Every job runs with default options, through the command.
+restaurants8k/train.json. Jobs run through the `makeway` command, with default options except for
+the option that a part measures.
 """
 
 import argparse
@@ -31,12 +32,18 @@ BOOLEAN = {"properties": {"output": {"type": "boolean"}}, "required": ["output"]
 
 
 def embedder(name: str = EMBEDDING_STARTER) -> tuple[str, Path]:
-    """The benchmark's own home has no models, so the default embedder is named by its path."""
+    """Return the flag that names an embedding model by its path.
+
+    A name would not do, because the benchmark's temporary MAKEWAY_HOME holds no models.
+    """
     return "--embedder", resolve(ModelName.parse(name))
 
 
 def learning(sets: Sets, options: argparse.Namespace) -> None:
-    """Five examples for each intent, and then eight rounds of 50 corrections."""
+    """Label Banking77 from five examples of each intent, and then add corrections.
+
+    Each of eight rounds adds the 50 least confident rows to the examples, with their true labels.
+    """
     (examples, rows), labels = split(sets.banking, 5), labels_of(sets.banking)
     with labeller(options.model, python_of(options.against)) as peer:
         before = peer.label(drawn(rows, options.peer_rows), labels)
@@ -81,10 +88,8 @@ def methods(sets: Sets, options: argparse.Namespace) -> None:
     german = read(Path(__file__).with_name("german.csv"))
     tickets = [read(EXAMPLES / f"{name}.csv", "category") for name in ("solved", "tickets")]
     several = {"type": "array", "items": {"enum": sets.emotion_names}, "uniqueItems": True}
-    emotions, sad = (
-        drawn(sets.emotions, 700),
-        yes_or_no(sets.emotions, lambda t: "sadness" in t, 150),
-    )
+    emotions = drawn(sets.emotions, 700)
+    sad = yes_or_no(sets.emotions, lambda t: "sadness" in t, 150)
     cases = {
         "Banking77, 5 each": (*split(sets.banking, 5), {}),
         "GoEmotions, 10 each": (*split(sets.single_emotions, 10), {}),
@@ -105,29 +110,37 @@ def methods(sets: Sets, options: argparse.Namespace) -> None:
                 ours.label(drawn(rows, 300), form, "--method", method, *vectors, **given)
                 for method in ("auto", "classifier", "model")
             )
-            figures = (each.accuracy for each in (auto, *alone))
+            figures = (outcome.accuracy for outcome in (auto, *alone))
             print(f"{name:30}", "auto {:.1%}, classifier {:.1%}, model {:.1%}".format(*figures))
             print("   ", auto.report["method"])
 
 
 def agreement(sets: Sets, options: argparse.Namespace) -> None:
-    """The true labels stand for the model. The seed is that of the random draws."""
+    """Measure what share of the rows the model must answer to certify an agreement of 95%.
+
+    The true labels stand in for the model's answers. Each seed changes which rows are drawn.
+    """
     labels = labels_of(sets.banking)
     with makeway.Engine(EMBEDDING_STARTER) as engine:
         texts = [*(row["text"] for row in sets.banking), *(x.replace("_", " ") for x in labels)]
         vectors = engine.embed(texts).astype(np.float16)
-    count, each = len(sets.banking), np.eye(len(labels), dtype=bool)
-    truth, shares = each[[labels.index(row["truth"]) for row in sets.banking]], []
-    teaching = (
+    count, one_hot = len(sets.banking), np.eye(len(labels), dtype=bool)
+    truth = one_hot[[labels.index(row["truth"]) for row in sets.banking]]
+    shares = []
+    fields_and_examples = (
         [OneOf(slice(0, len(labels)))],
-        Examples(vectors[:0], each[:0]),
-        Examples(vectors[count:], each),
+        Examples(vectors[:0], one_hot[:0]),
+        Examples(vectors[count:], one_hot),
     )
     for seed in range(options.seeds):
-        own, copies = vectors[:count].copy(), np.ones(count, int)
-        certifier = Certifier(own, copies, 0.95, truth.__getitem__, *teaching, bool, str, seed)
+        row_vectors, copies = vectors[:count].copy(), np.ones(count, int)
+        certifier = Certifier(
+            row_vectors, copies, 0.95, truth.__getitem__, *fields_and_examples, bool, str, seed
+        )
         classifier = certifier.run().classifier
-        agrees = (chosen_labels(classifier.decide(classifier.logits(own))) == truth).all(axis=1)
+        agrees = (chosen_labels(classifier.decide(classifier.logits(row_vectors))) == truth).all(
+            axis=1
+        )
         agrees[list(certifier.answers)] = True
         shares.append(len(certifier.answers) / count)
         print(f"seed {seed}: asked {shares[-1]:.1%}, and {agrees.mean():.1%} agree")
@@ -149,7 +162,11 @@ def real_agreement(sets: Sets, options: argparse.Namespace) -> None:
 
 
 def scale(sets: Sets, options: argparse.Namespace) -> None:
-    """A number makes each copy of a text distinct. The second job finds its examples' vectors."""
+    """Measure time and memory with 100,000 rows, and then with 100,000 examples.
+
+    An appended number makes each copy of a text distinct. The second job's examples are the first
+    job's rows, so their vectors are already stored.
+    """
     examples, rows = split(sets.banking, 5)
     large = [row | {"text": f"{row['text']} #{n}"} for n, row in enumerate((rows * 11)[:100_000])]
     with labeller(options.model) as ours:

@@ -1,4 +1,4 @@
-"""Run labelling jobs through the command, against a server of their own."""
+"""Run labelling jobs through the `makeway` command, on a server in a temporary MAKEWAY_HOME."""
 
 import json
 import subprocess
@@ -28,13 +28,9 @@ class Outcome(NamedTuple):
 
     @property
     def accuracy(self) -> float:
-        """Rows that were examples don't count."""
+        """Return the share of right answers, leaving out the rows that were given as examples."""
         answered = [row for row in self.rows if row.get("output_by") != "user"]
         return mean(_same(row["output"], row["truth"]) for row in answered)
-
-    @property
-    def share_by_model(self) -> float:
-        return mean(row.get("output_by", "model") == "model" for row in self.rows)
 
 
 def _same(answer: Any, truth: Any) -> bool:
@@ -73,7 +69,7 @@ class Labeller:
         examples: Rows | None = None,
         prompt: str = PROMPT,
     ) -> Outcome:
-        """`form` is a list of choices, or a schema. The time is that of the whole command."""
+        """Run and time `makeway batch`. `form` is a list of choices or a schema."""
         output, report = self.folder / "out.jsonl", self.folder / "report.json"
         (form_file := self.folder / "form.json").write_text(json.dumps(form))
         flags += ("--choices" if isinstance(form, list) else "--schema", form_file)
@@ -95,11 +91,11 @@ class Labeller:
 
 @contextmanager
 def labeller(model: str, python: Path = Path(sys.executable)) -> Iterator[Labeller]:
-    """The chat model is loaded and has been used before any job is timed."""
+    """Yield a labeller whose chat model is loaded and warm, so that no timing includes a start."""
     with tempfile.TemporaryDirectory() as folder:
-        own = Labeller(python, Path(folder), resolve(ModelName.parse(model)))
+        home = Labeller(python, Path(folder), resolve(ModelName.parse(model)))
         try:
-            own.label([{"text": "Warm up."}], ["a", "b"])
-            yield own
+            home.label([{"text": "Warm up."}], ["a", "b"])
+            yield home
         finally:
-            own.command("stop")
+            home.command("stop")

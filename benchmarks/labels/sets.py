@@ -1,6 +1,7 @@
-"""Read the labelled sets, and draw tables and examples from them.
+"""Read the labelled data sets, and draw tables and examples from them.
 
-`german.csv` is model-written and model-labelled. The other sets are public, and lie in a folder.
+`german.csv` is model-written and model-labelled. The other sets are public, and are read from a
+folder that the caller names.
 """
 
 import csv
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 Rows = list[dict[str, Any]]
-"""Each row has a `text` and its `truth`."""
+"""Each row has a `text`, and the right answer for that text in `truth`."""
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -31,11 +32,11 @@ def drawn(rows: Rows, count: int) -> Rows:
 
 
 def split(rows: Rows, each: int) -> tuple[Rows, Rows]:
-    """Return so many examples of each label, and the other rows."""
+    """Return up to `each` random examples of every label, and the rows that remain."""
     by_label = defaultdict(list)
     for row in drawn(rows, len(rows)):
         by_label[row["truth"]].append(row)
-    examples = [row for own in by_label.values() for row in own[:each]]
+    examples = [row for group in by_label.values() for row in group[:each]]
     taken = {row["text"] for row in examples}
     return examples, [row for row in rows if row["text"] not in taken]
 
@@ -77,10 +78,13 @@ class Sets:
         rows = json.loads((self._folder / "restaurants8k" / "train.json").read_bytes())
         slots = ([label["slot"] for label in row.get("labels", ())] for row in rows)
         texts = (row["userInput"].get("text", "") for row in rows)
-        return [{"text": text, "truth": own} for text, own in zip(texts, slots, strict=True)]
+        return [{"text": text, "truth": names} for text, names in zip(texts, slots, strict=True)]
 
     def questions(self, each: int) -> dict[str, Rows]:
-        """Return yes/no questions with their rows. None of them served to choose the wording."""
+        """Return yes/no questions, each with its rows.
+
+        None of these questions was used to choose the wording of makeway's prompts.
+        """
 
         def intent(*words: str) -> Rows:
             return yes_or_no(self.banking, lambda truth: any(w in truth for w in words), each)

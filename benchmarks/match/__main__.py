@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import math
 import subprocess
 import sys
 import tempfile
@@ -30,12 +31,13 @@ def text_of(record: Record, on: list[str], prefix: str = "") -> str:
 
 
 def tf_idf_at_its_best(tables: Tables) -> float:
-    """Return the F1 of letter 3- and 4-grams, with the threshold that the true answers favour."""
-    rows, master = ([text_of(each, tables.on) for each in side] for side in tables[:2])
+    """Return the F1 of TF-IDF on character 3- and 4-grams, at the threshold that scores best."""
+    rows, master = ([text_of(record, tables.on) for record in side] for side in tables[:2])
     grams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4)).fit(rows + master)
     cosines = (grams.transform(rows) @ grams.transform(master).T).toarray()
     best = [
-        (tables.master[at]["entity"], cosines[row, at]) for row, at in enumerate(cosines.argmax(1))
+        (tables.master[index]["entity"], cosines[row, index])
+        for row, index in enumerate(cosines.argmax(1))
     ]
     return max(
         f1(tables, [entity if cosine >= least else None for entity, cosine in best])
@@ -44,9 +46,10 @@ def tf_idf_at_its_best(tables: Tables) -> float:
 
 
 def judged(url: str, joined: list[Record], on: list[str]) -> str:
-    """Say how well the confidence, and a chat model, tell right from wrong among doubtful pairs."""
+    """Say how well the confidence and a chat model each tell which doubtful matches are right."""
     doubtful = [r for r in joined if _DOUBTFUL[0] < (r["match_confidence"] or 0) < _DOUBTFUL[1]]
-    pairs = doubtful[:: -(-len(doubtful) // _MOST_JUDGED) or 1]
+    stride = math.ceil(len(doubtful) / _MOST_JUDGED) or 1
+    pairs = doubtful[::stride]
     are_right = [row["entity"] == row["match_entity"] for row in pairs]
     if len(set(are_right)) < 2:
         return "too few doubtful pairs"
@@ -57,7 +60,8 @@ def judged(url: str, joined: list[Record], on: list[str]) -> str:
         reply = httpx2.post(f"{url}/v1/systemone", json=body, timeout=600, trust_env=False)
         chances.append(reply.json()["answers"]["same"]["noul"])
     ours, models = (
-        roc_auc_score(are_right, own) for own in ([r["match_confidence"] for r in pairs], chances)
+        roc_auc_score(are_right, scores)
+        for scores in ([r["match_confidence"] for r in pairs], chances)
     )
     return f"AUROC on {len(pairs)} doubtful pairs: confidence {ours:.2f}, model {models:.2f}"
 

@@ -45,8 +45,11 @@ def products(count: int) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
                 ours = f"{brand} {colour} {kind[0]} - {series}{code}{suffix}"
                 model = series + rng.choice(["-", "", " "]) + code + rng.choice([suffix, ""])
                 words = [brand, model, rng.choice(kind), *rng.sample(_EXTRAS, rng.randrange(3))]
-                words += [f"- {colour}"] * (rng.random() < 0.7)
-                words += [f"- {rng.randrange(10**7)}"] * (rng.random() < 0.3)
+                if rng.random() < 0.7:
+                    words.append(f"- {colour}")
+                item_number = rng.randrange(10**7)
+                if rng.random() < 0.3:
+                    words.append(f"- {item_number}")
                 listed[ours] = " ".join(words)
     pairs = list(listed.items())[:count]
     return (
@@ -60,9 +63,11 @@ def people(real: list[dict[str, str]], count: int) -> tuple[list[dict[str, str]]
     rng, fields = random.Random(0), [name for name in real[0] if name not in ("rec_id", "entity")]
 
     def mistyped(text: str) -> str:
-        at, luck = rng.randrange(len(text) + 1), rng.random()
-        wrong = text[:at] + rng.choice(string.ascii_lowercase) + text[at + 1 :]
-        return "" if luck < 0.05 else wrong if luck < 0.3 else text
+        index, luck = rng.randrange(len(text) + 1), rng.random()
+        wrong = text[:index] + rng.choice(string.ascii_lowercase) + text[index + 1 :]
+        if luck < 0.05:
+            return ""
+        return wrong if luck < 0.3 else text
 
     master = [{name: rng.choice(real)[name] for name in fields} for _ in range(count)]
     rows = [{name: mistyped(text) for name, text in record.items()} for record in master]
