@@ -38,7 +38,10 @@ def pytest_make_collect_report(collector):
 
 
 def _failed_if_unlisted(report, config):
-    """A test that skips for want of a tool or of data would let CI pass without having run it."""
+    """Fail a skip that `ALLOWED_SKIPS` doesn't list, if `--strict-skips` is given.
+
+    A test that skips for want of a tool or of data would let CI pass without having run it.
+    """
     if report.skipped and config.getoption("strict_skips") and isinstance(report.longrepr, tuple):
         reason = report.longrepr[2].removeprefix("Skipped: ")
         if reason not in ALLOWED_SKIPS:
@@ -47,7 +50,8 @@ def _failed_if_unlisted(report, config):
 
 
 def pytest_configure(config):
-    if config.getoption("markexpr") != "gpu":  # The other tests expect a CPU, on any machine.
+    # Tests without the `gpu` mark expect a CPU, so they must not see the machine's GPU.
+    if config.getoption("markexpr") != "gpu":
         os.environ.update(
             GGML_VK_VISIBLE_DEVICES=" ", CUDA_VISIBLE_DEVICES="-1", GGML_METAL_DEVICES="0"
         )
@@ -56,11 +60,11 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith("MAKEWAY_") and name != "MAKEWAY_VLLM":
             del os.environ[name]
-    os.environ["OPENBLAS_NUM_THREADS"] = (
-        "1"  # numpy's threads would fight over a worker's one core.
-    )
+    # numpy's threads would fight over the one core that a pytest worker may have.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        # On llama.cpp's kernels, models on the same cores would slow each other many times over.
+        # Each pytest worker gets separate cores. On llama.cpp's kernels, models that shared cores
+        # would slow each other many times over.
         cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
 
@@ -81,7 +85,10 @@ def home(tmp_path, monkeypatch):
 
 
 def converted(name, tmp_path_factory):
-    """Each run converts a model once, for all of pytest's workers, and so tests the converter."""
+    """Return the path of a hub model, converted to GGUF.
+
+    Each test run converts a model once, for all of pytest's workers, and so tests the converter.
+    """
     folder = tmp_path_factory.getbasetemp()
     shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:

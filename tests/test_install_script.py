@@ -1,4 +1,4 @@
-"""`make serve`'s installer, against a stand-in for the makers' releases and their source."""
+"""Test the installer of llama-cpp-python against stand-ins for its releases and its source."""
 
 import json
 import os
@@ -69,10 +69,14 @@ def install(python, tmp_path):
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     own = {"PIP_NO_INDEX": "1", "PIP_NO_CACHE_DIR": "1", "PIP_FIND_LINKS": str(tmp_path / "index")}
 
-    own["PATH"] = str(tmp_path / "bin")  # The real machine's card must not be found.
+    # The installer must not find the real machine's graphics card.
+    own["PATH"] = str(tmp_path / "bin")
 
     def install(wheel, option="--prebuilt", others=None, **environment):
-        """`wheel` is for the CPU, and `others` has the wheels for GPUs by their kinds."""
+        """Run the installer, and return which build is then installed and what was printed.
+
+        `wheel` describes the CPU's wheel, and `others` describes a wheel for each kind of GPU.
+        """
         url = f"http://127.0.0.1:{site.server_port}"
         wheels = {"": wheel, "-metal": wheel} | {f"-{k}": v for k, v in (others or {}).items()}
         for ending, each in wheels.items():

@@ -1,4 +1,4 @@
-"""The scripts that find a Python, start the server from a clone, and check a built wheel."""
+"""Test the scripts that find a Python, start the server from a clone, and check a built wheel."""
 
 import ast
 import os
@@ -20,7 +20,10 @@ TOO_OLD = "import sys; sys.version_info = (3, 9, 6)"
 
 @pytest.fixture
 def old_python(tmp_path):
-    """Return the command of a Python that says it is 3.9. Nothing else is on the PATH."""
+    """Return a function that runs `make_venv.py` on a Python that claims to be 3.9.
+
+    The PATH holds only the programs that the test puts in `tmp_path / "bin"`.
+    """
     (tmp_path / "old").mkdir(), (tmp_path / "bin").mkdir()
     (tmp_path / "old/sitecustomize.py").write_text(
         f"import os, sys\nif 'old' in sys.executable.split(os.sep): exec({TOO_OLD!r})"
@@ -94,7 +97,7 @@ def test_the_wheels_check_runs_every_instruction_set(tmp_path):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 def test_the_wheels_check_fails_for_kernels_that_load_and_then_crash(tmp_path):
-    """Each of AVX2's unaligned loads is made an aligned one, as MinGW does with its spills."""
+    """The test turns AVX2's unaligned loads into aligned loads, as MinGW emits for its spills."""
     unaligned, aligned = b"\xc5\xfe\x6f", b"\xc5\xfd\x6f"
     checked = check_wheel(tmp_path, kernels._path().read_bytes().replace(unaligned, aligned))
     assert "ended with status -11" in checked.stderr

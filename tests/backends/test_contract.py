@@ -1,4 +1,7 @@
-"""What holds on every back end. A change to these requests needs `make record-vllm`."""
+"""Test the behaviour that every back end must have.
+
+After a change to these requests, record vLLM's replies again with `make record-vllm`.
+"""
 
 import csv
 import json
@@ -89,7 +92,8 @@ def test_a_seed_repeats_an_answer(client, http):
     texts = {said(chat(client, temperature=1.5, seed=1)) for _ in range(10)}
     health = http.get("/health").json()
     assert health["repeatable"] == (health["device"] == "cpu")
-    # Where the arithmetic follows the load, a draw can move. Without a seed, nearly all differ.
+    # On a back end whose rounding depends on its load, even a seeded answer can change. Without a
+    # seed, nearly all ten answers would differ.
     assert len(texts) <= (1 if health["repeatable"] else 5)
 
 

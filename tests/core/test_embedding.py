@@ -17,7 +17,7 @@ def corpus(name, lane, texts):
 
 
 def run(plan):
-    """A text's vector points at its first token."""
+    """Play the runner for one step. Each text's vector encodes the text's first token."""
     tokens = sum(len(span.tokens) for span in plan.spans)
     assert tokens <= PLAIN.step_tokens
     assert len(plan.spans) <= PLAIN.slots

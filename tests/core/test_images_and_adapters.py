@@ -1,4 +1,4 @@
-"""Images and adapters in the scheduler: the same answers, and the same right of way."""
+"""With images and adapters, scheduling still changes no answer, and chats still go first."""
 
 import random
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Seeded random schedules, with the scheduler's promises checked at every step."""
+"""Run seeded random schedules, and check the scheduler's invariants at every step."""
 
 import random
 from dataclasses import replace
@@ -22,7 +22,7 @@ CTX = 128
 
 
 def undisturbed(request, model):
-    """Alone, and with a memory that allows no drafts."""
+    """Return a request's tokens and text when the request runs alone and without drafts."""
     simulation = Simulation(ScriptedRunner(KINDS["recurrent"], model))
     alone = simulation.add(**request)
     simulation.run()
@@ -47,7 +47,8 @@ def checked_step(simulation, live, rng, max_seqs, budget):
     if simulation.plan.for_draft_model:
         assert all(chat.output.count for chat in chats if chat.slot >= 0)
     if "batch" in simulation.lanes:
-        # Only other chats, or batch work that they starve, may keep a chat from its first token.
+        # A chat waits for its first token only behind other chats, or behind a batch step that is
+        # owed because chats have starved the batch lane.
         assert is_owed or all(chat.slot < 0 and chat is not chats[0] for chat in unanswered)
         assert simulation.plan.abortable == (runner.capabilities.can_abort and not is_owed)
     else:

@@ -1,4 +1,4 @@
-"""Seeded rhythms of chats beside batch work, on a simulated clock."""
+"""Test batch work beside chats that arrive at seeded intervals, on a simulated clock."""
 
 import random
 from dataclasses import replace
@@ -22,7 +22,7 @@ def on_a_machine(slowness, kind="plain", share=0.1):
 
 
 def chat_then_pause(simulation, rng, gap, tokens=1):
-    """Returns the seconds of the pause that an abort wasted."""
+    """Run a chat, and then batch work for `gap` seconds. Return the seconds lost to an abort."""
     chat = simulation.add([rng.randrange(1, 256) for _ in range(8)], tokens)
     simulation.run(until=lambda: chat.output.finished)
     while gap > 0 and not simulation.scheduler.idle:

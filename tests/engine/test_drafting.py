@@ -1,4 +1,4 @@
-"""Draft models as users meet them: chosen, named, counted, and without effect on any answer."""
+"""Test how draft models are chosen, named and given memory, and that they change no answer."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ GB = 10**9
 
 @pytest.fixture
 def large(tmp_path, home):
-    """A chat model in a folder of its own, with a model a sixteenth of its size beside it."""
+    """Return a chat model's path. Its folder also holds a model of a sixteenth of its size."""
     (folder := tmp_path / "family").mkdir()
     write_gguf(folder / "small.gguf")
     return write_gguf(folder / "large.gguf", width=256)
@@ -38,7 +38,7 @@ def chosen(path, draft="auto", folders=()):
 
 @pytest.fixture
 def draft_steps(monkeypatch):
-    """Make the draft model seem free, so that it is used on any machine, and list its steps."""
+    """Make a draft model seem free, so that every machine uses it. Return a list of its steps."""
     steps, run = [], LlamaRunner.run
 
     def noting(runner, plan):

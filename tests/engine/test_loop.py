@@ -1,4 +1,4 @@
-"""The engine's thread, on the scripted runner."""
+"""Test the engine's thread with the scripted runner."""
 
 import queue
 import threading
@@ -143,7 +143,8 @@ def test_text_waits_for_the_end_only_where_nobody_reads_along(rig, streamed, pie
     def letter(_):
         return (np.arange(256) == ord("A")).astype(np.float32)
 
-    engine = rig(ScriptedRunner(KINDS["recurrent"], letter, sleep=FRAME))  # It gets no drafts.
+    # A recurrent runner gets no drafts, so each step writes one token.
+    engine = rig(ScriptedRunner(KINDS["recurrent"], letter, sleep=FRAME))
     assert engine.submit([1], 6, streamed=streamed)[1]().finish_reason == "length"
     assert ("".join(engine.texts), len(engine.texts)) == ("AAAAAA", pieces)
 

@@ -1,4 +1,4 @@
-"""Prefixes that survive on the disk, with a scripted runner and with real memory."""
+"""Test the prefix cache on disk, with a scripted runner and with llama.cpp's real memory."""
 
 import queue
 import random
@@ -34,7 +34,10 @@ def lifetime(
     boundary=1024,
     **more,
 ):
-    """Of one engine: each answer's tokens, and how many of its prompt were not computed."""
+    """Start an engine, run the prompts one after another, and close the engine.
+
+    Return each answer's tokens, with the number of prompt tokens that came from a cache.
+    """
     runner, endings, answers = ScriptedRunner(KINDS[kind]), queue.SimpleQueue(), []
     disk = folder and DiskCache(folder, identity, limit)
     parts = lambda: runner, lambda capabilities: GenerationScheduler(capabilities, 4, 0.1, 10**6)

@@ -1,7 +1,7 @@
-"""Find a GPU, and run the tests that need it. On a real one, also compare with llama-server.
+"""Find a GPU, and run the tests that need it. On a real GPU, also compare with llama-server.
 
-The GPU is the one that the installed llama.cpp sees, else one that Vulkan sees, else Mesa's
-software device. The arguments are passed to pytest.
+The first choice is a GPU that the installed llama.cpp sees, the second is a GPU that Vulkan sees,
+and the last is Mesa's software device. The arguments are passed to pytest.
 """
 
 import os

@@ -23,7 +23,7 @@ PROMPT = "A prompt that is long enough to be worth sharing."
 
 
 def scores(result):
-    """A GPU rounds in its own way, which may change a later token, so only the first counts."""
+    """Return the first token's top log probabilities. A GPU's rounding may change later tokens."""
     return [each.logprob for each in result.logprobs[0].top]
 
 
@@ -70,7 +70,7 @@ def test_a_chat_overtakes_batch_work_though_no_step_is_aborted(tiny_model):
         endless = {"max_tokens": 150, "ignore_eos": True, "priority": "batch"}
         rows = [engine.stream(f"Row {number}", **endless) for number in range(8)]
         next(iter(rows[0]))
-        # This prompt needs most of the pool, so rows are parked for it.
+        # This prompt needs most of the KV pool, so batch requests are parked for it.
         chat = engine.generate("x" * 950, max_tokens=20, ignore_eos=True)
         assert chat.metrics.tokens == 20 and engine._backend.stats().waiting["batch"]
         for row in rows:
@@ -142,7 +142,7 @@ def test_a_small_gpu_takes_a_part_of_the_model(tiny_model, monkeypatch):
 
 @pytest.mark.skipif(not any(llama_cpp_folder().glob("*vulkan*")), reason="needs Vulkan")
 class TestRunningOutOfMemory:
-    """Vulkan is told to refuse each buffer over 1 MB, and a layer's keys take 2 MB."""
+    """Vulkan is told to refuse each buffer over 1 MB, and one layer's KV cache keys take 2 MB."""
 
     @pytest.fixture(autouse=True)
     def small_buffers(self, monkeypatch):

@@ -24,7 +24,11 @@ ALL = 99
 
 
 def worst_error(path, placement, vocabulary=256, **pool):
-    """The schedule asserts that it has shared, parked and drafted, and that nothing aborted."""
+    """Return the worst relative error of a random schedule's logits against fresh CPU runs.
+
+    `run_random_schedule` asserts that it shared, parked and drafted as far as the runner allows,
+    and that no step was aborted.
+    """
     pool = {"cells": 256, "slots": 12, "threads": 2} | pool
     with closing(Model(path, **placement)) as model, closing(LlamaRunner(model, **pool)) as runner:
         allowed = runner.capabilities

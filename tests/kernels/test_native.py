@@ -103,7 +103,7 @@ def test_mingw_builds_them_for_windows(tmp_path, monkeypatch):
     assert "zmm" in code and not re.search(
         r"vmov(aps|apd|dqa).*%[yz]mm.*\(|vmov(aps|apd|dqa).*\(.*%[yz]mm", code
     )
-    # Debian's MinGW has a patch of its own against aligned moves, and other builds need the flag.
+    # Debian's MinGW is patched to avoid aligned moves, but other MinGW builds need this flag.
     assert "unaligned-vector-move" in (tmp_path / "CMakeFiles/avx2.dir/flags.make").read_text()
     assert not re.search(r"DLL Name: lib", code)
     monkeypatch.setenv("WINEPREFIX", str(tmp_path / "wine"))

@@ -1,4 +1,4 @@
-"""LoRA adapters, against the same weights merged."""
+"""Compare LoRA adapters with models into which the same adapters have been merged."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Tiny vision models, against libmtmd's own way to evaluate a prompt, and under disturbance."""
+"""Compare tiny vision models with libmtmd's helper, and check that scheduling changes no answer."""
 
 import ctypes
 import queue
@@ -36,7 +36,7 @@ def scores(result):
 
 
 def by_libmtmd(files, images, question):
-    """The log probability of the likeliest first token."""
+    """Return the log probability of the likeliest first token, as libmtmd's helper computes it."""
     model = Model(files[0])
     context = Context(model, cells=1024, step_tokens=512, threads=1)
     handle = Projector(files[1], model, 1, limits_tokens=False)
@@ -84,7 +84,8 @@ def test_images_are_numbered_and_aligned_as_libmtmd_does_it(tmp_path, architectu
     added = ["<image>", "</image>", "<slice>", "</slice>"]
     model = write_gguf(tmp_path / "m.gguf", architecture, added=added, sections=(2, 2, 2, 10))
     files = model, write_projector(tmp_path / "mmproj.gguf", kind)
-    # An image comes back in other places, where what was kept of its encoding must not mislead.
+    # An image recurs at other positions, where its cached encoding must still give the right
+    # logits.
     a, b = noise(1), noise(3, (90, 60))
     with makeway.Engine(model, kernels="off", threads=1) as engine:
         for images in ([a], [a, b], [b, a, a, b]):

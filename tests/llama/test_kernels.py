@@ -1,4 +1,4 @@
-"""Whole models give the same logits on our kernels as on llama.cpp's."""
+"""Whole models give the same logits on makeway's kernels as on llama.cpp's, apart from rounding."""
 
 import logging
 import threading
@@ -58,7 +58,7 @@ def quantized(folder, quant, architecture="llama", **options):
 
 
 def exact_logits(path):
-    """From the same weights as 32-bit floats, with which no input is rounded."""
+    """Return the logits from the same weights as 32-bit floats, for which no input is rounded."""
     params, floats = api.llama_model_quantize_default_params(), path.with_name("floats.gguf")
     params.ftype, params.allow_requantize = api.LLAMA_FTYPE_ALL_F32, True
     assert not api.llama_model_quantize(bytes(path), bytes(floats), params)
@@ -66,7 +66,11 @@ def exact_logits(path):
 
 
 def compare(path, instruction_set):
-    """Both sides round their inputs, each in its way. Returns the kinds of node that took time."""
+    """Check that makeway's kernels come about as close to the exact logits as llama.cpp's do.
+
+    The two sets of kernels round their inputs differently, so their logits are not equal. Return
+    the kinds of graph node on which makeway's kernels spent time.
+    """
     with profiled(instruction_set) as seconds:
         ours = logits(path, instruction_set)
     exact, theirs = exact_logits(path), logits(path, None, threads=1)

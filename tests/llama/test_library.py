@@ -1,4 +1,4 @@
-"""Which copy of llama.cpp is loaded, and which of its code may run."""
+"""Test which copy of llama.cpp is loaded, and which parts of its code may run."""
 
 import os
 import shutil

@@ -1,7 +1,7 @@
 """Whatever the scheduler does to llama.cpp's memory, the logits are those of a fresh run.
 
 These tests allow for rounding, so they cover recurrent layers and llama.cpp's kernels too.
-`test_repeatable.py` demands the same bits of the other models.
+`test_repeatable.py` demands identical bits of the models that makeway calls repeatable.
 """
 
 import random

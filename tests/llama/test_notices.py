@@ -1,4 +1,4 @@
-"""Which of llama.cpp's warnings reach the user."""
+"""Test which of llama.cpp's warnings reach the user."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""Where a model is called repeatable, no schedule changes a bit of any logit."""
+"""If makeway calls a model repeatable, no schedule changes a single bit of its logits."""
 
 import random
 from contextlib import closing
@@ -21,7 +21,7 @@ from tests.support.witness import fresh_logits, run_random_schedule
 
 
 def rows_that_differ(path, seed, *, isa=None, adapters=None, requests=20, vocabulary=256, **pool):
-    """Count the rows of a random schedule that differ from those of a run alone, on one thread."""
+    """Count a random schedule's rows of logits that differ from a lone run's, on one thread."""
     rng, adapters = random.Random(seed), adapters or {}
     with closing(Model(path, kernels=isa or kernels.best())) as model:
         for name, file in adapters.items():
@@ -32,7 +32,7 @@ def rows_that_differ(path, seed, *, isa=None, adapters=None, requests=20, vocabu
         idle = busy | {"slots": 3, "threads": 1, "small_window": False}
         with closing(LlamaRunner(model, **idle)) as runner:
             alone = {}
-            # The longest go first, so that one run serves all the rows of a sequence.
+            # The longest contexts go first, so that one run gives all of a sequence's logits.
             for sequence, tokens, _ in sorted(outputs, key=lambda output: -len(output[1])):
                 if (sequence.adapter, *tokens) not in alone:
                     step_tokens = rng.choice([1, 7, 32]) if len(tokens) < 100 else 32

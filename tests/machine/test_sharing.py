@@ -61,7 +61,7 @@ def test_trying_all_threads_again_takes_little_of_the_time(seconds_with_all):
 
 
 def test_an_engine_that_comes_late_gets_its_share():
-    """The system gives each thread the same time."""
+    """The test assumes that the operating system gives each thread the same CPU time."""
     machines = [Machine(8), Machine(8)]
     budgets = [machine.budget(8) for machine in machines]
     budgets[0].threads, budgets[1].threads, shares = 7, 1, []

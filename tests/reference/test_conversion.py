@@ -1,4 +1,4 @@
-"""Converted models against transformers: the same token ids, and the same logits."""
+"""Converted models give the same token ids and logits as they do in transformers."""
 
 import random
 import re
@@ -39,7 +39,7 @@ GRANITE = {
     "logits_scaling": 2.0,
 }
 TINY = {
-    # Name: model class, tokenizer, storage type and settings.
+    # Each name maps to a model class, a kind of tokenizer, a storage type and config settings.
     "llama2": ("Llama", "legacy", "float16", {"attention_bias": True, "mlp_bias": True}),
     "llama-linear": (
         "Llama",
@@ -80,7 +80,11 @@ def texts(controls):
 
 
 def compare(folder, quant):
-    """Returns the logits' error as a share of their spread, and how often the best agrees."""
+    """Check the token ids against transformers, and measure how far the logits differ.
+
+    Return the logits' error as a share of their spread, and the share of positions at which the
+    likeliest token is the same.
+    """
     import torch
     from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -89,7 +93,9 @@ def compare(folder, quant):
         vocabulary = Vocabulary(model)
         tokenizer = Tokenizer(vocabulary)
         for text in texts([*list(vocabulary.controls)[1:3], *vocabulary.added]):
-            text = f".{text}" if text.startswith("<s>") else text  # There we add no second BOS.
+            # makeway adds no second BOS token to a text that begins with one, but transformers
+            # does.
+            text = f".{text}" if text.startswith("<s>") else text
             assert tokenizer.encode(text) == reference.encode(text), ascii(text)
         tokens = tokenizer.encode(" ".join(AWKWARD * 3))[:192]
         with closing(LlamaRunner(model, cells=256, slots=2, threads=2)) as runner:
@@ -147,7 +153,7 @@ def test_tiny_random_models(name, tmp_path):
     torch.manual_seed(0)
     network = getattr(transformers, f"{family}ForCausalLM")(config)
     for key, weights in network.named_parameters():
-        # Large enough that attention is sharp, so that a wrong rotation shows.
+        # The weights are large enough that attention is sharp, so that a wrong rotation shows.
         torch.nn.init.normal_(weights, mean=float("norm" in key), std=0.12)
     network.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size="200KB")
     assert len(list(folder.glob("*.safetensors"))) > 1

@@ -1,4 +1,4 @@
-"""The converted embedders against transformers, pooled as sentence-transformers pools them."""
+"""Compare converted embedding models with transformers, pooled as in sentence-transformers."""
 
 import random
 import unicodedata
@@ -32,7 +32,7 @@ SAMPLES = [*LANGUAGES, *(unicodedata.normalize("NFD", text) for text in LANGUAGE
 
 
 def lowest_cosine(name, quant, tokenizer, samples, longest):
-    """Check the token ids on the way."""
+    """Check the token ids, and return the lowest cosine similarity to transformers' vectors."""
     import torch
     from transformers import AutoModel
 

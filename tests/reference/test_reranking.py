@@ -1,4 +1,4 @@
-"""The converted cross-encoder against transformers, whose logits sentence-transformers returns."""
+"""Compare the converted reranker with transformers, whose logits sentence-transformers returns."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Real chat templates, rendered here and by transformers."""
+"""Real chat templates render the same in makeway as in transformers."""
 
 import pytest
 

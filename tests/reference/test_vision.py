@@ -1,4 +1,4 @@
-"""The converted image encoder, on our kernels, against transformers."""
+"""Compare the converted image encoder, on makeway's kernels, with transformers."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Small tokenizers, trained here, with the pipelines of the real families."""
+"""Train small tokenizers that have the pipelines of real model families."""
 
 import io
 
@@ -14,7 +14,7 @@ TEKKEN = (
 
 
 def train(kind, corpus, folder):
-    """Saves it in `folder`, and returns its size."""
+    """Train a tokenizer, save it in `folder`, and return the size of its vocabulary."""
     from tokenizers import processors
     from transformers import PreTrainedTokenizerFast
 

@@ -1,4 +1,4 @@
-"""Codex and Claude Code, from npm. As a program, this fetches them and the model."""
+"""Locate Codex and Claude Code. As a program, install them from npm and fetch the starter model."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""Certify agreement on a made-up table, and count the true agreement afterwards."""
+"""Certify a classifier's agreement with a model on a made-up table, then measure the true rate."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class CertifiedRun(NamedTuple):
 
 
 def certified_run(seed, noise=None, model_noise=None, failing=0, rows=1500, labels=6):
-    """The table is sorted by label, and some of its rows stand for many equal rows."""
+    """Run the certifier on a table that is sorted by label, where some rows count ten times."""
     random = np.random.default_rng([seed, 1])
     noise = random.uniform(1, 2) if noise is None else noise
     model_noise = random.uniform(0, 0.08) if model_noise is None else model_noise

@@ -1,4 +1,4 @@
-"""Tiny random models of llama.cpp's architectures, from the generator in its own tests."""
+"""Make tiny random models of llama.cpp's architectures, with the generator in llama.cpp's tests."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from filelock import FileLock
 from tests.support import sdists
 
 KINDS = {
-    # llama.cpp's class of memory: an architecture that has it.
+    # Each of llama.cpp's memory classes maps to an architecture that uses the class.
     "kv_cache": "llama-moe",
     "kv_cache, latent": "deepseek2-moe",
     "kv_cache_iswa": "gemma4-dense",
@@ -30,7 +30,7 @@ OTHERS = [
     *("nemotron_h_moe-dense", "metis16-moe", "qwen3next-moe", "kimi-linear-moe", "kimi-k3-moe"),
     *("bailingmoe3-moe", "qwen35moe-moe", "clover_moe-moe", "minimax-01-moe", "inkling2-moe"),
 ]
-"""The rest of those that `llama/memory.py` names, as far as the generator can make them."""
+"""These are the other architectures that `llama/memory.py` names and the generator can make."""
 VOCABULARY = 128
 
 

@@ -1,4 +1,4 @@
-"""Made-up vectors in clusters, and scripted models that know each text's cluster."""
+"""Provide made-up vectors in clusters, and scripted models that know each text's cluster."""
 
 import json
 import re
@@ -16,7 +16,7 @@ DIMENSIONS = 24
 
 
 def clusters(seed, count, labels, noise):
-    """Return vectors of length 1, and the label of each."""
+    """Return unit vectors in clusters, and each vector's label."""
     random = np.random.default_rng(seed)
     centres, truth = random.normal(size=(labels, DIMENSIONS)), random.integers(labels, size=count)
     vectors = centres[truth] + noise * random.normal(size=(count, DIMENSIONS))
@@ -40,7 +40,7 @@ def topics_in(text):
 
 
 class ClusterEmbedder:
-    """A text lies near the topics that it names, as in "topic3 17"."""
+    """This model embeds a text near the topics that the text names, as "topic3 17" names topic3."""
 
     def __init__(self, noise=0.5, ctx=64):
         self.info = ModelInfo("vectors", "cpu", ctx, 16, "vectors", "embedding", DIMENSIONS)
@@ -66,7 +66,10 @@ class ClusterEmbedder:
 
 
 class TopicModel:
-    """Answers with the topic of the last line that names a topic, so often, and else at random."""
+    """This model answers with the topic of the last line that names a topic.
+
+    `accuracy` is the share of choices for which the model knows the topic. The rest are random.
+    """
 
     def __init__(self, accuracy=1.0, *, scores_labels=True):
         self.info = ModelInfo("topics", "cpu", 4000, 16, "topics", scores_labels=scores_labels)

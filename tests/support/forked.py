@@ -1,7 +1,7 @@
 """Run makeway's command in a fork of a process that has imported makeway already.
 
-A fork starts in milliseconds, where a new interpreter takes seconds. It is still a process of its
-own, with its own signals, streams and exit status.
+A fork starts in milliseconds, where a new interpreter takes seconds. A fork is still a separate
+process, with its own signals, streams and exit status.
 """
 
 import atexit
@@ -36,15 +36,15 @@ def _fork_server():
 
 
 def note_usual_environment():
-    """The fork server must begin in this environment, and not in one that a test has patched."""
+    """Record the environment before any test patches it, since the fork server must start in it."""
     _FIRST_ENVIRONMENT.update(_read_at_import(os.environ))
 
 
 def start(arguments, environment, stdin, stdout, stderr):
     """Start the command with three paths as its streams. The result is used like a `Popen`.
 
-    Python and its libraries read some variables only once. If a test changes any variable but
-    makeway's own and the hub's, the command therefore gets a new interpreter.
+    Python and its libraries read some variables only once. If a test changes any variable that
+    doesn't begin with `MAKEWAY_`, `PYTEST_` or `HF_`, the command therefore gets a new interpreter.
     """
     if _read_at_import(environment) == _read_at_import(os.environ) == _FIRST_ENVIRONMENT:
         return _Fork(arguments, environment, (stdin, stdout, stderr))
@@ -98,4 +98,4 @@ def _main(arguments, environment, paths):
     try:
         main()
     finally:
-        atexit._run_exitfuncs()  # multiprocessing would skip these.
+        atexit._run_exitfuncs()  # multiprocessing would skip the exit handlers.

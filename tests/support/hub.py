@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face hub, on loopback. Its repos are folders."""
+"""Serve a stand-in for the Hugging Face hub on loopback. Each of its repos is a folder."""
 
 import hashlib
 import json
@@ -48,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def search(self, query):
-        """A repo's tags are in its file `tags`."""
+        """Answer a search for repos. Each repo lists its tags in a file named `tags`."""
         found = [
             {"id": path.parent.relative_to(self.server.root).as_posix()}
             for path in sorted(self.server.root.glob("*/*/tags"))

@@ -1,4 +1,4 @@
-"""Pictures for tests and benchmarks, drawn here."""
+"""Draw pictures for tests and benchmarks."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ def part(data):
 
 
 def noise(seed, size=(48, 32)):
-    """In a few patches of colour, which a model can tell apart."""
+    """Return a PNG file of a few random patches of colour, so that a model can tell seeds apart."""
     patches = Image.frombytes("RGB", (3, 2), random.Random(seed).randbytes(18))
     return as_file(patches.resize(size, Image.Resampling.BICUBIC))
 

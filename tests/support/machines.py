@@ -1,4 +1,4 @@
-"""The sizes of real machines and real models, for the planner."""
+"""Describe the sizes of real machines and real models, for tests of the memory planner."""
 
 from typing import NamedTuple
 
@@ -11,19 +11,20 @@ GB, GIB = 10**9, 2**30
 class Machine(NamedTuple):
     memory: int
     free: int
-    """psutil calls this much available while a browser and an editor are open."""
+    """The number of bytes that psutil calls available while a browser and an editor are open."""
     gpu: Gpu | None = None
 
 
 def _mac(gibibytes, free):
-    """Metal offers two thirds of the memory, and three quarters above 32 GiB."""
+    """Return a Mac. Metal offers two thirds of its memory, or three quarters above 32 GiB."""
     budget = int(gibibytes * GIB * (3 / 4 if gibibytes > 32 else 2 / 3))
     gpu = Gpu("Apple", budget, budget, shares_memory=True, displaces_programs=True)
     return Machine(gibibytes * GIB, int(free * GB), gpu)
 
 
 def _with_card(gibibytes, free, card):
-    gpu = Gpu("Card", card * GIB - 600 * 10**6, card * GIB)  # The desktop holds the rest.
+    # The desktop holds 600 MB of the card's memory.
+    gpu = Gpu("Card", card * GIB - 600 * 10**6, card * GIB)
     return Machine(gibibytes * GIB, int(free * GB), gpu)
 
 
@@ -56,11 +57,11 @@ BITS = {
     "Q8_0": 8.5,
     "BF16": 16,
 }
-"""These are the bits for each weight in a typical file, with its tables and scales."""
+"""A typical file of each quantization has this many bits a weight, with its tables and scales."""
 
 
 def _shape(layers, width, queries, keys, inner, experts=0, used=0, vocabulary=151_936, tied=False):
-    """Return a footprint with one byte for each weight."""
+    """Return the footprint of a model of this shape, at one byte for each weight."""
     feed_forward, table = 3 * width * inner * max(1, experts), width * vocabulary
     own = 2 * width * (queries + keys) + feed_forward
     layer = Layer(own, 4 * keys, 0, experts=feed_forward * bool(experts))

@@ -1,4 +1,4 @@
-"""A Ray cluster of two machines, which are network namespaces with no route out."""
+"""Build a Ray cluster of two machines, which are network namespaces with no route out."""
 
 import os
 import subprocess
@@ -27,13 +27,16 @@ def require_isolation():
 
 
 def attempts_to_leave():
-    """Packets and connections for which the kernel had no route."""
+    """Return the number of packets and connections for which Linux has found no route."""
     names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
     return int(values[names.index("OutNoRoutes")])
 
 
 class TwoNodes:
-    """The head is in our own namespace. Each node has one CPU, and processes of its own."""
+    """This cluster has its head node in the test's network namespace, and one more node.
+
+    Each node has one CPU and a separate PID namespace.
+    """
 
     def __init__(self, folder, stack):
         self._folder, self._stack = folder, stack
@@ -49,7 +52,8 @@ class TwoNodes:
         head = ["--head", "--include-dashboard=false", f"--temp-dir={folder}"]
         self._start([], HEAD, self._cores[0], head)
         self.start_worker()
-        # A namespace is cleared away only some time after its last process.
+        # Delete the link explicitly, because Linux removes a namespace only some time after its
+        # last process ends.
         stack.callback(lambda: subprocess.run(["ip", "link", "del", self._cable], check=False))
 
     def start_worker(self):
@@ -66,7 +70,7 @@ class TwoNodes:
         self._worker = self._start(inside.split(), address, self._cores[-1], joining)
 
     def kill_worker(self):
-        """As in a power cut: nothing is closed in an orderly way."""
+        """Kill the second node as a power cut would, so that no connection is closed properly."""
         run(f"ip link del {self._cable}")
         self._worker.kill()
 

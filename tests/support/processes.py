@@ -51,7 +51,7 @@ def eventually(condition, seconds=60):
 
 @contextmanager
 def serving(home, *arguments, patience=60, **environment):
-    """Gives the process, with its `url`."""
+    """Run `makeway serve`, and yield its process, whose `url` attribute is the server's address."""
     home.mkdir(exist_ok=True)
     log_path = home / "serve.log"
     log_path.write_text("")
@@ -73,7 +73,7 @@ def serving(home, *arguments, patience=60, **environment):
 
 
 def workers(pid):
-    """The living model processes of a server."""
+    """Return the running worker processes of the server that has this process id."""
     found = []
     for child in psutil.Process(pid).children():
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""A scripted model for extraction, which is held to each request's grammar."""
+"""Provide a scripted model for extraction, whose answers are checked against each grammar."""
 
 import json
 import math
@@ -29,7 +29,10 @@ def allows(grammar, text):
 
 
 def reply_of(values, doubtful=()):
-    """Each byte is a token. A doubtful quote has a probability of 0.3, and all else of 1."""
+    """Return the values as a model's reply, with one token for each byte.
+
+    Each quote in `doubtful` has a probability of 0.3, and all other text has a probability of 1.
+    """
     written = serialized(values)
     doubts = {written.encode().find(json.dumps(each).encode()) for each in doubtful}
     scores = (
@@ -57,7 +60,10 @@ def _within_its_frame(asked):
 
 
 class QuotingModel:
-    """`read` gives a text's values, or `None` for an answer that the context cuts off."""
+    """This model answers with the values that the function `read` finds in a text.
+
+    If `read` returns `None`, the answer ends as if it had reached the end of the context.
+    """
 
     def __init__(self, read, judge=None, doubtful=(), ctx=8192, remembers=True):
         self.info = ModelInfo("quoting", "cpu", ctx, 16, "quoting", scores_labels=False)

@@ -1,4 +1,4 @@
-"""A runner without a model, which is as strict about memory as llama.cpp should be."""
+"""Provide a runner that has no model, and is as strict about memory as llama.cpp should be."""
 
 import json
 import random
@@ -59,20 +59,23 @@ def gpu_cost(tokens):
 
 
 def noise(context):
-    """Logits that depend on every token of the context, so that any fault in memory shows."""
+    """Return logits that depend on every token of the context, so that any memory fault shows."""
     logits = np.frombuffer(random.Random(hash(tuple(context))).randbytes(VOCABULARY), np.uint8)
     return logits.astype(np.float32) / 32
 
 
 def habits(context):
-    """As `noise`, but most tokens follow from the one before, so that many guesses are right."""
+    """Return `noise`, but make most tokens follow from the last, so that many drafts are right."""
     logits = noise(context)
     logits[1 + context[-1] * 7 % 11] += 11
     return logits
 
 
 def draft_runner(model, accuracy, cost, kind="plain"):
-    """A draft model that agrees with `model` for a share of all contexts, and is as sure anyway."""
+    """Return a draft model's runner, which agrees with `model` for a share of all contexts.
+
+    `accuracy` is that share. The draft model is as confident when it is wrong as when it is right.
+    """
 
     def guessing(context):
         is_right = random.Random(hash((*context[-8:], len(context)))).random() < accuracy
@@ -83,7 +86,11 @@ def draft_runner(model, accuracy, cost, kind="plain"):
 
 
 def _as_cells(plan, span):
-    """They hold the image and the adapter too, as a model's do, so that a wrong share shows."""
+    """Return the values that a span puts in its KV cells.
+
+    As in a real model, the values depend on the image and the adapter too, so that wrongly shared
+    cells change the output.
+    """
     if not span.image:
         return [token + 1000 * len(plan.adapter or "") for token in span.tokens]
     assert len(plan.spans) == 1 and len(span.tokens) == len(span.embeddings)
@@ -93,13 +100,13 @@ def _as_cells(plan, span):
 
 class ScriptedRunner:
     def __init__(self, capabilities=PLAIN, model=noise, cost=cpu_cost, sleep=0.0, draft_model=None):
-        """`draft_model` is another scripted runner."""
+        """`draft_model` is another `ScriptedRunner`, which carries out the draft model's plans."""
         self.draft_model = draft_model
         capabilities = replace(capabilities, draft_model=draft_model and draft_model.capabilities)
         self.capabilities, self.model, self.cost, self.sleep = capabilities, model, cost, sleep
         self.abort = False
-        self.abort_after = inf  # Seconds into the next step, if that can be aborted.
-        self.computed = 0  # Wrong drafts are left out.
+        self.abort_after = inf  # An abortable step is aborted after this many seconds.
+        self.computed = 0  # This counts the computed tokens, apart from wrong drafts.
         self.steps = []
         self.encode_seconds, self.encodings = 0.5, 0
         self._ids = count()
@@ -108,10 +115,12 @@ class ScriptedRunner:
     def reset(self):
         if self.draft_model:
             self.draft_model.reset()
-        self.slots = {slot: [] for slot in range(self.capabilities.slots)}  # Of (cell, token).
+        # Each slot holds a list of (KV cell id, token) pairs.
+        self.slots = {slot: [] for slot in range(self.capabilities.slots)}
         self.saved = {}
-        self._drafted = {}  # The latest step's spans with drafts, by slot.
-        self.encoding = None, 0.0  # An image's digest, and the seconds spent on it.
+        self._drafted = {}  # This holds the latest step's spans that have drafts, by slot.
+        # This pair is the digest of the image being encoded, and the seconds spent on it so far.
+        self.encoding = None, 0.0
 
     def set_abort(self, wanted):
         self.abort = wanted
@@ -178,7 +187,8 @@ class ScriptedRunner:
             return Outcome(None, seconds)
         self.encoding, self.encodings = (None, 0.0), self.encodings + 1
         cells = [-1000 * image.digest[0] - at for at in range(image.end - image.start)]
-        result = image.source or np.array(cells)[:, None]  # A test's source is an error.
+        # A test makes an encoding fail by giving an error as the image's source.
+        result = image.source or np.array(cells)[:, None]
         return Outcome(None, self.encode_seconds - spent, encoded=result)
 
     def _append(self, slot, tokens):
@@ -187,7 +197,9 @@ class ScriptedRunner:
     def _may_take_part(self, slot, start, end):
         length = len(self.slots[slot])
         assert 0 <= start < end <= length
-        for cut in {start, end} - {length}:  # Only an image's first cell is a whole thousand.
+        # No cut may fall within an image. An image's cells are negative, and only its first cell is
+        # a multiple of 1000.
+        for cut in {start, end} - {length}:
             assert (token := self.slots[slot][cut][1]) >= 0 or not token % 1000
         assert (start, end) == (0, length) or length <= self.capabilities.cut_limit
 

@@ -1,4 +1,4 @@
-"""A back end without a model, which answers with the first choice, or the prompt in capitals."""
+"""Provide a back end that answers with the first choice, or else with the prompt in capitals."""
 
 import threading
 
@@ -13,7 +13,7 @@ class ScriptedBackend:
         self.asked = [] if remembers else None
         self.requests = []
         self.held = None
-        """If a dict: requests wait there until they are released."""
+        """If a test sets `held` to a dict, requests wait in the dict until `release` is called."""
         self._lock = threading.Lock()
 
     def tokenize(self, request):

@@ -1,4 +1,4 @@
-"""Public test data, from the source packages that carry it, cached outside the repository."""
+"""Fetch public test data from source packages, and cache the data outside the repository."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 
 def source_of(package: str) -> Path:
-    """The unpacked source package of the installed version."""
+    """Return the folder of the unpacked source package of `package`'s installed version."""
     cache, release = user_cache_path("makeway-dev", ensure_exists=True), version(package)
     folder = cache / f"{package}-{release}"
     with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=cache) as draft:
@@ -30,7 +30,7 @@ def llama_cpp_source() -> Path:
 
 
 def templates() -> Path:
-    """llama.cpp's collection of real models' chat templates."""
+    """Return the folder in which llama.cpp collects real models' chat templates."""
     return llama_cpp_source() / "models" / "templates"
 
 

@@ -1,4 +1,4 @@
-"""Models with real models' shapes and random weights, for measuring memory and speed."""
+"""Write models that have real models' shapes and random weights, to measure memory and speed."""
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter
@@ -7,7 +7,7 @@ from tests.support.tiny import BYTES
 
 
 class _Writer(GGUFWriter):
-    """Writes random blocks with small scales, in the types that Q4_K_M gives each tensor."""
+    """This writer makes random blocks with small scales, in the type Q4_K_M gives each tensor."""
 
     def __init__(self, path, architecture, layers, width, inner, vocabulary):
         super().__init__(path, architecture)
@@ -39,7 +39,7 @@ class _Writer(GGUFWriter):
         scales = blocks.view(np.float16)
         if kind.name == "Q6_K":
             scales[:, -1] = 2e-5
-        else:  # The second scale is that of the offsets, which centre the weights on 0.
+        else:  # The second scale multiplies the offsets, which centre the weights on 0.
             scales[:, :2] = 1e-4, 1e-4 * (7.5 if kind.name == "Q4_K" else 15.5)
         self.add_tensor(f"{name}.weight", blocks.reshape(rows, -1), raw_dtype=kind)
 
@@ -77,7 +77,7 @@ class _Writer(GGUFWriter):
 
 
 def write_mistral_shape(path):
-    """Mistral 7B has plain attention in every layer."""
+    """Write a model shaped like Mistral 7B, which has plain attention in every layer."""
     writer = _Writer(path, "llama", layers=32, width=4096, inner=14336, vocabulary=32768)
     writer.heads(32, 8, 128)
     writer.matrix("token_embd", 32768, 4096)
@@ -89,7 +89,7 @@ def write_mistral_shape(path):
 
 
 def write_gemma_shape(path):
-    """Gemma 3 4B has a sliding window in five layers of six."""
+    """Write a model shaped like Gemma 3 4B, which has a sliding window in five layers of six."""
     writer = _Writer(path, "gemma3", layers=34, width=2560, inner=10240, vocabulary=262144)
     writer.heads(8, 4, 256)
     writer.add_sliding_window(1024)
@@ -104,7 +104,7 @@ def write_gemma_shape(path):
 
 
 def write_qwen_shape(path):
-    """Qwen3.5-4B has the gated delta rule in three layers of four."""
+    """Write a model shaped like Qwen3.5-4B, with the gated delta rule in three layers of four."""
     writer = _Writer(path, "qwen35", layers=32, width=2560, inner=9216, vocabulary=248320)
     writer.heads(16, 4, 256)
     writer.add_rope_dimension_count(64)

@@ -81,7 +81,7 @@ class Simulation:
 
 
 def random_requests(rng, count, ctx, vocabulary=256):
-    """Arguments for `Simulation.add`, with prefixes shared at several depths."""
+    """Yield random arguments for `Simulation.add`, whose prompts share prefixes of many lengths."""
 
     def tokens(most):
         return [rng.randrange(1, vocabulary) for _ in range(rng.randint(1, most))]

@@ -4,6 +4,6 @@ import pytest
 
 
 def sweep(cases, quick):
-    """Return the cases as parameters. Those that aren't in `quick` are marked as slow."""
+    """Return the cases as pytest parameters, and mark each case that isn't in `quick` as slow."""
     assert set(quick) <= set(cases)
     return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]

@@ -36,14 +36,14 @@ def output_for(columns, delimited=False, **options):
 
 
 def read(path, prompt="", **options):
-    """The header and the rows as text, and what was assumed."""
+    """Return a table's header and rows as text, and the sentence that says what was assumed."""
     table = read_table(path, names_in(prompt), ReadOptions(**options))
     rows = [list(map(as_text, cells)) for _, cells in table.rows()]
     return [table.columns, *rows], table.assumptions.sentence(with_options=True) or ""
 
 
 def pdf(text, drawing=b""):
-    """One page, with these drawing commands. Readers rebuild the missing index of objects."""
+    """Return a PDF file of one page, which has this text and these drawing commands."""
     stream = zlib.compress(f"BT /F 12 Tf 20 50 Td ({text}) Tj ET\n".encode() + drawing)
     font = b"/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     objects = [
@@ -56,7 +56,10 @@ def pdf(text, drawing=b""):
 
 
 def pdf_of(objects):
-    """The first object is the catalog."""
+    """Return a PDF file of these objects, of which the first must be the catalog.
+
+    The file has no index of its objects, since PDF readers rebuild a missing index.
+    """
     body = b"".join(b"%d 0 obj\n%b\nendobj\n" % each for each in enumerate(objects, 1))
     return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>\n%%EOF"
 

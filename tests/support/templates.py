@@ -1,4 +1,4 @@
-"""llama.cpp's collection of chat templates, and what makeway finds in each."""
+"""Read llama.cpp's collection of chat templates, and the traits that makeway finds in each."""
 
 import re
 from functools import cache
@@ -29,7 +29,7 @@ def traits_of(name):
 
 
 def families_table():
-    """As docs/model-families.md has it."""
+    """Return the table of tool formats and templates, as docs/model-families.md must show it."""
     families = {}
     for name in names_with_tools():
         traits = traits_of(name)

@@ -1,4 +1,4 @@
-"""Tiny models with random weights: as GGUF files, and as Hugging Face folders."""
+"""Write tiny models with random weights, as GGUF files and as Hugging Face folders."""
 
 import json
 
@@ -16,7 +16,7 @@ _SQUARE = (WIDTH, WIDTH)
 
 
 def _layers(architecture, width, experts):
-    """The shapes of each layer's tensors."""
+    """Return the shapes of each layer's tensors."""
     square, vector = (width, width), (width,)
     common = dict.fromkeys(["attn_norm", "ffn_norm"], vector)
     for name in ("ffn_gate", "ffn_up", "ffn_down"):
@@ -58,9 +58,10 @@ def write_gguf(
     pre_tokenizer="gpt-2",
     sections=(4, 6, 6, 0),
 ):
-    """`gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers.
+    """Write a tiny model, and return its path.
 
-    By default all experts are used, so that other kernels' rounding can't tip the choice.
+    `gemma3` has a sliding window, and `lfm2` is a hybrid with recurrent layers. By default all
+    experts are used, so that different kernels' rounding can't change which experts are chosen.
     """
     writer = GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(LAYERS)
@@ -115,7 +116,7 @@ def _finished(writer, path):
 
 
 def write_adapter(path, seed, architecture="llama", shapes=None, rank=4, alpha=6.0):
-    """Returns what merging it adds to the weights."""
+    """Write a LoRA adapter, and return what merging the adapter would add to each tensor."""
     rng, changes = np.random.default_rng(seed), {}
     writer = GGUFWriter(path, architecture)
     writer.add_type("adapter")
@@ -132,7 +133,10 @@ def write_adapter(path, seed, architecture="llama", shapes=None, rank=4, alpha=6
 
 
 def _projection(kind, width, output, patch, side):
-    """Return the shapes that depend on a projector's kind: of lone tensors, and of biased ones."""
+    """Return the tensor shapes that depend on a projector's kind, in two dicts.
+
+    The first dict has single tensors. The second has layers that have both a weight and a bias.
+    """
     positions = {"v.position_embd.weight": ((side // patch) ** 2, width)}
     merged = 4 * width
     if kind == "gemma3":
@@ -149,16 +153,18 @@ def _projection(kind, width, output, patch, side):
     if kind == "minicpmv4_6":
         merger = {"mm.input_norm": (merged,), "mm.up": (width, merged), "mm.down": (output, width)}
         return {"v.position_embd.weight": (70 * 70, width)}, merger
-    if kind == "resampler":  # This kind can be found, but not loaded.
+    if kind == "resampler":  # makeway can find a projector of this kind, but can't load it.
         return {"resampler.proj.weight": (output, output)}, {}
     own = {"v.patch_embd.weight.1": (width, 3, patch, patch)}
     return own, {"mm.0": (merged, merged), "mm.2": (output, merged)}
 
 
 def write_projector(path, kind, width=32, output=WIDTH):
-    """`gemma3`'s images attend both ways, and `qwen2vl_merger`'s have positions of their own.
+    """Write a tiny projector of this kind, and return its path.
 
-    `hunyuanvl` and `minicpmv4_6` number their images, and `deepseek4v` aligns them.
+    With `gemma3`, an image's tokens attend both ways. With `qwen2vl_merger`, they are positioned
+    differently from text. `hunyuanvl` and `minicpmv4_6` number their images, and `deepseek4v`
+    aligns its images.
     """
     patch, side = 4, 32
     writer = GGUFWriter(path, "clip")

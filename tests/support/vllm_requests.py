@@ -1,4 +1,4 @@
-"""Ask the vLLM back end directly, and give it replies that no recording has."""
+"""Send requests straight to the vLLM back end, and feed it replies that were never recorded."""
 
 from queue import SimpleQueue
 

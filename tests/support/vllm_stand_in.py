@@ -1,10 +1,13 @@
-"""A `vllm` program that replays recorded replies: `vllm_stand_in.py serve MODEL --port N ...`.
+"""Stand in for `vllm` by replaying recorded replies: `vllm_stand_in.py serve MODEL --port N ...`.
 
-With RECORD_FROM set to a real `vllm`, it starts that, and records its replies on their way.
-With STAND_IN_LOG, it notes there how it was started, and each request.
-While the file STAND_IN_STALLS_ON exists, replies to requests that hold its text never end.
-With STAND_IN_START_TIME, its metrics give that file's text as the start time of its process.
-It refuses a thinking budget, as vLLM does without a reasoning parser. That was not recorded.
+If RECORD_FROM names a real `vllm`, the stand-in starts that program and records its replies. If
+STAND_IN_LOG names a file, the stand-in logs there how it was started, and each request. While the
+file that STAND_IN_STALLS_ON names exists, replies never end for requests that contain the file's
+text. If STAND_IN_START_TIME names a file, the metrics give that file's text as the start time of
+the process.
+
+The stand-in refuses a thinking budget, as vLLM does without a reasoning parser. That refusal is
+made up, not recorded.
 """
 
 import json
@@ -129,7 +132,7 @@ def main(arguments):
 
 
 def install(folder):
-    """Returns a program that can stand where `vllm` does."""
+    """Write a script that runs the stand-in in place of `vllm`, and return the script's path."""
     program = folder / "vllm"
     program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -I "{__file__}" "$@"\n')
     program.chmod(0o755)

@@ -1,4 +1,4 @@
-"""Build llama.cpp's Vulkan back end once, beside the installed llama.cpp, and keep it."""
+"""Build llama.cpp's Vulkan back end once, to add to the installed llama.cpp, and cache it."""
 
 import os
 import platform
@@ -54,7 +54,8 @@ def _build() -> Path:
         _run("micromamba", "create", "-q", "-y", "-p", _SDK, "-c", "conda-forge", *_PACKAGES)
     options = {
         "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_CXX_FLAGS_RELEASE": "-O1 -DNDEBUG",  # The arithmetic is in the shaders.
+        # Little optimization is needed, because the shaders do the arithmetic.
+        "CMAKE_CXX_FLAGS_RELEASE": "-O1 -DNDEBUG",
         "CMAKE_PREFIX_PATH": _SDK,
         "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
         "CMAKE_INSTALL_RPATH": f"$ORIGIN;{_SDK / 'lib'}",

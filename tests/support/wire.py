@@ -6,7 +6,7 @@ def user(text):
 
 
 def events(response):
-    """The objects of a server-sent stream, which must end properly."""
+    """Return the objects of a stream of server-sent events, which must end with `[DONE]`."""
     *data, last = [line[6:] for line in response.text.split("\n") if line.startswith("data: ")]
     assert last == "[DONE]"
     return [json.loads(each) for each in data]

@@ -8,7 +8,7 @@ from tests.support.simulation import Simulation, random_requests
 
 
 class Witness:
-    """A runner that keeps each output with the tokens that should have led to it."""
+    """This runner wraps another, and keeps each output with the tokens that should lead to it."""
 
     def __init__(self, runner, rng):
         self.runner, self.rng = runner, rng
@@ -16,8 +16,8 @@ class Witness:
         self.outputs, self.aborts = [], 0
 
     def set_abort(self, wanted):
-        # From another thread, so that it strikes in the middle of the step. On one core that
-        # may never happen, so some strike before it.
+        # The abort comes from another thread, so that it strikes in the middle of the step. On one
+        # core that may never happen, so half of the aborts are set before the step begins.
         delay = self.rng.random() / 1000
         self.runner.set_abort(wanted and delay < 0.0005)
         self.timer = threading.Timer(delay, self.runner.set_abort, [wanted])
@@ -49,13 +49,14 @@ def run_random_schedule(runner, rng, requests, vocabulary=256, adapters=(None,))
     witness.scheduler = simulation.scheduler
     for number, request in enumerate(random_requests(rng, requests, 160, vocabulary)):
         simulation.add(**request, adapter=adapters[number % len(adapters)])
-        if number % 6 == 5:  # This pushes everything else out of the pool.
+        if number % 6 == 5:  # This long prompt pushes the other sequences out of the KV pool.
             simulation.add([rng.randrange(vocabulary) for _ in range(230)], 2)
         for _ in range(rng.randrange(15)):
             simulation.step(abort=rng.random() < 0.3)
     simulation.run()
     repetitive = {"logit_bias": {40: 100, 41: 99}, "temperature": 2, "seed": rng.randrange(1000)}
-    for streams in (4, 1):  # These repeat themselves, so they are drafted.
+    # These answers repeat themselves, so the scheduler makes drafts for them.
+    for streams in (4, 1):
         for number in range(streams):
             simulation.add([number + streams], 50, **repetitive)
         simulation.run()

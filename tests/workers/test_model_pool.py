@@ -1,4 +1,4 @@
-"""Real child processes, with the supervisor in this one."""
+"""Test the model pool with real worker processes, which the test's process supervises."""
 
 import os
 import queue
@@ -39,7 +39,7 @@ def ask(model, prompt="a", tokens=3, lane="interactive"):
 
 @pytest.fixture
 def poison(monkeypatch):
-    """As when llama.cpp fails an assertion on one prompt."""
+    """Make a prompt with "poison" in it abort the worker, as a llama.cpp assertion would."""
     call = child.ChildWorker._call
 
     def deadly(self, key, method, *arguments, **keywords):
@@ -158,7 +158,7 @@ def test_what_a_gpu_holds_is_not_looked_for_in_main_memory(
 ):
     class Loaded(child.ChildWorker):
         def load(self):
-            """The process runs on the CPU, and reports what its plan for the GPU would hold."""
+            """Load on the CPU, but report the memory that the plan for the GPU would hold."""
             planned = pool.models[chat if self._opener.args[0].name == "chat" else embedder].fit
             return replace(super().load(), mapped_bytes=planned.mapped, gpu_bytes=planned.on_gpu)
 
@@ -243,7 +243,8 @@ def test_a_job_never_mixes_the_answers_of_two_files(tmp_path, kernels, how, is_n
             if how == "by rename":
                 other.replace(path)
             else:
-                with path.open("r+b") as file:  # Cutting it first would only crash the process.
+                # The file is overwritten in place, since truncating it would just crash the worker.
+                with path.open("r+b") as file:
                     file.write(other.read_bytes())
             eventually(lambda: not runner.busy)
         assert (model.info.fingerprint != first, store.get(job.id).done < 300) == (is_noticed,) * 2

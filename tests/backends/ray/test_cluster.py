@@ -1,4 +1,7 @@
-"""Real Ray, with the real model. `make test-cluster` runs this where there is no route out."""
+"""Test a real Ray cluster with a real model.
+
+`make test-cluster` runs these tests in a network namespace that has no route out.
+"""
 
 import csv
 import ipaddress
@@ -40,7 +43,7 @@ def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
                 "batch", *files, "--prompt", "Is {word} red?", "--choice", "yes", "--choice", "no"
             )
             eventually(lambda: all(r["busy_seconds"]["batch"] > 2 for r in replicas(server)))
-            # With one prefix, the third chat is one too many for its replica.
+            # The chats share a prefix and so prefer one replica, but the third goes to the other.
             request = http.build_request("POST", "/v1/completions", json=story)
             streams = [http.send(request, stream=True) for _ in range(3)]
             lines = [stream.iter_lines() for stream in streams]
@@ -49,7 +52,8 @@ def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
                 lambda: sorted(r["running"]["interactive"] for r in replicas(server)) == [1, 2]
             )
             assert job.poll() is None
-            # Count before the kill, because the survivor's streams may end before it is noticed.
+            # Count before the kill, because the surviving replica's streams may end before the
+            # router notices the loss.
             stream_counts = [replica["running"]["interactive"] for replica in replicas(server)]
 
             nodes.kill_worker()
@@ -76,7 +80,7 @@ def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
 
 @pytest.fixture
 def lan():
-    """An address that Ray would prefer to loopback."""
+    """Give the machine a LAN address, which Ray would prefer to loopback."""
     network.require_isolation()
     network.run("ip link add lan type bridge")
     network.run(f"ip addr add {network.HEAD}/24 dev lan")

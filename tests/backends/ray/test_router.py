@@ -1,4 +1,4 @@
-"""The router over scripted replicas, and over real processes in place of Ray's."""
+"""Test the router over scripted replicas, and over child processes in place of Ray's replicas."""
 
 import os
 import queue
@@ -29,7 +29,7 @@ INFO = ModelInfo("m", "cpu", 100, 16, "same")
 
 
 class Life:
-    """Holds requests until the test answers them."""
+    """This stand-in for a replica's process holds each request until the test answers it."""
 
     def __init__(self):
         self.sinks, self._dead = {}, threading.Event()

@@ -31,7 +31,7 @@ def stand_in(tmp_path, monkeypatch):
 
 @pytest.fixture
 def running(stand_in):
-    """Gives its URL, and a function that starts it."""
+    """Yield the URL of the stand-in for vLLM, and a function that starts the stand-in."""
     port, started = free_port(), []
 
     def start():
@@ -48,7 +48,7 @@ def running(stand_in):
 
 @pytest.fixture
 def attached(running):
-    """Gives a function that attaches a back end to the stand-in, which its first call starts."""
+    """Yield a function that attaches a back end to the stand-in, which the first call starts."""
     (url, start), processes = running, []
 
     def attach():

@@ -24,7 +24,8 @@ def test_batch_work_leaves_a_quarter_of_the_cache_free():
     assert len(first) == 7
     for key in first:
         admission.answered(key)
-    admission.note_kv_usage(0.3)  # They share a prefix, so there is more room than was guessed.
+    # vLLM reports less KV usage than was estimated, as it does when requests share a prefix.
+    admission.note_kv_usage(0.3)
     assert len(admission.release()) == 4
 
 

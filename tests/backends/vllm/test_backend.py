@@ -1,4 +1,4 @@
-"""Starting, attaching to and losing a vLLM, which is the stand-in."""
+"""Test how makeway starts, attaches to and loses a vLLM server, which a stand-in plays."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -150,7 +150,8 @@ def test_control_tokens_stay_text_in_tools_and_variables():
 @pytest.mark.parametrize("attached", [False, True])
 def test_commands_use_the_model_that_vllm_has(stand_in, running, tmp_path, monkeypatch, attached):
     url, start = running
-    (folder := tmp_path / "weights").mkdir()  # Empty, so that loading a local copy would fail.
+    # The folder is empty, so that loading a local copy of the model would fail.
+    (folder := tmp_path / "weights").mkdir()
     if attached:
         start()
     monkeypatch.setenv(*("MAKEWAY_BACKEND_URL", url) if attached else ("MAKEWAY_BACKEND", "vllm"))

@@ -1,4 +1,4 @@
-"""The marks that break control spellings in a prompt stay out of the reply."""
+"""The invisible marks that keep a user's text from becoming control tokens stay out of replies."""
 
 import json
 from itertools import combinations, pairwise

@@ -1,4 +1,4 @@
-"""vLLM gets a thinking budget, and the log says when it doesn't keep one."""
+"""vLLM is sent a request's thinking budget, and the log says when vLLM doesn't keep to it."""
 
 import logging
 
@@ -13,7 +13,8 @@ from tests.support.vllm_requests import ask, reply_with
 @pytest.fixture
 def warnings(caplog):
     log = logging.getLogger("makeway.engine")
-    log.addHandler(caplog.handler)  # Another test may have cut the way to the root logger.
+    # Another test may have stopped this logger's records from reaching the root logger.
+    log.addHandler(caplog.handler)
     yield lambda: [r.getMessage() for r in set(caplog.records) if "budget_tokens" in r.getMessage()]
     log.removeHandler(caplog.handler)
 

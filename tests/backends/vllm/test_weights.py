@@ -1,4 +1,4 @@
-"""`ModelInfo.weights` changes when vLLM's weights may have, and the fingerprint never does."""
+"""`ModelInfo.weights` changes if vLLM's weights may have changed, but the fingerprint doesn't."""
 
 import hashlib
 import os
@@ -27,7 +27,7 @@ def folder(tmp_path):
 
 
 def overwrite(file):
-    """Change a file's content, and keep its size and its time of writing."""
+    """Change a file's content, but keep its size and its modification time."""
     before = file.stat()
 
     def has_changed():

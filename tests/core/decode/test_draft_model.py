@@ -1,4 +1,4 @@
-"""A draft model changes no answer, pays where it guesses well, and costs little elsewhere."""
+"""A draft model changes no answer, saves time if it guesses well, and otherwise costs little."""
 
 import random
 from dataclasses import replace
@@ -24,12 +24,18 @@ def compute_bound(tokens):
 
 
 def recent(context):
-    """The last few tokens decide, so a draft model needs no more. No n-gram predicts this."""
+    """Return random logits that depend only on the last six tokens.
+
+    A draft model therefore needs only the end of the context, while n-grams predict nothing.
+    """
     return 3 * noise(context[-6:])
 
 
 def simulation_of(accuracy=None, *, size=0.1, cost=memory_bound, kind="plain", draft_kind="plain"):
-    """Without an accuracy there is no draft model. `size` is its share of a step's cost."""
+    """Return a simulation whose draft model has this accuracy, or that has no draft model.
+
+    `size` is the cost of the draft model's step, as a share of the cost of a memory-bound step.
+    """
     capabilities = replace(KINDS[kind], times=StepTimes(cost(1), cost(16)))
     drafter = None
     if accuracy is not None:
@@ -38,7 +44,7 @@ def simulation_of(accuracy=None, *, size=0.1, cost=memory_bound, kind="plain", d
 
 
 def answers(simulation, lengths, prompt_tokens=40, **sampling):
-    """Return the answers to chats that follow each other, and the seconds that all took."""
+    """Run one chat after another, and return their tokens and the total simulated seconds."""
     rng, written = random.Random(0), []
     for length in lengths:
         chat = simulation.add(rng.choices(range(256), k=prompt_tokens), length, **sampling)

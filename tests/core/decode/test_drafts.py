@@ -15,14 +15,17 @@ TEXT = random.Random(0).choices(range(1, 128), k=200)
 
 
 def copying(context):
-    """Writes TEXT after the token 255."""
+    """Return the logits of a model that writes `TEXT` after the token 255."""
     logits = np.zeros(256, np.float32)
     logits[TEXT[context[::-1].index(255) % len(TEXT)]] = 30
     return logits
 
 
 def coin(context):
-    """Five tokens, with fixed odds. Every pair has been seen, and says nothing about the next."""
+    """Return logits that give five tokens fixed odds.
+
+    Every pair of tokens soon occurs in the text, but a pair says nothing about the next token.
+    """
     logits = np.full(256, -np.inf, np.float32)
     logits[1:6] = np.log(ODDS)
     return logits
@@ -145,7 +148,7 @@ def test_the_same_guesses_pay_where_tokens_are_nearly_free():
 
 
 def test_the_sampled_distribution_is_unchanged():
-    """Pairs too, so that a right or wrong guess can't bias the token after it."""
+    """The test counts pairs of tokens, to catch a draft that biases the token after it."""
     pairs, drafted = Counter(), 0
     for seed in range(30):
         simulation, sequence = ran(coin, [1], 600, cost=gpu_cost, temperature=1, seed=seed)
@@ -154,7 +157,8 @@ def test_the_sampled_distribution_is_unchanged():
     expected = np.outer(ODDS, ODDS) * pairs.total()
     seen = np.array([[pairs[a, b] for b in range(1, 6)] for a in range(1, 6)])
     assert drafted > 10_000
-    assert ((seen - expected) ** 2 / expected).sum() < 51.2  # Chi-squared, 24 degrees, p = 0.001.
+    # The limit is the critical value of chi-squared for 24 degrees of freedom at p = 0.001.
+    assert ((seen - expected) ** 2 / expected).sum() < 51.2
 
 
 def test_nothing_past_a_stop_string_or_the_limit_is_sent():
@@ -168,7 +172,7 @@ def test_nothing_past_a_stop_string_or_the_limit_is_sent():
 
 
 class Fussy:
-    """A grammar that can't go back: it forbids a token by position, and forces two after each 8."""
+    """This grammar can't go back. It forbids a token by position, and forces 2, 4 after each 8."""
 
     complete = False
 

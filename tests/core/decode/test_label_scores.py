@@ -1,4 +1,4 @@
-"""Scores from branches, against a sum over every way to write every label."""
+"""Compare the label scorer's probabilities with a sum over every way to write every label."""
 
 import json
 import random
@@ -57,7 +57,7 @@ class OneOf:
 
 
 def chances(model, context, matcher):
-    """Of each whole text."""
+    """Return the exact probability of each whole text that the matcher allows."""
     allowed, texts = matcher.allowed(), Counter()
     weights = np.exp(model(context)[allowed].astype(float))
     for token, share in zip(allowed, weights / weights.sum(), strict=True):
@@ -75,7 +75,7 @@ def answers(runner, prompts, texts, labels, seed=0):
         params = {"matcher": OneOf(texts), "labels": labels, "spell": spell, "end_tokens": {END}}
         sequences.append(simulation.add(prompt, 60, "batch", params=params))
         sequences[-1].tokens += sequences[-1].output.opening
-        if rng.random() < 0.4:  # Pushes rows out of the pool.
+        if rng.random() < 0.4:  # This long chat pushes the batch requests out of the KV pool.
             simulation.add([rng.randrange(1, 99) for _ in range(130)], 2)
         for _ in range(rng.randrange(6)):
             simulation.step(abort=rng.random() < 0.3)
@@ -140,7 +140,8 @@ def test_each_field_is_scored_given_what_came_before_it(exhaustive):
         assert answer.label_scores.keys() == FIELDS.keys()
         for name, labels in FIELDS.items():
             head, matcher, context = answer.text.rpartition(f'"{name}"')[0], OneOf(texts), prompt[:]
-            while len(matcher.text) <= len(head):  # As the greedy answer was written.
+            # This loop retraces the greedy answer's tokens up to the field's name.
+            while len(matcher.text) <= len(head):
                 token = max(matcher.allowed(), key=noise(context).__getitem__)
                 matcher.accept(token)
                 context.append(token)

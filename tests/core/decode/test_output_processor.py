@@ -8,7 +8,7 @@ from makeway.protocol.request import Sampling
 
 
 def write(tokens, max_tokens=99, stop=None, **params):
-    """A model that says these tokens, then its end token."""
+    """Feed a new processor these tokens and an end token. Return the processor and its pieces."""
     spellings = [t if isinstance(t, bytes) else t.encode() for t in [*tokens, "<end>"]]
     sampling = Sampling(temperature=0, stop=stop)
     ends = frozenset([len(tokens)])

@@ -10,7 +10,7 @@ from makeway.protocol.request import Sampling
 
 
 def textbook(logits, temperature, top_k, top_p, min_p):
-    """Sorts everything, in double precision."""
+    """Return the reference distribution, found by sorting all tokens, in double precision."""
     order = np.argsort(-logits, kind="stable")[: top_k or None]
     p = np.exp((logits[order].astype(np.float64) - logits.max()) / temperature)
     p /= p.sum()

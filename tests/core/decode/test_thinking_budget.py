@@ -1,4 +1,4 @@
-"""A budget closes a thought at the same token, with drafts and without, alone and in a crowd."""
+"""A thinking budget ends the reasoning at the same token, despite drafts and other requests."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ TURN = Turn(Style("<think>", "<think>", CLOSING.decode()), may_think=True, posit
 
 
 def brooding(context):
-    """Go round in a circle until the thought is closed, and then write digits by chance."""
+    """Return logits that repeat seven letters until the reasoning ends, and then random digits."""
     logits = np.zeros(256, np.float32)
     if CLOSING in bytes(context):
         logits[list(b"0123456789")] = 30

@@ -1,4 +1,4 @@
-"""Equal tokens share no cell once their images or adapters differ."""
+"""Requests with equal tokens share no KV cell from where their images or adapters differ."""
 
 import pytest
 
