@@ -200,7 +200,7 @@ def test_bad_calls_name_their_cause(engine, prompt, options, message):
 
 
 class Frame:
-    """As in pandas, iterating gives the names of the columns."""
+    """A stand-in for a data frame. As in pandas, iterating over it gives the column names."""
 
     columns = ("id", "text")
 

@@ -1,4 +1,4 @@
-"""Answers as columns of each kind of table, and their check, without a model."""
+"""Test how answers become columns of each kind of table and are evaluated, without a model."""
 
 import pandas as pd
 import polars as pl

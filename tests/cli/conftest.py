@@ -20,7 +20,7 @@ def server(tmp_path_factory, embedding_model):
 
 @pytest.fixture
 def run(server, tmp_path, monkeypatch):
-    """Run the command against the starter model, in a copy of the manual's examples."""
+    """Return a function that runs `makeway` on the starter model, in a copy of the examples."""
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 

@@ -1,4 +1,4 @@
-"""`match`, `themes`, `compare` and SQL with real models, beginning with the manual's examples."""
+"""Test `match`, `themes`, `compare` and the SQL functions with real models."""
 
 import datetime
 import json

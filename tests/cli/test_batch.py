@@ -202,7 +202,8 @@ def test_twenty_kills_leave_every_row_exactly_once(tmp_path, tiny_model, home):
 
     for _ in range(20):
         command, before = spawn(*arguments), done()
-        if rng.random() < 0.3:  # While it reads, starts the server or uploads.
+        # Sometimes kill early, while the command reads, starts the server or uploads.
+        if rng.random() < 0.3:
             time.sleep(rng.uniform(0.1, 1.5))
         else:
             goal = min(count, before + rng.randint(1, 100))

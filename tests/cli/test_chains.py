@@ -1,4 +1,4 @@
-"""One job's output as another's input: conditions, pipes, empty tables and errors."""
+"""Test a job's output as another job's input, with conditions, pipes, empty tables and errors."""
 
 import json
 from pathlib import Path

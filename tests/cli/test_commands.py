@@ -79,7 +79,7 @@ def test_commands_that_start_together_get_one_server(tiny_model):
 def test_a_stale_record_does_no_harm(home, tiny_model):
     with serving(home, tiny_model):
         record = json.loads((home / "server.json").read_text())
-    # The dead server's process id now belongs to someone else: this test.
+    # Another process now has the dead server's process id. Here that process is the test.
     (home / "server.json").write_text(json.dumps(record | {"pid": os.getpid()}))
     assert "No server" in makeway("stop").stderr
     assert makeway("run", "Hi", "-m", tiny_model, "--max-tokens", 2).returncode == 0
@@ -97,7 +97,8 @@ def test_loading_is_not_idling(tmp_path):
     with closing(ModelPool(EngineSettings(), None)) as pool, socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         server = Server(settings, JobStore(tmp_path), pool, "token")
-        server._activity._since -= 61  # As if a model had loaded for so long.
+        # Pretend that a model took 61 seconds to load, which is longer than the idle limit.
+        server._activity._since -= 61
         ended = []
 
         async def tick_once():

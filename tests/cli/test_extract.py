@@ -1,4 +1,4 @@
-"""`makeway extract`, and plain jobs with dates and amounts, with the starter model."""
+"""Test `makeway extract`, and ordinary jobs with dates and amounts, on the starter model."""
 
 import datetime
 import json

@@ -1,4 +1,4 @@
-"""The manual's walk through a job, and `embed`, with real models."""
+"""Test the documented steps of a labelling job, and `makeway embed`, with real models."""
 
 import gzip
 import json

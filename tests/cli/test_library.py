@@ -1,4 +1,4 @@
-"""The library, names, the configuration file, and the commands about loaded models."""
+"""Test the library, model names, the configuration file, and the commands for loaded models."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The commands as someone types them who is used to Ollama, on Ollama's folder of models."""
+"""Test the commands as a user of Ollama would type them, on Ollama's folder of models."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A name means the model that it means now, and a job never gets another model's answers."""
+"""A name selects the model that it now refers to, and a job never gets another model's answers."""
 
 import json
 import os
@@ -88,7 +88,7 @@ def test_a_model_of_the_library_follows_its_name(models, home, tiny_model):
 
 
 def test_models_that_differ_between_the_samples_share_no_answer(tmp_path, models):
-    """Bytes after the tensors stand for weights that no sample covers."""
+    """The files differ in a byte after the tensors, like weights that the fingerprint skips."""
     for model, mark in zip(models, (b"a", b"b"), strict=True):
         padded = models[0].read_bytes()[: 2**25].ljust(2**25, b"\0")
         model.write_bytes(padded[:-5000] + mark + padded[-4999:])
@@ -112,7 +112,8 @@ def test_every_part_counts_and_is_read_once(tmp_path, home, monkeypatch):
 def test_a_jobs_default_is_not_what_a_chat_left_running(models, home):
     first, second = models
     store.folder(STARTER).mkdir(parents=True)
-    store.add(store.Record(STARTER, "Q8_0", "1", str(second), default=True))  # A stand-in.
+    # The second tiny model stands in for the starter model.
+    store.add(store.Record(STARTER, "Q8_0", "1", str(second), default=True))
     said("-m", first)
     answer, summary = job("--report", "r.json")
     assert answer == said("-m", second) and f"The model was {STARTER}." in summary
@@ -238,7 +239,8 @@ def test_commands_say_what_they_wait_for(models, home):
 
 
 def test_the_command_that_loads_a_faulty_file_shows_its_warning(tmp_path):
-    for name in "ab":  # The first starts the server, and the second is added to it.
+    # The first model starts the server, and the second model is added to that server.
+    for name in "ab":
         faulty = write_gguf(tmp_path / f"{name}.gguf", seed=ord(name), pre_tokenizer=None)
         first, second = (makeway("run", "-m", faulty, "--max-tokens", "1", "Hi") for _ in "12")
         assert first.stderr.count("Warning:") == 1 and f"{faulty} names no" in first.stderr

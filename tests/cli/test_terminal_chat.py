@@ -1,4 +1,7 @@
-"""`makeway chat` in a real terminal. A saved conversation shows what the model was sent."""
+"""Test `makeway chat` in a real terminal.
+
+The tests save the conversation to see what the model was sent.
+"""
 
 import json
 import os
@@ -30,7 +33,10 @@ class Terminal:
         self.wait_for("/help lists")
 
     def wait_for(self, text):
-        """The prompt switches bracketed paste on once it reads keys again."""
+        """Wait for `text`, and then until the prompt reads keys again.
+
+        The prompt shows that it is ready by switching bracketed paste on.
+        """
         self.child.expect_exact(text)
         self.child.expect_exact("\x1b[?2004h")
 

@@ -1,4 +1,4 @@
-"""The page reads documents in the child too."""
+"""The web page, like the command line, reads documents in a child process."""
 
 from concurrent.futures import ThreadPoolExecutor
 

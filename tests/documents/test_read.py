@@ -1,4 +1,4 @@
-"""Documents are read in a child process, within limits."""
+"""Documents are read in a child process, with limits on memory, time and the result's size."""
 
 import os
 import signal

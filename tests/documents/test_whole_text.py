@@ -1,4 +1,4 @@
-"""Every part of a document that a reader sees is in its text."""
+"""The text that makeway takes from a document has every part that a person would see."""
 
 import base64
 import io
@@ -27,7 +27,7 @@ def text_of(path):
 
 
 def paged_pdf(pages, widgets=()):
-    """Each page is a list of lines. The widgets are on the first page."""
+    """Return a PDF of `pages`, each a list of lines, with the form `widgets` on the first page."""
     fields = b" ".join(b"%d 0 R" % (3 + 2 * len(pages) + at) for at in range(len(widgets)))
     kids = b" ".join(b"%d 0 R" % (3 + 2 * at) for at in range(len(pages)))
     font = b"<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"

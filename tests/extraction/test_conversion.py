@@ -1,4 +1,7 @@
-"""Quotes become numbers, dates and times. In each text, brackets mark the quote."""
+"""Test the conversion of quotes to numbers, dates and times.
+
+In each text of these tests, brackets mark the quote.
+"""
 
 import random
 

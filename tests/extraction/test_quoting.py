@@ -1,4 +1,4 @@
-"""The grammar, the pieces and the fields, without a job."""
+"""Test the grammar for quotes, the cutting of texts into pieces, and the fields to extract."""
 
 import random
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""A yes/no question follows its row, and the model's leaning is taken out."""
+"""A yes/no question follows the row's text, and the answer is corrected for the model's bias."""
 
 import json
 
@@ -67,7 +67,7 @@ def test_null_gets_a_word_of_its_own(store, labels):
 
 
 class LeansToYes(ScriptedBackend):
-    """Its odds for yes are 9 to 1 for any text, and ten times that for a text about money."""
+    """A model whose odds for yes are 9 to 1 by default, and 90 to 1 for a text about money."""
 
     def generate(self, request, sink):
         self.requests.append(request)

@@ -1,4 +1,4 @@
-"""A job's check, and `evaluate` on the job's output, which must agree with it."""
+"""Test a job's check against true answers. `evaluate` must agree with it on the job's output."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def schema_of(**fields):
 @pytest.fixture
 def check(tmp_path):
     def checked(content, results, **options):
-        """Return the job's report, and its output as a CSV file would give it back."""
+        """Return the job's report, and the output rows as they would be read from a CSV file."""
         path = saved(tmp_path, "in.csv", content)
         options, _ = read_batch_options({"prompt": "{note}", **options}, print)
         table = TableInput(path, read_rows(path, "{note}", ReadOptions()), options)

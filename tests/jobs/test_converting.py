@@ -1,4 +1,4 @@
-"""In a plain job, code converts the numbers and dates that the model writes in its own way."""
+"""In an ordinary job, the model writes numbers and dates freely, and makeway converts them."""
 
 import json
 
@@ -15,7 +15,10 @@ DATE, NUMBER = {"type": ["string", "null"], "format": "date"}, {"type": ["number
 
 
 class Writer(ScriptedBackend):
-    """It writes the first of a row's values that the request's schema allows, and uses that up."""
+    """A model that answers with the first of a row's values that the request's schema allows.
+
+    `wishes` maps each row's text to its values. Each value is used only once.
+    """
 
     def __init__(self, wishes):
         super().__init__()

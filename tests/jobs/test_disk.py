@@ -1,4 +1,4 @@
-"""The store on a disk that really fills up: a small file system in a namespace of its own."""
+"""Test the job store on a full disk, which is a small tmpfs in a separate mount namespace."""
 
 import os
 import random
@@ -24,7 +24,7 @@ MB = 2**20
 
 
 def on_a_small_disk(scenario, tmp_path, *arguments):
-    """Calls `scenario(disk, *arguments)` in another process."""
+    """Call `scenario(disk, *arguments)` in another process, where `disk` has room for 40 MB."""
     (disk := tmp_path / "disk").mkdir()
     call = f"import sys, {__name__} as t; t.{scenario.__name__}(*map(t.Path, sys.argv[1:]))"
     script = 'mount -t tmpfs -o size=40m small "$1" && shift && exec "$@"'

@@ -1,4 +1,4 @@
-"""Extraction jobs, on a scripted model that is held to the grammar."""
+"""Test extraction jobs with a scripted model that must obey the grammar."""
 
 import json
 import random

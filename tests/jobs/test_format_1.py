@@ -1,4 +1,7 @@
-"""A store that f23d7f1 wrote, with running, finished, paused and Batch API jobs."""
+"""A job store of format 1 still opens, and its jobs continue.
+
+Commit f23d7f1 wrote the store. It has running, finished, paused and Batch API jobs.
+"""
 
 import sqlite3
 from contextlib import closing
@@ -24,7 +27,7 @@ def jobs(store):
 
 
 def shown(backend):
-    """Return what the model read before each question."""
+    """Map each question to the texts of the messages that the model read before it."""
     chats = [instructed_messages(each.prompt, each.constraint) for each in backend.requests]
     return {chat[-1]["content"]: [turn["content"] for turn in chat[:-1]] for chat in chats}
 

@@ -1,7 +1,7 @@
-"""A store of format 4 opens whole: its jobs list, export and go on.
+"""A job store of format 4 opens without loss, and its jobs can be listed, exported and continued.
 
-makeway 3bca908 wrote the store in `format_4/`, with the tiny models below. It also wrote the
-exports there, so those show what its users had. Neither may be changed.
+Commit 3bca908 wrote the store in `format_4/`, with the tiny models below. The same commit wrote the
+exports in that folder, so they show what users had then. Don't change the store or the exports.
 """
 
 import json
@@ -27,7 +27,7 @@ from tests.support.tiny import write_gguf, write_projector
 
 FROZEN = Path(__file__).with_name("format_4")
 STATES = {
-    # Each job has its status, and its rows: done, failed, skipped, and all.
+    # Each job has its status, and its numbers of done, failed, skipped and total rows.
     "votes": ("completed", 5, 0, 1, 6),
     "limited": ("completed", 2, 0, 0, 2),
     "failed": ("completed", 2, 1, 0, 3),
@@ -176,7 +176,8 @@ def test_every_table_job_runs_again_from_its_stored_rows(server, jobs, home, tmp
     for name in names:
         was = records(FROZEN / "exports" / f"{name}.jsonl")
         now = exported(jobs[name], tmp_path)
-        if name in ("failed", "images"):  # The other jobs' labels are now corrected for bias.
+        # Only these jobs keep their values. The other jobs' labels are now corrected for bias.
+        if name in ("failed", "images"):
             assert now == [pytest.approx(row, abs=0.02) for row in was]
         assert list(map(filled_columns, now)) == list(map(filled_columns, was))
 

@@ -1,4 +1,4 @@
-"""From the options of a job to its requests, and from the votes to its answer."""
+"""Test how a labelling job's options become requests, and how votes become an answer."""
 
 import json
 import pickle
@@ -202,7 +202,7 @@ def test_votes_are_averaged_without_the_bias(store, run, votes, expected):
     run(backend := Voter(vote))
     job = submitted(store, "a", ["x", "y"], choice=["a", "b"], votes=votes, confidence=True)
     cells = table_task_of(job).added_cells(results(store, job)[0])
-    # Against a bias of 0.99, the votes' 0.6 and 0.95 become 0.268 and 0.822.
+    # Corrected for a bias of 0.99, the votes' probabilities 0.6 and 0.95 become 0.268 and 0.822.
     assert cells == [expected[0], pytest.approx(expected[1], abs=1e-3), expected[2]]
     assert len(backend.requests) == votes * (2 + len(job.wording.probes))
 

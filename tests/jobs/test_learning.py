@@ -1,4 +1,4 @@
-"""Jobs with a classifier, on a scripted model and scripted vectors."""
+"""Test jobs that train a classifier, with a scripted model and scripted embeddings."""
 
 import threading
 from collections import Counter

@@ -17,7 +17,7 @@ from tests.support.scripted_backend import ScriptedBackend
 
 
 def submit(store, texts, **options):
-    """The job's answers are random, so equal rows run apart and other jobs' answers don't count."""
+    """Submit a job with random answers, so that no row reuses another row's or job's answer."""
     return submitted(store, options.pop("name", texts[0]), texts, temperature=1, **options)
 
 

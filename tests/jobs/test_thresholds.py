@@ -1,4 +1,4 @@
-"""A threshold's promise is tested against populations whose true accuracy is known."""
+"""Test the accuracy that a confidence threshold promises, on populations of known accuracy."""
 
 from collections import Counter
 from math import comb
@@ -21,11 +21,15 @@ POPULATIONS = {
     "confidently wrong": lambda target: (EVEN, np.where(LEVELS > 0.95, 0.6, target + 0.02)),
     "tied": lambda target: (TIED, np.where(LEVELS == 1, target + 0.02, target - 0.04)),
 }
-"""For each level of confidence, its share of the rows and the chance that such a row is right."""
+"""The simulated populations, each as a function of the target accuracy.
+
+A function returns two arrays over the levels of confidence: the share of the rows at each level,
+and the chance that a row at that level is right.
+"""
 
 
 def simulated(population, rows, target, runs=300):
-    """Return the share of runs whose lower bound is false, and the mean share that is accepted."""
+    """Return the share of runs with a wrong lower bound, and the mean share of rows accepted."""
     shares, chances = POPULATIONS[population](target)
     rng, steps = np.random.default_rng(rows), list(map(step_of, LEVELS))
     broken, total = 0, 0.0

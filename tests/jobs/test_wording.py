@@ -1,4 +1,4 @@
-"""A job asks in the words that it stored, and its answers are reused only for those words."""
+"""A job keeps the wording that it stored, and its answers are reused only for the same wording."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ MOOD = {"enum": ["good", "bad"], "description": "How it felt"}
 
 @pytest.fixture
 def begun(store, monkeypatch):
-    """A job that has one answer, from before makeway's words changed."""
+    """Return a paused job that has one answer, and change the wording that new jobs get."""
     job = submitted(store, "rows", ["x", "y"], choice=CHOICE)
     answer_first(store, job, {"text": "a"})
     store.change(job, "paused", only_from=["in_progress"])

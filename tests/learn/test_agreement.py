@@ -1,4 +1,4 @@
-"""A certified agreement holds, whatever the model's noise and the table's order."""
+"""A certified rate of agreement with the model holds for any noise and any order of the rows."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,10 @@ from tests.support.agreement import certified_run
 
 @pytest.mark.parametrize(("mended", "weight"), [(0, 1), (12, 1), (0, 1.5)])
 def test_an_audit_of_a_table_that_is_just_too_wrong_seldom_passes(mended, weight):
-    """After all mending, 5.1% of the rows stay wrong. They are those that are drawn least."""
+    """Even after all corrections, 5.1% of the rows are wrong, where the audit allows 5%.
+
+    The wrong rows are the ones that are least likely to be drawn.
+    """
     passes = 0
     for seed in range(200):
         random, left, wrong = np.random.default_rng(seed), 100_000, 5100 + 40 * mended

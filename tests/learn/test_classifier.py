@@ -1,4 +1,4 @@
-"""The classifier's held-out scores, calibration and sets of labels."""
+"""Test the classifier's held-out scores, its calibration, and answers that are sets of labels."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Which rows the model is asked about, by how good the model and the classifier are."""
+"""The accuracies of the model and the classifier decide which rows the model is asked about."""
 
 import numpy as np
 import pytest
@@ -38,7 +38,7 @@ def test_the_choice_is_about_as_good_as_the_better_method(noise, accuracy):
         answers = np.where(policy.asks(own)[:, None], joint, chosen_labels(own))
         rights = [(each.argmax(axis=1) == truth).mean() for each in (answers, logits, model)]
         shortfalls.append(max(rights[1:]) - rights[0])
-    # A few hundred examples mislead now and then.
+    # A few hundred examples sometimes favour the worse method, so one seed may fall short.
     assert sum(each > 0.03 for each in shortfalls) <= 1 and np.mean(shortfalls) < 0.01
 
 

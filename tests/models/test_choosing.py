@@ -1,4 +1,4 @@
-"""From what a user types, and a repo's files, to one chat model."""
+"""Test how the name that a user types selects one chat model among a repo's files."""
 
 import re
 
@@ -12,7 +12,11 @@ from tests.support import sdists
 
 
 def real_listings():
-    """Each repo's files, those that llama.cpp knows to be no model, and its file for each tag."""
+    """Yield the listings of real repos that llama.cpp's tests contain.
+
+    Each listing has the repo's name, its files, the files that llama.cpp knows are not models, and
+    the file that llama.cpp chooses for each tag.
+    """
     text = (sdists.llama_cpp_source() / "tests" / "test-model-resolution.cpp").read_text()
     table = text[text.index("real_repos[] = {") :].partition("\n};")[0]
     for repo, body in re.findall(r'^    \{"([^"]+)",\n(.*?)(?=^    \{"|\Z)', table, re.M | re.S):
@@ -41,7 +45,8 @@ def test_every_tag_that_llama_cpp_takes_is_taken():
     tried = 0
     for repo, files, _, tagged in real_listings():
         for tag, theirs in tagged.items():
-            # Of several files with one quantization, we take the one with the plainest name.
+            # Of several files with one quantization, makeway takes the file with the plainest name,
+            # which may differ from llama.cpp's choice.
             ours = candidates(files, tag.upper()).values()
             assert theirs in ours or by_quant(ours).keys() == by_quant([theirs]).keys(), repo
             tried += 1

@@ -1,4 +1,4 @@
-"""Which projector is a model's, and what it adds to the estimate."""
+"""Test which projector belongs to a model, and that the memory estimate includes it."""
 
 import shutil
 
@@ -42,5 +42,5 @@ def test_the_projector_beside_a_model(tmp_path, tiny_model, names, found):
     assert (file.projector and file.projector.path.stem) == found
     fit, plain_fit = file.fit(2**33), plain.fit(2**33)
     assert (fit.total > plain_fit.total) == bool(found)
-    # Jobs that were stored before a projector came go on.
+    # The fingerprint ignores the projector, so stored jobs continue after a projector is added.
     assert file.info(fit).fingerprint == plain.info(plain_fit).fingerprint

@@ -1,4 +1,7 @@
-"""Convert tiny BERT and XLM-RoBERTa embedders. The reference suite checks these expectations."""
+"""Test the conversion of tiny BERT and XLM-RoBERTa embedding models.
+
+`tests/reference/test_embeddings.py` checks the expected values that are used here.
+"""
 
 import base64
 import json
@@ -38,7 +41,10 @@ METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "alway
 
 
 def character_map(rules):
-    """Build SentencePiece's double-array trie, in which each node here has a block to itself."""
+    """Return a normalizer that holds `rules` in SentencePiece's double-array trie.
+
+    For simplicity, each node of the trie gets a separate block.
+    """
     units, bases, replacements = {0: 256 << 10}, {b"": 256}, b""
     for text, replacement in rules.items():
         key = text.encode()
@@ -55,7 +61,10 @@ def character_map(rules):
 
 
 def pipeline(spaces, rules=RULES):
-    """Return the steps of a tokenizer that splits at spaces, or keeps or trims a last space."""
+    """Return a tokenizer's normalizer and pre-tokenizer.
+
+    Depending on `spaces`, they split the text at spaces, trim a trailing space, or keep that space.
+    """
     steps, splitting = [character_map(rules)], [METASPACE]
     if spaces == "trim":
         steps.append({"type": "Strip", "strip_left": False, "strip_right": True})
@@ -71,7 +80,10 @@ def pipeline(spaces, rules=RULES):
 
 
 def write_encoder(folder, *, roberta=False, config=None, tokenizer=None, settings=None):
-    """Both architectures get the same weights, and RoBERTa's positions begin two rows later."""
+    """Write a tiny BERT or XLM-RoBERTa model to `folder`, and return the folder.
+
+    Both architectures get the same weights, but RoBERTa's position embeddings begin two rows later.
+    """
     rng = np.random.default_rng(0)
     shapes = {
         "embeddings.word_embeddings.weight": (48, WIDTH),

@@ -82,7 +82,7 @@ def test_the_projector_that_was_pulled_is_used_wherever_it_lies(hub, model, proj
 
 
 def pulled_as_shared(name, cache):
-    """Pull a model, and share its content as the hub's library does after a download by Xet."""
+    """Pull a model, and move its content to the hub's shared store, as a Xet download does."""
     path = Path(makeway("pull", name).stdout.strip())
     blob, content = (path.parent / path.readlink()).resolve(), path.read_bytes()
     assert publish_blob_to_shared_store(
@@ -102,7 +102,7 @@ def test_content_that_two_repos_share_goes_with_the_last_of_them(hub, tmp_path):
     assert (content := first.resolve()) == second.resolve()
     assert "freed 0 MB" in makeway("rm", "org/m").stderr
     assert second.exists() and not first.exists() and listed() == ["mirror/m:Q8_0"]
-    # The cache that holds a model counts, even if another cache is in use by now.
+    # The model is removed from the cache that holds it, even if `HF_HOME` now names another cache.
     assert makeway("rm", "mirror/m", HF_HOME=str(tmp_path / "elsewhere")).returncode == 0
     assert not content.exists() and not scan_cache_dir(cache).warnings
 

@@ -1,4 +1,4 @@
-"""The planner, on the sizes of real machines and real models."""
+"""Test the memory planner with the sizes of real machines and real models."""
 
 import random
 from dataclasses import replace
@@ -142,7 +142,7 @@ def test_without_a_header_the_sizes_decide(memory, quant):
 
 
 def loads(machine, requests):
-    """Serve requests for these models in turn, and return the names of those that were loaded."""
+    """Simulate a request for each of these models, and return a model name for each load."""
     _, free, gpu = MACHINES[machine]
     footprints = {name: MINILM if name == "MiniLM" else model(name) for name in requests}
     footprints = {

@@ -1,4 +1,4 @@
-"""What a model's files and its machine say about whether its answers repeat."""
+"""A model's files and the machine decide whether the model's answers are repeatable."""
 
 import re
 from pathlib import Path

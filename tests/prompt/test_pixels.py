@@ -1,4 +1,4 @@
-"""Images as cameras, scanners and editors save them."""
+"""Test the decoding of images as cameras, scanners and editors save them."""
 
 import io
 import struct
@@ -97,7 +97,7 @@ def test_a_deep_tiff_that_pillow_has_opened_is_turned_once(dtype):
 def test_unsigned_samples_of_32_bits_do_not_wrap():
     samples = np.array([[0, 2**32 // 5 * 3, 2**32 - 1]], np.uint32)
     file = as_file(Image.fromarray(samples.view(np.int32)), "TIFF")
-    # Pillow writes only signed samples, so the tag of their format is changed here.
+    # Pillow writes 32-bit samples only as signed, so change the TIFF's SampleFormat tag.
     signed, unsigned = (struct.pack("<HHIH", 339, 3, 1, kind) for kind in (2, 1))
     assert seen(file.replace(signed, unsigned))[0][0, :, 0].tolist() == [0, 153, 255]
 

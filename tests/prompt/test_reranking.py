@@ -1,4 +1,4 @@
-"""A reranker's template, with Qwen's real vocabulary."""
+"""Test how a reranker's template is filled in and tokenized, with Qwen's real vocabulary."""
 
 from types import SimpleNamespace
 
@@ -19,7 +19,7 @@ CONTEXT = 64
 
 @pytest.fixture(scope="module")
 def qwen():
-    """Give the vocabulary as makeway reads it, and the call with which llama-server tokenizes."""
+    """Yield Qwen's vocabulary, and a function that tokenizes a text as llama-server does."""
     api = library.api
     library.start()
     params = api.llama_model_default_params()

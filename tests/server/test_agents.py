@@ -1,4 +1,7 @@
-"""Real coding agents do a task. The model's words are scripted; its template and cache are real."""
+"""Real coding agents carry out a task through the server.
+
+The model's answers are scripted, but the chat template and the prefix cache are real.
+"""
 
 import base64
 import json
@@ -39,7 +42,7 @@ TASK = "Copy in.txt to out.txt in capitals."
 
 
 class Actor(Forwarding):
-    """Has the real model read each prompt, and then gives the script's next call."""
+    """A back end that has the real model read each prompt, then gives the script's next call."""
 
     def __init__(self, engine, script):
         super().__init__(engine._backend)
@@ -56,7 +59,8 @@ class Actor(Forwarding):
             assert name, names
             call_id = f"call_{len(results)}"
             events = [ToolCall(0, "", call_id, name), ToolCall(0, json.dumps(arguments))]
-        if names and len(results) == 2:  # A side request that pushes the task out of the pool.
+        # Once, send an unrelated request that pushes the task out of the KV pool.
+        if names and len(results) == 2:
             self._engine.generate(
                 "word " * (self.info.ctx - self.steps[-1].prompt_tokens + 99),
                 raw=True,

@@ -1,4 +1,4 @@
-"""`/v1/systemone`, with the example of llama.cpp's README."""
+"""Test `/v1/systemone` with the example from llama.cpp's README."""
 
 import base64
 import json
@@ -82,7 +82,8 @@ def test_the_state_is_read_once(http, server, route):
         )
         return sum(map(float, lines))
 
-    answers(http)  # The first use of a question also asks it about the probes.
+    # The first use of a question also measures the model's bias, so keep it out of the count.
+    answers(http)
     before = tokens("prompt") - tokens("cached")
     reply = http.post(route, json=BODY | {"state": f"{route} " + BODY["state"] * 40}).json()
     assert 0 < tokens("prompt") - tokens("cached") - before < 0.42 * reply["usage"]["input_tokens"]

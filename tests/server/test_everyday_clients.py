@@ -1,4 +1,4 @@
-"""Ollama's clients, editors, reranking and continued messages, with real models."""
+"""Test Ollama's clients, editors' requests, reranking and continued messages with real models."""
 
 import asyncio
 import json
@@ -211,7 +211,8 @@ def test_keep_alive(llama, server):
     assert expiry().year > soon.year + 9
     assert llama.chat("tiny", [], keep_alive=0).done_reason == "unload" and not expiry()
     httpx2.post(f"{server.url}/tokenize", json={"model": "tiny", "prompt": "a"}, trust_env=False)
-    assert expiry().year > soon.year + 9  # The wish ended with the unload.
+    # `keep_alive=0` ended with the unload, so it doesn't apply to the reloaded model.
+    assert expiry().year > soon.year + 9
     assert llama.chat("tiny", WEATHER, options=GREEDY, keep_alive=0).eval_count
     eventually(lambda: not expiry())
 

@@ -1,4 +1,4 @@
-"""Schemathesis makes requests from the server's own OpenAPI schema."""
+"""Fuzz the server with requests that Schemathesis generates from the server's OpenAPI schema."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""A real vision model, through every route, the commands and jobs."""
+"""Test a real vision model through the routes, the commands and jobs."""
 
 import base64
 import json
@@ -27,7 +27,8 @@ ASK = {"temperature": 0, "max_tokens": 12}
 def server(tmp_path_factory):
     model, home = converted(VISION_MODEL, tmp_path_factory), tmp_path_factory.mktemp("home")
     projector = GGUFReader(model.with_name("mmproj-Q8_0.gguf"), "r+")
-    projector.fields["clip.vision.preproc_image_size"].parts[-1][0] = 512  # 2 tiles, and not 17.
+    # With this size, an image takes 2 tiles instead of 17.
+    projector.fields["clip.vision.preproc_image_size"].parts[-1][0] = 512
     projector.data.flush()
     with processes.serving(home, f"eyes={model}", "--ctx", 1024) as process:
         process.home = home

@@ -1,6 +1,6 @@
-"""Other people on the machine reach nothing of the server's user, and share no cache with them.
+"""Other users of the machine can't reach an owner's data or share the owner's cached prompts.
 
-The second user is real: its sockets are made under its own user id, which takes root.
+The second user is real: the tests open sockets under another user id, which requires root.
 """
 
 import json
@@ -93,7 +93,7 @@ def server(tiny_model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stored(server, tmp_path_factory):
-    """One of each thing that the server's user can store."""
+    """Store one of each kind of object as the server's user, and return the ids."""
     own, job = Visitor(server.url), command_job(server, tmp_path_factory.mktemp("job"))
     files = {"file": (f"{SECRET}.jsonl", json.dumps(LINE))}
     file = own("POST", "/v1/files", files=files, data={"purpose": "batch"}).json()["id"]
@@ -205,7 +205,7 @@ def test_a_prompt_is_cached_only_for_its_owner_and_its_salt(server):
     ]
     assert [each.cached(prompt, **salt) for each, salt in askers] == [0] * 5
     assert all(each.cached(prompt, **salt) > 500 for each, salt in [*askers, (forwarded, {})])
-    own.post("/internal/models/unload")  # Now only the disk has the prompt.
+    own.post("/internal/models/unload")  # After the unload, the cached prompt exists only on disk.
     assert Visitor(server.url, THIRD).cached(prompt) == own.cached(prompt, cache_salt="b") == 0
     assert other.cached(prompt) > 500
 

@@ -1,4 +1,4 @@
-"""`makeway.batch`, `evaluate` and `connect`, on a running server."""
+"""Test `makeway.batch`, `evaluate` and `connect` against a running server."""
 
 import datetime
 import json

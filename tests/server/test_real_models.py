@@ -1,4 +1,4 @@
-"""Tool calls, reasoning and experts with real models, through real clients."""
+"""Test tool calls, reasoning and mixtures of experts with real models, through real clients."""
 
 import json
 import re

@@ -16,7 +16,7 @@ from tests.support.tiny import CONTROLS, VOCABULARY, write_gguf
 
 
 class Puppet:
-    """The whole way from request to events, with a model that says what it is told to."""
+    """A scripted model that runs makeway's real code, from a request to the answer's events."""
 
     def __init__(self, vocabulary, template):
         self.vocabulary = vocabulary
@@ -42,7 +42,10 @@ class Puppet:
         return b"".join(map(self.vocabulary.spell, tokens)).decode()
 
     def say(self, text, *arguments, **keywords):
-        """Once it is forced off its script, the model ends as soon as it may."""
+        """Have the model write `text`, and return the answer.
+
+        If a grammar forces the model off `text`, the model ends the answer as soon as it may.
+        """
         output = self.start(*arguments, **keywords).output
         script, said = [*Tokenizer(self.vocabulary).encode(text)], list(output.opening)
         answer = Answer()

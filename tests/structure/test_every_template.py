@@ -1,4 +1,8 @@
-"""Every real template: what it renders is allowed and read back, and nothing is lost in it."""
+"""Test every real chat template.
+
+The grammar must allow what a template renders, the parser must read it back, and rendering must
+lose nothing.
+"""
 
 import json
 import random
@@ -20,7 +24,7 @@ THOUGHT = "Free {text}, not JSON."
 NUMBER = Constraint("json", {"type": "integer"})
 LIKE_A_TOKEN = r"<[|｜][^<>]*>|<[^<>]*\|>|｜DSML｜|\[/?[A-Z_]+\]|</?(?:\w+:)?(?:think|tool_call)>"
 PLAIN_CITY = {"city": "Zü x } <b>"}
-"""For templates that write a string between quotes without escaping it."""
+"""These arguments suit templates that write a string between quotes without escaping it."""
 COMMON = re.compile("Qwen3|Llama-3.1|Mistral-Small|gpt-oss|SmolLM3|granite-4.0")
 """`make test` runs the templates of these common families, and `make test-slow` the others."""
 
@@ -44,7 +48,7 @@ def model(request, name, puppet):
 
 
 def turn_in(model, messages, first_part, **chat):
-    """What the template renders of the assistant's turn, and the thought within it."""
+    """Return the assistant's turn as the template renders it, and the thought within that turn."""
     prompt, whole = model.prompt(**chat), model.prompt(prompt=messages, **chat)
     turn = model.builder.chat.render(
         model.conversation(**{k: v for k, v in chat.items() if k != "constraint"}), None
@@ -53,7 +57,8 @@ def turn_in(model, messages, first_part, **chat):
     text = whole[whole.index("Hi") :]
     if THOUGHT in text and text.startswith(asked):
         return text.removeprefix(asked), THOUGHT
-    # It leaves past thoughts out, so the model's own goes before what it does render.
+    # This template leaves out past thoughts. If the model may think, put a thought before the
+    # rendered text.
     text = text[re.search(first_part, text).start() :]
     if not turn.may_think:
         return text, ""

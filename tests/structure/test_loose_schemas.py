@@ -1,4 +1,4 @@
-"""Schemas that no grammar holds exactly, tools that aren't strict, and the format instruction."""
+"""Test schemas that no grammar enforces exactly, non-strict tools, and the format instruction."""
 
 import datetime
 import json
@@ -111,7 +111,7 @@ class Bill(pydantic.BaseModel):
 @pytest.mark.parametrize("mode", ["validation", "serialization"])
 def test_what_pydantic_writes(mode):
     schema = Bill.model_json_schema(mode=mode)
-    # Some of its versions add this to a decimal's text.
+    # Some versions of pydantic add this pattern to the string form of a decimal.
     schema["properties"]["total"]["pattern"] = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
     good = {"total": "12.50", "id": 2**63 - 1, "rate": 0.5, "tags": ["a", "b"]}
     assert allows(schema, good)

@@ -1,4 +1,4 @@
-"""Objects with more keys than one grammar can remember."""
+"""Test JSON objects that have more keys than one grammar can keep track of."""
 
 import json
 import random
@@ -65,7 +65,8 @@ def test_a_model_that_never_wants_to_end_writes_every_key_once(puppet, seed):
     while not output.finished:
         logits = rng.random((1, VOCABULARY), np.float32)
         logits[0, ord("}")] = -1
-        logits[0, list(b"i\xc3")] = 2  # The model keeps trying the keys that are used up.
+        # The model keeps trying to write keys that it has already written.
+        logits[0, list(b"i\xc3")] = 2
         output.advance(logits)
     written = keys_in("".join(piece.text for piece in output.take_pieces()))
     assert (sorted(written), output.finished) == (sorted(keys), "stop")

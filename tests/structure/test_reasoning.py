@@ -8,7 +8,7 @@ from tests.support import sdists
 THINK = ["<think>", "</think>"]
 HARMONY = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>"]
 MODELS = {
-    # Template: what the model writes around its thought, control tokens and added tokens.
+    # Each template has the markup around a thought, the control tokens, and the added tokens.
     "Qwen-Qwen3-0.6B": ("<think>\n{}\n</think>\n\n", [], THINK),
     "Qwen3.5-4B": ("{}\n</think>\n\n", [], THINK),
     "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": ("{}\n</think>\n\n", [], []),

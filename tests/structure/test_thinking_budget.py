@@ -1,4 +1,4 @@
-"""A thought is closed at its budget, in every family's markup, whatever is to follow it."""
+"""A thought is closed at its token budget, in each model family's markup, whatever follows it."""
 
 import re
 
@@ -42,7 +42,7 @@ def model(request, name, puppet):
 
 
 def brood(model, thought="~" * 500, budget=BUDGET, **request):
-    """Run a model that would think on and on, and that writes a 4 once it has been stopped."""
+    """Return the answer of a model that keeps thinking until it is stopped, and then writes 4."""
     chat = {"reasoning_effort": "high", "tools": request.pop("tools", None)}
     turn = model.builder.chat.render(model.conversation(**chat), None)[1]
     opening = "" if turn.position == "thought" else as_text(turn.style.opening)
@@ -70,7 +70,8 @@ def brood(model, thought="~" * 500, budget=BUDGET, **request):
 @pytest.mark.parametrize("constraint", [None, Constraint("json", {"type": "integer"})])
 def test_the_answer_follows_the_budget(model, constraint):
     answer = brood(model, constraint=constraint)
-    assert answer.reasoning in ("~" * (BUDGET - 1), "~" * BUDGET)  # An opening may count.
+    # The markup that opens the thought may count against the budget.
+    assert answer.reasoning in ("~" * (BUDGET - 1), "~" * BUDGET)
     assert answer.text == "4"
 
 

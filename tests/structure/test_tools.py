@@ -1,4 +1,4 @@
-"""What models write beside what their templates render, and what a grammar must keep them from."""
+"""Test tool calls that differ from a template's rendering, and calls that a grammar must forbid."""
 
 import json
 

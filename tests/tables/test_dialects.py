@@ -1,4 +1,4 @@
-"""Separators, headers and encodings: the right reading, and a word on what was assumed."""
+"""Separators, headers and encodings are detected correctly, and each assumption is reported."""
 
 import csv
 import io
@@ -54,7 +54,8 @@ def test_a_table_in_any_common_dialect_reads_back_equal(seed, tmp_path):
         assert read(path, prompt, **named)[0] == [header, *rows], prompt
     try:
         assert read(path)[0] == [header, *rows]
-    except RequestError as error:  # These few words have no language to tell an encoding by.
+    # These few words may not show a language, which detecting the encoding depends on.
+    except RequestError as error:
         assert encoding == "cp1252" and "may be" in str(error)
 
 

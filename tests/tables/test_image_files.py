@@ -1,4 +1,4 @@
-"""A job knows an image by its content."""
+"""A job identifies an image file by the file's content."""
 
 import os
 

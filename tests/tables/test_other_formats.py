@@ -1,4 +1,4 @@
-"""Parquet, compressed text, and folders of documents."""
+"""Test Parquet files, compressed text files, and folders of documents as tables."""
 
 import bz2
 import datetime

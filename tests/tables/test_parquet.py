@@ -1,4 +1,4 @@
-"""Parquet's nanoseconds, and its large cells."""
+"""Test Parquet files that have nanosecond times or large cells."""
 
 import json
 
@@ -66,7 +66,7 @@ REPEATED = {
 
 @pytest.fixture
 def unpacked(monkeypatch):
-    """The number of rows in each part that Arrow unpacks."""
+    """Return a list that collects the number of rows in each record batch that Arrow unpacks."""
     counts, iter_batches = [], pq.ParquetFile.iter_batches
 
     def counted(*arguments, **options):

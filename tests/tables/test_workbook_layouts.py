@@ -1,4 +1,4 @@
-"""Durations, hidden rows and columns, and stray cells."""
+"""Test Excel workbooks that have durations, hidden rows and columns, or stray cells."""
 
 import datetime
 import json
@@ -47,7 +47,7 @@ def test_a_duration_stays_a_number_with_its_format(tmp_path, days, pattern, text
 
 @pytest.fixture
 def filtered(tmp_path):
-    """The odd numbers are hidden, and so are two columns."""
+    """Return a workbook that hides the rows of odd numbers, and the columns `cost` and `tax`."""
 
     def hide(sheet):
         for number in range(1, 10, 2):

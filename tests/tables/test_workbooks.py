@@ -33,7 +33,7 @@ def workbook(tmp_path, formats=None, merges=(), **sheets):
 
 
 def rewritten(path, *changes):
-    """As another program would have written it."""
+    """Apply regex `changes` to a workbook's XML, to imitate a file that another program wrote."""
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name).decode() for name in archive.namelist()}
     for old, new in changes:

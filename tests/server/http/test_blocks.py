@@ -1,4 +1,7 @@
-"""Reasoning, several calls and failures, which the real model can't be made to give."""
+"""Test replies with reasoning, several tool calls or a failure.
+
+The back end is scripted, because the real model can't be made to give such replies.
+"""
 
 import anthropic
 import openai

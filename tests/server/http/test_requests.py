@@ -101,7 +101,7 @@ def test_bad_input_names_its_cause(http, path, body, cause):
 
 
 def hold(server, path, body):
-    """A request whose answer is never read."""
+    """Send a request without reading the answer, and return the open connection."""
     data, address = json.dumps(body).encode(), urlsplit(server.url)
     connection = socket.create_connection((address.hostname, address.port))
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
@@ -112,7 +112,8 @@ def hold(server, path, body):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.slow
 def test_hanging_up_during_a_long_prefill_stops_the_work(real_model, tmp_path, stream):
-    # One step shows in /health, and the next is under way by then. So the prompt needs many more.
+    # By the time that /health shows one step, the next step is under way. So the prompt must take
+    # many more steps than two.
     length, settings = 15 * STEP_TOKENS, ("--ctx", 16 * STEP_TOKENS, "--threads", 1)
     with (
         serving(tmp_path, real_model, *settings) as server,
@@ -122,7 +123,7 @@ def test_hanging_up_during_a_long_prefill_stops_the_work(real_model, tmp_path, s
             eventually(lambda: http.get("/health").json()["kv_in_use"])
         eventually(lambda: not load(http))
         assert http.get("/health").json()["kv_in_use"] == 0
-        # What had been computed is in the cache, which shows how far the work went.
+        # The computed tokens are in the prefix cache, which shows how far the work went.
         probe = {"prompt": "word " * (length // 3), "max_tokens": 1}
         cached = http.post("/generate", json=probe).json()["metrics"]["cached_tokens"]
         assert 0 < cached <= 4 * STEP_TOKENS

@@ -1,4 +1,4 @@
-"""Large bodies, large replies and slow preparation hold up nobody else."""
+"""A large body, a large reply or a request that is slow to prepare delays no other request."""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""Replies against the types that OpenAI generates from its schema. Its client never checks them."""
+"""Validate replies against the types that OpenAI generates from its schema.
+
+OpenAI's client never validates replies, so using the client doesn't prove that they conform.
+"""
 
 import json
 from functools import cache
@@ -62,7 +65,7 @@ def test_completions(http, fields):
     body = {"prompt": "Hi", "max_tokens": 3, **fields}
     validate(Completion, http.post("/v1/completions", json=body).json())
     for chunk in events(http.post("/v1/completions", json=body | {"stream": True})):
-        # The schema has no value for a choice that goes on. OpenAI itself sends null.
+        # The schema allows no `finish_reason` for an unfinished choice, but OpenAI sends null too.
         chunk["choices"][0]["finish_reason"] = chunk["choices"][0]["finish_reason"] or "stop"
         validate(Completion, chunk)
 

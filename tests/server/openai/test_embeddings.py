@@ -15,7 +15,7 @@ def embed(client, texts, **fields):
 
 
 def test_meaning_formats_and_dimensions(client):
-    vectors = embed(client, TEXTS)  # The client asks for base64.
+    vectors = embed(client, TEXTS)  # OpenAI's client asks for base64 by default.
     cosines = vectors @ vectors[0]
     assert cosines[0] == pytest.approx(1)
     assert cosines[1] > 0.5 > 0.2 > cosines[2]
@@ -50,7 +50,8 @@ def test_refusals(client, texts, fields, cause):
 def test_many_texts_take_the_batch_lane(http, server):
     for count, lane in ((8, "interactive"), (9, "batch")):
         reply = http.post("/v1/embeddings", json={"input": ["a"] * count})
-        http.get("/v1/models")  # The line is written after the reply.
+        # The log line is written after the reply, so make another request before reading the log.
+        http.get("/v1/models")
         lines = server.log.read_text().splitlines()
         assert f"lane={lane}" in next(x for x in lines if reply.headers["x-request-id"] in x)
 

@@ -193,7 +193,7 @@ def test_a_request_that_is_parked_midway_stays_valid(home, real_model, fields):
     with serving(home, real_model, "--kv-tokens", 320) as server:
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
         usage = {"stream_options": {"include_usage": True}, "service_tier": "flex"}
-        # Random digits can't be drafted, so the answer lasts until the chat comes.
+        # Drafts can't guess random digits, so the answer is still running when the chat arrives.
         at_random = GREEDY | {"temperature": 2, "seed": 1}
         chunks = iter(
             client.chat.completions.create(

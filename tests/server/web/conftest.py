@@ -12,7 +12,8 @@ KEY = "öpen sesame"
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 FIREFOX = {
     "channel": "moz-firefox",
-    "firefox_user_prefs": {"browser.download.alwaysOpenPanel": False},  # It would take the keys.
+    # Firefox's download panel would take the keyboard focus, so keep it closed.
+    "firefox_user_prefs": {"browser.download.alwaysOpenPanel": False},
 }
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -32,7 +33,8 @@ def http(server):
     headers = {"Authorization": f"Bearer {KEY}".encode()}
     with httpx2.Client(base_url=server.url, headers=headers, timeout=120) as http:
         yield http
-        for job in JobStore(server.home).listed():  # The page doesn't list the trials.
+        # Take the jobs from the store, because the web page's list leaves out trial runs.
+        for job in JobStore(server.home).listed():
             http.delete(f"/internal/page/jobs/{job.id}")
 
 
@@ -43,7 +45,8 @@ def browser(request, tmp_path_factory):
     program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)
     if not program:
         pytest.skip(f"{request.param} is not on PATH")
-    # Through WebDriver BiDi. From 1.65 on, Playwright sends a command that Firefox 153 lacks.
+    # Playwright drives Firefox through WebDriver BiDi. From version 1.65 on, Playwright sends a
+    # command that Firefox 153 lacks.
     options = dict(FIREFOX) if request.param == "firefox" else {"args": OFFLINE}
     options["downloads_path"] = downloads = tmp_path_factory.mktemp("downloads")
     with sync_playwright() as playwright:
@@ -55,7 +58,11 @@ def browser(request, tmp_path_factory):
 
 @pytest.fixture
 def context(browser):
-    """Fails the test if a script throws, the policy blocks something, or the key is in a URL."""
+    """Yield a browser context that is checked after the test.
+
+    The test fails if a script throws, the content security policy blocks something, or a URL
+    contains the API key or names another host.
+    """
     context, faults, urls = browser.new_context(), [], []
     context.set_default_timeout(60_000)
     context.on("weberror", lambda error: faults.append(str(error.error)))

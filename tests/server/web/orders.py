@@ -1,4 +1,4 @@
-"""Start the page's jobs, and answer them, without a server."""
+"""These helpers start the web page's jobs and record answers for them, without a server."""
 
 import io
 
@@ -20,7 +20,7 @@ def start(jobs, content=LETTERS, **form):
 
 
 def answer(jobs, job, *results):
-    """The open rows get these results in turn."""
+    """Give the unanswered rows these results, round-robin, and return all the job's results."""
     answers = Answers(jobs.store, job)
     finished = [(row, results[row.position % len(results)]) for row in answers.rows()]
     answers.record([Finished(row, "error" in result, result) for row, result in finished])

@@ -1,4 +1,4 @@
-"""What a user does on the page."""
+"""These helpers act on the web page as a user would."""
 
 import base64
 import csv
@@ -19,7 +19,8 @@ _GIVE_FILE = """([how, name, content, type]) => {
     event.dataTransfer = event.clipboardData = data;
     document.getElementById("message").dispatchEvent(event);
 }"""
-# In the page, so that a test decides when each piece arrives.
+# This script replaces `fetch` in the browser, so a test decides when each piece of an answer
+# arrives.
 _SCRIPT_CHAT = """() => {
     window.realFetch ??= window.fetch;
     window.asked = [];
@@ -36,14 +37,17 @@ _SCRIPT_CHAT = """() => {
 
 
 class ScriptedModel:
-    """For what the small model can't be made to write."""
+    """A stand-in for the model in the browser, for answers that the small model won't write."""
 
     def __init__(self, page):
         self._page = page
         page.evaluate(_SCRIPT_CHAT)
 
     def write(self, *events):
-        """Texts, deltas, or whole events. `None` ends the stream, and "[DONE]" the answer."""
+        """Stream `events`, each of which is a text, a delta or a whole event, to the web page.
+
+        "[DONE]" ends the answer properly. `None` closes the stream without ending the answer.
+        """
         eventually_true(self._page, "window.stream")
         for event in events:
             if event is None or event == "[DONE]":
@@ -102,12 +106,13 @@ def accept(page, *text):
 
 
 def download(page):
-    """The file's name and content."""
+    """Press Download, and return the downloaded file's name and content."""
     if page.context.browser.browser_type.name == "chromium":
         with page.expect_download() as saved:
             press(page, "Download")
         return saved.value.suggested_filename, saved.value.path().read_bytes()
-    folder = page.context.browser.downloads  # Playwright hears nothing of Firefox's.
+    # Playwright isn't told of Firefox's downloads, so watch the folder.
+    folder = page.context.browser.downloads
     press(page, "Download")
     eventually(lambda: [_is_whole(file) for file in folder.iterdir()] == [True])
     (file,) = folder.iterdir()

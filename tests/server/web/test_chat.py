@@ -180,7 +180,8 @@ def test_on_a_phone_the_conversation_keeps_its_room(page):
     set_up_chat(page, temperature=0)
     assert room() > 230
     assert fits_the_width(page)
-    page.set_viewport_size(PHONE | {"height": 340})  # With the keyboard up.
+    # The on-screen keyboard leaves only this height.
+    page.set_viewport_size(PHONE | {"height": 340})
     assert room() > 110
     page.set_viewport_size(PHONE)
     ScriptedModel(page).answer("Hi", "`" + "wide" * 50 + "`")

@@ -1,4 +1,4 @@
-"""The page shows any job that the command can make, and starts a new job from it without loss."""
+"""The web page shows any job from the command line, and copies it to a new job without loss."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Nothing that a user typed or got is lost."""
+"""The web page's conversations lose nothing that a user typed or received."""
 
 import json
 

@@ -85,7 +85,8 @@ def test_the_least_confident_answers_come_first_in_any_field(jobs, job, monkeypa
     assert (listed(jobs, job, "mood"), listed(jobs, job, ODD)) == ([1, 4, 0], [0, 4, 1])
     correct(jobs, job, "mood", 4, "bad")
     assert (listed(jobs, job, "mood"), listed(jobs, job, "mood", "reviewed")) == ([1, 0], [4])
-    assert listed(jobs, job, ODD) == [4, 0, 1]  # The row that was begun is to be finished first.
+    # A row that already has a correction in another field comes first.
+    assert listed(jobs, job, ODD) == [4, 0, 1]
 
 
 def test_the_sample_is_spread_over_the_table_and_has_no_period(jobs):

@@ -1,4 +1,4 @@
-"""The form keeps its file, shows its faults, and stops its trials."""
+"""The web page's job form keeps its file, shows errors, and can stop a trial run."""
 
 import io
 

@@ -64,7 +64,8 @@ def test_from_a_dropped_file_to_a_download_on_a_phone(page, server):
     write_prompt(page, "Which city? ")
     press(page, "{the text}")
     add_field(page, "city", "Paris, Rome")
-    for upload in (server.home / "jobs" / "uploads").iterdir():  # As after an hour's break.
+    # Delete the uploads, as if they had expired during an hour's break.
+    for upload in (server.home / "jobs" / "uploads").iterdir():
         upload.unlink()
     press(page, "Try a random sample")
     expect(page.locator("#job-status")).to_have_text("1 of 5 rows failed.")
@@ -130,7 +131,7 @@ def test_answers_that_were_cut_off_get_more_tokens(page):
 @pytest.mark.slow
 def test_labels_are_charted_checked_corrected_and_taught(page):
     texts = [f"I live in {city}. ({n})" for n, city in enumerate(["Rome", "Paris"] * 15)]
-    truths = ["Oslo", *["Paris", "Rome"] * 15]  # The first is wrong.
+    truths = ["Oslo", *["Paris", "Rome"] * 15]  # The first true label is deliberately wrong.
     drop(page, "a.csv", "text,gold\n" + "\n".join(map(",".join, zip(texts, truths, strict=False))))
     write_prompt(page, "Which city? {text}")
     add_field(page, "city", "Paris, Rome, Oslo")
@@ -284,7 +285,8 @@ def test_the_arithmetic_of_the_timeline_and_of_the_time_left(page):
             ([time, finished]) => (pace.add(time, finished), pace.rowsPerSecond));
         return [history.slices.map((slice) => [slice.interactive, slice.batch]), rates];
     }""")
-    # A long step reaches back, but not past the other lane. A restart is no negative time.
+    # A long step's time spreads into earlier intervals, but not past the other lane's work. A
+    # restart resets the totals, which must not count as negative time.
     assert slices == [[0, 0.5], [0, 1], [0.75, 0.25], [0, 0], [0, 1], [1, 0]]
-    # Neither a wait between bursts nor a night's sleep counts as a slow job.
+    # Neither a wait between bursts of rows nor a computer's sleep makes the job look slow.
     assert rates == [None, None, None, 4, 4, None]

@@ -1,4 +1,4 @@
-"""From a dropped table to relabelled rows, with a real chat model and a real embedding model."""
+"""Test the web page from a dropped table to relabelled rows, with real models."""
 
 import csv
 import re

@@ -1,4 +1,4 @@
-"""The review in a browser. The tests give the jobs their answers, so no model is asked."""
+"""Test reviewing a job's answers in a browser. The tests supply the answers, so no model runs."""
 
 import pytest
 from playwright.sync_api import expect
@@ -150,7 +150,8 @@ def test_choosing_an_extracted_value_shows_its_quote_and_a_selection_corrects_it
     expect(page.locator("mark")).to_have_text("$5")
     page.evaluate(_SELECT, "$1,200")
     expect(page.get_by_label("Value", exact=True)).to_have_value("$1,200")
-    page.locator("#review").focus()  # As after a selection with the mouse.
+    # Move the focus to where a selection with the mouse would leave it.
+    page.locator("#review").focus()
     keys(page, "Enter")
     expect(page.locator("mark")).to_have_text("$1,200")
     expect(page.locator("mark")).to_be_in_viewport()
