@@ -63,7 +63,7 @@ def saturation(replicas: int, rows: int) -> None:
             seconds, cpu = time.perf_counter() - begun, time.process_time() - cpu
     print(
         f"{replicas} scripted replicas, {TOKENS} tokens a row: {rows / seconds:.0f} rows/s, "
-        f"with the front at {cpu / seconds:.0%} of a core"
+        f"with the routing server at {cpu / seconds:.0%} of a core"
     )
 
 

@@ -143,7 +143,7 @@ def main() -> None:
     print(
         f"Billions of multiply-adds a second: {options.isa} / llama.cpp; threads: {options.threads}"
     )
-    print(f"\nProducts, by tokens. The peak is {integers:.0f}.")
+    print(f"\nMatmuls, by tokens. The peak is {integers:.0f}.")
     print(" " * 4, *(f"{tokens:12}" for tokens in TOKENS))
     for name in options.type or TYPES:
         weights = quantized(noise(SIDE, SIDE), Type[name].value)

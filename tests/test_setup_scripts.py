@@ -38,7 +38,7 @@ def old_python(tmp_path):
     return make_venv
 
 
-def test_with_an_old_python_nothing_is_made_and_the_cure_is_named(old_python, tmp_path):
+def test_with_an_old_python_nothing_is_made_and_the_remedy_is_named(old_python, tmp_path):
     refused = old_python(tmp_path / "venv")
     assert refused.returncode == 1 and not (tmp_path / "venv").exists()
     assert "needs Python 3.11" in refused.stderr and "install" in refused.stderr.lower()

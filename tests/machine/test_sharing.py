@@ -40,7 +40,7 @@ def test_what_others_did_while_the_engine_slept_takes_no_thread():
     machine = Machine(2)
     budget = machine.budget(2)
     assert threads_after(machine, budget, 2, seconds=60, asleep=60) == 2
-    assert threads_after(machine, budget, 1, seconds=1, asleep=0.5) == 2, "models take turns"
+    assert threads_after(machine, budget, 1, seconds=1, asleep=0.5) == 2, "models share time slices"
 
 
 def test_a_chat_starts_with_fewer_threads_if_the_cores_are_still_taken():

@@ -15,7 +15,7 @@ from makeway.protocol.owners import SERVER_USER
 from makeway.server.web.jobs import PageJobs
 from makeway.server.web.sources import Preview, Source, opened
 from makeway.tables.assumptions import ReadOptions
-from tests.server.web.orders import MODEL
+from tests.server.web.forms import MODEL
 from tests.support.tables import prompts, read, written
 
 

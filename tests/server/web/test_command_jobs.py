@@ -18,7 +18,7 @@ from makeway.server.web.details import details_of
 from makeway.server.web.form import Form
 from makeway.server.web.jobs import PageJobs
 from makeway.tables.assumptions import ReadOptions
-from tests.server.web.orders import MODEL, MOOD, answer, start
+from tests.server.web.forms import MODEL, MOOD, answer, start
 from tests.server.web.support import press
 from tests.support.jobs import submitted
 from tests.support.processes import makeway

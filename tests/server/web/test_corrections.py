@@ -20,7 +20,7 @@ from makeway.server.web.form import Form, form_of
 from makeway.server.web.jobs import PageJobs
 from makeway.server.web.renames import OpenQuestions
 from makeway.server.web.review import Change, WantedRows, apply_change, review_page
-from tests.server.web.orders import MODEL, MOOD, answer, start
+from tests.server.web.forms import MODEL, MOOD, answer, start
 from tests.support.jobs import submitted
 from tests.support.processes import makeway
 
@@ -336,7 +336,7 @@ def test_a_column_of_ids_is_refused_as_the_truth(jobs):
         checks_of(jobs.store, jobs.store.get(job.id), {"mood": "id"})
 
 
-def test_each_kind_of_failure_has_its_cure_which_keeps_the_answers(jobs):
+def test_each_kind_of_failure_has_its_remedy_which_keeps_the_answers(jobs):
     job = start(jobs, max_tokens=8)
     codes = ["max_tokens_reached", "context_length_exceeded", "context_length_exceeded", None]
     answer(jobs, job, *({"error": "Any words.", "code": code} for code in codes), {"text": "kept"})

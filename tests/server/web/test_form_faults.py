@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.owners import KEY_HOLDER
 from makeway.server.web.jobs import PageJobs
-from tests.server.web.orders import answer, start
+from tests.server.web.forms import answer, start
 from tests.server.web.support import PHONE, accept, add_field, drop, press, write_prompt
 from tests.support.images import noise
 from tests.support.processes import eventually

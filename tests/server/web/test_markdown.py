@@ -7,16 +7,16 @@ from markdown_it import MarkdownIt
 from makeway.server.web.markdown import parsed, with_code_only
 
 
-def spelt(node):
+def serialized(node):
     if isinstance(node, str):
         return node
     tag, attributes, *children = node
     opening = " ".join([tag, *(str(value) for value in attributes.values() if value)])
-    return f"<{opening}>{''.join(map(spelt, children))}</>"
+    return f"<{opening}>{''.join(map(serialized, children))}</>"
 
 
 def shown(text):
-    return "".join(map(spelt, parsed(text)["blocks"]))
+    return "".join(map(serialized, parsed(text)["blocks"]))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_emphasis_is_commonmarks(seed):
 
 def test_a_question_keeps_all_but_the_marks_of_its_code():
     text = "  # Why **not** `a*b`?\n\n\n- C:\\_x &amp;\n```py\nx\n```\n  1. [a](http://b.org)"
-    assert "".join(map(spelt, with_code_only(text))) == (
+    assert "".join(map(serialized, with_code_only(text))) == (
         "  # Why **not** <code>a*b</>?\n\n\n- C:\\_x &amp;<pre py>x</>  1. [a](http://b.org)"
     )
 

@@ -8,7 +8,7 @@ from makeway.jobs.store.answers import Answers, Finished
 from makeway.jobs.store.jobs import JobStore
 from makeway.protocol.owners import KEY_HOLDER
 from makeway.server.web.jobs import PageJobs
-from tests.server.web.orders import MOOD, answer, start
+from tests.server.web.forms import MOOD, answer, start
 from tests.server.web.support import PHONE, downloaded_rows, fits_the_width, press
 
 CARDS = ["card_arrival", "lost_or_stolen_card", "lost_or_stolen_phone", "pin", "pin_blocked"]

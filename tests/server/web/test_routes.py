@@ -16,7 +16,7 @@ from makeway.server.web.details import details_of
 from makeway.server.web.form import Form
 from makeway.server.web.jobs import PageJobs, clear_expired
 from makeway.server.web.sources import Source
-from tests.server.web.orders import MODEL, MOOD, answer, start, uploaded
+from tests.server.web.forms import MODEL, MOOD, answer, start, uploaded
 from tests.support.processes import eventually, serving
 
 
