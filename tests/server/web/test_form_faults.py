@@ -22,7 +22,9 @@ def test_a_trial_is_followed_after_a_reload_and_can_be_stopped(open_page, server
     drop(page, "a.txt", "".join(f"Write a long story about {n} cats.\n" for n in range(200)))
     write_prompt(page, "{text}")
     page.get_by_text("More options").click()
-    page.get_by_label("Rows to try").fill("200")
+    # In Firefox, Playwright's `fill` appends to a number, where it should replace the number.
+    page.get_by_label("Rows to try").press("ControlOrMeta+a")
+    page.keyboard.type("200")
     press(page, "Try a random sample")
     expect(page.locator("#job-status")).to_contain_text("of 200")
     page.reload()

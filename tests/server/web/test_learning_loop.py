@@ -111,6 +111,8 @@ def test_labels_from_themes_can_be_renamed_and_get_more_examples(form):
 @pytest.mark.slow
 def test_examples_come_from_a_file(form):
     choose(form, "Labels from a file", EXAMPLES / "labels.csv")
+    expect(form.get_by_label("Choices", exact=True)).to_have_value(re.compile("^billing"))
+    form.reload()  # Under Playwright, Firefox opens the file chooser of an input only once.
     choose(form, "Add examples from a file", EXAMPLES / "solved.csv")
     expect(form.locator("#example-list li")).to_have_text("solved.csvfile✕")
     press(form, "Start 40 rows")
