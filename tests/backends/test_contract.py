@@ -91,7 +91,7 @@ def test_requests_at_once_keep_their_own_settings(client):
 def test_a_seed_repeats_an_answer(client, http):
     texts = {said(chat(client, temperature=1.5, seed=1)) for _ in range(10)}
     health = http.get("/health").json()
-    assert health["repeatable"] == (health["device"] == "cpu")
+    assert health["repeatable"] == (health["device"] in ("cpu", "2 x cpu"))
     # On a back end whose rounding depends on its load, even a seeded answer can change. Without a
     # seed, nearly all ten answers would differ.
     assert len(texts) <= (1 if health["repeatable"] else 5)

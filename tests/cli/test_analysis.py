@@ -49,7 +49,7 @@ def test_the_manuals_examples():
     assert (
         list(table("matched.csv").match_sku) == SKUS == list(names["matched"].match_sku.fillna(""))
     )
-    assert "8 rows have a match, and 1 have none" in said
+    assert "Rows with a match: 8. Rows without: 1." in said
 
     themes, themed = table("themes.csv"), table("themed.csv")
     assert list(themes) == ["label", "description", "rows", "examples"]

@@ -29,7 +29,7 @@ def states(server):
 
 
 def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
-    words = [f"thing number {number}" for number in range(120)]
+    words = [f"thing number {number}" for number in range(1500)]
     (tmp_path / "in.csv").write_text("\n".join(["word", *words]))
     story = {"prompt": "Once", "max_tokens": 1500, "ignore_eos": True, "stream": True}
     with network.two_nodes() as nodes:
@@ -42,7 +42,7 @@ def test_a_node_dies_in_the_middle_of_a_job(real_model, home, tmp_path):
             job = spawn(
                 "batch", *files, "--prompt", "Is {word} red?", "--choice", "yes", "--choice", "no"
             )
-            eventually(lambda: all(r["busy_seconds"]["batch"] > 2 for r in replicas(server)))
+            eventually(lambda: all(r["busy_seconds"]["batch"] > 1 for r in replicas(server)))
             # The chats share a prefix and so prefer one replica, but the third goes to the other.
             request = http.build_request("POST", "/v1/completions", json=story)
             streams = [http.send(request, stream=True) for _ in range(3)]

@@ -68,4 +68,4 @@ class MatchTask(WholeTableTask[MatchOptions]):
         for position, row, result in answered:
             outcomes[self.is_matched(result)] += has_answer(result)
             yield position, row, result
-        self.summary = f"{outcomes[True]:,} rows have a match, and {outcomes[False]:,} have none."
+        self.summary = f"Rows with a match: {outcomes[True]:,}. Rows without: {outcomes[False]:,}."
