@@ -212,3 +212,13 @@ def test_sql_functions(server):
         connection.sql("SELECT llm(repeat('a b ', 3000))").fetchall()
     with pytest.raises(duckdb.Error, match="not valid JSON"):
         connection.sql("SELECT llm_json('Hi', 'no')").fetchall()
+
+
+def test_a_masters_untidy_header_gives_tidy_columns(run):
+    Path("master.csv").write_text("sku, name,\nD-1,Dyneo Headlamp HL-300,\nF-1,Steel Bottle,\n")
+    Path("rows.csv").write_text("item\ndyneo headlamp HL-300\n")
+    run("match", "rows.csv", "master.csv", "--on", "item=name", "-o", "o.csv")
+    assert Path("o.csv").read_text("utf-8-sig").splitlines() == [
+        "item,match_sku,match_name,match_confidence,error",
+        "dyneo headlamp HL-300,D-1,Dyneo Headlamp HL-300,1.0,",
+    ]

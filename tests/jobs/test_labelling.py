@@ -58,6 +58,8 @@ def prepare(tmp_path):
         ("a.csv", "Our labels\n\nid;label;description\n1;late;slow, or lost\n2;café;a: b\n"),
         ("a.csv", "sentiment;details\nlate;slow, or lost\ncafé;a: b\n"),
         ("a.txt", "late: slow, or lost\r\n\r\ncafé: a: b\r\n"),
+        ("a.txt", "```\nlate: slow, or lost\ncafé: a: b\n```\n"),
+        ("a.csv", '```csv\nlabel,description\nlate,"slow, or lost"\ncafé,a: b\n```\n'),
         ("a.json", json.dumps(DESCRIBED)),
         ("a.json", json.dumps([{"label": k, "description": v} for k, v in DESCRIBED.items()])),
         ("a.xlsx", None),

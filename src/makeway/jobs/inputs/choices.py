@@ -20,6 +20,8 @@ _LARGEST_JSON = 2**20
 _TITLE_ROWS = 10
 _LABEL = re.compile(r"(label|choice|categor|class|name|intent|topic|tag|option)(s|es|y|ies)?")
 _AS_A_TABLE = "Save the list as a .csv file, with any descriptions in a second column."
+_CODE_FENCE = re.compile(r"```\w*")
+"""A list that was copied from a chat often has such a line before it and after it."""
 _MAY_BE_A_LABEL = {"name", "topic", "tag", "option", "class"}
 _DESCRIPTION = re.compile(r"(descri|meaning|definition|explanation|beschreibung|detail|note)\w*")
 
@@ -45,6 +47,8 @@ def read_choices(source: Path | Table) -> Choices:
     for row in rows:
         cells, texts = (row.cells, row.examples) if isinstance(row, _WithExamples) else (row, [])
         label, meaning, *more = (" ".join(as_text(cell).split()) for cell in [*cells, ""])
+        if _CODE_FENCE.fullmatch(label):
+            continue
         examples |= dict.fromkeys(texts, label)
         if any(more):
             raise RequestError(f"{path}: {label!r} has more cells than a label and a description.")
@@ -84,7 +88,8 @@ def _choice_rows(path: Path) -> tuple[_Rows, str]:
     is_keyed = kind in (".json", ".jsonl", ".ndjson", ".parquet")
     if not (is_grid or is_keyed) and path.is_file():
         lines = (line.strip() for line in lines_of(path, detect_encoding(path)))
-        return _rows_of_lines(path, list(islice(filter(None, lines), MOST_LABELS + 1)))
+        listed = (line for line in lines if line and not _CODE_FENCE.fullmatch(line))
+        return _rows_of_lines(path, list(islice(listed, MOST_LABELS + 1)))
     table = read_table(path, set(), ReadOptions(header_row=0 if is_grid else None))
     return _rows_of_table(path, table, has_names=not is_grid)
 

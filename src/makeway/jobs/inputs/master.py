@@ -37,10 +37,13 @@ def read_match_options(
         compared = [column_named(column, master.columns) for column in wanted]
     except RequestError as error:
         raise RequestError(f"{name}: {error}") from None
+    # A column without a name is left out. A separator at the end of each line makes such a column.
+    named = {index: title.strip() for index, title in enumerate(master.columns) if title.strip()}
     rows, characters, size = list[Example](), 0, 0
     for _, cells in master.rows():
         if text := plain_name(" ".join(as_text(cells[index]) for index in compared)):
-            rows.append((text, json.dumps([None if cell == ABSENT else cell for cell in cells])))
+            kept = [None if cells[index] == ABSENT else cells[index] for index in named]
+            rows.append((text, json.dumps(kept)))
             characters = characters + len(text)
             size = size + len(rows[-1][1])
         if len(rows) > MOST_MASTER_ROWS:
@@ -52,5 +55,5 @@ def read_match_options(
             )
     if not rows:
         raise RequestError(f"{name} has no row with text in {' or '.join(map(repr, wanted))}.")
-    values |= {"master": summary_of(rows), "master_columns": master.columns}
+    values |= {"master": summary_of(rows), "master_columns": list(named.values())}
     return validated(MatchOptions, values), lambda _: rows
