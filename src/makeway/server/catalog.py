@@ -9,8 +9,8 @@ import logging
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -20,17 +20,16 @@ from makeway.jobs.runner import JobRunner
 from makeway.jobs.store.database import StoreError
 from makeway.jobs.store.jobs import JobStore
 from makeway.jobs.tasks.run import Translator
-from makeway.machine import available_memory, find_gpu
 from makeway.models import gguf_files, library
-from makeway.models.model_file import ModelFile
 from makeway.models.near_misses import why_not_answered
 from makeway.models.ollama_files import OllamaOnlyError
 from makeway.models.starter import EMBEDDING_STARTER
-from makeway.models.weights import version_of, was_replaced
+from makeway.models.weights import was_replaced
 from makeway.protocol import Json
 from makeway.protocol.backend import Backend, ModelInfo, ModelKind
 from makeway.protocol.settings import EngineSettings
 from makeway.server.defaults import NO_DEFAULTS, Defaults, WithAdapter, WithDefaults
+from makeway.server.listing import Listed, library_listing
 from makeway.server.metrics import PrometheusMetrics
 from makeway.workers.model_pool import ModelPool, PooledModel
 
@@ -72,6 +71,10 @@ class Served:
         return not (self.pooled and was_replaced(self.backend.info))
 
     @property
+    def is_own(self) -> bool:
+        return self.origin != "library"
+
+    @property
     def name(self) -> str:
         return self.backend.info.name
 
@@ -87,34 +90,6 @@ class Served:
             "requests": sum([*stats.running.values(), *stats.waiting.values()]),
             "unloads_in": self.pooled.seconds_left if self.pooled else None,
         }
-
-
-@dataclass(frozen=True)
-class Listed:
-    """A model as it is listed to clients. Listing a model doesn't load it."""
-
-    info: ModelInfo
-    path: Path | None
-    settings: EngineSettings
-    defaults: Defaults
-    is_own: bool
-
-    def facts(self) -> Json:
-        info = self.info
-        if self.path is None:
-            abilities = ["chat", "completion", "tools"] if info.kind == "chat" else [info.kind]
-            return {
-                "name": info.name,
-                "kind": info.kind,
-                "context": info.ctx,
-                "capabilities": abilities,
-                **info.repeatability,
-            }
-        try:
-            facts = _facts(info.name, self.path, self.settings, _versions(self.path))
-        except ModelError:  # The error's message has the owner's paths.
-            raise ModelError(f"The file of {info.name} can't be read.") from None
-        return facts | {"context": info.ctx, **info.repeatability}
 
 
 class Catalog:
@@ -146,7 +121,7 @@ class Catalog:
         """Serve a back end and its adapters. Raise `RequestError` if a name is taken."""
         models = self._serve(backend, origin, defaults)
         for served in models:
-            if served.origin != "library" and any(m.name == served.name for m in self.models):
+            if served.is_own and any(m.name == served.name for m in self.models):
                 for model in models:
                     model.runner.close()
                 raise RequestError(f"Two models are called {served.name}. Rename one.")
@@ -233,9 +208,7 @@ class Catalog:
 
         This reads no file, so it may be called on the event loop.
         """
-        models = [
-            m for m in self.models if m.origin != "library" and kind in (None, m.backend.info.kind)
-        ]
+        models = [m for m in self.models if m.is_own and kind in (None, m.backend.info.kind)]
         if not name:
             chats = [model for model in models if model.backend.info.kind == "chat"]
             return next(iter(chats or models), None)
@@ -258,7 +231,7 @@ class Catalog:
         if kind not in (None, listed.info.kind):
             return None
         with self._adding:
-            for old in (m for m in self.models if m.origin == "library" and m.name == entry.name):
+            for old in (m for m in self.models if not m.is_own and m.name == entry.name):
                 if old.pooled and old.pooled.path != entry.path:
                     self._retire(old.pooled, [])
             return self._with_file(entry.path, listed.defaults) or self.add(
@@ -277,7 +250,7 @@ class Catalog:
         if served := self.named(name, kind):
             return served
         kind = kind or (self.own_model(None, None) or self.models[0]).backend.info.kind
-        models = [m for m in self.models if m.backend.info.kind == kind and m.origin != "library"]
+        models = [m for m in self.models if m.backend.info.kind == kind and m.is_own]
         candidates = [model for model in models if model.origin == "named"] or models
         advice = name and why_not_answered(
             name,
@@ -326,16 +299,16 @@ class Catalog:
         return [model for model in self.models if model.backend.stats().state != "unloaded"]
 
     def listed(self) -> list[Listed]:
-        own = [self.listing_of(model) for model in self.models if model.origin != "library"]
+        own = [self.listing_of(model) for model in self.models if model.is_own]
         return [*own, *filter(None, map(self._listing_or_none, self.library_names().values()))]
 
     def listing_of(self, model: Served) -> Listed:
-        pooled, is_own = model.pooled, model.origin != "library"
+        pooled = model.pooled
         path, settings = (pooled.path, pooled.settings) if pooled else (None, EngineSettings())
-        return Listed(model.backend.info, path, settings, model.defaults, is_own)
+        return Listed(model.backend.info, path, settings, model.defaults, model.is_own)
 
     def library_names(self) -> dict[str, library.Entry]:
-        taken = {model.name for model in self.models if model.origin != "library"}
+        taken = {model.name for model in self.models if model.is_own}
         return {e.name: e for e in library.entries(self._folders) if e.name not in taken}
 
     def described(self, name: str) -> Listed:
@@ -359,7 +332,7 @@ class Catalog:
         go to the log.
         """
         try:
-            return self._listing(entry)
+            return library_listing(entry, self._pool.settings_for_others)
         except OllamaOnlyError as error:
             raise RequestError(str(error), "model") from None
         except (MakewayError, OSError) as error:
@@ -368,15 +341,10 @@ class Catalog:
 
     def _listing_or_none(self, entry: library.Entry) -> Listed | None:
         try:
-            return self._listing(entry)
+            return library_listing(entry, self._pool.settings_for_others)
         except (MakewayError, OSError) as error:
             _leave_out(entry.name, str(error))
             return None
-
-    def _listing(self, entry: library.Entry) -> Listed:
-        settings = replace(self._pool.settings_for_others, mmproj=entry.projector)
-        info = _info(entry.name, entry.path, settings, _versions(entry.path))
-        return Listed(info, entry.path, settings, Defaults.of(entry), False)
 
     def _with_file(self, path: Path, defaults: Defaults | None) -> Served | None:
         """Return a model that already serves the file, so that no file is loaded twice."""
@@ -414,25 +382,6 @@ class Catalog:
     def end_models(self) -> None:
         for model in self.current_and_retired:
             model.backend.close()
-
-
-def _versions(path: Path) -> object:
-    return tuple(map(version_of, gguf_files.part_paths(path)))
-
-
-@lru_cache(4096)
-def _info(name: str, path: Path, settings: EngineSettings, stamps: object) -> ModelInfo:
-    """Read a model's description from its file. `stamps` only serves as part of the cache key."""
-    file = ModelFile(name, gguf_files.check(path), settings)
-    return file.info(file.fit(available_memory(), find_gpu()))
-
-
-@lru_cache(1024)
-def _facts(name: str, path: Path, settings: EngineSettings, stamps: object) -> Json:
-    from makeway.engine.description import describe  # Slow to import.
-
-    file = ModelFile(name, path, settings)
-    return describe(file, file.info(file.fit(available_memory(), find_gpu())))
 
 
 @cache

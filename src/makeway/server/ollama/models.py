@@ -11,11 +11,12 @@ from pydantic import BaseModel
 
 from makeway.errors import MakewayError, RequestError
 from makeway.protocol import Json
-from makeway.server.catalog import Listed, ModelNotFound
+from makeway.server.catalog import ModelNotFound
 from makeway.server.defaults import OLLAMA_NAMES
 from makeway.server.http.errors import Refusal
 from makeway.server.http.reading import json_router
 from makeway.server.http.state import state_of
+from makeway.server.listing import Listed
 from makeway.server.ollama.common import timestamp
 
 API_VERSION = "0.12.11"

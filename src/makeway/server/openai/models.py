@@ -5,8 +5,8 @@ import time
 from fastapi import APIRouter, Request
 
 from makeway.protocol import Json
-from makeway.server.catalog import Listed
 from makeway.server.http.state import state_of
+from makeway.server.listing import Listed
 
 _STARTED = int(time.time())
 
