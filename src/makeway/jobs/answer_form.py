@@ -188,6 +188,9 @@ class AnswerForm:
     def labels_of(self, name: str) -> list[Any]:
         return self.labels[self.labelled[name]] if name in self.labelled else []
 
+    def labels_by_text(self, name: str) -> dict[str, Cell]:
+        return {label_text(label): label for label in self.labels_of(name)}
+
     @property
     def lists(self) -> list[str]:
         """The names of the columns that can hold a list."""

@@ -60,8 +60,9 @@ def relabel(review: Review, ctx: int, find_embedder: FindEmbedder) -> Job:
     if job.origin == "command" and job.status == "in_progress" and "lessons" not in job.notes:
         raise RequestError("The command is still running this job. Relabel once it has ended.")
     given = review.store.examples(job)[: task.options.example_count - job.lesson_count]
-    rows = reviewed_rows(task.form.names, review.corrections.own())
-    lessons = _lessons(review, rows)
+    corrections = review.corrections.own()
+    rows = reviewed_rows(task.form.names, corrections)
+    lessons = _lessons(review, rows, corrections)
     options = _with_examples(task.options, [*given, *lessons.values()])
     if options.kind == "batch" and not wants_embedder(options, job.layout):
         lessons = _fitting_every_prompt(given, lessons, ctx)
@@ -93,9 +94,11 @@ def _with_examples(options: ChatOptions, examples: list[Example]) -> ChatOptions
     return replace(options, examples=summary_of(examples))
 
 
-def _lessons(review: Review, rows: ReviewedRows) -> dict[int, Example]:
+def _lessons(
+    review: Review, rows: ReviewedRows, corrections: CorrectionsByField
+) -> dict[int, Example]:
     """Return an example for each reviewed row by its position, in the order of their review."""
-    task, corrections = review.task, review.corrections.own()
+    task = review.task
     whole, lessons = set(rows.whole), {}
     of_sample = {review.answers.row(position).digest for position in rows.sampled}
     for position in corrections.get(task.form.names[0], {}):

@@ -75,10 +75,6 @@ class Review:
     def _first_rows(self) -> list[Answered]:
         return self.answers.page(-1)[:ROWS_THAT_SETTLE_DATES]
 
-    def labels(self, field: str) -> dict[str, Cell]:
-        """Return the labels that a field can have, by their text."""
-        return {label_text(label): label for label in self.task.form.labels_of(field)}
-
     def text_of(self, field: str, value: Cell) -> str:
         return label_text(value) if field in self.task.form.labelled else as_text(value)
 
@@ -95,7 +91,7 @@ class Review:
         for unchanged in filter(None, known if start is None else ()):
             if self.text_of(field, unchanged.value) == text:
                 return unchanged
-        if labels := self.labels(field):
+        if labels := self.task.form.labels_by_text(field):
             if text not in labels:
                 raise RequestError(f"{text!r} is none of the labels of {field!r}.")
             return Correction(labels[text])

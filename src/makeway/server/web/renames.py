@@ -24,7 +24,7 @@ class Renames:
     def __init__(self, form: AnswerForm, earlier: AnswerForm | None, replies: Json) -> None:
         """`replies` maps a question's key to the new name, or to `None` to drop the old values."""
         self._form, self._earlier, self._replies = form, earlier, replies
-        self._labels = {n: {label_text(x): x for x in form.labels_of(n)} for n in form.names}
+        self._labels = {name: form.labels_by_text(name) for name in form.names}
         self._open: dict[str, Json] = {}
         self._counts = Counter[str]()
 
@@ -44,7 +44,7 @@ class Renames:
         if (text := label_text(value)) in labels:
             return field, labels[text]
         alike = [each for each in labels if plain_name(each) == plain_name(text)]
-        old = set(map(label_text, self._earlier.labels_of(name))) if self._earlier else set()
+        old = self._earlier.labels_by_text(name) if self._earlier else {}
         new_first = sorted(labels, key=old.__contains__)
         label = (
             alike[0] if len(alike) == 1 else self._reply({"field": name, "label": text}, new_first)

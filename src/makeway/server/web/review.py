@@ -41,7 +41,7 @@ def review_page(review: Review, wanted: WantedRows) -> Json:
     positions = review.next_positions(wanted.listing, wanted.field, set(wanted.shown), _PAGE_ROWS)
     return {
         "inputs": [job.layout.columns[index] for index in review.task.used_columns],
-        "labels": [list(review.labels(name)) for name in names],
+        "labels": [list(review.task.form.labels_by_text(name)) for name in names],
         "rows": _rows(review, positions),
         "is_last": len(positions) < _PAGE_ROWS,
         "is_running": job.status == "in_progress",
