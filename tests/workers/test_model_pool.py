@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from makeway import machine
+from makeway.core.lane_policy import LONGEST_STALL
 from makeway.errors import CrashError, OverloadedError, RequestError, UnavailableError
 from makeway.jobs.store.answers import Answers
 from makeway.jobs.store.jobs import JobStore
@@ -31,8 +32,8 @@ def pool(monkeypatch):
         yield pool
 
 
-def ask(model, prompt="a", tokens=3, lane="interactive"):
-    ending, sampling = queue.SimpleQueue(), Sampling(max_tokens=tokens, ignore_eos=True)
+def ask(model, prompt="a", tokens=3, lane="interactive", **options):
+    ending, sampling = queue.SimpleQueue(), Sampling(max_tokens=tokens, ignore_eos=True, **options)
     model.generate(Request(prompt, sampling, lane), lambda e: isinstance(e, Done) and ending.put(e))
     return lambda: ending.get(timeout=60)
 
@@ -179,14 +180,18 @@ def test_a_chat_has_right_of_way_over_another_models_batch_work(tiny_model, real
         talker, labeller = pool.add("talker", real_model), pool.add("labeller", tiny_model)
         talker.load()
         rows = [ask(labeller, str(n), 1000, "batch") for n in range(16)]
-        chat = ask(talker, tokens=150)
+        # At this temperature the text never repeats itself, so drafts can't shorten the chat.
+        chat = ask(talker, tokens=500, temperature=2.0, seed=0)
         eventually(lambda: any(active.answering for active in list(talker.requests.values())))
         before = labeller.stats().busy_seconds["batch"]
         eventually(lambda: talker.stats().kv_in_use > 60)
+        # Batch work earns its step by the chat's time, and 60 tokens can be too quick for that.
+        earns_three_steps = 3 * LONGEST_STALL / 0.3
+        eventually(lambda: talker.stats().busy_seconds["interactive"] > earns_three_steps)
         during = labeller.stats().busy_seconds["batch"] - before
         assert talker.requests
         assert bool(during) == bool(share)
-        assert chat().metrics.tokens == 150
+        assert chat().metrics.tokens == 500
         metrics = [row().metrics for row in rows]
         assert {each.tokens for each in metrics} == {1000}
         assert any(each.preemptions for each in metrics)
